@@ -1,0 +1,97 @@
+"""Train the shipped recipes over seeds and print the tables of docs/results.md.
+
+    python benchmarks/accuracy.py [PATTERN ...] [--runs DIR] [--table]
+
+Finished runs are kept and interrupted ones resume, so the command can be repeated at will.
+"""
+
+import argparse
+import json
+import shutil
+import statistics
+from dataclasses import dataclass
+from fnmatch import fnmatch
+from pathlib import Path
+
+from zoo.cli.main import main as zoo
+
+# The IDGL authors' seeds, where they published them. On the tables a seed also draws the split.
+CITATION = (42, 448, 854, 29493, 88867)
+SEEDS = {
+    "wine": (6600, 6666, 4968, 2842, 4800),
+    "cancer": (42, 6666, 4968, 7545, 2842),
+    "digits": (7545, 42, 6666, 4968, 2842),
+    "cora": CITATION,
+    "citeseer": CITATION[:3],
+    "pubmed": CITATION[:3],
+}
+ATTACKS = {"deletion": "delete_edges", "addition": "add_edges"}
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    recipe: Path
+    seeds: tuple[int, ...]
+    flags: tuple[str, ...] = ()
+
+
+def rows() -> list[Row]:
+    configs = Path(__file__).parents[1] / "configs"
+    found = [
+        Row(f"{recipe.stem}/{recipe.parent.name}", recipe, seeds)
+        for data, seeds in SEEDS.items()
+        for stem in (data, f"{data}-anchor")
+        for recipe in sorted(configs.glob(f"*/{stem}.yaml"))
+    ]
+    for attack, option in ATTACKS.items():
+        for p in ("0.25", "0.5", "0.75"):
+            for model, recipe in (("gcn", "cora"), ("idgl", f"cora-edge-{attack}")):
+                path, flags = configs / model / f"{recipe}.yaml", (f"--data.{option}", p)
+                found.append(Row(f"{attack}-{p}/{model}", path, CITATION[:3], flags))
+    return found
+
+
+def train(row: Row, seed: int, folder: Path) -> None:
+    if (folder / "last.ckpt").exists():
+        arguments = ["--ckpt_path", str(folder / "last.ckpt")]
+    else:
+        shutil.rmtree(folder, ignore_errors=True)  # stopped within its first epoch
+        arguments = ["--config", str(row.recipe), "--seed_everything", str(seed), *row.flags]
+    if status := zoo(["fit", *arguments, "--run_dir", str(folder), "--diagnostics", "0"]):
+        raise SystemExit(status)
+
+
+def summary(results: list[dict], key: str) -> str:
+    scores = [100 * result[key] for result in results]
+    spread = f" ± {statistics.stdev(scores):.1f}" if len(scores) > 1 else ""
+    return f"{statistics.mean(scores):.1f}{spread}"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("patterns", nargs="*", default=["*"], help="rows, such as 'cora/*'")
+    parser.add_argument("--runs", type=Path, default=Path("runs/accuracy"))
+    parser.add_argument("--seeds", type=int, help="use only the first so many seeds")
+    parser.add_argument("--table", action="store_true", help="summarise finished runs only")
+    options = parser.parse_args()
+    lines = ["| Data/model | Seeds | Validation | Test | Epochs |", "|---|--:|--:|--:|--:|"]
+    for row in rows():
+        if not any(fnmatch(row.name, pattern) for pattern in options.patterns):
+            continue
+        results = []
+        for seed in row.seeds[: options.seeds]:
+            file = options.runs / row.name / str(seed) / "result.json"
+            if not (file.exists() or options.table):
+                train(row, seed, file.parent)
+            if file.exists():
+                results.append(json.loads(file.read_text()))
+        if results:
+            scores = " | ".join(summary(results, key) for key in ("val", "test"))
+            epochs = statistics.mean(result["epochs"] for result in results)
+            lines.append(f"| {row.name} | {len(results)} | {scores} | {epochs:.0f} |")
+    print(*lines, sep="\n")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,122 @@
+"""What every diagnostic callback shares: when it runs, and where its report goes."""
+
+from __future__ import annotations
+
+import logging
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import torch
+from pytorch_lightning import Callback, LightningModule, Trainer
+from pytorch_lightning.loggers import TensorBoardLogger, WandbLogger
+from torch import Tensor
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Report:
+    """Numbers, samples for histograms, and figures, each by name."""
+
+    numbers: dict[str, float] = field(default_factory=dict)
+    histograms: dict[str, Tensor] = field(default_factory=dict)
+    figures: dict[str, Figure] = field(default_factory=dict)
+
+
+class TraceLogger(Callback, ABC):
+    """Turns one kind of trace into a report for every logger, and into `figures/*.png`.
+
+    It runs on rank 0, in evaluation mode and on a forked random state, so it changes no score. It
+    sees training and validation labels only. A failure in it is a warning, not the end of the run.
+
+    Args:
+        every_n_epochs: Report after the first epoch, every so many epochs, and the last one.
+    """
+
+    def __init__(self, every_n_epochs: int = 100) -> None:
+        if every_n_epochs < 1:
+            raise ValueError(f"every_n_epochs must be at least 1, not {every_n_epochs}.")
+        self.every_n_epochs = every_n_epochs
+        self._batches: dict[str, Any] = {}
+        self._reported: int | None = None
+
+    @abstractmethod
+    def report(self, module: Any, batches: dict[str, Any]) -> Report | None:
+        """Ask `module.trace` for a record and summarise it; return None if it has none.
+
+        `batches` holds the latest "train" batch and, once there is one, the latest "val" batch.
+        """
+
+    def on_train_batch_end(
+        self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int
+    ) -> None:
+        self._batches["train"] = batch
+
+    def on_validation_batch_end(
+        self,
+        trainer: Trainer,
+        pl_module: LightningModule,
+        outputs: Any,
+        batch: Any,
+        batch_idx: int,
+        dataloader_idx: int = 0,
+    ) -> None:
+        self._batches["val"] = batch
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if trainer.current_epoch % self.every_n_epochs == 0:
+            self._run(trainer, pl_module, trainer.current_epoch)
+
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if self._reported != trainer.current_epoch - 1:
+            self._run(trainer, pl_module, trainer.current_epoch - 1)
+        self._batches, self._reported = {}, None
+
+    def _run(self, trainer: Trainer, module: LightningModule, epoch: int) -> None:
+        self._reported = epoch
+        if not (trainer.is_global_zero and hasattr(module, "trace") and "train" in self._batches):
+            return
+        modes = {part: part.training for part in module.modules()}
+        devices = [module.device] if module.device.type == "cuda" else []
+        try:
+            with torch.no_grad(), torch.random.fork_rng(devices):
+                report = self.report(module.eval(), self._batches)
+            if report is not None:
+                _publish(report, trainer, epoch)
+        except Exception as error:  # hours of training must not die of a figure
+            log.warning("%s failed at epoch %d: %r", type(self).__name__, epoch, error)
+        finally:
+            for part, mode in modes.items():
+                part.training = mode
+
+
+def _publish(report: Report, trainer: Trainer, epoch: int) -> None:
+    files = {}
+    for name, figure in report.figures.items():
+        files[name] = Path(trainer.default_root_dir, "figures", f"{name.replace('/', '_')}.png")
+        files[name].parent.mkdir(parents=True, exist_ok=True)
+        figure.savefig(files[name], dpi=110)
+    numbers = {name: value for name, value in report.numbers.items() if math.isfinite(value)}
+    # Histograms refuse NaN and infinity.
+    samples = {name: v[v.isfinite()].float().cpu() for name, v in report.histograms.items()}
+    samples = {name: values for name, values in samples.items() if len(values)}
+    step = trainer.global_step - 1  # the step under which Lightning logs this epoch
+    for logger in trainer.loggers:
+        logger.log_metrics({**numbers, "epoch": epoch}, step=step)
+        if isinstance(logger, WandbLogger):
+            import wandb
+
+            media: dict[str, Any] = {n: wandb.Histogram(v.tolist()) for n, v in samples.items()}
+            media |= {name: wandb.Image(str(path)) for name, path in files.items()}
+            logger.log_metrics({**media, "epoch": epoch}, step=step)
+        elif isinstance(logger, TensorBoardLogger):
+            for name, values in samples.items():
+                logger.experiment.add_histogram(name, values, step)
+            for name, figure in report.figures.items():
+                logger.experiment.add_figure(name, figure, step, close=False)

@@ -1,0 +1,31 @@
+"""The third seam: records of a method's internals.
+
+A module offers them through `trace(kind, batch, **options)`, which returns a `kind` or None.
+"""
+
+from dataclasses import dataclass
+
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class GraphTrace:
+    """The edges into some nodes, before and after a method has learned its graph.
+
+    Options of the request: `nodes` [R], the receivers to cover (default all), and `top`, the number
+    of strongest learned edges to list for each. The list also has every input edge, and at least as
+    many learned edges as the node has input edges.
+
+    Attributes:
+        changes: Per refinement, the relative change in the graph.
+        edge_index: [2, E] sources and targets, grouped by target, self-loops included.
+        input_weight: [E] weights in the normalised input graph; 0 for an edge that it lacks.
+        learned_weight: [E] weights in the learned graph alone.
+        weight: [E] weights in the mix of the two that the method propagates over.
+    """
+
+    changes: list[float]
+    edge_index: Tensor
+    input_weight: Tensor
+    learned_weight: Tensor
+    weight: Tensor

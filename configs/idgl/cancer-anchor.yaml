@@ -1,0 +1,30 @@
+# IDGL-ANCH on Cancer, with the authors' settings.
+seed_everything: 42
+patience: 100
+trainer:
+  max_epochs: 10000
+model:
+  class_path: zoo.IDGL
+  init_args:
+    anchors: 100
+    knn: 40
+    hidden_channels: 16
+    heads: 4
+    threshold: 0.9
+    input_share: 0.25
+    refined_share: 0.1
+    smoothness: 0.0
+    connectivity: 0.0
+    sparsity: 0.0
+    tolerance: 8.0e-4
+    max_refinements: 10
+    warmup_epochs: 25
+    dropout: 0.5
+    refinement_dropout: 0.4
+    lr: 0.01
+    weight_decay: 5.0e-4
+    metric: loss
+data:
+  class_path: datamodules.Benchmark
+  init_args:
+    name: Cancer

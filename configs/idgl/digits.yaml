@@ -1,0 +1,29 @@
+# IDGL on Digits, with the authors' settings.
+seed_everything: 7545
+patience: 100
+trainer:
+  max_epochs: 10000
+model:
+  class_path: zoo.IDGL
+  init_args:
+    knn: 24
+    hidden_channels: 16
+    heads: 8
+    threshold: 0.65
+    input_share: 0.4
+    refined_share: 0.1
+    smoothness: 0.4
+    connectivity: 0.1
+    sparsity: 0.0
+    tolerance: 1.0e-4
+    max_refinements: 10
+    warmup_epochs: 120
+    dropout: 0.5
+    refinement_dropout: 0.3
+    lr: 0.01
+    weight_decay: 5.0e-4
+    metric: loss
+data:
+  class_path: datamodules.Benchmark
+  init_args:
+    name: Digits

@@ -1,0 +1,29 @@
+# IDGL on Wine, with the authors' settings.
+seed_everything: 6600
+patience: 100
+trainer:
+  max_epochs: 10000
+model:
+  class_path: zoo.IDGL
+  init_args:
+    knn: 20
+    hidden_channels: 16
+    heads: 1
+    threshold: 0.75
+    input_share: 0.8
+    refined_share: 0.7
+    smoothness: 0.1
+    connectivity: 0.1
+    sparsity: 0.3
+    tolerance: 1.0e-3
+    max_refinements: 10
+    warmup_epochs: 50
+    dropout: 0.5
+    refinement_dropout: 0.5
+    lr: 0.01
+    weight_decay: 5.0e-4
+    metric: loss
+data:
+  class_path: datamodules.Benchmark
+  init_args:
+    name: Wine

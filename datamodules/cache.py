@@ -1,0 +1,98 @@
+"""The one disk cache, keyed by content, parameters and algorithm version."""
+
+import hashlib
+import io
+import json
+import logging
+import os
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+import torch
+from filelock import FileLock
+from torch import Tensor
+
+from datamodules.atomic import atomic_path
+
+log = logging.getLogger(__name__)
+
+APPLICATION = "lightning-graph-zoo"
+Tensors = dict[str, Tensor]
+_DIGEST_BYTES = hashlib.sha256().digest_size
+
+
+def fingerprint(*contents: Tensor | Path | str | None) -> str:
+    """Hash what tensors, files and strings hold, whatever their names or places."""
+    digest = hashlib.sha256()
+    for item in contents:
+        if isinstance(item, Tensor):
+            digest.update(f"{item.dtype}{tuple(item.shape)}".encode())
+            digest.update(item.detach().cpu().flatten().contiguous().view(torch.uint8).numpy().data)
+        elif isinstance(item, Path):
+            with item.open("rb") as file:
+                digest.update(hashlib.file_digest(file, "sha256").digest())
+        else:
+            digest.update(repr(item).encode())
+    return digest.hexdigest()
+
+
+class Cache:
+    """Named tensors on disk. An entry is a SHA-256 of its payload, then the payload.
+
+    Args:
+        root: The folder. Defaults to `ZOO_CACHE_DIR`, then to the user's cache folder.
+    """
+
+    def __init__(self, root: str | Path | None = None) -> None:
+        root = root or os.environ.get("ZOO_CACHE_DIR") or platformdirs.user_cache_dir(APPLICATION)
+        self.root = Path(root).expanduser().absolute()
+
+    def fetch(
+        self,
+        name: str,
+        build: Callable[[], Tensors],
+        *,
+        version: int,
+        parameters: Mapping[str, Any],
+        contents: Sequence[Tensor | Path | None],
+    ) -> Tensors:
+        """Return the entry for this key, calling `build` if it is missing or damaged."""
+        key = fingerprint(json.dumps([version, parameters], sort_keys=True), *contents)
+        path = self.root / "entries" / f"{name}-{key[:32]}.entry"
+        if (entry := _read(path)) is not None:
+            return entry
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(path.with_suffix(".lock")):
+            # Another process may have built it while this one waited.
+            if (entry := _read(path)) is not None:
+                return entry
+            if path.exists():
+                log.warning("Rebuilding the damaged cache entry %s.", path.name)
+            entry = build()
+            buffer = io.BytesIO()
+            torch.save(entry, buffer)
+            with atomic_path(path) as scratch, scratch.open("wb") as file:
+                file.write(hashlib.sha256(buffer.getbuffer()).digest())
+                file.write(buffer.getbuffer())
+        return entry
+
+    def entries(self) -> list[Path]:
+        return sorted((self.root / "entries").glob("*.entry"))
+
+    def clear(self) -> None:
+        """Delete the entries and nothing else, since the root may be a folder with other uses."""
+        for path in self.entries():
+            path.unlink(missing_ok=True)
+
+
+def _read(path: Path) -> Tensors | None:
+    try:
+        with path.open("rb") as file:
+            digest, payload = file.read(_DIGEST_BYTES), file.read()
+    except FileNotFoundError:
+        return None
+    if hashlib.sha256(payload).digest() != digest:
+        return None
+    return torch.load(io.BytesIO(payload), weights_only=True)

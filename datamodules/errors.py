@@ -1,0 +1,29 @@
+"""The one exception for mistakes that a user can mend."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class UsageError(ValueError):
+    """A problem with a file or an option. The commands print its message, with no traceback."""
+
+
+def require(condition: object, message: str) -> None:
+    if not condition:
+        raise UsageError(message)
+
+
+def suggest(name: str, choices: Iterable[str]) -> str:
+    """Return a sentence that offers the choice nearest to `name`, or else lists the choices."""
+    known = {choice.casefold(): choice for choice in choices}
+    close = get_close_matches(name.casefold(), known, n=1)
+    if close:
+        return f"Did you mean {known[close[0]]!r}?"
+    return f"Choose from: {some(known.values(), 30)}."
+
+
+def some(names: Iterable[str], most: int = 8) -> str:
+    """Join names for a message, cutting a long list short."""
+    names = list(names)
+    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest

@@ -1,0 +1,42 @@
+"""The second seam: what a method asks of its data."""
+
+from abc import ABC, abstractmethod
+from dataclasses import asdict, dataclass
+from typing import ClassVar
+
+from torch import Tensor
+from torch_geometric.data import Data
+
+from datamodules.cache import Cache
+
+
+@dataclass(frozen=True)
+class Step(ABC):
+    """A pure function of the graph, run once and cached. Its fields are its parameters.
+
+    Attributes:
+        reads: The graph's tensors that the step needs. It sees no others, and they are its key.
+        version: Raise it when the algorithm's output changes.
+    """
+
+    reads: ClassVar[tuple[str, ...]] = ("edge_index",)
+    version: ClassVar[int] = 1
+
+    @abstractmethod
+    def compute(self, graph: Data) -> dict[str, Tensor]:
+        """Return the tensors to attach to every batch, by name."""
+
+    def run(self, graph: Data, cache: Cache) -> dict[str, Tensor]:
+        inputs = {name: graph.get(name) for name in self.reads}
+        kind = type(self)
+        return cache.fetch(
+            kind.__name__,
+            lambda: self.compute(Data(num_nodes=graph.num_nodes, **inputs)),
+            version=self.version,
+            parameters={
+                "module": kind.__module__,
+                "nodes": graph.num_nodes,
+                "fields": asdict(self),
+            },
+            contents=list(inputs.values()),
+        )

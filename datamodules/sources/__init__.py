@@ -1,0 +1,1 @@
+"""Where graphs come from. Import the classes from `datamodules`."""

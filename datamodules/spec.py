@@ -1,0 +1,21 @@
+"""The first seam: how data describes itself to a method."""
+
+from typing import Any, Literal, TypeAlias
+
+TargetKind = Literal["binary", "multiclass", "multilabel", "regression"]
+
+Spec: TypeAlias = dict[str, Any]
+"""Plain values only, so that a checkpoint stores them and opens with `weights_only=True`.
+
+level: what is predicted for; "node".
+target_kind: a `TargetKind`.
+metric: the name of the data's headline score.
+num_features, num_outputs: the widths of a model's input and of its logits.
+num_nodes, has_edges, has_edge_weights: the graph that was fitted.
+targets: the target columns' names.
+classes: the class names in the order of the logits; empty unless there is one label per node.
+class_counts: training examples per class, or [negatives, positives] per multi-label target.
+target_mean, target_std: per regression target; batches hold (y − mean) / std.
+split_seed, split_fingerprint: what drew the split, and a hash of its training ids.
+encoding: the source's own record of how it made the features.
+"""

@@ -1,0 +1,30 @@
+"""Graph-learning methods as LightningModules.
+
+Names resolve on first use, so that `python -m zoo --help` need not import torch.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from zoo.method import Method, NonFiniteLoss, Output
+    from zoo.methods.baselines.modules import GAT, GCN, MLP, SAGE
+    from zoo.methods.idgl.module import IDGL
+
+__version__ = "0.1.0"
+__all__ = ["GAT", "GCN", "IDGL", "MLP", "SAGE", "Method", "NonFiniteLoss", "Output"]
+
+_MODELS = {
+    "IDGL": "zoo.methods.idgl.module",
+    **dict.fromkeys(("MLP", "GCN", "SAGE", "GAT"), "zoo.methods.baselines.modules"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'zoo' has no attribute {name!r}")
+    return getattr(import_module(_MODELS.get(name, "zoo.method")), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

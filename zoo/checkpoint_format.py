@@ -1,0 +1,62 @@
+"""What the zoo adds to a Lightning checkpoint, and how one is opened safely.
+
+`checkpoint["zoo"]` holds `format`, the `model` class's path and, if a command wrote it, the resolved
+`config` and the `selection` state. Everything is a tensor or a plain value.
+"""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+import zoo
+from datamodules.errors import UsageError, require
+
+FORMAT = 1
+
+
+def plain(value: Any) -> Any:
+    """Replace the NumPy values and paths that `weights_only=True` would refuse."""
+    if isinstance(value, np.generic | np.ndarray):
+        return value.tolist()
+    if isinstance(value, Path):
+        return str(value)
+    if isinstance(value, Mapping):
+        return {key: plain(item) for key, item in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(map(plain, value))
+    return value
+
+
+def stamp(checkpoint: dict[str, Any], model: type) -> None:
+    name = model.__name__
+    module = "zoo" if getattr(zoo, name, None) is model else model.__module__
+    checkpoint.setdefault("zoo", {}).update(format=FORMAT, model=f"{module}.{name}")
+
+
+def check(checkpoint: Any, name: str) -> None:
+    ours = isinstance(checkpoint, dict) and "format" in checkpoint.get("zoo", ())
+    require(ours, f"{name} was not written by a zoo method.")
+    found = checkpoint["zoo"]["format"]
+    require(
+        found <= FORMAT,
+        f"{name} has format {found} and this release reads up to {FORMAT}. Upgrade the package.",
+    )
+
+
+def load(path: Path) -> dict[str, Any]:
+    require(
+        not path.is_dir(), f"{path} is a folder. Name a checkpoint, such as {path / 'best.ckpt'}."
+    )
+    require(path.is_file(), f"There is no checkpoint {path}.")
+    try:
+        checkpoint = torch.load(path, map_location="cpu", weights_only=True)
+    except Exception as error:  # a damaged archive fails in many ways
+        raise UsageError(
+            f"{path} is damaged, or holds more than tensors and plain values "
+            f"({type(error).__name__}), so it was not opened."
+        ) from error
+    check(checkpoint, str(path))
+    return checkpoint

@@ -1,0 +1,1 @@
+"""The commands. Internal: the public interface is `python -m zoo`."""

@@ -1,0 +1,179 @@
+"""`fit`, `validate`, `test`, `predict` and `precompute`."""
+
+import logging
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from pytorch_lightning import Trainer
+from pytorch_lightning.utilities import rank_zero_only
+
+from callbacks import GraphTrace
+from datamodules import Cache, UsageError
+from datamodules.errors import require
+from zoo.cli import optimizers
+from zoo.cli.parser import Command
+from zoo.cli.stored import check_resumable
+from zoo.cli.trainers import build_trainer, finish_loggers
+from zoo.experiments import outputs, runs
+from zoo.experiments.folder import RunFolder
+from zoo.experiments.recorder import Recorder
+from zoo.options import require_at_least
+
+log = logging.getLogger(__name__)
+
+_TRAINING_FLAGS = ("--patience", "--optimizer", "--lr_scheduler")
+
+
+def run(name: str, arguments: Sequence[str]) -> None:
+    command = Command(name, arguments)
+    if name in ("validate", "test", "predict"):
+        for flag in command.flags:
+            require(not flag.startswith(_TRAINING_FLAGS), f"{flag} applies to fit, not to {name}.")
+    {"fit": _fit, "predict": _predict, "precompute": _precompute}.get(name, _evaluate)(command)
+
+
+def _fit(command: Command) -> None:
+    model, data, config = command.model, command.datamodule, command.resolved_config()
+    require_at_least(1, patience=config["patience"])
+    require_at_least(0, diagnostics=config["diagnostics"])
+    optimizers.attach(model, config)
+    if command.checkpoint is not None:
+        check_resumable(command.checkpoint, config)
+        require(data.is_fitted_split(), "A resumed run must keep its data and its split.")
+    # All that can be refused comes before the folder is made.
+    data.precompute(model.precompute_steps())
+    if command.config.trainer.limit_val_batches != 0:
+        require(
+            len(data.split.val), "The split has no validation nodes to select the best epoch on."
+        )
+    folder, earlier = _choose_folder(command)
+    recorder = Recorder(folder, config, config["patience"])
+    trainer = build_trainer(command, folder.path, recorder)
+    if rank_zero_only.rank == 0:
+        if folder != earlier:
+            folder.claim()
+            if earlier is not None:
+                folder.inherit(earlier)
+        folder.write_config(config)
+        folder.write_split(data)
+        log.info("%s\nWriting to %s", _describe(command), folder.path)
+        for logger in trainer.loggers:
+            logger.log_hyperparams(config)
+    _report(trainer, runs.fit(trainer, model, data, recorder, command.ckpt_path), folder)
+
+
+def _choose_folder(command: Command) -> tuple[RunFolder, RunFolder | None]:
+    """Return the folder to write to, and the folder of the run that is resumed, if any.
+
+    Only `last.ckpt` resumes in place: going on from an older epoch would discard the later ones.
+    """
+    path, run_dir, earlier = command.ckpt_path, command.config.run_dir, None
+    folder = RunFolder(Path(run_dir).expanduser()) if run_dir else None
+    if path is not None and path.name in ("best.ckpt", "last.ckpt"):
+        earlier = RunFolder(path.parent)
+        in_place = folder is None or folder.path.resolve() == earlier.path.resolve()
+        if in_place and path.name == "last.ckpt":
+            return earlier, earlier
+        if in_place and folder is not None:
+            folder.claim()  # refuses, and points to last.ckpt
+    root = Path(command.config.trainer.default_root_dir or "runs")
+    return folder or RunFolder.new_under(root, type(command.model).__name__.lower()), earlier
+
+
+def _describe(command: Command) -> str:
+    graph, split, model = command.datamodule.graph, command.datamodule.split, command.model
+    edges = (
+        "no edges" if graph.edge_index is None else f"{graph.edge_index.size(1):,} directed edges"
+    )
+    target = (
+        f"{len(graph.classes)} classes" if graph.has_classes else f"a {graph.target_kind} target"
+    )
+    return (
+        f"Data: {len(graph.x):,} nodes, {edges}, {graph.x.size(1):,} features, {target}; "
+        f"{len(split.train):,} train, {len(split.val):,} val, {len(split.test):,} test\n"
+        f"Model: {type(model).__name__}, {sum(p.numel() for p in model.parameters()):,} parameters, "
+        f"selected on {model.monitor}"
+    )
+
+
+def _evaluate(command: Command) -> None:
+    model, data, run_dir = command.model, command.datamodule, command.config.run_dir
+    part = "test" if command.name == "test" else "val"
+    data.precompute(model.precompute_steps())
+    require(len(getattr(data.split, part)), f"The split has no labelled {part} nodes to score.")
+    folder = RunFolder(Path(run_dir).expanduser()) if run_dir else None
+    trainer = build_trainer(command, folder.path if folder else None)
+    if folder is not None and rank_zero_only.rank == 0:
+        folder.claim()
+        folder.write_config(command.resolved_config())
+        folder.write_split(data)
+    _report(trainer, runs.evaluate(trainer, model, data, test=part == "test"), folder)
+
+
+def _report(trainer: Trainer, result: dict[str, Any], folder: RunFolder | None) -> None:
+    if not trainer.is_global_zero:
+        return
+    if folder is not None:
+        folder.write_result(result)
+    finish_loggers(trainer, result)
+    scores = [f"{part} {result[part]:.4f}" for part in ("val", "test") if result[part] is not None]
+    epoch = "" if result.get("best_epoch") is None else f" (best epoch {result['best_epoch']})"
+    print(f"{result['metric']}: {', '.join(scores)}{epoch}")
+    if folder is not None:
+        print(f"run folder: {folder.path}")
+
+
+def _predict(command: Command) -> None:
+    model, data, top = command.model, command.datamodule, command.config.learned_graph_top
+    files = _output_files(command)
+    require_at_least(1, learned_graph_top=top)
+    require(
+        "learned_graph" in files or "--learned_graph_top" not in command.flags,
+        "--learned_graph_top needs --learned_graph.",
+    )
+    if "--data.nodes" in command.flags and "--data.edges" not in command.flags:
+        if edges := data.input_files().get("edges"):
+            log.info("Using the edges in %s; --data.edges names others.", edges)
+    trainer = build_trainer(command, None)
+    predictions, ids = runs.predict(trainer, model, data), data.graph.ids
+    if not trainer.is_global_zero:
+        return
+    if "learned_graph" in files:
+        batch = next(iter(data.predict_dataloader()))
+        trace = model.to(batch.x.device).eval().trace(GraphTrace, batch, top=top)
+        if trace is None:
+            raise UsageError(f"{type(model).__name__} learns no graph; --learned_graph needs IDGL.")
+        outputs.write_learned_graph(files["learned_graph"], ids, trace)
+    if "output" in files:
+        outputs.write_predictions(files["output"], ids, predictions["prediction"], model.spec)
+    if "embeddings" in files:
+        outputs.write_embeddings(files["embeddings"], predictions["embedding"])
+    for path in files.values():
+        print(f"wrote {path}")
+
+
+def _output_files(command: Command) -> dict[str, Path]:
+    suffixes = {"output": ".csv", "embeddings": ".npy", "learned_graph": ".csv"}
+    files = {key: Path(command.config[key]).expanduser() for key in suffixes if command.config[key]}
+    require(files, "Say what to write: --output predictions.csv, --embeddings or --learned_graph.")
+    taken = {path.resolve() for path in command.datamodule.input_files().values()}
+    stored = (
+        (command.checkpoint or {})["zoo"].get("config", {}).get("data", {}).get("init_args", {})
+    )
+    taken |= {
+        Path(v).resolve() for v in stored.values() if isinstance(v, str) and Path(v).is_absolute()
+    }
+    for key, path in files.items():
+        require(path.suffix.lower() == suffixes[key], f"--{key} must name a {suffixes[key]} file.")
+        require(path.resolve() not in taken, f"--{key} would overwrite {path}, which is in use.")
+        taken.add(path.resolve())
+    return files
+
+
+def _precompute(command: Command) -> None:
+    start, steps = time.perf_counter(), command.model.precompute_steps()
+    command.datamodule.precompute(steps)
+    done = ", ".join(map(repr, steps)) or "the data only; this model has no precompute steps"
+    print(f"ready in {time.perf_counter() - start:.1f} s: {done}\ncache: {Cache().root}")

@@ -1,0 +1,81 @@
+"""Choose the command, and turn a user's mistake into a short message."""
+
+import logging
+import sys
+import warnings
+from collections.abc import Sequence
+from difflib import get_close_matches
+
+import zoo
+
+COMMANDS = {
+    "fit": "Train a model, or resume with --ckpt_path; then test the best checkpoint.",
+    "validate": "Score a checkpoint on the validation nodes.",
+    "test": "Score a checkpoint on the test nodes.",
+    "predict": "Write a checkpoint's predictions, embeddings or learned graph.",
+    "precompute": "Fill the cache for a model and its data, without training.",
+    "list": "Show the models, data sources, benchmarks, callbacks and recipes.",
+    "cache": "Show what the cache holds; --clear empties it.",
+}
+
+_HELP = """usage: python -m zoo COMMAND [options]
+
+{commands}
+
+examples:
+  python -m zoo fit --config configs/idgl/wine.yaml
+  python -m zoo fit --model GCN --data GraphFiles --data.nodes nodes.csv --data.target label
+  python -m zoo predict --ckpt_path runs/NAME/best.ckpt --output predictions.csv
+
+A command's options:  python -m zoo fit --help
+A model's options:    python -m zoo fit --model.help IDGL"""
+
+
+def main(arguments: Sequence[str]) -> int:
+    """Run one command and return its exit status."""
+    command, *rest = arguments or ["--help"]
+    if command in ("-h", "--help"):
+        rows = (f"  {name:<12}{text}" for name, text in COMMANDS.items())
+        print(_HELP.format(commands="\n".join(rows)))
+        return 0
+    if command == "--version":
+        print(zoo.__version__)
+        return 0
+    if command not in COMMANDS:
+        choices = get_close_matches(command, COMMANDS, n=1) or COMMANDS
+        return _refuse(f"{command!r} is not a command. Try {', '.join(choices)}.")
+
+    # Imported late: these take seconds, and the answers above need none of them.
+    from datamodules import UsageError
+    from zoo.cli import commands, overview
+
+    _configure_logging()
+    try:
+        if command in ("list", "cache"):
+            overview.run(command, rest)
+        else:
+            commands.run(command, rest)
+    except (UsageError, OSError) as error:
+        return _refuse(str(error))
+    return 0
+
+
+def _refuse(message: str) -> int:
+    print(f"error: {message}", file=sys.stderr)
+    return 2
+
+
+def _configure_logging() -> None:
+    logging.basicConfig(format="%(message)s")
+    for package in ("zoo", "datamodules", "callbacks"):
+        logging.getLogger(package).setLevel(logging.INFO)
+    for package in ("pytorch_lightning", "lightning_fabric"):
+        logging.getLogger(package).setLevel(logging.WARNING)
+        logging.getLogger(package).propagate = False
+    # Lightning's own noise: nothing in these is the user's to act on.
+    for message in (
+        r".*isinstance\(treespec, LeafSpec\)",
+        "GPU available but not used",
+        "Using `DistributedSampler` with the dataloaders",
+    ):
+        warnings.filterwarnings("ignore", message)

@@ -1,0 +1,72 @@
+"""Boil the parser's nested reports down to the cause and the fix."""
+
+import re
+from collections.abc import Iterator
+from pkgutil import resolve_name
+
+from jsonargparse import ArgumentParser
+
+import datamodules
+import zoo
+from datamodules import UsageError
+from datamodules.errors import suggest
+from zoo.cli.overview import built_in
+
+
+def explain(report: str, parser: ArgumentParser) -> UsageError:
+    """Return the message for one of jsonargparse's errors."""
+    keys = re.findall(r'Parser key "([^"]+)"', report)
+    option = "--" + ".".join(dict.fromkeys(keys))
+    class_paths = re.findall(r"given class_path '([^']+)'", report)
+    flags = [action.dest for action in parser._actions]
+
+    if found := re.search(r"unrecognized arguments: (\S+)", report):
+        if not found[1].startswith("-"):
+            return UsageError(f"{found[1]!r} belongs to no option. Write a list as '[a, b]'.")
+        return _unknown(found[1].lstrip("-").partition("=")[0], flags)
+    if found := re.search(r"Group '(\S+)' does not accept option '([^']+)'", report):
+        return _unknown(f"{found[1]}.{found[2]}", flags)
+    if found := re.search(r"Option '([^']+)' is not accepted", report):
+        if not class_paths:
+            return _unknown(found[1], flags)
+        known = [f"{option[2:]}.{name}" for name in _arguments(class_paths[-1])]
+        return _unknown(f"{option[2:]}.{found[1]}", known, class_paths[-1].rpartition(".")[2])
+    if found := re.search(r"arguments are required: (.+)", report):
+        prefix = f"{option}." if keys else "--"
+        missing = " and ".join(prefix + name for name in found[1].split(", "))
+        other = "" if keys else ", or a --config or --ckpt_path that has them"
+        return UsageError(f"Give {missing}{other}. `python -m zoo list` shows the choices.")
+    if "is abstract" in report and keys:
+        return UsageError(f"Give {option} NAME, or a --config, before the {option}.* options.")
+    if found := re.search(r"Expected a dot import path string: (.+)", report):
+        names = {
+            "--model": built_in(zoo, zoo.Method),
+            "--data": built_in(datamodules, datamodules.GraphDataModule),
+        }
+        hint = suggest(found[1], names[option]) if option in names else "Give its full path."
+        return UsageError(f"{option}: there is no class named {found[1]!r}. {hint}")
+    causes = " or ".join(dict.fromkeys(_causes(report))).replace(" or Expected", " or")
+    return UsageError(f"{option}: {causes}" if keys and causes else report)
+
+
+def _unknown(name: str, known: list[str], owner: str = "This command") -> UsageError:
+    hint = suggest(f"--{name}", [f"--{option}" for option in known])
+    return UsageError(f"{owner} has no option --{name}. {hint}")
+
+
+def _arguments(class_path: str) -> list[str]:
+    parser = ArgumentParser()
+    added = parser.add_class_arguments(resolve_name(class_path), fail_untyped=False)
+    return [name for name in added if name != "spec"]
+
+
+_SCAFFOLDING = re.compile(
+    r"Parser key|Does not validate|Subtypes:|Errors:|Given value|Problem with given|"
+    r"Expected a path but|Expected a <class 'NoneType'>|$"
+)
+
+
+def _causes(report: str) -> Iterator[str]:
+    for line in report.splitlines():
+        if not _SCAFFOLDING.match(line := line.strip(" -")):
+            yield re.sub(r"<class '([\w.]+)'>", r"\1", line).replace("a typing.Literal", "one of ")

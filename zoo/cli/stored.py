@@ -1,0 +1,68 @@
+"""What a command takes from a checkpoint, and which changes to it are refused."""
+
+from typing import Any
+
+from datamodules.errors import require, some
+from zoo.method import Method
+
+# A resumed run's history would mean something else under another value of these.
+_FIXED_ON_RESUME = (
+    "seed_everything",
+    "optimizer",
+    "lr_scheduler",
+    "model.init_args.schedule",
+    "model.init_args.metric",
+)
+
+
+def stored_config(checkpoint: dict[str, Any], resuming: bool) -> dict[str, Any]:
+    """Return the config to put before the user's flags.
+
+    Only a resumed fit takes the trainer's settings: scoring a checkpoint should not start the
+    loggers, or ask for the devices, of whoever trained it.
+    """
+    config = checkpoint["zoo"].get("config")
+    if config is None:  # written by a plain Trainer
+        arguments = {k: v for k, v in checkpoint["hyper_parameters"].items() if k != "spec"}
+        return {"model": {"class_path": checkpoint["zoo"]["model"], "init_args": arguments}}
+    return config if resuming else {k: config[k] for k in ("seed_everything", "model", "data")}
+
+
+def load_weights(model: Method, checkpoint: dict[str, Any]) -> None:
+    fitted = checkpoint["zoo"]["model"].rpartition(".")[2]
+    require(
+        fitted == type(model).__name__,
+        f"The checkpoint holds a {fitted}, so --model cannot be {type(model).__name__}.",
+    )
+    stored, wanted = (
+        {name: getattr(value, "shape", None) for name, value in state.items()}
+        for state in (checkpoint["state_dict"], model.state_dict())
+    )
+    old = checkpoint["hyper_parameters"]
+    changed = [
+        f"--model.{k} (it was {old[k]})" for k, v in model.hparams.items() if old.get(k, v) != v
+    ]
+    require(
+        stored == wanted,
+        f"The checkpoint's weights have other shapes. Leave out: {some(changed) or 'the model flags'}.",
+    )
+    model.load_state_dict(checkpoint["state_dict"])
+
+
+def check_resumable(checkpoint: dict[str, Any], config: dict[str, Any]) -> None:
+    require(
+        "optimizer_states" in checkpoint, "This checkpoint holds weights only; it cannot resume."
+    )
+    stored = checkpoint["zoo"].get("config", config)
+    for key in _FIXED_ON_RESUME:
+        require(
+            _look_up(stored, key) == _look_up(config, key),
+            f"--{key.replace('init_args.', '')} cannot change when a run resumes. "
+            "Leave it out, or start a new run.",
+        )
+
+
+def _look_up(config: Any, key: str) -> Any:
+    for part in key.split("."):
+        config = (config or {}).get(part)
+    return config

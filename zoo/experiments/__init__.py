@@ -1,0 +1,1 @@
+"""Run folders and what goes into them. Internal: not part of the public interface."""

@@ -1,0 +1,83 @@
+"""The run folder: its name, its claim, and its small files."""
+
+import json
+import math
+import secrets
+import shutil
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from datamodules import GraphDataModule, UsageError
+from datamodules.atomic import atomic_path
+from datamodules.errors import require
+from zoo.experiments.outputs import write_csv
+
+_FILES = ("config.yaml", "best.ckpt", "last.ckpt", "metrics.csv", "split.csv", "result.json")
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @classmethod
+    def new_under(cls, root: Path, label: str) -> "RunFolder":
+        return cls(root / f"{datetime.now():%Y%m%d-%H%M%S}-{label}-{secrets.token_hex(2)}")
+
+    @property
+    def best(self) -> Path:
+        return self.path / "best.ckpt"
+
+    @property
+    def last(self) -> Path:
+        return self.path / "last.ckpt"
+
+    @property
+    def metrics(self) -> Path:
+        return self.path / "metrics.csv"
+
+    def claim(self) -> None:
+        """Make the folder this run's own. Of two runs that try at once, one is refused."""
+        require(not self.path.is_file(), f"{self.path} is a file; run_dir must be a folder.")
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            for name in _FILES:
+                if (self.path / name).exists():
+                    raise FileExistsError(name)
+            (self.path / "config.yaml").touch(exist_ok=False)
+        except FileExistsError:
+            resume = f", or resume with --ckpt_path {self.last}" if self.last.exists() else ""
+            raise UsageError(
+                f"{self.path} already holds a run's files. Choose another --run_dir{resume}."
+            ) from None
+
+    def inherit(self, earlier: "RunFolder") -> None:
+        """Take over the curve and the best checkpoint of a run that goes on here."""
+        for source, target in ((earlier.metrics, self.metrics), (earlier.best, self.best)):
+            if source.is_file():
+                shutil.copyfile(source, target)
+
+    def write_config(self, config: dict[str, Any]) -> None:
+        self._write("config.yaml", yaml.safe_dump(config, sort_keys=False, allow_unicode=True))
+
+    def write_result(self, result: dict[str, Any]) -> None:
+        self._write("result.json", json.dumps(_without_nan(result), indent=2) + "\n")
+
+    def write_split(self, data: GraphDataModule) -> None:
+        parts = {row: name for name, rows in data.split._asdict().items() for row in rows.tolist()}
+        rows = ((node, parts.get(row, "")) for row, node in enumerate(data.graph.ids))
+        write_csv(self.path / "split.csv", ["id", "split"], rows)
+
+    def _write(self, name: str, text: str) -> None:
+        with atomic_path(self.path / name) as scratch:
+            scratch.write_text(text, encoding="utf-8")
+
+
+def _without_nan(value: Any) -> Any:
+    """JSON has no NaN, so an undefined score is null."""
+    if isinstance(value, dict):
+        return {key: _without_nan(item) for key, item in value.items()}
+    return None if isinstance(value, float) and not math.isfinite(value) else value

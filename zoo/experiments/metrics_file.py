@@ -1,0 +1,63 @@
+"""`metrics.csv`: one row per epoch, whole after a resume."""
+
+import csv
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pytorch_lightning.loggers import Logger
+from pytorch_lightning.utilities import rank_zero_only
+
+from zoo.experiments.outputs import write_csv
+
+
+class MetricsFile(Logger):
+    """Keeps the curve in memory until `flush`. Lightning's `CSVLogger` would wipe it on resume."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__()
+        self.path = path
+        self._rows: dict[int, dict[str, Any]] = {}
+        self._epoch = 0
+
+    @property
+    def name(self) -> str:
+        return ""
+
+    @property
+    def version(self) -> str:
+        return ""
+
+    @property
+    def save_dir(self) -> str:
+        return str(self.path.parent)
+
+    def log_hyperparams(self, params: Any, *args: Any, **kwargs: Any) -> None:
+        """The run folder's `config.yaml` has them."""
+
+    @rank_zero_only
+    def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
+        self._epoch = int(metrics.get("epoch", self._epoch))
+        values = {name: f"{float(value):.7g}" for name, value in metrics.items()}
+        self._rows.setdefault(self._epoch, {}).update(values, epoch=self._epoch)
+
+    def restart_at(self, epoch: int) -> None:
+        """Read the earlier epochs back; those from `epoch` on will be run again."""
+        self._epoch = epoch
+        if self.path.is_file():
+            with self.path.open(encoding="utf-8", newline="") as file:
+                rows = {int(row["epoch"]): row for row in csv.DictReader(file)}
+            self._rows = {number: row for number, row in rows.items() if number < epoch}
+
+    def begin(self, epoch: int) -> None:
+        """Name the row for values that come without an epoch, such as a learning-rate monitor's."""
+        self._epoch = epoch
+
+    @rank_zero_only
+    def flush(self) -> None:
+        names = [
+            "epoch",
+            *sorted({name for row in self._rows.values() for name in row} - {"epoch"}),
+        ]
+        rows = ([row.get(name, "") for name in names] for _, row in sorted(self._rows.items()))
+        write_csv(self.path, names, rows)

@@ -1,0 +1,60 @@
+"""Write predictions, embeddings and learned graphs in the user's own ids and labels."""
+
+import csv
+import logging
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from callbacks import GraphTrace
+from datamodules import Spec
+from datamodules.atomic import atomic_path
+
+log = logging.getLogger(__name__)
+
+_FORMULA = re.compile(r"[=@]|[+-](?![\d.]+$).")
+
+
+def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    with atomic_path(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow(header)
+        writer.writerows(rows)
+
+
+def write_predictions(path: Path, ids: Sequence[str], values: Tensor, spec: Spec) -> None:
+    """One row per node. `values` [N, C] are probabilities, or values in the target's units."""
+    classes, targets, kind = spec["classes"], spec["targets"], spec["target_kind"]
+    header = ["prediction"] if len(targets) == 1 else [f"prediction_{name}" for name in targets]
+    if kind == "regression":
+        rows = values.tolist()
+    else:
+        header += [f"prob_{name}" for name in classes or targets]
+        if classes:
+            labels = [[classes[number]] for number in values.argmax(1).tolist()]
+        else:
+            labels = (values > 0.5).long().tolist()
+        probs = ([f"{p:.8g}" for p in row] for row in values.tolist())
+        rows = [label + row for label, row in zip(labels, probs, strict=True)]
+    if risky := next(filter(_FORMULA.match, [*classes, *ids]), None):
+        log.warning(
+            "A spreadsheet would run %r in %s as a formula. Import it as text.", risky, path
+        )
+    write_csv(path, ["id", *header], ([node, *row] for node, row in zip(ids, rows, strict=True)))
+
+
+def write_embeddings(path: Path, embeddings: Tensor) -> None:
+    with atomic_path(path) as scratch, scratch.open("wb") as file:
+        np.save(file, embeddings.numpy())
+
+
+def write_learned_graph(path: Path, ids: Sequence[str], trace: GraphTrace) -> None:
+    ends = ([ids[node] for node in side] for side in trace.edge_index.tolist())
+    columns = (trace.weight, trace.input_weight, trace.learned_weight)
+    weights = ((f"{weight:.6g}" for weight in column.tolist()) for column in columns)
+    header = ["source", "target", "weight", "input_weight", "learned_weight"]
+    write_csv(path, header, zip(*ends, *weights, strict=True))

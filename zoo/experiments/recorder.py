@@ -1,0 +1,124 @@
+"""Select the best epoch, stop early, and keep the run folder resumable."""
+
+import math
+import time
+from pathlib import Path
+from typing import Any, cast
+
+from pytorch_lightning import LightningModule, Trainer
+from pytorch_lightning.callbacks import Checkpoint
+
+from datamodules.atomic import atomic_path
+from datamodules.errors import require
+from zoo import checkpoint_format
+from zoo.experiments.folder import RunFolder
+from zoo.experiments.metrics_file import MetricsFile
+from zoo.method import Method
+
+_SAVE_SECONDS = 5.0
+
+
+class Recorder(Checkpoint):
+    """Writes `best.ckpt` on every improvement, and `last.ckpt` and `metrics.csv` by the clock.
+
+    An epoch's rank is (past warm-up, validation score, −validation loss); the highest is the best.
+    """
+
+    def __init__(self, folder: RunFolder, config: dict[str, Any], patience: int | None) -> None:
+        self.folder, self.config, self.patience = folder, config, patience
+        self.metrics = MetricsFile(folder.metrics)
+        self._best: list[float] | None = None
+        self._waited = 0
+        self._latest: dict[str, Any] = {}
+        self._written: list[float] | None = None
+        self._validated = False
+        self._saved_at = -math.inf
+
+    def on_save_checkpoint(
+        self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
+    ) -> None:
+        selection = {"best": self._best, "waited": self._waited, **self._latest}
+        checkpoint.setdefault("zoo", {}).update(config=self.config, selection=selection)
+
+    def on_load_checkpoint(
+        self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
+    ) -> None:
+        selection = dict(checkpoint["zoo"].get("selection", {}))
+        self._best, self._waited = selection.pop("best", None), selection.pop("waited", 0)
+        self._latest = selection
+        self.metrics.restart_at(
+            checkpoint["loops"]["fit_loop"]["epoch_progress"]["total"]["processed"]
+        )
+
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        # best.ckpt may be newer than last.ckpt, so it is the file that a new epoch has to beat.
+        if trainer.is_global_zero and self.folder.best.exists():
+            stored = checkpoint_format.load(self.folder.best)["zoo"]
+            self._written = stored.get("selection", {}).get("rank")
+        self._written = trainer.strategy.broadcast(self._written)
+        self._stop_if_patience_is_spent(trainer)
+
+    def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._validated = False
+        self.metrics.begin(trainer.current_epoch)
+
+    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._validated = True
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if self._validated:
+            self._select(trainer, cast(Method, pl_module))
+        if trainer.strategy.broadcast(time.monotonic() - self._saved_at >= _SAVE_SECONDS):
+            # Lightning hands this epoch's training values to the loggers only after this hook.
+            logged = trainer.callback_metrics
+            self.metrics.log_metrics(
+                {k: float(v) for k, v in logged.items() if k.startswith("train/")}
+            )
+            self._save_last(trainer)
+
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._save_last(trainer)
+        if self._written is None:  # validation never ran
+            self._save(trainer, self.folder.best)
+
+    def on_exception(
+        self, trainer: Trainer, pl_module: LightningModule, exception: BaseException
+    ) -> None:
+        if self._saved_at > -math.inf:
+            self.metrics.flush()
+
+    def _select(self, trainer: Trainer, model: Method) -> None:
+        scores = {k: float(v) for k, v in trainer.callback_metrics.items() if k.startswith("val/")}
+        score = scores[model.monitor]
+        require(
+            not math.isnan(score),
+            f"{model.monitor} is undefined, as the validation nodes all have one value. "
+            "Choose another split, or --model.metric loss.",
+        )
+        warm = trainer.current_epoch >= model.warmup_epochs
+        rank = [float(warm), score if model.mode == "max" else -score, -scores["val/loss"]]
+        self._latest = {"epoch": trainer.current_epoch, "rank": rank, "scores": scores}
+        if self._best is None or rank > self._best:
+            self._best, self._waited = rank, 0
+        else:
+            self._waited += warm
+        self._stop_if_patience_is_spent(trainer)
+        if self._written is None or rank > self._written:
+            self._save(trainer, self.folder.best)
+            self._written = rank
+
+    def _stop_if_patience_is_spent(self, trainer: Trainer) -> None:
+        if self.patience is not None and self._waited >= self.patience:
+            trainer.should_stop = True
+
+    def _save_last(self, trainer: Trainer) -> None:
+        self.metrics.flush()  # first, so that the curve never lags behind the checkpoint
+        self._save(trainer, self.folder.last)
+        self._saved_at = time.monotonic()
+
+    def _save(self, trainer: Trainer, path: Path) -> None:
+        if trainer.is_global_zero:
+            with atomic_path(path) as scratch:
+                trainer.save_checkpoint(scratch, weights_only=False)
+        else:  # takes part in the collective call, and writes nothing
+            trainer.save_checkpoint(path, weights_only=False)

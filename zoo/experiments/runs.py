@@ -1,0 +1,86 @@
+"""Fit, score and predict with a ready trainer, and summarise the outcome."""
+
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+import psutil
+import torch
+from pytorch_lightning import Trainer
+
+from datamodules import GraphDataModule
+from zoo import checkpoint_format
+from zoo.experiments.recorder import Recorder
+from zoo.method import Method, NonFiniteLoss
+from zoo.tasks.tally import from_all_ranks
+
+
+def fit(
+    trainer: Trainer, model: Method, data: GraphDataModule, recorder: Recorder, resume: Path | None
+) -> dict[str, Any]:
+    """Train, then test the best checkpoint once. Returns the contents of `result.json`."""
+    start, best = time.perf_counter(), recorder.folder.best
+    try:
+        trainer.fit(model, datamodule=data, ckpt_path=resume, weights_only=True)
+    except NonFiniteLoss as error:
+        kept = f" The best checkpoint so far is kept: {best}" if best.exists() else ""
+        raise NonFiniteLoss(f"{error}{kept}") from None
+    checkpoint = trainer.strategy.broadcast(
+        checkpoint_format.load(best) if trainer.is_global_zero and best.exists() else None
+    )
+    selection = {}
+    if checkpoint is not None:
+        model.load_state_dict(checkpoint["state_dict"])
+        selection = checkpoint["zoo"].get("selection", {})
+    trainer.loggers = [logger for logger in trainer.loggers if logger is not recorder.metrics]
+    scores = selection.get("scores", {}) | _score(trainer, model, data, "test")
+    epochs = {"epochs": trainer.current_epoch, "best_epoch": selection.get("epoch")}
+    return _result(model, scores, start) | epochs
+
+
+def evaluate(trainer: Trainer, model: Method, data: GraphDataModule, test: bool) -> dict[str, Any]:
+    """Score the validation nodes and, with `test`, the test nodes."""
+    start = time.perf_counter()
+    scores = _score(trainer, model, data, "val")
+    return _result(model, scores | (_score(trainer, model, data, "test") if test else {}), start)
+
+
+def predict(trainer: Trainer, model: Method, data: GraphDataModule) -> dict[str, torch.Tensor]:
+    """Return `Method.predict_step`'s tensors for every node, in input order."""
+    batches: list[Any] = from_all_ranks(trainer.predict(model, datamodule=data) or [])
+    joined = {key: torch.cat([batch[key] for batch in batches]) for key in batches[0]}
+    order = joined["index"].argsort()
+    return {key: tensor[order] for key, tensor in joined.items()}
+
+
+def _score(trainer: Trainer, model: Method, data: GraphDataModule, part: str) -> dict[str, float]:
+    if not len(getattr(data.split, part)):
+        return {}
+    run = trainer.test if part == "test" else trainer.validate
+    return {
+        k: v for scores in run(model, datamodule=data, verbose=False) for k, v in scores.items()
+    }
+
+
+def _result(model: Method, scores: dict[str, float], start: float) -> dict[str, Any]:
+    metric = model.spec["metric"]
+    return {
+        "model": type(model).__name__,
+        "metric": metric,
+        "val": scores.get(f"val/{metric}"),
+        "test": scores.get(f"test/{metric}"),
+        "seconds": round(time.perf_counter() - start, 3),
+        "peak_memory_mb": round(peak_memory_mb(), 1),
+        "scores": scores,
+    }
+
+
+def peak_memory_mb() -> float:
+    """The most memory that this process has held, libraries included."""
+    if sys.platform == "win32":
+        return psutil.Process().memory_info().peak_wset / 2**20
+    import resource
+
+    unit = 2**20 if sys.platform == "darwin" else 2**10
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / unit

@@ -1,0 +1,161 @@
+"""A row-compressed matrix whose product with a dense one is quick in both directions."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+# Above this share of non-zero entries a dense product is the quicker one.
+_MAX_DENSITY = 0.125
+
+
+@dataclass(eq=False)
+class Pattern:
+    """Where the entries are: row i owns `col[ptr[i]:ptr[i + 1]]`."""
+
+    ptr: Tensor
+    col: Tensor
+    width: int
+    _spread: dict[int, Pattern] = field(default_factory=dict, init=False, repr=False)
+
+    @classmethod
+    def from_sorted(cls, row: Tensor, col: Tensor, height: int, width: int) -> Pattern:
+        bounds = torch.arange(height + 1, device=row.device)
+        return cls(torch.searchsorted(row.contiguous(), bounds), col.contiguous(), width)
+
+    @cached_property
+    def row(self) -> Tensor:
+        return torch.repeat_interleave(self.ptr.diff())
+
+    @cached_property
+    def transposed(self) -> tuple[Pattern, Tensor]:
+        """The transpose's pattern, and the order in which it lists our entries."""
+        col, order = self.col.int().sort(stable=True)
+        return Pattern.from_sorted(
+            col.long(), self.row[order], self.width, len(self.ptr) - 1
+        ), order
+
+    def spread(self, copies: int) -> Pattern:
+        """The pattern in which each column has become `copies` neighbouring ones."""
+        if copies not in self._spread:
+            col = self.col[:, None] * copies + torch.arange(copies, device=self.col.device)
+            self._spread[copies] = Pattern(self.ptr * copies, col.flatten(), self.width * copies)
+        return self._spread[copies]
+
+
+@dataclass(eq=False)
+class SparseMatrix:
+    """An [N, M] matrix. Products are differentiable in the dense operand only.
+
+    Matrices that differ only in their values share one `Pattern`, so the sort that a backward pass
+    needs is done once per run; `torch.sparse` repeats it on every step.
+    """
+
+    pattern: Pattern
+    values: Tensor
+
+    @classmethod
+    def from_entries(
+        cls, row: Tensor, col: Tensor, values: Tensor, shape: tuple[int, int]
+    ) -> SparseMatrix:
+        """Build from entries in any order; repeated positions add up."""
+        position, slot = (row * shape[1] + col).unique(return_inverse=True)
+        summed = values.new_zeros(len(position)).index_add_(0, slot, values)
+        return cls(Pattern.from_sorted(position // shape[1], position % shape[1], *shape), summed)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.pattern.ptr) - 1, self.pattern.width
+
+    @property
+    def T(self) -> SparseMatrix:
+        pattern, order = self.pattern.transposed
+        return SparseMatrix(pattern, self.values.index_select(0, order))
+
+    def with_values(self, values: Tensor) -> SparseMatrix:
+        return SparseMatrix(self.pattern, values)
+
+    def pruned(self) -> SparseMatrix:
+        """Return the same matrix without its stored zeros."""
+        kept = self.values.nonzero()[:, 0]
+        pattern = Pattern.from_sorted(self.pattern.row[kept], self.pattern.col[kept], *self.shape)
+        return SparseMatrix(pattern, self.values[kept])
+
+    def detach(self) -> SparseMatrix:
+        return self.with_values(self.values.detach())
+
+    def __matmul__(self, dense: Tensor) -> Tensor:
+        """Shapes: [N, M] @ [M, K] -> [N, K]."""
+        return _Product.apply(dense.to(self.values.dtype), self)
+
+    def __getitem__(self, rows: slice | Tensor) -> SparseMatrix:
+        """Select rows. A slice, which needs both bounds, shares its values with this matrix."""
+        ptr, col, width = self.pattern.ptr, self.pattern.col, self.pattern.width
+        if isinstance(rows, slice):
+            ptr = ptr[rows.start : rows.stop + 1]
+            span = slice(int(ptr[0]), int(ptr[-1]))
+            return SparseMatrix(Pattern(ptr - span.start, col[span], width), self.values[span])
+        counts = ptr[rows + 1] - ptr[rows]
+        new_ptr = F.pad(counts.cumsum(0), (1, 0))
+        shift = torch.repeat_interleave(ptr[rows] - new_ptr[:-1], counts)
+        entries = shift + torch.arange(len(shift), device=shift.device)
+        values = self.values.index_select(0, entries)
+        return SparseMatrix(Pattern(new_ptr, col[entries], width), values)
+
+    def dense_transpose(self) -> Tensor:
+        """Return the contiguous [M, N] transpose."""
+        height, width = self.shape
+        flat = self.values.new_zeros(width * height)
+        flat.index_put_((self.pattern.col * height + self.pattern.row,), self.values)
+        return flat.view(width, height)
+
+
+Matrix = Tensor | SparseMatrix
+
+
+def compress(dense: Tensor) -> Matrix:
+    """Return `dense` [N, M] in whichever form multiplies faster."""
+    if dense.requires_grad or dense.count_nonzero() > _MAX_DENSITY * dense.numel():
+        return dense
+    row, col = dense.nonzero(as_tuple=True)
+    return SparseMatrix(Pattern.from_sorted(row, col, *dense.shape), dense[row, col])
+
+
+def to_dense(matrix: Matrix) -> Tensor:
+    return matrix if isinstance(matrix, Tensor) else matrix.dense_transpose().T
+
+
+def square_matrix(edge_index: Tensor, weight: Tensor, size: int) -> Matrix:
+    """Return the [N, N] matrix whose entry (target, source) is that edge's weight."""
+    source, target = edge_index
+    if len(weight) > _MAX_DENSITY * size**2:
+        return weight.new_zeros(size, size).index_put_((target, source), weight, accumulate=True)
+    return SparseMatrix.from_entries(target, source, weight, (size, size))
+
+
+def _multiply(matrix: SparseMatrix, dense: Tensor) -> Tensor:
+    # A weighted embedding bag is a CSR product, with quicker kernels than torch.sparse.mm.
+    return F.embedding_bag(
+        matrix.pattern.col,
+        dense.detach().contiguous(),
+        matrix.pattern.ptr,
+        mode="sum",
+        per_sample_weights=matrix.values.detach(),
+        include_last_offset=True,
+    )
+
+
+class _Product(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, dense: Tensor, matrix: SparseMatrix) -> Tensor:
+        ctx.matrix = matrix
+        return _multiply(matrix, dense)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+        return ctx.matrix.T @ grad, None

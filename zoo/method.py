@@ -1,0 +1,238 @@
+"""The LightningModule that every method extends."""
+
+import math
+import random
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeVar, get_args
+
+import numpy as np
+import torch
+from pytorch_lightning import LightningModule
+from torch import Tensor, nn
+from torch.optim import Adam, Optimizer
+from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
+from torch_geometric.data import Data
+
+from datamodules import Spec, Step, UsageError
+from datamodules.errors import require
+from zoo import checkpoint_format
+from zoo.optimisation import Schedule, apply_new_settings, make_scheduler
+from zoo.options import knn_steps, require_at_least, require_choice
+from zoo.tasks.node import ClassWeights, NodeTask
+from zoo.tasks.scores import LOWER_IS_BETTER
+from zoo.tasks.tally import Tally
+
+Trace = TypeVar("Trace")
+
+
+class NonFiniteLoss(UsageError):
+    """A loss term became NaN or infinite during `fit`."""
+
+
+@dataclass
+class Output:
+    """What a method's `forward` returns.
+
+    Attributes:
+        logits: [R, C], for the nodes in `batch.target_index`.
+        embeddings: [N, H], for every node.
+        losses: Weighted scalar terms to add to the task's loss. Each is logged by its name.
+    """
+
+    logits: Tensor
+    embeddings: Tensor
+    losses: dict[str, Tensor] = field(default_factory=dict)
+
+
+class Method(LightningModule, ABC):
+    """Steps, optimiser, seeding and logging. A subclass builds its layers and writes `forward`.
+
+    Args:
+        spec: The data's description of itself, `datamodule.spec`. The command line fills it in.
+        lr: The learning rate.
+        weight_decay: The L2 penalty on every parameter.
+        schedule: `cosine` falls to zero at `max_epochs`; `plateau` halves the rate after 20 epochs
+            without a better validation `metric`.
+        class_weights: `balanced`, or one weight per class (per target, if multi-label).
+        metric: The validation score that selects the checkpoint: `loss` or one of the task's
+            scores. Defaults to the data's headline score.
+    """
+
+    seed: Tensor
+    warmup_epochs = 0
+    """Epochs whose checkpoints give way to any later one, and which use up no patience."""
+
+    def __init__(
+        self,
+        spec: Spec,
+        *,
+        lr: float = 0.01,
+        weight_decay: float = 5e-4,
+        schedule: Schedule = "constant",
+        class_weights: ClassWeights = None,
+        metric: str | None = None,
+    ) -> None:
+        super().__init__()
+        self.save_hyperparameters(logger=False)
+        plain = checkpoint_format.plain(dict(self.hparams))
+        self.hparams.update(plain, lr=float(lr), weight_decay=float(weight_decay))
+        require(lr > 0, f"lr must be above 0, not {lr}.")
+        require_at_least(0, weight_decay=weight_decay)
+        require_choice("schedule", schedule, get_args(Schedule))
+        self.spec, self.schedule = spec, schedule
+        self.lr, self.weight_decay = float(lr), float(weight_decay)
+        self.task = NodeTask(spec, class_weights)
+        self.metric: str = metric or spec["metric"]
+        require_choice("metric", self.metric, ["loss", *self.task.scores])
+        # Drawn once and stored, so that a resumed or reloaded model repeats its random choices.
+        self.register_buffer("seed", torch.randint(2**31, ()))
+        self._tallies = {stage: Tally() for stage in ("train", "val", "test")}
+        self._make_optimizer: Callable[..., Optimizer] = Adam
+        self._make_scheduler: Callable[[Optimizer], LRScheduler] | None = None
+        self._validated = False
+
+    @abstractmethod
+    def forward(self, batch: Data) -> Output:
+        """Map a batch (`x`, `edge_index`, `edge_weight`, `target_index`) to an `Output`."""
+
+    def precompute_steps(self) -> Sequence[Step]:
+        """Return what the datamodule should compute, cache and attach to every batch."""
+        return knn_steps(self.spec, None)
+
+    def loss_terms(self, output: Output, batch: Data) -> dict[str, Tensor]:
+        """Return the named terms whose sum is the loss."""
+        return {"task": self.task.loss(output.logits, batch.y), **output.losses}
+
+    def trace(self, kind: type[Trace], batch: Data, **options: Any) -> Trace | None:
+        """Return a detached record of type `kind`, or None if this method has none."""
+        return None
+
+    @property
+    def monitor(self) -> str:
+        """The logged key that should select the checkpoint."""
+        return f"val/{self.metric}"
+
+    @property
+    def mode(self) -> Literal["min", "max"]:
+        """Which way `monitor` improves."""
+        return "min" if self.metric in LOWER_IS_BETTER else "max"
+
+    def training_step(self, batch: Data, batch_idx: int) -> Tensor:
+        return self._step("train", batch)
+
+    def validation_step(self, batch: Data, batch_idx: int) -> None:
+        self._step("val", batch)
+
+    def test_step(self, batch: Data, batch_idx: int) -> None:
+        self._step("test", batch)
+
+    def predict_step(self, batch: Data, batch_idx: int) -> dict[str, Tensor]:
+        """Return `index` [R], `prediction` [R, C] (probabilities or values), `embedding` [R, H]."""
+        output = self(batch)
+        return {
+            "index": batch.target_index.cpu(),
+            "prediction": self.task.predict(output.logits),
+            "embedding": output.embeddings[batch.target_index].float().cpu(),
+        }
+
+    def _step(self, stage: str, batch: Data) -> Tensor:
+        output = self(batch)
+        terms = self.loss_terms(output, batch)
+        values = {name: term.item() for name, term in terms.items()}
+        broken = [name for name, value in values.items() if not math.isfinite(value)]
+        if broken and self.trainer.state.fn == "fit":
+            named = ", ".join(f"{stage}/loss/{name} is {values[name]}" for name in broken)
+            raise NonFiniteLoss(
+                f"The loss is not finite at epoch {self.current_epoch}: {named}. Try a lower lr."
+            )
+        scored = None
+        if stage != "train":
+            scored = self.task.predict(output.logits), self.task.truth(batch.y)
+        self._tallies[stage].add(len(batch.y), values, scored)
+        first, *others = terms.values()
+        return sum(others, first)
+
+    def _log_epoch(self, stage: str, scores: Iterable[str] = ()) -> None:
+        terms, scored = self._tallies[stage].finish()
+        if not terms:
+            return
+        values = {"loss": sum(terms.values())}
+        if len(terms) > 1:
+            values |= {f"loss/{name}": value for name, value in terms.items()}
+        values |= {name: float(self.task.scores[name](*scored)) for name in scores}
+        for name, value in values.items():
+            shown = name == ("loss" if stage == "train" else self.spec["metric"])
+            # The tally has already joined the ranks; "max" leaves their equal values as they are.
+            shared: dict[str, Any] = {}
+            if self.trainer.world_size > 1:
+                shared = {"sync_dist": True, "reduce_fx": "max"}
+            self.log(f"{stage}/{name}", value, prog_bar=shown, batch_size=1, **shared)
+
+    def on_train_start(self) -> None:
+        for logger in self.loggers:
+            logger.log_hyperparams({k: v for k, v in self.hparams.items() if k != "spec"})
+
+    def on_train_epoch_start(self) -> None:
+        # Each epoch's randomness depends on nothing before it, which makes resuming exact.
+        entropy = (int(self.seed), self.current_epoch, self.global_rank)
+        seed = int(np.random.SeedSequence(entropy).generate_state(1)[0])
+        random.seed(seed)
+        np.random.seed(seed)
+        (torch.default_generator if self.device.type == "cpu" else torch).manual_seed(seed)
+        self._validated = False
+
+    def on_train_epoch_end(self) -> None:
+        self._log_epoch("train")
+        # Lightning would step it after the checkpoint is written, and a resumed run lose that step.
+        scheduler = self.lr_schedulers()
+        if isinstance(scheduler, ReduceLROnPlateau) and self._validated:
+            key = getattr(scheduler, "monitor", self.monitor)
+            logged = self.trainer.callback_metrics
+            require_choice("lr_scheduler.monitor", key, list(logged))
+            scheduler.step(float(logged[key]))
+
+    def on_validation_epoch_end(self) -> None:
+        self._validated = True
+        quick = dict.fromkeys(name for name in (self.spec["metric"], self.metric) if name != "loss")
+        self._log_epoch("val", quick if self.trainer.state.fn == "fit" else self.task.scores)
+
+    def on_test_epoch_end(self) -> None:
+        self._log_epoch("test", self.task.scores)
+
+    def use_optimizer(
+        self,
+        optimizer: Callable[..., Optimizer] | None = None,
+        lr_scheduler: Callable[[Optimizer], LRScheduler] | None = None,
+    ) -> None:
+        """Replace Adam or the schedule. `optimizer` receives this model's `lr` and `weight_decay`."""
+        require(
+            lr_scheduler is None or self.schedule == "constant",
+            f"Give either lr_scheduler or schedule={self.schedule}, not both.",
+        )
+        self._make_optimizer, self._make_scheduler = optimizer or Adam, lr_scheduler
+
+    def configure_optimizers(self) -> Any:
+        parameters: list[nn.Parameter] = list(self.parameters())
+        optimizer = self._make_optimizer(parameters, lr=self.lr, weight_decay=self.weight_decay)
+        if self._make_scheduler is None:
+            scheduler = make_scheduler(self.schedule, optimizer, self.trainer, self.mode)
+        else:
+            scheduler = self._make_scheduler(optimizer)
+        if scheduler is None:
+            return optimizer
+        # A plateau scheduler is stepped above; Lightning only needs a key that always exists.
+        monitor = {"monitor": "train/loss"} if isinstance(scheduler, ReduceLROnPlateau) else {}
+        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, **monitor}}
+
+    def lr_scheduler_step(self, scheduler: Any, metric: Any) -> None:
+        if not isinstance(scheduler, ReduceLROnPlateau):
+            scheduler.step()
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint_format.stamp(checkpoint, type(self))
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint_format.check(checkpoint, "The checkpoint")
+        apply_new_settings(checkpoint, self.lr, self.weight_decay)

@@ -1,0 +1,1 @@
+"""One folder per method. Import the classes from `zoo`."""

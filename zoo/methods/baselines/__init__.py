@@ -1,0 +1,1 @@
+"""Message-passing baselines, with the options that make them strong."""

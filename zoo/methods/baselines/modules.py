@@ -1,0 +1,162 @@
+"""MLP, GCN, SAGE and GAT as methods."""
+
+import logging
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any, get_args
+
+from torch import nn
+from torch_geometric.data import Data
+
+from datamodules import Spec, Step
+from datamodules.errors import require
+from zoo.layers.adjacency import mean_adjacency, symmetric_adjacency
+from zoo.layers.memo import Memo
+from zoo.layers.sparse import Matrix, compress
+from zoo.method import Method, Output
+from zoo.methods.baselines.layers import GATLayer, GCNLayer, LinearLayer, SAGELayer
+from zoo.methods.baselines.network import Jump, Norm, Stack
+from zoo.options import knn_steps, require_at_least, require_choice, require_rates
+
+log = logging.getLogger(__name__)
+
+
+class _Baseline(Method):
+    """A `Stack` of one kind of layer.
+
+    Args:
+        hidden_channels: The width of the hidden layers.
+        num_layers: The number of layers; the last gives the logits, unless a linear head does.
+        dropout: The rate after each hidden layer.
+        input_dropout: The rate on the features.
+        norm: The normalisation before each activation.
+        residual: Add a linear map of each hidden layer's input to its output.
+        jumping_knowledge: Feed all layers to a linear head, side by side (`cat`) or by `max`.
+        linear_head: Make every layer hidden, and end in a linear map.
+    """
+
+    def __init__(
+        self,
+        spec: Spec,
+        *,
+        hidden_channels: int = 64,
+        num_layers: int = 2,
+        dropout: float = 0.5,
+        input_dropout: float = 0.0,
+        norm: Norm = "none",
+        residual: bool = False,
+        jumping_knowledge: Jump = "none",
+        linear_head: bool = False,
+        **options: Any,
+    ) -> None:
+        super().__init__(spec, **options)
+        require_at_least(1, hidden_channels=hidden_channels, num_layers=num_layers)
+        require_rates(dropout=dropout, input_dropout=input_dropout)
+        require_choice("norm", norm, get_args(Norm))
+        require_choice("jumping_knowledge", jumping_knowledge, get_args(Jump))
+        self.network = Stack(
+            self._make_layer,
+            spec["num_features"],
+            hidden_channels,
+            spec["num_outputs"],
+            num_layers=num_layers,
+            dropout=dropout,
+            input_dropout=input_dropout,
+            norm=norm,
+            residual=residual,
+            jumping_knowledge=jumping_knowledge,
+            linear_head=linear_head,
+        )
+        self._features: Memo[Matrix] = Memo()
+
+    @abstractmethod
+    def _make_layer(self, in_channels: int, out_channels: int, last: bool) -> nn.Module: ...
+
+    def _graph(self, batch: Data) -> Any:
+        return None
+
+    def forward(self, batch: Data) -> Output:
+        logits, embeddings = self.network(self._features(compress, batch.x), self._graph(batch))
+        return Output(logits.index_select(0, batch.target_index), embeddings)
+
+
+class MLP(_Baseline):
+    """A multilayer perceptron: what the features give without the graph."""
+
+    def _make_layer(self, in_channels: int, out_channels: int, last: bool) -> nn.Module:
+        return LinearLayer(in_channels, out_channels)
+
+    def precompute_steps(self) -> Sequence[Step]:
+        return []
+
+
+class _MessagePassing(_Baseline):
+    """A baseline that reads the graph.
+
+    Args:
+        knn: For data without edges, the k of its kNN graph. Defaults to 10.
+    """
+
+    def __init__(self, spec: Spec, *, knn: int | None = None, **options: Any) -> None:
+        super().__init__(spec, **options)
+        self._steps = knn_steps(spec, knn)
+        self._matrix: Memo[Matrix] = Memo()
+
+    def precompute_steps(self) -> Sequence[Step]:
+        return self._steps
+
+    def _adjacency(self, build: Callable[..., Matrix], batch: Data) -> Matrix:
+        return self._matrix(build, batch.edge_index, batch.edge_weight, len(batch.x), batch.x.dtype)
+
+
+class GCN(_MessagePassing):
+    """A graph convolutional network (Kipf and Welling, 2017)."""
+
+    def _make_layer(self, in_channels: int, out_channels: int, last: bool) -> nn.Module:
+        return GCNLayer(in_channels, out_channels)
+
+    def _graph(self, batch: Data) -> Matrix:
+        return self._adjacency(symmetric_adjacency, batch)
+
+
+class SAGE(_MessagePassing):
+    """GraphSAGE with mean aggregation (Hamilton, Ying and Leskovec, 2017)."""
+
+    def _make_layer(self, in_channels: int, out_channels: int, last: bool) -> nn.Module:
+        return SAGELayer(in_channels, out_channels)
+
+    def _graph(self, batch: Data) -> Matrix:
+        return self._adjacency(mean_adjacency, batch)
+
+
+class GAT(_MessagePassing):
+    """A graph attention network (Veličković et al., 2018).
+
+    Args:
+        heads: Attention heads. Hidden layers share `hidden_channels` out among them; the layer that
+            gives the logits averages them.
+        attention_dropout: The rate on the attention weights.
+    """
+
+    def __init__(
+        self, spec: Spec, *, heads: int = 4, attention_dropout: float = 0.0, **options: Any
+    ) -> None:
+        require_at_least(1, heads=heads)
+        require_rates(attention_dropout=attention_dropout)
+        # Set first, because the parent's constructor builds the layers.
+        self._heads, self._attention_dropout = heads, attention_dropout
+        super().__init__(spec, **options)
+        if spec["has_edge_weights"]:
+            log.warning("GAT learns its own edge weights and does not use the given ones.")
+
+    def _make_layer(self, in_channels: int, out_channels: int, last: bool) -> nn.Module:
+        heads = self._heads
+        require(
+            last or out_channels % heads == 0,
+            f"hidden_channels ({out_channels}) must be a multiple of heads ({heads}).",
+        )
+        width = out_channels if last else out_channels // heads
+        return GATLayer(in_channels, width, heads, concat=not last, dropout=self._attention_dropout)
+
+    def _graph(self, batch: Data) -> Any:
+        return batch.edge_index

@@ -1,0 +1,129 @@
+"""IDGL straight from its equations: the oracle of the tests and the baseline of the benchmarks.
+
+It borrows an `IDGLNetwork`'s weights and nothing else. Every matrix is built in full.
+"""
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from zoo.methods.idgl.network import IDGLNetwork
+from zoo.methods.idgl.settings import Passes, Settings
+from zoo.methods.idgl.similarity import Similarity
+
+TINY = 1e-12
+
+
+def similarity(module: Similarity, v: Tensor, anchors: Tensor | None = None) -> Tensor:
+    """S_ij = (1/m) Σ_p s_p(v_i, v_j). Shapes: v [N, D] -> [N, N], or [N, S] with anchors."""
+    if module.kind == "attention":
+        keys = torch.stack([(v @ w).relu() for w in module.weight.chunk(module.heads, dim=1)])
+        a = keys / math.sqrt(math.sqrt(keys.size(2)))
+    else:
+        a = module.weight[:, None] * v
+    if module.kind == "cosine":
+        a = F.normalize(a, dim=2, eps=TINY)
+    b = a if anchors is None else a[:, anchors]
+    if module.kind == "rbf":
+        return (-(a[:, :, None] - b[:, None]).square().sum(3) / 2).exp().mean(0)
+    return (a @ b.mT).mean(0)
+
+
+def sparsify(s: Tensor, threshold: float) -> Tensor:
+    return s * (s > threshold)
+
+
+def row_normalise(a: Tensor) -> Tensor:
+    return a / a.sum(1, keepdim=True).clamp_min(TINY)
+
+
+def anchor_message(r: Tensor, f: Tensor) -> Tensor:
+    """MP(F, R) = Δ⁻¹ R (Λ⁻¹ Rᵀ F). Shapes: r [N, S], f [N, K] -> [N, K]."""
+    return row_normalise(r) @ (row_normalise(r.T) @ f)
+
+
+def anchor_graph(r: Tensor) -> Tensor:
+    """B′ = Rᵀ Δ⁻¹ R. Shapes: [N, S] -> [S, S]."""
+    return r.T @ row_normalise(r)
+
+
+def dirichlet_energy(a: Tensor, x: Tensor) -> Tensor:
+    """Ω(A, X) = tr(Xᵀ (diag(A 1) − A) X) / N²."""
+    return torch.trace(x.T @ (torch.diag(a.sum(1)) - a) @ x) / len(a) ** 2
+
+
+def regularisers(a: Tensor, x: Tensor, settings: Settings) -> dict[str, Tensor]:
+    """L_G = α Ω(A, X) − (β / N) Σ_i log (A 1)_i + γ ‖A‖² / N²."""
+    return {
+        "smoothness": settings.smoothness * dirichlet_energy(a, x),
+        "connectivity": -settings.connectivity * (a.sum(1) + TINY).log().mean(),
+        "sparsity": settings.sparsity * a.square().sum() / len(a) ** 2,
+    }
+
+
+def _gcn(
+    net: IDGLNetwork, passes: Passes, x: Tensor, propagate: Callable[[Tensor], Tensor], p: float
+) -> None:
+    for weight, norm in zip(net.weights, net.norms, strict=False):
+        x = F.dropout(norm(propagate(x @ weight)).relu(), p, net.training)
+    passes.hidden = x
+    passes.logits.append(propagate(x @ net.weights[-1]))
+
+
+def _settled(passes: Passes, new: Tensor, old: Tensor, scale: Tensor, tolerance: float) -> bool:
+    change = (new - old).detach().square().sum() / scale.detach().square().sum().clamp_min(TINY)
+    passes.changes.append(float(change))
+    return passes.changes[-1] <= tolerance
+
+
+def dense_forward(net: IDGLNetwork, x: Tensor, initial: Tensor, settings: Settings) -> Passes:
+    """Dense IDGL. Shapes: x [N, D], initial (L0) [N, N] -> logits [N, C] per pass."""
+    lam, eta, passes = settings.input_share, settings.refined_share, Passes()
+    drop = partial(F.dropout, p=settings.input_dropout, training=net.training)
+    x = drop(x)
+    a = sparsify(similarity(net.feature_similarity, x), settings.threshold)
+    first_mixed = drop(lam * initial + (1 - lam) * row_normalise(a))
+    first = a = drop(a) if settings.max_refinements else a
+    _gcn(net, passes, x, first_mixed.matmul, settings.dropout)
+    passes.regularisers.append(regularisers(a, x, settings))
+    for _ in range(settings.max_refinements):
+        previous = a
+        a = sparsify(similarity(net.hidden_similarity, passes.hidden), settings.threshold)
+        mixed = eta * (lam * initial + (1 - lam) * row_normalise(a)) + (1 - eta) * first_mixed
+        _gcn(net, passes, x, mixed.matmul, settings.refinement_dropout)
+        passes.regularisers.append(regularisers(a, x, settings))
+        if _settled(passes, a, previous, first, settings.tolerance):
+            break
+    return passes
+
+
+def anchor_forward(
+    net: IDGLNetwork, x: Tensor, initial: Tensor, settings: Settings, anchors: Tensor
+) -> Passes:
+    """IDGL-ANCH. Shapes as in `dense_forward`, with anchors [S]; `initial` may be sparse."""
+    lam, eta, passes = settings.input_share, settings.refined_share, Passes()
+    drop = partial(F.dropout, p=settings.input_dropout, training=net.training)
+    x = drop(x)
+    r = sparsify(similarity(net.feature_similarity, x, anchors), settings.threshold)
+    passes.regularisers.append(regularisers(drop(anchor_graph(r)), x[anchors], settings))
+    first = r = drop(r)
+
+    def propagate(f: Tensor) -> Tensor:
+        learned = anchor_message(first, f)
+        if r is not first:
+            learned = eta * anchor_message(r, f) + (1 - eta) * learned
+        return lam * (initial @ f) + (1 - lam) * learned
+
+    _gcn(net, passes, x, propagate, settings.dropout)
+    for _ in range(settings.max_refinements):
+        previous = r
+        r = sparsify(similarity(net.hidden_similarity, passes.hidden, anchors), settings.threshold)
+        _gcn(net, passes, x, propagate, settings.refinement_dropout)
+        passes.regularisers.append(regularisers(anchor_graph(r), x[anchors], settings))
+        if _settled(passes, r, previous, r, settings.tolerance):
+            break
+    return passes

@@ -1,0 +1,42 @@
+"""Learning-rate schedules, and what a resumed optimiser takes from new settings."""
+
+import math
+from typing import Any, Literal
+
+from pytorch_lightning import Trainer
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LambdaLR, LRScheduler, ReduceLROnPlateau
+
+from datamodules.errors import require
+
+Schedule = Literal["constant", "cosine", "plateau"]
+
+
+def make_scheduler(
+    schedule: Schedule, optimizer: Optimizer, trainer: Trainer, mode: Literal["min", "max"]
+) -> LRScheduler | None:
+    """Return a scheduler that is stepped once per epoch."""
+    if schedule == "plateau":
+        return ReduceLROnPlateau(optimizer, mode=mode, factor=0.5, patience=20)
+    if schedule == "cosine":
+        epochs = trainer.max_epochs or 0
+        require(epochs > 0, "The cosine schedule needs trainer.max_epochs.")
+        return LambdaLR(optimizer, lambda epoch: (1 + math.cos(math.pi * epoch / epochs)) / 2)
+    return None
+
+
+def apply_new_settings(checkpoint: dict[str, Any], lr: float, weight_decay: float) -> None:
+    """Edit a checkpoint's optimiser state, which would otherwise overrule changed settings.
+
+    A schedule keeps its place: all its rates are scaled by the change in `lr`.
+    """
+    old = checkpoint.get("hyper_parameters", {})
+    ratio = lr / old.get("lr", lr)
+    for state in checkpoint.get("optimizer_states", ()):
+        for group in state["param_groups"]:
+            group.update({key: group[key] * ratio for key in ("lr", "initial_lr") if key in group})
+            if weight_decay != old.get("weight_decay", weight_decay):
+                group["weight_decay"] = weight_decay
+    for state in checkpoint.get("lr_schedulers", ()):
+        for key in state.keys() & {"base_lrs", "_last_lr"}:
+            state[key] = [rate * ratio for rate in state[key]]

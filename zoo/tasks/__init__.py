@@ -1,0 +1,1 @@
+"""What is predicted, and how it is scored. Methods reach it as `self.task`."""

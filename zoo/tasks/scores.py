@@ -1,0 +1,80 @@
+"""The scores for each kind of target, computed by torchmetrics over a whole split."""
+
+import logging
+from collections.abc import Callable
+from functools import cache, partial
+
+import torch
+from torch import Tensor
+from torchmetrics import functional as tm
+from torchmetrics.functional import classification as tc
+
+log = logging.getLogger(__name__)
+
+# (probabilities or values, targets) -> a scalar
+Score = Callable[[Tensor, Tensor], Tensor]
+LOWER_IS_BETTER = {"loss", "mae", "rmse"}
+
+_UNDEFINED = torch.nan
+
+
+def _accuracy(probs: Tensor, y: Tensor) -> Tensor:
+    return tc.multiclass_accuracy(probs.argmax(1), y, probs.size(1), "micro", validate_args=False)
+
+
+def _macro_f1(probs: Tensor, y: Tensor) -> Tensor:
+    return tc.multiclass_f1_score(probs.argmax(1), y, probs.size(1), "macro", validate_args=False)
+
+
+def _per_column(score: Score, values: Tensor, y: Tensor, needs_variety: bool = False) -> Tensor:
+    """Average `score` over the columns on which it is defined, leaving out missing targets."""
+    results = []
+    for column in range(y.size(1)):
+        known = ~y[:, column].isnan()
+        truth = y[known, column]
+        if len(truth.unique()) > needs_variety:
+            results.append(score(values[known, column], truth))
+        elif needs_variety:
+            _warn_undefined(column)
+    return torch.stack(results).mean() if results else values.new_tensor(_UNDEFINED)
+
+
+@cache
+def _warn_undefined(column: int) -> None:
+    log.warning("Output %d has one value in a split; scores that need two leave it out.", column)
+
+
+def _ranking(score: Score, probs: Tensor, y: Tensor) -> Tensor:
+    """Score one class against the rest: the second of two classes, or each of several."""
+    if y.dim() == 1:
+        y = torch.nn.functional.one_hot(y, probs.size(1)).to(probs.dtype)
+        if probs.size(1) == 2:
+            probs, y = probs[:, 1:], y[:, 1:]
+    return _per_column(lambda p, t: score(p, t.long()), probs, y, needs_variety=True)
+
+
+def _over_labels(score: Score, probs: Tensor, y: Tensor) -> Tensor:
+    known = ~y.isnan()
+    return score(probs[known], y[known].long())
+
+
+_RANKINGS: dict[str, Score] = {
+    "roc_auc": partial(_ranking, tc.binary_auroc),
+    "ap": partial(_ranking, tc.binary_average_precision),
+}
+_CLASSES: dict[str, Score] = {"accuracy": _accuracy, "macro_f1": _macro_f1}
+
+SCORES: dict[str, dict[str, Score]] = {
+    "binary": _CLASSES | _RANKINGS,
+    "multiclass": _CLASSES | _RANKINGS,
+    "multilabel": {
+        "accuracy": partial(_over_labels, tc.binary_accuracy),
+        "micro_f1": partial(_over_labels, tc.binary_f1_score),
+        **_RANKINGS,
+    },
+    "regression": {
+        "mae": partial(_per_column, tm.mean_absolute_error),
+        "rmse": partial(_per_column, partial(tm.mean_squared_error, squared=False)),
+        "r2": partial(_per_column, tm.r2_score, needs_variety=True),
+    },
+}

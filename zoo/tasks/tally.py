@@ -1,0 +1,42 @@
+"""Collect an epoch's results from every batch and every rank."""
+
+from collections import defaultdict
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+T = TypeVar("T")
+
+
+def from_all_ranks(items: list[T]) -> list[T]:
+    """Join each rank's list, in rank order."""
+    if not (dist.is_available() and dist.is_initialized()):
+        return items
+    lists: list[Any] = [None] * dist.get_world_size()
+    dist.all_gather_object(lists, items)
+    return [item for part in lists for item in part]
+
+
+class Tally:
+    """Loss terms, weighted by the number of items scored, and optionally the predictions."""
+
+    def __init__(self) -> None:
+        self._steps: list[tuple[int, dict[str, float], tuple[Tensor, Tensor] | None]] = []
+
+    def add(
+        self, count: int, terms: dict[str, float], scored: tuple[Tensor, Tensor] | None = None
+    ) -> None:
+        self._steps.append((count, terms, scored))
+
+    def finish(self) -> tuple[dict[str, float], list[Tensor]]:
+        """Return the mean of each term, and all predictions and targets. Every rank must call."""
+        steps, self._steps = from_all_ranks(self._steps), []
+        means: dict[str, float] = defaultdict(float)
+        total = max(1, sum(count for count, _, _ in steps))
+        for count, terms, _ in steps:
+            for name, value in terms.items():
+                means[name] += value * count / total
+        pairs = [scored for _, _, scored in steps if scored is not None]
+        return dict(means), [torch.cat(parts) for parts in zip(*pairs, strict=True)]
