@@ -1,8 +1,8 @@
-# IDGL on CiteSeer, with the authors' settings.
+# IDGL on CiteSeer, with the authors' settings, but stopped at 1,000 epochs (they allow 10,000).
 seed_everything: 42
 patience: 100
 trainer:
-  max_epochs: 10000
+  max_epochs: 1000
 model:
   class_path: zoo.IDGL
   init_args:

@@ -1,0 +1,150 @@
+"""Speed and memory, as ratios taken in one run; prints the tables of docs/performance.md.
+
+    python benchmarks/speed.py [idgl] [pubmed] [gcn] [--threads N]
+
+Each side of a ratio runs in a process of its own, so that peak memory is its own.
+"""
+
+import argparse
+import multiprocessing
+import statistics
+import tempfile
+import time
+from collections.abc import Callable
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+import yaml
+from pytorch_lightning import Callback
+from torch_geometric.nn import GCNConv
+
+from datamodules import Benchmark
+from zoo import IDGL
+from zoo.cli.main import main as zoo
+from zoo.experiments.runs import peak_memory_mb
+from zoo.layers.adjacency import symmetric_adjacency
+from zoo.layers.sparse import to_dense
+from zoo.methods.idgl import reference
+from zoo.methods.idgl.settings import combine
+
+CONFIGS = Path(__file__).parents[1] / "configs"
+GCN_EPOCHS, GCN_WARMUP = 420, 20
+
+
+def idgl_step(recipe: str, plain: bool, steps: int, **overrides: Any) -> tuple[float, float]:
+    """Return the median seconds of a training step from fresh weights, and the peak MB."""
+    config = yaml.safe_load((CONFIGS / "idgl" / f"{recipe}.yaml").read_text())
+    data = Benchmark(**config["data"]["init_args"])
+    torch.manual_seed(0)
+    model = IDGL(data.spec, **config["model"]["init_args"] | overrides)
+    batch = next(iter(data.train_dataloader()))
+    optimizer = torch.optim.Adam(model.parameters(), model.lr, weight_decay=model.weight_decay)
+    size, settings = len(batch.x), model.settings
+    if plain:
+        initial = to_dense(symmetric_adjacency(batch.edge_index, None, size, batch.x.dtype))
+        initial = initial.to_sparse() if model.anchors else initial.contiguous()
+
+    def plain_loss() -> torch.Tensor:
+        if model.anchors:
+            anchors = torch.randperm(size)[: model.anchors]
+            passes = reference.anchor_forward(model.network, batch.x, initial, settings, anchors)
+        else:
+            passes = reference.dense_forward(model.network, batch.x, initial, settings)
+        return combine(
+            [
+                F.cross_entropy(logits[batch.target_index], batch.y) + sum(terms.values())
+                for logits, terms in zip(passes.logits, passes.regularisers, strict=True)
+            ]
+        )
+
+    seconds = []
+    for _ in range(steps):
+        start = time.perf_counter()
+        optimizer.zero_grad()
+        (plain_loss() if plain else sum(model.loss_terms(model(batch), batch).values())).backward()
+        optimizer.step()
+        seconds.append(time.perf_counter() - start)
+    # The first step also pays for memory that the process has not touched before.
+    return statistics.median(seconds[1:] or seconds), peak_memory_mb()
+
+
+def plain_gcn_epoch(input_dropout: float) -> float:
+    """PyG's GCNConv on dense features: a step and a validation, with no logs or checkpoints."""
+    data = Benchmark("Cora")
+    graph, (train, val, _) = data.graph, data.split
+    layers = torch.nn.ModuleList([GCNConv(1433, 16, cached=True), GCNConv(16, 7, cached=True)])
+    optimizer = torch.optim.Adam(layers.parameters(), 0.01, weight_decay=5e-4)
+
+    def forward(training: bool) -> torch.Tensor:
+        hidden = layers[0](F.dropout(graph.x, input_dropout, training), graph.edge_index).relu()
+        return layers[1](F.dropout(hidden, 0.5, training), graph.edge_index)
+
+    for epoch in range(GCN_EPOCHS):
+        if epoch == GCN_WARMUP:
+            start = time.perf_counter()
+        optimizer.zero_grad()
+        F.cross_entropy(forward(True)[train], graph.y[train]).backward()
+        optimizer.step()
+        with torch.no_grad():
+            (forward(False)[val].argmax(1) == graph.y[val]).float().mean().item()
+    return (time.perf_counter() - start) / (GCN_EPOCHS - GCN_WARMUP)
+
+
+STARTS: list[float] = []
+
+
+class EpochClock(Callback):
+    def on_train_epoch_start(self, *_: Any) -> None:
+        STARTS.append(time.perf_counter())
+
+
+def fit_gcn_epoch(input_dropout: float) -> float:
+    """The mean epoch of the real `fit` command, with its validation, checkpoints, log and bar."""
+    with tempfile.TemporaryDirectory() as folder:
+        flags = (
+            "fit --model GCN --model.hidden_channels 16 --data Benchmark --data.name Cora "
+            f"--model.input_dropout {input_dropout} --patience null "
+            f"--trainer.max_epochs {GCN_EPOCHS + 1} --trainer.callbacks+={__name__}.EpochClock"
+        )
+        zoo([*flags.split(), "--run_dir", folder])
+    return statistics.mean(b - a for a, b in pairwise(STARTS[GCN_WARMUP:]))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", default=["idgl", "pubmed", "gcn"])
+    parser.add_argument("--threads", type=int, default=1)
+    options = parser.parse_args()
+
+    def alone(measure: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+        spawn = multiprocessing.get_context("spawn")
+        with spawn.Pool(1, torch.set_num_threads, (options.threads,)) as pool:
+            return pool.apply(measure, arguments, keywords)
+
+    lines = ["| Measure | Plain | Ours | Ratio |", "|---|--:|--:|--:|"]
+    if "idgl" in options.parts:
+        for recipe in ("cora", "cora-anchor"):
+            slow, slow_mb = alone(idgl_step, recipe, True, 3)
+            fast, fast_mb = alone(idgl_step, recipe, False, 6)
+            lines.append(
+                f"| IDGL step, {recipe} | {slow:.2f} s, {slow_mb:.0f} MB "
+                f"| {fast:.2f} s, {fast_mb:.0f} MB | {slow / fast:.1f}× |"
+            )
+    if "pubmed" in options.parts:
+        seconds, mb = alone(idgl_step, "pubmed", False, 1, anchors=None)
+        lines.append(f"| IDGL step, pubmed without anchors | | {seconds:.0f} s, {mb:.0f} MB | |")
+    if "gcn" in options.parts:
+        for p in (0.5, 0.0):
+            slow, fast = alone(plain_gcn_epoch, p), alone(fit_gcn_epoch, p)
+            lines.append(
+                f"| GCN epoch, input dropout {p} | {slow * 1e3:.1f} ms | {fast * 1e3:.1f} ms "
+                f"| {slow / fast:.1f}× |"
+            )
+    print(*lines, sep="\n")
+
+
+if __name__ == "__main__":
+    main()

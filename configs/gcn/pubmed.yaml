@@ -1,0 +1,14 @@
+# GCN on PubMed, with settings chosen on validation.
+seed_everything: 42
+model:
+  class_path: zoo.GCN
+  init_args:
+    hidden_channels: 64
+    num_layers: 2
+    dropout: 0.7
+    input_dropout: 0.7
+    weight_decay: 1.0e-3
+data:
+  class_path: datamodules.Benchmark
+  init_args:
+    name: PubMed

@@ -1,0 +1,142 @@
+import shutil
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from datamodules import Benchmark, Cache, UsageError
+from datamodules.sources import raw
+from datamodules.sources.catalogue import CATALOGUE
+from tests import miniatures
+
+# nodes, features, classes, standard splits
+REAL = {
+    "Cora": (2708, 1433, 7, 1),
+    "CiteSeer": (3327, 3703, 6, 1),
+    "PubMed": (19717, 500, 3, 1),
+    "Cornell": (183, 1703, 5, 10),
+    "Texas": (183, 1703, 5, 10),
+    "Wisconsin": (251, 1703, 5, 10),
+    "Actor": (7600, 932, 5, 10),
+    "Chameleon": (2277, 2325, 5, 10),
+    "Squirrel": (5201, 2089, 5, 10),
+    "Computers": (13752, 767, 10, 0),
+    "Photo": (7650, 745, 8, 0),
+    "Physics": (34493, 8415, 5, 0),
+    "BlogCatalog": (5196, 8189, 6, 0),
+    "Flickr-small": (7575, 12047, 9, 0),
+}
+TABLES = {"Wine": (178, 10, 20), "Cancer": (569, 10, 20), "Digits": (1797, 50, 100)}
+MINIATURES = [name for name, entry in CATALOGUE.items() if entry.reader in miniatures.WRITERS]
+
+
+def listing(folder):
+    return sorted(Path(folder).rglob("*"))
+
+
+def test_every_benchmark_is_covered():
+    assert {*REAL, *TABLES, *MINIATURES} == set(CATALOGUE)
+
+
+@pytest.mark.parametrize("name", REAL)
+def test_real_files(name, real_data):
+    if raw.find(CATALOGUE[name]) is None:
+        pytest.skip(f"{name} is not on disk")
+    before, data = listing(real_data), Benchmark(name)
+    assert (*data.graph.x.shape, data.spec["num_outputs"], len(data.graph.splits)) == REAL[name]
+    assert all(len(part) for part in data.split)
+    assert listing(real_data) == before
+
+
+@pytest.mark.parametrize("name", TABLES)
+def test_tables(name):
+    data = Benchmark(name.upper())
+    x = data.graph.x
+    assert (len(x), len(data.split.train), len(data.split.val)) == TABLES[name]
+    assert x.mean(0).abs().max() < 1e-4
+    assert set(x.std(0, correction=0).round(decimals=3).tolist()) <= {0, 1}
+
+
+@pytest.mark.parametrize("name", MINIATURES)
+def test_miniatures(name):
+    miniatures.write(name)
+    x, y, edges, parts = miniatures.contents(name)
+    before = listing(raw.data_dir())
+    for _ in ("parsed", "cached"):
+        data = Benchmark(name, scaling="none")
+        assert np.array_equal(data.graph.x, x) and np.array_equal(data.graph.y, y)
+        both_ways = {*map(tuple, edges), *map(tuple, edges[:, ::-1])}
+        assert set(map(tuple, data.graph.edge_index.T.tolist())) == both_ways
+        if name != "CoraFull":
+            assert [part.tolist() for part in data.split] == [part.tolist() for part in parts]
+    binary = name in ("Minesweeper", "Tolokers", "Questions")
+    assert data.spec["metric"] == ("roc_auc" if binary else "accuracy")
+    assert listing(raw.data_dir()) == before
+    assert not list(Cache().root.rglob("*.pt"))
+
+
+def test_standard_splits_by_number():
+    miniatures.write("Tolokers")
+    assert Benchmark("Tolokers", split=9).split.train.tolist() == list(range(9, 30))
+    with pytest.raises(UsageError, match="splits 0 to 9"):
+        _ = Benchmark("Tolokers", split=10).split
+
+
+@pytest.mark.parametrize("name", ["ogbn-arxiv", "ogbn-products"])
+def test_our_ogb_reader_agrees_with_ogbs(name, monkeypatch):
+    miniatures.write(name)
+    ours = Benchmark(name, directed=True)
+    graph, split = ours.graph, ours.split
+    monkeypatch.setitem(sys.modules, "outdated", None)  # or importing ogb goes online
+    package = pytest.importorskip("ogb.nodeproppred")
+    (raw.data_dir() / CATALOGUE[name].folder / "processed").mkdir()
+    theirs = package.NodePropPredDataset(name, root=str(raw.data_dir() / "ogb"))
+    arrays, labels = theirs[0]
+    assert np.array_equal(graph.x, arrays["node_feat"]) and np.array_equal(graph.y, labels[:, 0])
+    assert sorted(graph.edge_index.T.tolist()) == sorted(arrays["edge_index"].T.tolist())
+    assert np.array_equal(split.val, theirs.get_idx_split()["valid"])
+
+
+def test_changed_files_are_parsed_again():
+    miniatures.write("Flickr")
+    x = Benchmark("Flickr").graph.x
+    np.save(raw.data_dir() / "Flickr/raw/feats.npy", 2 * x.numpy())
+    assert torch.equal(Benchmark("Flickr").graph.x, 2 * x)
+
+
+@pytest.mark.parametrize("read_only", [False, True])
+def test_a_missing_set_is_downloaded_once(read_only, monkeypatch):
+    calls = []
+
+    def download(dataset):
+        calls.append(miniatures.write("Questions", Path(dataset.raw_dir)))
+
+    monkeypatch.setattr("torch_geometric.datasets.HeterophilousGraphDataset.download", download)
+    raw.data_dir().mkdir(mode=0o555 if read_only else 0o755)
+    assert Benchmark("Questions").spec == Benchmark("Questions").spec
+    root = Cache().root / "downloads" if read_only else raw.data_dir()
+    assert (root / "HeterophilousGraphDataset/questions/raw/questions.npz").is_file()
+    assert len(calls) == 1 and bool(listing(raw.data_dir())) != read_only
+
+
+def test_an_ogb_archive_is_unpacked(monkeypatch, tmp_path):
+    miniatures.write("ogbn-arxiv", tmp_path / "server" / "arxiv")
+    archive = shutil.make_archive("arxiv", "zip", tmp_path / "server")
+    monkeypatch.setattr(raw, "download_url", lambda url, folder: shutil.copy(archive, folder))
+    assert Benchmark("ogbn-arxiv").spec["num_nodes"] == 60
+    assert (raw.data_dir() / "ogb/ogbn_arxiv/raw/edge.csv.gz").is_file()
+
+
+def test_missing_and_broken_files_are_named():
+    with pytest.raises(UsageError, match=r"Flickr is not in .*ZOO_DATA_DIR"):
+        _ = Benchmark("Flickr").graph
+    assert not raw.data_dir().exists()
+    miniatures.write("Flickr")
+    (raw.data_dir() / "Flickr/raw/role.json").write_text("{")
+    with pytest.raises(UsageError, match="Cannot read Flickr"):
+        _ = Benchmark("Flickr").graph
+    (raw.data_dir() / "Flickr/raw/role.json").unlink()
+    with pytest.raises(UsageError, match=r"lacks role\.json"):
+        _ = Benchmark("Flickr").graph

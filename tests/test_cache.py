@@ -1,0 +1,97 @@
+import threading
+import time
+from dataclasses import dataclass
+
+import pytest
+import torch
+from torch_geometric.data import Data
+
+from datamodules import Cache, KNNGraph, Step
+from datamodules.atomic import atomic_path
+from datamodules.cache import fingerprint
+
+
+class Builder:
+    def __init__(self):
+        self.calls = 0
+
+    def __call__(self):
+        self.calls += 1
+        time.sleep(0.02)
+        return {"value": torch.arange(500)}
+
+    def fetch(self, version=1, k=1, content=0):
+        key = {"version": version, "parameters": {"k": k}, "contents": [torch.tensor([content])]}
+        return Cache().fetch("thing", self, **key)["value"]
+
+
+@pytest.mark.parametrize("change", ["version", "k", "content"])
+def test_the_key(change):
+    build = Builder()
+    assert torch.equal(build.fetch(), build.fetch())
+    assert build.calls == 1
+    build.fetch(**{change: 2})
+    assert build.calls == 2
+
+
+def test_a_file_is_keyed_by_content_and_a_tensor_by_shape_too(tmp_path):
+    a, b, c = (tmp_path / name for name in "abc")
+    for path, text in ((a, "same"), (b, "same"), (c, "other")):
+        path.write_text(text)
+    assert fingerprint(a) == fingerprint(b) != fingerprint(c)
+    assert fingerprint(torch.zeros(2, 3)) != fingerprint(torch.zeros(3, 2))
+    assert fingerprint(torch.zeros(2, 0)) != fingerprint(None)
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [lambda b: b"", lambda b: b[:-100], lambda b: b[:3000] + bytes([b[3000] ^ 1]) + b[3001:]],
+    ids=["empty", "truncated", "one bit"],
+)
+def test_a_damaged_entry_is_rebuilt(damage):
+    build = Builder()
+    build.fetch()
+    (path,) = Cache().entries()
+    path.write_bytes(damage(path.read_bytes()))
+    for _ in range(2):
+        assert torch.equal(build.fetch(), torch.arange(500))
+    assert build.calls == 2
+
+
+def test_concurrent_readers_build_once():
+    build = Builder()
+    threads = [threading.Thread(target=build.fetch) for _ in range(4)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert build.calls == 1
+
+
+def test_a_failed_write_keeps_the_old_file(tmp_path):
+    path = tmp_path / "out" / "file"
+    with atomic_path(path) as scratch:
+        assert scratch.parent == path.parent
+        scratch.write_text("old")
+    with pytest.raises(OSError, match="disk full"), atomic_path(path) as scratch:
+        scratch.write_text("ne")
+        raise OSError("disk full")
+    assert [p.read_text() for p in path.parent.iterdir()] == ["old"]
+
+
+def test_a_step_sees_only_what_it_declares():
+    @dataclass(frozen=True)
+    class Peek(Step):
+        def compute(self, graph):
+            return {"saw_x": torch.tensor(graph.x is not None), "n": torch.tensor(graph.num_nodes)}
+
+    graph = Data(torch.ones(3, 1), torch.tensor([[0], [1]]))
+    assert Peek().run(graph, Cache()) == {"saw_x": False, "n": 3}
+
+
+def test_knn_is_never_stale_and_includes_the_node_itself():
+    graph = Data(torch.ones(9, 2))
+    for k in (2, 3):
+        source, target = KNNGraph(k, directed=True).run(graph, Cache())["edge_index"]
+        assert source.bincount().tolist() == [k] * 9
+        assert (source == target).sum() == 9

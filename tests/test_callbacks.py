@@ -1,0 +1,163 @@
+import json
+import os
+import struct
+from pathlib import Path
+
+import pytest
+import torch
+from torch_geometric.data import Data
+
+import zoo
+from callbacks import GraphDeltaLogger, GraphTrace, Report, TraceLogger
+from datamodules import InMemory
+from tests.helpers import WINE, blobs, checkpoint, read_rows, result, run_python, trainer
+
+
+def test_graph_delta_on_a_known_graph():
+    class Learner:
+        device = torch.device("cpu")
+
+        def trace(self, kind, batch, **options):
+            # Node 0 swaps its input edge from 1 for one from 2; node 1 keeps its edge from 3.
+            edge_index = torch.tensor([[0, 1, 2, 3, 3], [0, 0, 0, 0, 1]])
+            given, learned = torch.tensor([[0.5, 0.5, 0, 0, 1], [0.9, 0.1, 0.5, 0.2, 1]])
+            return GraphTrace([0.5, 0.01], edge_index, given, learned, given)
+
+    def batch(nodes, labels):
+        return Data(num_nodes=4, target_index=torch.tensor(nodes), y=torch.tensor(labels))
+
+    batches = {"train": batch([0, 1], [0, 1]), "val": batch([2], [0])}  # node 3 is a test node
+    report = GraphDeltaLogger().report(Learner(), batches)
+    assert {name.removeprefix("graph/"): value for name, value in report.numbers.items()} == {
+        "refinements": 2,
+        "change_1": 0.5,
+        "change_2": 0.01,
+        "edges_gained": 1,
+        "edges_lost": 1,
+        "homophily_input": 0,
+        "homophily_learned": 1,
+        "homophily_gained": 1,
+        "homophily_lost": 0,
+    }
+
+
+def test_diagnostics_change_no_weight_and_stay_on_beside_a_users_callbacks(cli):
+    line = (
+        f"fit --model IDGL --model.anchors 30 --model.batch_norm true {WINE} --trainer.max_epochs 4"
+    )
+    cli(line, "--run_dir=on", "--diagnostics=2", "--trainer.callbacks+=LearningRateMonitor")
+    cli(line, "--run_dir=off", "--diagnostics=0")
+    on, off = (checkpoint(f"{name}/last.ckpt")["state_dict"] for name in ("on", "off"))
+    torch.testing.assert_close(on, off, rtol=0, atol=0)
+    rows = read_rows("on/metrics.csv")
+    assert [row["epoch"] for row in rows if row["graph/edges_gained"]] == ["0", "2", "3"]
+    assert [row["lr-Adam"] for row in rows] == ["0.01"] * 4
+    assert Path("on/figures/graph_delta.png").read_bytes().startswith(b"\x89PNG")
+    assert not Path("off/figures").exists()
+
+
+def test_graph_delta_never_reads_test_labels(monkeypatch):
+    def numbers(graph):
+        seen = []
+        monkeypatch.setattr(
+            "callbacks.base._publish", lambda report, *_: seen.append(report.numbers)
+        )
+        torch.manual_seed(0)
+        data = InMemory(graph)
+        trainer(max_epochs=1, callbacks=GraphDeltaLogger()).fit(zoo.IDGL(data.spec), data)
+        return seen[0]
+
+    graph, part = blobs(), torch.arange(90) // 30
+    graph.train_mask, graph.val_mask, graph.test_mask = (part == k for k in range(3))
+    before = numbers(graph)
+    graph.y[graph.test_mask] = 0
+    assert numbers(graph) == before and before["graph/homophily_input"] == 1
+
+
+def test_a_logger_is_idle_without_its_trace_and_a_failing_one_ends_nothing(caplog):
+    class Broken(TraceLogger):
+        def report(self, module, batches):
+            raise RuntimeError("no ink")
+
+    data = InMemory(blobs())
+    model, run = zoo.GCN(data.spec), trainer(max_epochs=2, callbacks=[GraphDeltaLogger(), Broken()])
+    run.fit(model, data)
+    assert run.current_epoch == 2 and model.training
+    assert "no ink" in caplog.text and "GraphDeltaLogger" not in caplog.text
+    assert not Path("figures").exists()
+
+
+class WithNaN(TraceLogger):
+    def report(self, module, batches):
+        return Report(histograms={"odd": torch.tensor([1.0, torch.nan]), "none": torch.empty(0)})
+
+
+def wandb_records(path):
+    """Read an offline run: protobufs in a LevelDB log of 32 KiB blocks."""
+    from wandb.proto.wandb_internal_pb2 import Record
+
+    raw, at, pending = path.read_bytes(), 7, b""
+    while at + 7 <= len(raw):
+        if (left := -at % 32768) < 7:
+            at += left
+        _, length, part = struct.unpack_from("<IHB", raw, at)
+        pending += raw[at + 7 : at + 7 + length]
+        at += 7 + length
+        if part in (1, 4):  # a whole record, or the last piece of one
+            yield Record.FromString(pending)
+            pending = b""
+
+
+def as_dict(items):
+    return {item.key or ".".join(item.nested_key): json.loads(item.value_json) for item in items}
+
+
+def test_an_offline_wandb_run_holds_everything():
+    line = (
+        "-m zoo fit --config configs/idgl/wine.yaml --config configs/wandb.yaml --run_dir run "
+        "--model.warmup_epochs 0 --trainer.max_epochs 4 --diagnostics 2 "
+        "--trainer.callbacks+=tests.test_callbacks.WithNaN"
+    )
+    assert "failed" not in run_python(*line.split()).stderr
+    assert {path.name for path in Path().iterdir()} == {"run", "cache"}
+    (file,) = Path("run/wandb").glob("offline-run-*/*.wandb")
+    config, summary, history = {}, {}, []
+    for record in wandb_records(file):
+        config |= as_dict(record.config.update)
+        summary |= as_dict(record.summary.update)
+        history.append(as_dict(record.history.item))
+
+    assert config["model"]["init_args"]["threshold"] == 0.75 and config["seed_everything"] == 6600
+    for key in (
+        "train/loss/smoothness",
+        "train/loss/connectivity",
+        "train/loss/sparsity",
+        "val/accuracy",
+    ):
+        curve = [float(row[key]) for row in read_rows("run/metrics.csv")]
+        assert [row[key] for row in history if key in row] == pytest.approx(curve) and len(
+            curve
+        ) == 4
+    assert summary["test/accuracy"] == result("run")["test"]
+    merged = {key: value for row in history for key, value in row.items()}
+    assert merged["graph/learned_weights._type"] == merged["odd._type"] == "histogram"
+    assert (file.parent / "files" / merged["graph/delta.path"]).stat().st_size > 1000
+
+
+def test_without_an_account_wandb_goes_offline(tmp_path, monkeypatch):
+    """The logger is built but no run is started, so nothing can go online."""
+    import wandb
+
+    from zoo.cli import trainers
+    from zoo.cli.parser import Command
+
+    def offline(**settings):
+        session = type("Session", (), {"settings": wandb.Settings(**settings)})
+        monkeypatch.setattr(wandb, "setup", lambda: session)
+        command = Command("fit", f"--model GCN {WINE} --config configs/wandb.yaml".split())
+        return trainers._loggers(command, tmp_path)[0]._offline
+
+    os.environ["NETRC"] = str(tmp_path / "netrc")
+    assert offline()
+    Path("netrc").write_text("machine api.wandb.ai login user password not-a-key")
+    assert not offline()

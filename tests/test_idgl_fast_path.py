@@ -1,0 +1,172 @@
+"""Every way of holding the graph against the literal equations, under the same masks."""
+
+import copy
+from dataclasses import replace
+
+import pytest
+import torch
+import torch.nn.functional as F
+from hypothesis import given
+from hypothesis import strategies as st
+from torch.testing import assert_close
+
+from zoo.layers import dropout
+from zoo.layers.adjacency import symmetric_adjacency
+from zoo.layers.sparse import SparseMatrix, compress, to_dense
+from zoo.methods.idgl import graphs, network, reference, similarity
+from zoo.methods.idgl.graphs import Explicit, Factored
+from zoo.methods.idgl.network import IDGLNetwork
+from zoo.methods.idgl.regularisers import Features
+from zoo.methods.idgl.settings import Settings, combine
+from zoo.methods.idgl.tiles import Tiled
+
+SETTINGS = Settings(0.6, 0.4, 0.3, 0.5, 0.2, 0.3, 1e-4, 3, 0.3, 0.2, 0.0)
+
+
+def total_loss(passes, rows=slice(None)):
+    return combine(
+        [
+            logits[rows].sin().sum() + sum(terms.values())
+            for logits, terms in zip(passes.logits, passes.regularisers, strict=True)
+        ]
+    )
+
+
+def compare(settings, *, size=41, tile=8, keep=True, sparse=False, anchors=0, rows=4, **options):
+    """Run both paths, check that they agree, and return the fast one's learned graph."""
+    device, edges, wrt_x = (options.pop(k, d) for k, d in [("on", "cpu"), ("edges", 2), ("x", 0)])
+    torch.manual_seed(options.pop("seed", 0))
+    x = torch.randn(size, 30, dtype=torch.double) + 0.3
+    x = (x * (torch.rand_like(x) < (0.1 if sparse else 1))).to(device)
+    x[1] = 0
+    x.requires_grad_(bool(wrt_x))
+    initial = symmetric_adjacency(
+        torch.randint(size, (2, edges * size)).to(device), None, size, x.dtype
+    )
+    chosen = torch.randperm(size)[:anchors].to(device) if anchors else None
+    index = torch.randperm(size)[:rows].to(device)
+    fast_net = IDGLNetwork(30, 6, 3, **{"heads": 2, **options}).double().to(device)
+    slow_net, features = copy.deepcopy(fast_net), Features(compress(x))
+    masks, draw = [], dropout.draw_mask
+
+    def record(*arguments):
+        masks.append(draw(*arguments))
+        return masks[-1]
+
+    def replay(value, p, training):
+        if not (p and training):
+            return value
+        keep, scale = masks.pop(0)
+        if keep.dim() == 1:  # sparse features draw for their stored values only
+            keep = torch.zeros_like(value).masked_scatter(value != 0, keep.double())
+        return value * keep * scale
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(graphs, "TILE", tile)
+        for module in (dropout, network):
+            patch.setattr(module, "draw_mask", record)
+        patch.setattr(F, "dropout", replay)
+        if not keep:
+            patch.setattr(similarity, "FEATURE_BUDGET", 0)
+            patch.setattr(similarity, "REFINEMENT_BUDGET", 0)
+        fast, learned = fast_net(features, initial, settings, chosen, index)
+        if chosen is None:
+            slow = reference.dense_forward(slow_net, x, to_dense(initial), settings)
+        else:
+            slow = reference.anchor_forward(slow_net, x, to_dense(initial), settings, chosen)
+        assert not masks
+        assert fast.changes == pytest.approx(slow.changes, rel=1e-6, abs=1e-12)
+        assert_close(fast.logits, [logits[index] for logits in slow.logits])
+        assert_close(fast.hidden, slow.hidden)
+        for ours, theirs in zip(fast.regularisers, slow.regularisers, strict=True):
+            assert_close({name: ours.get(name, x.new_zeros(())) for name in theirs}, theirs)
+
+        def gradients(loss, net):
+            inputs = [*net.parameters(), *([x] if wrt_x else [])]
+            found = torch.autograd.grad(loss, inputs, materialize_grads=True, retain_graph=True)
+            # The similarity of a zero vector has no derivative, so that row is left out.
+            return [*found[:-1], found[-1][2:] if wrt_x else found[-1]]
+
+        loss, expected = total_loss(fast), gradients(total_loss(slow, index), slow_net)
+        for _ in range(2):  # a second backward pass must not see the first one's notes
+            assert_close(gradients(loss, fast_net), expected, rtol=1e-6, atol=1e-8)
+    assert isinstance(features.x, SparseMatrix) == sparse or size < 20
+    return learned
+
+
+@pytest.mark.parametrize("anchors", [0, 19])
+@pytest.mark.parametrize("sparse", [False, True])
+@pytest.mark.parametrize("input_dropout", [0.0, 0.4])
+@pytest.mark.parametrize(
+    ("threshold", "tile", "keep", "first", "last"),
+    [
+        (0.3, 64, True, Explicit, Explicit),
+        (0.3, 8, True, Tiled, Tiled),
+        (0.3, 8, False, Tiled, Tiled),
+        (0.0, 8, True, Tiled, Factored),
+        (0.0, 64, True, Explicit, Factored),
+    ],
+)
+def test_each_form(threshold, tile, keep, first, last, input_dropout, sparse, anchors):
+    settings = replace(SETTINGS, threshold=threshold, input_dropout=input_dropout)
+    learned = compare(settings, tile=tile, keep=keep, sparse=sparse, anchors=anchors)
+    assert (type(learned.first.graph), type(learned.last.graph)) == (first, last)
+
+
+@pytest.mark.parametrize("anchors", [0, 19])
+@pytest.mark.parametrize("threshold", [0.0, 0.05])
+@pytest.mark.parametrize("kind", ["rbf", "attention"])
+def test_other_similarities(kind, threshold, anchors):
+    settings = replace(SETTINGS, threshold=threshold, input_dropout=0.3)
+    compare(settings, similarity=kind, anchors=anchors, sparse=True)
+
+
+@pytest.mark.parametrize("anchors", [0, 19])
+def test_three_layers_with_batch_norm_on_a_dense_input_graph(anchors):
+    settings = replace(SETTINGS, input_dropout=0.3)
+    compare(settings, num_layers=3, batch_norm=True, anchors=anchors, edges=12, rows=30)
+
+
+@pytest.mark.parametrize("anchors", [0, 19])
+def test_gradient_of_the_features(anchors):
+    compare(SETTINGS, anchors=anchors, x=True)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("anchors", [0, 19])
+def test_on_a_gpu(anchors):
+    compare(replace(SETTINGS, input_dropout=0.3), anchors=anchors, sparse=True, on="cuda")
+
+
+weight = st.sampled_from([0.0, 0.3])
+
+
+@given(
+    st.builds(
+        Settings,
+        input_share=st.sampled_from([0.0, 0.5, 1.0]),
+        refined_share=st.sampled_from([0.0, 0.5, 1.0]),
+        threshold=st.sampled_from([0.0, 0.2, 0.7]),
+        smoothness=weight,
+        connectivity=weight,
+        sparsity=weight,
+        tolerance=st.sampled_from([1e-5, 0.1, 1e9]),
+        max_refinements=st.integers(0, 3),
+        dropout=weight,
+        refinement_dropout=weight,
+        input_dropout=weight,
+    ),
+    st.fixed_dictionaries(
+        {
+            "size": st.integers(25, 40),
+            "tile": st.integers(7, 41),
+            "keep": st.booleans(),
+            "anchors": st.sampled_from([0, 0, 1, 11, 99]),
+            "rows": st.integers(1, 25),
+            "heads": st.integers(1, 3),
+            "seed": st.integers(0, 99),
+        }
+    ),
+)
+def test_any_settings(settings, options):
+    compare(settings, **options)
