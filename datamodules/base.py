@@ -71,6 +71,10 @@ class GraphDataModule(LightningDataModule, ABC):
         self._spec: Spec | None = None
         self._forget()
 
+    def __str__(self) -> str:
+        # Lightning's would read the data once for each of the four loaders.
+        return type(self).__name__
+
     def _forget(self) -> None:
         self._graph: NodeGraph | None = None
         self._split: Split | None = None
@@ -229,7 +233,8 @@ class GraphDataModule(LightningDataModule, ABC):
 def _check_fit(graph: NodeGraph, spec: Spec) -> None:
     require(
         graph.x.size(1) == spec["num_features"],
-        f"The model was fitted on {spec['num_features']} features; this data has {graph.x.size(1)}.",
+        f"The model was fitted on {spec['num_features']} features; "
+        f"this data has {graph.x.size(1)}.",
     )
     outputs = len(graph.classes if graph.has_classes else graph.targets)
     require(

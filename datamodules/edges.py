@@ -12,7 +12,7 @@ MAX_ADDED_EDGES = 50_000_000
 
 
 def clean(edge_index: Tensor, weight: Tensor | None, num_nodes: int, directed: bool) -> Edges:
-    """Drop self-loops and merge repeats, keeping the largest weight. Methods add their own loops."""
+    """Drop self-loops and merge repeats, keeping the largest weight."""
     edge_index, weight = remove_self_loops(edge_index, weight)
     merge = coalesce if directed else to_undirected
     return merge(edge_index, weight, num_nodes=num_nodes, reduce="max")

@@ -29,7 +29,8 @@ def choose_split(graph: NodeGraph, split: int | str | None, seed: int) -> Split:
     if text.isdecimal():
         chosen = _standard(graph, int(text))
     elif re.fullmatch(r"\d+/\d+", text):
-        chosen = _by_count(graph, *map(int, text.split("/")), seed=seed)
+        train, val = map(int, text.split("/"))
+        chosen = _by_count(graph, train, val, seed)
     elif re.fullmatch("/".join([_NUMBER] * 3), text):
         chosen = _by_share(graph, [float(share) for share in text.split("/")], seed)
     elif Path(text).expanduser().is_file():

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from datamodules.errors import UsageError, require, suggest
 
@@ -94,7 +95,7 @@ def read_table(path: Path) -> Table:
     return Table(path, [header[i] for i in kept], [columns[i] for i in kept], lines, header_line)
 
 
-def _reader(text: str, separator: str, strict: bool) -> "csv._reader.Reader":
+def _reader(text: str, separator: str, strict: bool) -> Any:
     return csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=strict)
 
 

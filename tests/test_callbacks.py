@@ -151,13 +151,13 @@ def test_without_an_account_wandb_goes_offline(tmp_path, monkeypatch):
     from zoo.cli import trainers
     from zoo.cli.parser import Command
 
-    def offline(**settings):
-        session = type("Session", (), {"settings": wandb.Settings(**settings)})
+    def offline():
+        session = type("Session", (), {"settings": wandb.Settings(base_url="http://localhost")})
         monkeypatch.setattr(wandb, "setup", lambda: session)
         command = Command("fit", f"--model GCN {WINE} --config configs/wandb.yaml".split())
         return trainers._loggers(command, tmp_path)[0]._offline
 
     os.environ["NETRC"] = str(tmp_path / "netrc")
     assert offline()
-    Path("netrc").write_text("machine api.wandb.ai login user password not-a-key")
+    Path("netrc").write_text("machine localhost login user password not-a-key")
     assert not offline()

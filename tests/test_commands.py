@@ -84,7 +84,8 @@ def test_no_run_is_overwritten(cli):
 def test_patience_and_warm_up(cli):
     # A rate this small changes no weight, so the first epoch after the warm-up stays the best.
     cli(
-        f"fit --model IDGL {WINE} --model.lr 1e-30 --model.warmup_epochs 5 --patience 3 --run_dir run"
+        f"fit --model IDGL {WINE} --model.lr 1e-30 --model.warmup_epochs 5 --patience 3",
+        "--run_dir=run",
     )
     assert (result("run")["best_epoch"], result("run")["epochs"]) == (5, 9)
 
@@ -224,7 +225,8 @@ def test_predict(cli, monkeypatch, tmp_path):
     shutil.move("../edges.csv", "links.csv")
     (tmp_path / "nodes.csv").unlink()
     cli(
-        "predict --ckpt_path model.ckpt --output new_out.csv --data.nodes new.csv --data.edges links.csv"
+        "predict --ckpt_path model.ckpt --output new_out.csv --data.nodes new.csv",
+        "--data.edges=links.csv",
     )
     for old, new in zip(rows, read_rows("new_out.csv")[::-1], strict=True):
         assert new["id"] == old["id"]
@@ -276,10 +278,16 @@ def test_a_users_own_modules_beside_ours():
     Path("callbacks.py").write_text("raise SystemExit('the wrong callbacks')")
     Path("datamodules").mkdir()
     Path("datamodules/__init__.py").write_text("raise SystemExit('the wrong datamodules')")
+    line = (
+        "fit --model my_model.Net --model.hops 1 --data my_model.Halves --data.size 50 "
+        "--trainer.callbacks+=my_model.HeaviestEdge --trainer.max_epochs 2 --run_dir run"
+    )
     guide = (ROOT / "CONTRIBUTING.md").read_text()
-    Path("my_model.py").write_text(guide.split("```python\n")[1].split("```")[0])
-    run_python("-m", "zoo", *f"{QUICK} --model my_model.Net --model.hops 1 --run_dir run".split())
+    examples = [block.split("```")[0] for block in guide.split("```python\n")[1:]]
+    Path("my_model.py").write_text("\n".join(examples))
+    run_python("-m", "zoo", *line.split())
     assert checkpoint("run/best.ckpt")["zoo"]["model"] == "my_model.Net"
+    assert "train/loss/activity" in read_rows("run/metrics.csv")[0]
 
 
 def test_the_readmes_python_example():

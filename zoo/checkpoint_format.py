@@ -1,7 +1,7 @@
 """What the zoo adds to a Lightning checkpoint, and how one is opened safely.
 
-`checkpoint["zoo"]` holds `format`, the `model` class's path and, if a command wrote it, the resolved
-`config` and the `selection` state. Everything is a tensor or a plain value.
+`checkpoint["zoo"]` holds `format`, the `model` class's path and, if a command wrote it, the
+resolved `config` and the `selection` state. Everything is a tensor or a plain value.
 """
 
 from collections.abc import Mapping

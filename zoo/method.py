@@ -10,7 +10,8 @@ from typing import Any, Literal, TypeVar, get_args
 import numpy as np
 import torch
 from pytorch_lightning import LightningModule
-from torch import Tensor, nn
+from pytorch_lightning.strategies import DDPStrategy
+from torch import Tensor
 from torch.optim import Adam, Optimizer
 from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 from torch_geometric.data import Data
@@ -18,6 +19,7 @@ from torch_geometric.data import Data
 from datamodules import Spec, Step, UsageError
 from datamodules.errors import require
 from zoo import checkpoint_format
+from zoo.layers.memo import Memo
 from zoo.optimisation import Schedule, apply_new_settings, make_scheduler
 from zoo.options import knn_steps, require_at_least, require_choice
 from zoo.tasks.node import ClassWeights, NodeTask
@@ -91,6 +93,7 @@ class Method(LightningModule, ABC):
         self._tallies = {stage: Tally() for stage in ("train", "val", "test")}
         self._make_optimizer: Callable[..., Optimizer] = Adam
         self._make_scheduler: Callable[[Optimizer], LRScheduler] | None = None
+        self._cast: Memo[Tensor] = Memo()
         self._validated = False
 
     @abstractmethod
@@ -170,6 +173,17 @@ class Method(LightningModule, ABC):
                 shared = {"sync_dist": True, "reduce_fx": "max"}
             self.log(f"{stage}/{name}", value, prog_bar=shown, batch_size=1, **shared)
 
+    def setup(self, stage: str) -> None:
+        # Warm-ups and data-dependent stopping leave parameters without a gradient on some steps.
+        if isinstance(self.trainer.strategy, DDPStrategy):
+            self.trainer.strategy._ddp_kwargs.setdefault("find_unused_parameters", True)
+
+    def on_after_batch_transfer(self, batch: Data, dataloader_idx: int) -> Data:
+        # Lightning's precision settings do not look inside a PyG batch.
+        if batch.x.is_floating_point() and batch.x.dtype != self.dtype:
+            batch.x = self._cast(Tensor.to, batch.x, self.dtype)
+        return batch
+
     def on_train_start(self) -> None:
         for logger in self.loggers:
             logger.log_hyperparams({k: v for k, v in self.hparams.items() if k != "spec"})
@@ -206,7 +220,7 @@ class Method(LightningModule, ABC):
         optimizer: Callable[..., Optimizer] | None = None,
         lr_scheduler: Callable[[Optimizer], LRScheduler] | None = None,
     ) -> None:
-        """Replace Adam or the schedule. `optimizer` receives this model's `lr` and `weight_decay`."""
+        """Replace Adam or the schedule. `optimizer` is given this model's `lr` and decay."""
         require(
             lr_scheduler is None or self.schedule == "constant",
             f"Give either lr_scheduler or schedule={self.schedule}, not both.",
@@ -214,7 +228,7 @@ class Method(LightningModule, ABC):
         self._make_optimizer, self._make_scheduler = optimizer or Adam, lr_scheduler
 
     def configure_optimizers(self) -> Any:
-        parameters: list[nn.Parameter] = list(self.parameters())
+        parameters = list(self.parameters())
         optimizer = self._make_optimizer(parameters, lr=self.lr, weight_decay=self.weight_decay)
         if self._make_scheduler is None:
             scheduler = make_scheduler(self.schedule, optimizer, self.trainer, self.mode)

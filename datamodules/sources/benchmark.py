@@ -35,7 +35,8 @@ class Benchmark(GraphDataModule):
             scaling in (None, "none", "rows", "columns"),
             f"scaling must be none, rows or columns, not {scaling!r}.",
         )
-        self.name, self._scaling = known[_plain(name)], scaling
+        self.name: str = known[_plain(name)]
+        self._scaling = scaling
 
     def read(self, spec: Spec | None) -> NodeGraph:
         entry = CATALOGUE[self.name]

@@ -157,10 +157,7 @@ def fit_target(
         whole = all(re.fullmatch(r"[+-]?\d+([.,]0{1,2})?", label) for label in numeric)
         if not whole or len(numeric) > MAX_WHOLE_NUMBER_CLASSES:
             return "regression", []
-        log.info(
-            "%r holds few whole numbers, so they are classes; target_kind=regression overrides.",
-            name,
-        )
+        log.info("%r is taken as classes; --data.target_kind regression overrides.", name)
     require(len(classes) > 1, f"{table.path}: column {name!r} has only the class {classes[0]!r}.")
     require(kind != "binary" or len(classes) == 2, f"{name!r} has {len(classes)} classes, not two.")
     _warn_of_odd_classes(name, classes)

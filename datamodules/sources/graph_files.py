@@ -113,7 +113,8 @@ class GraphFiles(GraphDataModule):
         found = [name for name in table.header if name.casefold() in _TARGETS]
         require(
             len(found) == 1,
-            f"Name the column to predict with --data.target. {table.path} has: {some(table.header, 30)}.",
+            f"Name the column to predict with --data.target. "
+            f"{table.path} has: {some(table.header, 30)}.",
         )
         return found
 
@@ -130,7 +131,7 @@ class GraphFiles(GraphDataModule):
         kinds = {self._target_kind or spec["target_kind"], spec["target_kind"]}
         require(
             len(kinds) == 1 or kinds == {"binary", "multiclass"},
-            f"This model's target is {spec['target_kind']}; target_kind cannot change after fitting.",
+            f"This model's target is {spec['target_kind']}, which cannot change after fitting.",
         )
 
 

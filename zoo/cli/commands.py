@@ -51,7 +51,7 @@ def _fit(command: Command) -> None:
     folder, earlier = _choose_folder(command)
     recorder = Recorder(folder, config, config["patience"])
     trainer = build_trainer(command, folder.path, recorder)
-    if rank_zero_only.rank == 0:
+    if _is_first_process():
         if folder != earlier:
             folder.claim()
             if earlier is not None:
@@ -62,6 +62,11 @@ def _fit(command: Command) -> None:
         for logger in trainer.loggers:
             logger.log_hyperparams(config)
     _report(trainer, runs.fit(trainer, model, data, recorder, command.ckpt_path), folder)
+
+
+def _is_first_process() -> bool:
+    """Whether this is rank 0, which the trainer knows only once it runs."""
+    return getattr(rank_zero_only, "rank", 0) == 0
 
 
 def _choose_folder(command: Command) -> tuple[RunFolder, RunFolder | None]:
@@ -84,6 +89,7 @@ def _choose_folder(command: Command) -> tuple[RunFolder, RunFolder | None]:
 
 def _describe(command: Command) -> str:
     graph, split, model = command.datamodule.graph, command.datamodule.split, command.model
+    size = sum(parameter.numel() for parameter in model.parameters())
     edges = (
         "no edges" if graph.edge_index is None else f"{graph.edge_index.size(1):,} directed edges"
     )
@@ -93,8 +99,7 @@ def _describe(command: Command) -> str:
     return (
         f"Data: {len(graph.x):,} nodes, {edges}, {graph.x.size(1):,} features, {target}; "
         f"{len(split.train):,} train, {len(split.val):,} val, {len(split.test):,} test\n"
-        f"Model: {type(model).__name__}, {sum(p.numel() for p in model.parameters()):,} parameters, "
-        f"selected on {model.monitor}"
+        f"Model: {type(model).__name__}, {size:,} parameters, selected on {model.monitor}"
     )
 
 
@@ -105,7 +110,7 @@ def _evaluate(command: Command) -> None:
     require(len(getattr(data.split, part)), f"The split has no labelled {part} nodes to score.")
     folder = RunFolder(Path(run_dir).expanduser()) if run_dir else None
     trainer = build_trainer(command, folder.path if folder else None)
-    if folder is not None and rank_zero_only.rank == 0:
+    if folder is not None and _is_first_process():
         folder.claim()
         folder.write_config(command.resolved_config())
         folder.write_split(data)
@@ -133,9 +138,9 @@ def _predict(command: Command) -> None:
         "learned_graph" in files or "--learned_graph_top" not in command.flags,
         "--learned_graph_top needs --learned_graph.",
     )
-    if "--data.nodes" in command.flags and "--data.edges" not in command.flags:
-        if edges := data.input_files().get("edges"):
-            log.info("Using the edges in %s; --data.edges names others.", edges)
+    edges = data.input_files().get("edges")
+    if edges and "--data.nodes" in command.flags and "--data.edges" not in command.flags:
+        log.info("Using the edges in %s; --data.edges names others.", edges)
     trainer = build_trainer(command, None)
     predictions, ids = runs.predict(trainer, model, data), data.graph.ids
     if not trainer.is_global_zero:

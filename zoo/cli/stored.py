@@ -44,7 +44,7 @@ def load_weights(model: Method, checkpoint: dict[str, Any]) -> None:
     ]
     require(
         stored == wanted,
-        f"The checkpoint's weights have other shapes. Leave out: {some(changed) or 'the model flags'}.",
+        f"The checkpoint's weights have other shapes. Leave out: {some(changed) or '--model.*'}.",
     )
     model.load_state_dict(checkpoint["state_dict"])
 

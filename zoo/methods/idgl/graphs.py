@@ -164,7 +164,7 @@ class Factored(Graph):
 
 
 def grid(shape: tuple[int, int], upper: bool) -> Iterator[tuple[slice, slice]]:
-    """Yield the tiles' rows and columns, column by column; with `upper`, none below the diagonal."""
+    """Yield each tile's span, column by column; with `upper`, none below the diagonal."""
     for cols in spans(shape[1]):
         for rows in spans(shape[0]):
             if not upper or rows.start <= cols.start:

@@ -35,8 +35,8 @@ class IDGL(Method):
     """Iterative deep graph learning: learn a graph, run a GCN on it, and repeat until it settles.
 
     Pass t propagates over λ L0 + (1 − λ) [η f(A(t)) + (1 − η) f(A(1))]. L0 is the normalised input
-    graph, A(1) is learned from the features and A(t) from the previous pass's hidden layer. The loss
-    is the first pass's plus the mean over the refinements, each with its graph regularisers.
+    graph, A(1) is learned from the features and A(t) from the previous pass's hidden layer. The
+    loss is the first pass's plus the mean over the refinements, each with its graph regularisers.
 
     Args:
         anchors: Compare nodes with this many random anchors, not with all nodes (IDGL-ANCH).

@@ -5,7 +5,7 @@ from functools import cached_property
 from torch import Tensor
 
 from zoo.layers.sparse import Matrix
-from zoo.methods.idgl.graphs import TINY, Explicit, Graph
+from zoo.methods.idgl.graphs import TINY, Graph, dot
 from zoo.methods.idgl.settings import Settings
 from zoo.methods.idgl.similarity import FEATURE_BUDGET, squared
 from zoo.methods.idgl.tiles import Tiled
@@ -26,9 +26,13 @@ class Features:
     @cached_property
     def gram(self) -> Graph:
         """X Xᵀ; a tile is computed when it is first read."""
-        if isinstance(self.x, Tensor) and self.x.requires_grad:
-            return Explicit(self.x @ self.x.T)
         return Tiled.of(self.x, None, None, FEATURE_BUDGET)
+
+    def agreement(self, graph: Graph) -> Tensor:
+        """Return ⟨A, X Xᵀ⟩."""
+        if isinstance(self.x, Tensor) and self.x.requires_grad:  # `inner` takes X as a constant
+            return dot(self.x, graph.matmul(self.x))
+        return graph.inner(self.x, self.gram)
 
 
 def regularisers(graph: Graph, features: Features, settings: Settings) -> dict[str, Tensor]:
@@ -41,7 +45,7 @@ def regularisers(graph: Graph, features: Features, settings: Settings) -> dict[s
     terms, size = {}, graph.shape[0] ** 2
     if settings.smoothness:
         spread = (graph.row_sums * features.square_norms).sum()
-        energy = spread - graph.inner(features.x, features.gram)
+        energy = spread - features.agreement(graph)
         terms["smoothness"] = energy * (settings.smoothness / size)
     if settings.connectivity:
         terms["connectivity"] = connectivity(graph.row_sums, settings)

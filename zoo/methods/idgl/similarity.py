@@ -14,8 +14,8 @@ from zoo.methods.idgl.tiles import Tiled
 
 Kind = Literal["cosine", "rbf", "attention"]
 
-# The most entries kept between uses; larger graphs are rebuilt tile by tile. A graph of the features
-# is wide, so dear to rebuild, and serves every pass. Those of the refinements are cheap and many.
+# The most entries kept between uses; larger graphs are rebuilt tile by tile. The features' graph is
+# dear to rebuild and serves every pass, while those of the refinements are cheap and many.
 FEATURE_BUDGET = 2**29
 REFINEMENT_BUDGET = 2**25
 
@@ -48,9 +48,7 @@ class Similarity(nn.Module):
         other = None if anchors is None else u[anchors]
         if hidden and threshold == 0:
             return Factored(to_dense(u), to_dense(u if other is None else other))
-        # Tiles take X Xᵀ as a constant, so features that need a gradient go the plain way.
-        plain = not hidden and isinstance(v, Tensor) and v.requires_grad
-        if plain or u.shape[0] <= graphs.TILE:
+        if u.shape[0] <= graphs.TILE:
             scores = to_dense(u) @ to_dense(u if other is None else other).T
             return Explicit(F.threshold(scores, threshold, 0.0))
         return Tiled.of(u, other, threshold, REFINEMENT_BUDGET if hidden else FEATURE_BUDGET)

@@ -176,9 +176,9 @@ class _Token(torch.autograd.Function):
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, _: Tensor) -> tuple[Tensor, Tensor | None, None]:
-        gradients = ctx.store.factor_gradients()
+        grad_u, grad_v = ctx.store.factor_gradients()
         ctx.store.forget()
-        return *gradients, None
+        return grad_u, grad_v, None
 
 
 class _Noted(torch.autograd.Function):
