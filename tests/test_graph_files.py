@@ -33,8 +33,8 @@ def assert_clean(graph):
     assert graph.ids == ["007", "7", "NA", "None", "e"]
     assert (graph.classes, graph.y.tolist()) == (["no", "yes"], [1, 0, -1, 1, 0])
     size = (torch.tensor([1.5, 2.5, 3, 5, 3]) - 3) / 1.625**0.5
-    rest = torch.tensor([[0.0, 0, 1], [1, 1, 0], [0, 0, 1], [1, 1, 0], [1, 0, 1]])
-    assert_close(graph.x, torch.cat([size[:, None], rest], dim=1))
+    rest = torch.tensor([[0.0, 1, 0], [1, 0, 1], [0, 1, 0], [1, 0, 1], [0, 1, 1]])
+    assert_close(graph.x, torch.cat([rest, size[:, None]], dim=1))
     assert graph.edge_index.tolist() == [[0, 1, 2, 3], [1, 0, 3, 2]]
     assert graph.edge_weight.tolist() == [0.5, 0.5, 2, 2]
 
@@ -55,6 +55,7 @@ RESAVED = {
     "padded title": lambda t: "Export,,\n" + t,
     "trailing separators": lambda t: t.replace("\n", ",\n"),
     "quotes": lambda t: re.sub(r"[^,\n]+", r'"\g<0>"', t),
+    "columns reversed": lambda t: "".join(",".join(r.split(",")[::-1]) + "\n" for r in t.split()),
     "pandas index": lambda t: "".join(f"{i or ''},{r}\n" for i, r in enumerate(t.splitlines())),
 }
 
@@ -67,7 +68,7 @@ def test_files_as_people_save_them(change):
 def test_a_fitted_spec_encodes_new_files():
     fitted = load()
     spec, expected = fitted.spec, fitted.graph.x[[1, 0]]
-    expected[1, 2:] = 0
+    expected[1, :2] = 0
     new = "extra,COLOUR,flag,size,id\nx,blue,1,2.5,p\ny,green,0,1.5,q\n"
     graph = load(new, "from,to\np,q\n", spec).graph
     assert_close(graph.x, expected)
@@ -109,6 +110,7 @@ def test_several_targets():
         (NODES, EDGES.replace("0.5", "-1"), "line 2: a weight must be above 0"),
         (NODES + "7,1,1,red,no\n", EDGES, "line 7: id '7' is also on line 3"),
         (NODES + ",1,1,red,no\n", EDGES, "line 7: the id is blank"),
+        (NODES + "Total,12,3,,\n", EDGES, "line 7: 'Total' looks like a row of totals"),
         (NODES + "f,1,1\n", EDGES, "line 7: 3 cells"),
         (NODES + "f,1,5,1,red,no\n", EDGES, "line 7: 6 cells"),
         (NODES + 'f,1,1,"red,no\n', EDGES, "line 7: .*quotes"),

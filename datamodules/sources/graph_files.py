@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 
 _IDS = ("id", "node_id", "node id", "nodeid", "node")
 _TARGETS = ("label", "target", "class", "y")
+_TOTALS = ("total", "totals", "grand total", "sum")
 _ENDS = (("source", "target"), ("from", "to"), ("src", "dst"))
 
 
@@ -71,7 +72,9 @@ class GraphFiles(GraphDataModule):
             kind, classes = columns.fit_target(table, targets, self._target_kind)
             # An unnamed column is the row index that pandas and R write.
             taken = {id_column, "", *targets, *map(table.name, self._drop)}
-            features = columns.fit_features(table, [n for n in table.header if n not in taken])
+            # Sorted, so that the order of the columns does not change the model.
+            names = sorted(set(table.header) - taken, key=lambda name: (name.casefold(), name))
+            features = columns.fit_features(table, names)
         else:
             self._check_options(spec)
             targets, kind, classes = spec["targets"], spec["target_kind"], spec["classes"]
@@ -85,6 +88,8 @@ class GraphFiles(GraphDataModule):
             ids=ids,
             encoding={"columns": features, "id_column": id_column},
         )
+        if ids[-1].casefold() in _TOTALS and (not graph.has_classes or not graph.labelled[-1]):
+            raise table.error(-1, f"{ids[-1]!r} looks like a row of totals. Delete or rename it.")
         if "edges" in self._files:
             hint = f"its ids are in column {id_column!r}"
             if id_column is None:
