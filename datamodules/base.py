@@ -52,7 +52,7 @@ class GraphDataModule(LightningDataModule, ABC):
         task: Literal["node"] = "node",
         split: int | str | None = None,
         batch_size: int | None = None,
-        directed: bool = False,
+        directed: bool | None = None,
         seed: int | None = None,
         delete_edges: float = 0.0,
         add_edges: float = 0.0,
@@ -65,8 +65,8 @@ class GraphDataModule(LightningDataModule, ABC):
             require(0 <= p <= 1, f"{name} is a probability and must lie in [0, 1], not {p}.")
             require(not (p and directed), f"{name} works on undirected graphs only.")
         self._split_option = str(split) if isinstance(split, Path) else split
-        self._directed, self._attack = directed, (delete_edges, add_edges)
-        self._own_seed = seed
+        self._directed, self._attack = bool(directed), (delete_edges, add_edges)
+        self._own_seed, self._own_directed = seed, directed
         self._seed = int(os.environ.get("PL_GLOBAL_SEED", 0)) if seed is None else seed
         self._spec: Spec | None = None
         self._forget()
@@ -116,16 +116,21 @@ class GraphDataModule(LightningDataModule, ABC):
         """The labelled nodes of each part."""
         if self._split is None:
             self._split = choose_split(self.graph, self._split_option, self._seed)
-            if not self.is_fitted_split():
+            if self._spec and self._spec["split_fingerprint"] != self._split_fingerprint():
                 log.warning(
                     "This is not the split that the model was fitted on. If it is the same graph, "
-                    "the model may have been trained on nodes that are scored here."
+                    "the model may have been trained on nodes that are scored here. If it is new "
+                    "data, --data.split 0/0/100 tests on all of it."
                 )
         return self._split
 
-    def is_fitted_split(self) -> bool:
-        """Whether the training nodes are those that the spec records."""
-        return self._spec is None or self._spec["split_fingerprint"] == self._split_fingerprint()
+    def matches_spec(self) -> bool:
+        """Whether the edges and the training nodes are those that the spec records."""
+        recorded = self.spec["edge_fingerprint"], self.spec["split_fingerprint"]
+        return recorded == (self._edge_fingerprint(), self._split_fingerprint())
+
+    def _edge_fingerprint(self) -> str:
+        return fingerprint(self.graph.edge_index, self.graph.edge_weight)[:16]
 
     def _split_fingerprint(self) -> str:
         ids = self.graph.ids
@@ -145,6 +150,8 @@ class GraphDataModule(LightningDataModule, ABC):
                 "num_nodes": len(graph.x),
                 "has_edges": graph.edge_index is not None,
                 "has_edge_weights": graph.edge_weight is not None,
+                "directed": self._directed,
+                "edge_fingerprint": self._edge_fingerprint(),
                 "targets": list(graph.targets),
                 "classes": list(graph.classes),
                 **_target_statistics(graph, self._nodes("train")),
@@ -155,10 +162,11 @@ class GraphDataModule(LightningDataModule, ABC):
         return self._spec
 
     def use_spec(self, spec: Spec) -> None:
-        """Let a fitted model's spec govern the encoding and, unless `seed` was given, the split."""
+        """Let a fitted model's spec govern the encoding, and `seed` and `directed` if unset."""
         if spec != self._spec:
             self._spec = spec
             self._seed = spec["split_seed"] if self._own_seed is None else self._own_seed
+            self._directed = spec["directed"] if self._own_directed is None else self._own_directed
             self._forget()
 
     def precompute(self, steps: Sequence[Step]) -> Data:

@@ -36,6 +36,7 @@ class NodeGraph:
         default_split: What to use when no split is asked for and there is no standard one.
         metric: The headline score. Defaults to the usual one for the kind of target.
         encoding: Plain values that the source needs to encode new data in the same way.
+        label_error: Why the labels could not be read; raised only when they are needed.
     """
 
     x: Tensor
@@ -50,6 +51,7 @@ class NodeGraph:
     default_split: str = "random"
     metric: str | None = None
     encoding: dict[str, Any] = field(default_factory=dict)
+    label_error: str | None = None
 
     def __post_init__(self) -> None:
         self.ids = self.ids or [str(row) for row in range(len(self.x))]

@@ -11,7 +11,7 @@ level: what is predicted for; "node".
 target_kind: a `TargetKind`.
 metric: the name of the data's headline score.
 num_features, num_outputs: the widths of a model's input and of its logits.
-num_nodes, has_edges, has_edge_weights: the graph that was fitted.
+num_nodes, has_edges, has_edge_weights, directed, edge_fingerprint: the graph that was fitted.
 targets: the target columns' names.
 classes: the class names in the order of the logits; empty unless there is one label per node.
 class_counts: training examples per class, or [negatives, positives] per multi-label target.

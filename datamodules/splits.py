@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,7 @@ from torch import Tensor
 
 from datamodules.errors import UsageError, require
 from datamodules.graph import NodeGraph, Split
-from datamodules.table import read_table
+from datamodules.table import Table, read_table
 
 _NUMBER = r"\d*\.?\d+"
 _PARTS = {"train": 0, "val": 1, "valid": 1, "validation": 1, "test": 2, "": None}
@@ -23,6 +24,7 @@ def names_a_file(split: int | str | None) -> bool:
 
 def choose_split(graph: NodeGraph, split: int | str | None, seed: int) -> Split:
     """Return the split that `split` names, over labelled nodes only."""
+    require(graph.label_error is None, str(graph.label_error))
     if split is None:
         split = 0 if graph.splits else graph.default_split
     text = {"random": "60/20/20", "public": "0"}.get(str(split), str(split))
@@ -84,8 +86,10 @@ def _by_share(graph: NodeGraph, shares: list[float], seed: int) -> Split:
         math.isclose(total, 1) or math.isclose(total, 100),
         f"The split's shares add up to {total:g}; they must add up to 1 or to 100.",
     )
+    # Drawn over the ids, so that reordering a file's rows moves no node to another part.
+    by_id = sorted(graph.labelled.nonzero()[:, 0].tolist(), key=graph.ids.__getitem__)
     # RandomState's stream is frozen, so a stored seed gives the same split under any NumPy.
-    nodes = np.random.RandomState(seed).permutation(graph.labelled.nonzero()[:, 0].numpy())
+    nodes = np.random.RandomState(seed).permutation(np.array(by_id, dtype=np.int64))
     labels = graph.y.numpy()[nodes] if graph.has_classes else np.zeros(len(nodes))
     position = np.empty(len(nodes))
     for label in np.unique(labels):
@@ -98,15 +102,24 @@ def _by_share(graph: NodeGraph, shares: list[float], seed: int) -> Split:
 
 def _from_file(graph: NodeGraph, path: Path) -> Split:
     table = read_table(path)
-    ids, names = table.column("id"), table.column("split")
+    ids, row_of = table.column("id"), {node: row for row, node in enumerate(graph.ids)}
     table.require_unique(ids, "id")
-    row_of = {node: row for row, node in enumerate(graph.ids)}
-    parts: list[list[int]] = [[], [], []]
-    for row, (node, name) in enumerate(zip(ids, names, strict=True)):
+    for row, node in enumerate(ids):
         if node not in row_of:
             raise table.error(row, f"{node!r} is not a node of the graph.")
+    return from_column(table, [row_of[node] for node in ids])
+
+
+def has_split_column(table: Table) -> bool:
+    return table.find("split") is not None and "train" in map(str.casefold, table.column("split"))
+
+
+def from_column(table: Table, nodes: Sequence[int]) -> Split:
+    """Read a table's `split` column, whose rows stand for `nodes`."""
+    parts: list[list[int]] = [[], [], []]
+    for row, name in enumerate(table.column("split")):
         if name.casefold() not in _PARTS:
             raise table.error(row, f"the split must be train, val, test or blank, not {name!r}.")
         if (part := _PARTS[name.casefold()]) is not None:
-            parts[part].append(row_of[node])
+            parts[part].append(nodes[row])
     return Split(*(torch.tensor(part, dtype=torch.long) for part in parts))

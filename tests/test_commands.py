@@ -153,6 +153,9 @@ def test_optimiser_flags_take_effect(flags, rate, key, cli):
         (f"fit --model GCN {FILES} --data.nodes gone.csv", "no file gone.csv"),
         (f"fit --model GCN {FILES} --data.edges stray.csv", "line 2: 'ghost' is not an id"),
         (f"fit --model GCN {FILES} --model.knn 3", "knn applies only"),
+        (f"fit --model GCN {FILES} --data.drop a --data.drop b", "would replace the first"),
+        (f"{QUICK} --data.directed", "true or false"),
+        ("test --ckpt_path best.ckpt --model.lr 1", "--model.lr has no effect on test"),
         ("test", "--ckpt_path"),
         ("test --ckpt_path gone.ckpt", "no checkpoint gone.ckpt"),
         ("test --ckpt_path nodes.csv", "damaged"),
@@ -164,6 +167,19 @@ def test_mistakes_get_a_short_message(line, message, cli):
     error = cli(line, status=2).err
     assert message in error and len(error.strip().splitlines()) <= 4
     assert not Path("runs").exists()
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--trainer.val_check_interval 5", "val_check_interval"),
+        ("--trainer.callbacks+=EarlyStopping --trainer.callbacks.monitor val_loss", "val/loss"),
+        ("--optimizer LBFGS", "--model.weight_decay 0"),
+    ],
+)
+def test_a_fit_that_is_refused_late_frees_its_folder(flags, message, cli):
+    assert message in cli(f"{QUICK} --run_dir run {flags}", status=2).err
+    assert not Path("run").exists()
 
 
 def test_a_nan_loss_names_the_term_and_keeps_the_best_checkpoint(cli):
@@ -217,6 +233,8 @@ def test_predict(cli, monkeypatch, tmp_path):
         float(edges[tuple(row.values())]["input_weight"]) for row in read_rows("../edges.csv")
     )
     assert any(row["input_weight"] == "0" and float(row["weight"]) for row in edges.values())
+    line = "predict --ckpt_path ../run/best.ckpt --output ../run/metrics.csv"
+    assert "overwrite" in cli(line, status=2).err
     assert "overwrite" in cli("predict --ckpt_path model.ckpt --output ../nodes.csv", status=2).err
 
     # New files: rows and columns reversed, no labels, and the training files and cache gone.

@@ -93,6 +93,34 @@ def test_the_kind_of_target(values, options, kind):
     assert (graph.target_kind, graph.ids, graph.edge_index) == (kind, list("0123"), None)
 
 
+@pytest.mark.parametrize("name", ["", "paper", "paper_id"])
+def test_ids_under_another_name_are_not_mistaken_for_row_numbers(name):
+    graph = load(f"{name},x,y\n2,5.5,a\n0,6.5,b\n1,7.5,a\n", "from,to\n0,2\n", directed=True).graph
+    assert (graph.ids, graph.edge_index.tolist(), graph.x.size(1)) == (list("201"), [[1], [0]], 1)
+
+
+def test_a_split_column_is_the_split_and_no_feature():
+    data = load("x,Split,y\n1,test,a\n2,Train,b\n3,train,a\n4,val,b\n5,,a\n", None)
+    assert [part.tolist() for part in data.split] == [[1, 2], [3], [0]]
+    assert data.spec["num_features"] == 1
+
+
+def test_reordered_rows_keep_their_parts():
+    header, *rows = ["id,x,y", *(f"n{i},{i},{'ab'[i % 2]}" for i in range(30))]
+    spec = load("\n".join([header, *rows]), None).spec
+    assert load("\n".join([header, *rows[::-1]]), None, spec).matches_spec()
+
+
+def test_odd_labels_stop_scoring_but_not_predicting():
+    spec = load().spec
+    data = load(NODES.replace("yes", "?"), spec=spec)
+    assert len(next(iter(data.predict_dataloader())).target_index) == 5
+    with pytest.raises(UsageError, match=r"line 2: '\?' in column 'label'"):
+        data.test_dataloader()
+    with pytest.raises(UsageError, match="line 3: 1e39 is far beyond"):
+        _ = load(NODES.replace("2.5", "1e39"), spec=spec).graph
+
+
 def test_several_targets():
     nodes = "x,p,q,r\n1,1,no,0.5\n2,,TRUE,2\n3,0,0,\n"
     labels = load(nodes, None, target=["p", "Q"], drop="r").graph

@@ -101,8 +101,9 @@ def test_a_tiny_table_or_edgeless_graph_trains(name, edges):
 
 @pytest.mark.parametrize("precision", ["64-true", "bf16-mixed"])
 @pytest.mark.parametrize("name", ["GCN", "GAT", "IDGL", "IDGL-ANCH"])
-def test_other_precisions(name, precision, monkeypatch):
-    monkeypatch.setattr("zoo.methods.idgl.graphs.TILE", 32)
+@pytest.mark.parametrize("tile", [32, 384])
+def test_other_precisions(name, precision, tile, monkeypatch):
+    monkeypatch.setattr("zoo.methods.idgl.graphs.TILE", tile)
     graph = blobs(width=40)
     graph.x *= torch.rand_like(graph.x) < 0.1
     data = InMemory(graph)

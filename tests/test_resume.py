@@ -85,6 +85,34 @@ def test_changes_that_cannot_take_effect_are_refused(flag, cli):
     assert "resume" in cli("fit --ckpt_path run/last.ckpt", flag, status=2).err
 
 
+def test_another_graph_or_too_few_epochs_are_refused_and_change_nothing(cli):
+    write_files()
+    cli(f"fit --model GCN {FILES} --trainer.max_epochs 4 --run_dir run")
+    before = {path: path.read_bytes() for path in Path("run").iterdir()}
+    assert "its graph" in cli("fit --ckpt_path run/last.ckpt --data.delete_edges 0.5", status=2).err
+    assert "max_epochs" in cli("fit --ckpt_path run/last.ckpt --trainer.max_epochs 1", status=2).err
+    assert {path: path.read_bytes() for path in Path("run").iterdir()} == before
+
+
+def test_a_stray_checkpoint_overwrites_nothing_beside_it(cli):
+    cli(f"fit --model GCN {WINE} --trainer.max_epochs 1 --run_dir run")
+    shutil.copy("run/last.ckpt", ".")
+    Path("config.yaml").write_text("mine")
+    cli("fit --ckpt_path last.ckpt --trainer.max_epochs 2")
+    assert Path("config.yaml").read_text() == "mine" and len(list(Path("runs").iterdir())) == 1
+
+
+def test_a_longer_cosine_schedule_takes_effect_at_once(cli):
+    monitor = "--trainer.callbacks+=LearningRateMonitor"
+    cli(
+        f"fit --model GCN {WINE} --model.schedule cosine --trainer.max_epochs 2 --run_dir run",
+        monitor,
+    )
+    cli("fit --ckpt_path run/last.ckpt --trainer.max_epochs 4")
+    rates = [float(row["lr-Adam"]) for row in read_rows("run/metrics.csv")]
+    assert rates == pytest.approx([0.01, 0.005, 0.005, 0.005 * (1 - 0.5**0.5)])
+
+
 def test_two_processes_write_one_folder_and_count_each_node_once(cli):
     write_files(63)  # 11 test nodes, which two ranks cannot share evenly
     os.environ.update(MASTER_ADDR="127.0.0.1", GLOO_SOCKET_IFNAME="lo")

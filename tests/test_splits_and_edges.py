@@ -35,7 +35,7 @@ def test_the_seed_draws_the_split_and_a_fitted_spec_keeps_it():
 def test_scoring_another_split_draws_a_warning(caplog):
     other = Benchmark("Wine", seed=2)
     other.use_spec(Benchmark("Wine", seed=1).spec)
-    assert not other.is_fitted_split()
+    assert not other.matches_spec()
     assert "not the split that the model was fitted on" in caplog.text
 
 
@@ -71,6 +71,12 @@ def test_refusals(options, message):
 def test_a_faulty_graph_is_named(change, message):
     with pytest.raises(UsageError, match=message):
         _ = InMemory(blobs().update(change)).spec
+
+
+def test_a_fitted_spec_keeps_edges_directed():
+    fitted, new = InMemory(blobs(), directed=True), InMemory(blobs())
+    new.use_spec(fitted.spec)
+    assert not is_undirected(new.graph.edge_index)
 
 
 def test_direction_repeats_and_loops():

@@ -20,7 +20,7 @@ from datamodules import Spec, Step, UsageError
 from datamodules.errors import require
 from zoo import checkpoint_format
 from zoo.layers.memo import Memo
-from zoo.optimisation import Schedule, apply_new_settings, make_scheduler
+from zoo.optimisation import Schedule, apply_new_settings, make_scheduler, refresh_rates
 from zoo.options import knn_steps, require_at_least, require_choice
 from zoo.tasks.node import ClassWeights, NodeTask
 from zoo.tasks.scores import LOWER_IS_BETTER
@@ -133,15 +133,21 @@ class Method(LightningModule, ABC):
 
     def predict_step(self, batch: Data, batch_idx: int) -> dict[str, Tensor]:
         """Return `index` [R], `prediction` [R, C] (probabilities or values), `embedding` [R, H]."""
-        output = self(batch)
+        output = self._forward(batch)
         return {
             "index": batch.target_index.cpu(),
             "prediction": self.task.predict(output.logits),
             "embedding": output.embeddings[batch.target_index].float().cpu(),
         }
 
+    def _forward(self, batch: Data) -> Output:
+        # Lightning's precision settings do not look inside a PyG batch.
+        if batch.x.is_floating_point() and batch.x.dtype != self.dtype:
+            batch.x = self._cast(Tensor.to, batch.x, self.dtype)
+        return self(batch)
+
     def _step(self, stage: str, batch: Data) -> Tensor:
-        output = self(batch)
+        output = self._forward(batch)
         terms = self.loss_terms(output, batch)
         values = {name: term.item() for name, term in terms.items()}
         broken = [name for name, value in values.items() if not math.isfinite(value)]
@@ -178,13 +184,9 @@ class Method(LightningModule, ABC):
         if isinstance(self.trainer.strategy, DDPStrategy):
             self.trainer.strategy._ddp_kwargs.setdefault("find_unused_parameters", True)
 
-    def on_after_batch_transfer(self, batch: Data, dataloader_idx: int) -> Data:
-        # Lightning's precision settings do not look inside a PyG batch.
-        if batch.x.is_floating_point() and batch.x.dtype != self.dtype:
-            batch.x = self._cast(Tensor.to, batch.x, self.dtype)
-        return batch
-
     def on_train_start(self) -> None:
+        if self.schedule == "cosine":
+            refresh_rates(self.lr_schedulers())
         for logger in self.loggers:
             logger.log_hyperparams({k: v for k, v in self.hparams.items() if k != "spec"})
 

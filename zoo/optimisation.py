@@ -25,6 +25,13 @@ def make_scheduler(
     return None
 
 
+def refresh_rates(scheduler: Any) -> None:
+    """Read the rates off the curve again, since a resumed run may have another `max_epochs`."""
+    groups = scheduler.optimizer.param_groups
+    for group, base, curve in zip(groups, scheduler.base_lrs, scheduler.lr_lambdas, strict=True):
+        group["lr"] = base * curve(scheduler.last_epoch)
+
+
 def apply_new_settings(checkpoint: dict[str, Any], lr: float, weight_decay: float) -> None:
     """Edit a checkpoint's optimiser state, which would otherwise overrule changed settings.
 

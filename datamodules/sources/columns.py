@@ -18,6 +18,7 @@ log = logging.getLogger(__name__)
 
 MAX_CATEGORIES = 100
 MAX_WHOLE_NUMBER_CLASSES = 50
+_MAX_DEVIATIONS = 1e12  # beyond this, squares overflow float32 on their way through a model
 _GAPS = {"", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-"}
 _NUMBER = re.compile(r"[+-]?((\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?|inf(inity)?)", re.IGNORECASE)
 # A number with a currency, a percent sign or grouped digits: meant as one, but not readable as one.
@@ -130,7 +131,12 @@ def encode_features(table: Table, encodings: list[Encoding]) -> Tensor:
             blocks.append(np.array(cells)[:, None] == np.array(encoding["categories"]))
         else:
             values = np.nan_to_num(numbers(table, name), nan=encoding["fill"])
-            blocks.append((values[:, None] - encoding["centre"]) / encoding["scale"])
+            values = (values - encoding["centre"]) / encoding["scale"]
+            if np.abs(values).max() > _MAX_DEVIATIONS:
+                row = int(np.abs(values).argmax())
+                cell = table.column(name)[row]
+                raise table.error(row, f"{cell} is far beyond what column {name!r} was fitted on.")
+            blocks.append(values[:, None])
     return torch.from_numpy(np.concatenate(blocks, axis=1, dtype=np.float32))
 
 
@@ -168,7 +174,7 @@ def _warn_of_odd_classes(name: str, classes: list[str]) -> None:
     spellings = Counter(label.casefold().removesuffix(".0") for label in classes)
     if alike := [c for c in classes if spellings[c.casefold().removesuffix(".0")] > 1]:
         log.warning("Column %r: these are separate classes, as written: %s.", name, some(alike))
-    if gaps := [label for label in classes if label.casefold() in _GAPS]:
+    if gaps := [label for label in classes if label.casefold() in (*_GAPS, "-1")]:
         log.warning("Column %r: %s is a class. Only a blank cell is unlabelled.", name, some(gaps))
 
 
@@ -185,6 +191,11 @@ def encode_target(table: Table, names: list[str], kind: TargetKind, classes: lis
             truth = _TRUTH | dict.fromkeys(_GAPS, np.nan)
             columns.append(_look_up(table, name, truth, "0 or 1", fold=True))
     return torch.from_numpy(np.stack(columns, axis=1))
+
+
+def no_target(size: int, names: list[str], classes: list[str]) -> Tensor:
+    """Return what `encode_target` gives for unlabelled rows."""
+    return torch.full((size,), -1) if classes else torch.full((size, len(names)), torch.nan)
 
 
 def _look_up(

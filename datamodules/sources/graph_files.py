@@ -6,14 +6,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import torch
-from torch import Tensor
-
 from datamodules.base import GraphDataModule
 from datamodules.errors import UsageError, require, some
 from datamodules.graph import NodeGraph
 from datamodules.sources import columns
+from datamodules.sources.edge_table import EdgeTable
 from datamodules.spec import Spec, TargetKind
+from datamodules.splits import from_column, has_split_column
 from datamodules.table import Table, read_table
 
 log = logging.getLogger(__name__)
@@ -21,15 +20,16 @@ log = logging.getLogger(__name__)
 _IDS = ("id", "node_id", "node id", "nodeid", "node")
 _TARGETS = ("label", "target", "class", "y")
 _TOTALS = ("total", "totals", "grand total", "sum")
-_ENDS = (("source", "target"), ("from", "to"), ("src", "dst"))
+# An unnamed first column is the index that pandas and R write.
+_ID_LIKE = re.compile(r"(^|(?i:[_ ]id|^name)|[a-z]I[dD])$")
 
 
 class GraphFiles(GraphDataModule):
     """A table of nodes and, optionally, a table of edges. Without edges the graph is kNN.
 
     Args:
-        nodes: A CSV with a header and one row per node. Every column other than the id and the
-            target is a feature.
+        nodes: A CSV with a header and one row per node. Every column other than the id, the
+            target and a `split` is a feature.
         edges: A CSV with `source` and `target` ids, and optionally a `weight`.
         target: The column or columns to predict. Blank cells are unlabelled nodes. Defaults to
             a column named `label`, `target`, `class` or `y`.
@@ -62,55 +62,73 @@ class GraphFiles(GraphDataModule):
     def read(self, spec: Spec | None) -> NodeGraph:
         table = read_table(self._files["nodes"])
         require(len(table), f"{table.path} has a header but no rows.")
-        id_column = self._find_id(table, spec)
+        edges = EdgeTable(self._files["edges"]) if "edges" in self._files else None
+        if spec is not None:
+            self._check_options(spec)
+        targets = self._find_targets(table) if spec is None else spec["targets"]
+        id_column = self._find_id(table, edges, targets, spec)
         ids = [str(row) for row in range(len(table))]
         if id_column is not None:
             ids = list(table.column(id_column))
             table.require_unique(ids, "id")
+        splits = [from_column(table, range(len(table)))] if has_split_column(table) else []
         if spec is None:
-            targets = self._find_targets(table)
             kind, classes = columns.fit_target(table, targets, self._target_kind)
-            # An unnamed column is the row index that pandas and R write.
             taken = {id_column, "", *targets, *map(table.name, self._drop)}
+            taken |= {table.name("split")} if splits else set()
             # Sorted, so that the order of the columns does not change the model.
             names = sorted(set(table.header) - taken, key=lambda name: (name.casefold(), name))
             features = columns.fit_features(table, names)
+            log.info("Features: %s", some([column["name"] for column in features], 12))
         else:
-            self._check_options(spec)
-            targets, kind, classes = spec["targets"], spec["target_kind"], spec["classes"]
+            kind, classes = spec["target_kind"], spec["classes"]
             features = spec["encoding"]["columns"]
+        try:
+            y, label_error = columns.encode_target(table, targets, kind, classes), None
+        except UsageError as error:  # predicting does not need the labels
+            y, label_error = columns.no_target(len(table), targets, classes), str(error)
         graph = NodeGraph(
             x=columns.encode_features(table, features),
-            y=columns.encode_target(table, targets, kind, classes),
+            y=y,
+            label_error=label_error,
             target_kind=kind,
             classes=classes,
             targets=targets,
             ids=ids,
+            splits=splits,
             encoding={"columns": features, "id_column": id_column},
         )
         if ids[-1].casefold() in _TOTALS and (not graph.has_classes or not graph.labelled[-1]):
             raise table.error(-1, f"{ids[-1]!r} looks like a row of totals. Delete or rename it.")
-        if "edges" in self._files:
+        if edges is not None:
             hint = f"its ids are in column {id_column!r}"
             if id_column is None:
                 hint = "it has no id column, so its ids are row numbers from 0; set id_column"
-            graph.edge_index, graph.edge_weight = _read_edges(
-                read_table(self._files["edges"]), ids, f"{table.path} ({hint})"
-            )
+            graph.edge_index = edges.index(ids, f"{table.path} ({hint})")
+            graph.edge_weight = edges.weights()
+            if id_column is None:
+                log.warning("%s has no id column, so edges name its rows, from 0.", table.path)
         return graph
 
-    def _find_id(self, table: Table, spec: Spec | None) -> str | None:
+    def _find_id(
+        self, table: Table, edges: EdgeTable | None, targets: list[str], spec: Spec | None
+    ) -> str | None:
         if self._id_column is not None:
             return table.name(self._id_column)
-        fitted = None if spec is None else spec["encoding"].get("id_column")
-        found = table.find(*([fitted] if fitted else []), *_IDS)
-        if found is None and spec is None:
-            name, cells = table.header[0], table.columns[0]
-            named = re.search(r"((?i:[_ ]id|^name)|[a-z]I[dD])$", name)
-            if named and len(set(cells)) == len(cells):
-                log.info("%s: column %r holds the ids.", table.path, name)
+        fitted = None if spec is None else spec["encoding"]["id_column"]
+        found = table.find(*([] if fitted is None else [fitted]), *_IDS)
+        if found is not None:
+            return found
+        used = [] if spec is None else [column["name"] for column in spec["encoding"]["columns"]]
+        taken, ends = _folded([*targets, *used]), set() if edges is None else edges.ids()
+        for position, (name, cells) in enumerate(zip(table.header, table.columns, strict=True)):
+            values = set(cells)
+            if name.casefold() in taken or len(values) < len(cells):
+                continue
+            if (position == 0 and _ID_LIKE.search(name)) or (ends and ends <= values):
+                log.info("%s: column %d (%r) holds the ids.", table.path, position + 1, name)
                 return name
-        return found
+        return None
 
     def _find_targets(self, table: Table) -> list[str]:
         if self._targets:
@@ -146,44 +164,3 @@ def _as_list(names: str | Sequence[str] | None) -> list[str]:
 
 def _folded(names: Sequence[str]) -> set[str]:
     return {name.casefold() for name in names}
-
-
-def _read_edges(table: Table, ids: list[str], nodes_file: str) -> tuple[Tensor, Tensor | None]:
-    """Return edge_index [2, E] and, if there is a `weight` column, the weights [E]."""
-    row_of = {node: row for row, node in enumerate(ids)}
-    require(
-        len(table.header) >= 2,
-        f"{table.path} needs two columns, source and target, parted by commas, semicolons or tabs.",
-    )
-    ends = next((pair for pair in _ENDS if all(map(table.find, pair))), None)
-    if ends is None:
-        first, second, *_ = (name for name in (*table.header, None) if name != "")
-        require(second, f"{table.path} needs two named columns, source and target.")
-        ends = (str(first), str(second))
-        if any(name in row_of for name in ends):
-            raise UsageError(
-                f"{table.path}, line {table.header_line}: this looks like an edge, not a header. "
-                "Add the header line source,target."
-            )
-    index = torch.tensor(
-        [[row_of.get(cell, -1) for cell in table.column(name)] for name in ends], dtype=torch.long
-    )
-    if len(unknown := (index < 0).T.nonzero()):
-        row, end = unknown[0].tolist()
-        others = len(unknown[:, 0].unique()) - 1
-        raise table.error(
-            row,
-            f"{table.column(ends[end])[row]!r} is not an id in {nodes_file}."
-            + (f" {others:,} more edges have an unknown end." if others else ""),
-        )
-    if unused := [
-        name for name in table.header if name.casefold() not in _folded([*ends, "weight", ""])
-    ]:
-        log.warning("%s: these columns are not used: %s.", table.path, some(unused))
-    if table.find("weight") is None:
-        return index, None
-    weight = torch.from_numpy(columns.numbers(table, "weight")).float()
-    if len(bad := (~((weight > 0) & weight.isfinite())).nonzero()):
-        row = int(bad[0])
-        raise table.error(row, f"a weight must be above 0, not {table.column('weight')[row]!r}.")
-    return index, weight

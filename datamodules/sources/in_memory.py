@@ -1,5 +1,6 @@
 """A PyG `Data` object as a datamodule."""
 
+import logging
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,6 +13,8 @@ from datamodules.errors import require
 from datamodules.graph import NodeGraph, Split, kind_of_classes
 from datamodules.spec import Spec, TargetKind
 from datamodules.splits import from_masks
+
+log = logging.getLogger(__name__)
 
 _MASKS = ("train_mask", "val_mask", "test_mask")
 
@@ -111,6 +114,8 @@ def _edges(data: Data, size: int) -> tuple[Tensor | None, Tensor | None]:
     require(index.dim() == 2 and len(index) == 2, "edge_index must have shape [2, E].")
     outside = index[(index < 0) | (index >= size)].tolist()
     require(not outside, f"edge_index names node {outside[:1]}, but x has only {size} rows.")
+    if weight is None and data.edge_attr is not None:
+        log.warning("edge_attr is not used. Give weights as edge_weight.")
     if weight is not None:
         weight = weight.detach().float().cpu()
         require(

@@ -14,7 +14,8 @@ from datamodules import Cache, UsageError
 from datamodules.errors import require
 from zoo.cli import optimizers
 from zoo.cli.parser import Command
-from zoo.cli.stored import check_resumable
+from zoo.cli.refusals import lightning_refusals
+from zoo.cli.stored import check_resumable, fitted_files
 from zoo.cli.trainers import build_trainer, finish_loggers
 from zoo.experiments import outputs, runs
 from zoo.experiments.folder import RunFolder
@@ -23,15 +24,11 @@ from zoo.options import require_at_least
 
 log = logging.getLogger(__name__)
 
-_TRAINING_FLAGS = ("--patience", "--optimizer", "--lr_scheduler")
-
 
 def run(name: str, arguments: Sequence[str]) -> None:
-    command = Command(name, arguments)
-    if name in ("validate", "test", "predict"):
-        for flag in command.flags:
-            require(not flag.startswith(_TRAINING_FLAGS), f"{flag} applies to fit, not to {name}.")
-    {"fit": _fit, "predict": _predict, "precompute": _precompute}.get(name, _evaluate)(command)
+    handler = {"fit": _fit, "predict": _predict, "precompute": _precompute}.get(name, _evaluate)
+    with lightning_refusals():
+        handler(Command(name, arguments))
 
 
 def _fit(command: Command) -> None:
@@ -41,7 +38,7 @@ def _fit(command: Command) -> None:
     optimizers.attach(model, config)
     if command.checkpoint is not None:
         check_resumable(command.checkpoint, config)
-        require(data.is_fitted_split(), "A resumed run must keep its data and its split.")
+        require(data.matches_spec(), "A resumed run must keep its graph and its split.")
     # All that can be refused comes before the folder is made.
     data.precompute(model.precompute_steps())
     if command.config.trainer.limit_val_batches != 0:
@@ -56,12 +53,18 @@ def _fit(command: Command) -> None:
             folder.claim()
             if earlier is not None:
                 folder.inherit(earlier)
-        folder.write_config(config)
-        folder.write_split(data)
+            folder.write_config(config)
+            folder.write_split(data)
         log.info("%s\nWriting to %s", _describe(command), folder.path)
+    try:
         for logger in trainer.loggers:
             logger.log_hyperparams(config)
-    _report(trainer, runs.fit(trainer, model, data, recorder, command.ckpt_path), folder)
+        result = runs.fit(trainer, model, data, recorder, command.ckpt_path)
+    except BaseException:
+        if _is_first_process():
+            folder.release_if_unused()
+        raise
+    _report(trainer, result, folder)
 
 
 def _is_first_process() -> bool:
@@ -76,7 +79,7 @@ def _choose_folder(command: Command) -> tuple[RunFolder, RunFolder | None]:
     """
     path, run_dir, earlier = command.ckpt_path, command.config.run_dir, None
     folder = RunFolder(Path(run_dir).expanduser()) if run_dir else None
-    if path is not None and path.name in ("best.ckpt", "last.ckpt"):
+    if path and path.name in ("best.ckpt", "last.ckpt") and RunFolder(path.parent).holds_a_fit():
         earlier = RunFolder(path.parent)
         in_place = folder is None or folder.path.resolve() == earlier.path.resolve()
         if in_place and path.name == "last.ckpt":
@@ -114,6 +117,7 @@ def _evaluate(command: Command) -> None:
         folder.claim()
         folder.write_config(command.resolved_config())
         folder.write_split(data)
+    log.info("%s", _describe(command))
     _report(trainer, runs.evaluate(trainer, model, data, test=part == "test"), folder)
 
 
@@ -163,13 +167,11 @@ def _output_files(command: Command) -> dict[str, Path]:
     suffixes = {"output": ".csv", "embeddings": ".npy", "learned_graph": ".csv"}
     files = {key: Path(command.config[key]).expanduser() for key in suffixes if command.config[key]}
     require(files, "Say what to write: --output predictions.csv, --embeddings or --learned_graph.")
-    taken = {path.resolve() for path in command.datamodule.input_files().values()}
-    stored = (
-        (command.checkpoint or {})["zoo"].get("config", {}).get("data", {}).get("init_args", {})
-    )
-    taken |= {
-        Path(v).resolve() for v in stored.values() if isinstance(v, str) and Path(v).is_absolute()
-    }
+    assert command.checkpoint is not None and command.ckpt_path is not None
+    inputs = [*command.datamodule.input_files().values(), *fitted_files(command.checkpoint)]
+    if (run := RunFolder(command.ckpt_path.parent)).holds_a_fit():
+        inputs += run.files()
+    taken = {path.resolve() for path in inputs}
     for key, path in files.items():
         require(path.suffix.lower() == suffixes[key], f"--{key} must name a {suffixes[key]} file.")
         require(path.resolve() not in taken, f"--{key} would overwrite {path}, which is in use.")

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from pkgutil import resolve_name
+from textwrap import shorten
 
 from jsonargparse import ArgumentParser
 
@@ -36,6 +37,10 @@ def explain(report: str, parser: ArgumentParser) -> UsageError:
         missing = " and ".join(prefix + name for name in found[1].split(", "))
         other = "" if keys else ", or a --config or --ckpt_path that has them"
         return UsageError(f"Give {missing}{other}. `python -m zoo list` shows the choices.")
+    if re.match(r"argument --(model|data)/.*expected one argument", report):
+        return UsageError(
+            "A --model or --data option lacks its value; a switch takes true or false."
+        )
     if "is abstract" in report and keys:
         return UsageError(f"Give {option} NAME, or a --config, before the {option}.* options.")
     if found := re.search(r"Expected a dot import path string: (.+)", report):
@@ -46,7 +51,7 @@ def explain(report: str, parser: ArgumentParser) -> UsageError:
         hint = suggest(found[1], names[option]) if option in names else "Give its full path."
         return UsageError(f"{option}: there is no class named {found[1]!r}. {hint}")
     causes = " or ".join(dict.fromkeys(_causes(report))).replace(" or Expected", " or")
-    return UsageError(f"{option}: {causes}" if keys and causes else report)
+    return UsageError(shorten(f"{option}: {causes}" if keys and causes else report, 400))
 
 
 def _unknown(name: str, known: list[str], owner: str = "This command") -> UsageError:

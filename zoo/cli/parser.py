@@ -11,7 +11,6 @@ import yaml
 from jsonargparse import ArgumentParser, Namespace
 from pytorch_lightning import Trainer
 from pytorch_lightning.cli import LightningArgumentParser, LightningCLI, LRSchedulerTypeTuple
-from pytorch_lightning.utilities.exceptions import MisconfigurationException
 from torch.optim import Optimizer
 
 import zoo
@@ -23,6 +22,7 @@ from zoo.cli.main import COMMANDS
 from zoo.cli.messages import explain
 from zoo.cli.optimizers import move_rates_to_model
 from zoo.cli.overview import built_in
+from zoo.cli.refusals import check_flags
 from zoo.cli.stored import load_weights, stored_config
 from zoo.method import Method
 
@@ -56,6 +56,7 @@ class Command(LightningCLI):
     def __init__(self, name: str, arguments: Sequence[str]) -> None:
         self.name, self._arguments = name, _resolve_configs(arguments)
         self.flags = [a.partition("=")[0] for a in arguments if a.startswith("--")]
+        check_flags(name, self.flags)
         self.checkpoint: dict[str, Any] | None = None
         self.ckpt_path: Path | None = None
         built_in(zoo, Method)  # a short name such as GCN resolves only once its class is imported
@@ -169,7 +170,7 @@ def instantiate(parser: ArgumentParser, config: Namespace) -> Namespace:
         cause: BaseException = error
         while not isinstance(cause, UsageError) and cause.__cause__ is not None:
             cause = cause.__cause__
-        if isinstance(cause, MisconfigurationException | ModuleNotFoundError):
+        if isinstance(cause, ModuleNotFoundError):
             raise UsageError(str(cause)) from cause
         raise cause from None
 

@@ -1,5 +1,6 @@
 """What a command takes from a checkpoint, and which changes to it are refused."""
 
+from pathlib import Path
 from typing import Any
 
 from datamodules.errors import require, some
@@ -12,6 +13,8 @@ _FIXED_ON_RESUME = (
     "lr_scheduler",
     "model.init_args.schedule",
     "model.init_args.metric",
+    "model.init_args.class_weights",
+    "model.init_args.knn",
 )
 
 
@@ -26,6 +29,12 @@ def stored_config(checkpoint: dict[str, Any], resuming: bool) -> dict[str, Any]:
         arguments = {k: v for k, v in checkpoint["hyper_parameters"].items() if k != "spec"}
         return {"model": {"class_path": checkpoint["zoo"]["model"], "init_args": arguments}}
     return config if resuming else {k: config[k] for k in ("seed_everything", "model", "data")}
+
+
+def fitted_files(checkpoint: dict[str, Any]) -> list[Path]:
+    """Return the data files that the model was fitted on."""
+    arguments = _look_up(checkpoint["zoo"], "config.data.init_args") or {}
+    return [Path(v) for v in arguments.values() if isinstance(v, str) and Path(v).is_absolute()]
 
 
 def load_weights(model: Method, checkpoint: dict[str, Any]) -> None:

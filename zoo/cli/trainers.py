@@ -9,10 +9,8 @@ from jsonargparse import ArgumentParser
 from pytorch_lightning import Callback, Trainer
 from pytorch_lightning.callbacks import ProgressBar
 from pytorch_lightning.loggers import Logger, WandbLogger
-from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
 import callbacks
-from datamodules import UsageError
 from datamodules.errors import require
 from zoo.cli.overview import built_in
 from zoo.cli.parser import Command, instantiate
@@ -45,12 +43,9 @@ def build_trainer(
             chosen.append(EpochBar())
     if settings.accelerator == "auto" and torch.backends.mps.is_available():
         overrides["accelerator"] = "cpu"  # Apple's backend lacks float64 and the sparse kernels
-    try:
-        return command.instantiate_trainer(
-            callbacks=chosen, logger=loggers or False, default_root_dir=folder, **overrides
-        )
-    except (MisconfigurationException, ValueError) as error:
-        raise UsageError(f"The trainer's options do not work: {error}") from error
+    return command.instantiate_trainer(
+        callbacks=chosen, logger=loggers or False, default_root_dir=folder, **overrides
+    )
 
 
 def _diagnostics(every_n_epochs: int, chosen: list[Callback]) -> list[Callback]:

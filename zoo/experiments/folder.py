@@ -4,6 +4,7 @@ import json
 import math
 import secrets
 import shutil
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -39,14 +40,27 @@ class RunFolder:
     def metrics(self) -> Path:
         return self.path / "metrics.csv"
 
+    def files(self) -> list[Path]:
+        return [self.path / name for name in _FILES]
+
+    def holds_a_fit(self) -> bool:
+        return self.metrics.is_file() and (self.path / "split.csv").is_file()
+
+    def release_if_unused(self) -> None:
+        """Give up the claim of a run that failed before it had anything to keep."""
+        if not (self.best.exists() or self.last.exists()):
+            for path in self.files():
+                path.unlink(missing_ok=True)
+            with suppress(OSError):  # it holds other files
+                self.path.rmdir()
+
     def claim(self) -> None:
         """Make the folder this run's own. Of two runs that try at once, one is refused."""
         require(not self.path.is_file(), f"{self.path} is a file; run_dir must be a folder.")
         self.path.mkdir(parents=True, exist_ok=True)
         try:
-            for name in _FILES:
-                if (self.path / name).exists():
-                    raise FileExistsError(name)
+            if any(path.exists() for path in self.files()):
+                raise FileExistsError
             (self.path / "config.yaml").touch(exist_ok=False)
         except FileExistsError:
             resume = f", or resume with --ckpt_path {self.last}" if self.last.exists() else ""

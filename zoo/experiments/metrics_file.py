@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from pytorch_lightning import Trainer
 from pytorch_lightning.loggers import Logger
 from pytorch_lightning.utilities import rank_zero_only
 
@@ -18,7 +19,7 @@ class MetricsFile(Logger):
         super().__init__()
         self.path = path
         self._rows: dict[int, dict[str, Any]] = {}
-        self._epoch = 0
+        self.trainer: Trainer | None = None
 
     @property
     def name(self) -> str:
@@ -37,21 +38,17 @@ class MetricsFile(Logger):
 
     @rank_zero_only
     def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
-        self._epoch = int(metrics.get("epoch", self._epoch))
+        # Some values, such as a learning-rate monitor's, come without an epoch.
+        epoch = int(metrics.get("epoch", self.trainer.current_epoch if self.trainer else 0))
         values = {name: f"{float(value):.7g}" for name, value in metrics.items()}
-        self._rows.setdefault(self._epoch, {}).update(values, epoch=self._epoch)
+        self._rows.setdefault(epoch, {}).update(values, epoch=epoch)
 
     def restart_at(self, epoch: int) -> None:
         """Read the earlier epochs back; those from `epoch` on will be run again."""
-        self._epoch = epoch
         if self.path.is_file():
             with self.path.open(encoding="utf-8", newline="") as file:
                 rows = {int(row["epoch"]): row for row in csv.DictReader(file)}
             self._rows = {number: row for number, row in rows.items() if number < epoch}
-
-    def begin(self, epoch: int) -> None:
-        """Name the row for values that come without an epoch, such as a learning-rate monitor's."""
-        self._epoch = epoch
 
     @rank_zero_only
     def flush(self) -> None:

@@ -1,5 +1,6 @@
 """Select the best epoch, stop early, and keep the run folder resumable."""
 
+import logging
 import math
 import time
 from pathlib import Path
@@ -14,6 +15,8 @@ from zoo import checkpoint_format
 from zoo.experiments.folder import RunFolder
 from zoo.experiments.metrics_file import MetricsFile
 from zoo.method import Method
+
+log = logging.getLogger(__name__)
 
 _SAVE_SECONDS = 5.0
 
@@ -56,11 +59,18 @@ class Recorder(Checkpoint):
             stored = checkpoint_format.load(self.folder.best)["zoo"]
             self._written = stored.get("selection", {}).get("rank")
         self._written = trainer.strategy.broadcast(self._written)
+        self.metrics.trainer = trainer
         self._stop_if_patience_is_spent(trainer)
+        if trainer.should_stop:
+            log.info("This run has used up its patience; a higher --patience lets it go on.")
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        # Only now, so that a resume that Lightning refuses leaves the folder as it was.
+        if trainer.is_global_zero:
+            self.folder.write_config(self.config)
 
     def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._validated = False
-        self.metrics.begin(trainer.current_epoch)
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._validated = True

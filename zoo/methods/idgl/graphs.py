@@ -29,7 +29,8 @@ def dot(a: Tensor, b: Tensor) -> Tensor:
     """Return ⟨a, b⟩ for two matrices, without a copy when both are transposed views."""
     if not a.is_contiguous():
         a, b = a.T, b.T
-    return torch.dot(a.reshape(-1), b.reshape(-1))
+    dtype = torch.promote_types(a.dtype, torch.float32)  # a long sum, even in mixed precision
+    return torch.dot(a.reshape(-1).to(dtype), b.reshape(-1).to(dtype))
 
 
 class Graph(ABC):

@@ -53,7 +53,8 @@ class LearnedGraph:
     refined_share: float
 
     def rows(self, rows: Tensor) -> Tensor:
-        return torch.lerp(self.first.rows(rows), self.last.rows(rows), self.refined_share)
+        eta = self.refined_share
+        return eta * self.last.rows(rows) + (1 - eta) * self.first.rows(rows)
 
 
 class IDGLNetwork(nn.Module):

@@ -1,0 +1,52 @@
+"""Refuse flags that would do nothing, and pass on Lightning's own refusals."""
+
+import traceback
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytorch_lightning
+from pytorch_lightning.utilities.exceptions import MisconfigurationException
+
+from datamodules.errors import UsageError, require
+
+_TRAINING = (
+    "patience",
+    "diagnostics",
+    "optimizer",
+    "lr_scheduler",
+    "model.lr",
+    "model.weight_decay",
+    "model.schedule",
+    "model.metric",
+    "trainer.max_epochs",
+    "trainer.max_steps",
+)
+# `precompute` takes every flag of the fit that it prepares.
+_IDLE = {"validate": _TRAINING, "test": _TRAINING, "predict": (*_TRAINING, "data.split")}
+_LISTS = ("data.target", "data.drop")
+
+
+def check_flags(command: str, flags: Sequence[str]) -> None:
+    options = [flag.removeprefix("--").replace(".init_args", "") for flag in flags]
+    for option in options:
+        idle = any(f"{option}.".startswith(f"{name}.") for name in _IDLE.get(command, ()))
+        require(not idle, f"--{option} has no effect on {command}. Leave it out.")
+        require(
+            option not in _LISTS or options.count(option) == 1,
+            f"A second --{option} would replace the first. Write --{option} '[a, b]'.",
+        )
+
+
+@contextmanager
+def lightning_refusals() -> Iterator[None]:
+    """Treat as the user's mistake an error that Lightning itself raises about its settings."""
+    try:
+        yield
+    except (MisconfigurationException, ValueError, RuntimeError) as error:
+        origin = traceback.extract_tb(error.__traceback__)[-1]
+        inside = Path(origin.filename).is_relative_to(Path(pytorch_lightning.__file__).parent)
+        deliberate = inside and (origin.line or "").startswith("raise ")
+        if deliberate or isinstance(error, MisconfigurationException):
+            raise UsageError(f"The trainer's options do not work: {error}") from error
+        raise
