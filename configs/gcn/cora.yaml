@@ -4,10 +4,10 @@ model:
   class_path: zoo.GCN
   init_args:
     hidden_channels: 64
-    num_layers: 3
-    dropout: 0.5
-    input_dropout: 0.2
-    weight_decay: 1.0e-3
+    num_layers: 2
+    dropout: 0.8
+    input_dropout: 0.8
+    weight_decay: 5.0e-4
 data:
   class_path: datamodules.Benchmark
   init_args:
