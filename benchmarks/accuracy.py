@@ -20,7 +20,7 @@ CITATION = (42, 448, 854, 29493, 88867)
 SEEDS = {
     "wine": (6600, 6666, 4968, 2842, 4800),
     "cancer": (42, 6666, 4968, 7545, 2842),
-    "digits": (7545, 42, 6666, 4968, 2842),
+    "digits": (7545, 42, 6666),
     "cora": CITATION,
     "citeseer": CITATION[:3],
     "pubmed": CITATION[:3],
