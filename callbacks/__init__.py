@@ -2,6 +2,14 @@
 
 from callbacks.base import Report, TraceLogger
 from callbacks.graph_delta import GraphDeltaLogger
-from callbacks.traces import GraphTrace
+from callbacks.spectrum import SpectrumLogger
+from callbacks.traces import GraphTrace, SpectrumTrace
 
-__all__ = ["GraphDeltaLogger", "GraphTrace", "Report", "TraceLogger"]
+__all__ = [
+    "GraphDeltaLogger",
+    "GraphTrace",
+    "Report",
+    "SpectrumLogger",
+    "SpectrumTrace",
+    "TraceLogger",
+]

@@ -50,13 +50,14 @@ class TraceLogger(Callback, ABC):
     def report(self, module: Any, batches: dict[str, Any]) -> Report | None:
         """Ask `module.trace` for a record and summarise it; return None if it has none.
 
-        `batches` holds the latest "train" batch and, once there is one, the latest "val" batch.
+        `batches` holds the epoch's first "train" batch and, once there is one, a first "val" batch.
         """
 
     def on_train_batch_end(
         self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int
     ) -> None:
-        self._batches["train"] = batch
+        if batch_idx == 0:
+            self._batches["train"] = batch
 
     def on_validation_batch_end(
         self,
@@ -67,7 +68,8 @@ class TraceLogger(Callback, ABC):
         batch_idx: int,
         dataloader_idx: int = 0,
     ) -> None:
-        self._batches["val"] = batch
+        if batch_idx == 0:
+            self._batches["val"] = batch
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if trainer.current_epoch % self.every_n_epochs == 0:

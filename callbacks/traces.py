@@ -29,3 +29,21 @@ class GraphTrace:
     input_weight: Tensor
     learned_weight: Tensor
     weight: Tensor
+
+
+@dataclass(frozen=True)
+class SpectrumTrace:
+    """The filters of L spectral layers, at the K eigenvalues of a batch's graphs.
+
+    Attributes:
+        eigenvalues: [K].
+        gain: [L, K, C], the factor on each mode. C is 1 if all channels share it.
+        self_gain: The same for a diagonal term, if there is one.
+        global_share: Per layer, ‖global‖ / (‖global‖ + ‖local‖) of the two branches' outputs, each
+            taken about its channels' means.
+    """
+
+    eigenvalues: Tensor
+    gain: Tensor
+    self_gain: Tensor | None
+    global_share: list[float]

@@ -3,22 +3,31 @@
 from datamodules.base import GraphDataModule
 from datamodules.cache import Cache
 from datamodules.errors import UsageError
-from datamodules.graph import NodeGraph, Split
+from datamodules.graph import GraphCollection, NodeGraph, Split
+from datamodules.precompute.eigenpairs import Eigenpairs
 from datamodules.precompute.knn import KNNGraph
+from datamodules.precompute.random_features import RandomFeatures
+from datamodules.precompute.return_probabilities import ReturnProbabilities
 from datamodules.precompute.step import Step
 from datamodules.sources.benchmark import Benchmark
 from datamodules.sources.graph_files import GraphFiles
 from datamodules.sources.in_memory import InMemory
+from datamodules.sources.molecules import Molecules
 from datamodules.spec import Spec
 
 __all__ = [
     "Benchmark",
     "Cache",
+    "Eigenpairs",
+    "GraphCollection",
     "GraphDataModule",
     "GraphFiles",
     "InMemory",
     "KNNGraph",
+    "Molecules",
     "NodeGraph",
+    "RandomFeatures",
+    "ReturnProbabilities",
     "Spec",
     "Split",
     "Step",

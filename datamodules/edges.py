@@ -1,14 +1,18 @@
 """Clean a graph's edges, and attack them for robustness studies."""
 
+from itertools import pairwise
+
 import numpy as np
 import torch
 from torch import Tensor
 from torch_geometric.utils import coalesce, remove_self_loops, to_undirected
 
 from datamodules.errors import require
+from datamodules.graph import GraphCollection, GraphData, edge_bounds
 
 Edges = tuple[Tensor, Tensor | None]
 MAX_ADDED_EDGES = 50_000_000
+_EDGES_AT_ONCE = 2**22
 
 
 def clean(edge_index: Tensor, weight: Tensor | None, num_nodes: int, directed: bool) -> Edges:
@@ -16,6 +20,39 @@ def clean(edge_index: Tensor, weight: Tensor | None, num_nodes: int, directed: b
     edge_index, weight = remove_self_loops(edge_index, weight)
     merge = coalesce if directed else to_undirected
     return merge(edge_index, weight, num_nodes=num_nodes, reduce="max")
+
+
+def clean_graph(graph: GraphData, directed: bool) -> None:
+    """`clean` in place. An edge keeps its first features; an added reverse copies them."""
+    assert graph.edge_index is not None
+    cuts = [0, graph.edge_index.size(1)]
+    if isinstance(graph, GraphCollection):  # a few graphs at a time, to bound the memory
+        bounds = edge_bounds(graph.edge_index, graph.ptr)
+        inner = torch.arange(_EDGES_AT_ONCE, max(cuts[1], _EDGES_AT_ONCE), _EDGES_AT_ONCE)
+        cuts[1:1] = bounds[torch.searchsorted(bounds, inner)].tolist()
+    indices, weights, features = [], [], []
+    for start, stop in pairwise(cuts):
+        index = graph.edge_index[:, start:stop]
+        if graph.edge_attr is None or graph.edge_weight is not None:
+            weight = None if graph.edge_weight is None else graph.edge_weight[start:stop]
+            cleaned, weight = clean(index, weight, len(graph.x), directed)
+            weights += [] if weight is None else [weight]
+        if graph.edge_attr is not None:
+            cleaned, origin = _first_listings(index, len(graph.x), directed)
+            features.append(graph.edge_attr[start:stop].index_select(0, origin))
+        indices.append(cleaned)
+    graph.edge_index = torch.cat(indices, dim=1)
+    graph.edge_weight = torch.cat(weights) if weights else None
+    graph.edge_attr = torch.cat(features) if features else None
+
+
+def _first_listings(edge_index: Tensor, num_nodes: int, directed: bool) -> tuple[Tensor, Tensor]:
+    """Return `clean`'s edges, and for each the position of the given edge that it stems from."""
+    listed = edge_index if directed else torch.cat([edge_index, edge_index.flip(0)], dim=1)
+    first = np.unique((listed[0] * num_nodes + listed[1]).numpy(), return_index=True)[1]
+    listed = listed[:, first]
+    kept = listed[0] != listed[1]
+    return listed[:, kept], torch.from_numpy(first)[kept] % max(1, edge_index.size(1))
 
 
 def attack(

@@ -1,6 +1,6 @@
-"""What a source hands over: one graph with labelled nodes."""
+"""What a source hands over: one graph with labelled nodes, or a collection of graphs."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from datamodules.spec import TargetKind
+from datamodules.spec import Level, TargetKind
 
 
 class Split(NamedTuple):
-    """The node numbers of each part."""
+    """The numbers of each part's items: nodes of a single graph, or graphs of a collection."""
 
     train: Tensor
     val: Tensor
@@ -20,18 +20,19 @@ class Split(NamedTuple):
 
 
 @dataclass(kw_only=True)
-class NodeGraph:
-    """One graph, before it is split.
+class GraphData:
+    """What one graph and a collection have in common. An item is what a split deals out.
 
     Attributes:
         x: [N, D] features.
-        y: [N] class numbers with −1 for unlabelled nodes, or [N, T] floats with NaN for gaps.
+        y: Class numbers [R] with −1 for unlabelled rows, or floats [R, T] with NaN for gaps.
         target_kind: What `y` holds.
         edge_index: [2, E] sources and targets, or None if the data has no graph.
         edge_weight: [E] positive weights.
+        edge_attr: [E, F] edge features.
         classes: A name for each class number.
         targets: A name for each column of `y`.
-        ids: A name for each node. Defaults to the row numbers, from 0.
+        ids: A name for each item. Defaults to the row numbers, from 0.
         splits: The standard splits, if there are any.
         default_split: What to use when no split is asked for and there is no standard one.
         metric: The headline score. Defaults to the usual one for the kind of target.
@@ -44,6 +45,7 @@ class NodeGraph:
     target_kind: TargetKind
     edge_index: Tensor | None = None
     edge_weight: Tensor | None = None
+    edge_attr: Tensor | None = None
     classes: Sequence[str] = ()
     targets: Sequence[str] = ("y",)
     ids: Sequence[str] = ()
@@ -54,16 +56,136 @@ class NodeGraph:
     label_error: str | None = None
 
     def __post_init__(self) -> None:
-        self.ids = self.ids or [str(row) for row in range(len(self.x))]
+        self.ids = self.ids or [str(row) for row in range(self.num_items)]
+
+    @property
+    def num_items(self) -> int:
+        return len(self.x)
+
+    @property
+    def item_name(self) -> str:
+        """The plural that messages use."""
+        return "nodes"
+
+    @property
+    def num_features(self) -> int:
+        return self.x.size(1)
+
+    @property
+    def num_edge_features(self) -> int:
+        return 0 if self.edge_attr is None else self.edge_attr.size(1)
 
     @property
     def has_classes(self) -> bool:
         return self.target_kind in ("binary", "multiclass")
 
     @cached_property
-    def labelled(self) -> Tensor:
-        """[N] mask of the nodes with at least one target."""
+    def known(self) -> Tensor:
+        """[R] mask of the rows of `y` with at least one target."""
         return self.y >= 0 if self.has_classes else ~torch.isnan(self.y).all(1)
+
+    @cached_property
+    def labelled(self) -> Tensor:
+        """Mask of the items with at least one target."""
+        return self.known
+
+    @property
+    def strata(self) -> Tensor | None:
+        """Each item's class, if it has exactly one."""
+        return self.y if self.has_classes else None
+
+    @property
+    def row_ids(self) -> Sequence[str]:
+        """A name for each row of `y`, and so of the predictions."""
+        return self.ids
+
+    def rows_of(self, items: Tensor) -> Tensor:
+        """Return the rows of `y` that belong to `items`."""
+        return items
+
+
+@dataclass(kw_only=True)
+class NodeGraph(GraphData):
+    """One graph, before it is split. Its items are its nodes, and `y` has a row for each."""
+
+
+@dataclass(kw_only=True)
+class GraphCollection(GraphData):
+    """Many graphs, stored as their disjoint union. Its items are its graphs.
+
+    A graph without nodes stands for an input that could not be read. It is in no batch.
+
+    Attributes:
+        ptr: [G + 1]; graph g owns the nodes from `ptr[g]` up to `ptr[g + 1]`.
+        edge_index: [2, E] in the union's node numbers, grouped by graph, in the graphs' order.
+        level: Whether `y` has a row per graph or per node.
+        node_categories: If given, column j of `x` holds codes below `node_categories[j]`. Batches
+            hold them one-hot, side by side.
+        edge_categories: The same for `edge_attr`.
+        scaffolds: Returns [G] group numbers for the scaffold split.
+    """
+
+    ptr: Tensor
+    edge_index: Tensor
+    level: Level = "graph"
+    node_categories: Sequence[int] = ()
+    edge_categories: Sequence[int] = ()
+    scaffolds: Callable[[], Tensor] | None = None
+
+    @property
+    def num_items(self) -> int:
+        return len(self.ptr) - 1
+
+    @property
+    def item_name(self) -> str:
+        return "graphs"
+
+    @property
+    def num_features(self) -> int:
+        return sum(self.node_categories) or super().num_features
+
+    @property
+    def num_edge_features(self) -> int:
+        return sum(self.edge_categories) or super().num_edge_features
+
+    @cached_property
+    def labelled(self) -> Tensor:
+        if self.level == "graph":
+            return self.known & (self.ptr.diff() > 0)
+        return offsets(self.known)[self.ptr].diff() > 0
+
+    @property
+    def strata(self) -> Tensor | None:
+        return super().strata if self.level == "graph" else None
+
+    @property
+    def row_ids(self) -> Sequence[str]:
+        if self.level == "graph":
+            return self.ids
+        sizes = zip(self.ids, self.ptr.diff().tolist(), strict=True)
+        return [f"{graph}:{node}" for graph, size in sizes for node in range(size)]
+
+    def rows_of(self, items: Tensor) -> Tensor:
+        return items if self.level == "graph" else members(self.ptr, items)[0]
+
+
+def offsets(counts: Tensor) -> Tensor:
+    """Turn [K] counts into the [K + 1] bounds of consecutive runs."""
+    return torch.nn.functional.pad(counts.cumsum(0), (1, 0))
+
+
+def members(ptr: Tensor, runs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """List the chosen runs of `ptr`: their members, each member's place in `runs`, new bounds."""
+    counts = ptr[runs + 1] - ptr[runs]
+    bounds, owner = offsets(counts), torch.repeat_interleave(counts)
+    shift = (ptr[runs] - bounds[:-1]).index_select(0, owner)
+    return shift + torch.arange(len(owner), device=ptr.device), owner, bounds
+
+
+def edge_bounds(edge_index: Tensor, ptr: Tensor) -> Tensor:
+    """Return the [G + 1] bounds of each graph's edges, which must be grouped by graph."""
+    # A binary search needs only that earlier graphs' edges come first.
+    return torch.searchsorted(edge_index[0].contiguous(), ptr)
 
 
 def kind_of_classes(count: int) -> TargetKind:

@@ -1,10 +1,15 @@
-"""Serve one whole graph per epoch, with no collation."""
+"""Serve one whole graph, or mini-batches cut straight out of a collection's flat tensors."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from copy import copy
+from dataclasses import dataclass
 
+import numpy as np
+import torch
 from torch import Tensor
 from torch_geometric.data import Data
+
+from datamodules.graph import GraphCollection, edge_bounds, members
 
 
 class WholeGraph:
@@ -16,7 +21,7 @@ class WholeGraph:
 
     def __init__(self, graph: Data, target_index: Tensor, y: Tensor | None) -> None:
         self.batch = copy(graph)
-        self.batch.target_index = target_index
+        self.batch.target_index = self.batch.row_index = target_index
         if y is not None:
             self.batch.y = y[target_index]
 
@@ -25,3 +30,98 @@ class WholeGraph:
 
     def __iter__(self) -> Iterator[Data]:
         yield self.batch
+
+
+@dataclass
+class Shuffler:
+    """A new order each epoch, shared out so that every rank takes the same number of steps."""
+
+    seed: int
+    rank: int = 0
+    world_size: int = 1
+    epoch: int = 0
+
+    def set_epoch(self, epoch: int) -> None:
+        self.epoch = epoch
+
+    def share(self, count: int) -> int:
+        return -(-count // self.world_size)
+
+    def deal(self, items: Tensor) -> Tensor:
+        order = np.random.RandomState([self.seed, self.epoch]).permutation(len(items))
+        self.epoch += 1  # for loops that never call set_epoch
+        order = np.resize(order, self.share(len(items)) * self.world_size)
+        return items[order[self.rank :: self.world_size]]
+
+
+class GraphBatches:
+    """Mini-batches of a collection, each one disjoint union with PyG's `batch` and `ptr`.
+
+    `target_index` [R] numbers the graphs or nodes to score within the batch, `row_index` [R] gives
+    their rows in the whole data, and `y` their labels.
+
+    Args:
+        collection: The graphs.
+        attached: The precompute steps' tensors, with a row per node.
+        per_graph: Those of them that have a row per graph instead.
+        items: The graphs to serve.
+        y: The labels of the whole collection, or None to predict.
+    """
+
+    def __init__(
+        self,
+        collection: GraphCollection,
+        attached: dict[str, Tensor],
+        per_graph: Sequence[str],
+        items: Tensor,
+        y: Tensor | None,
+        batch_size: int,
+        sampler: Shuffler | None = None,
+    ) -> None:
+        self._graphs, self._attached, self._per_graph = collection, attached, per_graph
+        self._items, self._y, self.batch_size = items, y, batch_size
+        self._edge_ptr = edge_bounds(collection.edge_index, collection.ptr)
+        self.sampler = sampler  # under this name, Lightning sets its epoch
+
+    def __len__(self) -> int:
+        count = len(self._items) if self.sampler is None else self.sampler.share(len(self._items))
+        return -(-count // self.batch_size)
+
+    def __iter__(self) -> Iterator[Data]:
+        # A generator: the order is drawn at the first step, by when the epoch has been set.
+        items = self._items if self.sampler is None else self.sampler.deal(self._items)
+        for start in range(0, len(items), self.batch_size):
+            yield self._collate(items[start : start + self.batch_size])
+
+    def _collate(self, items: Tensor) -> Data:
+        graphs = self._graphs
+        nodes, owner, ptr = members(graphs.ptr, items)
+        edges, edge_owner, _ = members(self._edge_ptr, items)
+        shift = (ptr[:-1] - graphs.ptr[items]).index_select(0, edge_owner)
+        tensors = {
+            name: tensor.index_select(0, items if name in self._per_graph else nodes)
+            for name, tensor in self._attached.items()
+        }
+        tensors["x"] = one_hot(graphs.x.index_select(0, nodes), graphs.node_categories)
+        tensors["edge_index"] = graphs.edge_index[:, edges] + shift
+        if graphs.edge_attr is not None:
+            codes = graphs.edge_attr.index_select(0, edges)
+            tensors["edge_attr"] = one_hot(codes, graphs.edge_categories)
+        if graphs.edge_weight is not None:
+            tensors["edge_weight"] = graphs.edge_weight.index_select(0, edges)
+        rows = items if graphs.level == "graph" else nodes
+        target_index = torch.arange(len(rows), device=rows.device)
+        if self._y is not None:
+            target_index = target_index[graphs.known[rows]]
+            rows = rows[target_index]
+            tensors["y"] = self._y[rows]
+        return Data(**tensors, batch=owner, ptr=ptr, target_index=target_index, row_index=rows)
+
+
+def one_hot(codes: Tensor, categories: Sequence[int]) -> Tensor:
+    """Expand [N, F] codes to [N, Σ categories]. Without categories they are features already."""
+    if not categories:
+        return codes
+    sizes = torch.tensor(categories, device=codes.device)
+    hot = torch.zeros(len(codes), sum(categories), dtype=torch.float32, device=codes.device)
+    return hot.scatter_(1, codes + (sizes.cumsum(0) - sizes), 1.0)

@@ -8,15 +8,31 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from zoo.method import Method, NonFiniteLoss, Output
-    from zoo.methods.baselines.modules import GAT, GCN, MLP, SAGE
+    from zoo.methods.baselines.gps import GPS
+    from zoo.methods.baselines.modules import GAT, GCN, GIN, MLP, SAGE
+    from zoo.methods.gssc.module import GSSC
     from zoo.methods.idgl.module import IDGL
 
 __version__ = "0.1.0"
-__all__ = ["GAT", "GCN", "IDGL", "MLP", "SAGE", "Method", "NonFiniteLoss", "Output"]
+__all__ = [
+    "GAT",
+    "GCN",
+    "GIN",
+    "GPS",
+    "GSSC",
+    "IDGL",
+    "MLP",
+    "SAGE",
+    "Method",
+    "NonFiniteLoss",
+    "Output",
+]
 
 _MODELS = {
     "IDGL": "zoo.methods.idgl.module",
-    **dict.fromkeys(("MLP", "GCN", "SAGE", "GAT"), "zoo.methods.baselines.modules"),
+    "GSSC": "zoo.methods.gssc.module",
+    "GPS": "zoo.methods.baselines.gps",
+    **dict.fromkeys(("MLP", "GCN", "SAGE", "GAT", "GIN"), "zoo.methods.baselines.modules"),
 }
 
 

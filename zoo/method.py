@@ -1,11 +1,13 @@
 """The LightningModule that every method extends."""
 
+import logging
 import math
 import random
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, TypeVar, get_args
+from functools import partial
+from typing import Any, ClassVar, Literal, TypeVar, get_args
 
 import numpy as np
 import torch
@@ -22,9 +24,12 @@ from zoo import checkpoint_format
 from zoo.layers.memo import Memo
 from zoo.optimisation import Schedule, apply_new_settings, make_scheduler, refresh_rates
 from zoo.options import knn_steps, require_at_least, require_choice
-from zoo.tasks.node import ClassWeights, NodeTask
+from zoo.tasks.heads import Pooling
 from zoo.tasks.scores import LOWER_IS_BETTER
 from zoo.tasks.tally import Tally
+from zoo.tasks.task import ClassWeights, RegressionLoss, Task
+
+log = logging.getLogger(__name__)
 
 Trace = TypeVar("Trace")
 
@@ -38,7 +43,7 @@ class Output:
     """What a method's `forward` returns.
 
     Attributes:
-        logits: [R, C], for the nodes in `batch.target_index`.
+        logits: [R, C], for the nodes or graphs in `batch.target_index`.
         embeddings: [N, H], for every node.
         losses: Weighted scalar terms to add to the task's loss. Each is logged by its name.
     """
@@ -54,10 +59,14 @@ class Method(LightningModule, ABC):
     Args:
         spec: The data's description of itself, `datamodule.spec`. The command line fills it in.
         lr: The learning rate.
-        weight_decay: The L2 penalty on every parameter.
+        weight_decay: On every parameter: an L2 penalty under Adam, decoupled under AdamW.
         schedule: `cosine` falls to zero at `max_epochs`; `plateau` halves the rate after 20 epochs
             without a better validation `metric`.
-        class_weights: `balanced`, or one weight per class (per target, if multi-label).
+        lr_warmup_epochs: With `cosine`, raise the rate linearly over so many epochs first.
+        class_weights: `balanced`; `batch`, for 1 − the class's share of each batch; or one weight
+            per class (per target, if multi-label).
+        regression_loss: Squared (the default) or absolute error, on standardised targets.
+        pooling: How a graph task gathers its nodes. Defaults to `mean`.
         metric: The validation score that selects the checkpoint: `loss` or one of the task's
             scores. Defaults to the data's headline score.
     """
@@ -65,6 +74,10 @@ class Method(LightningModule, ABC):
     seed: Tensor
     warmup_epochs = 0
     """Epochs whose checkpoints give way to any later one, and which use up no patience."""
+    optimizer_class: ClassVar[Callable[..., Optimizer]] = Adam
+    """Adam or AdamW; what is used unless the user names an optimiser."""
+    uses_edge_features: ClassVar[bool] = False
+    """Whether `forward` reads `edge_attr`. If not, data that has it draws a note."""
 
     def __init__(
         self,
@@ -73,7 +86,10 @@ class Method(LightningModule, ABC):
         lr: float = 0.01,
         weight_decay: float = 5e-4,
         schedule: Schedule = "constant",
+        lr_warmup_epochs: float = 0.0,
         class_weights: ClassWeights = None,
+        regression_loss: RegressionLoss | None = None,
+        pooling: Pooling | None = None,
         metric: str | None = None,
     ) -> None:
         super().__init__()
@@ -81,24 +97,30 @@ class Method(LightningModule, ABC):
         plain = checkpoint_format.plain(dict(self.hparams))
         self.hparams.update(plain, lr=float(lr), weight_decay=float(weight_decay))
         require(lr > 0, f"lr must be above 0, not {lr}.")
-        require_at_least(0, weight_decay=weight_decay)
+        require_at_least(0, weight_decay=weight_decay, lr_warmup_epochs=lr_warmup_epochs)
+        require(
+            schedule == "cosine" or not lr_warmup_epochs,
+            "lr_warmup_epochs needs schedule cosine. Set it to 0, or keep that schedule.",
+        )
+        if spec["num_edge_features"] and not self.uses_edge_features:
+            log.info("%s does not use the edge features.", type(self).__name__)
         require_choice("schedule", schedule, get_args(Schedule))
-        self.spec, self.schedule = spec, schedule
+        self.spec, self.schedule, self._lr_warmup = spec, schedule, lr_warmup_epochs
         self.lr, self.weight_decay = float(lr), float(weight_decay)
-        self.task = NodeTask(spec, class_weights)
+        self.task = Task(spec, class_weights, pooling, regression_loss)
         self.metric: str = metric or spec["metric"]
         require_choice("metric", self.metric, ["loss", *self.task.scores])
         # Drawn once and stored, so that a resumed or reloaded model repeats its random choices.
         self.register_buffer("seed", torch.randint(2**31, ()))
         self._tallies = {stage: Tally() for stage in ("train", "val", "test")}
-        self._make_optimizer: Callable[..., Optimizer] = Adam
+        self._make_optimizer: Callable[..., Optimizer] | None = None
         self._make_scheduler: Callable[[Optimizer], LRScheduler] | None = None
         self._cast: Memo[Tensor] = Memo()
         self._validated = False
 
     @abstractmethod
     def forward(self, batch: Data) -> Output:
-        """Map a batch (`x`, `edge_index`, `edge_weight`, `target_index`) to an `Output`."""
+        """Map a batch (`x`, `edge_index`, `target_index` and so on) to an `Output`."""
 
     def precompute_steps(self) -> Sequence[Step]:
         """Return what the datamodule should compute, cache and attach to every batch."""
@@ -135,15 +157,17 @@ class Method(LightningModule, ABC):
         """Return `index` [R], `prediction` [R, C] (probabilities or values), `embedding` [R, H]."""
         output = self._forward(batch)
         return {
-            "index": batch.target_index.cpu(),
+            "index": batch.row_index.cpu(),
             "prediction": self.task.predict(output.logits),
-            "embedding": output.embeddings[batch.target_index].float().cpu(),
+            "embedding": self.task.read_out(output.embeddings, batch).float().cpu(),
         }
 
     def _forward(self, batch: Data) -> Output:
         # Lightning's precision settings do not look inside a PyG batch.
         if batch.x.is_floating_point() and batch.x.dtype != self.dtype:
             batch.x = self._cast(Tensor.to, batch.x, self.dtype)
+        if batch.edge_attr is not None:
+            batch.edge_attr = batch.edge_attr.to(self.dtype)
         return self(batch)
 
     def _step(self, stage: str, batch: Data) -> Tensor:
@@ -170,7 +194,7 @@ class Method(LightningModule, ABC):
         values = {"loss": sum(terms.values())}
         if len(terms) > 1:
             values |= {f"loss/{name}": value for name, value in terms.items()}
-        values |= {name: float(self.task.scores[name](*scored)) for name in scores}
+        values |= self.task.score(scores, stage, *scored) if scored else {}
         for name, value in values.items():
             shown = name == ("loss" if stage == "train" else self.spec["metric"])
             # The tally has already joined the ranks; "max" leaves their equal values as they are.
@@ -222,25 +246,34 @@ class Method(LightningModule, ABC):
         optimizer: Callable[..., Optimizer] | None = None,
         lr_scheduler: Callable[[Optimizer], LRScheduler] | None = None,
     ) -> None:
-        """Replace Adam or the schedule. `optimizer` is given this model's `lr` and decay."""
+        """Replace the optimiser or the schedule. `optimizer` is given this model's `lr` and decay."""
         require(
             lr_scheduler is None or self.schedule == "constant",
             f"Give either lr_scheduler or schedule={self.schedule}, not both.",
         )
-        self._make_optimizer, self._make_scheduler = optimizer or Adam, lr_scheduler
+        self._make_optimizer, self._make_scheduler = optimizer, lr_scheduler
 
     def configure_optimizers(self) -> Any:
         parameters = list(self.parameters())
-        optimizer = self._make_optimizer(parameters, lr=self.lr, weight_decay=self.weight_decay)
+        make = self._make_optimizer or type(self).optimizer_class
+        # Small batches spend a fifth of their time in the unfused update. Lightning refuses to
+        # clip a fused optimiser's gradients in mixed precision.
+        exact = self.trainer.precision in ("32-true", "64-true")
+        if self._make_optimizer is None and self.spec["collection"] and exact:
+            make = partial(make, fused=True)
+        optimizer = make(parameters, lr=self.lr, weight_decay=self.weight_decay)
         if self._make_scheduler is None:
-            scheduler = make_scheduler(self.schedule, optimizer, self.trainer, self.mode)
+            scheduler = make_scheduler(
+                self.schedule, self._lr_warmup, optimizer, self.trainer, self.mode
+            )
         else:
             scheduler = self._make_scheduler(optimizer)
         if scheduler is None:
             return optimizer
         # A plateau scheduler is stepped above; Lightning only needs a key that always exists.
-        monitor = {"monitor": "train/loss"} if isinstance(scheduler, ReduceLROnPlateau) else {}
-        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, **monitor}}
+        how = {"monitor": "train/loss"} if isinstance(scheduler, ReduceLROnPlateau) else {}
+        how |= {"interval": "step"} if self.schedule == "cosine" else {}
+        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, **how}}
 
     def lr_scheduler_step(self, scheduler: Any, metric: Any) -> None:
         if not isinstance(scheduler, ReduceLROnPlateau):

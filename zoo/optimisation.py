@@ -13,16 +13,28 @@ Schedule = Literal["constant", "cosine", "plateau"]
 
 
 def make_scheduler(
-    schedule: Schedule, optimizer: Optimizer, trainer: Trainer, mode: Literal["min", "max"]
+    schedule: Schedule,
+    warmup_epochs: float,
+    optimizer: Optimizer,
+    trainer: Trainer,
+    mode: Literal["min", "max"],
 ) -> LRScheduler | None:
-    """Return a scheduler that is stepped once per epoch."""
+    """Return a plateau scheduler, to step after each epoch, or a curve, to step after each batch."""
     if schedule == "plateau":
         return ReduceLROnPlateau(optimizer, mode=mode, factor=0.5, patience=20)
     if schedule == "cosine":
         epochs = trainer.max_epochs or 0
         require(epochs > 0, "The cosine schedule needs trainer.max_epochs.")
-        return LambdaLR(optimizer, lambda epoch: (1 + math.cos(math.pi * epoch / epochs)) / 2)
+        steps = trainer.estimated_stepping_batches
+        warm = round(steps * min(1, warmup_epochs / epochs))
+        return LambdaLR(optimizer, lambda step: _warm_cosine(step, warm, steps))
     return None
+
+
+def _warm_cosine(step: int, warm: int, steps: float) -> float:
+    if step < warm:
+        return (step + 1) / warm
+    return (1 + math.cos(math.pi * min(1, (step - warm) / max(1, steps - warm)))) / 2
 
 
 def refresh_rates(scheduler: Any) -> None:

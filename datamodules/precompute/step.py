@@ -14,12 +14,17 @@ from datamodules.cache import Cache
 class Step(ABC):
     """A pure function of the graph, run once and cached. Its fields are its parameters.
 
+    A collection comes as the disjoint union of its graphs, with `ptr` [G + 1] bounding their nodes.
+
     Attributes:
         reads: The graph's tensors that the step needs. It sees no others, and they are its key.
+        per_graph: The results that have a row per graph. For a collection, the others must have a
+            row per node.
         version: Raise it when the algorithm's output changes.
     """
 
     reads: ClassVar[tuple[str, ...]] = ("edge_index",)
+    per_graph: ClassVar[tuple[str, ...]] = ()
     version: ClassVar[int] = 1
 
     @abstractmethod

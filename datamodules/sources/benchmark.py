@@ -9,8 +9,8 @@ from torch_geometric.data import Data
 
 from datamodules.base import GraphDataModule
 from datamodules.errors import UsageError, require, suggest
-from datamodules.graph import NodeGraph
-from datamodules.sources import raw
+from datamodules.graph import GraphData
+from datamodules.sources import graph_sets, raw
 from datamodules.sources.catalogue import CATALOGUE, Scaling
 from datamodules.sources.in_memory import from_data
 from datamodules.spec import Spec
@@ -38,16 +38,23 @@ class Benchmark(GraphDataModule):
         self.name: str = known[_plain(name)]
         self._scaling = scaling
 
-    def read(self, spec: Spec | None) -> NodeGraph:
-        entry = CATALOGUE[self.name]
-        if entry.reader == "sklearn":
+    def read(self, spec: Spec | None) -> GraphData:
+        entry = raw.layout(CATALOGUE[self.name])
+        graph: GraphData
+        if entry.graphs is not None:
+            graph = graph_sets.read(self.name, entry)
+            require(
+                self._scaling in (None, "none") or not graph.node_categories,
+                f"scaling does not apply to {self.name}, whose features are categories.",
+            )
+        elif entry.reader == "sklearn":
             from sklearn import datasets
 
             table = getattr(datasets, entry.arguments["loader"])()
             data = Data(torch.tensor(table.data), y=torch.tensor(table.target))
             graph = from_data(data, classes=[str(name) for name in table.target_names])
         else:
-            graph = from_data(raw.load(self.name, entry), "multiclass")
+            graph = from_data(raw.load(self.name, entry, raw.parse_graph), "multiclass")
         fitted = None if spec is None else spec["encoding"].get("scaling")
         scaling = self._scaling or fitted or entry.scaling
         graph.x, graph.encoding = _scale(graph.x, scaling), {"scaling": scaling}

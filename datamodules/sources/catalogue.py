@@ -3,7 +3,21 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from datamodules.sources.smiles import ATOM_CATEGORIES, BOND_CATEGORIES
+from datamodules.spec import Level, TargetKind
+
 Scaling = Literal["none", "rows", "columns"]
+
+
+@dataclass(frozen=True)
+class Graphs:
+    """What the files of a collection hold; see `GraphCollection`."""
+
+    level: Level = "graph"
+    kind: TargetKind = "multiclass"
+    node_categories: tuple[int, ...] = ()
+    edge_categories: tuple[int, ...] = ()
+    targets: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -11,10 +25,12 @@ class Entry:
     """One benchmark.
 
     Attributes:
-        reader: The name of a PyG dataset class, "ogb" or "sklearn".
+        reader: The name of a PyG dataset class, "ogb", "sklearn", "peptides" or "cycles".
         folder: Its files' folder under the data directory.
         arguments: What the reader needs to know.
         split: The usual split: a standard one, or the rule that draws one.
+        graphs: Set for a collection.
+        variant: Another layout of the same data, which is used if it is on disk.
     """
 
     reader: str
@@ -23,6 +39,8 @@ class Entry:
     split: str = "0"
     metric: str = "accuracy"
     scaling: Scaling = "none"
+    graphs: Graphs | None = None
+    variant: "Entry | None" = None
 
 
 def _named(reader: str, name: str, folder: str, **protocol: Any) -> Entry:
@@ -42,7 +60,32 @@ def _ogb(name: str, split: str) -> Entry:
     return Entry("ogb", f"ogb/ogbn_{name}", {"name": name, "split": split})
 
 
+def _molecules(kind: TargetKind, *targets: str) -> Graphs:
+    return Graphs("graph", kind, ATOM_CATEGORIES, BOND_CATEGORIES, targets)
+
+
+def _molecule_net(name: str, kind: TargetKind, target: str) -> Entry:
+    split, metric = ("80/10/10", "rmse") if kind == "regression" else ("scaffold", "roc_auc")
+    graphs = _molecules(kind, target)
+    return _named("MoleculeNet", name, name.lower(), split=split, metric=metric, graphs=graphs)
+
+
+def _zinc(subset: bool) -> Entry:
+    graphs = Graphs("graph", "regression", (28,), (4,), ("penalised_logp",))
+    return Entry("ZINC", "ZINC/raw", {"subset": subset}, metric="mae", graphs=graphs)
+
+
+def _long_range(name: str, metric: str, graphs: Graphs, **protocol: Any) -> Entry:
+    return _named("LRGBDataset", name, name.lower(), metric=metric, graphs=graphs, **protocol)
+
+
+def _cycles(length: int) -> Entry:
+    graphs = Graphs("node", "regression", targets=(f"cycles{length}",))
+    return Entry("cycles", arguments={"length": length}, metric="normalised_mae", graphs=graphs)
+
+
 _RANDOM = "60/20/20"
+_PEPTIDES = _molecules("multilabel")
 
 CATALOGUE: dict[str, Entry] = {
     "Wine": _table("load_wine", "10/20"),
@@ -65,4 +108,36 @@ CATALOGUE: dict[str, Entry] = {
     **{n: _heterophilous(n, "roc_auc") for n in ("Minesweeper", "Tolokers", "Questions")},
     "ogbn-arxiv": _ogb("arxiv", "time"),
     "ogbn-products": _ogb("products", "sales_ranking"),
+    **{
+        n: _named("TUDataset", n, n, graphs=Graphs())
+        for n in ("MUTAG", "PROTEINS", "ENZYMES", "IMDB-BINARY", "DD")
+    },
+    "ZINC": _zinc(subset=True),
+    "ZINC-full": _zinc(subset=False),
+    "ESOL": _molecule_net("ESOL", "regression", "measured log solubility in mols per litre"),
+    "FreeSolv": _molecule_net("FreeSolv", "regression", "expt"),
+    "BBBP": _molecule_net("BBBP", "binary", "p_np"),
+    "HIV": _molecule_net("HIV", "binary", "HIV_active"),
+    "ogbg-molhiv": Entry(
+        "ogb",
+        "ogb/ogbg_molhiv",
+        {"name": "hiv", "split": "scaffold"},
+        metric="roc_auc",
+        graphs=_molecules("binary", "HIV_active"),
+    ),
+    "Peptides-func": _long_range(
+        "Peptides-func",
+        "ap",
+        _PEPTIDES,
+        variant=Entry("peptides", "peptides-functional", metric="ap", graphs=_PEPTIDES),
+    ),
+    "Peptides-struct": _long_range("Peptides-struct", "mae", _molecules("regression")),
+    "PascalVOC-SP": _long_range("PascalVOC-SP", "macro_f1", Graphs("node")),
+    **{n: _named("GNNBenchmarkDataset", n, n, graphs=Graphs()) for n in ("MNIST", "CIFAR10")},
+    **{
+        n: _named("GNNBenchmarkDataset", n, n, metric="balanced_accuracy", graphs=Graphs("node"))
+        for n in ("PATTERN", "CLUSTER")
+    },
+    "MalNet-Tiny": Entry("MalNetTiny", "MalNetTiny/raw", graphs=Graphs()),
+    **{f"Cycles{length}": _cycles(length) for length in (3, 4, 5)},
 }

@@ -1,7 +1,7 @@
-"""A PyG `Data` object as a datamodule."""
+"""PyG `Data` objects as a datamodule."""
 
-import logging
 from collections.abc import Sequence
+from copy import copy
 from typing import Any
 
 import torch
@@ -9,22 +9,23 @@ from torch import Tensor
 from torch_geometric.data import Data, Dataset
 
 from datamodules.base import GraphDataModule
-from datamodules.errors import require
-from datamodules.graph import NodeGraph, Split, kind_of_classes
-from datamodules.spec import Spec, TargetKind
+from datamodules.errors import UsageError, require
+from datamodules.graph import GraphCollection, GraphData, NodeGraph, Split, kind_of_classes, offsets
+from datamodules.spec import Level, Spec, TargetKind
 from datamodules.splits import from_masks
 
-log = logging.getLogger(__name__)
-
 _MASKS = ("train_mask", "val_mask", "test_mask")
+_JOINED = ("x", "y", "edge_attr", "edge_weight")
 
 
 class InMemory(GraphDataModule):
-    """One graph that is already in memory.
+    """One graph or many, already in memory.
 
     Args:
-        data: A `Data`, or a dataset of one, with `x` and `y`. `edge_index`, `edge_weight` and the
-            three masks are used if present. Unlabelled nodes have a `y` of −1, or NaN in floats.
+        data: A `Data` with `x` and `y`, or a list or dataset of them. `edge_index`, `edge_weight`,
+            `edge_attr` and a single graph's three masks are used if present. Among many graphs,
+            `y` has a row per graph or per node, and `x` is optional. An unlabelled row of `y` is
+            −1, or NaN in floats.
         target_kind: By default one column of integers is classes, several columns of 0 and 1 are
             multi-label, and anything else is regression.
         classes: A name for each class number.
@@ -33,26 +34,87 @@ class InMemory(GraphDataModule):
 
     def __init__(
         self,
-        data: Data | Dataset,
+        data: Data | Dataset | Sequence[Data],
         *,
         target_kind: TargetKind | None = None,
         classes: Sequence[str] | None = None,
         **options: Any,
     ) -> None:
         super().__init__(**options)
-        if not isinstance(data, Data):
-            require(len(data) == 1, f"InMemory takes one graph; this dataset has {len(data)}.")
-            data = data[0]
-        self._given, self._target_kind, self._classes = data, target_kind, classes
+        self._given = [data] if isinstance(data, Data) else list(data)
+        require(self._given, "InMemory needs at least one graph.")
+        self._target_kind, self._classes = target_kind, classes
 
-    def read(self, spec: Spec | None) -> NodeGraph:
-        data, kind, classes = self._given, self._target_kind, self._classes
+    def read(self, spec: Spec | None) -> GraphData:
+        graphs, kind, classes, level = self._given, self._target_kind, self._classes, self._task
         if spec is not None:
             kind, classes = kind or spec["target_kind"], classes or spec["classes"]
-            if data.y is None and data.x is not None:
-                width = 1 if classes else spec["num_outputs"]
-                data = Data(**data.to_dict(), y=torch.full((len(data.x), width), torch.nan))
-        return from_data(data, kind, classes)
+            level, width = spec["level"], 1 if classes else spec["num_outputs"]
+            graphs = [copy(graph) for graph in graphs]
+            for graph in graphs:
+                if graph.y is None:
+                    rows = 1 if level == "graph" else graph.num_nodes
+                    graph.y = torch.full((rows, width), torch.nan)
+        if len(graphs) == 1 and level != "graph":
+            return from_data(graphs[0], kind, classes)
+        union = join(graphs, level)
+        union.x = torch.ones(int(union.ptr[-1]), 1) if union.x is None else union.x
+        union.x = _features(union.x, "x")
+        return from_union(union, kind, classes)
+
+
+def join(graphs: Sequence[Data], level: Level | None = None) -> Data:
+    """Return the disjoint union, with `ptr`. Its `y` has a row per graph or a row per node."""
+    sizes = torch.tensor([graph.num_nodes or 0 for graph in graphs])
+    require(sizes.all(), f"Graph {int(sizes.argmin())} has no nodes.")
+    union = Data(ptr=offsets(sizes))
+    parts = {name: [graph.get(name) for graph in graphs] for name in _JOINED}
+    if all(y is not None for y in parts["y"]):
+        labels = [torch.atleast_1d(torch.as_tensor(y)) for y in parts["y"]]
+        by_node = [len(y) for y in labels] == sizes.tolist() and (level or sizes.max() > 1)
+        require(by_node or level != "node", "A node task needs one row of y per node.")
+        parts["y"] = [y.reshape(len(y) if by_node and level != "graph" else 1, -1) for y in labels]
+    require(any(y is not None for y in parts["y"]), "The graphs need labels y.")
+    edges = []
+    for number, graph in enumerate(graphs):
+        try:
+            index = _edges(graph, int(sizes[number]))["edge_index"]
+        except UsageError as error:
+            raise UsageError(f"Graph {number}: {error}") from None
+        edges.append(sizes.new_empty(2, 0) if index is None else index + union.ptr[number])
+    union.edge_index = torch.cat(edges, dim=1)
+    for name, tensors in parts.items():
+        if name.startswith("edge"):  # a graph without edges need not say what they would carry
+            tensors = [t for t, index in zip(tensors, edges, strict=True) if index.numel()]
+        shapes = {None if tensor is None else tuple(tensor.shape[1:]) for tensor in tensors}
+        require(len(shapes) <= 1, f"The graphs must all have {name}, of one width, or all lack it.")
+        if shapes - {None}:
+            union[name] = torch.cat([tensor.detach().to_dense().cpu() for tensor in tensors])
+    return union
+
+
+def from_union(
+    union: Data,
+    kind: TargetKind | None = None,
+    classes: Sequence[str] | None = None,
+    node_categories: Sequence[int] = (),
+    edge_categories: Sequence[int] = (),
+) -> GraphCollection:
+    """Describe what `join` returns. Features with categories stay codes."""
+    edge_attr = union.edge_attr
+    if edge_attr is not None and not edge_categories:
+        edge_attr = _features(edge_attr, "edge_attr")
+    return GraphCollection(
+        x=union.x,
+        ptr=union.ptr,
+        edge_index=union.edge_index,
+        edge_weight=None if union.edge_weight is None else union.edge_weight.float(),
+        edge_attr=edge_attr,
+        level="graph" if len(union.y) == len(union.ptr) - 1 else "node",
+        node_categories=node_categories,
+        edge_categories=edge_categories,
+        **_labels(union.y, kind, classes),
+    )
 
 
 def from_data(
@@ -60,16 +122,33 @@ def from_data(
 ) -> NodeGraph:
     """Check a PyG graph and describe it. `data` is left as it is."""
     require(data.x is not None and data.x.dim() == 2, "The graph needs features x of shape [N, D].")
-    x = data.x.detach().to_dense().float().cpu()
-    require(x.numel(), f"The features x are empty: their shape is {list(x.shape)}.")
-    # A sum is far cheaper than a mask of a large matrix.
-    require(x.sum(1).isfinite().all(), "The features x hold NaN or infinity.")
+    require(data.x.numel(), f"The features x are empty: their shape is {list(data.x.shape)}.")
+    x = _features(data.x, "x")
     require(data.y is not None and len(data.y) == len(x), "The graph needs one row of y per node.")
-    y = data.y.detach().cpu().reshape(len(x), -1)
+    edge_attr = None if data.edge_attr is None else _features(data.edge_attr, "edge_attr")
+    return NodeGraph(
+        x=x,
+        edge_attr=edge_attr,
+        splits=_splits(data, len(x)),
+        **_edges(data, len(x)),
+        **_labels(data.y, kind, classes),
+    )
+
+
+def _features(values: Tensor, name: str) -> Tensor:
+    values = values.detach().to_dense().float().cpu()
+    values = values[:, None] if values.dim() == 1 else values.flatten(1)
+    # A sum is far cheaper than a mask of a large matrix.
+    require(values.sum(1).isfinite().all(), f"The features {name} hold NaN or infinity.")
+    return values
+
+
+def _labels(y: Tensor, kind: TargetKind | None, classes: Sequence[str] | None) -> dict[str, Any]:
+    y = y.detach().cpu().reshape(len(y), -1)
     kind = kind or _infer_kind(y)
     if kind in ("binary", "multiclass"):
         y = y.double().nan_to_num(-1)
-        require(y.size(1) == 1 and (y == y.round()).all(), "Classes need one whole number a node.")
+        require(y.size(1) == 1 and (y == y.round()).all(), "Classes need one whole number a row.")
         y, targets = y[:, 0].long().clamp_min(-1), ["y"]
         classes = [str(name) for name in classes or range(int(y.max()) + 1)]
         require(len(classes) >= 2, "There is only one class, so there is nothing to learn.")
@@ -83,17 +162,7 @@ def from_data(
         y, targets = y.double(), [f"y{i}" for i in range(y.size(1))]
         require(not y.isinf().any(), "The targets y hold infinity.")
         require(kind == "regression" or _is_binary(y), "Multi-label targets must be 0, 1 or NaN.")
-    edge_index, edge_weight = _edges(data, len(x))
-    return NodeGraph(
-        x=x,
-        y=y,
-        target_kind=kind,
-        edge_index=edge_index,
-        edge_weight=edge_weight,
-        classes=classes or (),
-        targets=targets,
-        splits=_splits(data, len(x)),
-    )
+    return {"y": y, "target_kind": kind, "classes": classes or (), "targets": targets}
 
 
 def _is_binary(y: Tensor) -> bool:
@@ -106,23 +175,26 @@ def _infer_kind(y: Tensor) -> TargetKind:
     return "multilabel" if _is_binary(y) else "regression"
 
 
-def _edges(data: Data, size: int) -> tuple[Tensor | None, Tensor | None]:
+def _edges(data: Data, size: int) -> dict[str, Any]:
     if data.edge_index is None:
         require("adj_t" not in data, "Give the edges as edge_index, not as adj_t.")
-        return None, None
+        require(data.edge_attr is None, "edge_attr needs an edge_index.")
+        return {"edge_index": None}
     index, weight = data.edge_index.long().cpu(), data.edge_weight
     require(index.dim() == 2 and len(index) == 2, "edge_index must have shape [2, E].")
     outside = index[(index < 0) | (index >= size)].tolist()
     require(not outside, f"edge_index names node {outside[:1]}, but x has only {size} rows.")
-    if weight is None and data.edge_attr is not None:
-        log.warning("edge_attr is not used. Give weights as edge_weight.")
+    require(
+        data.edge_attr is None or len(data.edge_attr) == index.size(1),
+        "edge_attr must have one row per edge.",
+    )
     if weight is not None:
         weight = weight.detach().float().cpu()
         require(
             weight.shape == index[0].shape and (weight.isfinite() & (weight > 0)).all(),
             "edge_weight must hold one finite, positive number per edge.",
         )
-    return index, weight
+    return {"edge_index": index, "edge_weight": weight}
 
 
 def _splits(data: Data, size: int) -> list[Split]:

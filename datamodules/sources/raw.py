@@ -4,6 +4,10 @@ import logging
 import os
 import shutil
 import warnings
+from collections.abc import Callable, Sequence
+from contextlib import redirect_stderr
+from functools import partial
+from io import StringIO
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -20,8 +24,9 @@ from datamodules.sources.catalogue import Entry
 
 log = logging.getLogger(__name__)
 
-OGB_URL = "https://snap.stanford.edu/ogb/data/nodeproppred"
+OGB_URL = "https://snap.stanford.edu/ogb/data"
 _FIELDS = ("x", "y", "edge_index", "train_mask", "val_mask", "test_mask")
+_COLLECTION_FIELDS = ("ptr", "edge_attr")
 
 
 def data_dir() -> Path:
@@ -37,14 +42,23 @@ def find(entry: Entry) -> Path | None:
     return None
 
 
-def load(name: str, entry: Entry) -> Data:
+def layout(entry: Entry) -> Entry:
+    """Return the entry for the layout that is on disk, or else the one that can be downloaded."""
+    return entry.variant if entry.variant is not None and find(entry.variant) else entry
+
+
+def locate(name: str, entry: Entry) -> Path:
+    return find(entry) or _download(name, entry)
+
+
+def load(name: str, entry: Entry, parser: Callable[[Entry, Path], Data]) -> Data:
     """Return the benchmark, parsed once per content of its files."""
-    cache, folder = Cache(), find(entry) or _download(name, entry)
+    cache, folder = Cache(), locate(name, entry)
     files = sorted(p for p in folder.rglob("*") if p.is_file() and p.parent.name != "processed")
 
     def parse() -> Tensors:
         try:
-            data = _parse_ogb(entry, folder) if entry.reader == "ogb" else _parse_pyg(entry, folder)
+            data = parser(entry, folder)
         except (UsageError, MemoryError):
             raise
         except Exception as error:  # each format's parser fails in ways of its own
@@ -59,6 +73,8 @@ def load(name: str, entry: Entry) -> Data:
 
 def _pack(data: Data) -> Tensors:
     """Keep bags of words as their non-zero entries, which are a hundredth of their size."""
+    if "ptr" in data:
+        return {field: data[field] for field in (*_FIELDS, *_COLLECTION_FIELDS) if field in data}
     tensors = {field: data[field] for field in _FIELDS if field in data}
     x = tensors["x"] = tensors["x"].to_dense().float()
     if 10 * x.count_nonzero() < x.numel():
@@ -75,19 +91,30 @@ def _unpack(tensors: Tensors) -> Data:
     return Data(**tensors)
 
 
-def _pyg_dataset(entry: Entry, raw: Path, scratch: str, **overrides: Any) -> Any:
-    """Instantiate PyG's class over `raw`. Its `processed/` is thrown away, so it is never stale."""
+def _pyg_datasets(
+    entry: Entry, raw: Path, scratch: str, parts: Sequence[str] = (), **overrides: Any
+) -> list[Any]:
+    """Instantiate PyG's class over `raw`, once or for each of the splits in `parts`."""
     from torch_geometric import datasets
 
     base = getattr(datasets, entry.reader)
     members = {"raw_dir": str(raw), "processed_dir": scratch, **overrides}
-    members["_process"] = lambda self: self.process()  # without PyG's progress lines
+
+    def process(dataset: Any) -> None:
+        if not Path(dataset.processed_paths[0]).exists():
+            with redirect_stderr(StringIO()):  # PyG's progress bars
+                dataset.process()
+
+    kind = type(entry.reader, (base,), members | {"_process": process})
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # deprecations inside PyG and inside its pickles
-        return type(entry.reader, (base,), members)(scratch, **entry.arguments)
+        splits = [{"split": part} for part in parts] or [{}]
+        return [kind(scratch, **entry.arguments, **split) for split in splits]
 
 
-def _parse_pyg(entry: Entry, folder: Path) -> Data:
+def read_pyg(entry: Entry, folder: Path, parts: Sequence[str] = ()) -> list[Any]:
+    """Return PyG's datasets. Their `processed/` is thrown away, so it is never stale."""
+
     def refuse(dataset: Any) -> None:
         missing = [Path(path).name for path in dataset.raw_paths if not Path(path).exists()]
         raise UsageError(f"{folder} lacks {', '.join(missing)}. Delete it to download it anew.")
@@ -95,26 +122,37 @@ def _parse_pyg(entry: Entry, folder: Path) -> Data:
     root = Cache().root
     root.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(dir=root, prefix=".processed-") as scratch:
-        return _pyg_dataset(entry, folder, scratch, download=refuse)[0]
+        return _pyg_datasets(entry, folder, scratch, parts, download=refuse)
 
 
-def _parse_ogb(entry: Entry, folder: Path) -> Data:
-    """Read OGB's CSV files directly: its package unpickles, and goes online when imported."""
+def read_ogb(folder: Path, name: str, dtype: str = "int64") -> Tensor:
+    """Read one of OGB's CSV files directly: its package unpickles, and goes online on import."""
     import pandas as pd
 
-    def table(name: str, dtype: str = "int64") -> Tensor:
-        frame = pd.read_csv(folder / f"{name}.csv.gz", header=None, dtype=dtype)
-        return torch.from_numpy(frame.to_numpy(copy=True)).contiguous()
+    frame = pd.read_csv(folder / f"{name}.csv.gz", header=None, dtype=dtype)
+    return torch.from_numpy(frame.to_numpy(copy=True)).contiguous()
 
+
+def add_masks(data: Data, parts: Sequence[Tensor], size: int) -> Data:
+    for name, items in zip(("train", "val", "test"), parts, strict=True):
+        data[f"{name}_mask"] = torch.zeros(size, dtype=torch.bool).index_fill_(0, items, True)
+    return data
+
+
+def ogb_split(entry: Entry, folder: Path) -> list[Tensor]:
+    names = (f"split/{entry.arguments['split']}/{part}" for part in ("train", "valid", "test"))
+    return [read_ogb(folder, name)[:, 0] for name in names]
+
+
+def parse_graph(entry: Entry, folder: Path) -> Data:
+    """Parse a benchmark that is one graph."""
+    if entry.reader != "ogb":
+        return read_pyg(entry, folder)[0][0]
+    table = partial(read_ogb, folder)
     data = Data(table("raw/node-feat", "float32"), table("raw/edge").T, y=table("raw/node-label"))
     if entry.arguments["name"] == "products":  # undirected, with each edge stored once
         data.edge_index = torch.cat([data.edge_index, data.edge_index.flip(0)], dim=1)
-    for part, name in {"train": "train", "val": "valid", "test": "test"}.items():
-        nodes = table(f"split/{entry.arguments['split']}/{name}")[:, 0]
-        data[f"{part}_mask"] = torch.zeros(len(data.x), dtype=torch.bool).index_fill_(
-            0, nodes, True
-        )
-    return data
+    return add_masks(data, ogb_split(entry, folder), len(data.x))
 
 
 def _download(name: str, entry: Entry) -> Path:
@@ -134,11 +172,12 @@ def _download(name: str, entry: Entry) -> Path:
         try:
             if entry.reader == "ogb":
                 archive = entry.arguments["name"]
-                extract_zip(download_url(f"{OGB_URL}/{archive}.zip", scratch), scratch)
+                shelf = "nodeproppred" if entry.graphs is None else "graphproppred/csv_mol_download"
+                extract_zip(download_url(f"{OGB_URL}/{shelf}/{archive}.zip", scratch), scratch)
                 fetched = Path(scratch) / archive
             else:
                 fetched = Path(scratch) / "raw"
-                _pyg_dataset(entry, fetched, scratch)
+                _pyg_datasets(entry, fetched, scratch)
         except Exception as error:  # urllib, aiohttp and the parsers share no base class
             raise UsageError(
                 f"{name} is not in {data_dir() / entry.folder} and the download failed ({error}). "

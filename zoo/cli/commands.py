@@ -10,7 +10,7 @@ from pytorch_lightning import Trainer
 from pytorch_lightning.utilities import rank_zero_only
 
 from callbacks import GraphTrace
-from datamodules import Cache, UsageError
+from datamodules import Cache, GraphCollection, UsageError
 from datamodules.errors import require
 from zoo.cli import optimizers
 from zoo.cli.parser import Command
@@ -43,7 +43,8 @@ def _fit(command: Command) -> None:
     data.precompute(model.precompute_steps())
     if command.config.trainer.limit_val_batches != 0:
         require(
-            len(data.split.val), "The split has no validation nodes to select the best epoch on."
+            len(data.split.val),
+            f"The split has no validation {data.graph.item_name} to select the best epoch on.",
         )
     folder, earlier = _choose_folder(command)
     recorder = Recorder(folder, config, config["patience"])
@@ -99,8 +100,10 @@ def _describe(command: Command) -> str:
     target = (
         f"{len(graph.classes)} classes" if graph.has_classes else f"a {graph.target_kind} target"
     )
+    graphs = f"{graph.num_items:,} graphs, " if isinstance(graph, GraphCollection) else ""
     return (
-        f"Data: {len(graph.x):,} nodes, {edges}, {graph.x.size(1):,} features, {target}; "
+        f"Data: {graphs}{len(graph.x):,} nodes, {edges}, {graph.num_features:,} features, "
+        f"{target} per {model.spec['level']}; "
         f"{len(split.train):,} train, {len(split.val):,} val, {len(split.test):,} test\n"
         f"Model: {type(model).__name__}, {size:,} parameters, selected on {model.monitor}"
     )
@@ -110,7 +113,10 @@ def _evaluate(command: Command) -> None:
     model, data, run_dir = command.model, command.datamodule, command.config.run_dir
     part = "test" if command.name == "test" else "val"
     data.precompute(model.precompute_steps())
-    require(len(getattr(data.split, part)), f"The split has no labelled {part} nodes to score.")
+    require(
+        len(getattr(data.split, part)),
+        f"The split has no labelled {part} {data.graph.item_name} to score.",
+    )
     folder = RunFolder(Path(run_dir).expanduser()) if run_dir else None
     trainer = build_trainer(command, folder.path if folder else None)
     if folder is not None and _is_first_process():
@@ -146,7 +152,7 @@ def _predict(command: Command) -> None:
     if edges and "--data.nodes" in command.flags and "--data.edges" not in command.flags:
         log.info("Using the edges in %s; --data.edges names others.", edges)
     trainer = build_trainer(command, None)
-    predictions, ids = runs.predict(trainer, model, data), data.graph.ids
+    predictions, ids = runs.predict(trainer, model, data), data.graph.row_ids
     if not trainer.is_global_zero:
         return
     if "learned_graph" in files:

@@ -10,8 +10,8 @@ import zoo
 
 COMMANDS = {
     "fit": "Train a model, or resume with --ckpt_path; then test the best checkpoint.",
-    "validate": "Score a checkpoint on the validation nodes.",
-    "test": "Score a checkpoint on the test nodes.",
+    "validate": "Score a checkpoint on the validation split.",
+    "test": "Score a checkpoint on the test split.",
     "predict": "Write a checkpoint's predictions, embeddings or learned graph.",
     "precompute": "Fill the cache for a model and its data, without training.",
     "list": "Show the models, data sources, benchmarks, callbacks and recipes.",

@@ -48,8 +48,9 @@ def _list() -> None:
     print("Benchmarks (--data Benchmark --data.name)")
     for name, entry in CATALOGUE.items():
         split = "standard" if entry.split == "0" else entry.split
-        place = "on disk" if entry.reader == "sklearn" or raw.find(entry) else "to download"
-        print(f"  {name:<18}{entry.metric:<10}{split + ' split':<17}{place}")
+        place = "on disk" if not entry.folder or raw.find(raw.layout(entry)) else "to download"
+        level = "node" if entry.graphs is None else entry.graphs.level
+        print(f"  {name:<18}{level:<7}{entry.metric:<19}{split + ' split':<17}{place}")
     print("Recipes (--config)", *recipes.names(), sep="\n  ")
 
 

@@ -36,7 +36,7 @@ _TRAINER_DEFAULTS = {
 }
 _PREDICT_FILES = {
     "output": "A CSV for the predictions.",
-    "embeddings": "A .npy file for the node embeddings, in the predictions' order.",
+    "embeddings": "A .npy file for the embeddings, in the predictions' order.",
     "learned_graph": "A CSV for the weighted edges of the learned graph.",
 }
 # These belong to one invocation, so no stored config repeats them.

@@ -18,6 +18,7 @@ _TRAINING = (
     "model.lr",
     "model.weight_decay",
     "model.schedule",
+    "model.lr_warmup_epochs",
     "model.metric",
     "trainer.max_epochs",
     "trainer.max_steps",

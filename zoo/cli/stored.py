@@ -14,7 +14,9 @@ _FIXED_ON_RESUME = (
     "model.init_args.schedule",
     "model.init_args.metric",
     "model.init_args.class_weights",
+    "model.init_args.regression_loss",
     "model.init_args.knn",
+    "data.init_args.batch_size",
 )
 
 

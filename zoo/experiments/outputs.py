@@ -27,7 +27,7 @@ def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) 
 
 
 def write_predictions(path: Path, ids: Sequence[str], values: Tensor, spec: Spec) -> None:
-    """One row per node. `values` [N, C] are probabilities, or values in the target's units."""
+    """`values` [R, C] are probabilities, or values in the target's units. NaN gives a blank row."""
     classes, targets, kind = spec["classes"], spec["targets"], spec["target_kind"]
     header = ["prediction"] if len(targets) == 1 else [f"prediction_{name}" for name in targets]
     if kind == "regression":
@@ -40,6 +40,8 @@ def write_predictions(path: Path, ids: Sequence[str], values: Tensor, spec: Spec
             labels = (values > 0.5).long().tolist()
         probs = ([f"{p:.8g}" for p in row] for row in values.tolist())
         rows = [label + row for label, row in zip(labels, probs, strict=True)]
+    for row in values.isnan().any(1).nonzero()[:, 0].tolist():
+        rows[row] = [""] * len(header)
     if risky := next(filter(_FORMULA.match, [*classes, *ids]), None):
         log.warning(
             "A spreadsheet would run %r in %s as a formula. Import it as text.", risky, path

@@ -13,7 +13,7 @@ _LOG_SECONDS = 15.0
 
 
 class EpochBar(ProgressBar):
-    """Counts epochs, not batches. Outside a terminal it prints a plain line now and then."""
+    """Counts epochs, and batches within a long one. Outside a terminal it prints a plain line now and then."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -43,11 +43,20 @@ class EpochBar(ProgressBar):
         self._progress.start()
         self._drawn_at = time.monotonic()
 
+    def on_train_batch_end(
+        self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int
+    ) -> None:
+        if batch_idx + 1 < trainer.num_training_batches:
+            self._draw_if_due(trainer, f"batch {batch_idx + 1}/{trainer.num_training_batches}")
+
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._draw_if_due(trainer)
+
+    def _draw_if_due(self, trainer: Trainer, *place: str) -> None:
         if self._progress is not None:
             pause = _LOG_SECONDS if self._progress.disable else _REDRAW_SECONDS
             if time.monotonic() - self._drawn_at >= pause:
-                self._draw(self._progress, trainer, trainer.current_epoch + 1)
+                self._draw(self._progress, trainer, trainer.current_epoch + 1, *place)
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self._progress is not None:
@@ -57,9 +66,9 @@ class EpochBar(ProgressBar):
     def on_exception(self, *_: Any) -> None:
         self._close()
 
-    def _draw(self, progress: Progress, trainer: Trainer, epochs: int) -> None:
+    def _draw(self, progress: Progress, trainer: Trainer, epochs: int, *place: str) -> None:
         total = _total(trainer)
-        parts = [f"epoch {epochs}" + (f"/{total}" if total else "")]
+        parts = [f"epoch {epochs}" + (f"/{total}" if total else ""), *place]
         parts += [
             f"{key} {value:.4f}" for key, value in sorted(trainer.progress_bar_metrics.items())
         ]

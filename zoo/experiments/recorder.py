@@ -102,7 +102,7 @@ class Recorder(Checkpoint):
         score = scores[model.monitor]
         require(
             not math.isnan(score),
-            f"{model.monitor} is undefined, as the validation nodes all have one value. "
+            f"{model.monitor} is undefined, as the validation labels all have one value. "
             "Choose another split, or --model.metric loss.",
         )
         warm = trainer.current_epoch >= model.warmup_epochs

@@ -40,18 +40,21 @@ def fit(
 
 
 def evaluate(trainer: Trainer, model: Method, data: GraphDataModule, test: bool) -> dict[str, Any]:
-    """Score the validation nodes and, with `test`, the test nodes."""
+    """Score the validation split and, with `test`, the test split."""
     start = time.perf_counter()
     scores = _score(trainer, model, data, "val")
     return _result(model, scores | (_score(trainer, model, data, "test") if test else {}), start)
 
 
 def predict(trainer: Trainer, model: Method, data: GraphDataModule) -> dict[str, torch.Tensor]:
-    """Return `Method.predict_step`'s tensors for every node, in input order."""
+    """Return `Method.predict_step`'s tensors for every row, in input order; NaN if unreadable."""
     batches: list[Any] = from_all_ranks(trainer.predict(model, datamodule=data) or [])
     joined = {key: torch.cat([batch[key] for batch in batches]) for key in batches[0]}
-    order = joined["index"].argsort()
-    return {key: tensor[order] for key, tensor in joined.items()}
+    index, rows = joined.pop("index"), len(data.graph.y)
+    return {
+        key: tensor.new_full((rows, *tensor.shape[1:]), torch.nan).index_copy_(0, index, tensor)
+        for key, tensor in joined.items()
+    }
 
 
 def _score(trainer: Trainer, model: Method, data: GraphDataModule, part: str) -> dict[str, float]:

@@ -1,19 +1,17 @@
 """The scores for each kind of target, computed by torchmetrics over a whole split."""
 
-import logging
-from collections.abc import Callable
-from functools import cache, partial
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
 from torchmetrics import functional as tm
 from torchmetrics.functional import classification as tc
 
-log = logging.getLogger(__name__)
-
 # (probabilities or values, targets) -> a scalar
 Score = Callable[[Tensor, Tensor], Tensor]
-LOWER_IS_BETTER = {"loss", "mae", "rmse"}
+LOWER_IS_BETTER = {"loss", "mae", "rmse", "normalised_mae"}
+NEED_VARIETY = {"roc_auc", "ap", "r2"}
 
 _UNDEFINED = torch.nan
 
@@ -26,6 +24,19 @@ def _macro_f1(probs: Tensor, y: Tensor) -> Tensor:
     return tc.multiclass_f1_score(probs.argmax(1), y, probs.size(1), "macro", validate_args=False)
 
 
+def _balanced_accuracy(probs: Tensor, y: Tensor) -> Tensor:
+    """The mean recall of the classes that occur."""
+    recall = tc.multiclass_recall(probs.argmax(1), y, probs.size(1), "none", validate_args=False)
+    return recall[y.unique()].mean()
+
+
+def uniform_columns(y: Tensor, width: int) -> list[int]:
+    """List the classes or targets that take under two values, and so have no ranking or R²."""
+    if y.dim() == 1:
+        y = torch.nn.functional.one_hot(y, width)
+    return [i for i, column in enumerate(y.T) if len(column[~column.isnan()].unique()) < 2]
+
+
 def _per_column(score: Score, values: Tensor, y: Tensor, needs_variety: bool = False) -> Tensor:
     """Average `score` over the columns on which it is defined, leaving out missing targets."""
     results = []
@@ -34,14 +45,7 @@ def _per_column(score: Score, values: Tensor, y: Tensor, needs_variety: bool = F
         truth = y[known, column]
         if len(truth.unique()) > needs_variety:
             results.append(score(values[known, column], truth))
-        elif needs_variety:
-            _warn_undefined(column)
     return torch.stack(results).mean() if results else values.new_tensor(_UNDEFINED)
-
-
-@cache
-def _warn_undefined(column: int) -> None:
-    log.warning("Output %d has one value in a split; scores that need two leave it out.", column)
 
 
 def _ranking(score: Score, probs: Tensor, y: Tensor) -> Tensor:
@@ -62,7 +66,11 @@ _RANKINGS: dict[str, Score] = {
     "roc_auc": partial(_ranking, tc.binary_auroc),
     "ap": partial(_ranking, tc.binary_average_precision),
 }
-_CLASSES: dict[str, Score] = {"accuracy": _accuracy, "macro_f1": _macro_f1}
+_CLASSES: dict[str, Score] = {
+    "accuracy": _accuracy,
+    "balanced_accuracy": _balanced_accuracy,
+    "macro_f1": _macro_f1,
+}
 
 SCORES: dict[str, dict[str, Score]] = {
     "binary": _CLASSES | _RANKINGS,
@@ -78,3 +86,9 @@ SCORES: dict[str, dict[str, Score]] = {
         "r2": partial(_per_column, tm.r2_score, needs_variety=True),
     },
 }
+
+
+def normalised_mae(spread: Sequence[float], values: Tensor, y: Tensor) -> Tensor:
+    """The mean absolute error in units of each target's `spread`."""
+    unit = y.new_tensor(spread)
+    return SCORES["regression"]["mae"](values / unit, y / unit)

@@ -1,14 +1,17 @@
 """PyG's layers, taking sparse features and a prepared graph.
 
-Each keeps its parent's weights and result. The linear map comes first, because it commutes with
+Each gives its PyG counterpart's result. The linear map comes first, because it commutes with
 aggregation and shrinks a wide, sparse input before anything is sent along edges.
 """
 
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 from torch_geometric.nn import GATConv, GCNConv, SAGEConv
 
+from zoo.layers.messages import Edges, gine_sum
+from zoo.layers.norm import BatchNorm
 from zoo.layers.sparse import Matrix
 
 
@@ -44,3 +47,29 @@ class GATLayer(GATConv):
 
     def forward(self, x: Matrix, graph: Tensor) -> Tensor:
         return super().forward(x @ self.project.weight.T, graph)
+
+
+class GINLayer(nn.Module):
+    """MLP((1 + ε) x_u + Σ_v x_v), for `graph` = (edges, edge features [E, F] or None).
+
+    With edge features it is GINE: h = x W, then MLP((1 + ε) h_u + Σ_v ReLU(h_v + e_vu We)).
+    """
+
+    def __init__(self, in_channels: int, width: int, out_channels: int, edge_channels: int) -> None:
+        super().__init__()
+        self.eps = nn.Parameter(torch.zeros(()))
+        self.project = nn.Linear(in_channels, width, bias=False)
+        self.edge = nn.Linear(edge_channels, width) if edge_channels else None
+        # Without edge features, `project` is the MLP's first map, moved before the sum.
+        first = [nn.Linear(width, width, bias=False)] if edge_channels else []
+        self.mlp = nn.Sequential(
+            *first, BatchNorm(width), nn.ReLU(), nn.Linear(width, out_channels)
+        )
+
+    def forward(self, x: Matrix, graph: tuple[Edges, Tensor | None]) -> Tensor:
+        (edges, edge_attr), h = graph, x @ self.project.weight.T
+        if self.edge is None:
+            total = h + edges.target.sum(edges.source.gather(h))
+        else:
+            total = gine_sum(h, self.edge(edge_attr), edges)
+        return self.mlp(total + self.eps * h)

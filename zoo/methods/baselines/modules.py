@@ -1,8 +1,9 @@
-"""MLP, GCN, SAGE and GAT as methods."""
+"""MLP, GCN, SAGE, GAT and GIN as methods."""
 
 import logging
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, get_args
 
 from torch import nn
@@ -12,10 +13,12 @@ from datamodules import Spec, Step
 from datamodules.errors import require
 from zoo.layers.adjacency import mean_adjacency, symmetric_adjacency
 from zoo.layers.memo import Memo
+from zoo.layers.messages import Edges
+from zoo.layers.norm import Norm
 from zoo.layers.sparse import Matrix, compress
 from zoo.method import Method, Output
-from zoo.methods.baselines.layers import GATLayer, GCNLayer, LinearLayer, SAGELayer
-from zoo.methods.baselines.network import Jump, Norm, Stack
+from zoo.methods.baselines.layers import GATLayer, GCNLayer, GINLayer, LinearLayer, SAGELayer
+from zoo.methods.baselines.network import Jump, Stack
 from zoo.options import knn_steps, require_at_least, require_choice, require_rates
 
 log = logging.getLogger(__name__)
@@ -32,7 +35,7 @@ class _Baseline(Method):
         norm: The normalisation before each activation.
         residual: Add a linear map of each hidden layer's input to its output.
         jumping_knowledge: Feed all layers to a linear head, side by side (`cat`) or by `max`.
-        linear_head: Make every layer hidden, and end in a linear map.
+        linear_head: Make every layer hidden, and end in a linear map. Graph tasks always do.
     """
 
     def __init__(
@@ -54,6 +57,7 @@ class _Baseline(Method):
         require_rates(dropout=dropout, input_dropout=input_dropout)
         require_choice("norm", norm, get_args(Norm))
         require_choice("jumping_knowledge", jumping_knowledge, get_args(Jump))
+        self._width = hidden_channels
         self.network = Stack(
             self._make_layer,
             spec["num_features"],
@@ -65,7 +69,7 @@ class _Baseline(Method):
             norm=norm,
             residual=residual,
             jumping_knowledge=jumping_knowledge,
-            linear_head=linear_head,
+            linear_head=linear_head or spec["level"] == "graph",
         )
         self._features: Memo[Matrix] = Memo()
 
@@ -76,7 +80,12 @@ class _Baseline(Method):
         return None
 
     def forward(self, batch: Data) -> Output:
-        logits, embeddings = self.network(self._features(compress, batch.x), self._graph(batch))
+        # Compressing pays only for features that come back every step.
+        x = batch.x if self.spec["collection"] else self._features(compress, batch.x)
+        if self.spec["level"] == "graph":
+            pool = partial(self.task.read_out, batch=batch)
+            return Output(*self.network(x, self._graph(batch), pool))
+        logits, embeddings = self.network(x, self._graph(batch))
         return Output(logits.index_select(0, batch.target_index), embeddings)
 
 
@@ -160,3 +169,40 @@ class GAT(_MessagePassing):
 
     def _graph(self, batch: Data) -> Any:
         return batch.edge_index
+
+
+class GIN(_MessagePassing):
+    """A graph isomorphism network (Xu et al., 2019); with edge features, GINE (Hu et al., 2020).
+
+    Args:
+        num_layers: The number of layers; the last gives the logits, unless a linear head does.
+        dropout: The rate after each hidden layer.
+        norm: The normalisation before each activation. The layers' own MLPs use batch norm.
+        residual: Add a linear map of each hidden layer's input to its output.
+    """
+
+    uses_edge_features = True
+
+    def __init__(
+        self,
+        spec: Spec,
+        *,
+        num_layers: int = 4,
+        dropout: float = 0.1,
+        norm: Norm = "batch",
+        residual: bool = True,
+        lr: float = 1e-3,
+        weight_decay: float = 0.0,
+        **options: Any,
+    ) -> None:
+        options |= {"lr": lr, "weight_decay": weight_decay, "residual": residual}
+        super().__init__(spec, num_layers=num_layers, dropout=dropout, norm=norm, **options)
+        self._edges: Memo[Edges] = Memo()
+        if spec["has_edge_weights"]:
+            log.warning("GIN does not use the edge weights.")
+
+    def _make_layer(self, in_channels: int, out_channels: int, last: bool) -> nn.Module:
+        return GINLayer(in_channels, self._width, out_channels, self.spec["num_edge_features"])
+
+    def _graph(self, batch: Data) -> Any:
+        return self._edges(Edges, batch.edge_index, len(batch.x)), batch.edge_attr

@@ -1,4 +1,4 @@
-"""The stack of layers that all four baselines share."""
+"""The stack of layers that the message-passing baselines share."""
 
 from collections.abc import Callable
 from typing import Any, Literal
@@ -7,17 +7,11 @@ from torch import Tensor, nn
 from torch_geometric.nn import JumpingKnowledge
 
 from zoo.layers.dropout import dropout
+from zoo.layers.norm import NORMS, Norm
 from zoo.layers.sparse import Matrix
 from zoo.methods.baselines.layers import LinearLayer
 
-Norm = Literal["none", "batch", "layer"]
 Jump = Literal["none", "cat", "max"]
-
-_NORMS: dict[str, Callable[[int], nn.Module]] = {
-    "none": nn.Identity,
-    "batch": nn.BatchNorm1d,
-    "layer": nn.LayerNorm,
-}
 
 
 class Stack(nn.Module):
@@ -54,7 +48,7 @@ class Stack(nn.Module):
         self.skips = nn.ModuleList(
             LinearLayer(size, hidden_channels) for size in inputs if residual
         )
-        self.norms = nn.ModuleList(_NORMS[norm](hidden_channels) for _ in inputs)
+        self.norms = nn.ModuleList(NORMS[norm](hidden_channels) for _ in inputs)
         self.jump = None if jumping_knowledge == "none" else JumpingKnowledge(jumping_knowledge)
         width *= depth if jumping_knowledge == "cat" else 1
         self.last = (
@@ -63,8 +57,13 @@ class Stack(nn.Module):
             else make_layer(width, out_channels, True)
         )
 
-    def forward(self, x: Matrix, graph: Any) -> tuple[Tensor, Tensor]:
-        """Shapes: x [N, D] -> logits [N, C] and embeddings [N, H], or the logits if H is absent."""
+    def forward(
+        self, x: Matrix, graph: Any, pool: Callable[[Any], Tensor] | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """Shapes: x [N, D] -> logits [N, C] and embeddings [N, H], or the logits if H is absent.
+
+        With `pool`, which needs a linear head, the logits are those of its rows.
+        """
         x, states = dropout(x, self.input_dropout, self.training), []
         for depth, (layer, norm) in enumerate(zip(self.layers, self.norms, strict=True)):
             hidden = layer(x, graph)
@@ -74,5 +73,5 @@ class Stack(nn.Module):
             states.append(x)
         if self.jump is not None:
             x = self.jump(states)
-        logits = self.last(x, graph)
+        logits = self.last(x if pool is None else pool(x), graph)
         return logits, x if states and isinstance(x, Tensor) else logits

@@ -87,6 +87,7 @@ class IDGL(Method):
         max_dense_nodes: int = 25_000,
         **options: Any,
     ) -> None:
+        require(not spec["collection"], "IDGL learns one graph. For many graphs, use GSSC or GIN.")
         super().__init__(spec, **options)
         require_choice("similarity", similarity, get_args(Kind))
         require_at_least(2, num_layers=num_layers)

@@ -1,0 +1,80 @@
+"""Describe data in the spec's terms, and check it against a fitted model's spec."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from datamodules.errors import require
+from datamodules.graph import GraphCollection, GraphData, Split
+from datamodules.spec import Level, Spec
+
+_USUAL_METRIC = {"multilabel": "ap", "regression": "mae"}
+
+
+def level_of(graph: GraphData) -> Level:
+    return graph.level if isinstance(graph, GraphCollection) else "node"
+
+
+def describe(graph: GraphData) -> Spec:
+    """Return the part of the spec that does not depend on the split."""
+    many = graph if isinstance(graph, GraphCollection) else None
+    return {
+        "level": level_of(graph),
+        "collection": many is not None,
+        "target_kind": graph.target_kind,
+        "metric": graph.metric or _USUAL_METRIC.get(graph.target_kind, "accuracy"),
+        "num_features": graph.num_features,
+        "num_edge_features": graph.num_edge_features,
+        "node_categories": list(many.node_categories) if many else [],
+        "edge_categories": list(many.edge_categories) if many else [],
+        "num_outputs": len(graph.classes if graph.has_classes else graph.targets),
+        "num_nodes": len(graph.x),
+        "has_edges": graph.edge_index is not None,
+        "has_edge_weights": graph.edge_weight is not None,
+        "targets": list(graph.targets),
+        "classes": list(graph.classes),
+        "encoding": graph.encoding,
+    }
+
+
+def target_statistics(graph: GraphData, split: Split) -> dict[str, list[Any]]:
+    """Summarise the training labels. Only `target_spread`, a score's unit, also sees validation."""
+    y = graph.y[graph.rows_of(split.train)]
+    if graph.has_classes:
+        return {"class_counts": y[y >= 0].bincount(minlength=len(graph.classes)).tolist()}
+    if graph.target_kind == "multilabel":
+        return {"class_counts": torch.stack([(y == 0).sum(0), (y == 1).sum(0)], dim=1).tolist()}
+    mean, std = _moments(y)
+    _, spread = _moments(torch.cat([y, graph.y[graph.rows_of(split.val)]]))
+    return {"target_mean": mean, "target_std": std, "target_spread": spread}
+
+
+def _moments(y: Tensor) -> tuple[list[float], list[float]]:
+    mean = y.nanmean(0).nan_to_num()
+    std = (y - mean).square().nanmean(0).sqrt()
+    return mean.tolist(), std.where(std > 0, 1.0).tolist()
+
+
+def check_fit(graph: GraphData, spec: Spec) -> None:
+    found = describe(graph)
+    require(
+        found["level"] == spec["level"],
+        f"The model predicts for each {spec['level']}; this data is labelled by {found['level']}.",
+    )
+    for key, name in {"num_features": "features", "num_edge_features": "edge features"}.items():
+        require(
+            found[key] == spec[key],
+            f"The model was fitted on {spec[key]} {name}; this data has {found[key]}.",
+        )
+    require(
+        all(found[key] == spec[key] for key in ("target_kind", "num_outputs")),
+        f"The model predicts a {spec['target_kind']} target of width {spec['num_outputs']}; "
+        f"this data has a {graph.target_kind} target of width {found['num_outputs']}.",
+    )
+    require(
+        found["has_edges"] == spec["has_edges"],
+        "The model was fitted with edges, so this data needs them too."
+        if spec["has_edges"]
+        else "The model was fitted without edges, so it cannot use these. Fit it again with them.",
+    )

@@ -1,0 +1,138 @@
+"""A user's table of SMILES strings."""
+
+import logging
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from datamodules.base import GraphDataModule
+from datamodules.errors import require, some
+from datamodules.graph import GraphCollection
+from datamodules.sources import roles, smiles
+from datamodules.spec import Spec, TargetKind
+from datamodules.splits import from_column, has_split_column
+from datamodules.table import Table, read_table
+
+log = logging.getLogger(__name__)
+
+_IDS = ("id", "mol_id", "molecule_id", "molecule id", "compound_id", "compound id")
+_SAMPLE = 200
+_SHOWN = 20
+
+
+class Molecules(GraphDataModule):
+    """A table with a column of SMILES strings, one molecule per row. Needs the `chem` extra.
+
+    Args:
+        path: A CSV with a header.
+        target: The column or columns to predict. Blank cells are unmeasured. Defaults to a column
+            named `label`, `target`, `class` or `y`.
+        smiles_column: Defaults to the only column that fits.
+        id_column: The column of ids. Defaults to `id`; without one, ids are row numbers.
+        target_kind: Overrides what the target's values suggest.
+        **options: The options of `GraphDataModule`.
+    """
+
+    def __init__(
+        self,
+        path: str | Path,
+        target: str | list[str] | None = None,
+        *,
+        smiles_column: str | None = None,
+        id_column: str | None = None,
+        target_kind: TargetKind | None = None,
+        **options: Any,
+    ) -> None:
+        super().__init__(**options)
+        require(not options.get("directed"), "directed does not apply: bonds have no direction.")
+        self._path, self._targets = Path(path).expanduser(), roles.as_list(target)
+        self._smiles_column, self._id_column = smiles_column, id_column
+        self._target_kind = target_kind
+
+    def input_files(self) -> dict[str, Path]:
+        return super().input_files() | {"path": self._path.absolute()}
+
+    def read(self, spec: Spec | None) -> GraphCollection:
+        require(
+            spec is None or tuple(spec["node_categories"]) == smiles.ATOM_CATEGORIES,
+            "This model was not fitted on molecules with the features that SMILES give.",
+        )
+        table = read_table(self._path)
+        require(len(table), f"{table.path} has a header but no rows.")
+        fitted = {} if spec is None else spec["encoding"]
+        if self._smiles_column is not None:
+            name = table.name(self._smiles_column)
+        else:
+            targets = self._targets if spec is None else spec["targets"]
+            name = _find_smiles(table, targets, fitted.get("smiles_column"))
+        labels = roles.read_labels(table, self._targets, self._target_kind, spec)
+        usual, taken = [fitted.get("id_column"), *_IDS], [name, *labels["targets"]]
+        id_column, ids = roles.read_ids(table, self._id_column, usual, taken)
+        return from_table(
+            table,
+            name,
+            **labels,
+            ids=ids,
+            splits=[from_column(table, range(len(table)))] if has_split_column(table) else [],
+            metric="roc_auc" if labels["target_kind"] in ("binary", "multilabel") else None,
+            encoding={"smiles_column": name, "id_column": id_column},
+        )
+
+
+def from_table(table: Table, column: str, **fields: Any) -> GraphCollection:
+    """Read a column of SMILES, and report the rows that do not parse."""
+    strings = table.column(column)
+    graphs = from_strings(strings, **fields)
+    failed = (graphs.ptr.diff() == 0).nonzero()[:, 0].tolist()
+    lines = [f"line {table.lines[row]} ({strings[row][:40]!r})" for row in failed]
+    require(
+        len(failed) < len(strings),
+        f"{table.path}: nothing in column {column!r} parses as SMILES: {some(lines, 3)}.",
+    )
+    if failed:
+        log.warning(
+            "%s: %d of %d SMILES do not parse. Their rows are left out, and blank in "
+            "predictions: %s.",
+            *(table.path, len(failed), len(strings), some(lines, _SHOWN)),
+        )
+    return graphs
+
+
+def from_strings(strings: Sequence[str], **fields: Any) -> GraphCollection:
+    return GraphCollection(
+        **smiles.to_graphs(strings) | fields,
+        node_categories=smiles.ATOM_CATEGORIES,
+        edge_categories=smiles.BOND_CATEGORIES,
+        scaffolds=partial(smiles.scaffolds, strings),
+    )
+
+
+def _find_smiles(table: Table, targets: Sequence[str], fitted: str | None) -> str:
+    """Go by the name first, since cells such as N, CI and CO also parse as molecules."""
+    if fitted is not None and (name := table.find(fitted)) is not None:
+        return name
+    others = [name for name in table.header if name.casefold() not in roles.folded(targets)]
+    named = [name for name in others if "smiles" in name.casefold()]
+    if len(named) == 1:
+        return named[0]
+    fitting = [name for name in named or others if _mostly_parses(table.column(name))]
+    require(
+        len(fitting) == 1,
+        f"{table.path}: "
+        + (f"{some(fitting)} could each hold" if fitting else f"none of {some(others)} holds")
+        + " the SMILES. Name the column with --data.smiles_column.",
+    )
+    require(
+        not _mostly_parses(fitting),
+        f"{table.path}, line {table.header_line}: {fitting[0]!r} is a molecule, not a column's "
+        "name. Add a header line, such as 'smiles,y'.",
+    )
+    log.info("%s: column %r holds the SMILES.", table.path, fitting[0])
+    return fitting[0]
+
+
+def _mostly_parses(cells: Sequence[str]) -> bool:
+    filled = [cell for cell in cells if cell]
+    sample = filled[:: max(1, len(filled) // _SAMPLE)]
+    return 2 * sum(molecule is not None for molecule in smiles.parse(sample)) > len(sample)

@@ -1,0 +1,58 @@
+"""Carry vectors between nodes and edges, and the GINE layer that does so."""
+
+from functools import cached_property
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from zoo.layers.adjoint import linear_map
+
+
+class Ends:
+    """One end of every edge. Gathering and summing are each other's backward pass."""
+
+    def __init__(self, index: Tensor, num_nodes: int) -> None:
+        self.index, self.num_nodes = index, num_nodes
+
+    @cached_property
+    def counts(self) -> Tensor:
+        """[N] edges with this end at each node."""
+        return self.index.bincount(minlength=self.num_nodes)
+
+    @cached_property
+    def _bags(self) -> tuple[Tensor, Tensor]:
+        return self.index.argsort(stable=True), self.counts.cumsum(0) - self.counts
+
+    def gather(self, x: Tensor) -> Tensor:
+        """Shapes: [N, H] -> [E, H]."""
+        return linear_map(x, self._gather, self._sum)
+
+    def sum(self, messages: Tensor) -> Tensor:
+        """Shapes: [E, H] -> [N, H]."""
+        return linear_map(messages, self._sum, self._gather)
+
+    def _gather(self, x: Tensor) -> Tensor:
+        return x.index_select(0, self.index)
+
+    def _sum(self, messages: Tensor) -> Tensor:
+        # Several times faster than index_add on the CPU, and deterministic on a GPU.
+        order, starts = self._bags
+        return F.embedding_bag(order, messages.contiguous(), starts, mode="sum")
+
+
+class Edges:
+    """A batch's edges, prepared once for all layers."""
+
+    def __init__(self, edge_index: Tensor, num_nodes: int) -> None:
+        self.index = edge_index
+        self.source, self.target = (Ends(end, num_nodes) for end in edge_index)
+
+
+def gine_sum(x: Tensor, e: Tensor, edges: Edges) -> Tensor:
+    """Return x_u + Σ_v ReLU(x_v + e_vu). Shapes: x [N, H], e [E, H] or [1, H] -> [N, H]."""
+    return x + edges.target.sum(torch.relu_(edges.source.gather(x).add_(e)))
+
+
+def two_layers(width: int) -> nn.Sequential:
+    return nn.Sequential(nn.Linear(width, width), nn.ReLU(inplace=True), nn.Linear(width, width))

@@ -1,0 +1,1 @@
+"""GSSC: graph state space convolution."""

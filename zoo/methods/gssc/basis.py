@@ -1,0 +1,93 @@
+"""Products with every graph's own [n, d] basis at once, on features that stay flat."""
+
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from zoo.layers.adjoint import linear_map
+
+_CHUNK = 32
+_MAX_PADDING = 2.0
+
+
+class Tiling:
+    """Deals the nodes into C tiles of one size, each within one graph.
+
+    Graphs of like size get a padded tile each. Otherwise each is cut into tiles of 32 nodes, whose
+    partial sums are added up.
+
+    Args:
+        ptr: [G + 1] bounds of the graphs' nodes.
+        size: Overrides the choice of the tiles' size.
+    """
+
+    def __init__(self, ptr: Tensor, size: int | None = None) -> None:
+        sizes = ptr.diff()
+        self.graphs, largest, total = len(sizes), int(sizes.max()), int(ptr[-1])
+        if size is None:
+            even = largest <= _CHUNK or largest * self.graphs <= _MAX_PADDING * total
+            size = largest if even else _CHUNK
+        counts = (sizes + size - 1) // size
+        self.size, self.count = size, int(counts.sum())
+        self.owner = None if self.count == self.graphs else torch.repeat_interleave(counts)
+        self.padded = self.count * size > total
+        nodes = torch.arange(total, device=ptr.device)
+        shift = (counts.cumsum(0) - counts) * size - ptr[:-1]
+        self.slots = nodes + shift.repeat_interleave(sizes, output_size=total)
+        # Padding reads node 0, which does no harm against a zero row of the basis.
+        self.nodes = nodes.new_zeros(self.count * size).index_copy_(0, self.slots, nodes)
+
+
+class Basis:
+    """P [N, d], one block per graph. Products run in P's precision, also under autocast."""
+
+    def __init__(self, vectors: Tensor, tiling: Tiling) -> None:
+        self.vectors, self.tiling = vectors, tiling
+        if tiling.padded:
+            blank = vectors.new_zeros(len(tiling.nodes), vectors.size(1))
+            vectors = blank.index_copy_(0, tiling.slots, vectors)
+        self._tiles = vectors.reshape(tiling.count, tiling.size, -1)
+
+    @cached_property
+    def squared(self) -> "Basis":
+        """P ⊙ P."""
+        return Basis(self.vectors.square(), self.tiling)
+
+    @cached_property
+    def pairs(self) -> "Basis":
+        """[N, d²], with P[u, j] P[u, k] in column j d + k."""
+        return Basis((self.vectors[:, :, None] * self.vectors[:, None]).flatten(1), self.tiling)
+
+    @cached_property
+    def constant(self) -> "Basis":
+        """A column of ones, which sums over each graph."""
+        return Basis(torch.ones_like(self.vectors[:, :1]), self.tiling)
+
+    def project(self, x: Tensor) -> Tensor:
+        """Return each graph's Pᵀ X. Shapes: [N, m] -> [G, d, m]."""
+        return linear_map(x.to(self._tiles.dtype), self._project, self._expand)
+
+    def expand(self, coefficients: Tensor) -> Tensor:
+        """Return each graph's P C. Shapes: [G, d, m] -> [N, m]."""
+        return linear_map(coefficients.to(self._tiles.dtype), self._expand, self._project)
+
+    def _project(self, x: Tensor) -> Tensor:
+        tiling = self.tiling
+        x = x.index_select(0, tiling.nodes) if tiling.padded else x
+        sums = _product(self._tiles.mT, x.reshape(tiling.count, tiling.size, -1))
+        if tiling.owner is None:
+            return sums
+        return sums.new_zeros(tiling.graphs, *sums.shape[1:]).index_add_(0, tiling.owner, sums)
+
+    def _expand(self, coefficients: Tensor) -> Tensor:
+        tiling = self.tiling
+        if tiling.owner is not None:
+            coefficients = coefficients.index_select(0, tiling.owner)
+        x = _product(self._tiles, coefficients.contiguous()).flatten(0, 1)
+        return x.index_select(0, tiling.slots) if tiling.padded else x
+
+
+def _product(left: Tensor, right: Tensor) -> Tensor:
+    # Autocast leaves alone a product that is given its output.
+    return torch.bmm(left, right, out=left.new_empty(len(left), left.size(1), right.size(2)))

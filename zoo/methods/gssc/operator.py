@@ -1,0 +1,108 @@
+"""The global convolution, factorised."""
+
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+
+from zoo.methods.gssc.spectrum import Spectrum
+
+Gain = Literal["shared", "per_channel"]
+SelfTerm = Literal["own", "tied", "none"]
+_SELF_FACTORS = {"own": 2, "tied": 1, "none": 0}
+
+
+class SpectralConv(nn.Module):
+    """H = (P (G ⊙ (Pᵀ X' Wo))) Wout + bias + ((P ⊙ P) Gs) ⊙ (X' Ws), in O(n d m).
+
+    G = (Φ Wq) ⊙ (Φ Wk) and Gs = (Φ Wsq) ⊙ (Φ Wsk) are [d, m] per channel, or summed to [d, 1].
+    X' = X ⊙ (a + log(1 + degree) b). The options are those of `GSSC`.
+    """
+
+    def __init__(
+        self,
+        channels: int,
+        phi_channels: int,
+        *,
+        gain: Gain = "shared",
+        selection: bool = False,
+        self_term: SelfTerm = "own",
+        degree_scaling: bool = True,
+        output_map: bool = True,
+        projections: bool = True,
+    ) -> None:
+        super().__init__()
+        self.shared, self.has_queries = gain == "shared", projections
+        self.width = phi_channels if self.shared else channels
+
+        def linear(
+            wanted: object, inputs: int, outputs: int, bias: bool = False
+        ) -> nn.Module | None:
+            return nn.Linear(inputs, outputs, bias) if wanted else None
+
+        factors = 2 * projections + _SELF_FACTORS[self_term]
+        self.kernels = linear(factors, phi_channels, factors * self.width)  # Wq, Wk, Wsq, Wsk
+        self.value = linear(projections, channels, channels)  # Wo
+        self.output = linear(projections and output_map, channels, channels, bias=True)  # Wout
+        self.self_value = linear(self_term != "none", channels, channels)  # Ws
+        self.selection_kernels = linear(selection, channels, 2 * channels)  # Wdq, Wdk
+        self.selection_value = linear(selection, channels, channels)  # Wdv
+        scaling = torch.randn(2, channels) / (2 * channels) ** 0.5
+        self.scaling = nn.Parameter(scaling) if degree_scaling else None  # a, b
+
+    def forward(self, x: Tensor, spectrum: Spectrum) -> Tensor:
+        """Shapes: [N, m] -> [N, m]."""
+        basis = spectrum.basis
+        if self.scaling is not None:
+            x = x * torch.addcmul(self.scaling[0], spectrum.log_degree, self.scaling[1])
+        if self.selection_value is not None:
+            return self._selective(x, spectrum)
+        gain, self_gain = self.gains(spectrum.phi)
+        # The maps on the channels commute with P, so they act on d coefficients, not on n nodes.
+        coefficients = basis.project(x)
+        if self.output is not None and self.value is not None and self.shared:
+            coefficients = gain * (coefficients @ (self.output.weight @ self.value.weight).T)
+        else:
+            coefficients = gain * (coefficients if self.value is None else self.value(coefficients))
+            if self.output is not None:
+                coefficients = coefficients @ self.output.weight.T
+        h = basis.expand(coefficients)
+        if self.output is not None:
+            h = h + self.output.bias
+        if self.self_value is not None:
+            h = torch.addcmul(h, basis.squared.expand(self_gain), self.self_value(x))
+        return h
+
+    def factors(self, positions: Tensor) -> list[Tensor]:
+        """Return [..., r] positions times Wq, Wk and, with a self term, Wsq and Wsk."""
+        parts = [] if self.kernels is None else list(self.kernels(positions).split(self.width, -1))
+        parts = parts if self.has_queries else [positions, positions, *parts]
+        return parts + parts[-1:] * (len(parts) == 3)
+
+    def gains(self, phi: Tensor) -> tuple[Tensor, Tensor]:
+        """Return G and Gs, each [G, d, m] or [G, d, 1]. Without a self term, Gs is zero."""
+        parts = self.factors(phi)
+        gains = [left * right for left, right in zip(parts[::2], parts[1::2], strict=True)]
+        gains = [gain.sum(-1, keepdim=True) for gain in gains] if self.shared else gains
+        return gains[0], gains[1] if len(gains) > 1 else torch.zeros_like(gains[0])
+
+    def selection_gain(self, phi: Tensor) -> Tensor:
+        """Return Gd = (Φ Wdq) ⊙ (Φ Wdk), [G, d, m]."""
+        assert self.selection_kernels is not None
+        query, key = self.selection_kernels(phi).chunk(2, -1)
+        return query * key
+
+    def _selective(self, x: Tensor, spectrum: Spectrum) -> Tensor:
+        """The same sums over z̃_u[k] = Σ_j P[u, j] Gd[j] ⊙ ((Φ[k] ⊙ M[j, k]) Wdv), in O(n d² m).
+
+        M[j, k] = Σ_v P[v, j] P[v, k] x_v. z̃ [N, d, m] does not factorise, so it is built.
+        """
+        assert self.selection_value is not None and self.value is not None
+        basis, phi = spectrum.basis, spectrum.phi
+        moments = basis.pairs.project(x).unflatten(1, (phi.size(1), -1))
+        mixed = self.selection_gain(phi)[:, :, None] * self.selection_value(phi[:, None] * moments)
+        query, key, *own = self.factors(basis.expand(mixed.flatten(2)).unflatten(1, phi.shape[1:]))
+        state = basis.constant.project((key * self.value(x)[:, None]).flatten(1))
+        h = (query * basis.constant.expand(state).view_as(query)).sum(1)
+        h = h if self.output is None else self.output(h)
+        return h if self.self_value is None else h + (own[0] * own[1]).sum(1) * self.self_value(x)

@@ -1,0 +1,44 @@
+"""From node embeddings to logits: the read-out, then a small network."""
+
+from itertools import pairwise
+from typing import Literal
+
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch_geometric.data import Data
+from torch_geometric.utils import scatter
+
+Pooling = Literal["mean", "sum", "max"]
+HeadKind = Literal["linear", "halving", "normalised"]
+
+
+def read_out(embeddings: Tensor, batch: Data, pooling: Pooling | None) -> Tensor:
+    """Return [R, H] for the batch's targets: its nodes or, with `pooling`, its graphs."""
+    if pooling is not None:
+        embeddings = scatter(embeddings, batch.batch, 0, len(batch.ptr) - 1, pooling)
+    return embeddings.index_select(0, batch.target_index)
+
+
+class Head(nn.Module):
+    """Embeddings [N, H] -> logits [R, C].
+
+    `halving` is H → H/2 → H/4 … → C with ReLU. `normalised` keeps the width, and scales each hidden
+    row to unit length after its ReLU. `linear` is one layer, whatever `layers` says.
+    """
+
+    def __init__(
+        self, width: int, outputs: int, pooling: Pooling | None, kind: HeadKind, layers: int
+    ) -> None:
+        super().__init__()
+        self.pooling, self.kind = pooling, kind
+        depths = range(1 if kind == "linear" else layers)
+        widths = [max(width >> depth, 1) if kind == "halving" else width for depth in depths]
+        self.hidden = nn.ModuleList(nn.Linear(*pair) for pair in pairwise(widths))
+        self.linear = nn.Linear(widths[-1], outputs)
+
+    def forward(self, embeddings: Tensor, batch: Data) -> Tensor:
+        x = read_out(embeddings, batch, self.pooling)
+        for layer in self.hidden:
+            x = layer(x).relu()
+            x = F.normalize(x, dim=1) if self.kind == "normalised" else x
+        return self.linear(x)

@@ -1,0 +1,142 @@
+"""The head, the loss, the predictions and the scores for each level and kind of target."""
+
+import logging
+from collections.abc import Iterable
+from functools import partial
+from typing import Literal, get_args
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch_geometric.data import Data
+
+from datamodules.errors import require, some
+from datamodules.spec import Spec
+from zoo.options import require_choice
+from zoo.tasks.heads import Head, HeadKind, Pooling, read_out
+from zoo.tasks.scores import NEED_VARIETY, SCORES, normalised_mae, uniform_columns
+
+log = logging.getLogger(__name__)
+
+ClassWeights = Literal["balanced", "batch"] | list[float] | None
+RegressionLoss = Literal["mse", "mae"]
+
+
+class Task(nn.Module):
+    """Cross-entropy for classes, binary cross-entropy for labels, and an error for values."""
+
+    weights: Tensor | None
+
+    def __init__(
+        self,
+        spec: Spec,
+        class_weights: ClassWeights = None,
+        pooling: Pooling | None = None,
+        regression_loss: RegressionLoss | None = None,
+    ) -> None:
+        super().__init__()
+        self.spec, self.kind = spec, spec["target_kind"]
+        self.scores = dict(SCORES[self.kind])
+        if self.kind == "regression":
+            self.scores["normalised_mae"] = partial(normalised_mae, spec["target_spread"])
+        require(
+            regression_loss is None or self.kind == "regression",
+            f"regression_loss does not apply to a {self.kind} target.",
+        )
+        require_choice("regression_loss", regression_loss or "mse", get_args(RegressionLoss))
+        self._absolute = regression_loss == "mae"
+        require(pooling is None or spec["level"] == "graph", "pooling applies to graph tasks only.")
+        require_choice("pooling", pooling or "mean", get_args(Pooling))
+        self.pooling = (pooling or "mean") if spec["level"] == "graph" else None
+        self._by_batch = class_weights == "batch"
+        require(
+            not self._by_batch or spec["classes"], "class_weights 'batch' needs one class per item."
+        )
+        weights = None if self._by_batch else _weights(spec, class_weights)
+        self.register_buffer("weights", weights, persistent=False)
+        self._warned: set[str] = set()
+
+    def head(self, in_channels: int, kind: HeadKind = "linear", layers: int = 3) -> nn.Module:
+        """Return a new head, to be called as `head(embeddings, batch)` on node embeddings."""
+        require_choice("head", kind, get_args(HeadKind))
+        return Head(in_channels, self.spec["num_outputs"], self.pooling, kind, layers)
+
+    def read_out(self, embeddings: Tensor, batch: Data) -> Tensor:
+        """Shapes: [N, H] for all nodes -> [R, H] for the batch's target nodes or graphs."""
+        return read_out(embeddings, batch, self.pooling)
+
+    def loss(self, logits: Tensor, y: Tensor) -> Tensor:
+        """Return the mean over rows, so that the losses of parts of a split can be averaged.
+
+        Shapes: logits [R, C], y [R] or [R, C] with NaN for gaps -> scalar.
+        """
+        if y.dim() == 1:
+            weights = _batch_weights(y, logits.size(1)) if self._by_batch else self.weights
+            logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
+            weights = None if weights is None else weights.to(logits.dtype)
+            return F.cross_entropy(logits, y, weights, reduction="sum") / max(len(y), 1)
+        known, y = ~y.isnan(), y.nan_to_num().to(logits.dtype)
+        if self.kind == "regression":
+            each = (F.l1_loss if self._absolute else F.mse_loss)(logits, y, reduction="none")
+        else:
+            each = F.binary_cross_entropy_with_logits(
+                logits, y, pos_weight=self.weights, reduction="none"
+            )
+        return (each * known).sum() / max(each.numel(), 1)
+
+    def score(self, names: Iterable[str], part: str, values: Tensor, y: Tensor) -> dict[str, float]:
+        """Score a whole part of the split, and name once what a score has to leave out."""
+        scores = {name: float(self.scores[name](values, y)) for name in names}
+        if part not in self._warned and (affected := sorted(NEED_VARIETY & scores.keys())):
+            self._warned.add(part)
+            columns = self.spec["classes"] or self.spec["targets"]
+            left_out = [repr(columns[i]) for i in uniform_columns(y, len(columns))]
+            if len(self.spec["classes"]) == 2 and left_out:
+                left_out = [repr(self.spec["targets"][0])]
+            if left_out:
+                log.warning(
+                    "Left out of %s, for having only one value in the %s split: %s.",
+                    *(" and ".join(affected), part, some(left_out, 20)),
+                )
+        return scores
+
+    def predict(self, logits: Tensor) -> Tensor:
+        """Return probabilities, or values in the target's own units: float64 [R, C] on the CPU."""
+        logits = logits.cpu().double()
+        if self.kind == "regression":
+            return self.truth(logits)
+        return logits.sigmoid() if self.kind == "multilabel" else logits.softmax(1)
+
+    def truth(self, y: Tensor) -> Tensor:
+        """Return a batch's targets in their own units, on the CPU."""
+        y = y.cpu()
+        if self.kind != "regression":
+            return y
+        y = y.double()
+        return y * y.new_tensor(self.spec["target_std"]) + y.new_tensor(self.spec["target_mean"])
+
+
+def _weights(spec: Spec, given: ClassWeights) -> Tensor | None:
+    if given is None:
+        return None
+    require(spec["target_kind"] != "regression", "class_weights does not apply to regression.")
+    counts = torch.tensor(spec["class_counts"], dtype=torch.float).clamp_min(1)
+    multilabel = spec["target_kind"] == "multilabel"
+    if given == "balanced":
+        weights = counts[:, 0] / counts[:, 1] if multilabel else 1 / counts
+    else:
+        require(
+            not isinstance(given, str) and len(given) == len(counts) and min(given) > 0,
+            f"class_weights must be 'balanced', 'batch' or {len(counts)} positive numbers, one for each of "
+            f"{spec['classes'] or spec['targets']}.",
+        )
+        weights = torch.tensor(given, dtype=torch.float)
+    # Scaled to a mean of 1 over the training rows, so regularisers keep their strength.
+    return weights if multilabel else weights * counts.sum() / (weights @ counts)
+
+
+def _batch_weights(y: Tensor, classes: int) -> Tensor:
+    """1 − each class's share of the batch, scaled to a mean of 1 over the batch."""
+    share = y.bincount(minlength=classes) / max(len(y), 1)
+    mean = share @ (1 - share)
+    return torch.where(mean > 0, (1 - share) / mean, 1.0)
