@@ -25,6 +25,8 @@ SEEDS = {
     "citeseer": CITATION[:3],
     "pubmed": CITATION[:3],
 }
+COLLECTIONS = ("zinc", "cycles3", "cycles4", "cycles5", "molhiv", "peptides-func")
+SEEDS |= dict.fromkeys(COLLECTIONS, (0, 1, 2))
 ATTACKS = {"deletion": "delete_edges", "addition": "add_edges"}
 
 
@@ -44,6 +46,8 @@ def rows() -> list[Row]:
         for stem in (data, f"{data}-anchor")
         for recipe in sorted(configs.glob(f"*/{stem}.yaml"))
     ]
+    local = ("--model.global_branch", "false")
+    found.append(Row("zinc/gssc-local", configs / "gssc" / "zinc.yaml", SEEDS["zinc"], local))
     for attack, option in ATTACKS.items():
         for p in ("0.25", "0.5", "0.75"):
             for model, recipe in (("gcn", "cora"), ("idgl", f"cora-edge-{attack}")):
@@ -63,9 +67,10 @@ def train(row: Row, seed: int, folder: Path) -> None:
 
 
 def summary(results: list[dict], key: str) -> str:
-    scores = [100 * result[key] for result in results]
-    spread = f" ± {statistics.stdev(scores):.1f}" if len(scores) > 1 else ""
-    return f"{statistics.mean(scores):.1f}{spread}"
+    scale, digits = (100, 1) if results[0]["metric"] == "accuracy" else (1, 4)
+    scores = [scale * result[key] for result in results]
+    spread = f" ± {statistics.stdev(scores):.{digits}f}" if len(scores) > 1 else ""
+    return f"{statistics.mean(scores):.{digits}f}{spread}"
 
 
 def main() -> None:

@@ -81,7 +81,8 @@ class GraphBatches:
         self._graphs, self._attached, self._per_graph = collection, attached, per_graph
         self._items, self._y, self.batch_size = items, y, batch_size
         self._edge_ptr = edge_bounds(collection.edge_index, collection.ptr)
-        self.sampler = sampler  # under this name, Lightning sets its epoch
+        # Lightning looks for these two names, and sets the sampler's epoch.
+        self.sampler, self.batch_sampler = sampler, None
 
     def __len__(self) -> int:
         count = len(self._items) if self.sampler is None else self.sampler.share(len(self._items))

@@ -97,6 +97,12 @@ def test_working_in_pieces_or_alone_changes_nothing(step, monkeypatch):
     Cache().clear()
     pieces, alone = batch_of(graphs, [step]), batch_of(graphs[2:3], [step])
     for name in step.compute(graphs[0]):
+        if name == "eigenvectors":  # their signs and bases are arbitrary, their projector is not
+            for batch in (whole, pieces, alone):
+                own = batch.batch == (0 if batch is alone else 2)
+                batch.projector = batch[name][own] @ batch[name][own].T
+            assert_close([pieces.projector, alone.projector], [whole.projector] * 2)
+            continue
         assert_close(pieces[name], whole[name])
         assert_close(
             alone[name], whole[name][2:3] if name in step.per_graph else whole[name][10:30]

@@ -246,7 +246,7 @@ class Method(LightningModule, ABC):
         optimizer: Callable[..., Optimizer] | None = None,
         lr_scheduler: Callable[[Optimizer], LRScheduler] | None = None,
     ) -> None:
-        """Replace the optimiser or the schedule. `optimizer` is given this model's `lr` and decay."""
+        """Replace the optimiser or the schedule. `optimizer` gets this model's `lr` and decay."""
         require(
             lr_scheduler is None or self.schedule == "constant",
             f"Give either lr_scheduler or schedule={self.schedule}, not both.",

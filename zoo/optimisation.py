@@ -19,7 +19,7 @@ def make_scheduler(
     trainer: Trainer,
     mode: Literal["min", "max"],
 ) -> LRScheduler | None:
-    """Return a plateau scheduler, to step after each epoch, or a curve, to step after each batch."""
+    """Return a plateau scheduler, to step per epoch, or a curve, to step per batch."""
     if schedule == "plateau":
         return ReduceLROnPlateau(optimizer, mode=mode, factor=0.5, patience=20)
     if schedule == "cosine":

@@ -3,7 +3,7 @@
 seed_everything: 0
 patience: null
 trainer:
-  max_epochs: 200
+  max_epochs: 100
   gradient_clip_val: 1.0
 model:
   class_path: zoo.GSSC

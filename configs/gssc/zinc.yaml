@@ -2,7 +2,7 @@
 seed_everything: 0
 patience: null
 trainer:
-  max_epochs: 130
+  max_epochs: 140
   gradient_clip_val: 1.0
 model:
   class_path: zoo.GSSC
@@ -11,19 +11,17 @@ model:
     num_layers: 6
     hidden_channels: 64
     eigenpairs: 16
-    global_dropout: 0.1
-    local_dropout: 0.0
-    dropout: 0.0
+    global_dropout: 0.2
     walk_steps: 20
     walk_channels: 28
     pooling: sum
     regression_loss: mae
-    lr: 0.002
-    weight_decay: 0.01
+    lr: 0.003
+    weight_decay: 0.05
     schedule: cosine
     lr_warmup_epochs: 3
 data:
   class_path: datamodules.Benchmark
   init_args:
     name: ZINC
-    batch_size: 32
+    batch_size: 64

@@ -17,7 +17,7 @@ _NODES_AT_ONCE = 2**18
 
 @dataclass(frozen=True)
 class Slab:
-    """Some consecutive graphs: their nodes, their symmetric 0/1 adjacency, and each node's graph."""
+    """Consecutive graphs: their nodes, their symmetric 0/1 adjacency, and each node's graph."""
 
     graphs: slice
     nodes: slice

@@ -127,8 +127,8 @@ def _weights(spec: Spec, given: ClassWeights) -> Tensor | None:
     else:
         require(
             not isinstance(given, str) and len(given) == len(counts) and min(given) > 0,
-            f"class_weights must be 'balanced', 'batch' or {len(counts)} positive numbers, one for each of "
-            f"{spec['classes'] or spec['targets']}.",
+            f"class_weights must be 'balanced', 'batch' or {len(counts)} positive numbers, "
+            f"one for each of {spec['classes'] or spec['targets']}.",
         )
         weights = torch.tensor(given, dtype=torch.float)
     # Scaled to a mean of 1 over the training rows, so regularisers keep their strength.

@@ -130,7 +130,7 @@ class GSSC(Method):
                 not (eigenpairs or split_ties or eigen_channels or selection)
                 and laplacian != "combinatorial",
                 "random_features has no eigenvectors and uses the normalised Laplacian. Leave out "
-                "eigenpairs, laplacian, split_ties, eigen_channels and selection, or set them null.",
+                "eigenpairs, laplacian, split_ties, eigen_channels and selection.",
             )
             if global_branch:
                 self._steps.append(RandomFeatures(random_features))

@@ -16,7 +16,10 @@ def positions(vectors: Tensor, phi: Tensor, batch: Tensor) -> Tensor:
 
 
 def padded(layer: SpectralConv, x: Tensor, z: Tensor, log_degree: Tensor, batch: Tensor) -> Tensor:
-    """h_u = ⟨z_u Wq, Σ_v z_v Wk ⊙ x_v Wo⟩ + ⟨z_u Wsq, z_u Wsk⟩ ⊙ x_u Ws. Shapes: [N, m] -> [N, m]."""
+    """h_u = ⟨z_u Wq, Σ_v z_v Wk ⊙ x_v Wo⟩ + ⟨z_u Wsq, z_u Wsk⟩ ⊙ x_u Ws.
+
+    Shapes: [N, m] -> [N, m].
+    """
     x, real = to_dense_batch(_scaled(layer, x, log_degree), batch)
     if layer.selection_kernels is not None and layer.selection_value is not None:
         query, key = (z @ w.T for w in layer.selection_kernels.weight.chunk(2))
