@@ -113,3 +113,4 @@ WRITERS = {
     "HeterophilousGraphDataset": _heterophilous,
     "ogb": _ogb,
 }
+NAMES = [name for name, entry in CATALOGUE.items() if not entry.graphs and entry.reader in WRITERS]

@@ -29,7 +29,6 @@ REAL = {
     "Flickr-small": (7575, 12047, 9, 0),
 }
 TABLES = {"Wine": (178, 10, 20), "Cancer": (569, 10, 20), "Digits": (1797, 50, 100)}
-MINIATURES = [name for name, entry in CATALOGUE.items() if entry.reader in miniatures.WRITERS]
 
 
 def listing(folder):
@@ -37,7 +36,7 @@ def listing(folder):
 
 
 def test_every_benchmark_is_covered():
-    assert {*REAL, *TABLES, *MINIATURES} == set(CATALOGUE)
+    assert {*REAL, *TABLES, *miniatures.NAMES} == {n for n, e in CATALOGUE.items() if not e.graphs}
 
 
 @pytest.mark.parametrize("name", REAL)
@@ -59,7 +58,7 @@ def test_tables(name):
     assert set(x.std(0, correction=0).round(decimals=3).tolist()) <= {0, 1}
 
 
-@pytest.mark.parametrize("name", MINIATURES)
+@pytest.mark.parametrize("name", miniatures.NAMES)
 def test_miniatures(name):
     miniatures.write(name)
     x, y, edges, parts = miniatures.contents(name)

@@ -13,7 +13,7 @@ from pytorch_lightning.callbacks import ModelCheckpoint
 
 import zoo
 from datamodules import Benchmark, Cache, KNNGraph
-from tests import miniatures
+from tests import miniature_sets, miniatures
 from tests.helpers import (
     FILES,
     ROOT,
@@ -32,21 +32,19 @@ QUICK = f"fit --model GCN {WINE} --trainer.max_epochs 3"
 
 
 @pytest.mark.parametrize("recipe", [name for name in recipes.names() if name.count("/") == 2])
-def test_every_recipe(recipe, cli):
+def test_every_recipe(recipe, cli, monkeypatch):
+    monkeypatch.setattr("datamodules.sources.cycles.PARTS", (8, 4, 4))
     config = yaml.safe_load((ROOT / recipe).read_text())
-    if (name := config["data"]["init_args"]["name"]) in (
-        "Cora",
-        "CiteSeer",
-        "PubMed",
-        "ogbn-arxiv",
-    ):
-        miniatures.write(name)
+    for kind in (miniatures, miniature_sets):
+        if (name := config["data"]["init_args"]["name"]) in kind.NAMES:
+            kind.write(name)
     idgl = "idgl" in recipe
     flags = ["--model.warmup_epochs=1", "--model.max_refinements=2"] if idgl else []
     outcome = cli(f"fit --config {recipe} --trainer.max_epochs 2 --run_dir run", *flags)
-    assert 0 <= result("run")["test"] <= 1 and result("run")["epochs"] == 2
+    assert 0 <= result("run")["test"] < 10 and result("run")["epochs"] == 2
     assert "failed" not in outcome.err
     assert Path("run/figures/graph_delta.png").exists() == idgl
+    assert Path("run/figures/spectrum_gains.png").exists() == ("gssc" in recipe)
 
 
 def test_the_run_folder_and_scoring_it_again(cli):

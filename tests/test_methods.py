@@ -20,6 +20,9 @@ MODELS = {
     "GCN": {},
     "SAGE": {"residual": True, "norm": "batch", "jumping_knowledge": "cat"},
     "GAT": {"norm": "layer", "linear_head": True},
+    "GIN": {"num_layers": 2},
+    "GPS": {"num_layers": 1, "hidden_channels": 16},
+    "GSSC": {"num_layers": 1, "hidden_channels": 16},
     "IDGL": {},
     "IDGL-ANCH": {"anchors": 20},
 }
@@ -127,6 +130,7 @@ def test_scores_equal_scikit_learns():
     assert ours == pytest.approx(
         {
             "accuracy": metrics.accuracy_score(y, probs.argmax(1)),
+            "balanced_accuracy": metrics.balanced_accuracy_score(y, probs.argmax(1)),
             "macro_f1": metrics.f1_score(y, probs.argmax(1), average="macro"),
             "roc_auc": metrics.roc_auc_score(y, probs, multi_class="ovr"),
             "ap": metrics.average_precision_score(y, probs),

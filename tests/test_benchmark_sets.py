@@ -1,0 +1,103 @@
+"""The benchmarks that are collections of graphs."""
+
+import pickle
+from collections import Counter
+from pathlib import Path
+
+import networkx as nx
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from torch.testing import assert_close
+from torch_geometric.data import Batch
+
+from datamodules import Benchmark, UsageError
+from datamodules.sources import cycles, raw
+from datamodules.sources.catalogue import CATALOGUE
+from tests import miniature_sets
+from tests.graphs import any_graph
+
+# graphs, nodes, directed edges, outputs
+REAL = {
+    "MUTAG": (188, 3371, 7442, 2),
+    "PROTEINS": (1113, 43471, 162088, 2),
+    "ENZYMES": (600, 19580, 74564, 6),
+    "IMDB-BINARY": (1000, 19773, 193062, 2),
+    "DD": (1178, 334925, 1686092, 2),
+    "ESOL": (1128, 14991, 30856, 1),
+    "FreeSolv": (642, 5600, 10770, 1),
+    "BBBP": (2050, 49068, 105842, 2),
+    "HIV": (41127, 1048955, 2258902, 2),
+    "ogbg-molhiv": (41127, 1049163, 2259376, 2),
+}
+GENERATED = ("Cycles3", "Cycles4", "Cycles5")
+
+
+def test_every_collection_is_covered():
+    collections = {name for name, entry in CATALOGUE.items() if entry.graphs}
+    assert {*REAL, *GENERATED, *miniature_sets.NAMES} == collections
+
+
+@pytest.mark.parametrize("name", REAL)
+def test_real_files(name, real_data):
+    if raw.find(CATALOGUE[name]) is None:
+        pytest.skip(f"{name} is not on disk")
+    data = Benchmark(name, split="random" if name == "HIV" else None)  # scaffolds take a while
+    graph = data.graph
+    sizes = graph.num_items, len(graph.x), graph.edge_index.size(1), data.spec["num_outputs"]
+    assert sizes == REAL[name]
+    assert sorted(torch.cat(data.split).tolist()) == graph.ptr.diff().nonzero()[:, 0].tolist()
+    if name == "ogbg-molhiv":
+        assert [int(graph.y[part].sum()) for part in data.split] == [1232, 81, 130]
+
+
+@pytest.mark.parametrize("name", miniature_sets.NAMES)
+def test_miniatures(name):
+    miniature_sets.write(name)
+    expected = Batch.from_data_list(miniature_sets.contents(name))
+    for _ in ("parsed", "cached"):
+        data = Benchmark(name, scaling="none")
+        graph = data.graph
+        assert_close([graph.ptr, graph.edge_index], [expected.ptr, expected.edge_index])
+        assert_close(graph.y.flatten(), expected.y.flatten(), check_dtype=False)
+        if name != "MalNet-Tiny":
+            assert_close(graph.x, expected.x, check_dtype=False)
+        if name not in ("MalNet-Tiny", "PATTERN", "CLUSTER"):
+            width = 1 if name in ("MNIST", "CIFAR10") else None
+            assert_close(graph.edge_attr, expected.edge_attr[:, :width], check_dtype=False)
+        assert [p.tolist() for p in data.split] == [*map(list, miniature_sets.PARTS.values())]
+    assert next(iter(data.train_dataloader())).x.size(1) == data.spec["num_features"]
+
+
+def test_the_peptides_table_and_its_pickled_split():
+    split = miniature_sets.write_peptide_table() / "splits_random_stratified_peptide.pickle"
+    data = Benchmark("Peptides-func")
+    assert data.graph.ptr.diff()[:3].tolist() == [9, 10, 11] and data.graph.y.shape == (24, 10)
+    assert data.split.val.tolist() == list(miniature_sets.PARTS["val"])
+    split.write_bytes(pickle.dumps({"train": Path("not an array")}))
+    with pytest.raises(UsageError, match="not just arrays"):
+        _ = Benchmark("Peptides-func").graph
+
+
+@given(any_graph(9))
+def test_cycle_counts_equal_an_enumeration(graph):
+    expected = np.zeros((len(graph), 3))
+    for cycle in nx.simple_cycles(graph, length_bound=5):
+        expected[cycle, len(cycle) - 3] += 1
+    assert np.array_equal(cycles.count_cycles(nx.to_numpy_array(graph)), expected)
+
+
+@pytest.mark.parametrize("length", [3, 4, 5])
+def test_the_generated_set(length, monkeypatch):
+    monkeypatch.setattr(cycles, "PARTS", (12, 4, 4))
+    data = Benchmark(f"Cycles{length}")
+    graph = data.graph
+    assert (data.spec["level"], data.spec["metric"]) == ("node", "normalised_mae")
+    assert set(graph.ptr.diff().tolist()) == {10, 15, 20, 30} and (graph.x == 1).all()
+    found = nx.simple_cycles(nx.Graph(graph.edge_index.T.tolist()), length_bound=length)
+    counts = Counter(node for cycle in found if len(cycle) == length for node in cycle)
+    assert graph.y[:, 0].tolist() == [counts[node] for node in range(len(graph.x))]
+    unit = graph.y[: graph.ptr[16]].std(correction=0)
+    assert data.spec["target_spread"] == pytest.approx([float(unit)])
+    assert_close(cycles.generate(), cycles.generate())
