@@ -87,7 +87,7 @@ def test_a_column_of_text_is_never_taken_for_the_smiles_by_guess():
         _ = Molecules("m.csv").graph
     assert Molecules("m.csv", smiles_column="PRODUCT").graph.ptr[1] == 8
     write_rows("m.csv", [["name", "y"], ["water", 1.5], ["ethanol", 2.5]])
-    with pytest.raises(UsageError, match="none of name holds"):
+    with pytest.raises(UsageError, match="none of name, y holds"):
         _ = Molecules("m.csv").graph
     with pytest.raises(UsageError, match=r"nothing in column 'name' parses.*line 2"):
         _ = Molecules("m.csv", smiles_column="name").graph

@@ -13,7 +13,7 @@ _LOG_SECONDS = 15.0
 
 
 class EpochBar(ProgressBar):
-    """Counts epochs, and batches within a long one. Outside a terminal it prints a line at times."""
+    """Counts epochs, and batches within a long one. Outside a terminal it prints plain lines."""
 
     def __init__(self) -> None:
         super().__init__()

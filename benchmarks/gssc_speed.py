@@ -1,0 +1,203 @@
+"""GSSC's speed and memory, as ratios taken in one run; prints tables of docs/performance.md.
+
+    python benchmarks/gssc_speed.py [operator] [block] [scaling] [encodings] [epoch] [--threads N]
+
+Times are the process's CPU seconds, so that other work on the machine disturbs them less.
+"""
+
+import argparse
+import statistics
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import torch
+import yaml
+from torch import Tensor
+from torch_geometric.data import Data
+from torch_geometric.nn import GINEConv, GPSConv
+from torch_geometric.transforms import AddLaplacianEigenvectorPE, AddRandomWalkPE
+from torch_geometric.utils import to_undirected
+
+from datamodules import Benchmark, Eigenpairs, ReturnProbabilities
+from datamodules.graph import edge_bounds
+from datamodules.loaders import GraphBatches
+from zoo import GSSC
+from zoo.layers.messages import Edges, two_layers
+from zoo.methods.gssc import reference
+from zoo.methods.gssc.basis import Basis, Tiling
+from zoo.methods.gssc.block import Block
+from zoo.methods.gssc.local import GINE
+from zoo.methods.gssc.operator import SpectralConv
+from zoo.methods.gssc.spectrum import Spectrum
+
+R = 32
+RATIOS = ["| Measure | Plain | Ours | Ratio |", "|---|--:|--:|--:|"]
+
+
+def seconds(work: Callable[[], object], budget: float = 1.5) -> float:
+    """The median of at least three calls, after one that is not counted."""
+    work()
+    times: list[float] = []
+    while len(times) < 3 or sum(times) < budget:
+        start = time.process_time()
+        work()
+        times.append(time.process_time() - start)
+    return statistics.median(times)
+
+
+def step(forward: Callable[[], Tensor]) -> float:
+    gradient = torch.randn_like(forward())
+    return seconds(lambda: forward().backward(gradient))
+
+
+def ratio(title: str, plain: float, ours: float) -> str:
+    return f"| {title} | {plain * 1e3:,.1f} ms | {ours * 1e3:,.1f} ms | {plain / ours:.1f}× |"
+
+
+def real_batch(name: str, size: int, d: int) -> Data:
+    data = Benchmark(name)
+    chosen = data.split.train[torch.randperm(len(data.split.train))[:size]]
+    batch = next(iter(GraphBatches(data.graph, {}, (), chosen, None, size)))
+    batch.update(Eigenpairs(d).compute(batch))
+    return batch
+
+
+def random_graph(n: int, d: int = 32) -> Data:
+    """Mean degree 6. The layer's cost does not depend on what its basis holds."""
+    edge_index = to_undirected(torch.randint(n, (2, 3 * n)))
+    shared = {"batch": torch.zeros(n, dtype=torch.long), "ptr": torch.tensor([0, n])}
+    return Data(edge_index=edge_index, eigenvectors=torch.randn(n, d) / n**0.5, **shared)
+
+
+def layer_inputs(batch: Data, m: int) -> tuple[Tensor, Spectrum]:
+    """What a model prepares once per batch, for all its layers."""
+    n, d = batch.eigenvectors.shape
+    phi = torch.randn(len(batch.ptr) - 1, d, R, requires_grad=True)
+    spectrum = Spectrum(Basis(batch.eigenvectors, Tiling(batch.ptr)), phi, torch.rand(n, 1))
+    return torch.randn(n, m, requires_grad=True), spectrum
+
+
+def compare_operators(title: str, batch: Data, m: int) -> str:
+    layer, (x, spectrum) = SpectralConv(m, R), layer_inputs(batch, m)
+    z = reference.positions(batch.eigenvectors, spectrum.phi, batch.batch).detach().requires_grad_()
+    plain = step(lambda: reference.padded(layer, x, z, spectrum.log_degree, batch.batch))
+    return ratio(f"Operator, {title}", plain, step(lambda: layer(x, spectrum)))
+
+
+def operator() -> Iterator[str]:
+    yield from RATIOS
+    yield compare_operators("32 ZINC molecules", real_batch("ZINC", 32, 16), 64)
+    yield compare_operators("128 peptides", real_batch("Peptides-func", 128, 31), 100)
+
+
+def compare_blocks(title: str, batch: Data, m: int) -> Iterator[str]:
+    (x, spectrum), index = layer_inputs(batch, m), batch.edge_index
+    e, edges = torch.randn(index.size(1), m, requires_grad=True), Edges(index, len(x))
+    ours, gps = Block(m, GINE(m), SpectralConv(m, R)), GPSConv(m, GINEConv(two_layers(m)), 4)
+    plain = step(lambda: gps(x, index, batch.batch, edge_attr=e))
+    yield ratio(f"Block against GPSConv, {title}", plain, step(lambda: ours(x, e, edges, spectrum)[0]))
+    plain = step(lambda: gps.conv(x, index, edge_attr=e))
+    yield ratio(f"Operator against GINEConv, {title}", plain, step(lambda: ours.conv(x, spectrum)))
+
+
+def block() -> Iterator[str]:
+    yield from RATIOS
+    yield from compare_blocks("128 peptides", real_batch("Peptides-func", 128, 31), 100)
+    yield from compare_blocks("10,000 nodes", random_graph(10_000), 64)
+
+
+def peak_bytes(work: Callable[[], object]) -> int:
+    """The most that torch's allocator held at once, beyond what it held before."""
+    with torch.autograd.profiler.profile(profile_memory=True) as profile:
+        work()
+    events = [event for event in profile.kineto_results.events() if event.name() == "[memory]"]
+    events.sort(key=lambda event: event.start_ns())
+    return int(torch.tensor([event.nbytes() for event in events]).cumsum(0).max())
+
+
+def scale_row(n: int) -> str:
+    layer, (x, spectrum) = SpectralConv(64, R), layer_inputs(random_graph(n), 64)
+    took = step(lambda: layer(x, spectrum))
+    held = peak_bytes(lambda: layer(x, spectrum).sum().backward())
+    return f"| {n:,} | {took * 1e3:.1f} | {took / n * 1e6:.2f} | {held / 2**20:.1f} | {held / n:,.0f} |"
+
+
+def scaling() -> Iterator[str]:
+    yield from ("| Nodes | ms | µs per node | MB | Bytes per node |", "|--:|--:|--:|--:|--:|")
+    yield from map(scale_row, (1_000, 3_000, 10_000, 30_000, 60_000))
+
+
+def encodings() -> Iterator[str]:
+    graphs = Benchmark("ZINC").graph
+    union = Data(edge_index=graphs.edge_index, ptr=graphs.ptr, num_nodes=len(graphs.x))
+    parts = graphs.edge_index.split(edge_bounds(graphs.edge_index, graphs.ptr).diff().tolist(), 1)
+    each = [
+        Data(edge_index=index - graphs.ptr[g], num_nodes=int(graphs.ptr[g + 1] - graphs.ptr[g]))
+        for g, index in enumerate(parts)
+    ]
+
+    def pyg_eigenvectors(graph: Data) -> Data:
+        # It raises on a graph with too few nodes. Its symmetric solver is the faster one.
+        return AddLaplacianEigenvectorPE(min(16, graph.num_nodes - 1), is_undirected=True)(graph)
+
+    yield from RATIOS
+    for title, plain, ours in (
+        ("16 eigenpairs", pyg_eigenvectors, Eigenpairs(16, "normalised")),
+        ("20 return probabilities", AddRandomWalkPE(20), ReturnProbabilities(20)),
+    ):
+        start = time.process_time()
+        list(map(plain, each))
+        middle = time.process_time()
+        ours.compute(union)
+        yield ratio(f"{title}, all of ZINC", middle - start, time.process_time() - middle)
+
+
+def epoch() -> Iterator[str]:
+    config = yaml.safe_load((Path(__file__).parents[1] / "configs/gssc/zinc.yaml").read_text())
+    data = Benchmark(**config["data"]["init_args"])
+    model = GSSC(data.spec, **config["model"]["init_args"])
+    data._data = lambda: data.precompute(model.precompute_steps())
+    loader, parameters = data.train_dataloader(), list(model.parameters())
+    optimizer, batches = torch.optim.AdamW(parameters, fused=True), iter(loader)
+    spent: dict[str, float] = defaultdict(float)
+
+    @contextmanager
+    def timed(part: str) -> Iterator[None]:
+        start = time.process_time()
+        yield
+        spent[part] += time.process_time() - start
+
+    for _ in range(len(loader)):
+        with timed("Batching"):
+            batch = next(batches)
+        with timed("Forward"):
+            loss = sum(model.loss_terms(model(batch), batch).values())
+        with timed("Backward"):
+            loss.backward()
+        with timed("Clipping and AdamW"):
+            torch.nn.utils.clip_grad_norm_(parameters, 1.0)
+            optimizer.step()
+            optimizer.zero_grad()
+    with timed("Validation"), torch.no_grad():
+        list(map(model.eval(), data.val_dataloader()))
+    yield from ("| Part of a ZINC epoch | Seconds | Share |", "|---|--:|--:|")
+    yield from (f"| {k} | {v:.2f} | {v / sum(spent.values()):.0%} |" for k, v in spent.items())
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (operator, block, scaling, encodings, epoch)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", default=list(parts))
+    parser.add_argument("--threads", type=int, default=1)
+    options = parser.parse_args()
+    torch.set_num_threads(options.threads)
+    for name in options.parts:
+        torch.manual_seed(0)
+        print(*parts[name](), "", sep="\n", flush=True)
+
+
+if __name__ == "__main__":
+    main()
