@@ -54,7 +54,7 @@ class SpectralConv(nn.Module):
         """Shapes: [N, m] -> [N, m]."""
         basis = spectrum.basis
         if self.scaling is not None:
-            x = x * torch.addcmul(self.scaling[0], spectrum.log_degree, self.scaling[1])
+            x = x * (spectrum.degree_terms @ self.scaling)
         if self.selection_value is not None:
             return self._selective(x, spectrum)
         gain, self_gain = self.gains(spectrum.phi)
@@ -67,11 +67,10 @@ class SpectralConv(nn.Module):
             if self.output is not None:
                 coefficients = coefficients @ self.output.weight.T
         h = basis.expand(coefficients)
-        if self.output is not None:
-            h = h + self.output.bias
-        if self.self_value is not None:
-            h = torch.addcmul(h, basis.squared.expand(self_gain), self.self_value(x))
-        return h
+        if self.self_value is None:
+            return h if self.output is None else h + self.output.bias
+        h = torch.addcmul(h, basis.squared.expand(self_gain), self.self_value(x))
+        return h if self.output is None else h.add_(self.output.bias)
 
     def factors(self, positions: Tensor) -> list[Tensor]:
         """Return [..., r] positions times Wq, Wk and, with a self term, Wsq and Wsk."""

@@ -1,6 +1,7 @@
 """What every layer shares: the basis, the features Φ of its eigenvalues, and the degrees."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor, nn
@@ -23,6 +24,11 @@ class Spectrum:
     basis: Basis
     phi: Tensor
     log_degree: Tensor
+
+    @cached_property
+    def degree_terms(self) -> Tensor:
+        """[N, 2] rows of (1, log(1 + degree)), which make the degree scaling one product."""
+        return nn.functional.pad(self.log_degree, (1, 0), value=1.0)
 
 
 def _stage(in_channels: int, width: int) -> list[nn.Module]:
