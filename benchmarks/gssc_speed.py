@@ -98,7 +98,9 @@ def compare_blocks(title: str, batch: Data, m: int) -> Iterator[str]:
     e, edges = torch.randn(index.size(1), m, requires_grad=True), Edges(index, len(x))
     ours, gps = Block(m, GINE(m), SpectralConv(m, R)), GPSConv(m, GINEConv(two_layers(m)), 4)
     plain = step(lambda: gps(x, index, batch.batch, edge_attr=e))
-    yield ratio(f"Block against GPSConv, {title}", plain, step(lambda: ours(x, e, edges, spectrum)[0]))
+    yield ratio(
+        f"Block against GPSConv, {title}", plain, step(lambda: ours(x, e, edges, spectrum)[0])
+    )
     plain = step(lambda: gps.conv(x, index, edge_attr=e))
     yield ratio(f"Operator against GINEConv, {title}", plain, step(lambda: ours.conv(x, spectrum)))
 
@@ -122,7 +124,8 @@ def scale_row(n: int) -> str:
     layer, (x, spectrum) = SpectralConv(64, R), layer_inputs(random_graph(n), 64)
     took = step(lambda: layer(x, spectrum))
     held = peak_bytes(lambda: layer(x, spectrum).sum().backward())
-    return f"| {n:,} | {took * 1e3:.1f} | {took / n * 1e6:.2f} | {held / 2**20:.1f} | {held / n:,.0f} |"
+    timing = f"{took * 1e3:.1f} | {took / n * 1e6:.2f}"
+    return f"| {n:,} | {timing} | {held / 2**20:.1f} | {held / n:,.0f} |"
 
 
 def scaling() -> Iterator[str]:

@@ -2,7 +2,7 @@
 seed_everything: 0
 patience: null
 trainer:
-  max_epochs: 140
+  max_epochs: 180
   gradient_clip_val: 1.0
 model:
   class_path: zoo.GPS
@@ -14,7 +14,7 @@ model:
     walk_channels: 28
     pooling: sum
     regression_loss: mae
-    lr: 0.003
+    lr: 0.002
     weight_decay: 0.05
     schedule: cosine
     lr_warmup_epochs: 3

@@ -61,7 +61,8 @@ class ReturnProbabilities(Step):
     def _diagonals(self, blocks: sp.csr_array, n: int, first: int) -> np.ndarray:
         """Return [B, w, T] for the w walks per component that start from its node `first` on."""
         identity = np.eye(n, min(_COLUMNS, n - first), -first, dtype=np.float32)
-        power, diagonals = np.tile(identity, (blocks.shape[0] // n, 1, 1)), []
+        power = np.tile(identity, (blocks.shape[0] // n, 1, 1))
+        diagonals: list[np.ndarray] = []
         while len(diagonals) < self.steps:
             following = (blocks @ power.reshape(-1, power.shape[2])).reshape(power.shape)
             diagonals += [np.einsum("bvu,bvu->bu", p, following) for p in (power, following)]

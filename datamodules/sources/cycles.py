@@ -15,7 +15,8 @@ _SHAPES = ((10, 6), (15, 6), (20, 5), (30, 5))  # nodes, degree
 def generate(seed: int = 0) -> Tensors:
     """Draw random regular graphs and delete n edges of each. `y` [N, 3] counts 3- to 5-cycles."""
     random = np.random.RandomState(seed)
-    edges, counts, sizes = [], [], []
+    edges, counts = [], []
+    sizes: list[int] = []
     for _ in range(sum(PARTS)):
         n, degree = _SHAPES[random.randint(len(_SHAPES))]
         regular = nx.random_regular_graph(degree, n, seed=int(random.randint(2**31)))

@@ -100,8 +100,9 @@ def from_table(table: Table, column: str, **fields: Any) -> GraphCollection:
 
 
 def from_strings(strings: Sequence[str], **fields: Any) -> GraphCollection:
+    fields = smiles.to_graphs(strings) | fields
     return GraphCollection(
-        **smiles.to_graphs(strings) | fields,
+        **fields,
         node_categories=smiles.ATOM_CATEGORIES,
         edge_categories=smiles.BOND_CATEGORIES,
         scaffolds=partial(smiles.scaffolds, strings),

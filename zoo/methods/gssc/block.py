@@ -60,7 +60,7 @@ class Block(nn.Module):
         y = self._join([norm(x + h) for h, norm in zip(parts, self.branch_norms, strict=True)])
         return self.norm(y + self._feed_forward(y)), e
 
-    def gate_weights(self) -> tuple[Tensor, Tensor] | tuple[float, float]:
+    def gate_weights(self) -> tuple[Tensor | float, Tensor | float]:
         """Return the weights of the local and the global branch."""
         if self.gate is None:
             return 1.0, 1.0

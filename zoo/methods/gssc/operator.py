@@ -37,7 +37,7 @@ class SpectralConv(nn.Module):
 
         def linear(
             wanted: object, inputs: int, outputs: int, bias: bool = False
-        ) -> nn.Module | None:
+        ) -> nn.Linear | None:
             return nn.Linear(inputs, outputs, bias) if wanted else None
 
         factors = 2 * projections + _SELF_FACTORS[self_term]
