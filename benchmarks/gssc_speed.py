@@ -37,7 +37,7 @@ R = 32
 RATIOS = ["| Measure | Plain | Ours | Ratio |", "|---|--:|--:|--:|"]
 
 
-def seconds(work: Callable[[], object], budget: float = 1.5) -> float:
+def seconds(work: Callable[[], object], budget: float) -> float:
     """The median of at least three calls, after one that is not counted."""
     work()
     times: list[float] = []
@@ -48,9 +48,15 @@ def seconds(work: Callable[[], object], budget: float = 1.5) -> float:
     return statistics.median(times)
 
 
-def step(forward: Callable[[], Tensor]) -> float:
+def step(forward: Callable[[], Tensor], budget: float = 1.5) -> float:
     gradient = torch.randn_like(forward())
-    return seconds(lambda: forward().backward(gradient))
+    return seconds(lambda: forward().backward(gradient), budget)
+
+
+def race(title: str, plain: Callable[[], Tensor], ours: Callable[[], Tensor]) -> str:
+    """Take turns, so that a slow spell of the machine hits both sides."""
+    rounds = [(step(plain, 0.3), step(ours, 0.3)) for _ in range(5)]
+    return ratio(title, *map(statistics.median, zip(*rounds, strict=True)))
 
 
 def ratio(title: str, plain: float, ours: float) -> str:
@@ -83,8 +89,11 @@ def layer_inputs(batch: Data, m: int) -> tuple[Tensor, Spectrum]:
 def compare_operators(title: str, batch: Data, m: int) -> str:
     layer, (x, spectrum) = SpectralConv(m, R), layer_inputs(batch, m)
     z = reference.positions(batch.eigenvectors, spectrum.phi, batch.batch).detach().requires_grad_()
-    plain = step(lambda: reference.padded(layer, x, z, spectrum.log_degree, batch.batch))
-    return ratio(f"Operator, {title}", plain, step(lambda: layer(x, spectrum)))
+    return race(
+        f"Operator, {title}",
+        lambda: reference.padded(layer, x, z, spectrum.log_degree, batch.batch),
+        lambda: layer(x, spectrum),
+    )
 
 
 def operator() -> Iterator[str]:
@@ -97,12 +106,16 @@ def compare_blocks(title: str, batch: Data, m: int) -> Iterator[str]:
     (x, spectrum), index = layer_inputs(batch, m), batch.edge_index
     e, edges = torch.randn(index.size(1), m, requires_grad=True), Edges(index, len(x))
     ours, gps = Block(m, GINE(m), SpectralConv(m, R)), GPSConv(m, GINEConv(two_layers(m)), 4)
-    plain = step(lambda: gps(x, index, batch.batch, edge_attr=e))
-    yield ratio(
-        f"Block against GPSConv, {title}", plain, step(lambda: ours(x, e, edges, spectrum)[0])
+    yield race(
+        f"Block against GPSConv, {title}",
+        lambda: gps(x, index, batch.batch, edge_attr=e),
+        lambda: ours(x, e, edges, spectrum)[0],
     )
-    plain = step(lambda: gps.conv(x, index, edge_attr=e))
-    yield ratio(f"Operator against GINEConv, {title}", plain, step(lambda: ours.conv(x, spectrum)))
+    yield race(
+        f"Operator against GINEConv, {title}",
+        lambda: gps.conv(x, index, edge_attr=e),
+        lambda: ours.conv(x, spectrum),
+    )
 
 
 def block() -> Iterator[str]:
