@@ -3,7 +3,9 @@
 A module offers them through `trace(kind, batch, **options)`, which returns a `kind` or None.
 """
 
+from collections import defaultdict
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from torch import Tensor
 
@@ -47,3 +49,40 @@ class SpectrumTrace:
     gain: Tensor
     self_gain: Tensor | None
     global_share: list[float]
+
+
+class Pattern(NamedTuple):
+    """A walk, with the attention on all its repeats in a bag."""
+
+    nodes: tuple[int, ...]
+    attention: float
+    repeats: int
+
+    @property
+    def anonymous(self) -> tuple[int, ...]:
+        """The nodes, renamed in the order of their first visits."""
+        return tuple(map(list(dict.fromkeys(self.nodes)).index, self.nodes))
+
+
+@dataclass(frozen=True)
+class PatternTrace:
+    """The k walks of each of R instances, and the attention that the read-out pays them.
+
+    Option of the request: `rows`, a slice of the batch's targets (default all). A pair of nodes
+    stands for its first.
+
+    Attributes:
+        walks: [R, k, T] nodes, numbered within their graph, and −1 past a walk's scale.
+        attention: [R, k]; each row sums to 1.
+    """
+
+    walks: Tensor
+    attention: Tensor
+
+    def top(self, row: int, count: int | None = None) -> list[Pattern]:
+        """Return an instance's distinct walks, the most attended first."""
+        shares = defaultdict(list)
+        for walk, share in zip(self.walks[row].tolist(), self.attention[row].tolist(), strict=True):
+            shares[tuple(node for node in walk if node >= 0)].append(share)
+        patterns = (Pattern(nodes, sum(each), len(each)) for nodes, each in shares.items())
+        return sorted(patterns, key=lambda pattern: -pattern.attention)[:count]

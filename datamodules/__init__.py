@@ -9,7 +9,9 @@ from datamodules.precompute.knn import KNNGraph
 from datamodules.precompute.random_features import RandomFeatures
 from datamodules.precompute.return_probabilities import ReturnProbabilities
 from datamodules.precompute.step import Step
+from datamodules.precompute.walks import GraphWalks, Walks
 from datamodules.sources.benchmark import Benchmark
+from datamodules.sources.domain_shift import DomainShift
 from datamodules.sources.graph_files import GraphFiles
 from datamodules.sources.in_memory import InMemory
 from datamodules.sources.molecules import Molecules
@@ -18,10 +20,12 @@ from datamodules.spec import Spec
 __all__ = [
     "Benchmark",
     "Cache",
+    "DomainShift",
     "Eigenpairs",
     "GraphCollection",
     "GraphDataModule",
     "GraphFiles",
+    "GraphWalks",
     "InMemory",
     "KNNGraph",
     "Molecules",
@@ -32,4 +36,5 @@ __all__ = [
     "Split",
     "Step",
     "UsageError",
+    "Walks",
 ]

@@ -4,7 +4,6 @@ import logging
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from copy import copy
 from pathlib import Path
 from typing import Any, get_args
 
@@ -13,12 +12,12 @@ from pytorch_lightning import LightningDataModule
 from torch import Tensor
 from torch_geometric.data import Data
 
-from datamodules import edges
+from datamodules import edges, links
 from datamodules.cache import Cache, fingerprint
 from datamodules.describe import check_fit, describe, level_of, target_statistics
 from datamodules.errors import require
-from datamodules.graph import GraphCollection, GraphData, Split
-from datamodules.loaders import GraphBatches, Shuffler, WholeGraph
+from datamodules.graph import GraphCollection, GraphData, LinkGraph, NodeGraph, Split
+from datamodules.loaders import Batches, GraphBatches, Shuffler, Targets, TrainingLinks
 from datamodules.precompute.knn import KNNGraph
 from datamodules.precompute.step import Step
 from datamodules.spec import Level, Spec
@@ -26,7 +25,6 @@ from datamodules.splits import choose_split, names_a_file
 
 log = logging.getLogger(__name__)
 
-Loader = WholeGraph | GraphBatches
 _BATCH_SIZE = 32
 _PART_NAMES = {"train": "training", "val": "validation", "test": "test"}
 
@@ -35,14 +33,16 @@ class GraphDataModule(LightningDataModule, ABC):
     """Splits a source's data, runs a method's precompute steps on it, and serves it.
 
     A source implements `read`. From the LightningModule being run, the datamodule takes `spec`, so
-    that new data is encoded as the fitted data was, and `precompute_steps()`. Both are optional.
+    that new data is encoded as the fitted data was, `precompute_steps()` and `default_batch_size`.
+    All are optional.
 
     Args:
-        task: What to predict for. Defaults to what the data has labels for.
+        task: What to predict for. Defaults to what the data has labels for; `link` needs none.
         split: A standard split's number, `random`, shares (`60/20/20`), training and validation
             counts (`10/20`), a fold (`fold:0/10`), `scaffold`, or a CSV of `id,split`. Defaults
             to the data's usual split.
-        batch_size: Graphs per step, 32 by default. A single graph is trained whole.
+        batch_size: Graphs, edges or, for a model that takes them in batches, nodes per step.
+            Defaults to the model's choice, or else to 32 graphs or all edges.
         directed: Keep edges as given, from source to target. By default they go both ways.
         seed: Seeds random splits, batch order and edge attacks. Defaults to `seed_everything`'s.
         delete_edges: Drop each edge with this probability.
@@ -61,7 +61,9 @@ class GraphDataModule(LightningDataModule, ABC):
         add_edges: float = 0.0,
     ) -> None:
         super().__init__()
-        require(task in (None, *get_args(Level)), f"task must be 'node' or 'graph', not {task!r}.")
+        require(
+            task in (None, *get_args(Level)), f"task must be node, link or graph, not {task!r}."
+        )
         require(
             batch_size is None or batch_size > 0,
             f"batch_size must be at least 1, not {batch_size}.",
@@ -76,6 +78,7 @@ class GraphDataModule(LightningDataModule, ABC):
         self._own_seed, self._own_directed = seed, directed
         self._seed = int(os.environ.get("PL_GLOBAL_SEED", 0)) if seed is None else seed
         self._spec: Spec | None = None
+        self._predicting_links = False
         self._forget()
 
     def __str__(self) -> str:
@@ -85,6 +88,7 @@ class GraphDataModule(LightningDataModule, ABC):
     def _forget(self) -> None:
         self._graph: GraphData | None = None
         self._split: Split | None = None
+        self._edges_read: str | None = None
         self._prepared: tuple[tuple[Step, ...], Data] | None = None
 
     @abstractmethod
@@ -102,8 +106,6 @@ class GraphDataModule(LightningDataModule, ABC):
         """The graph or the collection, read on first use, with its edges cleaned."""
         if self._graph is None:
             graph = self.read(self._spec)
-            if self._spec is not None:
-                check_fit(graph, self._spec)
             self._check_applicable(graph)
             if graph.edge_index is not None:
                 edges.clean_graph(graph, self._directed)
@@ -111,18 +113,39 @@ class GraphDataModule(LightningDataModule, ABC):
                     graph.edge_index, graph.edge_weight = edges.attack(
                         graph.edge_index, graph.edge_weight, len(graph.x), *self._attack, self._seed
                     )
+            if self._for_links:
+                graph = self._hold_out(graph)
+            if self._spec is not None:
+                check_fit(graph, self._spec)
             self._graph = graph
         return self._graph
 
+    @property
+    def _for_links(self) -> bool:
+        return (self._task or (self._spec or {}).get("level")) == "link"
+
+    def _hold_out(self, graph: GraphData) -> LinkGraph:
+        assert isinstance(graph, NodeGraph)
+        self._edges_read, split = _fingerprint_edges(graph), self._split_option
+        # Predictions on the fitted graph repeat its scores. Another graph has nothing to hide.
+        if self._predicting_links and self._edges_read != self.spec["edge_fingerprint"]:
+            split = "100/0/0"
+        return links.hold_out(graph, split, self._seed)
+
     def _check_applicable(self, graph: GraphData) -> None:
         many = isinstance(graph, GraphCollection)
+        if self._for_links:
+            require(
+                not many and graph.edge_index is not None,
+                "Link prediction needs a single graph with edges.",
+            )
+            require(
+                not (self._directed or any(self._attack)),
+                "directed, delete_edges and add_edges do not apply to link prediction.",
+            )
         require(
-            self._task in (None, level_of(graph)),
+            self._task in (None, "link", level_of(graph)),
             f"task cannot be {self._task!r}: this data has a label for each {level_of(graph)}.",
-        )
-        require(
-            many or self._batch_size is None,
-            "batch_size does not apply: a single graph is trained whole.",
         )
         require(
             graph.edge_index is not None or not (self._directed or any(self._attack)),
@@ -135,9 +158,12 @@ class GraphDataModule(LightningDataModule, ABC):
 
     @property
     def split(self) -> Split:
-        """The labelled nodes of each part or, in a collection, its labelled graphs."""
+        """Each part's labelled nodes, graphs of a collection, or rows of a link task's `pairs`."""
         if self._split is None:
-            self._split = choose_split(self.graph, self._split_option, self._seed)
+            if isinstance(graph := self.graph, LinkGraph):
+                self._split = graph.splits[0]
+            else:
+                self._split = choose_split(graph, self._split_option, self._seed)
             if self._spec and self._spec["split_fingerprint"] != self._split_fingerprint():
                 log.warning(
                     "This is not the split that the model was fitted on. If it is the same data, "
@@ -152,10 +178,13 @@ class GraphDataModule(LightningDataModule, ABC):
         return recorded == (self._edge_fingerprint(), self._split_fingerprint())
 
     def _edge_fingerprint(self) -> str:
-        return fingerprint(self.graph.edge_index, self.graph.edge_weight)[:16]
+        graph = self.graph
+        return self._edges_read or _fingerprint_edges(graph)
 
     def _split_fingerprint(self) -> str:
         ids = self.graph.ids
+        if isinstance(self.graph, LinkGraph):
+            return fingerprint(self.graph.pairs[self.split.train])[:16]
         return fingerprint("\n".join(sorted(ids[row] for row in self.split.train.tolist())))[:16]
 
     @property
@@ -188,24 +217,49 @@ class GraphDataModule(LightningDataModule, ABC):
             data = Data(graph.x, graph.edge_index, graph.edge_attr, edge_weight=graph.edge_weight)
             if isinstance(graph, GraphCollection):
                 data.ptr = graph.ptr
+            elif isinstance(graph, NodeGraph) and graph.domains is not None:
+                data.ptr, data.batch = graph.domains, torch.repeat_interleave(graph.domains.diff())
             for step in steps:
                 data.update(step.run(data, Cache()))
             self._prepared = (tuple(steps), data)
         return self._prepared[1]
 
+    def batch_size_for(self, module: object) -> int | None:
+        """Return the items per step under `module`, or None for all at once."""
+        if not hasattr(module, "default_batch_size"):
+            return self._batch_size
+        whole = module.default_batch_size is None and not self.spec["collection"]
+        require(
+            self._batch_size is None or not whole or self._for_links,
+            f"batch_size does not apply: {type(module).__name__} trains a single graph whole.",
+        )
+        return self._batch_size or module.default_batch_size
+
+    @property
+    def _module(self) -> object:
+        return None if self.trainer is None else self.trainer.lightning_module
+
     def _data(self) -> Data:
-        module = None if self.trainer is None else self.trainer.lightning_module
+        module = self._module
         if (spec := getattr(module, "spec", None)) is not None:
             self.use_spec(spec)
+        if self.trainer is not None:
+            self._enter(self.trainer.state.fn)
         if (steps := getattr(module, "precompute_steps", None)) is not None:
             return self.precompute(steps())
         return self.precompute([KNNGraph()] if self.graph.edge_index is None else [])
+
+    def _enter(self, stage: str | None) -> None:
+        if self._for_links and self._spec and (stage == "predict") != self._predicting_links:
+            self._predicting_links = stage == "predict"
+            self._forget()
 
     def prepare_data(self) -> None:
         # Fills the cache once per machine; `setup` then reads it on every rank.
         self._data()
 
     def setup(self, stage: str | None = None) -> None:
+        self._enter(stage)
         self._data()
 
     def _items(self, part: str) -> Tensor:
@@ -223,7 +277,7 @@ class GraphDataModule(LightningDataModule, ABC):
             y = (y - y.new_tensor(self.spec["target_mean"])) / y.new_tensor(self.spec["target_std"])
         return y if self.graph.has_classes else y.float()
 
-    def _loader(self, part: str) -> Loader:
+    def _loader(self, part: str) -> Batches:
         data, graph, trainer = self._data(), self.graph, self.trainer
         rank, ranks = (0, 1) if trainer is None else (trainer.global_rank, trainer.world_size)
         if part != "predict":
@@ -231,39 +285,49 @@ class GraphDataModule(LightningDataModule, ABC):
         elif isinstance(graph, GraphCollection):
             items, y = graph.ptr.diff().nonzero()[:, 0], None
         else:
-            items, y = torch.arange(graph.num_items), None
+            items, y = torch.arange(len(graph.x)), None
         # Strided and unpadded, so that each item is scored exactly once.
         own = items if part == "train" else items[rank::ranks]
+        size = self.batch_size_for(self._module)
+        sampler = Shuffler(self._seed, rank, ranks) if part == "train" else None
+        if isinstance(graph, LinkGraph):
+            if sampler is not None:
+                return TrainingLinks(data, graph, size, sampler)
+            # One batch, so each node is embedded once. To predict, a node is paired with itself.
+            return Targets(
+                data, own, y, pairs=items[:, None].expand(-1, 2) if y is None else graph.pairs
+            )
         if not isinstance(graph, GraphCollection):
-            return WholeGraph(data, own, y)
+            return Targets(data, own, y, size, sampler if size else None)
         require(len(items) >= ranks, f"{len(items)} graphs are too few for {ranks} processes.")
         assert self._prepared is not None
         per_graph = [name for step in self._prepared[0] for name in step.per_graph]
         given = ("x", "edge_index", "edge_attr", "edge_weight", "ptr")
         attached = {name: tensor for name, tensor in data if name not in given}
-        sampler = Shuffler(self._seed, rank, ranks) if part == "train" else None
-        size = self._batch_size or _BATCH_SIZE
-        return GraphBatches(graph, attached, per_graph, own, y, size, sampler)
+        return GraphBatches(graph, attached, per_graph, own, y, size or _BATCH_SIZE, sampler)
 
-    def train_dataloader(self) -> Loader:
+    def train_dataloader(self) -> Batches:
         return self._loader("train")
 
-    def val_dataloader(self) -> Loader:
+    def val_dataloader(self) -> Batches:
         return self._loader("val")
 
-    def test_dataloader(self) -> Loader:
+    def test_dataloader(self) -> Batches:
         return self._loader("test")
 
-    def predict_dataloader(self) -> Loader:
+    def predict_dataloader(self) -> Batches:
         return self._loader("predict")
 
     def transfer_batch_to_device(
         self, batch: Any, device: torch.device, dataloader_idx: int
     ) -> Any:
         # `to` works in place. All loaders share the graph, so it moves once and is held once.
-        if isinstance(self._graph, GraphCollection):
-            return batch.to(device)
-        if self._prepared is not None and batch.x.device != device:
+        many = isinstance(self._graph, GraphCollection)
+        if not many and self._prepared is not None and batch.x.device != device:
             with torch.inference_mode(False):  # a later fit may use the same tensors
-                batch.update(self._prepared[1].to(device)).to(device)
-        return copy(batch)
+                batch.update(self._prepared[1].to(device))
+        return batch.to(device)
+
+
+def _fingerprint_edges(graph: GraphData) -> str:
+    return fingerprint(graph.edge_index, graph.edge_weight)[:16]

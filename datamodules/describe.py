@@ -6,14 +6,16 @@ import torch
 from torch import Tensor
 
 from datamodules.errors import require
-from datamodules.graph import GraphCollection, GraphData, Split
+from datamodules.graph import GraphCollection, GraphData, LinkGraph, NodeGraph, Split
 from datamodules.spec import Level, Spec
 
 _USUAL_METRIC = {"multilabel": "ap", "regression": "mae"}
 
 
 def level_of(graph: GraphData) -> Level:
-    return graph.level if isinstance(graph, GraphCollection) else "node"
+    if isinstance(graph, GraphCollection):
+        return graph.level
+    return "link" if isinstance(graph, LinkGraph) else "node"
 
 
 def describe(graph: GraphData) -> Spec:
@@ -22,6 +24,7 @@ def describe(graph: GraphData) -> Spec:
     return {
         "level": level_of(graph),
         "collection": many is not None,
+        "domains": isinstance(graph, NodeGraph) and graph.domains is not None,
         "target_kind": graph.target_kind,
         "metric": graph.metric or _USUAL_METRIC.get(graph.target_kind, "accuracy"),
         "num_features": graph.num_features,
@@ -41,6 +44,8 @@ def describe(graph: GraphData) -> Spec:
 def target_statistics(graph: GraphData, split: Split) -> dict[str, list[Any]]:
     """Summarise the training labels. Only `target_spread`, a score's unit, also sees validation."""
     y = graph.y[graph.rows_of(split.train)]
+    if isinstance(graph, LinkGraph):  # each edge is paired with a fresh negative
+        return {"class_counts": [len(y), len(y)]}
     if graph.has_classes:
         return {"class_counts": y[y >= 0].bincount(minlength=len(graph.classes)).tolist()}
     if graph.target_kind == "multilabel":

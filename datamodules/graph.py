@@ -19,6 +19,15 @@ class Split(NamedTuple):
     test: Tensor
 
 
+class HeldOut(NamedTuple):
+    """The [P, 2] pairs of nodes on which links are scored."""
+
+    val: Tensor
+    val_negatives: Tensor
+    test: Tensor
+    test_negatives: Tensor
+
+
 @dataclass(kw_only=True)
 class GraphData:
     """What one graph and a collection have in common. An item is what a split deals out.
@@ -106,7 +115,35 @@ class GraphData:
 
 @dataclass(kw_only=True)
 class NodeGraph(GraphData):
-    """One graph, before it is split. Its items are its nodes, and `y` has a row for each."""
+    """One graph, before it is split. Its items are its nodes, and `y` has a row for each.
+
+    Attributes:
+        held_out: A standard split for links, whose training edges are `edge_index`.
+        domains: [3] bounds of a source's and a target's nodes, if the graph is their union.
+    """
+
+    held_out: HeldOut | None = None
+    domains: Tensor | None = None
+
+
+@dataclass(kw_only=True)
+class LinkGraph(GraphData):
+    """One graph with its training edges only. Its items are pairs of nodes; `ids` name the nodes.
+
+    Attributes:
+        pairs: [P, 2]: the training edges, the held-out edges and their negatives, each one way.
+        y: [P], 1 for an edge and 0 for a negative.
+    """
+
+    pairs: Tensor
+
+    @property
+    def num_items(self) -> int:
+        return len(self.pairs)
+
+    @property
+    def item_name(self) -> str:
+        return "pairs"
 
 
 @dataclass(kw_only=True)
@@ -186,6 +223,11 @@ def edge_bounds(edge_index: Tensor, ptr: Tensor) -> Tensor:
     """Return the [G + 1] bounds of each graph's edges, which must be grouped by graph."""
     # A binary search needs only that earlier graphs' edges come first.
     return torch.searchsorted(edge_index[0].contiguous(), ptr)
+
+
+def no_labels(size: int) -> dict[str, Any]:
+    """The label fields of a `NodeGraph` that is read for its links."""
+    return {"y": torch.full((size,), -1), "target_kind": "binary", "targets": []}
 
 
 def kind_of_classes(count: int) -> TargetKind:

@@ -1,5 +1,6 @@
-"""Serve one whole graph, or mini-batches cut straight out of a collection's flat tensors."""
+"""Serve nodes or pairs of one graph, or mini-batches cut out of a collection's flat tensors."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass
@@ -9,27 +10,8 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from datamodules.graph import GraphCollection, edge_bounds, members
-
-
-class WholeGraph:
-    """A loader of one batch: the graph's own tensors, plus the nodes to score and their labels.
-
-    The batch has `target_index` [R] and, unless it is for prediction, `y` [R] or [R, T]. It holds
-    no other node's label. Its tensors are the same objects every epoch, so methods may memoise.
-    """
-
-    def __init__(self, graph: Data, target_index: Tensor, y: Tensor | None) -> None:
-        self.batch = copy(graph)
-        self.batch.target_index = self.batch.row_index = target_index
-        if y is not None:
-            self.batch.y = y[target_index]
-
-    def __len__(self) -> int:
-        return 1
-
-    def __iter__(self) -> Iterator[Data]:
-        yield self.batch
+from datamodules.graph import GraphCollection, LinkGraph, edge_bounds, members
+from datamodules.links import draw_free, key_pairs, pair_keys
 
 
 @dataclass
@@ -54,7 +36,82 @@ class Shuffler:
         return items[order[self.rank :: self.world_size]]
 
 
-class GraphBatches:
+class Batches(ABC):
+    """Deals `items` into batches: in their order or, with a `sampler`, in a new one each epoch."""
+
+    def __init__(self, items: Tensor, batch_size: int | None, sampler: Shuffler | None) -> None:
+        self._items, self.batch_size = items, batch_size or max(1, len(items))
+        # Lightning looks for these two names, and sets the sampler's epoch.
+        self.sampler, self.batch_sampler = sampler, None
+
+    def __len__(self) -> int:
+        count = len(self._items) if self.sampler is None else self.sampler.share(len(self._items))
+        return max(1, -(-count // self.batch_size))
+
+    def __iter__(self) -> Iterator[Data]:
+        # A generator: the order is drawn at the first step, by when the epoch has been set.
+        items = self._items if self.sampler is None else self.sampler.deal(self._items)
+        for part in items.split(self.batch_size):
+            yield self._collate(part)
+
+    @abstractmethod
+    def _collate(self, items: Tensor) -> Data: ...
+
+
+class Targets(Batches):
+    """One graph's own tensors, plus the nodes or pairs to score and their labels.
+
+    A batch has `target_index`, [R] nodes or [R, 2] `pairs`, and, unless it is for prediction, their
+    `y` and no other label. The graph's tensors are the same objects in every batch, so methods may
+    memoise.
+    """
+
+    def __init__(
+        self,
+        graph: Data,
+        items: Tensor,
+        y: Tensor | None,
+        batch_size: int | None = None,
+        sampler: Shuffler | None = None,
+        pairs: Tensor | None = None,
+    ) -> None:
+        super().__init__(items, batch_size, sampler)
+        self._graph, self._y, self._pairs = graph, y, pairs
+
+    def _collate(self, items: Tensor) -> Data:
+        batch = copy(self._graph)
+        batch.row_index = items
+        batch.target_index = items if self._pairs is None else self._pairs[items]
+        if self._y is not None:
+            batch.y = self._y[items]
+        return batch
+
+
+class TrainingLinks(Batches):
+    """Training edges, and as many fresh negatives, which are neither edges nor held-out pairs."""
+
+    def __init__(
+        self, graph: Data, links: LinkGraph, batch_size: int | None, sampler: Shuffler
+    ) -> None:
+        super().__init__(links.splits[0].train, batch_size, sampler)
+        self._graph, self._pairs, self._size = graph, links.pairs, len(links.x)
+        self._taken = np.unique(pair_keys(links.pairs, self._size))
+        self._random = np.random.RandomState(sampler.seed)
+
+    def __iter__(self) -> Iterator[Data]:
+        assert self.sampler is not None
+        self._random.seed([self.sampler.seed, self.sampler.epoch, self.sampler.rank, 1])
+        yield from super().__iter__()
+
+    def _collate(self, items: Tensor) -> Data:
+        free = draw_free(len(items), self._size, self._taken, self._random, distinct=False)
+        batch = copy(self._graph)
+        batch.target_index = torch.cat([self._pairs[items], key_pairs(free, self._size)])
+        batch.y = torch.cat([torch.ones_like(items), torch.zeros_like(items)])
+        return batch
+
+
+class GraphBatches(Batches):
     """Mini-batches of a collection, each one disjoint union with PyG's `batch` and `ptr`.
 
     `target_index` [R] numbers the graphs or nodes to score within the batch, `row_index` [R] gives
@@ -78,21 +135,9 @@ class GraphBatches:
         batch_size: int,
         sampler: Shuffler | None = None,
     ) -> None:
+        super().__init__(items, batch_size, sampler)
         self._graphs, self._attached, self._per_graph = collection, attached, per_graph
-        self._items, self._y, self.batch_size = items, y, batch_size
-        self._edge_ptr = edge_bounds(collection.edge_index, collection.ptr)
-        # Lightning looks for these two names, and sets the sampler's epoch.
-        self.sampler, self.batch_sampler = sampler, None
-
-    def __len__(self) -> int:
-        count = len(self._items) if self.sampler is None else self.sampler.share(len(self._items))
-        return -(-count // self.batch_size)
-
-    def __iter__(self) -> Iterator[Data]:
-        # A generator: the order is drawn at the first step, by when the epoch has been set.
-        items = self._items if self.sampler is None else self.sampler.deal(self._items)
-        for start in range(0, len(items), self.batch_size):
-            yield self._collate(items[start : start + self.batch_size])
+        self._y, self._edge_ptr = y, edge_bounds(collection.edge_index, collection.ptr)
 
     def _collate(self, items: Tensor) -> Data:
         graphs = self._graphs

@@ -2,14 +2,15 @@
 
 from typing import Any, Literal, TypeAlias
 
-Level = Literal["node", "graph"]
+Level = Literal["node", "link", "graph"]
 TargetKind = Literal["binary", "multiclass", "multilabel", "regression"]
 
 Spec: TypeAlias = dict[str, Any]
 """Plain values only, so that a checkpoint stores them and opens with `weights_only=True`.
 
 level: what is predicted for; a `Level`.
-collection: whether the data is many graphs, in mini-batches, or one graph, whole.
+collection: whether the data is many graphs or one.
+domains: whether the graph is a source and a target, told apart by `batch`.
 target_kind: a `TargetKind`.
 metric: the name of the data's headline score.
 num_features, num_outputs: the widths of a model's input and of its logits.

@@ -14,7 +14,7 @@ from datamodules.graph import GraphCollection, GraphData, Split
 from datamodules.table import Table, read_table
 
 _NUMBER = r"\d*\.?\d+"
-_SHARES = "/".join([_NUMBER] * 3)
+SHARES = "/".join([_NUMBER] * 3)
 _PARTS = {"train": 0, "val": 1, "valid": 1, "validation": 1, "test": 2, "": None}
 
 
@@ -36,14 +36,14 @@ def choose_split(graph: GraphData, split: int | str | None, seed: int) -> Split:
     elif re.fullmatch(r"\d+/\d+", text):
         train, val = map(int, text.split("/"))
         chosen = _by_count(graph, train, val, seed)
-    elif re.fullmatch(_SHARES, text):
+    elif re.fullmatch(SHARES, text):
         ordered = _stratified_order(graph, seed)
-        bounds = np.rint(_cumulative(text) * len(ordered)).astype(int)
+        bounds = np.rint(cumulative(text) * len(ordered)).astype(int)
         chosen = Split(*map(torch.from_numpy, np.split(ordered, bounds)))
     elif found := re.fullmatch(r"fold:(\d+)/(\d+)", text):
         chosen = fold(graph, int(found[1]), int(found[2]), seed)
-    elif found := re.fullmatch(f"scaffold:({_SHARES})", text):
-        chosen = _by_scaffold(graph, _cumulative(found[1]))
+    elif found := re.fullmatch(f"scaffold:({SHARES})", text):
+        chosen = _by_scaffold(graph, cumulative(found[1]))
     elif Path(text).expanduser().is_file():
         chosen = _from_file(graph, Path(text))
     else:
@@ -88,7 +88,7 @@ def _by_count(graph: GraphData, train: int, val: int, seed: int) -> Split:
         ) from None
 
 
-def _cumulative(text: str) -> np.ndarray:
+def cumulative(text: str) -> np.ndarray:
     """Read three shares, and return the fractions at which training and validation end."""
     shares = [float(share) for share in text.split("/")]
     total = sum(shares)

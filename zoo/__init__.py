@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from zoo.method import Method, NonFiniteLoss, Output
     from zoo.methods.baselines.gps import GPS
     from zoo.methods.baselines.modules import GAT, GCN, GIN, MLP, SAGE
+    from zoo.methods.gpm.module import GPM
     from zoo.methods.gssc.module import GSSC
     from zoo.methods.idgl.module import IDGL
 
@@ -18,6 +19,7 @@ __all__ = [
     "GAT",
     "GCN",
     "GIN",
+    "GPM",
     "GPS",
     "GSSC",
     "IDGL",
@@ -31,6 +33,7 @@ __all__ = [
 _MODELS = {
     "IDGL": "zoo.methods.idgl.module",
     "GSSC": "zoo.methods.gssc.module",
+    "GPM": "zoo.methods.gpm.module",
     "GPS": "zoo.methods.baselines.gps",
     **dict.fromkeys(("MLP", "GCN", "SAGE", "GAT", "GIN"), "zoo.methods.baselines.modules"),
 }

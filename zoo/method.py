@@ -22,9 +22,9 @@ from datamodules import Spec, Step, UsageError
 from datamodules.errors import require
 from zoo import checkpoint_format
 from zoo.layers.memo import Memo
-from zoo.optimisation import Schedule, apply_new_settings, make_scheduler, refresh_rates
+from zoo.optimisation import CURVES, Schedule, apply_new_settings, make_scheduler, refresh_rates
 from zoo.options import knn_steps, require_at_least, require_choice
-from zoo.tasks.heads import Pooling
+from zoo.tasks.heads import LinkHead, LinkHeadKind, Pooling
 from zoo.tasks.scores import LOWER_IS_BETTER
 from zoo.tasks.tally import Tally
 from zoo.tasks.task import ClassWeights, RegressionLoss, Task
@@ -43,14 +43,16 @@ class Output:
     """What a method's `forward` returns.
 
     Attributes:
-        logits: [R, C], for the nodes or graphs in `batch.target_index`.
+        logits: [R, C], for the nodes, pairs or graphs in `batch.target_index`.
         embeddings: [N, H], for every node.
         losses: Weighted scalar terms to add to the task's loss. Each is logged by its name.
+        per_target: `embeddings` are those of the targets alone: [R, H], or [R, 2, H] for pairs.
     """
 
     logits: Tensor
     embeddings: Tensor
     losses: dict[str, Tensor] = field(default_factory=dict)
+    per_target: bool = field(default=False, kw_only=True)
 
 
 class Method(LightningModule, ABC):
@@ -61,12 +63,14 @@ class Method(LightningModule, ABC):
         lr: The learning rate.
         weight_decay: On every parameter: an L2 penalty under Adam, decoupled under AdamW.
         schedule: `cosine` falls to zero at `max_epochs`; `plateau` halves the rate after 20 epochs
-            without a better validation `metric`.
+            without a better validation `metric`; `inverse_sqrt` reaches `lr` at step 100, and then
+            falls as 1/√step.
         lr_warmup_epochs: With `cosine`, raise the rate linearly over so many epochs first.
         class_weights: `balanced`; `batch`, for 1 − the class's share of each batch; or one weight
             per class (per target, if multi-label).
         regression_loss: Squared (the default) or absolute error, on standardised targets.
         pooling: How a graph task gathers its nodes. Defaults to `mean`.
+        link_head: What scores a link's z_u ⊙ z_v: an `mlp` (the default), or `dot`, its sum.
         metric: The validation score that selects the checkpoint: `loss` or one of the task's
             scores. Defaults to the data's headline score.
     """
@@ -78,6 +82,8 @@ class Method(LightningModule, ABC):
     """Adam or AdamW; what is used unless the user names an optimiser."""
     uses_edge_features: ClassVar[bool] = False
     """Whether `forward` reads `edge_attr`. If not, data that has it draws a note."""
+    default_batch_size: int | None = None
+    """Items per step. A method that sets it also takes a single graph's nodes in mini-batches."""
 
     def __init__(
         self,
@@ -90,6 +96,7 @@ class Method(LightningModule, ABC):
         class_weights: ClassWeights = None,
         regression_loss: RegressionLoss | None = None,
         pooling: Pooling | None = None,
+        link_head: LinkHeadKind | None = None,
         metric: str | None = None,
     ) -> None:
         super().__init__()
@@ -107,7 +114,7 @@ class Method(LightningModule, ABC):
         require_choice("schedule", schedule, get_args(Schedule))
         self.spec, self.schedule, self._lr_warmup = spec, schedule, lr_warmup_epochs
         self.lr, self.weight_decay = float(lr), float(weight_decay)
-        self.task = Task(spec, class_weights, pooling, regression_loss)
+        self.task = Task(spec, class_weights, pooling, regression_loss, link_head)
         self.metric: str = metric or spec["metric"]
         require_choice("metric", self.metric, ["loss", *self.task.scores])
         # Drawn once and stored, so that a resumed or reloaded model repeats its random choices.
@@ -154,21 +161,33 @@ class Method(LightningModule, ABC):
         self._step("test", batch)
 
     def predict_step(self, batch: Data, batch_idx: int) -> dict[str, Tensor]:
-        """Return `index` [R], `prediction` [R, C] (probabilities or values), `embedding` [R, H]."""
-        output = self._forward(batch)
-        return {
-            "index": batch.row_index.cpu(),
-            "prediction": self.task.predict(output.logits),
-            "embedding": self.task.read_out(output.embeddings, batch).float().cpu(),
-        }
+        """Return `index` [R], `prediction` [R, C] (probabilities or values), `embedding` [R, H].
+
+        For links, the rows are the nodes and there is no `prediction`; see `score_links`.
+        """
+        output, rows = self._forward(batch), {"index": batch.row_index.cpu()}
+        z = output.embeddings if output.per_target else self.task.read_out(output.embeddings, batch)
+        if self.task.links:
+            return rows | {"embedding": z[:, 0].float().cpu()}
+        return rows | {"prediction": self.task.predict(output.logits), "embedding": z.float().cpu()}
+
+    @torch.no_grad()
+    def score_links(self, source: Tensor, target: Tensor) -> Tensor:
+        """Return each link's logit. Shapes: two embeddings [..., H], which broadcast -> [...]."""
+        heads = [module for module in self.modules() if isinstance(module, LinkHead)]
+        require(heads, "This model has no link head. Fit it with --data.task link.")
+        return heads[0].score(*(z.to(self.device).to(self.dtype) for z in (source, target)))
 
     def _forward(self, batch: Data) -> Output:
+        return self(self._in_own_precision(batch))
+
+    def _in_own_precision(self, batch: Data) -> Data:
         # Lightning's precision settings do not look inside a PyG batch.
         if batch.x.is_floating_point() and batch.x.dtype != self.dtype:
             batch.x = self._cast(Tensor.to, batch.x, self.dtype)
         if batch.edge_attr is not None:
             batch.edge_attr = batch.edge_attr.to(self.dtype)
-        return self(batch)
+        return batch
 
     def _step(self, stage: str, batch: Data) -> Tensor:
         output = self._forward(batch)
@@ -259,7 +278,8 @@ class Method(LightningModule, ABC):
         # Small batches spend a fifth of their time in the unfused update. Lightning refuses to
         # clip a fused optimiser's gradients in mixed precision.
         exact = self.trainer.precision in ("32-true", "64-true")
-        if self._make_optimizer is None and self.spec["collection"] and exact:
+        batched = self.spec["collection"] or self.default_batch_size
+        if self._make_optimizer is None and batched and exact:
             make = partial(make, fused=True)
         optimizer = make(parameters, lr=self.lr, weight_decay=self.weight_decay)
         if self._make_scheduler is None:
@@ -272,7 +292,7 @@ class Method(LightningModule, ABC):
             return optimizer
         # A plateau scheduler is stepped above; Lightning only needs a key that always exists.
         how = {"monitor": "train/loss"} if isinstance(scheduler, ReduceLROnPlateau) else {}
-        how |= {"interval": "step"} if self.schedule == "cosine" else {}
+        how |= {"interval": "step"} if self.schedule in CURVES else {}
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, **how}}
 
     def lr_scheduler_step(self, scheduler: Any, metric: Any) -> None:

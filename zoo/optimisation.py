@@ -9,7 +9,9 @@ from torch.optim.lr_scheduler import LambdaLR, LRScheduler, ReduceLROnPlateau
 
 from datamodules.errors import require
 
-Schedule = Literal["constant", "cosine", "plateau"]
+Schedule = Literal["constant", "cosine", "inverse_sqrt", "plateau"]
+CURVES = ("cosine", "inverse_sqrt")
+_PEAK_STEP = 100
 
 
 def make_scheduler(
@@ -28,6 +30,8 @@ def make_scheduler(
         steps = trainer.estimated_stepping_batches
         warm = round(steps * min(1, warmup_epochs / epochs))
         return LambdaLR(optimizer, lambda step: _warm_cosine(step, warm, steps))
+    if schedule == "inverse_sqrt":
+        return LambdaLR(optimizer, lambda step: min(t := (step + 1) / _PEAK_STEP, t**-0.5))
     return None
 
 

@@ -29,7 +29,8 @@ class Eigenpairs(Step):
 
     Edges count as undirected and unweighted. Attaches `eigenvalues` [G, d], ascending,
     `eigenvectors` [N, d], of unit norm, and `null_vector` [N], each component's positive one. An
-    unused slot is zero in both values and vectors, so `eigenvalues > 0` is the mask.
+    unused slot is zero in both values and vectors, so `eigenvalues > 0` is the mask. A vector's
+    sign makes the sum of its cubes positive, so that solvers agree unless the graph is symmetric.
 
     Attributes:
         count: d.
@@ -43,6 +44,7 @@ class Eigenpairs(Step):
     split_ties: bool = False
     reads: ClassVar[tuple[str, ...]] = ("edge_index", "ptr")
     per_graph: ClassVar[tuple[str, ...]] = ("eigenvalues",)
+    version: ClassVar[int] = 2
 
     def __post_init__(self) -> None:
         require(
@@ -72,7 +74,8 @@ class Eigenpairs(Step):
                 spectra, owners, done = [], [], 0
                 for nodes, blocks in components.by_size(slab.adjacency, _ENTRIES_AT_ONCE):
                     spectrum, basis, null[slab.nodes][nodes] = self._solve(blocks, nodes.shape[1])
-                    found[nodes, : basis.shape[2]] = basis
+                    skew = np.einsum("bnk,bnk,bnk->bk", basis, basis, basis)[:, None]
+                    found[nodes, : basis.shape[2]] = np.where(skew < 0, -basis, basis)
                     component[nodes] = done + np.arange(len(nodes))[:, None]
                     missing = ((0, 0), (0, self.count + 1 - basis.shape[2]))
                     spectra.append(np.pad(spectrum, missing, constant_values=np.inf))

@@ -9,10 +9,11 @@ from torch_geometric.data import Data
 
 from datamodules.base import GraphDataModule
 from datamodules.errors import UsageError, require, suggest
-from datamodules.graph import GraphData
+from datamodules.graph import GraphData, HeldOut
 from datamodules.sources import graph_sets, raw
 from datamodules.sources.catalogue import CATALOGUE, Scaling
 from datamodules.sources.in_memory import from_data
+from datamodules.sources.own_formats import PARSERS
 from datamodules.spec import Spec
 
 
@@ -28,14 +29,16 @@ class Benchmark(GraphDataModule):
 
     def __init__(self, name: str, *, scaling: Scaling | None = None, **options: Any) -> None:
         super().__init__(**options)
-        known = {_plain(key): key for key in CATALOGUE}
-        if _plain(name) not in known:
+        if (known := find_name(name)) is None:
             raise UsageError(f"There is no benchmark named {name!r}. {suggest(name, CATALOGUE)}")
         require(
             scaling in (None, "none", "rows", "columns"),
             f"scaling must be none, rows or columns, not {scaling!r}.",
         )
-        self.name: str = known[_plain(name)]
+        self.name: str = known
+        if CATALOGUE[known].reader == "ogb_links":
+            require(self._task in (None, "link"), f"{known} has links to predict, and no labels.")
+            self._task = "link"
         self._scaling = scaling
 
     def read(self, spec: Spec | None) -> GraphData:
@@ -54,12 +57,20 @@ class Benchmark(GraphDataModule):
             data = Data(torch.tensor(table.data), y=torch.tensor(table.target))
             graph = from_data(data, classes=[str(name) for name in table.target_names])
         else:
-            graph = from_data(raw.load(self.name, entry, raw.parse_graph), "multiclass")
+            data = raw.load(self.name, entry, PARSERS.get(entry.reader, raw.parse_graph))
+            graph = from_data(data, "multiclass", labelled="y" in data)
+            if "y" not in data:
+                graph.held_out = HeldOut(*(data[name] for name in HeldOut._fields))
         fitted = None if spec is None else spec["encoding"].get("scaling")
         scaling = self._scaling or fitted or entry.scaling
         graph.x, graph.encoding = _scale(graph.x, scaling), {"scaling": scaling}
         graph.default_split, graph.metric = entry.split, entry.metric
         return graph
+
+
+def find_name(name: str) -> str | None:
+    """Return the catalogue's spelling of a benchmark's name."""
+    return next((known for known in CATALOGUE if _plain(known) == _plain(name)), None)
 
 
 def _plain(name: str) -> str:
@@ -68,7 +79,8 @@ def _plain(name: str) -> str:
 
 def _scale(x: Tensor, scaling: Scaling) -> Tensor:
     if scaling == "rows":
-        return x / x.abs().sum(1, keepdim=True).clamp_min(1e-12)
+        # In place, since a wide bag of words takes gigabytes.
+        return x.div_(torch.linalg.vector_norm(x, 1, dim=1, keepdim=True).clamp_min(1e-12))
     if scaling == "columns":
         std, mean = torch.std_mean(x, dim=0, correction=0)
         return (x - mean) / std.where(std > 0, 1.0)

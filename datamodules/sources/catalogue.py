@@ -25,7 +25,7 @@ class Entry:
     """One benchmark.
 
     Attributes:
-        reader: The name of a PyG dataset class, "ogb", "sklearn", "peptides" or "cycles".
+        reader: The name of a PyG dataset class or, in lower case, of one of our own readers.
         folder: Its files' folder under the data directory.
         arguments: What the reader needs to know.
         split: The usual split: a standard one, or the rule that draws one.
@@ -84,7 +84,14 @@ def _cycles(length: int) -> Entry:
     return Entry("cycles", arguments={"length": length}, metric="normalised_mae", graphs=graphs)
 
 
+def _twitch(language: str) -> Entry:
+    about = {"name": language, "id": "new_id", "label": "mature", "features": 3170}
+    return Entry("social", f"twitch/{language}", about, _RANDOM, "roc_auc")
+
+
 _RANDOM = "60/20/20"
+_TWITCH = {"DE": "DE", "EN": "ENGB", "ES": "ES", "FR": "FR", "PT": "PTBR", "RU": "RU"}
+_DEEZER = {"name": "deezer_europe", "id": "id", "label": "target", "features": 31241}
 _PEPTIDES = _molecules("multilabel")
 
 CATALOGUE: dict[str, Entry] = {
@@ -106,11 +113,24 @@ CATALOGUE: dict[str, Entry] = {
     "CoraFull": Entry("CoraFull", "CoraFull/cora/raw", split=_RANDOM),
     **{n: _heterophilous(n, "accuracy") for n in ("Roman-empire", "Amazon-ratings")},
     **{n: _heterophilous(n, "roc_auc") for n in ("Minesweeper", "Tolokers", "Questions")},
+    "Deezer": Entry("social", "deezer_europe", _DEEZER, "50/25/25"),
+    **{f"Twitch-{name}": _twitch(language) for name, language in _TWITCH.items()},
+    **{
+        n: Entry("citations", "citation_shift", {"name": n.lower()}, _RANDOM)
+        for n in ("ACMv9", "DBLPv7", "Citationv1")
+    },
+    "ogbl-collab": Entry(
+        "ogb_links", "ogb/ogbl_collab", {"name": "collab", "split": "time"}, metric="hits@50"
+    ),
     "ogbn-arxiv": _ogb("arxiv", "time"),
     "ogbn-products": _ogb("products", "sales_ranking"),
     **{
         n: _named("TUDataset", n, n, graphs=Graphs())
         for n in ("MUTAG", "PROTEINS", "ENZYMES", "IMDB-BINARY", "DD")
+    },
+    **{  # the feature is the degree, capped at 400
+        n: _named("TUDataset", n, n, graphs=Graphs(node_categories=(401,)))
+        for n in ("COLLAB", "REDDIT-MULTI-5K", "REDDIT-MULTI-12K")
     },
     "ZINC": _zinc(subset=True),
     "ZINC-full": _zinc(subset=False),
@@ -140,4 +160,8 @@ CATALOGUE: dict[str, Entry] = {
     },
     "MalNet-Tiny": Entry("MalNetTiny", "MalNetTiny/raw", graphs=Graphs()),
     **{f"Cycles{length}": _cycles(length) for length in (3, 4, 5)},
+    **{
+        f"TreeNeighborsMatch{depth}": Entry("trees", "", {"depth": depth}, graphs=Graphs("node"))
+        for depth in range(2, 8)
+    },
 }

@@ -1,6 +1,7 @@
 """A table of edges between text ids."""
 
 import logging
+from collections.abc import Sequence
 from pathlib import Path
 
 import torch
@@ -16,27 +17,28 @@ _ENDS = (("source", "target"), ("from", "to"), ("src", "dst"))
 
 
 class EdgeTable:
-    """Two columns of ids and, optionally, a `weight`."""
+    """Two columns of ids. Columns besides them and those in `also` draw a warning."""
 
-    def __init__(self, path: Path) -> None:
-        table = self._table = read_table(path)
+    def __init__(self, path: Path, also: Sequence[str] = ("weight",)) -> None:
+        table = self.table = read_table(path)
         named = [name for name in table.header if name]
+        others = [name for name in named if name.casefold() not in also]
         require(
-            len(named) >= 2,
+            len(others) >= 2,
             f"{path} needs two columns, source and target, parted by commas, semicolons or tabs.",
         )
         usual = next((pair for pair in _ENDS if all(map(table.find, pair))), None)
         self._by_position = usual is None
-        self._ends = [table.name(name) for name in usual or named[:2]]
-        if unused := [n for n in named if n not in self._ends and n.casefold() != "weight"]:
+        self._ends = [table.name(name) for name in usual or others[:2]]
+        if unused := [n for n in named if n not in self._ends and n.casefold() not in also]:
             log.warning("%s: these columns are not used: %s.", path, some(unused))
 
     def ids(self) -> set[str]:
-        return {cell for name in self._ends for cell in self._table.column(name)}
+        return {cell for name in self._ends for cell in self.table.column(name)}
 
-    def index(self, ids: list[str], nodes_file: str) -> Tensor:
+    def index(self, ids: Sequence[str], nodes_file: str) -> Tensor:
         """Return edge_index [2, E] over the positions in `ids`."""
-        table, row_of = self._table, {node: row for row, node in enumerate(ids)}
+        table, row_of = self.table, {node: row for row, node in enumerate(ids)}
         if self._by_position:
             require(
                 not any(name in row_of for name in self._ends),
@@ -58,7 +60,7 @@ class EdgeTable:
 
     def weights(self) -> Tensor | None:
         """Return the weights [E], if there are any."""
-        table = self._table
+        table = self.table
         if table.find("weight") is None:
             return None
         weight = torch.from_numpy(columns.numbers(table, "weight")).float()

@@ -6,7 +6,7 @@ from typing import Any
 
 from datamodules.base import GraphDataModule
 from datamodules.errors import require, some
-from datamodules.graph import NodeGraph
+from datamodules.graph import NodeGraph, no_labels
 from datamodules.sources import columns, roles
 from datamodules.sources.edge_table import EdgeTable
 from datamodules.spec import Spec, TargetKind
@@ -27,7 +27,7 @@ class GraphFiles(GraphDataModule):
             target and a `split` is a feature.
         edges: A CSV with `source` and `target` ids, and optionally a `weight`.
         target: The column or columns to predict. Blank cells are unlabelled nodes. Defaults to
-            a column named `label`, `target`, `class` or `y`.
+            a column named `label`, `target`, `class` or `y`. For links, it is only left out.
         id_column: The column of node ids. Defaults to `id`; without one, ids are row numbers.
         drop: Columns to leave out of the features.
         target_kind: Overrides what the target's values suggest.
@@ -60,7 +60,13 @@ class GraphFiles(GraphDataModule):
         edges = EdgeTable(self._files["edges"]) if "edges" in self._files else None
         if spec is not None:
             self._check_options(spec)
-        labels = roles.read_labels(table, self._targets, self._target_kind, spec)
+        labels: dict[str, Any]
+        if self._for_links:
+            require(self._target_kind is None, "target_kind does not apply to link prediction.")
+            require(spec is None or not self._targets, "This model predicts links, not a target.")
+            labels = {**no_labels(len(table)), "targets": list(map(table.name, self._targets))}
+        else:
+            labels = roles.read_labels(table, self._targets, self._target_kind, spec)
         targets, features = labels["targets"], [] if spec is None else spec["encoding"]["columns"]
         id_column, ids = roles.read_ids(
             table,

@@ -16,7 +16,7 @@ from torch_geometric.utils import to_undirected
 from datamodules.cache import Cache
 from datamodules.errors import UsageError, require
 from datamodules.graph import GraphCollection, offsets
-from datamodules.sources import molecules, raw, roles, smiles
+from datamodules.sources import molecules, raw, roles, smiles, tree_match
 from datamodules.sources.catalogue import Entry
 from datamodules.sources.in_memory import from_union, join
 from datamodules.splits import fold, from_masks
@@ -34,6 +34,8 @@ def read(name: str, entry: Entry) -> GraphCollection:
         table = read_table(files[0])
         labels = roles.read_labels(table, list(about.targets), about.kind, None)
         return molecules.from_table(table, "smiles", **labels)
+    if entry.reader == "trees":
+        return tree_match.generate(entry.arguments["depth"])
     if entry.reader == "cycles":
         union = _cycles(entry.arguments["length"])
     else:
@@ -78,19 +80,22 @@ def _parse_pyg(entry: Entry, folder: Path) -> Data:
     if graphs[0].pos is not None:  # superpixels
         union.x = torch.cat([union.x, torch.cat([graph.pos for graph in graphs])], dim=1)
     if union.x is None:
-        union.x = _from_degrees(union, profile=entry.reader == "MalNetTiny")
-    if entry.graphs.node_categories:
+        union.x = _from_degrees(union, entry)
+    elif entry.graphs.node_categories:
         union.x, union.edge_attr = (t.view(len(t), -1).byte() for t in (union.x, union.edge_attr))
     return _consecutive(union, [len(dataset) for dataset in datasets]) if parts else union
 
 
-def _from_degrees(union: Data, profile: bool) -> torch.Tensor:
-    """The usual features of a graph without any: its degrees one-hot, or their local profile."""
+def _from_degrees(union: Data, entry: Entry) -> torch.Tensor:
+    """The usual features of a graph without any: its degrees, or their local profile."""
     size = int(union.ptr[-1])
     edge_index = to_undirected(union.edge_index, num_nodes=size)
-    if profile:
+    if entry.reader == "MalNetTiny":
         return LocalDegreeProfile()(Data(edge_index=edge_index, num_nodes=size)).x.log1p()
-    return torch.nn.functional.one_hot(edge_index[0].bincount(minlength=size)).float()
+    degrees = edge_index[0].bincount(minlength=size)
+    if entry.graphs is not None and entry.graphs.node_categories:
+        return degrees.clamp_max(entry.graphs.node_categories[0] - 1).short()[:, None]
+    return torch.nn.functional.one_hot(degrees).float()
 
 
 def _parse_ogb(entry: Entry, folder: Path) -> Data:

@@ -10,7 +10,15 @@ from torch_geometric.data import Data, Dataset
 
 from datamodules.base import GraphDataModule
 from datamodules.errors import UsageError, require
-from datamodules.graph import GraphCollection, GraphData, NodeGraph, Split, kind_of_classes, offsets
+from datamodules.graph import (
+    GraphCollection,
+    GraphData,
+    NodeGraph,
+    Split,
+    kind_of_classes,
+    no_labels,
+    offsets,
+)
 from datamodules.spec import Level, Spec, TargetKind
 from datamodules.splits import from_masks
 
@@ -47,6 +55,10 @@ class InMemory(GraphDataModule):
 
     def read(self, spec: Spec | None) -> GraphData:
         graphs, kind, classes, level = self._given, self._target_kind, self._classes, self._task
+        if self._for_links:
+            require(len(graphs) == 1, "Link prediction needs a single graph with edges.")
+            require(not (kind or classes), "target_kind and classes do not apply to links.")
+            return from_data(graphs[0], labelled=False)
         if spec is not None:
             kind, classes = kind or spec["target_kind"], classes or spec["classes"]
             level, width = spec["level"], 1 if classes else spec["num_outputs"]
@@ -118,20 +130,24 @@ def from_union(
 
 
 def from_data(
-    data: Data, kind: TargetKind | None = None, classes: Sequence[str] | None = None
+    data: Data,
+    kind: TargetKind | None = None,
+    classes: Sequence[str] | None = None,
+    labelled: bool = True,
 ) -> NodeGraph:
     """Check a PyG graph and describe it. `data` is left as it is."""
     require(data.x is not None and data.x.dim() == 2, "The graph needs features x of shape [N, D].")
     require(data.x.numel(), f"The features x are empty: their shape is {list(data.x.shape)}.")
     x = _features(data.x, "x")
-    require(data.y is not None and len(data.y) == len(x), "The graph needs one row of y per node.")
+    fitting = data.y is not None and len(data.y) == len(x)
+    require(fitting or not labelled, "The graph needs one row of y per node.")
     edge_attr = None if data.edge_attr is None else _features(data.edge_attr, "edge_attr")
     return NodeGraph(
         x=x,
         edge_attr=edge_attr,
         splits=_splits(data, len(x)),
         **_edges(data, len(x)),
-        **_labels(data.y, kind, classes),
+        **(_labels(data.y, kind, classes) if labelled else no_labels(len(x))),
     )
 
 

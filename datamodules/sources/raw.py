@@ -19,7 +19,8 @@ from torch import Tensor
 from torch_geometric.data import Data, download_url, extract_zip
 
 from datamodules.cache import APPLICATION, Cache, Tensors
-from datamodules.errors import UsageError
+from datamodules.errors import UsageError, require
+from datamodules.graph import HeldOut
 from datamodules.sources.catalogue import Entry
 
 log = logging.getLogger(__name__)
@@ -27,6 +28,7 @@ log = logging.getLogger(__name__)
 OGB_URL = "https://snap.stanford.edu/ogb/data"
 _FIELDS = ("x", "y", "edge_index", "train_mask", "val_mask", "test_mask")
 _COLLECTION_FIELDS = ("ptr", "edge_attr")
+NO_DOWNLOAD = ("social", "citations")
 
 
 def data_dir() -> Path:
@@ -62,9 +64,8 @@ def load(name: str, entry: Entry, parser: Callable[[Entry, Path], Data]) -> Data
         except (UsageError, MemoryError):
             raise
         except Exception as error:  # each format's parser fails in ways of its own
-            raise UsageError(
-                f"Cannot read {name} from {folder}: {error}. Delete the folder to download it anew."
-            ) from error
+            fix = "" if entry.reader in NO_DOWNLOAD else " Delete the folder to download it anew."
+            raise UsageError(f"Cannot read {name} from {folder}: {error}.{fix}") from error
         return _pack(data)
 
     parameters = {"reader": entry.reader, **entry.arguments}
@@ -75,7 +76,7 @@ def _pack(data: Data) -> Tensors:
     """Keep bags of words as their non-zero entries, which are a hundredth of their size."""
     if "ptr" in data:
         return {field: data[field] for field in (*_FIELDS, *_COLLECTION_FIELDS) if field in data}
-    tensors = {field: data[field] for field in _FIELDS if field in data}
+    tensors = {field: data[field] for field in (*_FIELDS, *HeldOut._fields) if field in data}
     x = tensors["x"] = tensors["x"].to_dense().float()
     if 10 * x.count_nonzero() < x.numel():
         where = x.flatten().nonzero()[:, 0]
@@ -157,6 +158,11 @@ def parse_graph(entry: Entry, folder: Path) -> Data:
 
 def _download(name: str, entry: Entry) -> Path:
     """Download into the data directory or, if that is read-only, into the cache."""
+    require(
+        entry.reader not in NO_DOWNLOAD,
+        f"{name} is not in {data_dir() / entry.folder}, and has no download. Put its files there; "
+        "docs/data.md names them.",
+    )
     cache = Cache().root
     nearest = next(p for p in (data_dir() / entry.folder).parents if p.exists())
     writable = os.access(nearest, os.W_OK) and nearest.stat().st_mode & 0o222
@@ -170,9 +176,10 @@ def _download(name: str, entry: Entry) -> Path:
             return found
         log.info("Downloading %s into %s.", name, folder)
         try:
-            if entry.reader == "ogb":
+            if entry.reader.startswith("ogb"):
                 archive = entry.arguments["name"]
                 shelf = "nodeproppred" if entry.graphs is None else "graphproppred/csv_mol_download"
+                shelf = "linkproppred" if entry.reader == "ogb_links" else shelf
                 extract_zip(download_url(f"{OGB_URL}/{shelf}/{archive}.zip", scratch), scratch)
                 fetched = Path(scratch) / archive
             else:

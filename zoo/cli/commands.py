@@ -1,4 +1,4 @@
-"""`fit`, `validate`, `test`, `predict` and `precompute`."""
+"""`fit`, `validate`, `test` and `precompute`."""
 
 import logging
 import time
@@ -9,15 +9,15 @@ from typing import Any
 from pytorch_lightning import Trainer
 from pytorch_lightning.utilities import rank_zero_only
 
-from callbacks import GraphTrace
-from datamodules import Cache, GraphCollection, UsageError
+from datamodules import Cache, GraphCollection
 from datamodules.errors import require
 from zoo.cli import optimizers
 from zoo.cli.parser import Command
+from zoo.cli.predict import predict
 from zoo.cli.refusals import lightning_refusals
-from zoo.cli.stored import check_resumable, fitted_files
+from zoo.cli.stored import check_resumable
 from zoo.cli.trainers import build_trainer, finish_loggers
-from zoo.experiments import outputs, runs
+from zoo.experiments import runs
 from zoo.experiments.folder import RunFolder
 from zoo.experiments.recorder import Recorder
 from zoo.options import require_at_least
@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 
 
 def run(name: str, arguments: Sequence[str]) -> None:
-    handler = {"fit": _fit, "predict": _predict, "precompute": _precompute}.get(name, _evaluate)
+    handler = {"fit": _fit, "predict": predict, "precompute": _precompute}.get(name, _evaluate)
     with lightning_refusals():
         handler(Command(name, arguments))
 
@@ -100,10 +100,11 @@ def _describe(command: Command) -> str:
     target = (
         f"{len(graph.classes)} classes" if graph.has_classes else f"a {graph.target_kind} target"
     )
+    target = "held-out links" if model.task.links else f"{target} per {model.spec['level']}"
     graphs = f"{graph.num_items:,} graphs, " if isinstance(graph, GraphCollection) else ""
     return (
         f"Data: {graphs}{len(graph.x):,} nodes, {edges}, {graph.num_features:,} features, "
-        f"{target} per {model.spec['level']}; "
+        f"{target}; "
         f"{len(split.train):,} train, {len(split.val):,} val, {len(split.test):,} test\n"
         f"Model: {type(model).__name__}, {size:,} parameters, selected on {model.monitor}"
     )
@@ -138,51 +139,6 @@ def _report(trainer: Trainer, result: dict[str, Any], folder: RunFolder | None) 
     print(f"{result['metric']}: {', '.join(scores)}{epoch}")
     if folder is not None:
         print(f"run folder: {folder.path}")
-
-
-def _predict(command: Command) -> None:
-    model, data, top = command.model, command.datamodule, command.config.learned_graph_top
-    files = _output_files(command)
-    require_at_least(1, learned_graph_top=top)
-    require(
-        "learned_graph" in files or "--learned_graph_top" not in command.flags,
-        "--learned_graph_top needs --learned_graph.",
-    )
-    edges = data.input_files().get("edges")
-    if edges and "--data.nodes" in command.flags and "--data.edges" not in command.flags:
-        log.info("Using the edges in %s; --data.edges names others.", edges)
-    trainer = build_trainer(command, None)
-    predictions, ids = runs.predict(trainer, model, data), data.graph.row_ids
-    if not trainer.is_global_zero:
-        return
-    if "learned_graph" in files:
-        batch = next(iter(data.predict_dataloader()))
-        trace = model.to(batch.x.device).eval().trace(GraphTrace, batch, top=top)
-        if trace is None:
-            raise UsageError(f"{type(model).__name__} learns no graph; --learned_graph needs IDGL.")
-        outputs.write_learned_graph(files["learned_graph"], ids, trace)
-    if "output" in files:
-        outputs.write_predictions(files["output"], ids, predictions["prediction"], model.spec)
-    if "embeddings" in files:
-        outputs.write_embeddings(files["embeddings"], predictions["embedding"])
-    for path in files.values():
-        print(f"wrote {path}")
-
-
-def _output_files(command: Command) -> dict[str, Path]:
-    suffixes = {"output": ".csv", "embeddings": ".npy", "learned_graph": ".csv"}
-    files = {key: Path(command.config[key]).expanduser() for key in suffixes if command.config[key]}
-    require(files, "Say what to write: --output predictions.csv, --embeddings or --learned_graph.")
-    assert command.checkpoint is not None and command.ckpt_path is not None
-    inputs = [*command.datamodule.input_files().values(), *fitted_files(command.checkpoint)]
-    if (run := RunFolder(command.ckpt_path.parent)).holds_a_fit():
-        inputs += run.files()
-    taken = {path.resolve() for path in inputs}
-    for key, path in files.items():
-        require(path.suffix.lower() == suffixes[key], f"--{key} must name a {suffixes[key]} file.")
-        require(path.resolve() not in taken, f"--{key} would overwrite {path}, which is in use.")
-        taken.add(path.resolve())
-    return files
 
 
 def _precompute(command: Command) -> None:

@@ -12,7 +12,7 @@ COMMANDS = {
     "fit": "Train a model, or resume with --ckpt_path; then test the best checkpoint.",
     "validate": "Score a checkpoint on the validation split.",
     "test": "Score a checkpoint on the test split.",
-    "predict": "Write a checkpoint's predictions, embeddings or learned graph.",
+    "predict": "Write a checkpoint's predictions, links, embeddings, patterns or learned graph.",
     "precompute": "Fill the cache for a model and its data, without training.",
     "list": "Show the models, data sources, benchmarks, callbacks and recipes.",
     "cache": "Show what the cache holds; --clear empties it.",

@@ -48,9 +48,11 @@ def _list() -> None:
     print("Benchmarks (--data Benchmark --data.name)")
     for name, entry in CATALOGUE.items():
         split = "standard" if entry.split == "0" else entry.split
-        place = "on disk" if not entry.folder or raw.find(raw.layout(entry)) else "to download"
+        absent = "not on disk" if entry.reader in raw.NO_DOWNLOAD else "to download"
+        place = "on disk" if not entry.folder or raw.find(raw.layout(entry)) else absent
         level = "node" if entry.graphs is None else entry.graphs.level
-        print(f"  {name:<18}{level:<7}{entry.metric:<19}{split + ' split':<17}{place}")
+        level = "link" if entry.reader == "ogb_links" else level
+        print(f"  {name:<21}{level:<7}{entry.metric:<19}{split + ' split':<17}{place}")
     print("Recipes (--config)", *recipes.names(), sep="\n  ")
 
 

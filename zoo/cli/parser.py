@@ -38,9 +38,16 @@ _PREDICT_FILES = {
     "output": "A CSV for the predictions.",
     "embeddings": "A .npy file for the embeddings, in the predictions' order.",
     "learned_graph": "A CSV for the weighted edges of the learned graph.",
+    "patterns": "A CSV for each item's most attended walks.",
+    "pairs": "A CSV of source,target to score. Without it, links are each node's best new ones.",
+}
+_PREDICT_COUNTS = {
+    "learned_graph_top": (20, "Learned edges to list per node."),
+    "patterns_top": (9, "Walks to list per item."),
+    "links_top": (10, "New links to list per node."),
 }
 # These belong to one invocation, so no stored config repeats them.
-_UNSTORED = ("config", "ckpt_path", "run_dir", "learned_graph_top", *_PREDICT_FILES)
+_UNSTORED = ("config", "ckpt_path", "run_dir", *_PREDICT_COUNTS, *_PREDICT_FILES)
 
 
 class Command(LightningCLI):
@@ -97,7 +104,8 @@ class Command(LightningCLI):
         if self.name == "predict":
             for option, text in _PREDICT_FILES.items():
                 add(f"--{option}", type=str | None, help=text)
-            add("--learned_graph_top", type=int, default=20, help="Learned edges to list per node.")
+            for option, (default, text) in _PREDICT_COUNTS.items():
+                add(f"--{option}", type=int, default=default, help=text)
         elif self.name != "precompute":
             add("--run_dir", type=str | None, help="The folder for this run's files.")
 
@@ -139,6 +147,7 @@ class Command(LightningCLI):
         config.trainer.logger = None  # built later, when its folder is known
         self.config_init = instantiate(self.parser, config)
         self.model, self.datamodule = self.config_init.model, self.config_init.data
+        self.datamodule.batch_size_for(self.model)  # refuses one that would have no effect
         if self.checkpoint is not None:
             load_weights(self.model, self.checkpoint)
 

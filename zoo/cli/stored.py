@@ -16,6 +16,7 @@ _FIXED_ON_RESUME = (
     "model.init_args.class_weights",
     "model.init_args.regression_loss",
     "model.init_args.knn",
+    "model.init_args.label_smoothing",
     "data.init_args.batch_size",
 )
 

@@ -15,6 +15,7 @@ import yaml
 from datamodules import GraphDataModule, UsageError
 from datamodules.atomic import atomic_path
 from datamodules.errors import require
+from datamodules.graph import LinkGraph
 from zoo.experiments.outputs import write_csv
 
 _FILES = ("config.yaml", "best.ckpt", "last.ckpt", "metrics.csv", "split.csv", "result.json")
@@ -82,6 +83,12 @@ class RunFolder:
 
     def write_split(self, data: GraphDataModule) -> None:
         parts = {row: name for name, rows in data.split._asdict().items() for row in rows.tolist()}
+        if isinstance(graph := data.graph, LinkGraph):
+            ends = ([graph.ids[node] for node in side] for side in graph.pairs.T.tolist())
+            listed = zip(*ends, map(parts.get, range(len(parts))), graph.y.tolist(), strict=True)
+            return write_csv(
+                self.path / "split.csv", ["source", "target", "split", "label"], listed
+            )
         rows = ((node, parts.get(row, "")) for row, node in enumerate(data.graph.ids))
         write_csv(self.path / "split.csv", ["id", "split"], rows)
 

@@ -1,4 +1,4 @@
-"""Write predictions, embeddings and learned graphs in the user's own ids and labels."""
+"""Write predictions, embeddings, patterns and learned graphs in the user's own ids and labels."""
 
 import csv
 import logging
@@ -11,6 +11,7 @@ import numpy as np
 from torch import Tensor
 
 from callbacks import GraphTrace
+from callbacks.traces import Pattern
 from datamodules import Spec
 from datamodules.atomic import atomic_path
 
@@ -42,11 +43,51 @@ def write_predictions(path: Path, ids: Sequence[str], values: Tensor, spec: Spec
         rows = [label + row for label, row in zip(labels, probs, strict=True)]
     for row in values.isnan().any(1).nonzero()[:, 0].tolist():
         rows[row] = [""] * len(header)
-    if risky := next(filter(_FORMULA.match, [*classes, *ids]), None):
+    _warn_of_formulas(path, [*classes, *ids])
+    write_csv(path, ["id", *header], ([node, *row] for node, row in zip(ids, rows, strict=True)))
+
+
+def _warn_of_formulas(path: Path, texts: Iterable[str]) -> None:
+    if risky := next(filter(_FORMULA.match, texts), None):
         log.warning(
             "A spreadsheet would run %r in %s as a formula. Import it as text.", risky, path
         )
-    write_csv(path, ["id", *header], ([node, *row] for node, row in zip(ids, rows, strict=True)))
+
+
+def write_links(path: Path, ids: Sequence[str], pairs: Tensor, probs: Tensor) -> None:
+    _warn_of_formulas(path, ids)
+    scored = zip(pairs.tolist(), probs.tolist(), strict=True)
+    rows = ((ids[u], ids[v], int(p > 0.5), f"{p:.12g}") for (u, v), p in scored)
+    write_csv(path, ["source", "target", "prediction", "prob_link"], rows)
+
+
+def write_patterns(
+    path: Path, ids: Sequence[str], patterns: dict[int, list[Pattern]], named: bool
+) -> None:
+    """A walk's nodes get a column each. They are `ids` if `named`, or else stay numbers."""
+    _warn_of_formulas(path, ids)
+    width = max(len(pattern.nodes) for own in patterns.values() for pattern in own)
+
+    def cells(pattern: Pattern) -> list[Any]:
+        nodes = [ids[node] if named else node for node in pattern.nodes]
+        # Spaced, because a spreadsheet reads 0-1-2 as a date.
+        about = [f"{pattern.attention:.6g}", pattern.repeats, " ".join(map(str, pattern.anonymous))]
+        return [*about, *nodes, *[""] * (width - len(nodes))]
+
+    header = [
+        "id",
+        "rank",
+        "attention",
+        "repeats",
+        "anonymous",
+        *(f"node_{i}" for i in range(width)),
+    ]
+    rows = (
+        [ids[row], rank, *cells(pattern)]
+        for row in sorted(patterns)
+        for rank, pattern in enumerate(patterns[row], start=1)
+    )
+    write_csv(path, header, rows)
 
 
 def write_embeddings(path: Path, embeddings: Tensor) -> None:
@@ -55,6 +96,7 @@ def write_embeddings(path: Path, embeddings: Tensor) -> None:
 
 
 def write_learned_graph(path: Path, ids: Sequence[str], trace: GraphTrace) -> None:
+    _warn_of_formulas(path, ids)
     ends = ([ids[node] for node in side] for side in trace.edge_index.tolist())
     columns = (trace.weight, trace.input_weight, trace.learned_weight)
     weights = ((f"{weight:.6g}" for weight in column.tolist()) for column in columns)

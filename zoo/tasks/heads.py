@@ -10,13 +10,18 @@ from torch_geometric.utils import scatter
 
 Pooling = Literal["mean", "sum", "max"]
 HeadKind = Literal["linear", "halving", "normalised"]
+LinkHeadKind = Literal["mlp", "dot"]
 
 
 def read_out(embeddings: Tensor, batch: Data, pooling: Pooling | None) -> Tensor:
-    """Return [R, H] for the batch's targets: its nodes or, with `pooling`, its graphs."""
+    """Return [R, H] for the batch's targets: its nodes or, with `pooling`, its graphs.
+
+    For pairs of nodes it is [R, 2, H].
+    """
     if pooling is not None:
         embeddings = scatter(embeddings, batch.batch, 0, len(batch.ptr) - 1, pooling)
-    return embeddings.index_select(0, batch.target_index)
+    index = batch.target_index
+    return embeddings.index_select(0, index.flatten()).unflatten(0, index.shape)
 
 
 class Head(nn.Module):
@@ -37,8 +42,34 @@ class Head(nn.Module):
         self.linear = nn.Linear(widths[-1], outputs)
 
     def forward(self, embeddings: Tensor, batch: Data) -> Tensor:
-        x = read_out(embeddings, batch, self.pooling)
+        return self.logits(read_out(embeddings, batch, self.pooling))
+
+    def logits(self, x: Tensor) -> Tensor:
+        """Shapes: what the read-out gives, [R, H] -> [R, C]."""
         for layer in self.hidden:
             x = layer(x).relu()
             x = F.normalize(x, dim=1) if self.kind == "normalised" else x
         return self.linear(x)
+
+
+class LinkHead(nn.Module):
+    """Embeddings [N, H] -> logits [R, 2] of (0, s), with s = MLP(z_u ⊙ z_v) or ⟨z_u, z_v⟩."""
+
+    def __init__(self, width: int, kind: LinkHeadKind) -> None:
+        super().__init__()
+        self.layers = None
+        if kind == "mlp":
+            hidden = [layer for _ in range(2) for layer in (nn.Linear(width, width), nn.ReLU())]
+            self.layers = nn.Sequential(*hidden, nn.Linear(width, 1))
+
+    def forward(self, embeddings: Tensor, batch: Data) -> Tensor:
+        return self.logits(read_out(embeddings, batch, None))
+
+    def logits(self, ends: Tensor) -> Tensor:
+        """Shapes: [R, 2, H] -> [R, 2]."""
+        return F.pad(self.score(*ends.unbind(1))[:, None], (1, 0))
+
+    def score(self, source: Tensor, target: Tensor) -> Tensor:
+        """Return s. Shapes: [..., H] twice, which broadcast -> [...]."""
+        product = source * target
+        return product.sum(-1) if self.layers is None else self.layers(product)[..., 0]

@@ -88,6 +88,31 @@ SCORES: dict[str, dict[str, Score]] = {
 }
 
 
+def _ranks(probs: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+    """For each link, count the negatives that score higher, and those that score no lower."""
+    links, negatives = probs[y == 1, 1], probs[y == 0, 1].sort().values
+    above, level = (torch.searchsorted(negatives, links, right=right) for right in (True, False))
+    return len(negatives) - above, len(negatives) - level
+
+
+def _hits(k: int, probs: Tensor, y: Tensor) -> Tensor:
+    """The share of links that score above the k-th best negative."""
+    return (_ranks(probs, y)[1] < k).double().mean()
+
+
+def _reciprocal_rank(probs: Tensor, y: Tensor) -> Tensor:
+    """A tie counts half. Both rules are the Open Graph Benchmark's."""
+    above, level = _ranks(probs, y)
+    return (1 / (1 + (above + level).double() / 2)).mean()
+
+
+LINK_SCORES: dict[str, Score] = {
+    **_RANKINGS,
+    **{f"hits@{k}": partial(_hits, k) for k in (10, 20, 50, 100)},
+    "mrr": _reciprocal_rank,
+}
+
+
 def normalised_mae(spread: Sequence[float], values: Tensor, y: Tensor) -> Tensor:
     """The mean absolute error in units of each target's `spread`."""
     unit = y.new_tensor(spread)

@@ -13,8 +13,8 @@ from torch_geometric.data import Data
 from datamodules.errors import require, some
 from datamodules.spec import Spec
 from zoo.options import require_choice
-from zoo.tasks.heads import Head, HeadKind, Pooling, read_out
-from zoo.tasks.scores import NEED_VARIETY, SCORES, normalised_mae, uniform_columns
+from zoo.tasks.heads import Head, HeadKind, LinkHead, LinkHeadKind, Pooling, read_out
+from zoo.tasks.scores import LINK_SCORES, NEED_VARIETY, SCORES, normalised_mae, uniform_columns
 
 log = logging.getLogger(__name__)
 
@@ -33,10 +33,15 @@ class Task(nn.Module):
         class_weights: ClassWeights = None,
         pooling: Pooling | None = None,
         regression_loss: RegressionLoss | None = None,
+        link_head: LinkHeadKind | None = None,
     ) -> None:
         super().__init__()
         self.spec, self.kind = spec, spec["target_kind"]
-        self.scores = dict(SCORES[self.kind])
+        self.links = spec["level"] == "link"
+        self.scores = dict(LINK_SCORES if self.links else SCORES[self.kind])
+        require(link_head is None or self.links, "link_head needs --data.task link.")
+        self._link_head: LinkHeadKind = link_head or "mlp"
+        require_choice("link_head", self._link_head, get_args(LinkHeadKind))
         if self.kind == "regression":
             self.scores["normalised_mae"] = partial(normalised_mae, spec["target_spread"])
         require(
@@ -56,16 +61,21 @@ class Task(nn.Module):
         self.register_buffer("weights", weights, persistent=False)
         self._warned: set[str] = set()
 
-    def head(self, in_channels: int, kind: HeadKind = "linear", layers: int = 3) -> nn.Module:
-        """Return a new head, to be called as `head(embeddings, batch)` on node embeddings."""
+    def head(self, in_channels: int, kind: HeadKind = "linear", layers: int = 3) -> Head | LinkHead:
+        """Return a new head, to be called as `head(embeddings, batch)` on node embeddings.
+
+        For links, the method's `link_head` takes the place of `kind` and `layers`.
+        """
         require_choice("head", kind, get_args(HeadKind))
+        if self.links:
+            return LinkHead(in_channels, self._link_head)
         return Head(in_channels, self.spec["num_outputs"], self.pooling, kind, layers)
 
     def read_out(self, embeddings: Tensor, batch: Data) -> Tensor:
-        """Shapes: [N, H] for all nodes -> [R, H] for the batch's target nodes or graphs."""
+        """Shapes: [N, H] for all nodes -> [R, H] for the batch's targets; [R, 2, H] for pairs."""
         return read_out(embeddings, batch, self.pooling)
 
-    def loss(self, logits: Tensor, y: Tensor) -> Tensor:
+    def loss(self, logits: Tensor, y: Tensor, smoothing: float = 0.0) -> Tensor:
         """Return the mean over rows, so that the losses of parts of a split can be averaged.
 
         Shapes: logits [R, C], y [R] or [R, C] with NaN for gaps -> scalar.
@@ -74,7 +84,8 @@ class Task(nn.Module):
             weights = _batch_weights(y, logits.size(1)) if self._by_batch else self.weights
             logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
             weights = None if weights is None else weights.to(logits.dtype)
-            return F.cross_entropy(logits, y, weights, reduction="sum") / max(len(y), 1)
+            total = F.cross_entropy(logits, y, weights, reduction="sum", label_smoothing=smoothing)
+            return total / max(len(y), 1)
         known, y = ~y.isnan(), y.nan_to_num().to(logits.dtype)
         if self.kind == "regression":
             each = (F.l1_loss if self._absolute else F.mse_loss)(logits, y, reduction="none")

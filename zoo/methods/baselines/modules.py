@@ -62,7 +62,7 @@ class _Baseline(Method):
             self._make_layer,
             spec["num_features"],
             hidden_channels,
-            spec["num_outputs"],
+            hidden_channels if self.task.links else spec["num_outputs"],
             num_layers=num_layers,
             dropout=dropout,
             input_dropout=input_dropout,
@@ -71,6 +71,7 @@ class _Baseline(Method):
             jumping_knowledge=jumping_knowledge,
             linear_head=linear_head or spec["level"] == "graph",
         )
+        self.head = self.task.head(hidden_channels) if self.task.links else None
         self._features: Memo[Matrix] = Memo()
 
     @abstractmethod
@@ -86,6 +87,8 @@ class _Baseline(Method):
             pool = partial(self.task.read_out, batch=batch)
             return Output(*self.network(x, self._graph(batch), pool))
         logits, embeddings = self.network(x, self._graph(batch))
+        if self.head is not None:  # for links, the last layer's output is the embedding
+            return Output(self.head(logits, batch), logits)
         return Output(logits.index_select(0, batch.target_index), embeddings)
 
 

@@ -119,12 +119,13 @@ class IDGL(Method):
         self.network = IDGLNetwork(
             spec["num_features"],
             hidden_channels,
-            spec["num_outputs"],
+            hidden_channels if self.task.links else spec["num_outputs"],
             num_layers=num_layers,
             heads=heads,
             similarity=similarity,
             batch_norm=batch_norm,
         )
+        self.head = self.task.head(hidden_channels) if self.task.links else None
         self._require_room(spec["num_nodes"])
         self._steps = knn_steps(spec, knn, directed=True)
         self._features: Memo[Features] = Memo()
@@ -154,7 +155,10 @@ class IDGL(Method):
             name: combine([terms[name] for terms in passes.regularisers])
             for name in passes.regularisers[0]
         }
-        return _Output(passes.logits[-1], passes.hidden, losses, pass_logits=passes.logits)
+        logits, embeddings = passes.logits, passes.hidden
+        if self.head is not None:  # for links, the last layer's output is the embedding
+            logits, embeddings = [self.head(z, batch) for z in logits], logits[-1]
+        return _Output(logits[-1], embeddings, losses, pass_logits=logits)
 
     def loss_terms(self, output: Output, batch: Data) -> dict[str, Tensor]:
         losses = [self.task.loss(logits, batch.y) for logits in cast(_Output, output).pass_logits]
@@ -175,9 +179,8 @@ class IDGL(Method):
             settings = replace(settings, max_refinements=0)
         features = self._features(lambda x: Features(compress(x)), batch.x)
         anchors = self._draw_anchors(batch.x)
-        return self.network(
-            features, self._initial_graph(batch), settings, anchors, batch.target_index
-        )
+        rows = None if self.task.links else batch.target_index
+        return self.network(features, self._initial_graph(batch), settings, anchors, rows)
 
     def _initial_graph(self, batch: Data) -> Matrix:
         build = symmetric_adjacency if self.spec["has_edges"] else _knn_adjacency

@@ -1,0 +1,115 @@
+"""Log which walks a pattern model attends to."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from callbacks.base import Report, TraceLogger
+from callbacks.traces import Pattern, PatternTrace
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+Shares = dict[tuple[int, ...], float]
+_INSTANCES = 64
+_PATHS_SHOWN = 12
+_KINDS = ("path", "backtrack", "cycle")
+
+
+class AttentionLogger(TraceLogger):
+    """Logs attention by scale and by anonymous pattern, and draws one instance's top nine walks.
+
+    It reads up to 64 instances of the first validation batch, or of the first training batch.
+    """
+
+    def report(self, module: Any, batches: dict[str, Any]) -> Report | None:
+        batch = batches.get("val", batches["train"])
+        trace = module.trace(PatternTrace, batch, rows=slice(_INSTANCES))
+        if trace is None or not len(trace.walks):
+            return None
+        shares, steps = trace.attention, (trace.walks >= 0).sum(2) - 1
+        entropy = torch.special.entr(shares).sum(1) / math.log(max(2, shares.size(1)))
+        report = Report({"attention/entropy": float(entropy.mean())})
+        report.histograms = {"attention/entropies": entropy, "attention/weights": shares.flatten()}
+        by_scale = {
+            s: float(shares[steps == s].sum()) / len(shares) for s in steps.unique().tolist()
+        }
+        attended: Shares = defaultdict(float)
+        occurring: Shares = defaultdict(float)
+        for row in range(len(shares)):
+            for pattern in trace.top(row):
+                attended[pattern.anonymous] += pattern.attention / len(shares)
+                occurring[pattern.anonymous] += pattern.repeats / shares.numel()
+        report.numbers |= {f"attention/scale_{s}": share for s, share in by_scale.items()}
+        for kind in _KINDS:
+            own = (share for path, share in attended.items() if _kind(path) == kind)
+            report.numbers[f"attention/{kind}"] = float(sum(own))
+        report.figures["attention/shares"] = _draw_shares(by_scale, attended, occurring)
+        report.figures["attention/top_patterns"] = _draw_patterns(trace.top(0, 9))
+        return report
+
+
+def _edges(walk: tuple[int, ...]) -> set[tuple[int, int]]:
+    return {(min(step), max(step)) for step in pairwise(walk) if step[0] != step[1]}
+
+
+def _kind(path: tuple[int, ...]) -> str:
+    """A walk closes a cycle, or revisits nodes without closing one, or revisits none."""
+    nodes = len(set(path))
+    return "cycle" if len(_edges(path)) >= nodes else "backtrack" if nodes < len(path) else "path"
+
+
+def _draw_shares(
+    by_scale: dict[int, float],
+    attended: Shares,
+    occurring: Shares,
+) -> Figure:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(9.5, 4), layout="constrained")
+    scales, paths = figure.subplots(1, 2, width_ratios=(1, 2))
+    scales.bar(list(map(str, by_scale)), list(by_scale.values()))
+    scales.axhline(1 / len(by_scale), color="black", linestyle=":")
+    scales.set(title="Attention by scale", xlabel="steps (dotted: even attention)", ylabel="share")
+    shown = sorted(attended, key=attended.__getitem__)[-_PATHS_SHOWN:]
+    names = ["-".join(map(str, path)) for path in shown]
+    paths.barh(names, [attended[path] for path in shown], label="of the attention")
+    paths.scatter(
+        [occurring[p] for p in shown], names, marker="|", s=150, c="k", label="of the walks"
+    )
+    paths.set(title="The most attended anonymous patterns", xlabel="share")
+    paths.legend(loc="lower right")
+    return figure
+
+
+def _draw_patterns(patterns: list[Pattern]) -> Figure:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(8, 8), layout="constrained")
+    figure.suptitle("The first instance's top patterns. Nodes are numbered from 0; orange starts.")
+    panels = figure.subplots(3, 3).flatten()
+    for axes in panels:
+        axes.set_axis_off()
+    for axes, pattern in zip(panels, patterns, strict=False):
+        _draw_walk(axes, pattern)
+    return figure
+
+
+def _draw_walk(axes: Axes, pattern: Pattern) -> None:
+    import networkx as nx
+
+    graph = nx.Graph()
+    graph.add_nodes_from(pattern.nodes)
+    graph.add_edges_from(_edges(pattern.nodes))
+    colours = ["orange", *["lightblue"] * (len(graph) - 1)]
+    places = nx.kamada_kawai_layout(graph)
+    nx.draw_networkx(graph, places, ax=axes, node_color=colours, node_size=420, font_size=7)
+    axes.set(xlim=(-1.3, 1.3), ylim=(-1.3, 1.3))
+    path = "-".join(map(str, pattern.anonymous))
+    axes.set_title(f"{pattern.attention:.1%} on {pattern.repeats} × {path}", fontsize=9)

@@ -1,0 +1,26 @@
+# GPM on REDDIT-MULTI-12K, with the authors' settings. Never run to the end. lr is the schedule's
+# peak, their 0.005 / 160.
+seed_everything: 0
+patience: 10
+trainer:
+  max_epochs: 1000
+  check_val_every_n_epoch: 10
+  gradient_clip_val: 1.0
+model:
+  class_path: zoo.GPM
+  init_args:
+    hidden_channels: 256
+    dropout: 0.1
+    scale_mode: mask
+    encoding: rwse
+    encoding_size: 8
+    anonymous: gru
+    mix_weight: 0.1
+    lr: 3.125e-05
+    weight_decay: 0.01
+    schedule: inverse_sqrt
+data:
+  class_path: datamodules.Benchmark
+  init_args:
+    name: REDDIT-MULTI-12K
+    split: 80/10/10

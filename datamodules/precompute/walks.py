@@ -1,0 +1,137 @@
+"""Random walks, stored as the choices that they make."""
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch_geometric.data import Data
+
+from datamodules.errors import require
+from datamodules.precompute.step import Step
+from datamodules.progress import progress
+
+MAX_LENGTH = 64
+MAX_BYTES = 2**33
+_STEPS_AT_ONCE = 2**20
+
+
+class Neighbours(NamedTuple):
+    """Node u's edges, by ascending target, are `edges[ptr[u]:ptr[u + 1]]` of an `edge_index`."""
+
+    ptr: Tensor
+    targets: Tensor
+    edges: Tensor
+
+    @classmethod
+    def of(cls, edge_index: Tensor, num_nodes: int) -> "Neighbours":
+        source, target = edge_index
+        edges = (source * num_nodes + target).argsort(stable=True)
+        bounds = torch.arange(num_nodes + 1, device=edge_index.device)
+        return cls(torch.searchsorted(source[edges], bounds), target[edges], edges)
+
+    def follow(self, starts: Tensor, choices: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the walks' nodes [..., L + 1], and the edge that led to each, or −1 if none did.
+
+        Shapes: starts [...], choices [..., L].
+        """
+        nodes, edges = [starts.long()], [torch.full_like(starts, -1, dtype=torch.long)]
+        if not len(self.edges):
+            length = choices.size(-1) + 1
+            return torch.stack(nodes * length, -1), torch.stack(edges * length, -1)
+        for choice in choices.unbind(-1):
+            first = self.ptr[nodes[-1]]
+            moves = self.ptr[nodes[-1] + 1] > first
+            slot = (first + choice).clamp_max_(len(self.edges) - 1)
+            nodes.append(self.targets[slot].where(moves, nodes[-1]))
+            edges.append(self.edges[slot].where(moves, -1))
+        return torch.stack(nodes, -1), torch.stack(edges, -1)
+
+
+@dataclass(frozen=True)
+class Walks(Step):
+    """Walks from every node, along the edges' direction. A node without a way out repeats itself.
+
+    Attaches `walk_choices` [N, k, L]: each step's place among the current node's neighbours, in the
+    smallest integer type that fits. Batching leaves such numbers valid; `decode` turns them into
+    nodes. A walk depends on the seed, its own graph's edges and its start, and on nothing else.
+
+    Attributes:
+        count: k.
+        length: L.
+        p: Going straight back has weight 1/p, against 1 for a neighbour of the previous node.
+        q: Going further away has weight 1/q. Edge weights are ignored.
+    """
+
+    count: int = 128
+    length: int = 8
+    p: float = 1.0
+    q: float = 1.0
+    seed: int = 0
+    reads: ClassVar[tuple[str, ...]] = ("edge_index", "ptr")
+
+    def __post_init__(self) -> None:
+        require(self.count >= 1, f"The number of walks must be at least 1, not {self.count}.")
+        require(
+            1 <= self.length <= MAX_LENGTH,
+            f"Walks take 1 to {MAX_LENGTH} steps, not {self.length}.",
+        )
+        for name, value in {"p": self.p, "q": self.q}.items():
+            require(1e-9 <= value <= 1e9, f"{name} must lie between 1e-9 and 1e9, not {value}.")
+        require(0 <= self.seed < 2**32, f"The walks' seed must lie in [0, 2³²), not {self.seed}.")
+
+    @staticmethod
+    def decode(batch: Data, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the nodes [R, k, L + 1] of some rows' walks, and the edge to each, or −1."""
+        choices, starts = batch.walk_choices[rows], rows[:, None]
+        if "walk_starts" in batch:
+            starts = batch.ptr[starts] + batch.walk_starts[rows]
+        neighbours = Neighbours.of(batch.edge_index, batch.num_nodes)
+        return neighbours.follow(starts.expand(choices.shape[:2]), choices)
+
+    def compute(self, graph: Data) -> dict[str, Tensor]:
+        from datamodules.precompute import walk_kernels  # compiling is for cache misses only
+
+        ptr, targets, _ = (t.numpy() for t in Neighbours.of(graph.edge_index, graph.num_nodes))
+        bounds = graph.ptr.numpy() if "ptr" in graph else np.array([0, graph.num_nodes])
+        degree = np.diff(ptr).max(initial=0)
+        dtype = np.dtype(np.uint8 if degree <= 2**8 else np.int16 if degree <= 2**15 else np.int32)
+        rows = len(bounds) - 1 if self.per_graph else graph.num_nodes
+        size = rows * self.count * self.length * dtype.itemsize
+        require(
+            size <= MAX_BYTES,
+            f"{rows:,} × {self.count} walks would take {size / 2**30:.0f} GB; the limit is "
+            f"{MAX_BYTES >> 30} GB. Ask for fewer.",
+        )
+        choices = np.zeros((rows, self.count, self.length), dtype)
+        starts = np.zeros((rows if self.per_graph else 0, self.count), np.int32)
+        keys = walk_kernels.graph_keys(ptr, targets, bounds, self.seed)
+        stride = max(1, _STEPS_AT_ONCE // (self.count * self.length))
+
+        def fill(first: int) -> int:
+            stop, back, away = min(rows, first + stride), 1 / self.p, 1 / self.q
+            walk_kernels.sample(
+                ptr, targets, bounds, keys, back, away, first, stop, starts, choices
+            )
+            return stop - first
+
+        with (
+            progress("Walks", rows) as advance,
+            ThreadPoolExecutor(torch.get_num_threads()) as pool,
+        ):
+            for done in pool.map(fill, range(0, rows, stride)):
+                advance(done)
+        arrays = {"walk_choices": choices} | ({"walk_starts": starts} if self.per_graph else {})
+        return {name: torch.from_numpy(array) for name, array in arrays.items()}
+
+
+@dataclass(frozen=True)
+class GraphWalks(Walks):
+    """k walks per graph, from nodes drawn uniformly with replacement.
+
+    Attaches `walk_choices` [G, k, L], and `walk_starts` [G, k], numbered within each graph.
+    """
+
+    per_graph: ClassVar[tuple[str, ...]] = ("walk_choices", "walk_starts")

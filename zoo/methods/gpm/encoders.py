@@ -1,0 +1,118 @@
+"""From walks to vectors: ρ_s reads what a walk met, and ρ_a where it crossed itself."""
+
+from typing import Literal
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from zoo.layers.dropout import dropout
+from zoo.methods.gpm.bags import distinct_rows, first_visits
+from zoo.methods.gpm.transformer import FeedForward
+
+SemanticKind = Literal["transformer", "gru", "mean"]
+AnonymousKind = Literal["gru", "mean"]
+
+_ENTRIES_AT_ONCE = 2**17  # of a chunk's positions, so that its activations stay in the cache
+
+
+class Summary(nn.Module):
+    """Linear(mean over positions), perhaps of a GRU's outputs. Shapes: [W, t, D] -> [W, d]."""
+
+    def __init__(self, in_channels: int, width: int, recurrent: bool) -> None:
+        super().__init__()
+        self.gru = nn.GRU(in_channels, width, batch_first=True) if recurrent else None
+        self.output = nn.Linear(width if recurrent else in_channels, width)
+
+    def forward(self, sequences: Tensor) -> Tensor:
+        return self.output((sequences if self.gru is None else self.gru(sequences)[0]).mean(1))
+
+
+class Anonymous(Summary):
+    """Reads the rows of Z, with Z_ij = [v_i = v_j] and zeros in the columns past the cut."""
+
+    def __init__(self, length: int, width: int, kind: AnonymousKind) -> None:
+        super().__init__(length, width, kind == "gru")
+        self.length = length
+
+    def encode(self, nodes: Tensor) -> Tensor:
+        """Shapes: [W, t] -> [W, d]. Each distinct anonymous path is read once."""
+        paths, inverse = distinct_rows(first_visits(nodes), self.length)
+        loops = (paths[:, :, None] == paths[:, None]).to(self.output.weight.dtype)
+        return self(F.pad(loops, (0, self.length - nodes.size(1)))).index_select(0, inverse)
+
+
+class Semantic(nn.Module):
+    """What ρ_s's three kinds share: a table per distinct input, and walks as rows of tokens."""
+
+    def table(self, inputs: Tensor) -> Tensor:
+        """Return all that can be computed per input. Shapes: [U, d] -> [U, ...]."""
+        return inputs
+
+    def encode(self, table: Tensor, tokens: Tensor, kept: int) -> Tensor:
+        """Shapes: tokens [W, t], of which the first `kept` are inside the scale -> [W, d]."""
+        raise NotImplementedError
+
+
+class SemanticSummary(Semantic):
+    def __init__(self, width: int, recurrent: bool) -> None:
+        super().__init__()
+        self.summary = Summary(width, width, recurrent)
+
+    def encode(self, table: Tensor, tokens: Tensor, kept: int) -> Tensor:
+        if self.summary.gru is None:
+            return self.summary.output(F.embedding_bag(tokens[:, :kept], table))
+        return self.summary(_gather(table, tokens[:, :kept]))
+
+
+class SemanticTransformer(Semantic):
+    """One post-norm layer with one head and no position signal, then the mean over positions.
+
+    Only the first `kept` positions serve as keys. Keys have no bias, which softmax would cancel.
+    """
+
+    def __init__(self, width: int, dropout: float) -> None:
+        super().__init__()
+        self.dropout = dropout
+        self.query, self.value, self.output = (nn.Linear(width, width) for _ in range(3))
+        self.key = nn.Linear(width, width, bias=False)
+        self.first_norm, self.second_norm = nn.LayerNorm(width), nn.LayerNorm(width)
+        self.feed_forward = FeedForward(width, dropout)
+
+    def table(self, inputs: Tensor) -> Tensor:
+        """[3, U, d]: the inputs; queries times Wk, so inputs serve as keys; values times Wo."""
+        queries = self.query(inputs) @ (self.key.weight * inputs.size(1) ** -0.5)
+        return torch.stack([inputs, queries, self.value(inputs) @ self.output.weight.T])
+
+    def encode(self, table: Tensor, tokens: Tensor, kept: int) -> Tensor:
+        if self.training:
+            return self._finish(self._attend(table, tokens, kept)).mean(1)
+        # Without dropout, walks that met the same inputs in any order agree.
+        parts = [part.sort(1).values for part in tokens.tensor_split([kept], dim=1)]
+        tokens, inverse = distinct_rows(torch.cat(parts, dim=1), table.size(1))
+        chunks = tokens.split(max(1, _ENTRIES_AT_ONCE // (tokens.size(1) * table.size(2))))
+        if table.device.type != "cpu":
+            chunks = (tokens,)
+        means = [self._mean_over_distinct(table, chunk, kept) for chunk in chunks]
+        return torch.cat(means).index_select(0, inverse)
+
+    def _mean_over_distinct(self, table: Tensor, tokens: Tensor, kept: int) -> Tensor:
+        """Equal inputs within a sorted walk give equal outputs, so each is finished once."""
+        new = F.pad(tokens.diff(dim=1) != 0, (1, 0), value=True).flatten()
+        outputs = self._finish(self._attend(table, tokens, kept).flatten(0, 1)[new])
+        return F.embedding_bag((new.cumsum(0) - 1).view_as(tokens), outputs)
+
+    def _attend(self, table: Tensor, tokens: Tensor, kept: int) -> Tensor:
+        inputs, queries, values = table.unbind()
+        h = _gather(inputs, tokens)
+        weights = (_gather(queries, tokens) @ h[:, :kept].mT).softmax(2)
+        mixed = dropout(weights, self.dropout, self.training) @ _gather(values, tokens[:, :kept])
+        return h + dropout(mixed + self.output.bias, self.dropout, self.training)
+
+    def _finish(self, h: Tensor) -> Tensor:
+        h = self.first_norm(h)
+        return self.second_norm(h + self.feed_forward(h))
+
+
+def _gather(table: Tensor, tokens: Tensor) -> Tensor:
+    return table.index_select(0, tokens.flatten()).unflatten(0, tokens.shape)

@@ -1,0 +1,87 @@
+"""GPM straight from its equations: the tests' oracle and the benchmarks' baseline.
+
+It takes a `Network` for its weights alone. Every position of every walk is computed, and masked.
+"""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch_geometric.data import Data
+
+from zoo.methods.gpm.bags import Bag, scale_blocks
+from zoo.methods.gpm.encoders import SemanticSummary, SemanticTransformer, Summary
+from zoo.methods.gpm.inputs import Inputs, positional
+from zoo.methods.gpm.network import Network
+from zoo.methods.gpm.transformer import Block, FeedForward
+
+
+def embed(network: Network, batch: Data, bag: Bag) -> Tensor:
+    """Returns [R, d]."""
+    transformer, x = network.transformer, patterns(network, batch, bag)
+    if transformer.class_token:
+        x = torch.cat([torch.ones_like(x[:, :1]), x], dim=1)
+    for block in transformer.blocks:
+        assert isinstance(block, Block)
+        if transformer.norm is None:
+            x = _feed_forward(block.feed_forward, x + _attention(block, x, block.heads))
+        else:
+            h = transformer.norm(x)
+            h = block.norms[0](h + _attention(block, h, block.heads))
+            x = x + block.norms[1](h + _feed_forward(block.feed_forward, h))
+    return x[:, 0] if transformer.class_token else x.mean(1)
+
+
+def patterns(network: Network, batch: Data, bag: Bag) -> Tensor:
+    """Returns [R, m, d]."""
+    inside = torch.zeros_like(bag.nodes, dtype=torch.bool)
+    for slots, kept in scale_blocks(bag.nodes.size(1), network.scales):
+        inside[:, slots, :kept] = True
+    nodes, edges, inside = (t.flatten(0, 1) for t in (*bag, inside))
+    read = inside if network.truncate else torch.ones_like(inside)
+    h, encoder = _inputs(network.inputs, batch, nodes, edges), network.semantic
+    if isinstance(encoder, SemanticTransformer):
+        h = encoder.first_norm(h + _attention(encoder, h, 1, inside))
+        semantic = _mean(encoder.second_norm(h + _feed_forward(encoder.feed_forward, h)), read)
+    else:
+        assert isinstance(encoder, SemanticSummary)
+        semantic = _summary(encoder.summary, h, inside)
+    loops = (nodes[:, :, None] == nodes[:, None]) & read[:, None]
+    anonymous = _summary(network.anonymous, loops.to(h.dtype), read)
+    a, b = network.weights
+    return (a * semantic + b * anonymous).unflatten(0, bag.nodes.shape[:2])
+
+
+def _inputs(layer: Inputs, batch: Data, nodes: Tensor, edges: Tensor) -> Tensor:
+    parts = [(batch.x[nodes], layer.features)]
+    if layer.positions is not None:
+        encoded = positional(batch, layer.encoding, layer.positions.in_features)
+        parts.append((encoded[nodes].to(batch.x.dtype), layer.positions))
+    if layer.edges is not None:
+        parts.append((F.pad(batch.edge_attr, (0, 0, 0, 1))[edges], layer.edges))
+    features = torch.cat([x for x, _ in parts], dim=2) if len(parts) > 1 else parts[0][0]
+    return F.linear(features, torch.cat([w.weight for _, w in parts], dim=1), layer.features.bias)
+
+
+def _attention(
+    layer: Block | SemanticTransformer, x: Tensor, heads: int, keys: Tensor | None = None
+) -> Tensor:
+    maps = (layer.query, layer.key, layer.value)
+    q, k, v = (linear(x).unflatten(2, (heads, -1)).transpose(1, 2) for linear in maps)
+    scores = q @ k.mT / q.size(3) ** 0.5
+    if keys is not None:
+        scores = scores.masked_fill(~keys[:, None, None], -torch.inf)
+    mixed = F.dropout(scores.softmax(3), layer.dropout, layer.training) @ v
+    return F.dropout(layer.output(mixed.transpose(1, 2).flatten(2)), layer.dropout, layer.training)
+
+
+def _feed_forward(layer: FeedForward, x: Tensor) -> Tensor:
+    inner = F.dropout(layer.first(x).relu(), layer.dropout, layer.training)
+    return F.dropout(layer.second(inner), layer.dropout, layer.training)
+
+
+def _summary(layer: Summary, x: Tensor, read: Tensor) -> Tensor:
+    return layer.output(_mean(layer.gru(x)[0] if isinstance(layer.gru, nn.GRU) else x, read))
+
+
+def _mean(x: Tensor, read: Tensor) -> Tensor:
+    return (x * read[..., None]).sum(1) / read.sum(1, keepdim=True)

@@ -1,0 +1,110 @@
+"""The Transformer over a bag of patterns."""
+
+from typing import Literal
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from zoo.layers.dropout import dropout
+
+Layout = Literal["release", "paper"]
+ReadOut = Literal["mean", "class_token"]
+
+_ENTRIES_AT_ONCE = 2**17
+
+
+class FeedForward(nn.Module):
+    """dropout(W2 dropout(ReLU(W1 x))), of inner width 4 d."""
+
+    def __init__(self, width: int, dropout: float) -> None:
+        super().__init__()
+        self.dropout = dropout
+        self.first, self.second = nn.Linear(width, 4 * width), nn.Linear(4 * width, width)
+
+    def forward(self, x: Tensor) -> Tensor:
+        inner = dropout(self.first(x.flatten(0, -2)).relu_(), self.dropout, self.training)
+        return dropout(self.second(inner), self.dropout, self.training).view_as(x)
+
+
+class Block(nn.Module):
+    """FFN(P + Attn(P)) or, with `post_norm`, a standard post-norm layer."""
+
+    def __init__(self, width: int, heads: int, dropout: float, post_norm: bool) -> None:
+        super().__init__()
+        self.heads, self.dropout = heads, dropout
+        self.query, self.value, self.output = (nn.Linear(width, width) for _ in range(3))
+        self.key = nn.Linear(width, width, bias=False)
+        self.feed_forward = FeedForward(width, dropout)
+        self.norms = nn.ModuleList(nn.LayerNorm(width) for _ in range(2 * post_norm))
+
+    def forward(self, x: Tensor, rows: int | None = None) -> Tensor:
+        """Shapes: [R, m, d] -> [R, m, d], or its first `rows` rows."""
+        values = self._split(self.value(x))
+        if self.training:
+            mixed = dropout(self.attention(x, rows), self.dropout, True) @ values
+        else:
+            mixed = F.scaled_dot_product_attention(*self._queries_and_keys(x, rows), values)
+        mixed = self.output(mixed.transpose(1, 2).flatten(2))
+        x = x[:, :rows] + dropout(mixed, self.dropout, self.training)
+        if not self.norms:
+            return self.feed_forward(x)
+        x = self.norms[0](x)
+        return self.norms[1](x + self.feed_forward(x))
+
+    def attention(self, x: Tensor, rows: int | None = None) -> Tensor:
+        """Returns [R, heads, rows, m]."""
+        queries, keys = self._queries_and_keys(x, rows)
+        return (queries @ keys.mT * queries.size(3) ** -0.5).softmax(3)
+
+    def _queries_and_keys(self, x: Tensor, rows: int | None) -> tuple[Tensor, Tensor]:
+        return self._split(self.query(x[:, :rows])), self._split(self.key(x))
+
+    def _split(self, x: Tensor) -> Tensor:
+        return x.unflatten(2, (self.heads, -1)).transpose(1, 2)
+
+
+class PatternTransformer(nn.Module):
+    """Blocks of P ← P + Layer(LN(P)), with one LN for all, or the paper's P ← FFN(P + Attn(P)).
+
+    The class token is a constant row of ones in front of the bag.
+    """
+
+    def __init__(
+        self, width: int, depth: int, heads: int, dropout: float, layout: Layout, read_out: ReadOut
+    ) -> None:
+        super().__init__()
+        self.class_token, released = read_out == "class_token", layout == "release"
+        self.norm = nn.LayerNorm(width) if released else None
+        self.blocks = nn.ModuleList(Block(width, heads, dropout, released) for _ in range(depth))
+
+    def forward(self, patterns: Tensor) -> Tensor:
+        """Shapes: [R, m, d] -> [R, d]."""
+        whole = self.training or patterns.device.type != "cpu"
+        size = len(patterns) if whole else max(1, _ENTRIES_AT_ONCE // patterns[0].numel())
+        rows = 1 if self.class_token else None  # all that the read-out takes of the last block
+        return torch.cat(
+            [
+                self._apply_block(-1, self._before_last(p), rows).mean(1)
+                for p in patterns.split(size)
+            ]
+        )
+
+    def attention(self, patterns: Tensor) -> Tensor:
+        """Return [R, m] shares of the last block's attention, over heads and the rows read out."""
+        x = self._before_last(patterns)
+        last: Block = self.blocks[-1]  # type: ignore[assignment]
+        rows = 1 if self.class_token else None
+        weights = last.attention(x if self.norm is None else self.norm(x), rows).mean((1, 2))
+        return F.normalize(weights[:, self.class_token :].float(), 1, dim=1, eps=1e-30)
+
+    def _before_last(self, x: Tensor) -> Tensor:
+        x = F.pad(x, (0, 0, 1, 0), value=1.0) if self.class_token else x
+        for depth in range(len(self.blocks) - 1):
+            x = self._apply_block(depth, x, None)
+        return x
+
+    def _apply_block(self, depth: int, x: Tensor, rows: int | None) -> Tensor:
+        if self.norm is None:
+            return self.blocks[depth](x, rows)
+        return x[:, :rows] + self.blocks[depth](self.norm(x), rows)
