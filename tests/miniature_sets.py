@@ -5,7 +5,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import torch
-from torch_geometric.data import Data
+from torch_geometric.data import Batch, Data
 from torch_geometric.utils import to_dense_adj, to_undirected
 
 from datamodules.sources.catalogue import CATALOGUE
@@ -23,7 +23,7 @@ def contents(name):
     for i in range(COUNT):
         nodes = torch.arange(3 + i % 5)
         edge_index = to_undirected(torch.stack([nodes, nodes.roll(1)]))
-        if about.node_categories:
+        if about.edge_categories:
             x = (nodes[:, None] + i) % torch.tensor(about.node_categories)
             edge_attr = edge_index.sum(0)[:, None] % torch.tensor(about.edge_categories)
             edge_attr = edge_attr.clamp_min(1) if name.startswith("ZINC") else edge_attr
@@ -44,7 +44,9 @@ def write(name):
     folder = data_dir() / entry.folder
     folder.mkdir(parents=True, exist_ok=True)
     graphs = contents(name)
-    WRITERS[entry.reader](folder, name, {part: [graphs[i] for i in PARTS[part]] for part in PARTS})
+    WRITERS.get(entry.reader, _tu)(
+        folder, name, {part: [graphs[i] for i in PARTS[part]] for part in PARTS}
+    )
 
 
 def write_peptide_table():
@@ -124,6 +126,14 @@ def _ogb(folder, name, parts):
         )
 
 
+def _tu(folder, name, parts):
+    """The social sets, which have no features."""
+    union = Batch.from_data_list([graph for graphs in parts.values() for graph in graphs])
+    tables = {"A": union.edge_index.T, "graph_indicator": union.batch, "graph_labels": union.y}
+    for table, values in tables.items():
+        np.savetxt(folder / f"{name}_{table}.txt", values + 1, fmt="%d", delimiter=", ")
+
+
 WRITERS = {
     "ZINC": _zinc,
     "LRGBDataset": _long_range,
@@ -132,3 +142,4 @@ WRITERS = {
     "ogb": _ogb,
 }
 NAMES = [name for name, entry in CATALOGUE.items() if entry.graphs and entry.reader in WRITERS]
+SOCIAL = ["IMDB-BINARY", "COLLAB", "REDDIT-MULTI-5K", "REDDIT-MULTI-12K"]

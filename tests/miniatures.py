@@ -6,6 +6,8 @@ import pickle
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
+import torch
+from scipy.io import savemat
 
 from datamodules.sources.catalogue import CATALOGUE
 from datamodules.sources.raw import data_dir
@@ -18,8 +20,8 @@ def contents(name):
     entry = CATALOGUE[name]
     size = 560 if entry.reader == "Planetoid" else 60  # PyG takes 500 validation nodes
     random, nodes = np.random.default_rng(0), np.arange(size)
-    y = nodes % (2 if entry.metric == "roc_auc" else 3)
-    x = np.zeros((size, WIDTH), dtype=np.float32)
+    y = nodes % (2 if entry.metric == "roc_auc" or entry.reader == "social" else 3)
+    x = np.zeros((size, entry.arguments.get("features", WIDTH)), dtype=np.float32)
     x[nodes, y] = x[nodes, random.integers(3, WIDTH, size)] = 1
     edges = np.stack([nodes, (nodes + 6) % size], axis=1)
     return x, y, edges, np.split(nodes, [21, size - 39 + (size == 60) * 20])
@@ -75,11 +77,12 @@ def _wikics(folder, arguments, x, y, edges, parts):
     (folder / "data.json").write_text(json.dumps(record))
 
 
-def _cora_full(folder, arguments, x, y, edges, parts):
+def _npz(folder, arguments, x, y, edges, parts):
     matrices = {"attr": sp.csr_matrix(x), "adj": _adjacency(edges, len(x))}
     fields = ("data", "indices", "indptr", "shape")
     arrays = {f"{key}_{f}": getattr(matrix, f) for key, matrix in matrices.items() for f in fields}
-    np.savez(folder / "cora.npz", labels=y, **arrays)
+    name = f"amazon_electronics_{arguments['name'].lower()}" if arguments else "cora"
+    np.savez(folder / f"{name}.npz", labels=y, **arrays)
 
 
 def _heterophilous(folder, arguments, x, y, edges, parts):
@@ -105,11 +108,49 @@ def _ogb(folder, arguments, x, y, edges, parts):
     (folder / "RELEASE_v1.txt").write_text("A miniature.")
 
 
+def _ogb_links(folder, arguments, x, y, edges, parts):
+    _ogb(folder, arguments, x, y, edges, parts)
+    for part, shift in (("valid", 6), ("test", 12)):  # a pair may meet again in a later year
+        later = {
+            "edge": np.add(edges[:9], [0, shift - 6]),
+            "edge_neg": np.add(edges[:20], [0, shift + 1]),
+        }
+        torch.save(later | {"year": np.full(9, 2018)}, folder / f"split/time/{part}.pt")
+
+
+def _attributed(folder, arguments, x, y, edges, parts):
+    sp.save_npz(folder / "attrs.npz", sp.csr_matrix(x))
+    np.savetxt(folder / "edgelist.txt", edges, fmt="%d", delimiter="\t")
+    np.savetxt(folder / "labels.txt", np.c_[np.arange(len(y)), y + 1], fmt="%d")
+
+
+def _social(folder, arguments, x, y, edges, parts):
+    stem, nodes = folder / arguments["name"], [*range(len(y))][::-1]
+    pd.DataFrame(edges, columns=["from", "to"]).to_csv(f"{stem}_edges.csv", index=False)
+    listed = {node: x[node].nonzero()[0].tolist() * 2 for node in nodes}
+    stem.with_name(f"{stem.name}_features.json").write_text(json.dumps(listed))
+    rows = [*nodes, 5]  # out of order, and one twice
+    table = pd.DataFrame({"id": 7, arguments["label"]: y[rows] == 1} | {arguments["id"]: rows})
+    table.to_csv(f"{stem}_target.csv", index=False)
+
+
+def _citations(folder, arguments, x, y, edges, parts):
+    group = np.eye(3, dtype=np.uint8)[y]
+    group[0, 2] = 1  # a second class
+    matrices = {"network": _adjacency(edges, len(x)), "attrb": x.astype(np.uint8), "group": group}
+    savemat(folder / f"{arguments['name']}.mat", matrices)
+
+
 WRITERS = {
     "Planetoid": _planetoid,
     "Flickr": _flickr,
     "WikiCS": _wikics,
-    "CoraFull": _cora_full,
+    "CoraFull": _npz,
+    "Amazon": _npz,
+    "AttributedGraphDataset": _attributed,
+    "social": _social,
+    "citations": _citations,
+    "ogb_links": _ogb_links,
     "HeterophilousGraphDataset": _heterophilous,
     "ogb": _ogb,
 }

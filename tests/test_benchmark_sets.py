@@ -31,12 +31,12 @@ REAL = {
     "HIV": (41127, 1048955, 2258902, 2),
     "ogbg-molhiv": (41127, 1049163, 2259376, 2),
 }
-GENERATED = ("Cycles3", "Cycles4", "Cycles5")
+GENERATED = ("Cycles3", "Cycles4", "Cycles5", *(f"TreeNeighborsMatch{r}" for r in range(2, 8)))
 
 
 def test_every_collection_is_covered():
     collections = {name for name, entry in CATALOGUE.items() if entry.graphs}
-    assert {*REAL, *GENERATED, *miniature_sets.NAMES} == collections
+    assert {*REAL, *GENERATED, *miniature_sets.NAMES, *miniature_sets.SOCIAL} == collections
 
 
 @pytest.mark.parametrize("name", REAL)
@@ -68,6 +68,26 @@ def test_miniatures(name):
             assert_close(graph.edge_attr, expected.edge_attr[:, :width], check_dtype=False)
         assert [p.tolist() for p in data.split] == [*map(list, miniature_sets.PARTS.values())]
     assert next(iter(data.train_dataloader())).x.size(1) == data.spec["num_features"]
+
+
+@pytest.mark.parametrize("name", miniature_sets.SOCIAL)
+def test_a_social_sets_feature_is_the_degree(name):
+    miniature_sets.write(name)
+    data = Benchmark(name)
+    assert data.graph.y.tolist() == [0, 1] * 12 and len(data.graph.splits) == 10
+    assert (next(iter(data.train_dataloader())).x.argmax(1) == 2).all()
+
+
+@pytest.mark.parametrize(("depth", "count"), [(2, 96), (4, 4000)])
+def test_a_trees_label_is_the_value_under_its_roots_key(depth, count):
+    graph, leaves = Benchmark(f"TreeNeighborsMatch{depth}", directed=True).graph, 2**depth
+    x, y = graph.x.view(count, -1, 2), graph.y.view(count, -1)
+    keys, values = x[:, -leaves:].unbind(2)
+    assert torch.equal(values[keys == x[:, :1, 0]].long() - 1, y[:, 0]) and (y[:, 1:] < 0).all()
+    assert (values.sort().values == torch.arange(leaves) + 1).all()
+    assert len(x.unique(dim=0)) == count
+    tree = nx.DiGraph(graph.edge_index[:, : 2 * leaves - 2].T.tolist())
+    assert nx.utils.graphs_equal(tree, nx.balanced_tree(2, depth, nx.DiGraph))
 
 
 def test_the_peptides_table_and_its_pickled_split():

@@ -27,6 +27,10 @@ REAL = {
     "Physics": (34493, 8415, 5, 0),
     "BlogCatalog": (5196, 8189, 6, 0),
     "Flickr-small": (7575, 12047, 9, 0),
+    "Twitch-EN": (7126, 3170, 2, 0),
+    "Twitch-FR": (6549, 3170, 2, 0),
+    "ACMv9": (9360, 6775, 5, 0),
+    "DBLPv7": (5484, 6775, 5, 0),
 }
 TABLES = {"Wine": (178, 10, 20), "Cancer": (569, 10, 20), "Digits": (1797, 50, 100)}
 
@@ -58,7 +62,7 @@ def test_tables(name):
     assert set(x.std(0, correction=0).round(decimals=3).tolist()) <= {0, 1}
 
 
-@pytest.mark.parametrize("name", miniatures.NAMES)
+@pytest.mark.parametrize("name", [name for name in miniatures.NAMES if name != "ogbl-collab"])
 def test_miniatures(name):
     miniatures.write(name)
     x, y, edges, parts = miniatures.contents(name)
@@ -68,12 +72,24 @@ def test_miniatures(name):
         assert np.array_equal(data.graph.x, x) and np.array_equal(data.graph.y, y)
         both_ways = {*map(tuple, edges), *map(tuple, edges[:, ::-1])}
         assert set(map(tuple, data.graph.edge_index.T.tolist())) == both_ways
-        if name != "CoraFull":
+        if CATALOGUE[name].split == "0":
             assert [part.tolist() for part in data.split] == [part.tolist() for part in parts]
-    binary = name in ("Minesweeper", "Tolokers", "Questions")
+    binary = name in ("Minesweeper", "Tolokers", "Questions") or "Twitch" in name
     assert data.spec["metric"] == ("roc_auc" if binary else "accuracy")
     assert listing(raw.data_dir()) == before
     assert not list(Cache().root.rglob("*.pt"))
+
+
+def test_collab_keeps_its_own_split_and_opens_arrays_only():
+    miniatures.write("ogbl-collab")
+    for _ in ("parsed", "cached"):
+        data = Benchmark("ogbl-collab")
+        assert (data.spec["level"], data.spec["metric"]) == ("link", "hits@50")
+        assert [len(part) for part in data.split] == [60, 29, 29]
+        assert data.graph.pairs[data.split.test[[0, 9]]].tolist() == [[0, 12], [0, 19]]
+    torch.save({"edge": Path("no array")}, raw.data_dir() / "ogb/ogbl_collab/split/time/test.pt")
+    with pytest.raises(UsageError, match="Cannot read ogbl-collab"):
+        _ = Benchmark("ogbl-collab").graph
 
 
 def test_standard_splits_by_number():

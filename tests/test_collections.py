@@ -18,10 +18,11 @@ from tests.helpers import trainer
 from zoo.layers.messages import Edges
 from zoo.methods.baselines.layers import GINLayer
 
-MODELS = ("MLP", "GCN", "SAGE", "GAT", "GIN", "GPS", "GSSC")
+MODELS = ("MLP", "GCN", "SAGE", "GAT", "GIN", "GPS", "GSSC", "GPM")
 
 
 def make(name, data, **options):
+    options |= {"eval_patterns": 32} if name == "GPM" else {}
     return getattr(zoo, name)(data.spec, hidden_channels=16, num_layers=2, lr=0.02, **options)
 
 
@@ -45,7 +46,11 @@ def predictions(model, data):
     ("name", "kind"),
     [
         *((name, "binary") for name in MODELS),
-        *((name, k) for name in ("GIN", "GSSC") for k in ("multilabel", "regression", "node")),
+        *(
+            (name, k)
+            for name in ("GIN", "GSSC", "GPM")
+            for k in ("multilabel", "regression", "node")
+        ),
     ],
 )
 def test_it_learns(name, kind):
@@ -98,7 +103,7 @@ def test_a_last_batch_of_one_lone_node_trains_and_is_predicted(name):
     graphs = [from_nx(nx.empty_graph(1), 3, y=torch.tensor([i % 2])) for i in range(21)]
     graphs[0] = rings_and_trees(1)[0]
     data = InMemory(graphs, split="9/5", batch_size=4)
-    model = make(name, data, **({} if name == "GPS" else {"norm": "batch"}))
+    model = make(name, data, **({} if name in ("GPS", "GPM") else {"norm": "batch"}))
     trainer(max_epochs=2).fit(model, data)
     together = predictions(model, data)
     assert together.shape == (21, 2) and together.isfinite().all()

@@ -34,17 +34,22 @@ QUICK = f"fit --model GCN {WINE} --trainer.max_epochs 3"
 @pytest.mark.parametrize("recipe", [name for name in recipes.names() if name.count("/") == 2])
 def test_every_recipe(recipe, cli, monkeypatch):
     monkeypatch.setattr("datamodules.sources.cycles.PARTS", (8, 4, 4))
-    config = yaml.safe_load((ROOT / recipe).read_text())
-    for kind in (miniatures, miniature_sets):
-        if (name := config["data"]["init_args"]["name"]) in kind.NAMES:
-            kind.write(name)
+    data = yaml.safe_load((ROOT / recipe).read_text())["data"]["init_args"]
+    for name in map(data.get, ("name", "source", "target")):
+        if name in miniatures.NAMES:
+            miniatures.write(name)
+        elif name in (*miniature_sets.NAMES, *miniature_sets.SOCIAL):
+            miniature_sets.write(name)
     idgl = "idgl" in recipe
     flags = ["--model.warmup_epochs=1", "--model.max_refinements=2"] if idgl else []
+    if "gpm" in recipe:
+        flags = ["--model.eval_patterns=4", "--model.train_patterns=4"]
     outcome = cli(f"fit --config {recipe} --trainer.max_epochs 2 --run_dir run", *flags)
     assert 0 <= result("run")["test"] < 10 and result("run")["epochs"] == 2
     assert "failed" not in outcome.err
     assert Path("run/figures/graph_delta.png").exists() == idgl
     assert Path("run/figures/spectrum_gains.png").exists() == ("gssc" in recipe)
+    assert Path("run/figures/attention_top_patterns.png").exists() == ("gpm" in recipe)
 
 
 def test_the_run_folder_and_scoring_it_again(cli):

@@ -21,6 +21,7 @@ MODELS = {
     "SAGE": {"residual": True, "norm": "batch", "jumping_knowledge": "cat"},
     "GAT": {"norm": "layer", "linear_head": True},
     "GIN": {"num_layers": 2},
+    "GPM": {"hidden_channels": 16, "eval_patterns": 16},
     "GPS": {"num_layers": 1, "hidden_channels": 16},
     "GSSC": {"num_layers": 1, "hidden_channels": 16},
     "IDGL": {},
@@ -103,7 +104,7 @@ def test_a_tiny_table_or_edgeless_graph_trains(name, edges):
 
 
 @pytest.mark.parametrize("precision", ["64-true", "bf16-mixed"])
-@pytest.mark.parametrize("name", ["GCN", "GAT", "IDGL", "IDGL-ANCH"])
+@pytest.mark.parametrize("name", ["GCN", "GAT", "IDGL", "IDGL-ANCH", "GPM"])
 @pytest.mark.parametrize("tile", [32, 384])
 def test_other_precisions(name, precision, tile, monkeypatch):
     monkeypatch.setattr("zoo.methods.idgl.graphs.TILE", tile)
@@ -111,7 +112,7 @@ def test_other_precisions(name, precision, tile, monkeypatch):
     graph.x *= torch.rand_like(graph.x) < 0.1
     data = InMemory(graph)
     run = trainer(max_epochs=2, precision=precision)
-    run.fit(make(name, data, input_dropout=0.2), data)
+    run.fit(make(name, data, **{"dropout" if name == "GPM" else "input_dropout": 0.2}), data)
     assert run.callback_metrics["val/loss"].isfinite()
 
 

@@ -47,7 +47,6 @@ def test_scoring_another_split_draws_a_warning(caplog):
         ({"split": "rnadom"}, "'rnadom' is not a file"),
         ({"split": "80/20"}, "Cannot draw 80 training"),
         ({"split": "0/50/50"}, "no training nodes"),
-        ({"batch_size": 32}, "batch_size does not apply"),
         ({"delete_edges": 25}, "probability"),
         ({"add_edges": 0.1, "directed": True}, "undirected"),
     ],

@@ -32,7 +32,7 @@ def citations(entry: Entry, folder: Path) -> Data:
     import scipy.sparse as sp
     from scipy.io import loadmat
 
-    matrices = loadmat(folder / f"{entry.arguments['name']}.mat")
+    matrices = loadmat(str(folder / f"{entry.arguments['name']}.mat"))
     x, groups, edges = (sp.coo_array(matrices[key]) for key in ("attrb", "group", "network"))
     y = np.where(groups.sum(1) > 0, groups.toarray().argmax(1), -1)
     edge_index = torch.tensor(np.stack(edges.nonzero())).long()

@@ -1,0 +1,18 @@
+# GCN on Cora's links.
+seed_everything: 0
+patience: 100
+trainer:
+  max_epochs: 400
+model:
+  class_path: zoo.GCN
+  init_args:
+    hidden_channels: 64
+    dropout: 0.3
+    link_head: dot
+    weight_decay: 0.0
+    metric: roc_auc
+data:
+  class_path: datamodules.Benchmark
+  init_args:
+    name: Cora
+    task: link

@@ -1,0 +1,22 @@
+# GPM on Twitch-DE → Twitch-EN, sized for a CPU. No target label is used. Add --model.dann or
+# --model.ssreg to adapt.
+seed_everything: 0
+patience: null
+trainer:
+  max_epochs: 10
+  check_val_every_n_epoch: 2
+  gradient_clip_val: 1.0
+model:
+  class_path: zoo.GPM
+  init_args:
+    hidden_channels: 32
+    dropout: 0.3
+    mix_weight: 0.1
+    lr: 0.003
+    schedule: cosine
+    lr_warmup_epochs: 1
+data:
+  class_path: datamodules.DomainShift
+  init_args:
+    source: Twitch-DE
+    target: Twitch-EN
