@@ -27,6 +27,12 @@ SEEDS = {
 }
 COLLECTIONS = ("zinc", "cycles3", "cycles4", "cycles5", "molhiv", "peptides-func")
 SEEDS |= dict.fromkeys(COLLECTIONS, (0, 1, 2))
+TRANSFERS = ("acm-dblp", "twitch-en")
+SEEDS |= dict.fromkeys(("cora-link", "computers", "blogcatalog", *TRANSFERS), (0, 1, 2))
+SEEDS["imdb-binary"] = tuple(range(10))  # each is also the fold
+ADAPTATIONS = {"dann": ("--model.dann", "0.1"), "ssreg": ("--model.ssreg", "0.1")}
+ADAPTATIONS["both"] = (*ADAPTATIONS["dann"], *ADAPTATIONS["ssreg"])
+CONFIGS = Path(__file__).parents[1] / "configs"
 ATTACKS = {"deletion": "delete_edges", "addition": "add_edges"}
 
 
@@ -39,19 +45,21 @@ class Row:
 
 
 def rows() -> list[Row]:
-    configs = Path(__file__).parents[1] / "configs"
     found = [
         Row(f"{recipe.stem}/{recipe.parent.name}", recipe, seeds)
         for data, seeds in SEEDS.items()
         for stem in (data, f"{data}-anchor")
-        for recipe in sorted(configs.glob(f"*/{stem}.yaml"))
+        for recipe in sorted(CONFIGS.glob(f"*/{stem}.yaml"))
     ]
     local = ("--model.global_branch", "false")
-    found.append(Row("zinc/gssc-local", configs / "gssc" / "zinc.yaml", SEEDS["zinc"], local))
+    found.append(Row("zinc/gssc-local", CONFIGS / "gssc" / "zinc.yaml", SEEDS["zinc"], local))
+    for data in TRANSFERS:
+        recipe = CONFIGS / "gpm" / f"{data}.yaml"
+        found += [Row(f"{data}/gpm-{n}", recipe, SEEDS[data], f) for n, f in ADAPTATIONS.items()]
     for attack, option in ATTACKS.items():
         for p in ("0.25", "0.5", "0.75"):
             for model, recipe in (("gcn", "cora"), ("idgl", f"cora-edge-{attack}")):
-                path, flags = configs / model / f"{recipe}.yaml", (f"--data.{option}", p)
+                path, flags = CONFIGS / model / f"{recipe}.yaml", (f"--data.{option}", p)
                 found.append(Row(f"{attack}-{p}/{model}", path, CITATION[:3], flags))
     return found
 
@@ -62,6 +70,7 @@ def train(row: Row, seed: int, folder: Path) -> None:
     else:
         shutil.rmtree(folder, ignore_errors=True)  # stopped within its first epoch
         arguments = ["--config", str(row.recipe), "--seed_everything", str(seed), *row.flags]
+        arguments += ["--data.split", str(seed)] if row.name.startswith("imdb") else []
     if status := zoo(["fit", *arguments, "--run_dir", str(folder), "--diagnostics", "0"]):
         raise SystemExit(status)
 

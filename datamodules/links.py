@@ -10,6 +10,7 @@ from torch import Tensor
 
 from datamodules.errors import require
 from datamodules.graph import HeldOut, LinkGraph, NodeGraph, Split
+from datamodules.sources import columns
 from datamodules.sources.edge_table import EdgeTable
 from datamodules.splits import SHARES, cumulative, from_column, names_a_file
 
@@ -116,21 +117,22 @@ def _from_file(ids: Sequence[str], edges: np.ndarray, path: Path, seed: int) -> 
     table, size = file.table, len(ids)
     pairs = file.index(ids, "the data").T
     keys = pair_keys(pairs, size)
-    labels = table.column("label") if table.find("label") else ["1"] * len(table)
+    labels = columns.numbers(table, "label") if table.find("label") else np.ones(len(table))
     train, val, test = from_column(table, range(len(table)))
-    trained, linked, seen = set(train.tolist()), np.isin(keys, edges), {}  # type: ignore[var-annotated]
+    trained, linked = set(train.tolist()), np.isin(keys, edges)
+    seen: dict[int, int] = {}
     for row, (key, label) in enumerate(zip(keys.tolist(), labels, strict=True)):
-        if label not in ("0", "1"):
-            raise table.error(row, f"the label must be 1 for a link or 0 for none, not {label!r}.")
+        if label not in (0, 1):
+            raise table.error(row, "the label must be 1 for a link or 0 for none.")
         if key // size == key % size:
             raise table.error(row, "a pair needs two different nodes.")
         if seen.setdefault(key, row) != row:
             raise table.error(row, f"this pair is also on line {table.lines[seen[key]]}.")
-        if label == "0" and linked[row]:
+        if label == 0 and linked[row]:
             raise table.error(row, "this pair has the label 0, but is an edge of the graph.")
         if row in trained and not linked[row]:
             raise table.error(row, "a training pair must be an edge of the graph.")
-    positive = torch.tensor([label == "1" for label in labels], dtype=torch.bool)
+    positive = torch.from_numpy(labels == 1)
     held = [pairs[rows[mask[rows]]] for rows in (val, test) for mask in (positive, ~positive)]
     order, random = _ById(ids), np.random.RandomState(seed)
     for place in (1, 3):  # a part without negatives gets as many as it has links

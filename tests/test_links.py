@@ -166,12 +166,12 @@ def test_a_new_graph_is_predicted_from_all_its_edges():
         (["7", "007", "test", 1], "also on line 2"),
         (["7", "7", "test", 1], "two different nodes"),
         (["n5", "n6", "train", 1], "must be an edge"),
-        (["n5", "n6", "test", "maybe"], "label must be"),
+        (["n5", "n6", "test", 2.0], "label must be"),
     ],
 )
 def test_a_split_files_mistakes_are_named(row, message, cli):
     write_files()
-    write_rows("own.csv", [["source", "target", "split", "label"], ["007", "7", "val", 1], row])
+    write_rows("own.csv", [["source", "target", "split", "label"], ["007", "7", "val", 1.0], row])
     error = cli(f"{FIT} --model GCN --data.split own.csv", status=2).err
     assert "line 3" in error and message in error
 
