@@ -13,8 +13,15 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from datamodules import edges, links
-from datamodules.cache import Cache, fingerprint
-from datamodules.describe import check_fit, describe, level_of, target_statistics
+from datamodules.cache import Cache
+from datamodules.describe import (
+    check_fit,
+    describe,
+    fingerprint_edges,
+    fingerprint_split,
+    level_of,
+    target_statistics,
+)
 from datamodules.errors import require
 from datamodules.graph import GraphCollection, GraphData, LinkGraph, NodeGraph, Split
 from datamodules.loaders import Batches, GraphBatches, Shuffler, Targets, TrainingLinks
@@ -126,7 +133,7 @@ class GraphDataModule(LightningDataModule, ABC):
 
     def _hold_out(self, graph: GraphData) -> LinkGraph:
         assert isinstance(graph, NodeGraph)
-        self._edges_read, split = _fingerprint_edges(graph), self._split_option
+        self._edges_read, split = fingerprint_edges(graph), self._split_option
         # Predictions on the fitted graph repeat its scores. Another graph has nothing to hide.
         if self._predicting_links and self._edges_read != self.spec["edge_fingerprint"]:
             split = "100/0/0"
@@ -164,28 +171,23 @@ class GraphDataModule(LightningDataModule, ABC):
                 self._split = graph.splits[0]
             else:
                 self._split = choose_split(graph, self._split_option, self._seed)
-            if self._spec and self._spec["split_fingerprint"] != self._split_fingerprint():
+            fitted = self._spec and len(self._split.train) and self._spec["split_fingerprint"]
+            if fitted and fitted != fingerprint_split(graph, self._split):
                 log.warning(
-                    "This is not the split that the model was fitted on. If it is the same data, "
-                    "the model may have been trained on items that are scored here. If it is new "
-                    "data, --data.split 0/0/100 tests on all of it."
+                    "This is not the split that the model was fitted on, or its labels differ. If "
+                    "it is the same data, the model may have been trained on items that are scored "
+                    "here. If it is new data, --data.split 0/0/100 tests on all of it."
                 )
         return self._split
 
     def matches_spec(self) -> bool:
-        """Whether the edges and the training items are those that the spec records."""
+        """Whether the edges, the training items and their labels are as the spec records."""
         recorded = self.spec["edge_fingerprint"], self.spec["split_fingerprint"]
-        return recorded == (self._edge_fingerprint(), self._split_fingerprint())
+        return recorded == (self._edge_fingerprint(), fingerprint_split(self.graph, self.split))
 
     def _edge_fingerprint(self) -> str:
         graph = self.graph
-        return self._edges_read or _fingerprint_edges(graph)
-
-    def _split_fingerprint(self) -> str:
-        ids = self.graph.ids
-        if isinstance(self.graph, LinkGraph):
-            return fingerprint(self.graph.pairs[self.split.train])[:16]
-        return fingerprint("\n".join(sorted(ids[row] for row in self.split.train.tolist())))[:16]
+        return self._edges_read or fingerprint_edges(graph)
 
     @property
     def spec(self) -> Spec:
@@ -198,7 +200,7 @@ class GraphDataModule(LightningDataModule, ABC):
                 "directed": self._directed,
                 "edge_fingerprint": self._edge_fingerprint(),
                 "split_seed": self._seed,
-                "split_fingerprint": self._split_fingerprint(),
+                "split_fingerprint": fingerprint_split(self.graph, self.split),
             }
         return self._spec
 
@@ -327,7 +329,3 @@ class GraphDataModule(LightningDataModule, ABC):
             with torch.inference_mode(False):  # a later fit may use the same tensors
                 batch.update(self._prepared[1].to(device))
         return batch.to(device)
-
-
-def _fingerprint_edges(graph: GraphData) -> str:
-    return fingerprint(graph.edge_index, graph.edge_weight)[:16]

@@ -1,13 +1,17 @@
 """Describe data in the spec's terms, and check it against a fitted model's spec."""
 
+import logging
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from datamodules.errors import require
+from datamodules.cache import fingerprint
+from datamodules.errors import require, some
 from datamodules.graph import GraphCollection, GraphData, LinkGraph, NodeGraph, Split
 from datamodules.spec import Level, Spec
+
+log = logging.getLogger(__name__)
 
 _USUAL_METRIC = {"multilabel": "ap", "regression": "mae"}
 
@@ -48,6 +52,8 @@ def target_statistics(graph: GraphData, split: Split) -> dict[str, list[Any]]:
         return {"class_counts": [len(y), len(y)]}
     if graph.has_classes:
         return {"class_counts": y[y >= 0].bincount(minlength=len(graph.classes)).tolist()}
+    if unseen := [graph.targets[column] for column in y.isnan().all(0).nonzero()[:, 0]]:
+        log.warning("No training item has a value for %s, so that is not learned.", some(unseen))
     if graph.target_kind == "multilabel":
         return {"class_counts": torch.stack([(y == 0).sum(0), (y == 1).sum(0)], dim=1).tolist()}
     mean, std = _moments(y)
@@ -59,6 +65,19 @@ def _moments(y: Tensor) -> tuple[list[float], list[float]]:
     mean = y.nanmean(0).nan_to_num()
     std = (y - mean).square().nanmean(0).sqrt()
     return mean.tolist(), std.where(std > 0, 1.0).tolist()
+
+
+def fingerprint_edges(graph: GraphData) -> str:
+    return fingerprint(graph.edge_index, graph.edge_weight)[:16]
+
+
+def fingerprint_split(graph: GraphData, split: Split) -> str:
+    """Hash the training items. Their labels also tell a re-sorted file that has no ids."""
+    if isinstance(graph, LinkGraph):
+        return fingerprint(graph.pairs[split.train])[:16]
+    items = sorted(split.train.tolist(), key=graph.ids.__getitem__)
+    y = graph.y[graph.rows_of(split.train.new_tensor(items))]
+    return fingerprint("\n".join(graph.ids[item] for item in items), y.nan_to_num(-1.5))[:16]
 
 
 def check_fit(graph: GraphData, spec: Spec) -> None:

@@ -1,5 +1,6 @@
 """Turn the `split` option into training, validation and test items."""
 
+import logging
 import math
 import re
 from collections.abc import Sequence
@@ -13,9 +14,12 @@ from datamodules.errors import UsageError, require
 from datamodules.graph import GraphCollection, GraphData, Split
 from datamodules.table import Table, read_table
 
+log = logging.getLogger(__name__)
+
 _NUMBER = r"\d*\.?\d+"
 SHARES = "/".join([_NUMBER] * 3)
-_PARTS = {"train": 0, "val": 1, "valid": 1, "validation": 1, "test": 2, "": None}
+_NAMES = (("train", "training"), ("val", "valid", "validation", "dev"), ("test", "testing"))
+_PARTS = {"": None} | {name: part for part, names in enumerate(_NAMES) for name in names}
 
 
 def names_a_file(split: int | str | None) -> bool:
@@ -148,6 +152,11 @@ def _by_scaffold(graph: GraphData, ends: np.ndarray) -> Split:
             val += group
         else:
             test += group
+    require(
+        train or not ends[0],
+        f"These molecules have {len(groups)} scaffold(s), too few to split by. Those without "
+        "rings all share one. Use --data.split random.",
+    )
     return Split(*(torch.tensor(part, dtype=torch.long) for part in parts))
 
 
@@ -162,7 +171,12 @@ def _from_file(graph: GraphData, path: Path) -> Split:
 
 
 def has_split_column(table: Table) -> bool:
-    return table.find("split") is not None and "train" in map(str.casefold, table.column("split"))
+    if table.find("split") is None:
+        return False
+    trains = any(cell.casefold() in _NAMES[0] for cell in table.column("split"))
+    if not trains:
+        log.warning("%s: no row of column 'split' says train, so it is no split.", table.path)
+    return trains
 
 
 def from_column(table: Table, nodes: Sequence[int]) -> Split:

@@ -80,6 +80,9 @@ def read_table(path: Path) -> Table:
     if start:
         log.info("%s: the header is taken to be line %d.", path, rows[start][0])
     (header_line, header), body = rows[start], rows[start + 1 :]
+    if len(header) == 1 and body:  # there, an empty line is a blank cell, and keeps its place
+        filled = dict(body)
+        body = [(line, filled.get(line, [""])) for line in range(body[0][0], body[-1][0] + 1)]
     for line, cells in body:
         if len(cells) < _width(header) or any(cells[len(header) :]):
             raise UsageError(

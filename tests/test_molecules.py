@@ -124,3 +124,70 @@ def test_two_processes_count_each_molecule_once(cli):
     cli(f"test --ckpt_path {folder}/best.ckpt --run_dir one")
     for key, value in result(folder)["scores"].items():
         assert value == pytest.approx(result("one")["scores"][key], rel=1e-4)
+
+
+def test_handedness_follows_the_molecule_and_not_its_spelling():
+    left, also_left, right = "N[C@@H](C)C(=O)O", "C[C@H](N)C(=O)O", "C[C@@H](N)C(=O)O"
+    write([left, also_left, right, "C[C@H]1CC[C@@H](C)CC1"])
+    graph = Molecules("m.csv", "logS", target_kind="regression").graph
+    assert graph.x[graph.ptr[:-1] + 1, 1].tolist() == [2, 2, 1, 3]
+
+
+def test_salts_and_stereoisomers_share_a_scaffold():
+    forms = ["c1ccccc1[C@H]1CCCN1", "c1ccccc1[C@@H]1CCCN1", "c1ccccc1C1CCCN1.c1ccccc1O", "C1CC1"]
+    write(forms)
+    assert Molecules("m.csv", "logS").graph.scaffolds().tolist() == [0, 0, 0, 1]
+    write(["C" * n for n in range(1, 20)])
+    with pytest.raises(UsageError, match="too few to split by"):
+        _ = Molecules("m.csv", "logS", split="scaffold").split
+
+
+def test_other_rows_or_labels_under_the_same_ids_are_noticed(cli):
+    rows = [[text, i + 0.5] for i, text in enumerate(COMMON)]
+    write_rows("m.csv", [["smiles", "logS"], *rows])
+    cli(FIT, "--trainer.max_epochs=1", "--run_dir=run")
+    assert "not the split" not in cli("test --ckpt_path run/best.ckpt").err
+    write_rows("m.csv", [["smiles", "logS"], *reversed(rows)])
+    assert "not the split" in cli("test --ckpt_path run/best.ckpt").err
+    assert "not the split" not in cli("test --ckpt_path run/best.ckpt --data.split 0/0/100").err
+    assert "labels" in cli("fit --ckpt_path run/last.ckpt", status=2).err
+
+
+def test_a_lab_table_with_replicates_bounds_and_its_own_words(caplog):
+    parts = ["Training", "Training", "dev", "Testing"]
+    rows = [[f"c{i // 2}", text, i + 0.5, parts[i % 4]] for i, text in enumerate(COMMON)]
+    write_rows("m.csv", [["compound_id", "smiles", "y", "Split"], *rows])
+    data = Molecules("m.csv")
+    assert [len(part) for part in data.split] == [24, 12, 12]
+    assert data.graph.ids[1] == "1" and "has repeats" in caplog.text
+    write_rows("m.csv", [["smiles", "y"], *([r[1], r[2] if r[2] < 9 else ">10000"] for r in rows)])
+    with pytest.raises(UsageError, match="line 11: '>10000'"):
+        _ = Molecules("m.csv").split
+
+
+def test_a_bare_list_keeps_its_blank_lines_and_needs_no_fitted_column(cli):
+    write(header=("cpd", "Structure", "logS"))
+    cli(
+        FIT,
+        "--data.id_column=cpd",
+        "--data.smiles_column=structure",
+        "--trainer.max_epochs=1",
+        "--run_dir=run",
+    )
+    Path("new.csv").write_text('smiles\nCCO\n\nCCN\n""\nCCC\n\n')
+    cli("predict --ckpt_path run/best.ckpt --data.path new.csv --output out.csv")
+    assert [bool(row["prediction"]) for row in read_rows("out.csv")] == [True, False] * 2 + [True]
+
+
+def test_too_few_actives_for_a_ranking_still_train(cli):
+    write_rows("m.csv", [["smiles", "logS"], *([s, int(i < 2)] for i, s in enumerate(COMMON))])
+    outcome = cli(FIT, "--trainer.max_epochs=2", "--run_dir=run")
+    assert "val undefined" in outcome.out and outcome.err.count("The loss selects") == 1
+
+
+@pytest.mark.parametrize(
+    "flags", ["global_branch false --model.selection true", "head linear --model.head_layers 2"]
+)
+def test_a_flag_that_another_switches_off_is_refused(flags, cli):
+    write()
+    assert "has no effect" in cli(f"{FIT} --model.{flags}", status=2).err

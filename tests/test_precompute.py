@@ -137,3 +137,9 @@ def test_limits_are_refused_before_any_work(monkeypatch):
     monkeypatch.setattr("datamodules.precompute.return_probabilities.MAX_WORK", 100)
     with pytest.raises(UsageError, match="walk_steps 0"):
         ReturnProbabilities().compute(from_nx(nx.path_graph(20)))
+
+
+def test_a_wheels_crowded_eigenvalues_are_found(monkeypatch):
+    monkeypatch.setattr("datamodules.precompute.eigensolver._MAX_PRODUCTS", 500)
+    values = batch_of([from_nx(nx.wheel_graph(850))], [Eigenpairs(4)]).eigenvalues[0]
+    assert_close(values, 3 - 2 * torch.cos(2 * torch.pi * torch.tensor([1, 1, 2, 2]) / 849))

@@ -124,6 +124,12 @@ class Method(LightningModule, ABC):
         self._make_scheduler: Callable[[Optimizer], LRScheduler] | None = None
         self._cast: Memo[Tensor] = Memo()
         self._validated = False
+        # Options that other settings have switched off. A recipe may hold them; a flag may not.
+        self._idle: dict[str, str] = {}
+        if self.task.links:
+            self._idle = dict.fromkeys(("head", "head_layers"), "on links; see link_head")
+        elif self.hparams.get("head") == "linear":
+            self._idle = {"head_layers": "on a linear head"}
 
     @abstractmethod
     def forward(self, batch: Data) -> Output:

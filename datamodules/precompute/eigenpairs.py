@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from datamodules.errors import require
+from datamodules.errors import UsageError, require
 from datamodules.precompute import components, eigensolver
 from datamodules.precompute.step import Step
 from datamodules.progress import progress
@@ -19,6 +19,7 @@ Laplacian = Literal["combinatorial", "normalised"]
 MAX_EIGENPAIRS = 1024
 MAX_ENTRIES = 2**32
 _DENSE_NODES = 800
+_MAX_DENSE_NODES = 10_000
 _ENTRIES_AT_ONCE = 2**21
 _TIE = 1e-6  # relative; far above either solver's error in an eigenvalue
 
@@ -105,11 +106,15 @@ class Eigenpairs(Step):
         matrix = sp.csr_array(matrix)
         if n > max(_DENSE_NODES, 5 * k):
             spans = (slice(b * n, (b + 1) * n) for b in range(len(null)))
-            pairs = [
-                eigensolver.smallest(matrix[span, span], vector, k, upper)
-                for span, vector in zip(spans, null, strict=True)
-            ]
-            return np.stack([v for v, _ in pairs]), np.stack([p for _, p in pairs]), null
+            try:
+                pairs = [
+                    eigensolver.smallest(matrix[span, span], vector, k, upper)
+                    for span, vector in zip(spans, null, strict=True)
+                ]
+                return np.stack([v for v, _ in pairs]), np.stack([p for _, p in pairs]), null
+            except UsageError:  # a hub can crowd the smallest eigenvalues together
+                if n > _MAX_DENSE_NODES:
+                    raise
         dense = torch.from_numpy(components.dense_blocks(matrix, n))
         values, vectors = (part[..., 1 : k + 1].numpy() for part in torch.linalg.eigh(dense))
         image = (matrix @ vectors.reshape(degree.size, k)).reshape(vectors.shape)

@@ -23,6 +23,7 @@ _GAPS = {"", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-"}
 _NUMBER = re.compile(r"[+-]?((\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?|inf(inity)?)", re.IGNORECASE)
 # A number with a currency, a percent sign or grouped digits: meant as one, but not readable as one.
 _DRESSED = re.compile(r"[(+−-]?[$€£¥]?\s?[+−-]?\d[\d.,'\s]*(%|[$€£¥])?\)?-?")
+_CENSORED = re.compile(r"[<>≤≥~]=?\s?[+-]?\d")
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 _TRUTH = {
     "0": 0.0,
@@ -156,6 +157,9 @@ def fit_target(
     classes = sorted(
         set(table.column(name)) - {""}, key=lambda label: (len(label) * label.isdecimal(), label)
     )
+    plain = [label for label in classes if _NUMBER.fullmatch(label)]
+    if kind is None and len(plain) > 2 and any(map(_CENSORED.match, classes)):
+        return "regression", []  # reading the values then names the first bound
     if kind is None and _is_numeric(table, name):
         numeric = [
             label for label in classes if _NUMBER.fullmatch(label) or _DRESSED.fullmatch(label)

@@ -61,22 +61,33 @@ class Molecules(GraphDataModule):
         table = read_table(self._path)
         require(len(table), f"{table.path} has a header but no rows.")
         fitted = {} if spec is None else spec["encoding"]
-        if self._smiles_column is not None:
-            name = table.name(self._smiles_column)
+        # A name that only repeats the fit's is a preference, since a new file may lack it.
+        smiles_column, id_column = (
+            None if given and given.casefold() == (fitted.get(key) or "").casefold() else given
+            for key, given in (
+                ("smiles_column", self._smiles_column),
+                ("id_column", self._id_column),
+            )
+        )
+        if smiles_column is not None:
+            name = table.name(smiles_column)
         else:
             targets = self._targets if spec is None else spec["targets"]
             name = _find_smiles(table, targets, fitted.get("smiles_column"))
         labels = roles.read_labels(table, self._targets, self._target_kind, spec)
         usual, taken = [fitted.get("id_column"), *_IDS], [name, *labels["targets"]]
-        id_column, ids = roles.read_ids(table, self._id_column, usual, taken)
+        id_column, ids = roles.read_ids(table, id_column, usual, taken, may_repeat=True)
+        cip = spec is None or fitted.get("cip", False)  # a benchmark's model knows OGB's tags
         return from_table(
             table,
             name,
+            cip=cip,
+            parent_scaffolds=True,
             **labels,
             ids=ids,
             splits=[from_column(table, range(len(table)))] if has_split_column(table) else [],
             metric="roc_auc" if labels["target_kind"] in ("binary", "multilabel") else None,
-            encoding={"smiles_column": name, "id_column": id_column},
+            encoding={"smiles_column": name, "id_column": id_column, "cip": cip},
         )
 
 
@@ -99,13 +110,15 @@ def from_table(table: Table, column: str, **fields: Any) -> GraphCollection:
     return graphs
 
 
-def from_strings(strings: Sequence[str], **fields: Any) -> GraphCollection:
-    fields = smiles.to_graphs(strings) | fields
+def from_strings(
+    strings: Sequence[str], cip: bool = False, parent_scaffolds: bool = False, **fields: Any
+) -> GraphCollection:
+    fields = smiles.to_graphs(strings, cip) | fields
     return GraphCollection(
         **fields,
         node_categories=smiles.ATOM_CATEGORIES,
         edge_categories=smiles.BOND_CATEGORIES,
-        scaffolds=partial(smiles.scaffolds, strings),
+        scaffolds=partial(smiles.scaffolds, strings, parent_scaffolds),
     )
 
 

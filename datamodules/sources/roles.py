@@ -70,6 +70,7 @@ def read_ids(
     usual: Sequence[str | None],
     taken: Sequence[str],
     holding: Set[str] = frozenset(),
+    may_repeat: bool = False,
 ) -> tuple[str | None, list[str]]:
     """Return the column of ids and its cells, or None and the row numbers.
 
@@ -78,9 +79,13 @@ def read_ids(
         usual: Names to look for, in order.
         taken: Columns with another role.
         holding: A column of unique values that has all of these is the one.
+        may_repeat: Rows may be repeated measurements, so fall back on their numbers.
     """
     name = table.find(*(n for n in usual if n is not None)) if given is None else table.name(given)
     name = _guess_id(table, folded(taken), holding) if name is None else name
+    if may_repeat and name is not None and len(set(table.column(name))) < len(table):
+        log.warning("%s: column %r has repeats, so the ids are row numbers.", table.path, name)
+        name = None
     if name is None:
         return None, [str(row) for row in range(len(table))]
     ids = list(table.column(name))

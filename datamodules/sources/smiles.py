@@ -48,34 +48,50 @@ def parse(strings: Sequence[str]) -> Iterator[Any]:
         yield molecule if molecule is not None and molecule.GetNumAtoms() else None
 
 
-def to_graphs(strings: Sequence[str]) -> Tensors:
+def to_graphs(strings: Sequence[str], cip: bool = False) -> Tensors:
     """Return `x`, `edge_index`, `edge_attr` and `ptr`. What does not parse has no nodes.
 
-    Each bond is listed once, and the features are codes: see the two tuples of categories.
+    Each bond is listed once, and the features are codes: see the two tuples of categories. OGB's
+    chirality depends on the order in which the atoms are written; with `cip` it is R or S instead.
     """
-    return _cached("Molecules", _featurise, strings)
+    return _cached("Molecules", _featurise, strings, cip)
 
 
-def scaffolds(strings: Sequence[str]) -> torch.Tensor:
-    """Number the Bemis–Murcko scaffolds, chirality included. Molecules without rings share one."""
-    return _cached("Scaffolds", _group, strings)["scaffolds"]
+def scaffolds(strings: Sequence[str], parent: bool = False) -> torch.Tensor:
+    """Number the Bemis–Murcko scaffolds. Molecules without rings share one.
+
+    MoleculeNet's take in chirality and counter-ions; those of the `parent` compound do not.
+    """
+    return _cached("Scaffolds", _group, strings, parent)["scaffolds"]
 
 
-def _cached(name: str, build: Any, strings: Sequence[str]) -> Tensors:
+def _cached(name: str, build: Any, strings: Sequence[str], option: bool) -> Tensors:
     parameters = {"rdkit": _rdkit().__version__, "strings": fingerprint(repr(list(strings)))}
     return Cache().fetch(
-        name, lambda: build(strings), version=1, parameters=parameters, contents=[]
+        name,
+        lambda: build(strings, option),
+        version=1,
+        parameters=parameters | {"option": option},
+        contents=[],
     )
 
 
-def _featurise(strings: Sequence[str]) -> Tensors:
+def _handedness(atom: Any) -> int:
+    """R and S take the codes of CW and CCW, and a centre without such a name that of "other"."""
+    if not atom.GetChiralTag():
+        return 0
+    return {"R": 1, "S": 2}.get(atom.HasProp("_CIPCode") and atom.GetProp("_CIPCode"), 3)
+
+
+def _featurise(strings: Sequence[str], cip: bool) -> Tensors:
     atoms, bonds, sizes, start = array("i"), array("i"), [], 0
     with progress("Reading molecules", len(strings)) as advance:
         for molecule in parse(strings):
             sizes.append(0 if molecule is None else molecule.GetNumAtoms())
             # By number, since RDKit's iterators are several times slower.
             for a in map(molecule.GetAtomWithIdx, range(sizes[-1])) if molecule else ():
-                atoms.extend((a.GetAtomicNum(), a.GetChiralTag(), a.GetTotalDegree()))
+                chirality = _handedness(a) if cip else a.GetChiralTag()
+                atoms.extend((a.GetAtomicNum(), chirality, a.GetTotalDegree()))
                 atoms.extend((a.GetFormalCharge(), a.GetTotalNumHs(), a.GetNumRadicalElectrons()))
                 atoms.extend((a.GetHybridization(), a.GetIsAromatic(), a.IsInRing()))
             for b in (
@@ -121,13 +137,16 @@ def _codes(table: np.ndarray, listed: Sequence[Any]) -> torch.Tensor:
     return torch.from_numpy(codes)
 
 
-def _group(strings: Sequence[str]) -> Tensors:
+def _group(strings: Sequence[str], parent: bool) -> Tensors:
     core = _rdkit().Chem.Scaffolds.MurckoScaffold.MurckoScaffoldSmiles
     numbers: dict[str, int] = {}
     groups = []
     with progress("Finding scaffolds", len(strings)) as advance:
         for molecule in parse(strings):
-            name = "" if molecule is None else core(mol=molecule, includeChirality=True)
+            if parent and molecule is not None:
+                fragments = _rdkit().Chem.GetMolFrags(molecule, asMols=True)
+                molecule = max(fragments, key=lambda fragment: fragment.GetNumAtoms())
+            name = "" if molecule is None else core(mol=molecule, includeChirality=not parent)
             groups.append(numbers.setdefault(name, len(numbers)))
             advance(1)
     return {"scaffolds": torch.tensor(groups)}

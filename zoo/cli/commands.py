@@ -1,6 +1,7 @@
 """`fit`, `validate`, `test` and `precompute`."""
 
 import logging
+import math
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -38,7 +39,7 @@ def _fit(command: Command) -> None:
     optimizers.attach(model, config)
     if command.checkpoint is not None:
         check_resumable(command.checkpoint, config)
-        require(data.matches_spec(), "A resumed run must keep its graph and its split.")
+        require(data.matches_spec(), "A resumed run must keep its graph, split and labels.")
     # All that can be refused comes before the folder is made.
     data.precompute(model.precompute_steps())
     if command.config.trainer.limit_val_batches != 0:
@@ -134,11 +135,15 @@ def _report(trainer: Trainer, result: dict[str, Any], folder: RunFolder | None) 
     if folder is not None:
         folder.write_result(result)
     finish_loggers(trainer, result)
-    scores = [f"{part} {result[part]:.4f}" for part in ("val", "test") if result[part] is not None]
+    scores = [f"{p} {_shown(result[p])}" for p in ("val", "test") if result[p] is not None]
     epoch = "" if result.get("best_epoch") is None else f" (best epoch {result['best_epoch']})"
     print(f"{result['metric']}: {', '.join(scores)}{epoch}")
     if folder is not None:
         print(f"run folder: {folder.path}")
+
+
+def _shown(score: float) -> str:
+    return "undefined" if math.isnan(score) else f"{score:{'.3g' if 0 < score < 0.01 else '.4f'}}"
 
 
 def _precompute(command: Command) -> None:

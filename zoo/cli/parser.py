@@ -22,7 +22,7 @@ from zoo.cli.main import COMMANDS
 from zoo.cli.messages import explain
 from zoo.cli.optimizers import move_rates_to_model
 from zoo.cli.overview import built_in
-from zoo.cli.refusals import check_flags
+from zoo.cli.refusals import check_flags, check_model_flags
 from zoo.cli.stored import load_weights, stored_config
 from zoo.method import Method
 
@@ -147,6 +147,7 @@ class Command(LightningCLI):
         config.trainer.logger = None  # built later, when its folder is known
         self.config_init = instantiate(self.parser, config)
         self.model, self.datamodule = self.config_init.model, self.config_init.data
+        check_model_flags(self.model._idle, self.flags)
         self.datamodule.batch_size_for(self.model)  # refuses one that would have no effect
         if self.checkpoint is not None:
             load_weights(self.model, self.checkpoint)

@@ -1,7 +1,7 @@
 """Refuse flags that would do nothing, and pass on Lightning's own refusals."""
 
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -37,6 +37,12 @@ def check_flags(command: str, flags: Sequence[str]) -> None:
             option not in _LISTS or options.count(option) == 1,
             f"A second --{option} would replace the first. Write --{option} '[a, b]'.",
         )
+
+
+def check_model_flags(idle: Mapping[str, str], flags: Sequence[str]) -> None:
+    for flag in (flag.replace(".init_args", "") for flag in flags):
+        reason = idle.get(flag.removeprefix("--model."))
+        require(reason is None, f"{flag} has no effect {reason}. Leave it out.")
 
 
 @contextmanager

@@ -1,10 +1,13 @@
 """What a command takes from a checkpoint, and which changes to it are refused."""
 
+import logging
 from pathlib import Path
 from typing import Any
 
 from datamodules.errors import require, some
 from zoo.method import Method
+
+log = logging.getLogger(__name__)
 
 # A resumed run's history would mean something else under another value of these.
 _FIXED_ON_RESUME = (
@@ -16,6 +19,7 @@ _FIXED_ON_RESUME = (
     "model.init_args.class_weights",
     "model.init_args.regression_loss",
     "model.init_args.knn",
+    "model.init_args.pooling",
     "model.init_args.label_smoothing",
     "data.init_args.batch_size",
 )
@@ -58,6 +62,8 @@ def load_weights(model: Method, checkpoint: dict[str, Any]) -> None:
         stored == wanted,
         f"The checkpoint's weights have other shapes. Leave out: {some(changed) or '--model.*'}.",
     )
+    if changed:
+        log.warning("The weights were fitted under other settings: %s.", some(changed))
     model.load_state_dict(checkpoint["state_dict"])
 
 

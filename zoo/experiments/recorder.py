@@ -10,7 +10,6 @@ from pytorch_lightning import LightningModule, Trainer
 from pytorch_lightning.callbacks import Checkpoint
 
 from datamodules.atomic import atomic_path
-from datamodules.errors import require
 from zoo import checkpoint_format
 from zoo.experiments.folder import RunFolder
 from zoo.experiments.metrics_file import MetricsFile
@@ -100,11 +99,14 @@ class Recorder(Checkpoint):
     def _select(self, trainer: Trainer, model: Method) -> None:
         scores = {k: float(v) for k, v in trainer.callback_metrics.items() if k.startswith("val/")}
         score = scores[model.monitor]
-        require(
-            not math.isnan(score),
-            f"{model.monitor} is undefined, as the validation labels all have one value. "
-            "Choose another split, or --model.metric loss.",
-        )
+        if math.isnan(score):
+            score = 0.0  # every epoch ties, and so the loss decides
+            if self._best is None:
+                log.warning(
+                    "%s is undefined, as the validation labels all have one value. The loss "
+                    "selects the checkpoint instead; another split would be better.",
+                    model.monitor,
+                )
         warm = trainer.current_epoch >= model.warmup_epochs
         rank = [float(warm), score if model.mode == "max" else -score, -scores["val/loss"]]
         self._latest = {"epoch": trainer.current_epoch, "rank": rank, "scores": scores}

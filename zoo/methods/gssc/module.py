@@ -24,6 +24,11 @@ from zoo.options import knn_steps, require_at_least, require_choice, require_rat
 from zoo.tasks.heads import HeadKind
 
 _EIGENPAIRS, _PHI_CHANNELS = 16, 32
+_OF_EIGENPAIRS = ("eigenpairs", "laplacian", "split_ties")
+_OF_GLOBAL_BRANCH = (
+    *("random_features", "phi_channels", "gain", "selection", "self_term", "degree_scaling"),
+    *("output_map", "projections", "global_dropout"),
+)
 
 
 class GSSC(Method):
@@ -123,6 +128,9 @@ class GSSC(Method):
         require(projections or gain == "shared", "gain per_channel needs projections.")
         require(global_branch or not gate, "gate needs the global branch.")
 
+        if not global_branch:
+            unused = _OF_GLOBAL_BRANCH + _OF_EIGENPAIRS * (not eigen_channels)
+            self._idle |= dict.fromkeys(unused, "without the global branch")
         self._steps = knn_steps(spec, knn)
         phi: EigenvalueNetwork | FilterTable | None = None
         if random_features is not None:
