@@ -1,4 +1,4 @@
-# GCN on Cora's links.
+# GCN on Cora's links, with settings chosen on validation.
 seed_everything: 0
 patience: 100
 trainer:
@@ -7,7 +7,8 @@ model:
   class_path: zoo.GCN
   init_args:
     hidden_channels: 64
-    dropout: 0.3
+    num_layers: 1
+    input_dropout: 0.5
     link_head: dot
     weight_decay: 0.0
     metric: roc_auc
@@ -15,4 +16,5 @@ data:
   class_path: datamodules.Benchmark
   init_args:
     name: Cora
+    scaling: none
     task: link

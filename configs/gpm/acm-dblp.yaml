@@ -3,7 +3,7 @@
 seed_everything: 0
 patience: null
 trainer:
-  max_epochs: 10
+  max_epochs: 6
   check_val_every_n_epoch: 2
   gradient_clip_val: 1.0
 model:
@@ -12,7 +12,7 @@ model:
     hidden_channels: 32
     dropout: 0.3
     mix_weight: 0.1
-    lr: 0.003
+    lr: 0.002
     schedule: cosine
     lr_warmup_epochs: 1
 data:

@@ -3,7 +3,7 @@ seed_everything: 0
 patience: null
 trainer:
   max_epochs: 20
-  check_val_every_n_epoch: 5
+  check_val_every_n_epoch: 4
   gradient_clip_val: 1.0
 model:
   class_path: zoo.GPM
@@ -19,4 +19,3 @@ data:
   init_args:
     name: BlogCatalog
     split: 50/25/25
-    scaling: rows

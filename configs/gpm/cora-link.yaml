@@ -2,16 +2,16 @@
 seed_everything: 0
 patience: null
 trainer:
-  max_epochs: 20
+  max_epochs: 8
   check_val_every_n_epoch: 2
   gradient_clip_val: 1.0
 model:
   class_path: zoo.GPM
   init_args:
-    hidden_channels: 64
-    dropout: 0.1
-    mix_weight: 0.1
-    lr: 0.003
+    hidden_channels: 128
+    semantic: mean
+    mix_weight: 0.0
+    lr: 0.001
     schedule: cosine
     lr_warmup_epochs: 1
     metric: roc_auc
@@ -19,4 +19,5 @@ data:
   class_path: datamodules.Benchmark
   init_args:
     name: Cora
+    scaling: none
     task: link

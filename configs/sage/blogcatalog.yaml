@@ -13,4 +13,3 @@ data:
   init_args:
     name: BlogCatalog
     split: 50/25/25
-    scaling: rows
