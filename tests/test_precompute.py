@@ -66,6 +66,7 @@ def test_the_sparse_solver_agrees_with_the_dense_one(name, kind, factorise, monk
 
 
 def test_a_solver_that_does_not_converge_says_so(monkeypatch):
+    monkeypatch.setattr("datamodules.precompute.eigenpairs._MAX_DENSE_NODES", 100)
     monkeypatch.setattr("datamodules.precompute.eigenpairs._DENSE_NODES", 50)
     monkeypatch.setattr("datamodules.precompute.eigensolver._MAX_PRODUCTS", 1)
     with pytest.raises(UsageError, match="400 nodes did not converge"):
