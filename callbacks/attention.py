@@ -33,7 +33,7 @@ class AttentionLogger(TraceLogger):
         trace = module.trace(PatternTrace, batch, rows=slice(_INSTANCES))
         if trace is None or not len(trace.walks):
             return None
-        shares, steps = trace.attention, (trace.walks >= 0).sum(2) - 1
+        shares, steps = trace.attention, trace.scales.expand_as(trace.attention)
         entropy = torch.special.entr(shares).sum(1) / math.log(max(2, shares.size(1)))
         report = Report({"attention/entropy": float(entropy.mean())})
         report.histograms = {"attention/entropies": entropy, "attention/weights": shares.flatten()}
@@ -62,7 +62,8 @@ def _edges(walk: tuple[int, ...]) -> set[tuple[int, int]]:
 def _kind(path: tuple[int, ...]) -> str:
     """A walk closes a cycle, or revisits nodes without closing one, or revisits none."""
     nodes = len(set(path))
-    return "cycle" if len(_edges(path)) >= nodes else "backtrack" if nodes < len(path) else "path"
+    moves = sum(a != b for a, b in pairwise(path))  # staying at a dead end is no revisit
+    return "cycle" if len(_edges(path)) >= nodes else "backtrack" if moves >= nodes else "path"
 
 
 def _draw_shares(

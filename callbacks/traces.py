@@ -72,11 +72,13 @@ class PatternTrace:
     stands for its first.
 
     Attributes:
-        walks: [R, k, T] nodes, numbered within their graph, and −1 past a walk's scale.
+        walks: [R, k, T] nodes, numbered within their graph, and −1 where a walk was cut.
+        scales: [k], each slot's scale, in steps.
         attention: [R, k]; each row sums to 1.
     """
 
     walks: Tensor
+    scales: Tensor
     attention: Tensor
 
     def top(self, row: int, count: int | None = None) -> list[Pattern]:

@@ -132,10 +132,12 @@ class GraphDataModule(LightningDataModule, ABC):
         return (self._task or (self._spec or {}).get("level")) == "link"
 
     def _hold_out(self, graph: GraphData) -> LinkGraph:
-        assert isinstance(graph, NodeGraph)
-        self._edges_read, split = fingerprint_edges(graph), self._split_option
+        assert isinstance(graph, NodeGraph) and graph.edge_index is not None
+        self._edges_read = links.fingerprint_pairs(graph.ids, graph.edge_index.T)
+        split = self._split_option
         # Predictions on the fitted graph repeat its scores. Another graph has nothing to hide.
         if self._predicting_links and self._edges_read != self.spec["edge_fingerprint"]:
+            log.info("This is not the fitted graph, so all its edges are used.")
             split = "100/0/0"
         return links.hold_out(graph, split, self._seed)
 
@@ -171,17 +173,19 @@ class GraphDataModule(LightningDataModule, ABC):
                 self._split = graph.splits[0]
             else:
                 self._split = choose_split(graph, self._split_option, self._seed)
-            fitted = self._spec and len(self._split.train) and self._spec["split_fingerprint"]
+            only_tested = not len(self._split.val if self._for_links else self._split.train)
+            fitted = self._spec and not only_tested and self._spec["split_fingerprint"]
             if fitted and fitted != fingerprint_split(graph, self._split):
                 log.warning(
                     "This is not the split that the model was fitted on, or its labels differ. If "
                     "it is the same data, the model may have been trained on items that are scored "
-                    "here. If it is new data, --data.split 0/0/100 tests on all of it."
+                    "here. If it is new data, --data.split %s tests on it.",
+                    "85/0/15" if self._for_links else "0/0/100",
                 )
         return self._split
 
     def matches_spec(self) -> bool:
-        """Whether the edges, the training items and their labels are as the spec records."""
+        """Whether the edges, the split and its labels are as the spec records."""
         recorded = self.spec["edge_fingerprint"], self.spec["split_fingerprint"]
         return recorded == (self._edge_fingerprint(), fingerprint_split(self.graph, self.split))
 

@@ -29,7 +29,7 @@ def fingerprint(*contents: Tensor | Path | str | None) -> str:
     for item in contents:
         if isinstance(item, Tensor):
             digest.update(f"{item.dtype}{tuple(item.shape)}".encode())
-            digest.update(item.detach().cpu().flatten().contiguous().view(torch.uint8).numpy().data)
+            digest.update(item.detach().cpu().flatten().contiguous().numpy().data)
         elif isinstance(item, Path):
             with item.open("rb") as file:
                 digest.update(hashlib.file_digest(file, "sha256").digest())

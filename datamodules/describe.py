@@ -9,6 +9,7 @@ from torch import Tensor
 from datamodules.cache import fingerprint
 from datamodules.errors import require, some
 from datamodules.graph import GraphCollection, GraphData, LinkGraph, NodeGraph, Split
+from datamodules.links import fingerprint_pairs
 from datamodules.spec import Level, Spec
 
 log = logging.getLogger(__name__)
@@ -72,12 +73,15 @@ def fingerprint_edges(graph: GraphData) -> str:
 
 
 def fingerprint_split(graph: GraphData, split: Split) -> str:
-    """Hash the training items. Their labels also tell a re-sorted file that has no ids."""
+    """Hash the training and validation items. Their labels tell a re-sorted file without ids."""
     if isinstance(graph, LinkGraph):
-        return fingerprint(graph.pairs[split.train])[:16]
-    items = sorted(split.train.tolist(), key=graph.ids.__getitem__)
-    y = graph.y[graph.rows_of(split.train.new_tensor(items))]
-    return fingerprint("\n".join(graph.ids[item] for item in items), y.nan_to_num(-1.5))[:16]
+        return fingerprint_pairs(graph.ids, graph.pairs[split.train], graph.pairs[split.val])
+    contents: list[str | Tensor] = []
+    for part in (split.train, split.val):
+        items = sorted(part.tolist(), key=graph.ids.__getitem__)
+        y = graph.y[graph.rows_of(part.new_tensor(items))]
+        contents += ["\n".join(graph.ids[item] for item in items), y.nan_to_num(-1.5)]
+    return fingerprint(*contents)[:16]
 
 
 def check_fit(graph: GraphData, spec: Spec) -> None:

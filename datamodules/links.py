@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from datamodules.cache import fingerprint
 from datamodules.errors import require
 from datamodules.graph import HeldOut, LinkGraph, NodeGraph, Split
 from datamodules.sources import columns
@@ -56,7 +57,7 @@ def hold_out(graph: NodeGraph, split: int | str | None, seed: int) -> LinkGraph:
     edges, kept = np.unique(listed), np.ones(len(listed), dtype=bool)
     require(len(edges), "Link prediction needs edges, and this graph has none.")
     if graph.held_out is not None and text in ("none", "0", "public"):
-        held = graph.held_out  # later events, which are not among the edges
+        held = graph.held_out  # later events; a pair may also have met before, in training
     else:
         if names_a_file(split):
             held = _from_file(graph.ids, edges, Path(str(split)), seed)
@@ -69,6 +70,7 @@ def hold_out(graph: NodeGraph, split: int | str | None, seed: int) -> LinkGraph:
             )
             held = _by_share(graph.ids, edges, cumulative(shares), seed)
         kept = ~np.isin(listed, pair_keys(torch.cat([held.val, held.test]), size))
+    require(kept.any(), f"The split {split} holds out every edge. Keep some, as in 85/0/15.")
     parts = [key_pairs(np.unique(listed[kept]), size), *held]
     rows = torch.arange(sum(map(len, parts))).split([len(part) for part in parts])
     keep = torch.from_numpy(kept)
@@ -101,6 +103,13 @@ class _ById:
 
     def pairs(self, keys: np.ndarray) -> Tensor:
         return self._nodes[key_pairs(keys, self.size)]
+
+
+def fingerprint_pairs(ids: Sequence[str], *parts: Tensor) -> str:
+    """Hash sets of undirected [P, 2] pairs by their nodes' ids, whatever the order of the rows."""
+    order = _ById(ids)
+    keys = (torch.from_numpy(order.keys(pair_keys(pairs, len(ids)))) for pairs in parts)
+    return fingerprint("\n".join(sorted(ids)), *keys)[:16]
 
 
 def _by_share(ids: Sequence[str], edges: np.ndarray, ends: np.ndarray, seed: int) -> HeldOut:

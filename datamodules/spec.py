@@ -22,6 +22,6 @@ classes: the class names in the order of the logits; empty unless there is one l
 class_counts: training examples per class, or [negatives, positives] per multi-label target.
 target_mean, target_std: per regression target; batches hold (y − mean) / std.
 target_spread: the deviation over training and validation, which is `normalised_mae`'s unit.
-split_seed, split_fingerprint: what drew the split, and a hash of its training ids and labels.
+split_seed, split_fingerprint: what drew the split, and a hash of what trained and validated.
 encoding: the source's own record of how it made the features.
 """

@@ -57,6 +57,7 @@ def test_no_target_label_reaches_the_checkpoint_and_each_loss_is_logged(cli):
 def test_an_adapted_run_resumes_exactly(cli):
     cli(f"fit {SHIFT} {ADAPTED} --trainer.max_epochs 4 --run_dir whole")
     cli(f"fit {SHIFT} {ADAPTED} --trainer.max_epochs 2 --run_dir cut")
+    assert "cannot change" in cli("fit --ckpt_path cut/last.ckpt --model.dann 5", status=2).err
     cli("fit --ckpt_path cut/last.ckpt --trainer.max_epochs 4")
     assert_close(
         *(checkpoint(f"{r}/last.ckpt")["state_dict"] for r in ("whole", "cut")), atol=0, rtol=0
@@ -71,6 +72,9 @@ def test_an_unlabelled_target_is_predicted(model, cli):
     assert "failed" not in cli(f"fit {model} {SHIFT} --trainer.max_epochs 1 --run_dir run").err
     cli("predict --ckpt_path run/best.ckpt --output out.csv")
     assert result("run")["test"] is None and read_rows("out.csv")[60]["id"] == "target:007"
+    plain = "--data GraphFiles --data.nodes new/nodes.csv --data.edges new/edges.csv"
+    cli(f"predict --ckpt_path run/best.ckpt {plain} --output alone.csv")
+    assert len(read_rows("alone.csv")) == 30
     assert "in use" in cli("predict --ckpt_path run/best.ckpt --output new/nodes.csv", status=2).err
 
 

@@ -12,7 +12,8 @@ from callbacks import PatternTrace
 from datamodules import InMemory, UsageError
 from datamodules.precompute.walks import Neighbours
 from tests.graphs import any_graph, batch_of, collection, from_nx, rings_and_trees
-from tests.helpers import blobs, trainer
+from tests.helpers import FILES, blobs, read_rows, trainer, write_files, write_rows
+from tests.test_molecules import COMMON
 from zoo import GPM
 from zoo.methods.gpm import reference
 from zoo.methods.gpm.bags import Bag, distinct_rows, draw_bag, first_visits
@@ -191,3 +192,30 @@ def test_nodes_come_in_batches_and_each_once():
 def test_refusals(options, message):
     with pytest.raises(UsageError, match=message):
         GPM(collection(rings_and_trees(4)).spec, **options)
+
+
+def test_predict_lists_patterns_in_the_users_ids(cli):
+    ids = write_files()
+    cli(f"fit --model GPM --model.hidden_channels 8 {FILES} --trainer.max_epochs 1 --run_dir run")
+    epoch = read_rows("run/metrics.csv")[0]
+    for keys in (("path", "backtrack", "cycle"), [f"scale_{s}" for s in (2, 4, 6, 8)]):
+        assert sum(float(epoch[f"attention/{key}"]) for key in keys) == pytest.approx(1, abs=1e-4)
+    assert 0.5 < float(epoch["attention/entropy"]) <= 1
+    cli("predict --ckpt_path run/best.ckpt --patterns p.csv --patterns_top 3")
+    rows, graph = read_rows("p.csv"), nx.Graph(tuple(r.values()) for r in read_rows("edges.csv"))
+    assert [(row["id"], row["rank"]) for row in rows] == [(i, r) for i in ids for r in "123"]
+    for row in rows:
+        walk = [node for key, node in row.items() if key.startswith("node_") and node]
+        assert walk[0] == row["id"] and nx.is_path(graph, walk)
+        assert len(row["anonymous"].split()) == len(walk)
+
+
+def test_a_molecule_predicts_the_same_alone_and_among_others(cli):
+    write_rows("m.csv", [["smiles", "y"], *([s, i + 0.5] for i, s in enumerate(["bad(", *COMMON]))])
+    write_rows("one.csv", [["smiles"], [COMMON[9]]])
+    cli("fit --model GPM --data Molecules --data.path m.csv --trainer.max_epochs 1 --run_dir run")
+    cli("predict --ckpt_path run/best.ckpt --output all.csv --patterns p.csv")
+    cli("predict --ckpt_path run/best.ckpt --output alone.csv --data.path one.csv")
+    among, alone = read_rows("all.csv")[10]["prediction"], read_rows("alone.csv")[0]["prediction"]
+    assert float(among) == pytest.approx(float(alone), abs=1e-4)
+    assert {row["id"] for row in read_rows("p.csv")} == set(map(str, range(1, 49)))

@@ -91,6 +91,12 @@ def test_scores_equal_the_open_graph_benchmarks(monkeypatch):
     assert float(LINK_SCORES["mrr"](probs, y)) == pytest.approx(float(expected))
 
 
+def test_large_logits_keep_their_order():
+    task, y = zoo.GCN(InMemory(communities(), task="link").spec).task, torch.tensor([0, 0, 1, 1])
+    logits = torch.tensor([[0, 100.0], [0, 101], [0, 102], [0, 103]])
+    assert set(task.score(task.scores, "test", task.predict(logits), y).values()) == {1}
+
+
 def test_the_best_new_links_equal_a_full_search(monkeypatch):
     monkeypatch.setattr("zoo.tasks.links._ENTRIES_AT_ONCE", 100)
     graph, z = nx.star_graph(8), torch.randn(9, 4)  # the hub has no new link
@@ -103,7 +109,8 @@ def test_the_best_new_links_equal_a_full_search(monkeypatch):
 
 
 @pytest.mark.parametrize("model", ["GCN --model.link_head dot", "GPM", "IDGL"])
-def test_from_files_to_scored_pairs(model, cli):
+def test_from_files_to_scored_pairs(model, cli, monkeypatch):
+    monkeypatch.setattr("zoo.tasks.heads._PAIRS_AT_ONCE", 7)
     ids = write_files()
     outcome = cli(f"{FIT} --model {model}")
     assert result("run")["metric"] == "roc_auc" and "failed" not in outcome.err
@@ -115,7 +122,7 @@ def test_from_files_to_scored_pairs(model, cli):
         (r["source"], r["target"]) for r in split
     ]
     tested = [
-        (int(a["label"]), float(b["prob_link"]))
+        (int(a["label"]), float(b["score"]))
         for a, b in zip(split, scored, strict=True)
         if a["split"] == "test"
     ]
@@ -137,9 +144,13 @@ def test_a_split_can_be_given_back_and_ignores_the_order_of_rows(cli):
     write_files()
     cli(f"{FIT} --model GCN --data.target label")
     cli(f"{FIT}2 --model GCN --data.target label --data.split run/split.csv")
+    Path("new.csv").write_text(Path("nodes.csv").read_text().replace(",label", ",other"))
+    cli(f"{PREDICT} --data.nodes new.csv")
+    assert "split" in cli("fit --ckpt_path run/last.ckpt --data.split 80/15/5", status=2).err
     assert parts("run2") == parts("run") and result("run2")["scores"] == result("run")["scores"]
     header, *rows = Path("nodes.csv").read_text().splitlines()
     Path("nodes.csv").write_text("\n".join([header, *reversed(rows)]))
+    assert "not the" not in cli(PREDICT).err + cli("test --ckpt_path run/best.ckpt").err
     cli(f"{FIT}3 --model GCN")
     assert parts("run3") == parts("run")
     write_rows("own.csv", [["Split", "From", "To"], ["val", "007", "7"], ["test", "n5", "n6"]])
@@ -183,6 +194,7 @@ def test_a_split_files_mistakes_are_named(row, message, cli):
         (from_nx(nx.empty_graph(9)), {}, "has none"),
         (from_nx(nx.path_graph(9)), {"directed": True}, "do not apply to link"),
         (from_nx(nx.path_graph(9)), {"split": "fold:0/3"}, "For links, split"),
+        (from_nx(nx.path_graph(9)), {"split": "0/0/100"}, "holds out every edge"),
         (Data(torch.eye(3)), {}, "single graph with edges"),
         (rings_and_trees(3), {}, "single graph with edges"),
     ],

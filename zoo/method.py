@@ -46,7 +46,7 @@ class Output:
         logits: [R, C], for the nodes, pairs or graphs in `batch.target_index`.
         embeddings: [N, H], for every node.
         losses: Weighted scalar terms to add to the task's loss. Each is logged by its name.
-        per_target: `embeddings` are those of the targets alone: [R, H], or [R, 2, H] for pairs.
+        per_target: `embeddings` are the targets' alone; for pairs, their sorted, distinct ends'.
     """
 
     logits: Tensor
@@ -70,7 +70,7 @@ class Method(LightningModule, ABC):
             per class (per target, if multi-label).
         regression_loss: Squared (the default) or absolute error, on standardised targets.
         pooling: How a graph task gathers its nodes. Defaults to `mean`.
-        link_head: What scores a link's z_u ⊙ z_v: an `mlp` (the default), or `dot`, its sum.
+        link_head: What scores a link's z_u ⊙ z_v: an `mlp` (the default), or `dot`, its scaled sum.
         metric: The validation score that selects the checkpoint: `loss` or one of the task's
             scores. Defaults to the data's headline score.
     """
@@ -172,9 +172,12 @@ class Method(LightningModule, ABC):
         For links, the rows are the nodes and there is no `prediction`; see `score_links`.
         """
         output, rows = self._forward(batch), {"index": batch.row_index.cpu()}
-        z = output.embeddings if output.per_target else self.task.read_out(output.embeddings, batch)
+        z = output.embeddings
         if self.task.links:
-            return rows | {"embedding": z[:, 0].float().cpu()}
+            return rows | {
+                "embedding": (z if output.per_target else z[batch.row_index]).float().cpu()
+            }
+        z = z if output.per_target else self.task.read_out(z, batch)
         return rows | {"prediction": self.task.predict(output.logits), "embedding": z.float().cpu()}
 
     @torch.no_grad()

@@ -2,7 +2,7 @@
 seed_everything: 0
 patience: null
 trainer:
-  max_epochs: 40
+  max_epochs: 100
   check_val_every_n_epoch: 10
   gradient_clip_val: 1.0
 model:

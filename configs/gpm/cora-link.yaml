@@ -8,10 +8,9 @@ trainer:
 model:
   class_path: zoo.GPM
   init_args:
-    hidden_channels: 128
-    semantic: mean
-    mix_weight: 0.0
-    lr: 0.001
+    hidden_channels: 64
+    mix_weight: 0.1
+    lr: 0.002
     schedule: cosine
     lr_warmup_epochs: 1
     metric: roc_auc

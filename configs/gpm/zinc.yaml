@@ -2,7 +2,7 @@
 seed_everything: 0
 patience: null
 trainer:
-  max_epochs: 40
+  max_epochs: 100
   check_val_every_n_epoch: 10
   gradient_clip_val: 1.0
 model:
@@ -10,7 +10,8 @@ model:
   init_args:
     hidden_channels: 64
     dropout: 0.0
-    semantic_dropout: 0.0
+    semantic: gru
+    train_patterns: 32
     mix_weight: 1.0
     regression_loss: mae
     lr: 0.003

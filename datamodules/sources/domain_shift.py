@@ -7,9 +7,10 @@ from typing import Any
 import torch
 
 from datamodules.base import GraphDataModule
-from datamodules.errors import UsageError, require
+from datamodules.errors import UsageError, require, suggest
 from datamodules.graph import NodeGraph, Split
 from datamodules.sources.benchmark import Benchmark, find_name
+from datamodules.sources.catalogue import CATALOGUE
 from datamodules.sources.graph_files import GraphFiles
 from datamodules.spec import Spec
 from datamodules.splits import choose_split, names_a_file
@@ -55,6 +56,12 @@ class DomainShift(GraphDataModule):
             for role, name in given.items()
             if find_name(name) is None and Path(name).expanduser().is_dir()
         }
+        for role, name in given.items():
+            require(
+                role in self._folders or find_name(name),
+                f"The {role}, {name!r}, is neither a folder nor a benchmark. "
+                f"{suggest(name, CATALOGUE)}",
+            )
         require(self._folders or label is None, "label applies to folders, not to benchmarks.")
         self._domains = [
             GraphFiles(folder / "nodes.csv", folder / "edges.csv", target=label)
@@ -114,5 +121,6 @@ class DomainShift(GraphDataModule):
             return Split(own, val + size, test + size)
         if target.label_error is not None:
             log.warning("The target is taken to be unlabelled: %s", target.label_error)
-        train, val, _ = choose_split(source, "80/20/0", self._seed) if len(own) else [own] * 3
+        rule = "0" if "source" in self._folders and source.splits else "80/20/0"
+        train, val, _ = choose_split(source, rule, self._seed) if len(own) else [own] * 3
         return Split(train, val, other + size)

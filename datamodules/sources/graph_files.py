@@ -63,8 +63,8 @@ class GraphFiles(GraphDataModule):
         labels: dict[str, Any]
         if self._for_links:
             require(self._target_kind is None, "target_kind does not apply to link prediction.")
-            require(spec is None or not self._targets, "This model predicts links, not a target.")
-            labels = {**no_labels(len(table)), "targets": list(map(table.name, self._targets))}
+            left_out = list(map(table.name, self._targets)) if spec is None else []
+            labels = {**no_labels(len(table)), "targets": left_out}
         else:
             labels = roles.read_labels(table, self._targets, self._target_kind, spec)
         targets, features = labels["targets"], [] if spec is None else spec["encoding"]["columns"]
@@ -106,5 +106,5 @@ class GraphFiles(GraphDataModule):
         """A fitted model's columns are fixed, so refuse options that ask for others."""
         require("columns" in spec["encoding"], "This model was not fitted on a table of nodes.")
         used = roles.folded([column["name"] for column in spec["encoding"]["columns"]])
-        dropped = sorted(used & roles.folded(self._drop))
+        dropped = sorted(used & roles.folded(self._drop + self._targets * self._for_links))
         require(not dropped, f"This model was fitted on {some(dropped)}, so it cannot be dropped.")

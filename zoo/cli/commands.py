@@ -137,7 +137,7 @@ def _report(trainer: Trainer, result: dict[str, Any], folder: RunFolder | None) 
     finish_loggers(trainer, result)
     scores = [f"{p} {_shown(result[p])}" for p in ("val", "test") if result[p] is not None]
     epoch = "" if result.get("best_epoch") is None else f" (best epoch {result['best_epoch']})"
-    print(f"{result['metric']}: {', '.join(scores)}{epoch}")
+    print(f"{result['metric']}: {', '.join(scores) or 'nothing was held out to score'}{epoch}")
     if folder is not None:
         print(f"run folder: {folder.path}")
 

@@ -23,7 +23,7 @@ from zoo.cli.messages import explain
 from zoo.cli.optimizers import move_rates_to_model
 from zoo.cli.overview import built_in
 from zoo.cli.refusals import check_flags, check_model_flags
-from zoo.cli.stored import load_weights, stored_config
+from zoo.cli.stored import for_source, load_weights, stored_config
 from zoo.method import Method
 
 _TRAINER_DEFAULTS = {
@@ -112,7 +112,10 @@ class Command(LightningCLI):
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
         early = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
         early.add_argument("--ckpt_path")
-        self._parse(parser, early.parse_known_args(self._arguments)[0].ckpt_path)
+        early.add_argument("--data", nargs="?")
+        given = early.parse_known_args(self._arguments)[0]
+        self._source: str | None = given.data
+        self._parse(parser, given.ckpt_path)
         if self.config.ckpt_path and self.checkpoint is None:  # named in a config file
             self._parse(parser, self.config.ckpt_path)
         seed = self.config.seed_everything
@@ -124,7 +127,7 @@ class Command(LightningCLI):
             self.ckpt_path = Path(ckpt_path).expanduser()
             self.checkpoint = checkpoint_format.load(self.ckpt_path)
             stored = stored_config(self.checkpoint, resuming=self.name == "fit")
-            arguments.insert(0, f"--config={json.dumps(stored)}")
+            arguments.insert(0, f"--config={json.dumps(for_source(stored, self._source))}")
         try:
             self.config = parser.parse_args(arguments)
             if self.config.optimizer is not None:

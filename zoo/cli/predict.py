@@ -57,6 +57,7 @@ def predict(command: Command) -> None:
         elif key == "embeddings":
             outputs.write_embeddings(path, predictions["embedding"])
         elif model.task.links:
+            model.to(trainer.strategy.root_device)
             _write_links(command, path, predictions["embedding"], pairs)
         else:
             outputs.write_predictions(path, ids, predictions["prediction"], model.spec)
@@ -71,12 +72,16 @@ def _write_links(command: Command, path: Path, z: Tensor, pairs: Tensor | None) 
         known = graph.pairs[graph.y == 1].to(z.device)
         pairs = links.best_new_links(score, z, known, command.config.links_top).cpu()
     logits = torch.cat([score(z[part[:, 0]], z[part[:, 1]]).cpu() for part in pairs.split(2**14)])
-    outputs.write_links(path, graph.ids, pairs, logits.double().sigmoid())
+    outputs.write_links(path, graph.ids, pairs, logits.double())
 
 
 def _check_options(command: Command, files: dict[str, Path]) -> None:
     config, of_links = command.config, command.model.task.links and "output" in files
     require(of_links or not config.pairs, "--pairs needs --output, and a model fitted on links.")
+    require(
+        not command.model.task.links or "--data.seed" not in command.flags,
+        "--data.seed would hide other edges than the fit did. Leave it out.",
+    )
     for option, applies, needs in (
         ("learned_graph_top", "learned_graph" in files, "--learned_graph"),
         ("patterns_top", "patterns" in files, "--patterns"),

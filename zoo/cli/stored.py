@@ -1,9 +1,11 @@
 """What a command takes from a checkpoint, and which changes to it are refused."""
 
+import inspect
 import logging
 from pathlib import Path
 from typing import Any
 
+from datamodules import GraphDataModule
 from datamodules.errors import require, some
 from zoo.method import Method
 
@@ -21,6 +23,9 @@ _FIXED_ON_RESUME = (
     "model.init_args.knn",
     "model.init_args.pooling",
     "model.init_args.label_smoothing",
+    "model.init_args.dann",
+    "model.init_args.ssreg",
+    "model.init_args.ssreg_margin",
     "data.init_args.batch_size",
 )
 
@@ -36,6 +41,18 @@ def stored_config(checkpoint: dict[str, Any], resuming: bool) -> dict[str, Any]:
         arguments = {k: v for k, v in checkpoint["hyper_parameters"].items() if k != "spec"}
         return {"model": {"class_path": checkpoint["zoo"]["model"], "init_args": arguments}}
     return config if resuming else {k: config[k] for k in ("seed_everything", "model", "data")}
+
+
+def for_source(config: dict[str, Any], source: str | None) -> dict[str, Any]:
+    """Drop a stored source's own arguments if the user names another, where they may clash."""
+    data = config.get("data")
+    if not (source and data and source.rpartition(".")[2][:1].isupper()):  # a config, not a class
+        return config
+    if source.rpartition(".")[2] == data["class_path"].rpartition(".")[2]:
+        return config
+    common = inspect.signature(GraphDataModule).parameters
+    kept = {key: value for key, value in data.get("init_args", {}).items() if key in common}
+    return config | {"data": {"class_path": source, "init_args": kept}}
 
 
 def fitted_files(checkpoint: dict[str, Any]) -> list[Path]:

@@ -54,11 +54,11 @@ def _warn_of_formulas(path: Path, texts: Iterable[str]) -> None:
         )
 
 
-def write_links(path: Path, ids: Sequence[str], pairs: Tensor, probs: Tensor) -> None:
+def write_links(path: Path, ids: Sequence[str], pairs: Tensor, logits: Tensor) -> None:
     _warn_of_formulas(path, ids)
-    scored = zip(pairs.tolist(), probs.tolist(), strict=True)
-    rows = ((ids[u], ids[v], int(p > 0.5), f"{p:.12g}") for (u, v), p in scored)
-    write_csv(path, ["source", "target", "prediction", "prob_link"], rows)
+    scored = zip(pairs.tolist(), logits.sigmoid().tolist(), logits.tolist(), strict=True)
+    rows = ((ids[u], ids[v], int(s > 0), f"{p:.12g}", f"{s:.9g}") for (u, v), p, s in scored)
+    write_csv(path, ["source", "target", "prediction", "prob_link", "score"], rows)
 
 
 def write_patterns(

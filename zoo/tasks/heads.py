@@ -3,6 +3,7 @@
 from itertools import pairwise
 from typing import Literal
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 from torch_geometric.data import Data
@@ -11,17 +12,14 @@ from torch_geometric.utils import scatter
 Pooling = Literal["mean", "sum", "max"]
 HeadKind = Literal["linear", "halving", "normalised"]
 LinkHeadKind = Literal["mlp", "dot"]
+_PAIRS_AT_ONCE = 2**13
 
 
 def read_out(embeddings: Tensor, batch: Data, pooling: Pooling | None) -> Tensor:
-    """Return [R, H] for the batch's targets: its nodes or, with `pooling`, its graphs.
-
-    For pairs of nodes it is [R, 2, H].
-    """
+    """Return [R, H] for the batch's targets: its nodes or, with `pooling`, its graphs."""
     if pooling is not None:
         embeddings = scatter(embeddings, batch.batch, 0, len(batch.ptr) - 1, pooling)
-    index = batch.target_index
-    return embeddings.index_select(0, index.flatten()).unflatten(0, index.shape)
+    return embeddings.index_select(0, batch.target_index)
 
 
 class Head(nn.Module):
@@ -53,7 +51,7 @@ class Head(nn.Module):
 
 
 class LinkHead(nn.Module):
-    """Embeddings [N, H] -> logits [R, 2] of (0, s), with s = MLP(z_u ⊙ z_v) or ⟨z_u, z_v⟩."""
+    """Embeddings [N, H] -> logits [R, 2] of (0, s); s = MLP(z_u ⊙ z_v) or ⟨z_u, z_v⟩ / √H."""
 
     def __init__(self, width: int, kind: LinkHeadKind) -> None:
         super().__init__()
@@ -63,13 +61,19 @@ class LinkHead(nn.Module):
             self.layers = nn.Sequential(*hidden, nn.Linear(width, 1))
 
     def forward(self, embeddings: Tensor, batch: Data) -> Tensor:
-        return self.logits(read_out(embeddings, batch, None))
+        return self.logits(embeddings, batch.target_index)
 
-    def logits(self, ends: Tensor) -> Tensor:
-        """Shapes: [R, 2, H] -> [R, 2]."""
-        return F.pad(self.score(*ends.unbind(1))[:, None], (1, 0))
+    def logits(self, embeddings: Tensor, pairs: Tensor) -> Tensor:
+        """Shapes: [N, H], pairs [R, 2] -> [R, 2]. In chunks, to bound an evaluation's memory."""
+        scores = [
+            self.score(*(embeddings.index_select(0, ends) for ends in part.unbind(1)))
+            for part in pairs.split(_PAIRS_AT_ONCE)
+        ]
+        return F.pad(torch.cat(scores)[:, None], (1, 0))
 
     def score(self, source: Tensor, target: Tensor) -> Tensor:
         """Return s. Shapes: [..., H] twice, which broadcast -> [...]."""
         product = source * target
-        return product.sum(-1) if self.layers is None else self.layers(product)[..., 0]
+        if self.layers is None:
+            return product.sum(-1) * product.size(-1) ** -0.5
+        return self.layers(product)[..., 0]

@@ -88,26 +88,32 @@ SCORES: dict[str, dict[str, Score]] = {
 }
 
 
-def _ranks(probs: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+def _ranks(logits: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
     """For each link, count the negatives that score higher, and those that score no lower."""
-    links, negatives = probs[y == 1, 1], probs[y == 0, 1].sort().values
+    links, negatives = logits[y == 1, 1], logits[y == 0, 1].sort().values
     above, level = (torch.searchsorted(negatives, links, right=right) for right in (True, False))
     return len(negatives) - above, len(negatives) - level
 
 
-def _hits(k: int, probs: Tensor, y: Tensor) -> Tensor:
+def _hits(k: int, logits: Tensor, y: Tensor) -> Tensor:
     """The share of links that score above the k-th best negative."""
-    return (_ranks(probs, y)[1] < k).double().mean()
+    return (_ranks(logits, y)[1] < k).double().mean()
 
 
-def _reciprocal_rank(probs: Tensor, y: Tensor) -> Tensor:
+def _reciprocal_rank(logits: Tensor, y: Tensor) -> Tensor:
     """A tie counts half. Both rules are the Open Graph Benchmark's."""
-    above, level = _ranks(probs, y)
+    above, level = _ranks(logits, y)
     return (1 / (1 + (above + level).double() / 2)).mean()
 
 
+def _by_rank(score: Score, logits: Tensor, y: Tensor) -> Tensor:
+    """torchmetrics would pass logits through a sigmoid, in which large ones tie."""
+    rank = logits[:, 1].unique(return_inverse=True)[1].double() / len(y)
+    return score(torch.stack([1 - rank, rank], dim=1), y)
+
+
 LINK_SCORES: dict[str, Score] = {
-    **_RANKINGS,
+    **{name: partial(_by_rank, score) for name, score in _RANKINGS.items()},
     **{f"hits@{k}": partial(_hits, k) for k in (10, 20, 50, 100)},
     "mrr": _reciprocal_rank,
 }

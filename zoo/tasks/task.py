@@ -40,6 +40,10 @@ class Task(nn.Module):
         self.links = spec["level"] == "link"
         self.scores = dict(LINK_SCORES if self.links else SCORES[self.kind])
         require(link_head is None or self.links, "link_head needs --data.task link.")
+        require(
+            not (self.links and isinstance(class_weights, str)),
+            f"class_weights {class_weights} has no effect on links, whose batches are balanced.",
+        )
         self._link_head: LinkHeadKind = link_head or "mlp"
         require_choice("link_head", self._link_head, get_args(LinkHeadKind))
         if self.kind == "regression":
@@ -72,7 +76,7 @@ class Task(nn.Module):
         return Head(in_channels, self.spec["num_outputs"], self.pooling, kind, layers)
 
     def read_out(self, embeddings: Tensor, batch: Data) -> Tensor:
-        """Shapes: [N, H] for all nodes -> [R, H] for the batch's targets; [R, 2, H] for pairs."""
+        """Shapes: [N, H] for all nodes -> [R, H] for the batch's target nodes or graphs."""
         return read_out(embeddings, batch, self.pooling)
 
     def loss(self, logits: Tensor, y: Tensor, smoothing: float = 0.0) -> Tensor:
@@ -112,8 +116,13 @@ class Task(nn.Module):
         return scores
 
     def predict(self, logits: Tensor) -> Tensor:
-        """Return probabilities, or values in the target's own units: float64 [R, C] on the CPU."""
+        """Return probabilities, or values in the target's own units: float64 [R, C] on the CPU.
+
+        Links keep their logits, since they are ranked and probabilities would saturate.
+        """
         logits = logits.cpu().double()
+        if self.links:
+            return logits
         if self.kind == "regression":
             return self.truth(logits)
         return logits.sigmoid() if self.kind == "multilabel" else logits.softmax(1)

@@ -29,6 +29,7 @@ from zoo.methods.gpm.inputs import Encoding, Inputs
 from zoo.methods.gpm.network import Network, ScaleMode
 from zoo.methods.gpm.transformer import Layout, PatternTransformer, ReadOut
 from zoo.options import knn_steps, require_at_least, require_choice, require_rates
+from zoo.tasks.heads import LinkHead
 
 log = logging.getLogger(__name__)
 
@@ -170,6 +171,9 @@ class GPM(Method):
             scales,
             scale_mode,
         )
+        unused = (("semantic", "semantic_dropout", "encoding", "encoding_size"), ("anonymous",))
+        for weight, names in zip(self.network.weights, unused, strict=True):
+            self._idle |= {} if weight else dict.fromkeys(names, "at this mix_weight")
         self.head = self.task.head(d)
         self.discriminator = Discriminator(d) if dann else None
         self._neighbours: Memo[Neighbours] = Memo()
@@ -181,10 +185,11 @@ class GPM(Method):
     def forward(self, batch: Data) -> Output:
         rows = batch.target_index
         losses: dict[str, Tensor] = {}
-        if rows.dim() == 2:  # links: each end is embedded once
+        if isinstance(self.head, LinkHead):  # each end is embedded once
             ends, pairs = rows.unique(return_inverse=True)
-            z = self._embed(batch, ends).index_select(0, pairs.flatten()).unflatten(0, pairs.shape)
-        elif self.training and (self.dann or self.ssreg):
+            z = self._embed(batch, ends)
+            return Output(self.head.logits(z, pairs), z, per_target=True)
+        if self.training and (self.dann or self.ssreg):
             z, losses = self._adapt(batch, rows)
         else:
             z = self._embed(batch, rows)
@@ -235,7 +240,8 @@ class GPM(Method):
     @torch.no_grad()
     def _start_smoothness(self, batch: Data, first: int, stop: int) -> SpectralSmoothness:
         embeddings = self._embed(batch, torch.arange(first, stop, device=batch.x.device))
-        vectors = batch.eigenvectors[first:stop, :_SSREG_EIGENPAIRS]
+        found = int(batch.eigenvalues[batch.batch[first]].count_nonzero())  # fewer in a tiny graph
+        vectors = batch.eigenvectors[first:stop, : min(max(found, 2), _SSREG_EIGENPAIRS)]
         return SpectralSmoothness(vectors, embeddings, self.ssreg_margin)
 
     @torch.no_grad()
@@ -248,6 +254,9 @@ class GPM(Method):
         walks = bag.nodes.clone()
         if self.spec["collection"]:
             walks -= batch.ptr[batch.batch[walks]]
-        for slots, kept in scale_blocks(walks.size(1), self.network.scales):
-            walks[:, slots, kept:] = -1
-        return cast(Trace, PatternTrace(walks.cpu(), attention.cpu()))
+        scales = walks.new_empty(walks.size(1))
+        for slots, kept in scale_blocks(len(scales), self.network.scales):
+            scales[slots] = kept - 1
+            if self.network.truncate:
+                walks[:, slots, kept:] = -1
+        return cast(Trace, PatternTrace(walks.cpu(), scales.cpu(), attention.cpu()))
