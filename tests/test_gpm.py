@@ -80,6 +80,13 @@ def test_so_it_does_on_sparse_features_and_in_small_chunks(scale_mode, training,
     assert_twins(model.network.train(training), batch, model._bag(batch, torch.arange(9)))
 
 
+def test_so_it_does_in_wide_single_precision_inference():
+    model, batch, bag = build(rings_and_trees(3), hidden_channels=128)
+    network, batch = model.float().network, model._in_own_precision(batch)
+    with torch.no_grad():
+        assert_close(network(batch, bag), reference.embed(network, batch, bag), atol=1e-4, rtol=0)
+
+
 def test_a_block_is_torchs_transformer_layer():
     block = build(rings_and_trees(2))[0].network.transformer.blocks[0]
     stock = nn.TransformerEncoderLayer(8, 4, 32, 0.0, batch_first=True).double()

@@ -44,18 +44,21 @@ def graph_keys(ptr: np.ndarray, targets: np.ndarray, bounds: np.ndarray, seed: i
     return keys
 
 
-@njit
+@njit(inline="always")
 def _weight(
     ptr: np.ndarray, targets: np.ndarray, previous: int, node: int, back: float, away: float
 ) -> float:
     if node == previous:
         return back
-    near = targets[ptr[previous] : ptr[previous + 1]]
-    place = np.searchsorted(near, node)
-    return 1.0 if place < len(near) and near[place] == node else away
+    low, size = ptr[previous], ptr[previous + 1] - ptr[previous]
+    while size > 1:  # a binary search without branches, several times quicker than NumPy's
+        half = size // 2
+        low += half * (targets[low + half] <= node)
+        size -= half
+    return 1.0 if targets[low] == node else away
 
 
-@njit
+@njit(inline="always")
 def _biased_choice(
     ptr: np.ndarray,
     targets: np.ndarray,
@@ -70,17 +73,19 @@ def _biased_choice(
         state, u = _draw(state)
         state, level = _draw(state)
         choice, level = int(u * degree), level * most
-        if level < min(back, 1.0, away):
-            return state, choice
-        if level < _weight(ptr, targets, previous, targets[first + choice], back, away):
+        candidate = targets[first + choice]
+        if candidate != previous and not min(1.0, away) <= level < max(1.0, away):
+            if level < 1:  # either weight gives the same answer, so there is no need to search
+                return state, choice
+        elif level < _weight(ptr, targets, previous, candidate, back, away):
             return state, choice
     total, choice = 0.0, 0
-    for candidate in range(degree):  # a weighted reservoir of one
-        weight = _weight(ptr, targets, previous, targets[first + candidate], back, away)
+    for place in range(degree):  # a weighted reservoir of one
+        weight = _weight(ptr, targets, previous, targets[first + place], back, away)
         total += weight
         state, u = _draw(state)
         if u * total < weight:
-            choice = candidate
+            choice = place
     return state, choice
 
 
@@ -99,25 +104,33 @@ def sample(
 ) -> None:
     """Fill some rows of `choices`, which are graphs if `starts` has rows to fill, or else nodes."""
     per_graph, biased = len(starts) > 0, back != 1 or away != 1
+    count = choices.shape[1]
+    states = np.empty(count, np.uint64)
+    nodes, previous = np.empty(count, np.int64), np.empty(count, np.int64)
     for row in range(first, stop):
         graph = row if per_graph else int(np.searchsorted(bounds, row, side="right")) - 1
         size = bounds[graph + 1] - bounds[graph]
+        if size == 0:
+            continue
         key = _absorb(keys[graph], size if per_graph else row - bounds[graph])
-        for walk in range(choices.shape[1] if size else 0):
-            state, node = _absorb(key, walk), row
+        for walk in range(count):
+            states[walk], nodes[walk] = _absorb(key, walk), row
             if per_graph:
-                state, u = _draw(state)
+                states[walk], u = _draw(states[walk])
                 starts[row, walk] = int(u * size)
-                node = bounds[graph] + starts[row, walk]
-            previous = node
-            for step in range(choices.shape[2]):
+                nodes[walk] = bounds[graph] + starts[row, walk]
+        # The walks advance together, so that their cache misses overlap.
+        for step in range(choices.shape[2]):
+            for walk in range(count):
+                node, state = nodes[walk], states[walk]
                 degree = ptr[node + 1] - ptr[node]
                 if degree == 0:
-                    break
+                    continue
                 if biased and step and degree > 1:
-                    state, choice = _biased_choice(ptr, targets, previous, node, back, away, state)
+                    last = previous[walk]
+                    state, choice = _biased_choice(ptr, targets, last, node, back, away, state)
                 else:
                     state, u = _draw(state)
                     choice = int(u * degree)
-                choices[row, walk, step] = choice
-                previous, node = node, targets[ptr[node] + choice]
+                choices[row, walk, step], states[walk] = choice, state
+                previous[walk], nodes[walk] = node, targets[ptr[node] + choice]

@@ -12,8 +12,9 @@ from zoo.methods.gpm.transformer import FeedForward
 
 SemanticKind = Literal["transformer", "gru", "mean"]
 AnonymousKind = Literal["gru", "mean"]
+Table = tuple[Tensor, ...]
 
-_ENTRIES_AT_ONCE = 2**17  # of a chunk's positions, so that its activations stay in the cache
+_ENTRIES_AT_ONCE = 2**19  # of a chunk's positions, so that its activations stay in the cache
 
 
 class Summary(nn.Module):
@@ -35,21 +36,22 @@ class Anonymous(Summary):
         super().__init__(length, width, kind == "gru")
         self.length = length
 
-    def encode(self, nodes: Tensor) -> Tensor:
-        """Shapes: [W, t] -> [W, d]. Each distinct anonymous path is read once."""
+    def encode(self, nodes: Tensor, weight: float) -> Tensor:
+        """Return weight · ρ_a: [W, t] -> [W, d]. Each distinct anonymous path is read once."""
         paths, inverse = distinct_rows(first_visits(nodes), self.length)
         loops = (paths[:, :, None] == paths[:, None]).to(self.output.weight.dtype)
-        return self(F.pad(loops, (0, self.length - nodes.size(1)))).index_select(0, inverse)
+        encoded = weight * self(F.pad(loops, (0, self.length - nodes.size(1))))
+        return encoded.index_select(0, inverse)
 
 
 class Semantic(nn.Module):
     """What ρ_s's three kinds share: a table per distinct input, and walks as rows of tokens."""
 
-    def table(self, inputs: Tensor) -> Tensor:
-        """Return all that can be computed per input. Shapes: [U, d] -> [U, ...]."""
-        return inputs
+    def table(self, inputs: Tensor) -> Table:
+        """Return all that can be computed per input, each [U, d]."""
+        return (inputs,)
 
-    def encode(self, table: Tensor, tokens: Tensor, kept: int) -> Tensor:
+    def encode(self, table: Table, tokens: Tensor, kept: int) -> Tensor:
         """Shapes: tokens [W, t], of which the first `kept` are inside the scale -> [W, d]."""
         raise NotImplementedError
 
@@ -59,10 +61,10 @@ class SemanticSummary(Semantic):
         super().__init__()
         self.summary = Summary(width, width, recurrent)
 
-    def encode(self, table: Tensor, tokens: Tensor, kept: int) -> Tensor:
+    def encode(self, table: Table, tokens: Tensor, kept: int) -> Tensor:
         if self.summary.gru is None:
-            return self.summary.output(F.embedding_bag(tokens[:, :kept], table))
-        return self.summary(_gather(table, tokens[:, :kept]))
+            return self.summary.output(F.embedding_bag(tokens[:, :kept], table[0]))
+        return self.summary(_gather(table[0], tokens[:, :kept]))
 
 
 class SemanticTransformer(Semantic):
@@ -79,31 +81,31 @@ class SemanticTransformer(Semantic):
         self.first_norm, self.second_norm = nn.LayerNorm(width), nn.LayerNorm(width)
         self.feed_forward = FeedForward(width, dropout)
 
-    def table(self, inputs: Tensor) -> Tensor:
-        """[3, U, d]: the inputs; queries times Wk, so inputs serve as keys; values times Wo."""
+    def table(self, inputs: Tensor) -> Table:
+        """The inputs; the queries times Wk, so that inputs serve as keys; the values times Wo."""
         queries = self.query(inputs) @ (self.key.weight * inputs.size(1) ** -0.5)
-        return torch.stack([inputs, queries, self.value(inputs) @ self.output.weight.T])
+        return inputs, queries, self.value(inputs) @ self.output.weight.T
 
-    def encode(self, table: Tensor, tokens: Tensor, kept: int) -> Tensor:
+    def encode(self, table: Table, tokens: Tensor, kept: int) -> Tensor:
         if self.training:
             return self._finish(self._attend(table, tokens, kept)).mean(1)
         # Without dropout, walks that met the same inputs in any order agree.
         parts = [part.sort(1).values for part in tokens.tensor_split([kept], dim=1)]
-        tokens, inverse = distinct_rows(torch.cat(parts, dim=1), table.size(1))
-        chunks = tokens.split(max(1, _ENTRIES_AT_ONCE // (tokens.size(1) * table.size(2))))
-        if table.device.type != "cpu":
+        tokens, inverse = distinct_rows(torch.cat(parts, dim=1), len(table[0]))
+        chunks = tokens.split(max(1, _ENTRIES_AT_ONCE // (tokens.size(1) * table[0].size(1))))
+        if tokens.device.type != "cpu":
             chunks = (tokens,)
         means = [self._mean_over_distinct(table, chunk, kept) for chunk in chunks]
         return torch.cat(means).index_select(0, inverse)
 
-    def _mean_over_distinct(self, table: Tensor, tokens: Tensor, kept: int) -> Tensor:
+    def _mean_over_distinct(self, table: Table, tokens: Tensor, kept: int) -> Tensor:
         """Equal inputs within a sorted walk give equal outputs, so each is finished once."""
         new = F.pad(tokens.diff(dim=1) != 0, (1, 0), value=True).flatten()
         outputs = self._finish(self._attend(table, tokens, kept).flatten(0, 1)[new])
         return F.embedding_bag((new.cumsum(0) - 1).view_as(tokens), outputs)
 
-    def _attend(self, table: Tensor, tokens: Tensor, kept: int) -> Tensor:
-        inputs, queries, values = table.unbind()
+    def _attend(self, table: Table, tokens: Tensor, kept: int) -> Tensor:
+        inputs, queries, values = table
         h = _gather(inputs, tokens)
         weights = (_gather(queries, tokens) @ h[:, :kept].mT).softmax(2)
         mixed = dropout(weights, self.dropout, self.training) @ _gather(values, tokens[:, :kept])

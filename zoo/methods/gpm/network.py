@@ -52,10 +52,10 @@ class Network(nn.Module):
             table = self.semantic.table(inputs)
         for slots, kept in scale_blocks(bag.nodes.size(1), self.scales):
             read = (slice(None), slots, slice(kept if self.truncate else None))
-            terms = []
+            mixed = self.anonymous.encode(bag.nodes[read].flatten(0, 1), b) if b else None
             if a:
-                terms.append(a * self.semantic.encode(table, tokens[read].flatten(0, 1), kept))
-            if b:
-                terms.append(b * self.anonymous.encode(bag.nodes[read].flatten(0, 1)))
-            blocks.append(sum(terms[1:], terms[0]).unflatten(0, (len(bag.nodes), -1)))
+                met = self.semantic.encode(table, tokens[read].flatten(0, 1), kept)
+                mixed = a * met if mixed is None else mixed.add_(met, alpha=a)
+            assert mixed is not None
+            blocks.append(mixed.unflatten(0, (len(bag.nodes), -1)))
         return torch.cat(blocks, dim=1)

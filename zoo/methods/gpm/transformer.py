@@ -11,7 +11,8 @@ from zoo.layers.dropout import dropout
 Layout = Literal["release", "paper"]
 ReadOut = Literal["mean", "class_token"]
 
-_ENTRIES_AT_ONCE = 2**17
+_ENTRIES_AT_ONCE = 2**19
+_ONEDNN_WIDTH = 128  # below it, preparing a kernel for each new shape costs more than it saves
 
 
 class FeedForward(nn.Module):
@@ -23,8 +24,18 @@ class FeedForward(nn.Module):
         self.first, self.second = nn.Linear(width, 4 * width), nn.Linear(4 * width, width)
 
     def forward(self, x: Tensor) -> Tensor:
+        if self._suits_onednn(x):
+            rows = x.flatten(0, -2).contiguous().to_mkldnn()
+            return self.second(self.first(rows).relu_()).to_dense().view_as(x)
         inner = dropout(self.first(x.flatten(0, -2)).relu_(), self.dropout, self.training)
         return dropout(self.second(inner), self.dropout, self.training).view_as(x)
+
+    def _suits_onednn(self, x: Tensor) -> bool:
+        """In inference, oneDNN's products are twice as quick as MKL's on some processors."""
+        plain = x.is_cpu and x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
+        inference = not (self.training or torch.is_grad_enabled())
+        wide = x.size(-1) >= _ONEDNN_WIDTH
+        return plain and inference and wide and torch.backends.mkldnn.is_available()
 
 
 class Block(nn.Module):
