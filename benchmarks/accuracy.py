@@ -30,7 +30,8 @@ SEEDS |= dict.fromkeys(COLLECTIONS, (0, 1, 2))
 TRANSFERS = ("acm-dblp", "twitch-en")
 SEEDS |= dict.fromkeys(("cora-link", "computers", "blogcatalog", *TRANSFERS), (0, 1, 2))
 SEEDS["imdb-binary"] = tuple(range(10))  # each is also the fold
-ADAPTATIONS = {"dann": ("--model.dann", "0.1"), "ssreg": ("--model.ssreg", "0.1")}
+# The weights were chosen on ACMv9 → Citationv1, which is not reported.
+ADAPTATIONS = {"dann": ("--model.dann", "0.02"), "ssreg": ("--model.ssreg", "0.001")}
 ADAPTATIONS["both"] = (*ADAPTATIONS["dann"], *ADAPTATIONS["ssreg"])
 CONFIGS = Path(__file__).parents[1] / "configs"
 ATTACKS = {"deletion": "delete_edges", "addition": "add_edges"}

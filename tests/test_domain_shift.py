@@ -4,8 +4,10 @@ from pathlib import Path
 
 import pytest
 import torch
+from pytorch_lightning import Trainer
 from torch.testing import assert_close
 
+import zoo
 from datamodules import DomainShift, UsageError
 from tests import miniatures
 from tests.helpers import checkpoint, read_rows, result, write_files, write_rows
@@ -52,6 +54,17 @@ def test_no_target_label_reaches_the_checkpoint_and_each_loss_is_logged(cli):
     assert result("run")["test"] != result("relabelled")["test"]
     epoch = read_rows("run/metrics.csv")[0]
     assert all(float(epoch[f"train/loss/{name}"]) > 0 for name in ("task", "dann", "ssreg"))
+
+
+@pytest.mark.parametrize("loss", ["dann", "ssreg"])
+def test_adaptation_leaves_alone_a_feature_that_only_the_target_has(loss):
+    data = DomainShift("old", "new")
+    data.graph.x[:60, 0] = 0
+    model = zoo.GPM(data.spec, hidden_channels=8, eval_patterns=8, weight_decay=0, **{loss: 1e-3})
+    weight = model.network.inputs.features.weight
+    before = weight.detach().clone()
+    Trainer(max_epochs=2, logger=False, accelerator="cpu").fit(model, data)
+    assert (weight != before).any(0).tolist() == [False] + [True] * (weight.size(1) - 1)
 
 
 def test_an_adapted_run_resumes_exactly(cli):

@@ -16,7 +16,7 @@ from datamodules.errors import require
 from datamodules.precompute.walks import Neighbours
 from zoo.layers.memo import Memo
 from zoo.method import Method, Output, Trace
-from zoo.methods.gpm.adaptation import Discriminator, SpectralSmoothness
+from zoo.methods.gpm.adaptation import Discriminator, SpectralSmoothness, features_in_use
 from zoo.methods.gpm.bags import Bag, draw_bag, scale_blocks
 from zoo.methods.gpm.encoders import (
     Anonymous,
@@ -178,6 +178,8 @@ class GPM(Method):
         self.discriminator = Discriminator(d) if dann else None
         self._neighbours: Memo[Neighbours] = Memo()
         self._smoothness: list[SpectralSmoothness] = []
+        self._source_features: Memo[Tensor] = Memo()
+        self._taught: Tensor | None = None  # [F]: the features that this step's labels can reach
 
     def precompute_steps(self) -> Sequence[Step]:
         return self._steps
@@ -224,6 +226,9 @@ class GPM(Method):
         nodes = torch.cat([rows, others])
         z, losses = self._embed(batch, nodes), {}
         in_target = nodes >= first  # a split file may train on some of the target
+        self._taught = None
+        if (rows < first).all():
+            self._taught = self._source_features(features_in_use, batch.x, first)
         if self.discriminator is not None and not in_target.all():
             losses["dann"] = self.dann * self.discriminator(z[~in_target], z[in_target])
         if self.ssreg:
@@ -236,6 +241,13 @@ class GPM(Method):
             )
             losses["ssreg"] = self.ssreg * torch.stack(list(terms)).sum()
         return z[: len(rows)], losses
+
+    def on_after_backward(self) -> None:
+        # A feature that only the target has gets no gradient from the task. Adam would scale up
+        # what adaptation gives it, however small the loss's weight, and scramble the target.
+        gradient = self.network.inputs.features.weight.grad
+        if self._taught is not None and gradient is not None:
+            gradient.mul_(self._taught)
 
     @torch.no_grad()
     def _start_smoothness(self, batch: Data, first: int, stop: int) -> SpectralSmoothness:
