@@ -6,9 +6,9 @@ trainer:
 model:
   class_path: zoo.GCN
   init_args:
-    hidden_channels: 64
+    hidden_channels: 256
     num_layers: 1
-    input_dropout: 0.5
+    input_dropout: 0.8
     link_head: dot
     weight_decay: 0.0
     metric: roc_auc
