@@ -1,6 +1,6 @@
 """TreeNeighborsMatch by depth; prints the table of docs/results.md.
 
-    python benchmarks/tree_match.py [DEPTH ...] [--runs DIR]
+    python benchmarks/tree_match.py [DEPTH ...] [--runs DIR] [--seeds N]
 
 Finished runs are kept. "Coverage" is the share of trees whose answer lies on a stored walk.
 """
@@ -10,12 +10,10 @@ import json
 from pathlib import Path
 
 import torch
-from accuracy import CONFIGS, Row, train
+from accuracy import CONFIGS, Row, summary, train
 
 from datamodules import Benchmark, Walks
 from zoo import GIN, GPM
-
-SEED = 0
 
 
 @torch.no_grad()
@@ -33,30 +31,37 @@ def on_training_trees(model: GPM | GIN, name: str) -> tuple[float, float]:
     return tuple(float(torch.cat(part).float().mean()) for part in (right, covered or right))
 
 
+def run(kind: type[GPM | GIN], depth: int, seed: int, runs: Path) -> dict:
+    """Return the run's result.json, with its training accuracy and coverage."""
+    name, model = f"TreeNeighborsMatch{depth}", kind.__name__.lower()
+    folder = runs / f"tree-match{depth}" / model / str(seed)
+    if not (folder / "result.json").exists():
+        reach = f"--model.scales=[{depth}]" if kind is GPM else f"--model.num_layers={depth + 1}"
+        longer = ["--trainer.max_epochs=500"] * (depth == 2)  # an epoch is only three steps
+        flags = (f"--data.name={name}", reach, *longer)
+        train(Row(name, CONFIGS / model / "tree-match.yaml", (seed,), flags), seed, folder)
+    best = kind.load_from_checkpoint(folder / "best.ckpt").eval()
+    fitted, coverage = on_training_trees(best, name)
+    result = json.loads((folder / "result.json").read_text())
+    return {**result, "training": fitted, "coverage": coverage}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("depths", nargs="*", type=int, default=range(2, 8))
     parser.add_argument("--runs", type=Path, default=Path("runs/accuracy"))
+    parser.add_argument("--seeds", type=int, default=3)
     options = parser.parse_args()
-    lines = ["| Depth | GPM, training | GPM, test | Coverage | GIN, training | GIN, test |"]
-    lines.append("|--:" * 6 + "|")
+    lines = ["| Depth | Seeds | Coverage | GPM, training | GPM, test | GIN, training | GIN, test |"]
+    lines.append("|--:" * 7 + "|")
     for depth in options.depths:
-        name, cells = f"TreeNeighborsMatch{depth}", []
-        for kind, flag in (
-            (GPM, f"--model.scales=[{depth}]"),
-            (GIN, f"--model.num_layers={depth + 1}"),
-        ):
-            model = kind.__name__.lower()
-            flags = (f"--data.name={name}", flag, *["--trainer.max_epochs=500"] * (depth == 2))
-            folder = options.runs / f"tree-match{depth}" / model / str(SEED)
-            if not (folder / "result.json").exists():
-                train(Row(name, CONFIGS / model / "tree-match.yaml", (SEED,), flags), SEED, folder)
-            fitted, coverage = on_training_trees(
-                kind.load_from_checkpoint(folder / "best.ckpt").eval(), name
-            )
-            cells += [fitted, json.loads((folder / "result.json").read_text())["test"]]
-            cells += [coverage] * (kind is GPM)
-        lines.append(f"| {depth} | {' | '.join(f'{100 * cell:.1f}' for cell in cells)} |")
+        gpm, gin = (
+            [run(kind, depth, seed, options.runs) for seed in range(options.seeds)]
+            for kind in (GPM, GIN)
+        )
+        cells = [summary(gpm[:1], "coverage")]  # the seeds share their walks
+        cells += [summary(results, key) for results in (gpm, gin) for key in ("training", "test")]
+        lines.append(f"| {depth} | {options.seeds} | {' | '.join(cells)} |")
     print(*lines, sep="\n")
 
 
