@@ -17,7 +17,7 @@ from zoo import GIN, GPM
 
 
 @torch.no_grad()
-def on_training_trees(model: GPM | GIN, name: str) -> tuple[float, float]:
+def on_training_trees(model: GPM | GIN, name: str) -> dict[str, float]:
     """Return the accuracy and, for GPM, the coverage."""
     data = Benchmark(name, directed=model.spec["directed"])
     data._data = lambda: data.precompute(model.precompute_steps())
@@ -28,7 +28,8 @@ def on_training_trees(model: GPM | GIN, name: str) -> tuple[float, float]:
             keys = batch.x[:, : model.spec["node_categories"][0]].argmax(1)
             ends = Walks.decode(batch, batch.target_index)[0][..., -1]
             covered.append((keys[ends] == keys[batch.target_index, None]).any(1))
-    return tuple(float(torch.cat(part).float().mean()) for part in (right, covered or right))
+    parts = {"training": right, "coverage": covered}
+    return {key: float(torch.cat(part).float().mean()) for key, part in parts.items() if part}
 
 
 def run(kind: type[GPM | GIN], depth: int, seed: int, runs: Path) -> dict:
@@ -41,9 +42,7 @@ def run(kind: type[GPM | GIN], depth: int, seed: int, runs: Path) -> dict:
         flags = (f"--data.name={name}", reach, *longer)
         train(Row(name, CONFIGS / model / "tree-match.yaml", (seed,), flags), seed, folder)
     best = kind.load_from_checkpoint(folder / "best.ckpt").eval()
-    fitted, coverage = on_training_trees(best, name)
-    result = json.loads((folder / "result.json").read_text())
-    return {**result, "training": fitted, "coverage": coverage}
+    return json.loads((folder / "result.json").read_text()) | on_training_trees(best, name)
 
 
 def main() -> None:
