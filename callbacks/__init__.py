@@ -2,12 +2,15 @@
 
 from callbacks.attention import AttentionLogger
 from callbacks.base import Report, TraceLogger
+from callbacks.forest import ForestLogger
 from callbacks.graph_delta import GraphDeltaLogger
 from callbacks.spectrum import SpectrumLogger
-from callbacks.traces import GraphTrace, PatternTrace, SpectrumTrace
+from callbacks.traces import ForestTrace, GraphTrace, PatternTrace, SpectrumTrace
 
 __all__ = [
     "AttentionLogger",
+    "ForestLogger",
+    "ForestTrace",
     "GraphDeltaLogger",
     "GraphTrace",
     "PatternTrace",

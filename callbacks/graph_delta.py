@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from callbacks.base import Report, TraceLogger
+from callbacks.labels import known_labels
 from callbacks.traces import GraphTrace
 
 if TYPE_CHECKING:
@@ -34,7 +35,7 @@ class GraphDeltaLogger(TraceLogger):
     def report(self, module: Any, batches: dict[str, Any]) -> Report | None:
         batch = batches["train"]
         size, device = batch.num_nodes, module.device
-        labels = _known_labels(size, list(batches.values()), device)
+        labels = known_labels(size, list(batches.values()), device)
         # Half of the sample is a fair draw for the counts; the rest adds labelled nodes.
         order = torch.randperm(size, generator=torch.Generator().manual_seed(0)).to(device)
         fair = order if size <= _MAX_NODES else order[: _MAX_NODES // 2]
@@ -67,16 +68,6 @@ class GraphDeltaLogger(TraceLogger):
         }
         figure = _draw(trace, before, after, labels, nodes, numbers)
         return Report(numbers, histograms, {"graph/delta": figure})
-
-
-def _known_labels(size: int, batches: list[Any], device: torch.device) -> Tensor:
-    """Return [N] classes, with −1 wherever the batches give none."""
-    labels = torch.full((size,), -1, device=device)
-    for batch in batches:
-        of_nodes = "target_index" in batch and batch.target_index.dim() == 1
-        if of_nodes and not batch.y.is_floating_point():
-            labels[batch.target_index] = batch.y
-    return labels
 
 
 def _strongest(trace: GraphTrace, budget: Tensor) -> Tensor:

@@ -88,3 +88,24 @@ class PatternTrace:
             shares[tuple(node for node in walk if node >= 0)].append(share)
         patterns = (Pattern(nodes, sum(each), len(each)) for nodes, each in shares.items())
         return sorted(patterns, key=lambda pattern: -pattern.attention)[:count]
+
+
+@dataclass(frozen=True)
+class ForestTrace:
+    """A graph before and after augmentation, and T spanning trees of the latter.
+
+    Attributes:
+        input_edges: [2, E], in both directions.
+        edges: [2, E′], the augmented graph's, likewise.
+        scores: [E′], the edges' affinities, which guide the trees unless those are uniform.
+        node: [T, N], each tree's nodes in some order.
+        parent: [T, N], the node that each hangs from; itself at a root.
+        depth: [T, N], its distance from the root.
+    """
+
+    input_edges: Tensor
+    edges: Tensor
+    scores: Tensor
+    node: Tensor
+    parent: Tensor
+    depth: Tensor

@@ -8,6 +8,7 @@ from datamodules.precompute.eigenpairs import Eigenpairs
 from datamodules.precompute.knn import KNNGraph
 from datamodules.precompute.random_features import RandomFeatures
 from datamodules.precompute.return_probabilities import ReturnProbabilities
+from datamodules.precompute.spanning_trees import Forest, SpanningTrees
 from datamodules.precompute.step import Step
 from datamodules.precompute.walks import GraphWalks, Walks
 from datamodules.sources.benchmark import Benchmark
@@ -22,6 +23,7 @@ __all__ = [
     "Cache",
     "DomainShift",
     "Eigenpairs",
+    "Forest",
     "GraphCollection",
     "GraphDataModule",
     "GraphFiles",
@@ -32,6 +34,7 @@ __all__ = [
     "NodeGraph",
     "RandomFeatures",
     "ReturnProbabilities",
+    "SpanningTrees",
     "Spec",
     "Split",
     "Step",

@@ -10,12 +10,14 @@ if TYPE_CHECKING:
     from zoo.method import Method, NonFiniteLoss, Output
     from zoo.methods.baselines.gps import GPS
     from zoo.methods.baselines.modules import GAT, GCN, GIN, MLP, SAGE
+    from zoo.methods.fgl.module import FGL
     from zoo.methods.gpm.module import GPM
     from zoo.methods.gssc.module import GSSC
     from zoo.methods.idgl.module import IDGL
 
 __version__ = "0.1.0"
 __all__ = [
+    "FGL",
     "GAT",
     "GCN",
     "GIN",
@@ -34,6 +36,7 @@ _MODELS = {
     "IDGL": "zoo.methods.idgl.module",
     "GSSC": "zoo.methods.gssc.module",
     "GPM": "zoo.methods.gpm.module",
+    "FGL": "zoo.methods.fgl.module",
     "GPS": "zoo.methods.baselines.gps",
     **dict.fromkeys(("MLP", "GCN", "SAGE", "GAT", "GIN"), "zoo.methods.baselines.modules"),
 }

@@ -1,0 +1,143 @@
+"""Random spanning trees of a weighted graph, by Wilson's algorithm."""
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+import torch
+from scipy.sparse.csgraph import connected_components
+from torch import Tensor
+from torch_geometric.data import Data
+
+from datamodules.edges import clean
+from datamodules.errors import require
+from datamodules.precompute.step import Step
+
+MAX_ENTRIES = 2**29
+
+
+class Forest(NamedTuple):
+    """T spanning trees, each listed level by level from its root. All tensors are [T, N].
+
+    Attributes:
+        node: The nodes in that order.
+        parent: The node that each hangs from. A root, one per component, hangs from itself.
+        depth: Its distance from the root, which never falls along a row.
+    """
+
+    node: Tensor
+    parent: Tensor
+    depth: Tensor
+
+
+@dataclass(frozen=True)
+class SpanningTrees(Step):
+    """Independent trees with P(tree) ∝ Π of its edges' weights, each rooted at its centre.
+
+    Direction is ignored, an edge of weight 0 is absent, and a disconnected graph gets a tree in
+    each component. Attaches `tree_offset` [N, T], a node's parent minus the node, and `tree_depth`
+    [N, T]. Batching leaves both valid; `decode` turns them into a `Forest`.
+
+    Attributes:
+        count: T.
+        smoothing: λ. The weights become (1 − λ) s + λ s₀, with s₀(i, j) = (1/deg i + 1/deg j) / 2
+            and s scaled to the same sum. It frees a walk that nearly zero weights would trap.
+        max_steps: The walks of one tree are refused beyond this. Defaults to 10⁸ + 1000 N.
+    """
+
+    count: int = 8
+    smoothing: float = 0.0
+    seed: int = 0
+    max_steps: int | None = None
+    reads: ClassVar[tuple[str, ...]] = ("edge_index", "edge_weight")
+
+    def __post_init__(self) -> None:
+        require(self.count >= 1, f"The number of trees must be at least 1, not {self.count}.")
+        require(
+            0 <= self.smoothing <= 1, f"smoothing must lie between 0 and 1, not {self.smoothing}."
+        )
+        require(0 <= self.seed < 2**32, f"The trees' seed must lie in [0, 2³²), not {self.seed}.")
+
+    @staticmethod
+    def decode(batch: Data) -> Forest:
+        """Return a batch's trees, sorted by level."""
+        depth, node = batch.tree_depth.T.contiguous().long().sort(dim=1, stable=True)
+        return Forest(node, node + batch.tree_offset.T.gather(1, node), depth)
+
+    def compute(self, graph: Data) -> dict[str, Tensor]:
+        from datamodules.precompute import tree_kernels  # compiling is for cache misses only
+
+        size = graph.num_nodes
+        require(
+            size * self.count <= MAX_ENTRIES,
+            f"{self.count:,} trees of {size:,} nodes would pass the limit of "
+            f"{MAX_ENTRIES >> 27} GB. Ask for fewer.",
+        )
+        weights, bridges = _cut_bridges(self._weights(graph))
+        ptr, targets = weights.indptr.astype(np.int64), weights.indices.astype(np.int32)
+        roots, running = _heaviest_nodes(weights), weights.data.copy()
+        tree_kernels.accumulate(ptr, running)
+        others = np.flatnonzero(~roots)
+        limit = 10**8 + 1000 * size if self.max_steps is None else self.max_steps
+        parent, depth = (np.empty((self.count, size), np.int32) for _ in range(2))
+
+        def draw(tree: int) -> None:
+            random, exits = np.random.default_rng([self.seed, tree]), np.empty(size, np.int64)
+            require(
+                tree_kernels.wilson(ptr, targets, running, roots.copy(), exits, random, limit),
+                f"A spanning tree was not finished in {limit:,} steps: parts of the graph are "
+                "joined only by very light edges, or by very long chains. Raise the smoothing, "
+                f"which is {self.smoothing}, or add edges.",
+            )
+            ends = np.concatenate([bridges, np.stack([others, exits[others]], axis=1)])
+            tree_kernels.root_at_centres(ends, parent[tree], depth[tree])
+
+        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+            list(pool.map(draw, range(self.count)))
+        arrays = {"tree_offset": parent - np.arange(size, dtype=np.int32), "tree_depth": depth}
+        return {name: torch.from_numpy(array).T.contiguous() for name, array in arrays.items()}
+
+    def _weights(self, graph: Data) -> sp.csr_array:
+        require(graph.edge_index is not None, "Spanning trees need edges; put KNNGraph first.")
+        given = graph.edge_weight
+        require(
+            given is None or bool((given.isfinite() & (given >= 0)).all()),
+            "Spanning trees need edge weights that are finite and not negative.",
+        )
+        ends, weight = clean(graph.edge_index, given, graph.num_nodes, directed=False)
+        row, col = ends.cpu().numpy()
+        score = np.ones(len(row)) if weight is None else weight.cpu().double().numpy()
+        degree = np.bincount(row, minlength=graph.num_nodes)
+        even = (1 / degree[row] + 1 / degree[col]) / 2
+        score = score * (even.sum() / (score.sum() or 1))
+        mixed = (1 - self.smoothing) * score + self.smoothing * even
+        matrix = sp.csr_array((mixed, (row, col)), shape=(graph.num_nodes,) * 2)
+        matrix.eliminate_zeros()
+        return matrix
+
+
+def _cut_bridges(weights: sp.csr_array) -> tuple[sp.csr_array, np.ndarray]:
+    """Return the graph without its bridges, and those as [B, 2].
+
+    Every tree has every bridge, and a walk could take ages to find a light one.
+    """
+    from datamodules.precompute.tree_kernels import find_bridges
+
+    beyond = np.full(weights.shape[0], -1)
+    find_bridges(weights.indptr.astype(np.int64), weights.indices.astype(np.int32), beyond)
+    row, col = weights.tocoo().coords
+    weights.data[(beyond[row] == col) | (beyond[col] == row)] = 0
+    weights.eliminate_zeros()
+    far = np.flatnonzero(beyond >= 0)
+    return weights, np.stack([far, beyond[far]], axis=1)
+
+
+def _heaviest_nodes(weights: sp.csr_array) -> np.ndarray:
+    """Mark in each component the node of the largest weight sum, which walks find soonest."""
+    _, component = connected_components(weights, directed=False)
+    order = np.argsort(-weights.sum(1), kind="stable")
+    marked = np.zeros(len(order), bool)
+    marked[order[np.unique(component[order], return_index=True)[1]]] = True
+    return marked

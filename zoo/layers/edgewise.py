@@ -1,0 +1,69 @@
+"""Products with a learned number on each edge, which build no per-edge vectors.
+
+Each is the other's derivative. An edge is an entry (i, j) of a `Pattern`, in its order.
+"""
+
+import warnings
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from zoo.layers.sparse import Pattern, SparseMatrix
+
+
+def edge_dots(pattern: Pattern, rows: Tensor, columns: Tensor) -> Tensor:
+    """Return rows_i · columns_j for each edge. Shapes: [N, K], [M, K] -> [E]."""
+    return _Dots.apply(_precise(rows), _precise(columns), pattern)
+
+
+def edge_sums(pattern: Pattern, weight: Tensor, dense: Tensor) -> Tensor:
+    """Return Σ_j weight_ij dense_j for each i. Shapes: [E], [M, K] -> [N, K]."""
+    return _Sums.apply(_precise(weight), _precise(dense), pattern)
+
+
+def row_sums(pattern: Pattern, values: Tensor) -> Tensor:
+    """Return Σ_j values_ij for each i. Shapes: [E] -> [N]."""
+    return values.new_zeros(len(pattern.ptr) - 1).index_add_(0, pattern.row, values)
+
+
+def _precise(x: Tensor) -> Tensor:
+    return x.to(torch.promote_types(x.dtype, torch.float32))
+
+
+def _dots(pattern: Pattern, rows: Tensor, columns: Tensor) -> Tensor:
+    zeros, shape = rows.new_zeros(len(pattern.col)), (len(rows), pattern.width)
+    with warnings.catch_warnings(action="ignore"):  # that the layout is in beta
+        mask = torch.sparse_csr_tensor(
+            pattern.ptr, pattern.col, zeros, shape, check_invariants=False
+        )
+    with torch.autocast(rows.device.type, enabled=False):
+        return torch.sparse.sampled_addmm(mask, rows.contiguous(), columns.contiguous().T).values()
+
+
+class _Dots(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, rows: Tensor, columns: Tensor, pattern: Pattern) -> Tensor:
+        ctx.save_for_backward(rows, columns)
+        ctx.pattern = pattern
+        return _dots(pattern, rows, columns)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, None]:
+        rows, columns = ctx.saved_tensors
+        matrix = SparseMatrix(ctx.pattern, grad.contiguous())
+        return matrix @ columns, matrix.T @ rows, None
+
+
+class _Sums(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, weight: Tensor, dense: Tensor, pattern: Pattern) -> Tensor:
+        ctx.save_for_backward(weight, dense)
+        ctx.pattern = pattern
+        return SparseMatrix(pattern, weight) @ dense
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, Tensor, None]:
+        weight, dense = ctx.saved_tensors
+        by_weight = _dots(ctx.pattern, grad, dense) if ctx.needs_input_grad[0] else None
+        return by_weight, SparseMatrix(ctx.pattern, weight).T @ grad, None

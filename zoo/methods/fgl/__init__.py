@@ -1,0 +1,1 @@
+"""Forest-based graph learning."""

@@ -1,0 +1,108 @@
+"""The early stages together: from a graph's features and edges to Ĝ and α."""
+
+import logging
+from typing import NamedTuple
+
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch_geometric.data import Data
+
+from datamodules import Cache
+from zoo.layers.adjacency import symmetric_adjacency
+from zoo.layers.sparse import Matrix, compress
+from zoo.methods.fgl.augmentation import Augmentation
+from zoo.methods.fgl.settings import StageSettings
+from zoo.methods.fgl.stages import Estimator, PseudoLabeller, descend
+from zoo.methods.fgl.structure import pattern_of
+from zoo.tasks.task import Task
+
+log = logging.getLogger(__name__)
+
+
+class Labels(NamedTuple):
+    nodes: Tensor
+    y: Tensor
+
+
+class Inputs(NamedTuple):
+    """X, the input graph's edges and its Â."""
+
+    x: Matrix
+    edge_index: Tensor
+    adjacency: Matrix
+
+    @classmethod
+    def of(cls, x: Tensor, edge_index: Tensor, weight: Tensor | None, unit_rows: bool) -> "Inputs":
+        adjacency = symmetric_adjacency(edge_index, weight, len(x), x.dtype)
+        return cls(compress(F.normalize(x, dim=1) if unit_rows else x), edge_index, adjacency)
+
+
+class Guide(nn.Module):
+    """The pseudo-label model and the homophily estimator. Only `fit` trains them."""
+
+    def __init__(self, in_channels: int, outputs: int, kind: str, settings: StageSettings) -> None:
+        super().__init__()
+        self.labeller = PseudoLabeller(in_channels, outputs)
+        self.estimator = Estimator(in_channels, outputs)
+        self.kind, self.settings = kind, settings
+
+    def pseudo_labels(self, inputs: Inputs) -> Tensor:
+        """Return Y′ [N, C], in float64 so that confident rows stay distinct."""
+        logits = self.labeller(inputs.x, inputs.adjacency).double()
+        if self.kind == "regression":
+            return logits
+        return logits.sigmoid() if self.kind == "multilabel" else logits.softmax(1)
+
+    def augment(self, inputs: Inputs) -> Tensor:
+        """Return Ĝ's edges, through the cache."""
+        graph = Data(self.pseudo_labels(inputs).cpu(), inputs.edge_index.cpu())
+        edges = Augmentation(self.settings.neighbours).run(graph, Cache())["edge_index"]
+        return edges.to(inputs.edge_index.device)
+
+    def fit(self, inputs: Inputs, task: Task, train: Labels, val: Labels) -> Tensor:
+        """Keep each stage's epoch of the lowest validation loss. Returns Ĝ's edges."""
+        self._fit_labeller(inputs, task, train, val)
+        edges, settings = self.augment(inputs), self.settings
+        graph = pattern_of(edges, inputs.x.shape[0])
+        target = self.pseudo_labels(inputs).to(self.estimator.weight.dtype)
+
+        def losses() -> tuple[Tensor, float]:
+            logits, _ = self.estimator(inputs.x, graph)
+            if settings.from_labels:
+                loss = _loss(task, logits, train)
+            elif self.kind in ("regression", "multilabel"):
+                loss = task.loss(logits, target)
+            else:
+                loss = F.cross_entropy(logits, target)
+            return loss, float(_loss(task, logits.detach(), val))
+
+        rates = settings.estimator_lr, settings.estimator_decay
+        descend(self.estimator.weight, losses, settings.stage_epochs, *rates)
+        return edges
+
+    def _fit_labeller(self, inputs: Inputs, task: Task, train: Labels, val: Labels) -> None:
+        labeller, settings, fitted = self.labeller, self.settings, {}
+
+        def losses() -> tuple[Tensor, float]:
+            logits = labeller(inputs.x, inputs.adjacency)
+            return _loss(task, logits, train), float(_loss(task, logits.detach(), val))
+
+        for kind in (False, True) if settings.homophilous is None else (settings.homophilous,):
+            labeller.homophilous.fill_(kind)
+            labeller.weight.zero_()
+            rates = settings.pseudo_label_lr, settings.pseudo_label_decay
+            loss = descend(labeller.weight, losses, settings.stage_epochs, *rates)
+            fitted[kind] = loss, labeller.weight.clone()
+        chosen = min(fitted, key=lambda kind: fitted[kind][0])
+        labeller.homophilous.fill_(chosen)
+        labeller.weight.copy_(fitted[chosen][1])
+        if len(fitted) > 1:
+            log.info(
+                "FGL takes the graph as %s: the pseudo-labels' validation loss is %.3g with its "
+                "edges and %.3g without.",
+                *("homophilous" if chosen else "heterophilous", fitted[True][0], fitted[False][0]),
+            )
+
+
+def _loss(task: Task, logits: Tensor, labels: Labels) -> Tensor:
+    return task.loss(logits.index_select(0, labels.nodes), labels.y)

@@ -1,0 +1,66 @@
+"""The two small models that come before the trees, and the loop that fits them."""
+
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+from torch_geometric.utils import softmax
+
+from zoo.layers.edgewise import edge_dots, edge_sums
+from zoo.layers.sparse import Matrix, Pattern
+
+
+class PseudoLabeller(nn.Module):
+    """The logits Â X W on a homophilous graph, and X W on any other. Shapes: [N, F] -> [N, C]."""
+
+    homophilous: Tensor
+
+    def __init__(self, in_channels: int, out_channels: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.zeros(in_channels, out_channels), requires_grad=False)
+        self.register_buffer("homophilous", torch.tensor(False))
+
+    def forward(self, x: Matrix, adjacency: Matrix) -> Tensor:
+        logits = x @ self.weight
+        return adjacency @ logits if self.homophilous else logits
+
+
+class Estimator(nn.Module):
+    """α(i→j) = softmax over i's neighbours of Q_i·K_j / √C, and the logits Σ_j α(i→j) V_j."""
+
+    def __init__(self, in_channels: int, out_channels: int) -> None:
+        super().__init__()
+        weight = torch.randn(in_channels, 3 * out_channels) / math.sqrt(in_channels)
+        self.weight = nn.Parameter(weight, requires_grad=False)
+
+    def forward(self, x: Matrix, graph: Pattern) -> tuple[Tensor, Tensor]:
+        """Shapes: [N, F] -> logits [N, C], and α [E] in the order of the graph's entries."""
+        query, key, value = (x @ self.weight).chunk(3, dim=1)
+        scores = edge_dots(graph, query / math.sqrt(query.size(1)), key)
+        attention = softmax(scores, graph.row, num_nodes=len(query))
+        return edge_sums(graph, attention, value), attention
+
+
+def descend(
+    weight: nn.Parameter,
+    losses: Callable[[], tuple[Tensor, float]],
+    epochs: int,
+    lr: float,
+    weight_decay: float,
+) -> float:
+    """Run Adam on the first of `losses()`. Keep the weight of the lowest second; return that."""
+    optimizer = torch.optim.Adam([weight], lr=lr, weight_decay=weight_decay, fused=True)
+    lowest, best = math.inf, weight.detach().clone()
+    with torch.enable_grad():
+        weight.requires_grad_()
+        for _ in range(epochs):
+            loss, held_out = losses()
+            if held_out < lowest:
+                lowest = held_out
+                best.copy_(weight.detach())
+            loss.backward()
+            optimizer.step()
+            optimizer.zero_grad()
+    weight.requires_grad_(False).copy_(best)
+    return lowest

@@ -1,0 +1,97 @@
+"""What the early stages make of one graph, and the operators that the network gets from it."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch_geometric.data import Data
+from torch_geometric.utils import scatter
+
+from datamodules import Cache, SpanningTrees
+from zoo.layers.sparse import Matrix, Pattern, square_matrix
+from zoo.methods.fgl.settings import Fuser
+from zoo.methods.fgl.trees import Trees
+
+
+class Augmented(NamedTuple):
+    """Ĝ's `edge_index` [2, E], symmetric and sorted, and `attention` [E]: α(i→j) at (i, j)."""
+
+    edge_index: Tensor
+    attention: Tensor
+
+    def scores(self) -> Tensor:
+        """s(i, j) = (α(i→j) + α(j→i)) / 2."""
+        reverse = self.edge_index[1].argsort(stable=True)
+        return (self.attention + self.attention[reverse]) / 2
+
+
+def pattern_of(edge_index: Tensor, size: int) -> Pattern:
+    return Pattern.from_sorted(edge_index[0], edge_index[1], size, size)
+
+
+@dataclass(frozen=True)
+class Structure:
+    """Ĝ, α and the trees of one graph, on the CPU, as a checkpoint stores them.
+
+    Attributes:
+        key: A hash of the graph's features and edges.
+        sampling: The trees' count and smoothing, which is None if they are uniform.
+        tree_offset, tree_depth: See `SpanningTrees`. None if no trees were asked for.
+    """
+
+    key: str
+    edge_index: Tensor
+    attention: Tensor
+    sampling: tuple[int, float | None] | None = None
+    tree_offset: Tensor | None = None
+    tree_depth: Tensor | None = None
+
+    def augmented(self, like: Tensor) -> Augmented:
+        return Augmented(self.edge_index.to(like.device).long(), self.attention.to(like))
+
+    def with_trees(self, size: int, count: int, smoothing: float | None, seed: int) -> "Structure":
+        """Return this structure with such trees, drawn through the cache unless it has them."""
+        if self.sampling == (count, smoothing):
+            return self
+        graph = self.augmented(self.attention)
+        weight = None if smoothing is None else graph.scores()
+        weighted = Data(edge_index=graph.edge_index, edge_weight=weight, num_nodes=size)
+        drawn = SpanningTrees(count, smoothing or 0.0, seed).run(weighted, Cache())
+        return Structure(self.key, self.edge_index, self.attention, (count, smoothing), **drawn)
+
+    def trees(self, like: Tensor, path_weights: str) -> Trees:
+        """Return the trees on `like`'s device, weighted for the sweeps. `like` is [N, ...]."""
+        (source, target), alpha = self.augmented(like)
+        size = len(like)
+        stored = Data(tree_offset=self.tree_offset, tree_depth=self.tree_depth)
+        forest = SpanningTrees.decode(stored.to(like.device))
+        if path_weights == "relative":
+            alpha = alpha / scatter(alpha, source, 0, size, "max")[source]
+        elif path_weights == "even":
+            alpha = 1 / source.bincount()[source].to(alpha.dtype)
+        elif path_weights == "none":
+            alpha = torch.ones_like(alpha)
+        # The padding serves a graph without edges; roots are zeroed below.
+        keys, alpha = source * size + target, torch.cat([alpha, alpha.new_zeros(1)])
+        up, down = (
+            alpha[torch.searchsorted(keys, first * size + second)] * (forest.depth > 0)
+            for first, second in ((forest.node, forest.parent), (forest.parent, forest.node))
+        )
+        by_receiver = path_weights in ("receiver", "relative")
+        return Trees(forest, down, up) if by_receiver else Trees(forest, up, down)
+
+
+def local_operator(graph: Augmented, size: int, fuser: Fuser) -> Matrix:
+    """Return β₁ Â + β₂ α + (1 − β₁ − β₂) I on Ĝ. Shape [N, N]."""
+    (row, col), alpha = graph
+    b1, b2, nodes = (
+        fuser.adjacency_share,
+        fuser.attention_share,
+        torch.arange(size, device=row.device),
+    )
+    scale = (row.bincount(minlength=size) + 1).to(alpha.dtype).rsqrt()
+    weight = torch.cat([b1 * scale[row] * scale[col] + b2 * alpha, b1 * scale**2 + 1 - b1 - b2])
+    return square_matrix(
+        torch.stack([torch.cat([col, nodes]), torch.cat([row, nodes])]), weight, size
+    )

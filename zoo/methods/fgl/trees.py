@@ -1,0 +1,51 @@
+"""Spanning trees with a weight on each direction of each edge, laid out for the sweeps."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from datamodules import Forest
+
+
+class Levels(NamedTuple):
+    """All trees at once, level by level. Each tuple has one tensor for each level.
+
+    Attributes:
+        node: [T N], the levels end to end.
+        parent: Where each entry's parent stands within the level above.
+    """
+
+    node: Tensor
+    parent: tuple[Tensor, ...]
+    up: tuple[Tensor, ...]
+    down: tuple[Tensor, ...]
+
+
+@dataclass(frozen=True)
+class Trees:
+    """A forest with `up` = α(v→parent) and `down` = α(parent→v): [T, N], in the forest's order.
+
+    Both are 0 at a root, and constants: no gradient reaches them.
+    """
+
+    forest: Forest
+    up: Tensor
+    down: Tensor
+
+    @cached_property
+    def parent_place(self) -> Tensor:
+        """[T, N]: where each entry's parent stands within its own tree's row."""
+        return self.forest.node.argsort(1).gather(1, self.forest.parent)
+
+    @cached_property
+    def levels(self) -> Levels:
+        count, size = self.forest.node.shape
+        depth, order = self.forest.depth.flatten().sort(stable=True)
+        within = order.argsort() - torch.searchsorted(depth, self.forest.depth.flatten())
+        parent = within.view(count, size).gather(1, self.parent_place)
+        sizes = depth.bincount().tolist()
+        parts = (values.flatten()[order].split(sizes) for values in (parent, self.up, self.down))
+        return Levels(self.forest.node.flatten()[order], *parts)
