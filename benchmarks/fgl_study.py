@@ -13,6 +13,7 @@ import random
 import statistics
 import tempfile
 from collections.abc import Iterator
+from copy import deepcopy
 from functools import cache
 from pathlib import Path
 from typing import Any, get_args
@@ -51,6 +52,7 @@ WEIGHTINGS: dict[str, Options] = {
     "`relative`, gain 1": {"path_weights": "relative", "max_gain": 1.0},
     "`none`, gain 0.7": {"path_weights": "none", "gain": 0.7, "max_gain": 1.0},
 }
+WEIGHTINGS["`relative`, gain 1, γ = 0"] = WEIGHTINGS["`relative`, gain 1"] | {"local_share": 0.0}
 ORACLE_ACCURACIES = (0.5, 0.7, 0.9, 0.99, 1.0)
 
 SHARED = {
@@ -64,12 +66,15 @@ SHARED = {
     "estimator_decay": [5e-6, 5e-5, 5e-4],
 }
 FOREST = {"hops": [0, 1, 2], "trees": [4, 8, 12], "local_share": [0.0, 0.1, 0.3, 0.5, 0.7]}
+FARTHER = [{"path_weights": "sender", "gain": gain} for gain in (2.0, 3.0)] + [
+    {"path_weights": weights, "gain": gain, "max_gain": 1.0}
+    for weights, gain in (("relative", 0.6), ("relative", 1.0), ("none", 0.5), ("none", 0.8))
+]
 ARMS = {
     "No forest": {"hops": [1, 2], "local_share": [1.0]},
-    "Forest, the paper's weights": FOREST | {"path_weights": ["sender"], "gain": [1.0]},
-    "Forest, other weights": FOREST
-    | {"path_weights": ["relative", "none"], "gain": [0.5, 0.7, 0.9], "max_gain": [1.0]},
-    "No forest, up to 16 hops": {"hops": [4, 8, 16], "local_share": [1.0]},
+    "Forest, the paper's weights": FOREST,
+    "Forest, weights that reach farther": FOREST | {"weighting": FARTHER},
+    "No forest, 4 to 16 hops": {"hops": [4, 8, 16], "local_share": [1.0]},
 }
 
 
@@ -91,6 +96,9 @@ class Oracle(nn.Module):
         return None, softmax(alike * torch.tensor(1000.0).log(), row)
 
 
+STAGES: dict[tuple, tuple] = {}  # runs that differ only in the final model share these
+
+
 @cache
 def load(name: str, split: int) -> tuple[Benchmark, list[Data]]:
     data = Benchmark(name, split=split)
@@ -105,7 +113,12 @@ def train(name: str, run: int, options: Options) -> dict[str, float]:
     accuracy = options.pop("oracle", None)
     torch.manual_seed(run)
     model = FGL(data.spec, **options)
-    model.fit_stages(batch, val)
+    key = name, run, model.guide.settings
+    if key in STAGES:
+        model.guide, model._fitted = deepcopy(STAGES[key])
+    else:
+        model.fit_stages(batch, val)
+        STAGES[key] = deepcopy((model.guide, model._fitted))
     if accuracy is not None:
         model.guide.estimator = Oracle(data.graph.y, accuracy)
         model._keep(None)
@@ -200,6 +213,7 @@ def draw(space: dict[str, list[Any]], trial: int) -> Options:
     chooser = random.Random(trial)
     b1, b2 = chooser.choice([(i, j) for i in range(11) for j in range(11 - i)])
     chosen = {name: chooser.choice(values) for name, values in (SHARED | space).items()}
+    chosen |= chosen.pop("weighting", {})
     return PAPER | chosen | {"adjacency_share": b1 / 10, "attention_share": b2 / 10}
 
 

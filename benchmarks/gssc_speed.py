@@ -5,8 +5,6 @@
 Times are the process's CPU seconds, so that other work on the machine disturbs them less.
 """
 
-import argparse
-import statistics
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -15,6 +13,7 @@ from pathlib import Path
 
 import torch
 import yaml
+from timing import RATIOS, main, race, ratio, step
 from torch import Tensor
 from torch_geometric.data import Data
 from torch_geometric.nn import GINEConv, GPSConv
@@ -34,33 +33,6 @@ from zoo.methods.gssc.operator import SpectralConv
 from zoo.methods.gssc.spectrum import Spectrum
 
 R = 32
-RATIOS = ["| Measure | Plain | Ours | Ratio |", "|---|--:|--:|--:|"]
-
-
-def seconds(work: Callable[[], object], budget: float) -> float:
-    """The median of at least three calls, after one that is not counted."""
-    work()
-    times: list[float] = []
-    while len(times) < 3 or sum(times) < budget:
-        start = time.process_time()
-        work()
-        times.append(time.process_time() - start)
-    return statistics.median(times)
-
-
-def step(forward: Callable[[], Tensor], budget: float = 1.5) -> float:
-    gradient = torch.randn_like(forward())
-    return seconds(lambda: forward().backward(gradient), budget)
-
-
-def race(title: str, plain: Callable[[], Tensor], ours: Callable[[], Tensor]) -> str:
-    """Take turns, so that a slow spell of the machine hits both sides."""
-    rounds = [(step(plain, 0.3), step(ours, 0.3)) for _ in range(5)]
-    return ratio(title, *map(statistics.median, zip(*rounds, strict=True)))
-
-
-def ratio(title: str, plain: float, ours: float) -> str:
-    return f"| {title} | {plain * 1e3:,.1f} ms | {ours * 1e3:,.1f} ms | {plain / ours:.1f}× |"
 
 
 def real_batch(name: str, size: int, d: int) -> Data:
@@ -203,17 +175,5 @@ def epoch() -> Iterator[str]:
     yield from (f"| {k} | {v:.2f} | {v / sum(spent.values()):.0%} |" for k, v in spent.items())
 
 
-def main() -> None:
-    parts = {part.__name__: part for part in (operator, block, scaling, encodings, epoch)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=list(parts))
-    parser.add_argument("--threads", type=int, default=1)
-    options = parser.parse_args()
-    torch.set_num_threads(options.threads)
-    for name in options.parts:
-        torch.manual_seed(0)
-        print(*parts[name](), "", sep="\n", flush=True)
-
-
 if __name__ == "__main__":
-    main()
+    main(__doc__, operator, block, scaling, encodings, epoch)

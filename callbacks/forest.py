@@ -79,9 +79,9 @@ def _draw(trace: ForestTrace, homophily: dict[str, float], shared: Tensor) -> Fi
     bars.bar_label(bars.bar(list(homophily), heights, color=["0.6", "C0", "C2"]), texts)
     bars.set(title="Same-class edges", xlabel="among training and validation nodes", ylim=(0, 1.1))
     for depth in trace.depth[:_MAX_COMPARED]:
-        levels.plot(depth.bincount().cpu(), color="C2", alpha=0.5, linewidth=1)
+        levels.plot(depth.bincount().tolist(), color="C2", alpha=0.5, linewidth=1)
     levels.set(title="Each tree's levels", xlabel="distance from the root", ylabel="nodes")
-    figure.colorbar(grid.imshow(shared.cpu(), cmap="Greens", vmin=0, vmax=1))
+    figure.colorbar(grid.imshow(shared.tolist(), cmap="Greens", vmin=0, vmax=1))
     grid.set(title="Share of edges in common", xlabel="tree", ylabel="tree")
     for axes in (levels, grid):
         axes.locator_params(integer=True, min_n_ticks=1)

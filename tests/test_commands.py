@@ -50,6 +50,7 @@ def test_every_recipe(recipe, cli, monkeypatch):
     assert Path("run/figures/graph_delta.png").exists() == idgl
     assert Path("run/figures/spectrum_gains.png").exists() == ("gssc" in recipe)
     assert Path("run/figures/attention_top_patterns.png").exists() == ("gpm" in recipe)
+    assert Path("run/figures/forest_trees.png").exists() == ("fgl" in recipe)
 
 
 def test_the_run_folder_and_scoring_it_again(cli):

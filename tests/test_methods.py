@@ -21,6 +21,9 @@ MODELS = {
     "SAGE": {"residual": True, "norm": "batch", "jumping_knowledge": "cat"},
     "GAT": {"norm": "layer", "linear_head": True},
     "GIN": {"num_layers": 2},
+    "FGL": {"stage_epochs": 30},
+    "FGL-full": {"stage_epochs": 30, "aggregator": "full"},
+    "FGL-attention": {"stage_epochs": 30, "aggregator": "attention"},
     "GPM": {"hidden_channels": 16, "eval_patterns": 16},
     "GPS": {"num_layers": 1, "hidden_channels": 16},
     "GSSC": {"num_layers": 1, "hidden_channels": 16},
@@ -104,7 +107,7 @@ def test_a_tiny_table_or_edgeless_graph_trains(name, edges):
 
 
 @pytest.mark.parametrize("precision", ["64-true", "bf16-mixed"])
-@pytest.mark.parametrize("name", ["GCN", "GAT", "IDGL", "IDGL-ANCH", "GPM"])
+@pytest.mark.parametrize("name", ["GCN", "GAT", "IDGL", "IDGL-ANCH", "GPM", "FGL", "FGL-attention"])
 @pytest.mark.parametrize("tile", [32, 384])
 def test_other_precisions(name, precision, tile, monkeypatch):
     monkeypatch.setattr("zoo.methods.idgl.graphs.TILE", tile)

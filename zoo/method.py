@@ -84,6 +84,7 @@ class Method(LightningModule, ABC):
     """Whether `forward` reads `edge_attr`. If not, data that has it draws a note."""
     default_batch_size: int | None = None
     """Items per step. A method that sets it also takes a single graph's nodes in mini-batches."""
+    _prepared_in_fit: ClassVar[str] = ""  # what goes through the cache only during `fit`
 
     def __init__(
         self,

@@ -68,6 +68,8 @@ class FGL(Method):
         knn: For data without edges, the k of its kNN graph. Defaults to 10.
     """
 
+    _prepared_in_fit = "the augmented graph and the spanning trees"
+
     def __init__(
         self,
         spec: Spec,
@@ -156,7 +158,7 @@ class FGL(Method):
             graph = pattern_of(structure.augmented(batch.x).edge_index, len(batch.x))
             z, _ = self.guide.estimator(inputs.x, graph)
         # Nothing is left to learn, but Lightning wants a loss that it can differentiate.
-        return Output(z[batch.target_index] + 0 * self.head.linear.bias.sum(), z)
+        return Output(z[batch.target_index] + 0 * self.network.weight[0, 0], z)
 
     def trace(self, kind: type[Trace], batch: Data, **options: Any) -> Trace | None:
         if kind is not ForestTrace or (trees := (prepared := self._prepare(batch)).trees) is None:
