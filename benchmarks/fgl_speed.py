@@ -29,6 +29,7 @@ from zoo.layers.dropout import dropout
 from zoo.layers.sparse import compress, to_dense
 from zoo.methods.fgl import compiled, reference
 from zoo.methods.fgl.aggregators import Sums, fuse, sweep
+from zoo.methods.fgl.trees import Trees
 
 WIDTH = 64
 
@@ -91,7 +92,8 @@ def cora() -> Iterator[str]:
 
     trace = model.trace(ForestTrace, train)
     whole = Data(edge_index=trace.edges, edge_weight=trace.scores, num_nodes=len(train.x))
-    yield f"| 8 trees of Cora | | {1e3 * seconds(partial(SpanningTrees().compute, whole), 1):.1f} ms | |"
+    ours = seconds(partial(SpanningTrees().compute, whole), 1)
+    yield f"| 8 trees of Cora | | {1e3 * ours:.1f} ms | |"
     # networkx takes determinants for every edge, and so cannot finish Cora.
     graph = nx.from_edgelist(trace.edges.T.tolist())
     part = whole.subgraph(torch.tensor(list(nx.bfs_tree(graph, 0))[:100]))
@@ -104,7 +106,7 @@ def cora() -> Iterator[str]:
     yield ratio("8 trees of 100 nodes of Cora, against networkx", 8 * plain, ours)
 
 
-def tensor_path(own: Tensor, transition: Tensor, trees: object) -> Tensor:
+def tensor_path(own: Tensor, transition: Tensor, trees: Trees) -> Tensor:
     return fuse(sweep(Sums(transition), own, trees), trees)
 
 

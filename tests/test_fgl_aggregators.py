@@ -72,7 +72,8 @@ def test_the_fast_paths_equal_the_reference_in_outputs_and_gradients(graph, coun
 
 
 @pytest.mark.parametrize("shape", [(WIDTH,), (WIDTH, WIDTH)])
-def test_single_precision_on_a_deep_tree_with_silent_nodes(shape):
+def test_single_precision_on_a_deep_tree_with_silent_nodes(shape, monkeypatch):
+    monkeypatch.setattr(compiled, "_MAX_KEPT_BYTES", 0)  # as on a large graph
     trees = weigh(rooted(nx.path_graph(300), 0), torch.rand(300, 300) / 2)
     own, probe = torch.randn(300, WIDTH), torch.zeros(300, WIDTH)
     own[100:110], probe[::150] = 0, 1

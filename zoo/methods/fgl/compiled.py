@@ -1,7 +1,8 @@
 """The linear aggregator on the CPU: one tree at a time, in memory that does not grow with T.
 
-The backward pass repeats a tree's sweeps, then runs them on the gradient with α's directions
-swapped and W_A transposed. With R_v = α(p→v) (H′_p − α(v→p) W_A S_v), and hats for that second run,
+The backward pass repeats a tree's sweeps, unless they were dear and small enough to keep. It then
+runs them on the gradient, with α's directions swapped and W_A transposed.
+With R_v = α(p→v) (H′_p − α(v→p) W_A S_v), and hats for that second run,
 ∂L/∂(W_B H) = Ĥ′ and ∂L/∂W_A = Σ_v Ŝ_v R_vᵀ + R̂_v S_vᵀ.
 """
 
@@ -15,6 +16,8 @@ from torch.autograd.function import once_differentiable
 
 from zoo.methods.fgl import kernels
 from zoo.methods.fgl.trees import Trees
+
+_MAX_KEPT_BYTES = 2**26
 
 
 def aggregate(own: Tensor, transition: Tensor, trees: Trees) -> Tensor:
@@ -43,11 +46,14 @@ class _Sweeps:
         kernel(self.below, self.heard, self.rest, tree.parent, up, down, self._w, tree.levels)
 
 
-def _swept(own: np.ndarray, w: np.ndarray, trees: Trees) -> Iterator[tuple[_Tree, _Sweeps]]:
+def _swept(
+    own: np.ndarray, w: np.ndarray, trees: Trees, keep: bool = False
+) -> Iterator[tuple[_Tree, _Sweeps]]:
     sweeps, forest = _Sweeps(own, w), trees.forest
     rows = (t.numpy() for t in (forest.node, trees.parent_place, trees.up, trees.down))
     for depth, *arrays in zip(forest.depth.numpy(), *rows, strict=True):
         tree = _Tree._make([*arrays, depth.searchsorted(np.arange(depth[-1] + 2))])
+        sweeps = _Sweeps(own, w) if keep else sweeps
         kernels.gather(own, tree.node, sweeps.below)
         sweeps.run(tree)
         yield tree, sweeps
@@ -58,7 +64,11 @@ class _Aggregate(torch.autograd.Function):
     def forward(ctx: Any, own: Tensor, transition: Tensor, trees: Trees) -> Tensor:
         ctx.save_for_backward(own, transition)
         ctx.trees, total = trees, torch.zeros_like(own)
-        for tree, sweeps in _swept(own.detach().numpy(), transition.detach().numpy(), trees):
+        keep = transition.dim() == 2 and ctx.needs_input_grad[0]
+        keep &= 3 * len(trees.up) * own.nbytes <= _MAX_KEPT_BYTES
+        swept = _swept(own.detach().numpy(), transition.detach().numpy(), trees, keep)
+        ctx.kept = list(swept) if keep else None
+        for tree, sweeps in ctx.kept or swept:
             kernels.scatter(sweeps.heard, tree.node, total.numpy(), True)
         return total.div_(len(trees.up))
 
@@ -68,13 +78,13 @@ class _Aggregate(torch.autograd.Function):
         own, w = (saved.detach().numpy() for saved in ctx.saved_tensors)
         incoming = (grad / len(ctx.trees.up)).contiguous().numpy()
         by_own, by_w, back = np.zeros_like(own), np.zeros_like(w), _Sweeps(own, w, adjoint=True)
-        for tree, sweeps in _swept(own, w, ctx.trees):
+        for tree, sweeps in ctx.kept or _swept(own, w, ctx.trees):
             kernels.through_norm(incoming, tree.node, sweeps.heard, back.below)
             back.run(tree)
             kernels.scatter(back.heard, tree.node, by_own, False)
             for first, second in ((back.below, sweeps.rest), (back.rest, sweeps.below)):
                 if w.ndim == 2:
-                    by_w += (torch.from_numpy(first).T @ torch.from_numpy(second)).numpy()
+                    by_w += first.T @ second
                 else:
                     kernels.add_column_dots(first, second, by_w)
         return torch.from_numpy(by_own), torch.from_numpy(by_w), None
