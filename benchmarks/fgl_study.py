@@ -1,7 +1,8 @@
 """Do FGL's trees help? Prints the tables of docs/fgl.md.
 
-    python benchmarks/fgl_study.py oracle|search|variants DATA ... [--runs DIR]
+    python benchmarks/fgl_study.py oracle|search|variants|recipes DATA ... [--runs DIR]
 
+`recipes` is the search behind the shipped recipes of FGL, MLP and GCN on these sets.
 It trains the real model in a bare loop, which is quicker than `fit` on such small graphs, and
 keeps every finished run, so the command can be repeated at will.
 """
@@ -24,6 +25,7 @@ from torch import Tensor, nn
 from torch_geometric.data import Data
 from torch_geometric.utils import softmax
 
+import zoo
 from datamodules import Benchmark
 from zoo import FGL
 from zoo.layers.sparse import Pattern
@@ -31,7 +33,9 @@ from zoo.methods.fgl.settings import Variant
 
 CONFIGS = Path(__file__).parents[1] / "configs" / "fgl"
 EPOCHS, PATIENCE = 200, 40
-TRIALS, FINALISTS = 200, 10
+TRIALS = 200
+FEWER_TRIALS = {"CiteSeer": 60, "Actor": 20, "PubMed": 20, "Flickr-small": 10}
+WEBKB = ("Cornell", "Texas", "Wisconsin")
 Options = dict[str, Any]
 
 # The paper's equations, at settings that were tuned only lightly.
@@ -78,6 +82,10 @@ ARMS = {
 }
 
 
+BASELINE = {name: SHARED[name] for name in ("dropout", "input_dropout", "lr", "weight_decay")}
+BASELINE |= {"hidden_channels": [64, 128], "residual": [False, True]}
+
+
 class Oracle(nn.Module):
     """Reads all labels, test labels too, and tells same-class edges with the given accuracy.
 
@@ -101,7 +109,8 @@ STAGES: dict[tuple, tuple] = {}  # runs that differ only in the final model shar
 
 @cache
 def load(name: str, split: int) -> tuple[Benchmark, list[Data]]:
-    data = Benchmark(name, split=split)
+    # Flickr-small has no standard split, so the seed draws one.
+    data = Benchmark(name, **({"seed": split} if name == "Flickr-small" else {"split": split}))
     loaders = data.train_dataloader(), data.val_dataloader(), data.test_dataloader()
     return data, [next(iter(loader)) for loader in loaders]
 
@@ -109,18 +118,19 @@ def load(name: str, split: int) -> tuple[Benchmark, list[Data]]:
 def train(name: str, run: int, options: Options) -> dict[str, float]:
     """Return the accuracies at the best validation epoch. `run` is the seed, and any split."""
     data, (batch, val, test) = load(name, run if has_splits(name) else 0)
-    options = dict(options)
-    accuracy = options.pop("oracle", None)
     torch.manual_seed(run)
-    model = FGL(data.spec, **options)
-    key = name, run, model.guide.settings
-    if key in STAGES:
-        model.guide, model._fitted = deepcopy(STAGES[key])
+    if "model" in options:
+        model = getattr(zoo, options["model"])(data.spec, **without(options, "model"))
     else:
-        model.fit_stages(batch, val)
-        STAGES[key] = deepcopy((model.guide, model._fitted))
-    if accuracy is not None:
-        model.guide.estimator = Oracle(data.graph.y, accuracy)
+        model = FGL(data.spec, **without(options, "oracle"))
+        key = name, run, model.guide.settings
+        if key in STAGES:
+            model.guide, model._fitted = deepcopy(STAGES[key])
+        else:
+            model.fit_stages(batch, val)
+            STAGES[key] = deepcopy((model.guide, model._fitted))
+    if "oracle" in options:
+        model.guide.estimator = Oracle(data.graph.y, options["oracle"])
         model._keep(None)
     optimizer = torch.optim.Adam(
         model.parameters(), model.lr, weight_decay=model.weight_decay, fused=True
@@ -141,6 +151,10 @@ def train(name: str, run: int, options: Options) -> dict[str, float]:
     return {"val": best[0], "loss": -best[1], "test": best[2]}
 
 
+def without(options: Options, name: str) -> Options:
+    return {key: value for key, value in options.items() if key != name}
+
+
 def hits(logits: Tensor, part: Data) -> float:
     return 100 * float((logits.argmax(1) == part.y).float().mean())
 
@@ -157,7 +171,7 @@ class Study:
         self.name, self.file = name, folder / f"{name}.jsonl"
         lines = self.file.read_text().splitlines() if self.file.exists() else []
         self.done = dict(map(json.loads, lines))
-        self.runs = range(10 if has_splits(name) else 5)
+        self.runs = range(10 if name in (*WEBKB, "Actor") else 3 if name in FEWER_TRIALS else 5)
 
     def scores(self, options: Options, runs: range, part: str) -> list[float]:
         found = []
@@ -189,14 +203,25 @@ class Study:
             columns = [options, *(options | {"oracle": a} for a in ORACLE_ACCURACIES)]
             yield row(title, *(self.shown(column, runs) for column in columns))
 
+    def best(self, title: str, settings: list[Options]) -> str:
+        """Screen all on one or three runs, then the best twentieth on all runs."""
+        screened = self.ranked(settings, range(3 if self.name in WEBKB else 1))
+        best = self.ranked(screened[: max(1, len(settings) // 20)], self.runs)[0]
+        scores = (self.shown(best, self.runs, part) for part in ("val", "test"))
+        return row(title, *scores, json.dumps(best))
+
     def search(self) -> Iterator[str]:
         yield from head(self.name, "Validation", "Test", "Settings")
         for title, space in ARMS.items():
-            settings = [draw(space, trial) for trial in range(TRIALS)]
-            finalists = self.ranked(settings, range(3 if has_splits(self.name) else 1))[:FINALISTS]
-            best = self.ranked(finalists, self.runs)[0]
-            scores = (self.shown(best, self.runs, part) for part in ("val", "test"))
-            yield row(title, *scores, json.dumps(best))
+            yield self.best(title, [draw(space, trial) for trial in range(TRIALS)])
+
+    def recipes(self) -> Iterator[str]:
+        yield from head(self.name, "Validation", "Test", "Settings")
+        trials = range(FEWER_TRIALS.get(self.name, TRIALS))
+        yield self.best("FGL", [draw(FOREST, trial) for trial in trials])
+        for name in ("MLP", "GCN"):
+            space = BASELINE | {"model": [name]}
+            yield self.best(name, [pick(space, random.Random(trial)) for trial in trials])
 
     def variants(self) -> Iterator[str]:
         yield from head(self.name, "Validation", "Test")
@@ -208,11 +233,15 @@ class Study:
             yield row("{} `{}`".format(*change.popitem()), *scores)
 
 
+def pick(space: dict[str, list[Any]], chooser: random.Random) -> Options:
+    return {name: chooser.choice(values) for name, values in space.items()}
+
+
 def draw(space: dict[str, list[Any]], trial: int) -> Options:
     """A random setting. Every arm's trial of this number has the same shared part."""
     chooser = random.Random(trial)
     b1, b2 = chooser.choice([(i, j) for i in range(11) for j in range(11 - i)])
-    chosen = {name: chooser.choice(values) for name, values in (SHARED | space).items()}
+    chosen = pick(SHARED | space, chooser)
     chosen |= chosen.pop("weighting", {})
     return PAPER | chosen | {"adjacency_share": b1 / 10, "attention_share": b2 / 10}
 
@@ -227,7 +256,7 @@ def head(*titles: str) -> tuple[str, str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", choices=["oracle", "search", "variants"])
+    parser.add_argument("part", choices=["oracle", "search", "variants", "recipes"])
     parser.add_argument("data", nargs="+")
     parser.add_argument("--runs", type=Path, default=Path("runs/fgl-study"))
     options = parser.parse_args()

@@ -4,8 +4,9 @@ from callbacks.attention import AttentionLogger
 from callbacks.base import Report, TraceLogger
 from callbacks.forest import ForestLogger
 from callbacks.graph_delta import GraphDeltaLogger
+from callbacks.halting import HaltingLogger
 from callbacks.spectrum import SpectrumLogger
-from callbacks.traces import ForestTrace, GraphTrace, PatternTrace, SpectrumTrace
+from callbacks.traces import ForestTrace, GraphTrace, HaltingTrace, PatternTrace, SpectrumTrace
 
 __all__ = [
     "AttentionLogger",
@@ -13,6 +14,8 @@ __all__ = [
     "ForestTrace",
     "GraphDeltaLogger",
     "GraphTrace",
+    "HaltingLogger",
+    "HaltingTrace",
     "PatternTrace",
     "Report",
     "SpectrumLogger",

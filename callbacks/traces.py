@@ -109,3 +109,23 @@ class ForestTrace:
     node: Tensor
     parent: Tensor
     depth: Tensor
+
+
+@dataclass(frozen=True)
+class HaltingTrace:
+    """What N nodes did in each of R rounds of at most `steps` steps.
+
+    Attributes:
+        depth: [R, N], the step after which a node stopped, from 1.
+        budget: [R, N], its last forwarding budget.
+        trust: [R, N], the mean over dimensions of q, the observation's share in its update.
+        reception: Per round, γ at every step on every edge into a node that was still active.
+        channel: ρ, the low channel's share, likewise.
+    """
+
+    steps: int
+    depth: Tensor
+    budget: Tensor
+    trust: Tensor
+    reception: list[Tensor]
+    channel: list[Tensor]

@@ -10,9 +10,11 @@ from datamodules.precompute.random_features import RandomFeatures
 from datamodules.precompute.return_probabilities import ReturnProbabilities
 from datamodules.precompute.spanning_trees import Forest, SpanningTrees
 from datamodules.precompute.step import Step
+from datamodules.precompute.svd import SVDFeatures
 from datamodules.precompute.walks import GraphWalks, Walks
 from datamodules.sources.benchmark import Benchmark
 from datamodules.sources.domain_shift import DomainShift
+from datamodules.sources.few_shot import FewShot
 from datamodules.sources.graph_files import GraphFiles
 from datamodules.sources.in_memory import InMemory
 from datamodules.sources.molecules import Molecules
@@ -23,6 +25,7 @@ __all__ = [
     "Cache",
     "DomainShift",
     "Eigenpairs",
+    "FewShot",
     "Forest",
     "GraphCollection",
     "GraphDataModule",
@@ -34,6 +37,7 @@ __all__ = [
     "NodeGraph",
     "RandomFeatures",
     "ReturnProbabilities",
+    "SVDFeatures",
     "SpanningTrees",
     "Spec",
     "Split",

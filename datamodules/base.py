@@ -16,10 +16,10 @@ from datamodules import edges, links
 from datamodules.cache import Cache
 from datamodules.describe import (
     check_fit,
+    check_options,
     describe,
     fingerprint_edges,
     fingerprint_split,
-    level_of,
     target_statistics,
 )
 from datamodules.errors import require
@@ -108,12 +108,17 @@ class GraphDataModule(LightningDataModule, ABC):
             return {"split": Path(str(self._split_option)).expanduser().absolute()}
         return {}
 
+    def _stored_arguments(self) -> dict[str, Any]:
+        """The arguments as a config must hold them to work from any folder."""
+        return {key: str(path) for key, path in self.input_files().items()}
+
     @property
     def graph(self) -> GraphData:
         """The graph or the collection, read on first use, with its edges cleaned."""
         if self._graph is None:
             graph = self.read(self._spec)
-            self._check_applicable(graph)
+            task = "link" if self._for_links else self._task
+            check_options(graph, task, self._directed, any(self._attack))
             if graph.edge_index is not None:
                 edges.clean_graph(graph, self._directed)
                 if any(self._attack):
@@ -140,30 +145,6 @@ class GraphDataModule(LightningDataModule, ABC):
             log.info("This is not the fitted graph, so all its edges are used.")
             split = "100/0/0"
         return links.hold_out(graph, split, self._seed)
-
-    def _check_applicable(self, graph: GraphData) -> None:
-        many = isinstance(graph, GraphCollection)
-        if self._for_links:
-            require(
-                not many and graph.edge_index is not None,
-                "Link prediction needs a single graph with edges.",
-            )
-            require(
-                not (self._directed or any(self._attack)),
-                "directed, delete_edges and add_edges do not apply to link prediction.",
-            )
-        require(
-            self._task in (None, "link", level_of(graph)),
-            f"task cannot be {self._task!r}: this data has a label for each {level_of(graph)}.",
-        )
-        require(
-            graph.edge_index is not None or not (self._directed or any(self._attack)),
-            "directed, delete_edges and add_edges need edges, and this data has none.",
-        )
-        require(
-            not any(self._attack) or not (many or graph.num_edge_features),
-            "delete_edges and add_edges work on a single graph without edge features.",
-        )
 
     @property
     def split(self) -> Split:
@@ -230,6 +211,13 @@ class GraphDataModule(LightningDataModule, ABC):
             self._prepared = (tuple(steps), data)
         return self._prepared[1]
 
+    def _prepare_fit(self, steps: Sequence[Step], validating: bool) -> None:
+        self.precompute(steps)
+        require(
+            not validating or len(self.split.val),
+            f"The split has no validation {self.graph.item_name} to select the best epoch on.",
+        )
+
     def batch_size_for(self, module: object) -> int | None:
         """Return the items per step under `module`, or None for all at once."""
         if not hasattr(module, "default_batch_size"):
@@ -283,10 +271,25 @@ class GraphDataModule(LightningDataModule, ABC):
             y = (y - y.new_tensor(self.spec["target_mean"])) / y.new_tensor(self.spec["target_std"])
         return y if self.graph.has_classes else y.float()
 
-    def _loader(self, part: str) -> Batches:
-        data, graph, trainer = self._data(), self.graph, self.trainer
-        rank, ranks = (0, 1) if trainer is None else (trainer.global_rank, trainer.world_size)
-        if part != "predict":
+    @property
+    def _rank(self) -> tuple[int, int]:
+        trainer = self.trainer
+        return (0, 1) if trainer is None else (trainer.global_rank, trainer.world_size)
+
+    def _examples_dataloader(self, every_label: bool) -> Batches:
+        """On every rank, the training items, or all labelled ones but a standard split's test."""
+        items = self._items("train")
+        if every_label:
+            held_out = self.split.test if self.graph.splits else items[:0]
+            items = self.graph.labelled.index_fill(0, held_out, False).nonzero()[:, 0]
+            log.info("Predicting from %d labelled %s.", len(items), self.graph.item_name)
+        return self._loader("examples", items)
+
+    def _loader(self, part: str, items: Tensor | None = None) -> Batches:
+        data, graph, (rank, ranks) = self._data(), self.graph, self._rank
+        if items is not None:
+            y, rank, ranks = self._labels(), 0, 1
+        elif part != "predict":
             items, y = self._items(part), self._labels()
         elif isinstance(graph, GraphCollection):
             items, y = graph.ptr.diff().nonzero()[:, 0], None
@@ -310,7 +313,9 @@ class GraphDataModule(LightningDataModule, ABC):
         per_graph = [name for step in self._prepared[0] for name in step.per_graph]
         given = ("x", "edge_index", "edge_attr", "edge_weight", "ptr")
         attached = {name: tensor for name, tensor in data if name not in given}
-        return GraphBatches(graph, attached, per_graph, own, y, size or _BATCH_SIZE, sampler)
+        shared = [name for step in self._prepared[0] for name in step.shared]
+        size = size or _BATCH_SIZE
+        return GraphBatches(graph, attached, per_graph, own, y, size, sampler, shared)
 
     def train_dataloader(self) -> Batches:
         return self._loader("train")

@@ -1,4 +1,4 @@
-"""Describe data in the spec's terms, and check it against a fitted model's spec."""
+"""Describe data in the spec's terms, and check it against options and a fitted model's spec."""
 
 import logging
 from typing import Any
@@ -82,6 +82,32 @@ def fingerprint_split(graph: GraphData, split: Split) -> str:
         y = graph.y[graph.rows_of(part.new_tensor(items))]
         contents += ["\n".join(graph.ids[item] for item in items), y.nan_to_num(-1.5)]
     return fingerprint(*contents)[:16]
+
+
+def check_options(graph: GraphData, task: Level | None, directed: bool, attacked: bool) -> None:
+    """Refuse a datamodule's options that this data has no use for."""
+    many = isinstance(graph, GraphCollection)
+    if task == "link":
+        require(
+            not many and graph.edge_index is not None,
+            "Link prediction needs a single graph with edges.",
+        )
+        require(
+            not (directed or attacked),
+            "directed, delete_edges and add_edges do not apply to link prediction.",
+        )
+    require(
+        task in (None, "link", level_of(graph)),
+        f"task cannot be {task!r}: this data has a label for each {level_of(graph)}.",
+    )
+    require(
+        graph.edge_index is not None or not (directed or attacked),
+        "directed, delete_edges and add_edges need edges, and this data has none.",
+    )
+    require(
+        not attacked or not (many or graph.num_edge_features),
+        "delete_edges and add_edges work on a single graph without edge features.",
+    )
 
 
 def check_fit(graph: GraphData, spec: Spec) -> None:

@@ -13,6 +13,7 @@ from datamodules.graph import GraphCollection, GraphData, edge_bounds
 Edges = tuple[Tensor, Tensor | None]
 MAX_ADDED_EDGES = 50_000_000
 _EDGES_AT_ONCE = 2**22
+_DEGREES = 64
 
 
 def clean(edge_index: Tensor, weight: Tensor | None, num_nodes: int, directed: bool) -> Edges:
@@ -53,6 +54,13 @@ def _first_listings(edge_index: Tensor, num_nodes: int, directed: bool) -> tuple
     listed = listed[:, first]
     kept = listed[0] != listed[1]
     return listed[:, kept], torch.from_numpy(first)[kept] % max(1, edge_index.size(1))
+
+
+def degree_features(edge_index: Tensor, num_nodes: int) -> Tensor:
+    """Return one-hot degrees [N, 64] for a graph without features. Larger ones share the last."""
+    ends, _ = clean(edge_index, None, num_nodes, directed=False)
+    degree = ends[0].bincount(minlength=num_nodes).clamp_max(_DEGREES - 1)
+    return torch.eye(_DEGREES, device=degree.device)[degree]
 
 
 def attack(

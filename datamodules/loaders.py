@@ -123,6 +123,7 @@ class GraphBatches(Batches):
         per_graph: Those of them that have a row per graph instead.
         items: The graphs to serve.
         y: The labels of the whole collection, or None to predict.
+        shared: Those of `attached` that every batch gets whole.
     """
 
     def __init__(
@@ -134,8 +135,10 @@ class GraphBatches(Batches):
         y: Tensor | None,
         batch_size: int,
         sampler: Shuffler | None = None,
+        shared: Sequence[str] = (),
     ) -> None:
         super().__init__(items, batch_size, sampler)
+        self._shared = {name: attached[name] for name in shared}
         self._graphs, self._attached, self._per_graph = collection, attached, per_graph
         self._y, self._edge_ptr = y, edge_bounds(collection.edge_index, collection.ptr)
 
@@ -147,7 +150,8 @@ class GraphBatches(Batches):
         tensors = {
             name: tensor.index_select(0, items if name in self._per_graph else nodes)
             for name, tensor in self._attached.items()
-        }
+            if name not in self._shared
+        } | self._shared
         tensors["x"] = one_hot(graphs.x.index_select(0, nodes), graphs.node_categories)
         tensors["edge_index"] = graphs.edge_index[:, edges] + shift
         if graphs.edge_attr is not None:

@@ -23,5 +23,6 @@ class_counts: training examples per class, or [negatives, positives] per multi-l
 target_mean, target_std: per regression target; batches hold (y − mean) / std.
 target_spread: the deviation over training and validation, which is `normalised_mae`'s unit.
 split_seed, split_fingerprint: what drew the split, and a hash of what trained and validated.
+few_shot: present only under `FewShot`, where all else describes the target.
 encoding: the source's own record of how it made the features.
 """

@@ -39,6 +39,21 @@ def write_files(size=60):
     return ids
 
 
+def write_folder(name, size, width=4, labelled=True):
+    """Write a folder of `blobs` with the classes x, y and z; `labelled` may be a count of nodes."""
+    graph, ids = blobs(size, max(width, 1)), [f"n{i}" for i in range(size)]
+    known = size if labelled is True else labelled
+    rows = [["id", *(f"f{column:03}" for column in range(width)), "label"]]
+    rows += [
+        [ids[i], *graph.x[i, :width].tolist(), "xyz"[i % 3] * (i < known)] for i in range(size)
+    ]
+    Path(name).mkdir()
+    write_rows(f"{name}/nodes.csv", rows if labelled else [row[:-1] for row in rows])
+    edges = [[ids[s], ids[t]] for s, t in graph.edge_index.T.tolist()]
+    write_rows(f"{name}/edges.csv", [["source", "target"], *edges])
+    return ids
+
+
 def write_rows(path, rows):
     with Path(path).open("w", newline="") as file:
         csv.writer(file, lineterminator="\n").writerows(rows)

@@ -19,7 +19,7 @@ def contents(name):
     """Return features, labels, directed edges [E, 2] and the three parts' nodes."""
     entry = CATALOGUE[name]
     size = 560 if entry.reader == "Planetoid" else 60  # PyG takes 500 validation nodes
-    random, nodes = np.random.default_rng(0), np.arange(size)
+    random, nodes = np.random.default_rng(list(name.encode())), np.arange(size)
     y = nodes % (2 if entry.metric == "roc_auc" or entry.reader == "social" else 3)
     x = np.zeros((size, entry.arguments.get("features", WIDTH)), dtype=np.float32)
     x[nodes, y] = x[nodes, random.integers(3, WIDTH, size)] = 1
@@ -141,7 +141,19 @@ def _citations(folder, arguments, x, y, edges, parts):
     savemat(folder / f"{arguments['name']}.mat", matrices)
 
 
+def _geom_gcn(folder, arguments, x, y, edges, parts):
+    # Actor, the one without a name, lists the features that a node has.
+    listed = x.astype(int) if arguments else [row.nonzero()[0] for row in x]
+    nodes = (f"{i}\t{','.join(map(str, row))}\t{y[i]}\n" for i, row in enumerate(listed))
+    (folder / "out1_node_feature_label.txt").write_text("".join(["id\tfeature\tlabel\n", *nodes]))
+    np.savetxt(folder / "out1_graph_edges.txt", edges, "%d", "\t", header="from\tto", comments="")
+    for k, masks in enumerate(zip(*_masks(parts, len(x), 10), strict=True)):
+        named = dict(zip(("train_mask", "val_mask", "test_mask"), masks, strict=True))
+        np.savez(folder / f"{arguments.get('name', 'film').lower()}_split_0.6_0.2_{k}.npz", **named)
+
+
 WRITERS = {
+    **dict.fromkeys(("WebKB", "WikipediaNetwork", "Actor"), _geom_gcn),
     "Planetoid": _planetoid,
     "Flickr": _flickr,
     "WikiCS": _wikics,

@@ -35,7 +35,7 @@ QUICK = f"fit --model GCN {WINE} --trainer.max_epochs 3"
 def test_every_recipe(recipe, cli, monkeypatch):
     monkeypatch.setattr("datamodules.sources.cycles.PARTS", (8, 4, 4))
     data = yaml.safe_load((ROOT / recipe).read_text())["data"]["init_args"]
-    for name in map(data.get, ("name", "source", "target")):
+    for name in (*map(data.get, ("name", "source", "target")), *data.get("sources", ())):
         if name in miniatures.NAMES:
             miniatures.write(name)
         elif name in (*miniature_sets.NAMES, *miniature_sets.SOCIAL):
@@ -44,6 +44,8 @@ def test_every_recipe(recipe, cli, monkeypatch):
     flags = ["--model.warmup_epochs=1", "--model.max_refinements=2"] if idgl else []
     if "gpm" in recipe:
         flags = ["--model.eval_patterns=4", "--model.train_patterns=4"]
+    if "agentgfm" in recipe:
+        flags = ["--model.hidden_channels=8", "--trainer.check_val_every_n_epoch=1"]
     outcome = cli(f"fit --config {recipe} --trainer.max_epochs 2 --run_dir run", *flags)
     assert result("run")["test"] >= 0 and result("run")["epochs"] == 2
     assert "failed" not in outcome.err
@@ -51,6 +53,7 @@ def test_every_recipe(recipe, cli, monkeypatch):
     assert Path("run/figures/spectrum_gains.png").exists() == ("gssc" in recipe)
     assert Path("run/figures/attention_top_patterns.png").exists() == ("gpm" in recipe)
     assert Path("run/figures/forest_trees.png").exists() == ("fgl" in recipe)
+    assert Path("run/figures/halting_steps.png").exists() == ("agentgfm" in recipe)
 
 
 def test_the_run_folder_and_scoring_it_again(cli):

@@ -24,6 +24,7 @@ MODELS = {
     "FGL": {"stage_epochs": 30},
     "FGL-full": {"stage_epochs": 30, "aggregator": "full"},
     "FGL-attention": {"stage_epochs": 30, "aggregator": "attention"},
+    "AgentGFM": {"hidden_channels": 16, "key_channels": 4, "svd_channels": 8, "steps": 2},
     "GPM": {"hidden_channels": 16, "eval_patterns": 16},
     "GPS": {"num_layers": 1, "hidden_channels": 16},
     "GSSC": {"num_layers": 1, "hidden_channels": 16},
@@ -107,7 +108,9 @@ def test_a_tiny_table_or_edgeless_graph_trains(name, edges):
 
 
 @pytest.mark.parametrize("precision", ["64-true", "bf16-mixed"])
-@pytest.mark.parametrize("name", ["GCN", "GAT", "IDGL", "IDGL-ANCH", "GPM", "FGL", "FGL-attention"])
+@pytest.mark.parametrize(
+    "name", ["GCN", "GAT", "IDGL", "IDGL-ANCH", "GPM", "FGL", "FGL-attention", "AgentGFM"]
+)
 @pytest.mark.parametrize("tile", [32, 384])
 def test_other_precisions(name, precision, tile, monkeypatch):
     monkeypatch.setattr("zoo.methods.idgl.graphs.TILE", tile)
@@ -115,7 +118,10 @@ def test_other_precisions(name, precision, tile, monkeypatch):
     graph.x *= torch.rand_like(graph.x) < 0.1
     data = InMemory(graph)
     run = trainer(max_epochs=2, precision=precision)
-    run.fit(make(name, data, **{"dropout" if name == "GPM" else "input_dropout": 0.2}), data)
+    run.fit(
+        make(name, data, **{"dropout" if "GPM" in name or "GFM" in name else "input_dropout": 0.2}),
+        data,
+    )
     assert run.callback_metrics["val/loss"].isfinite()
 
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from zoo.method import Method, NonFiniteLoss, Output
+    from zoo.methods.agentgfm.module import AgentGFM
     from zoo.methods.baselines.gps import GPS
     from zoo.methods.baselines.modules import GAT, GCN, GIN, MLP, SAGE
     from zoo.methods.fgl.module import FGL
@@ -27,6 +28,7 @@ __all__ = [
     "IDGL",
     "MLP",
     "SAGE",
+    "AgentGFM",
     "Method",
     "NonFiniteLoss",
     "Output",
@@ -37,6 +39,7 @@ _MODELS = {
     "GSSC": "zoo.methods.gssc.module",
     "GPM": "zoo.methods.gpm.module",
     "FGL": "zoo.methods.fgl.module",
+    "AgentGFM": "zoo.methods.agentgfm.module",
     "GPS": "zoo.methods.baselines.gps",
     **dict.fromkeys(("MLP", "GCN", "SAGE", "GAT", "GIN"), "zoo.methods.baselines.modules"),
 }

@@ -46,6 +46,18 @@ def check(checkpoint: Any, name: str) -> None:
     )
 
 
+def is_pretrained(checkpoint: dict[str, Any]) -> bool:
+    """Whether it was fitted on `FewShot`, and so is bound to no data's features or classes."""
+    return "few_shot" in checkpoint["hyper_parameters"]["spec"]
+
+
+def locate(name: str | Path) -> Path:
+    """Return the user's own file if there is one, or else the shipped weights of that name."""
+    path, shipped = Path(name).expanduser(), Path(__file__).with_name("weights")
+    known = {file.stem: file for file in shipped.glob("*.ckpt")}
+    return path if path.is_file() else known.get(str(name), path)
+
+
 def load(path: Path) -> dict[str, Any]:
     require(
         not path.is_dir(), f"{path} is a folder. Name a checkpoint, such as {path / 'best.ckpt'}."

@@ -84,6 +84,7 @@ class Method(LightningModule, ABC):
     """Whether `forward` reads `edge_attr`. If not, data that has it draws a note."""
     default_batch_size: int | None = None
     """Items per step. A method that sets it also takes a single graph's nodes in mini-batches."""
+    _pretrains: ClassVar[bool] = False  # whether it can learn from `FewShot`'s unlabelled batches
     _prepared_in_fit: ClassVar[str] = ""  # what goes through the cache only during `fit`
 
     def __init__(
@@ -104,6 +105,10 @@ class Method(LightningModule, ABC):
         self.save_hyperparameters(logger=False)
         plain = checkpoint_format.plain(dict(self.hparams))
         self.hparams.update(plain, lr=float(lr), weight_decay=float(weight_decay))
+        require(
+            self._pretrains or "few_shot" not in spec,
+            f"FewShot pretrains without labels, which {type(self).__name__} cannot. Use AgentGFM.",
+        )
         require(lr > 0, f"lr must be above 0, not {lr}.")
         require_at_least(0, weight_decay=weight_decay, lr_warmup_epochs=lr_warmup_epochs)
         require(
@@ -201,7 +206,14 @@ class Method(LightningModule, ABC):
 
     def _step(self, stage: str, batch: Data) -> Tensor:
         output = self._forward(batch)
-        terms = self.loss_terms(output, batch)
+        terms, scored = self.loss_terms(output, batch), None
+        if stage != "train":
+            scored = self.task.predict(output.logits), self.task.truth(batch.y)
+        return self._tally(stage, len(batch.y), terms, scored)
+
+    def _tally(
+        self, stage: str, count: int, terms: dict[str, Tensor], scored: Any = None
+    ) -> Tensor:
         values = {name: term.item() for name, term in terms.items()}
         broken = [name for name, value in values.items() if not math.isfinite(value)]
         if broken and self.trainer.state.fn == "fit":
@@ -209,10 +221,7 @@ class Method(LightningModule, ABC):
             raise NonFiniteLoss(
                 f"The loss is not finite at epoch {self.current_epoch}: {named}. Try a lower lr."
             )
-        scored = None
-        if stage != "train":
-            scored = self.task.predict(output.logits), self.task.truth(batch.y)
-        self._tallies[stage].add(len(batch.y), values, scored)
+        self._tallies[stage].add(count, values, scored)
         first, *others = terms.values()
         return sum(others, first)
 

@@ -18,13 +18,15 @@ class Step(ABC):
 
     Attributes:
         reads: The graph's tensors that the step needs. It sees no others, and they are its key.
-        per_graph: The results that have a row per graph. For a collection, the others must have a
+        per_graph: The results that have a row per graph.
+        shared: The results that every batch gets whole. For a collection, all others must have a
             row per node.
         version: Raise it when the algorithm's output changes.
     """
 
     reads: ClassVar[tuple[str, ...]] = ("edge_index",)
     per_graph: ClassVar[tuple[str, ...]] = ()
+    shared: ClassVar[tuple[str, ...]] = ()
     version: ClassVar[int] = 1
 
     @abstractmethod

@@ -90,7 +90,7 @@ def _decimal_comma(table: Table) -> bool:
     )
 
 
-def fit_features(table: Table, names: list[str]) -> list[Encoding]:
+def fit_features(table: Table, names: list[str], needed: bool = True) -> list[Encoding]:
     """Decide, from all rows, how each column becomes features."""
     encodings: list[Encoding] = []
     unused = []
@@ -114,7 +114,10 @@ def fit_features(table: Table, names: list[str]) -> list[Encoding]:
         log.warning(
             "%s: left out, as empty or as text that seldom repeats: %s.", table.path, some(unused)
         )
-    require(encodings, f"{table.path} has no column of numbers or categories to use as a feature.")
+    require(
+        encodings or not needed,
+        f"{table.path} has no column of numbers or categories to use as a feature.",
+    )
     return encodings
 
 

@@ -7,11 +7,11 @@ from typing import Any
 import torch
 
 from datamodules.base import GraphDataModule
-from datamodules.errors import UsageError, require, suggest
+from datamodules.errors import UsageError, require
 from datamodules.graph import NodeGraph, Split
-from datamodules.sources.benchmark import Benchmark, find_name
-from datamodules.sources.catalogue import CATALOGUE
+from datamodules.sources.benchmark import Benchmark
 from datamodules.sources.graph_files import GraphFiles
+from datamodules.sources.named import find_place
 from datamodules.spec import Spec
 from datamodules.splits import choose_split, names_a_file
 
@@ -50,27 +50,16 @@ class DomainShift(GraphDataModule):
             self._split_option is None or (names_a_file(self._split_option) and not target_val),
             "DomainShift splits by domain. Give either target_val or a split file.",
         )
-        given = {"source": str(source), "target": str(target)}
-        self._folders = {
-            role: Path(name).expanduser().absolute()
-            for role, name in given.items()
-            if find_name(name) is None and Path(name).expanduser().is_dir()
-        }
-        for role, name in given.items():
-            require(
-                role in self._folders or find_name(name),
-                f"The {role}, {name!r}, is neither a folder nor a benchmark. "
-                f"{suggest(name, CATALOGUE)}",
-            )
+        places = {"source": find_place(source, "source"), "target": find_place(target, "target")}
+        self._folders = {role: place for role, place in places.items() if isinstance(place, Path)}
         require(self._folders or label is None, "label applies to folders, not to benchmarks.")
         self._domains = [
-            GraphFiles(folder / "nodes.csv", folder / "edges.csv", target=label)
-            if (folder := self._folders.get(role))
-            else Benchmark(name)
-            for role, name in given.items()
+            GraphFiles(place / "nodes.csv", place / "edges.csv", target=label)
+            if isinstance(place, Path)
+            else Benchmark(place)
+            for place in places.values()
         ]
-        places = {self._folders.get(role) or find_name(name) for role, name in given.items()}
-        require(len(places) == 2, "source and target are the same graph.")
+        require(places["source"] != places["target"], "source and target are the same graph.")
         self._target_val = target_val
 
     def input_files(self) -> dict[str, Path]:

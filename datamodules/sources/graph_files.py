@@ -4,7 +4,10 @@ import logging
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from datamodules.base import GraphDataModule
+from datamodules.edges import degree_features
 from datamodules.errors import require, some
 from datamodules.graph import NodeGraph, no_labels
 from datamodules.sources import columns, roles
@@ -24,7 +27,7 @@ class GraphFiles(GraphDataModule):
 
     Args:
         nodes: A CSV with a header and one row per node. Every column other than the id, the
-            target and a `split` is a feature.
+            target and a `split` is a feature. With none, the one-hot degrees are.
         edges: A CSV with `source` and `target` ids, and optionally a `weight`.
         target: The column or columns to predict. Blank cells are unlabelled nodes. Defaults to
             a column named `label`, `target`, `class` or `y`. For links, it is only left out.
@@ -81,10 +84,12 @@ class GraphFiles(GraphDataModule):
             taken |= {table.name("split")} if splits else set()
             # Sorted, so that the order of the columns does not change the model.
             names = sorted(set(table.header) - taken, key=lambda name: (name.casefold(), name))
-            features = columns.fit_features(table, names)
-            log.info("Features: %s", some([column["name"] for column in features], 12))
+            features = columns.fit_features(table, names, needed=edges is None)
+            listed = some([column["name"] for column in features], 12)
+            log.info("Features: %s", listed or "none in the table, so the nodes' degrees")
+        require(features or edges is not None, "This model's features are degrees; give edges.")
         graph = NodeGraph(
-            x=columns.encode_features(table, features),
+            x=columns.encode_features(table, features) if features else torch.empty(len(table), 0),
             **labels,
             ids=ids,
             splits=splits,
@@ -98,6 +103,7 @@ class GraphFiles(GraphDataModule):
                 hint = "it has no id column, so its ids are row numbers from 0; set id_column"
             graph.edge_index = edges.index(ids, f"{table.path} ({hint})")
             graph.edge_weight = edges.weights()
+            graph.x = graph.x if features else degree_features(graph.edge_index, len(table))
             if id_column is None:
                 log.warning("%s has no id column, so edges name its rows, from 0.", table.path)
         return graph

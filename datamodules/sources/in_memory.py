@@ -9,6 +9,7 @@ from torch import Tensor
 from torch_geometric.data import Data, Dataset
 
 from datamodules.base import GraphDataModule
+from datamodules.edges import degree_features
 from datamodules.errors import UsageError, require
 from datamodules.graph import (
     GraphCollection,
@@ -32,8 +33,8 @@ class InMemory(GraphDataModule):
     Args:
         data: A `Data` with `x` and `y`, or a list or dataset of them. `edge_index`, `edge_weight`,
             `edge_attr` and a single graph's three masks are used if present. Among many graphs,
-            `y` has a row per graph or per node, and `x` is optional. An unlabelled row of `y` is
-            −1, or NaN in floats.
+            `y` has a row per graph or per node. An unlabelled row of `y` is −1, or NaN in floats.
+            Without `x`, many graphs get a constant feature, and one graph its one-hot degrees.
         target_kind: By default one column of integers is classes, several columns of 0 and 1 are
             multi-label, and anything else is regression.
         classes: A name for each class number.
@@ -136,6 +137,9 @@ def from_data(
     labelled: bool = True,
 ) -> NodeGraph:
     """Check a PyG graph and describe it. `data` is left as it is."""
+    if data.x is None and data.edge_index is not None and data.y is not None:
+        data, size = copy(data), len(data.y)
+        data.x = degree_features(_edges(data, size)["edge_index"], size)
     require(data.x is not None and data.x.dim() == 2, "The graph needs features x of shape [N, D].")
     require(data.x.numel(), f"The features x are empty: their shape is {list(data.x.shape)}.")
     x = _features(data.x, "x")

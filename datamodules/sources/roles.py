@@ -52,6 +52,12 @@ def read_labels(
     return labels | {"label_error": problem}
 
 
+def has_target(table: Table, name: str | None) -> bool:
+    """Whether the column of that name, or else of a usual one, is there and holds anything."""
+    found = table.find(*(_TARGETS if name is None else [name]))
+    return found is not None and any(table.column(found))
+
+
 def _find_targets(table: Table, names: list[str]) -> list[str]:
     if names:
         return list(dict.fromkeys(map(table.name, names)))

@@ -41,12 +41,7 @@ def _fit(command: Command) -> None:
         check_resumable(command.checkpoint, config)
         require(data.matches_spec(), "A resumed run must keep its graph, split and labels.")
     # All that can be refused comes before the folder is made.
-    data.precompute(model.precompute_steps())
-    if command.config.trainer.limit_val_batches != 0:
-        require(
-            len(data.split.val),
-            f"The split has no validation {data.graph.item_name} to select the best epoch on.",
-        )
+    data._prepare_fit(model.precompute_steps(), command.config.trainer.limit_val_batches != 0)
     folder, earlier = _choose_folder(command)
     recorder = Recorder(folder, config, config["patience"])
     trainer = build_trainer(command, folder.path, recorder)
@@ -136,6 +131,8 @@ def _report(trainer: Trainer, result: dict[str, Any], folder: RunFolder | None) 
         folder.write_result(result)
     finish_loggers(trainer, result)
     scores = [f"{p} {_shown(result[p])}" for p in ("val", "test") if result[p] is not None]
+    if (spread := result["scores"].get(f"test/{result['metric']}_std")) is not None:
+        scores[-1] += f" ± {spread:.4f} over the draws"
     epoch = "" if result.get("best_epoch") is None else f" (best epoch {result['best_epoch']})"
     print(f"{result['metric']}: {', '.join(scores) or 'nothing was held out to score'}{epoch}")
     if folder is not None:
@@ -148,7 +145,7 @@ def _shown(score: float) -> str:
 
 def _precompute(command: Command) -> None:
     start, steps = time.perf_counter(), command.model.precompute_steps()
-    command.datamodule.precompute(steps)
+    command.datamodule._prepare_fit(steps, validating=False)
     done = ", ".join(map(repr, steps)) or "the data only; this model has no precompute steps"
     print(f"ready in {time.perf_counter() - start:.1f} s: {done}\ncache: {Cache().root}")
     if later := command.model._prepared_in_fit:

@@ -92,7 +92,9 @@ class Command(LightningCLI):
         parser.add_lr_scheduler_args(LRSchedulerTypeTuple)
         add = parser.add_argument
         add(
-            "--ckpt_path", type=str | None, help="A checkpoint; its config comes before all others."
+            "--ckpt_path",
+            type=str | None,
+            help="A checkpoint, or agentgfm-base; its config comes before all others.",
         )
         add(
             "--patience",
@@ -124,7 +126,7 @@ class Command(LightningCLI):
     def _parse(self, parser: LightningArgumentParser, ckpt_path: str | None) -> None:
         arguments = list(self._arguments)
         if ckpt_path and ckpt_path != "null":
-            self.ckpt_path = Path(ckpt_path).expanduser()
+            self.ckpt_path = checkpoint_format.locate(ckpt_path)
             self.checkpoint = checkpoint_format.load(self.ckpt_path)
             stored = stored_config(self.checkpoint, resuming=self.name == "fit")
             arguments.insert(0, f"--config={json.dumps(for_source(stored, self._source))}")
@@ -137,7 +139,7 @@ class Command(LightningCLI):
             raise explain(str(error), parser) from None
 
     def _spec(self, data: GraphDataModule) -> Spec:
-        if self.checkpoint is not None:
+        if self.checkpoint is not None and not checkpoint_format.is_pretrained(self.checkpoint):
             data.use_spec(self.checkpoint["hyper_parameters"]["spec"])
         return data.spec
 
@@ -160,8 +162,8 @@ class Command(LightningCLI):
         config = yaml.safe_load(
             self.parser.dump(self.config, skip_unset=False, skip_validation=True)
         )
-        for key, path in self.datamodule.input_files().items():
-            config["data"].setdefault("init_args", {})[key] = str(path)
+        for key, value in self.datamodule._stored_arguments().items():
+            config["data"].setdefault("init_args", {})[key] = value
         # Only what was set, so that the config outlives arguments that Lightning retires.
         stock = inspect.signature(Trainer).parameters
         config["trainer"] = {

@@ -7,6 +7,7 @@ from typing import Any
 
 from datamodules import GraphDataModule
 from datamodules.errors import require, some
+from zoo.checkpoint_format import is_pretrained
 from zoo.method import Method
 
 log = logging.getLogger(__name__)
@@ -67,11 +68,15 @@ def load_weights(model: Method, checkpoint: dict[str, Any]) -> None:
         fitted == type(model).__name__,
         f"The checkpoint holds a {fitted}, so --model cannot be {type(model).__name__}.",
     )
+    weights = checkpoint["state_dict"]
+    if is_pretrained(checkpoint):  # it has no head; the model solves one from the data's labels
+        weights = {k: v for k, v in model.state_dict().items() if not k.startswith("encoder.")}
+        weights |= checkpoint["state_dict"]
     stored, wanted = (
         {name: getattr(value, "shape", None) for name, value in state.items()}
-        for state in (checkpoint["state_dict"], model.state_dict())
+        for state in (weights, model.state_dict())
     )
-    old = checkpoint["hyper_parameters"]
+    old = checkpoint["hyper_parameters"] | {"spec": model.hparams["spec"]}
     changed = [
         f"--model.{k} (it was {old[k]})" for k, v in model.hparams.items() if old.get(k, v) != v
     ]
@@ -81,7 +86,7 @@ def load_weights(model: Method, checkpoint: dict[str, Any]) -> None:
     )
     if changed:
         log.warning("The weights were fitted under other settings: %s.", some(changed))
-    model.load_state_dict(checkpoint["state_dict"])
+    model.load_state_dict(weights)
 
 
 def check_resumable(checkpoint: dict[str, Any], config: dict[str, Any]) -> None:

@@ -1,0 +1,60 @@
+"""All that ties the encoder to one labelled data set: its alignment, and a head."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from zoo.tasks.prototypes import SHARPNESS, prototypes
+
+_RIDGE = 0.1
+_SURE = 3.0  # the logit that a multi-label head aims at
+
+
+class Adapter(nn.Module):
+    """Logits = Linear(10 h / ‖h‖), solved in closed form from labelled items and then trainable.
+
+    Attributes:
+        alignment: The shared results of `SVDFeatures` on the labelled data, or None until then. New
+            data is projected by them, as its own SVD would have other axes.
+    """
+
+    def __init__(self, width: int, outputs: int) -> None:
+        super().__init__()
+        self.linear = nn.Linear(width, outputs)
+        self.alignment: dict[str, Tensor] | None = None
+
+    def forward(self, h: Tensor) -> Tensor:
+        """Shapes: [R, d] -> [R, C]."""
+        return self.linear(SHARPNESS * F.normalize(h, dim=1))
+
+    @torch.no_grad()
+    def solve(self, h: Tensor, y: Tensor, multilabel: bool) -> None:
+        """Classes get their prototypes, and other targets a ridge regression.
+
+        Shapes: h [R, d], and y [R] or [R, C] with NaN for gaps.
+        """
+        weight, bias = self.linear.weight, self.linear.bias
+        if y.dim() == 1:
+            weight.copy_(prototypes(h, y, len(bias)))
+            # A class without an example starts below any cosine.
+            bias.copy_(-3 * SHARPNESS * (y.bincount(minlength=len(bias)) == 0))
+            return
+        unit, y = (
+            F.normalize(h.double(), dim=1),
+            (_SURE * (2 * y - 1) if multilabel else y).double(),
+        )
+        penalty = _RIDGE * torch.eye(h.size(1), dtype=unit.dtype, device=h.device)
+        for column, values in enumerate(y.T):
+            x, values = unit[~values.isnan()], values[~values.isnan()]
+            centre, mean = x.mean(0).nan_to_num(), values.mean().nan_to_num()
+            x = x - centre
+            slope = torch.linalg.solve(x.T @ x + penalty, x.T @ (values - mean))
+            weight[column], bias[column] = slope / SHARPNESS, mean - centre @ slope
+
+    def get_extra_state(self) -> dict[str, Any]:
+        return {"alignment": self.alignment}
+
+    def set_extra_state(self, state: dict[str, Any]) -> None:
+        self.alignment = state["alignment"]

@@ -1,0 +1,255 @@
+"""AgentGFM as a method: pretraining, few-shot scoring, and fitting on labelled data."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import fields
+from pathlib import Path
+from typing import Any, Self, cast, get_args
+
+import torch
+from torch import Tensor
+from torch.optim import AdamW
+from torch_geometric.data import Data
+
+from callbacks import HaltingTrace
+from datamodules import Spec, Step, SVDFeatures
+from datamodules.errors import require
+from zoo import checkpoint_format
+from zoo.layers.adjacency import symmetric_adjacency
+from zoo.layers.memo import Memo
+from zoo.layers.sparse import Pattern, SparseMatrix
+from zoo.method import Method, Output, Trace
+from zoo.methods.agentgfm.adapter import Adapter
+from zoo.methods.agentgfm.network import Encoded, Encoder
+from zoo.methods.agentgfm.settings import WITHOUT_ENCODER, Settings, Variant, idle_options
+from zoo.options import knn_steps, require_at_least, require_choice, require_rates
+from zoo.tasks import prototypes
+from zoo.tasks.heads import read_out
+
+log = logging.getLogger(__name__)
+
+
+class AgentGFM(Method):
+    """A label-free encoder for any graph, whose nodes choose what to hear and when to stop.
+
+    On `FewShot` it learns to rebuild masked features of the sources, and is scored by the cosine to
+    class prototypes on the target. On labelled data its head starts from the prototypes of all
+    training labels, and `fit` adds the task's loss.
+
+    Args:
+        variant: An ablation, a stand-in, or the baselines `svd` and `two_hop`.
+        svd_channels: The width to which any features are cut or padded.
+        hidden_channels: d.
+        key_channels: d_q, the width of the gates' queries and keys.
+        rounds: R.
+        steps: T, the most steps of a round.
+        dropout: The rate in every small network.
+        mask_ratio: The share of nodes whose features are hidden in training.
+        halt_threshold: θ₀.
+        high_weight: λ_high.
+        budget_gain: η_b.
+        min_budget: b_min.
+        smooth_bias: β_smooth, which favours the low channel.
+        channel_temperature: τ_ρ.
+        prediction_weight: The weight of L_pred.
+        reception_weight: The weight of L_γ.
+        strength_weight: The weight of L_μ.
+        activity_weight: The weight of L_a.
+        fixed_channel: A constant in place of ρ.
+        fixed_trust: A constant in place of q.
+        fixed_depth: Every node stops after so many steps.
+        coin_depth: Nodes stop by coin flips, after so many steps on average.
+        knn: For data without edges, the k of its kNN graph. Defaults to 10.
+    """
+
+    optimizer_class = AdamW  # under Adam's coupled decay the gain network withers
+    _pretrains = True
+
+    def __init__(
+        self,
+        spec: Spec,
+        *,
+        variant: Variant = "full",
+        svd_channels: int = 50,
+        hidden_channels: int = 128,
+        key_channels: int = 32,
+        rounds: int = 2,
+        steps: int = 5,
+        dropout: float = 0.1,
+        mask_ratio: float = 0.35,
+        halt_threshold: float = 0.55,
+        high_weight: float = 0.3,
+        budget_gain: float = 1.0,
+        min_budget: float = 0.05,
+        smooth_bias: float = 0.0,
+        channel_temperature: float = 1.0,
+        prediction_weight: float = 0.5,
+        reception_weight: float = 1e-3,
+        strength_weight: float = 1e-3,
+        activity_weight: float = 1e-3,
+        fixed_channel: float | None = None,
+        fixed_trust: float | None = None,
+        fixed_depth: int | None = None,
+        coin_depth: float | None = None,
+        knn: int | None = None,
+        lr: float = 5e-4,
+        **options: Any,
+    ) -> None:
+        super().__init__(spec, lr=lr, **options)
+        require_choice("variant", variant, get_args(Variant))
+        require_at_least(1, hidden_channels=hidden_channels, key_channels=key_channels)
+        require_at_least(1, rounds=rounds, steps=steps)
+        require_rates(dropout=dropout, mask_ratio=mask_ratio)
+        names = "prediction", "reception", "strength", "activity"
+        self._weights = {name: self.hparams[f"{name}_weight"] for name in names}
+        require_at_least(0, **{f"{name}_weight": w for name, w in self._weights.items()})
+        settings = Settings(**{field.name: self.hparams[field.name] for field in fields(Settings)})
+        if spec["has_edge_weights"]:
+            log.warning("AgentGFM does not use the edge weights.")
+        self.variant, self.mask_ratio, self._few_shot = variant, mask_ratio, "few_shot" in spec
+        require(
+            not self._few_shot or self.metric in ("loss", "accuracy"),
+            f"On FewShot, metric is accuracy or loss, not {self.metric!r}.",
+        )
+        self.encoder = Encoder(
+            svd_channels, hidden_channels, key_channels, rounds, dropout, settings
+        )
+        width = svd_channels if variant in WITHOUT_ENCODER else hidden_channels
+        self.adapter = None if self._few_shot else Adapter(width, spec["num_outputs"])
+        self.link_head = self.task.head(width) if self.task.links else None
+        self._svd = SVDFeatures(svd_channels, () if self._few_shot else spec["node_categories"])
+        self._steps = knn_steps(spec, knn)
+        self._idle |= idle_options(settings, self._few_shot)
+        self._sources: dict[str, str] = {}
+        self._graph: Memo[Pattern] = Memo()
+        self._aligned: Memo[Tensor] = Memo()
+
+    @classmethod
+    def from_pretrained(
+        cls, spec: Spec, checkpoint: str | Path = "agentgfm-base", **options: Any
+    ) -> Self:
+        """Return a model for the data of `spec`, with the encoder of a `FewShot` checkpoint."""
+        stored = checkpoint_format.load(checkpoint_format.locate(checkpoint))
+        require(checkpoint_format.is_pretrained(stored), f"{checkpoint} was not fitted on FewShot.")
+        model = cls(**stored["hyper_parameters"] | options | {"spec": spec})
+        model.load_state_dict(model.state_dict() | stored["state_dict"])
+        return model
+
+    def precompute_steps(self) -> Sequence[Step]:
+        aligned = self.adapter is not None and self.adapter.alignment is not None
+        return self._steps if aligned else [*self._steps, self._svd]
+
+    def forward(self, batch: Data) -> Output:
+        encoded = self._encode(batch, mask=self.training)
+        h, losses = encoded.h, self._weighted(encoded)
+        if self.link_head is not None:
+            return Output(self.link_head(h, batch), h, losses)
+        if self.adapter is not None:
+            return Output(self.adapter(self.task.read_out(h, batch)), h, losses)
+        h = read_out(h, batch, "mean" if "ptr" in batch else None)
+        logits = prototypes.first_draw(h, batch, self.spec["num_outputs"])
+        return Output(logits, h, losses, per_target=True)
+
+    def trace(self, kind: type[Trace], batch: Data, **options: Any) -> Trace | None:
+        if kind is not HaltingTrace or self.variant in WITHOUT_ENCODER:
+            return None
+        with torch.no_grad():
+            rounds = self._encode(batch, record=True).rounds
+        record = HaltingTrace(
+            steps=self.hparams["steps"],
+            depth=torch.stack([acted.depth for acted, _ in rounds]).long(),
+            budget=torch.stack([acted.budget for acted, _ in rounds]),
+            trust=torch.stack([trust.mean(1) for _, trust in rounds]),
+            reception=[torch.cat(acted.reception) for acted, _ in rounds],
+            channel=[torch.cat(acted.channel) for acted, _ in rounds],
+        )
+        return cast(Trace, record)
+
+    def _encode(self, batch: Data, mask: bool = False, record: bool = False) -> Encoded:
+        x = self._features(batch)
+        if self.variant == "two_hop":
+            adjacency = symmetric_adjacency(batch.edge_index, None, len(x), x.dtype)
+            x = adjacency @ (adjacency @ x)
+        if self.variant in WITHOUT_ENCODER:
+            return Encoded(x)
+        generator = None if self.training else torch.Generator().manual_seed(int(self.seed))
+        masked = None
+        if mask:
+            count = max(1, round(self.mask_ratio * len(x)))
+            masked = torch.randperm(len(x), generator=generator)[:count].to(x.device)
+        graph = self._graph(_sources_by_target, batch.edge_index, len(x))
+        return self.encoder(x, graph, masked, generator, record)
+
+    def _features(self, batch: Data) -> Tensor:
+        if self.adapter is None or self.adapter.alignment is None:
+            return batch.svd_features.to(self.dtype)
+        stored = map(self.adapter.alignment.get, SVDFeatures.shared)
+        return self._aligned(SVDFeatures.project, batch.x, batch.edge_index, *stored)
+
+    def _weighted(self, encoded: Encoded) -> dict[str, Tensor]:
+        return {name: self._weights.get(name, 1.0) * term for name, term in encoded.losses.items()}
+
+    def _step(self, stage: str, batch: Data) -> Tensor:
+        if not self._few_shot:
+            return super()._step(stage, batch)
+        if stage != "train" and "support_index" in batch:
+            self._log_draws(stage, batch)
+        if stage == "test":
+            return torch.zeros(())
+        return self._tally(stage, len(batch.x), self._weighted(self._encode(batch, mask=True)))
+
+    def _log_draws(self, stage: str, batch: Data) -> None:
+        h = read_out(self._encode(batch).h, batch, "mean" if "ptr" in batch else None)
+        scores = prototypes.accuracies(h, batch.y, batch.support_index)
+        shared = {"batch_size": 1, "sync_dist": self.trainer.world_size > 1}
+        self.log(f"{stage}/accuracy", scores.mean(), prog_bar=True, **shared)  # type: ignore[arg-type]
+        if stage == "test" and len(scores) > 1:
+            self.log("test/accuracy_std", scores.std(), **shared)  # type: ignore[arg-type]
+
+    def setup(self, stage: str) -> None:
+        super().setup(stage)
+        data = getattr(self.trainer, "datamodule", None)
+        if not self._few_shot or data is None:
+            return
+        data.require_unseen(self._sources)
+        if stage == "fit":
+            require(self.variant not in WITHOUT_ENCODER, f"{self.variant} has nothing to pretrain.")
+            self._sources |= data.source_fingerprints()
+            require(
+                self.metric == "loss" or data.has_labelled_source(),
+                "No source has classes to choose the checkpoint by. Give --model.metric loss.",
+            )
+
+    def _adapt(self) -> None:
+        """Fix the alignment and solve the head, the first time that the model meets its data."""
+        if self.adapter is None or self.adapter.alignment is not None:
+            return
+        data, stage = getattr(self.trainer, "datamodule", None), self.trainer.state.fn
+        require(data, "AgentGFM takes its examples from a datamodule, and there is none.")
+        require(stage == "fit" or not self.task.links, "AgentGFM scores links only after a fit.")
+        assert data is not None
+        training, rows, labels = self.training, [], []
+        with torch.inference_mode(False), torch.no_grad():
+            for batch in data._examples_dataloader(every_label=stage == "predict"):
+                batch = data.transfer_batch_to_device(batch, self.device, 0)
+                if not self.task.links:
+                    rows.append(self.task.read_out(self.eval()._encode(batch).h, batch))
+                    labels.append(batch.y)
+            if rows:
+                multilabel = self.task.kind == "multilabel"
+                self.adapter.solve(torch.cat(rows), torch.cat(labels), multilabel)
+            self.adapter.alignment = {name: batch[name].cpu() for name in SVDFeatures.shared}
+        self.train(training)
+
+    on_fit_start = on_validation_start = on_test_start = on_predict_start = _adapt
+
+    def get_extra_state(self) -> dict[str, Any]:
+        return {"sources": self._sources}
+
+    def set_extra_state(self, state: dict[str, Any]) -> None:
+        self._sources = dict(state["sources"])
+
+
+def _sources_by_target(edge_index: Tensor, size: int) -> Pattern:
+    source, target = edge_index
+    return SparseMatrix.from_entries(target, source, torch.ones_like(source), (size, size)).pattern

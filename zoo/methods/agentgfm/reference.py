@@ -1,0 +1,57 @@
+"""Act with a message on every edge, as the equations have it: the tests' oracle."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from zoo.layers.sparse import Pattern
+from zoo.methods.agentgfm.act import Acted
+from zoo.methods.agentgfm.parts import Parts
+from zoo.methods.agentgfm.settings import TINY
+
+
+def act(
+    parts: Parts, h: Tensor, error: Tensor, graph: Pattern, planned: Tensor, skip: bool
+) -> Acted:
+    """The twin of `act.act`. It never skips: every node goes through every step."""
+    settings, u, i = parts.settings, graph.col, graph.row
+
+    def over_sources(values: Tensor) -> Tensor:
+        return values.new_zeros(len(h), *values.shape[1:]).index_add(0, i, values)
+
+    c, a, b = h, h.new_ones(len(h)), h.new_ones(len(h))
+    previous, heard, depth, costs = h.new_ones(len(u)), torch.zeros_like(h), 0 * a, []
+    for step in range(settings.steps):
+        query, key, channel_query, channel_key = parts.keys(c).chunk(4, dim=1)
+        root = query.size(1) ** 0.5
+        score = (query[u] * key[i]).sum(1) / root
+        gamma = (score + parts.reception(error[u], error[i], b[u])[:, 0]).sigmoid()
+        if settings.variant == "no_reception":
+            gamma = torch.ones_like(gamma)
+        mu = a[i] * b[u] * gamma
+
+        alpha = previous / (over_sources(previous)[i] + TINY)
+        low = over_sources(alpha[:, None] * c[u])
+        high = c - low
+        unit = F.normalize(c, dim=1)
+        s = (unit[u] * unit[i]).sum(1)
+        score = (channel_query[u] * channel_key[i]).sum(1) / root
+        score = score + parts.channel(s, 1 - s, error[u], error[i], b[u])[:, 0]
+        rho = ((score + settings.smooth_bias) / settings.channel_temperature).sigmoid()[:, None]
+        if settings.channel is not None:
+            rho = torch.full_like(rho, settings.channel)
+        message = rho * (low @ parts.low.T)[u]
+        message = message + (1 - rho) * settings.high_weight * (high @ parts.high.T)[u]
+        r = over_sources(mu[:, None] * message)
+
+        candidate = parts.candidate(c, r)
+        if settings.learns_halting:
+            z = parts.stops(c, r, candidate, b, step)
+        else:
+            z = (planned <= step + 1).to(a.dtype)
+        c = a[:, None] * candidate + (1 - a[:, None]) * c
+        b = a * parts.budget(over_sources(mu)) + (1 - a) * b
+        previous, heard, depth, a = gamma.detach(), heard + r, depth + a.detach(), a * (1 - z)
+        edges = max(len(u), 1)
+        costs.append(torch.stack([gamma.sum() / edges, mu.sum() / edges, a.mean()]))
+    return Acted(heard, c, depth, b, costs)
