@@ -1,0 +1,145 @@
+"""AgentGFM's 1-shot scores; prints the tables of docs/few-shot.md.
+
+    python benchmarks/few_shot.py targets|ablations [--runs DIR]
+
+Each target is scored by weights that never saw it. Finished runs are kept, and others resume.
+"""
+
+import argparse
+import json
+import statistics
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import torch
+from accuracy import CONFIGS, Row, train
+from pytorch_lightning import Trainer, seed_everything
+
+from callbacks import HaltingTrace
+from datamodules import FewShot
+from zoo import AgentGFM
+
+RECIPE = CONFIGS / "agentgfm" / "base.yaml"
+# Each group is pretrained on the other groups' graphs. The first has the shipped weights.
+GROUPS = {
+    "base": ("Cora", "Photo", "Texas"),
+    "second": ("CiteSeer", "Computers", "Wisconsin", "Chameleon"),
+    "third": ("PubMed", "Cornell", "Squirrel"),
+}
+OTHERS = ("Physics", "MUTAG", "IMDB-BINARY", "ENZYMES", "PROTEINS", "DD")
+ABLATIONS = ("no_reception", "no_channel_selection", "no_halting", "no_feedback")
+ABLATION_EPOCHS = 60
+
+
+@cache
+def target(name: str) -> FewShot:
+    data = FewShot(target=name, seed=0)
+    data.precompute(AgentGFM(data.spec).precompute_steps())
+    return data
+
+
+def pretrain(runs: Path, group: str, name: str, *flags: str) -> Path:
+    sources = [graph for other, graphs in GROUPS.items() if other != group for graph in graphs]
+    if group != "base":
+        flags += ("--data.sources", json.dumps(sources), "--data.target", GROUPS[group][0])
+    if not (runs / name / "result.json").exists():
+        train(Row(name, RECIPE, (0,), flags), 0, runs / name)
+    return runs / name / "best.ckpt"
+
+
+def build(name: str, weights: str | Path | None, **options: Any) -> AgentGFM:
+    seed_everything(0, verbose=False)  # so the untrained encoder is where pretraining began
+    if weights is None:
+        return AgentGFM(target(name).spec, **options)
+    return AgentGFM.from_pretrained(target(name).spec, weights, **options)
+
+
+def score(name: str, weights: str | Path | None, **options: Any) -> tuple[float, float]:
+    trainer = Trainer(devices=1, logger=False, enable_progress_bar=False)
+    scores = trainer.test(build(name, weights, **options), target(name), verbose=False)[0]
+    return 100 * scores["test/accuracy"], 100 * scores["test/accuracy_std"]
+
+
+def depth(name: str, weights: str | Path, **options: Any) -> float:
+    (batch,), model = target(name).test_dataloader(), build(name, weights, **options).eval()
+    return float(model.trace(HaltingTrace, batch).depth.float().mean())
+
+
+def row(*cells: object) -> str:
+    def shown(cell: object) -> str:
+        if isinstance(cell, tuple):
+            return "{:.1f} ± {:.1f}".format(*cell)
+        return f"{cell:.1f}" if isinstance(cell, float) else str(cell)
+
+    return f"| {' | '.join(map(shown, cells))} |"
+
+
+def targets(runs: Path) -> Iterator[str]:
+    def columns(name: str, weights: str | Path) -> list[tuple[float, float]]:
+        plain = [score(name, None, variant=variant) for variant in ("svd", "two_hop", "full")]
+        target.cache_clear()
+        return [*plain, score(name, weights)]
+
+    yield from (
+        row("Target", "SVD", "Two hops", "Untrained", "AgentGFM"),
+        "|---" + "|--:" * 4 + "|",
+    )
+    ten = []
+    for group, names in GROUPS.items():
+        weights = "agentgfm-base" if group == "base" else pretrain(runs, group, group)
+        for name in names:
+            ten.append(columns(name, weights))
+            yield row(name, *ten[-1])
+    yield row("Mean", *(statistics.mean(s for s, _ in column) for column in zip(*ten, strict=True)))
+    for name in OTHERS:
+        yield row(name, *columns(name, "agentgfm-base"))
+
+
+def ablations(runs: Path) -> Iterator[str]:
+    names, short = GROUPS["base"], ("--trainer.max_epochs", str(ABLATION_EPOCHS))
+
+    def line(title: str, weights: str | Path, **options: Any) -> str:
+        scores = [score(name, weights, **options)[0] for name in names]
+        steps = statistics.mean(depth(name, weights, **options) for name in names)
+        return row(title, *scores, statistics.mean(scores), steps)
+
+    def retrained(option: str, value: object) -> str:
+        weights = pretrain(
+            runs, "base", f"{option}-{value}", f"--model.{option}", str(value), *short
+        )
+        return line(f"`{option} {value}`", weights)
+
+    yield from (
+        row("Pretrained and scored with", *names, "Mean", "Steps"),
+        "|---" + "|--:" * 5 + "|",
+    )
+    for variant in ("full", *ABLATIONS):
+        yield retrained("variant", variant)
+    steps = statistics.mean(depth(name, runs / "variant-full" / "best.ckpt") for name in names)
+    yield retrained("fixed_depth", round(steps))
+    yield retrained("coin_depth", round(steps, 1))
+    yield line("`agentgfm-base`", "agentgfm-base")
+    steps = statistics.mean(depth(name, "agentgfm-base") for name in names)
+    stand_ins = {
+        "fixed_depth": round(steps),
+        "coin_depth": round(steps, 1),
+        "variant": "no_halting",
+    }
+    for option, value in stand_ins.items():
+        yield line(f"The same, scored with `{option} {value}`", "agentgfm-base", **{option: value})
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("part", choices=["targets", "ablations"])
+    parser.add_argument("--runs", type=Path, default=Path("runs/few-shot"))
+    options = parser.parse_args()
+    torch.set_num_threads(1)
+    for line in {"targets": targets, "ablations": ablations}[options.part](options.runs):
+        print(line, flush=True)
+
+
+if __name__ == "__main__":
+    main()
