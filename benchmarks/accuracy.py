@@ -29,7 +29,9 @@ COLLECTIONS = ("zinc", "cycles3", "cycles4", "cycles5", "molhiv", "peptides-func
 SEEDS |= dict.fromkeys(COLLECTIONS, (0, 1, 2))
 TRANSFERS = ("acm-dblp", "twitch-en")
 SEEDS |= dict.fromkeys(("cora-link", "computers", "blogcatalog", *TRANSFERS), (0, 1, 2))
-SEEDS["imdb-binary"] = tuple(range(10))  # each is also the fold
+TEN_SPLITS = ("imdb-binary", "cornell", "texas", "wisconsin", "actor")
+SEEDS |= dict.fromkeys(TEN_SPLITS, tuple(range(10)))  # each seed is also the split
+SEEDS["flickr-small"] = (0, 1, 2)
 # The weights were chosen on ACMv9 → Citationv1, which is not reported.
 ADAPTATIONS = {"dann": ("--model.dann", "0.02"), "ssreg": ("--model.ssreg", "0.001")}
 ADAPTATIONS["both"] = (*ADAPTATIONS["dann"], *ADAPTATIONS["ssreg"])
@@ -51,6 +53,7 @@ def rows() -> list[Row]:
         for data, seeds in SEEDS.items()
         for stem in (data, f"{data}-anchor")
         for recipe in sorted(CONFIGS.glob(f"*/{stem}.yaml"))
+        if (recipe.parent.name, stem) != ("gpm", "flickr-small")  # the authors' size, for a GPU
     ]
     local = ("--model.global_branch", "false")
     found.append(Row("zinc/gssc-local", CONFIGS / "gssc" / "zinc.yaml", SEEDS["zinc"], local))
@@ -71,7 +74,7 @@ def train(row: Row, seed: int, folder: Path) -> None:
     else:
         shutil.rmtree(folder, ignore_errors=True)  # stopped within its first epoch
         arguments = ["--config", str(row.recipe), "--seed_everything", str(seed), *row.flags]
-        arguments += ["--data.split", str(seed)] if row.name.startswith("imdb") else []
+        arguments += ["--data.split", str(seed)] if row.name.startswith(TEN_SPLITS) else []
     if status := zoo(["fit", *arguments, "--run_dir", str(folder), "--diagnostics", "0"]):
         raise SystemExit(status)
 

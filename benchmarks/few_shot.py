@@ -22,15 +22,17 @@ from datamodules import FewShot
 from zoo import AgentGFM
 
 RECIPE = CONFIGS / "agentgfm" / "base.yaml"
-# Each group is pretrained on the other groups' graphs. The first has the shipped weights.
+# Each group is pretrained on the other groups' graphs and `EXTRA`. `base` is what ships.
 GROUPS = {
     "base": ("Cora", "Photo", "Texas"),
     "second": ("CiteSeer", "Computers", "Wisconsin", "Chameleon"),
     "third": ("PubMed", "Cornell", "Squirrel"),
 }
+EXTRA = ("ACMv9", "DBLPv7", "BlogCatalog")
 OTHERS = ("Physics", "MUTAG", "IMDB-BINARY", "ENZYMES", "PROTEINS", "DD")
 ABLATIONS = ("no_reception", "no_channel_selection", "no_halting", "no_feedback")
-ABLATION_EPOCHS = 60
+ABLATION_EPOCHS = 40
+UNTRAINED_SEEDS = 5
 
 
 @cache
@@ -43,14 +45,19 @@ def target(name: str) -> FewShot:
 def pretrain(runs: Path, group: str, name: str, *flags: str) -> Path:
     sources = [graph for other, graphs in GROUPS.items() if other != group for graph in graphs]
     if group != "base":
-        flags += ("--data.sources", json.dumps(sources), "--data.target", GROUPS[group][0])
+        flags += (
+            "--data.sources",
+            json.dumps([*sources, *EXTRA]),
+            "--data.target",
+            GROUPS[group][0],
+        )
     if not (runs / name / "result.json").exists():
         train(Row(name, RECIPE, (0,), flags), 0, runs / name)
     return runs / name / "best.ckpt"
 
 
-def build(name: str, weights: str | Path | None, **options: Any) -> AgentGFM:
-    seed_everything(0, verbose=False)  # so the untrained encoder is where pretraining began
+def build(name: str, weights: str | Path | None, seed: int = 0, **options: Any) -> AgentGFM:
+    seed_everything(seed, verbose=False)  # the untrained encoder of seed 0 is where training began
     if weights is None:
         return AgentGFM(target(name).spec, **options)
     return AgentGFM.from_pretrained(target(name).spec, weights, **options)
@@ -78,14 +85,15 @@ def row(*cells: object) -> str:
 
 def targets(runs: Path) -> Iterator[str]:
     def columns(name: str, weights: str | Path) -> list[tuple[float, float]]:
-        plain = [score(name, None, variant=variant) for variant in ("svd", "two_hop", "full")]
+        plain = [score(name, None, variant=variant) for variant in ("svd", "two_hop")]
+        untrained = [score(name, None, seed=seed) for seed in range(UNTRAINED_SEEDS)]
+        mean = tuple(map(statistics.mean, zip(*untrained, strict=True)))
+        found = [*plain, mean, untrained[0], score(name, weights)]
         target.cache_clear()
-        return [*plain, score(name, weights)]
+        return found
 
-    yield from (
-        row("Target", "SVD", "Two hops", "Untrained", "AgentGFM"),
-        "|---" + "|--:" * 4 + "|",
-    )
+    yield row("Target", "SVD", "Two hops", "Untrained", "Before pretraining", "AgentGFM")
+    yield "|---" + "|--:" * 5 + "|"
     ten = []
     for group, names in GROUPS.items():
         weights = "agentgfm-base" if group == "base" else pretrain(runs, group, group)

@@ -171,12 +171,43 @@ def test_what_the_ablations_leave_out():
     assert parts.trees is None and model.trace(ForestTrace, batch) is None
     assert_close(model(batch).embeddings, local @ to_dense(parts.inputs.x) @ model.network.weight)
     model, batch, _ = prepared("no_local")
-    assert model(batch).embeddings.norm(dim=1).max() <= 1 + 1e-6
+    heard = model.network.aggregator(batch.x @ model.network.weight, model._prepare(batch).trees)
+    assert_close(model(batch).embeddings, heard)
     assert len(prepared("one_tree")[2].trees.up) == 1
     uniform, unguided = (prepared(variant)[2] for variant in ("uniform_trees", "unguided"))
     assert torch.equal(uniform.trees.forest.parent, unguided.trees.forest.parent)
     degree, forest = unguided.structure.edge_index[0].bincount(), unguided.trees.forest
     assert_close(unguided.trees.up, (forest.depth > 0) / degree[forest.node])
+
+
+def test_the_estimator_variants_use_the_stage_and_the_targets_that_they_name():
+    names = "full", "pseudo_labels_only", "attention_only", "label_attention_only", "label_scores"
+    models, (_, batch, _) = {name: staged(variant=name)[0] for name in names}, staged()
+    weight = {name: model.guide.estimator.weight for name, model in models.items()}
+    assert torch.equal(weight["full"], weight["attention_only"])
+    assert torch.equal(weight["label_scores"], weight["label_attention_only"])
+    assert not torch.equal(weight["full"], weight["label_scores"])
+    inputs, structure, *_ = models["full"]._prepare(batch)
+    pseudo_labels = models["pseudo_labels_only"](batch).embeddings.softmax(1)
+    assert_close(pseudo_labels, models["full"].guide.pseudo_labels(inputs).float())
+    adjacency = to_dense_adj(structure.edge_index.long())[0]
+    for name in ("attention_only", "label_attention_only"):
+        logits, _ = reference.attention(batch.x, weight[name], adjacency)
+        assert_close(models[name](batch).embeddings, logits)
+
+
+def test_a_checkpoint_refuses_a_variant_that_needs_an_untrained_part(cli):
+    write_files()
+    cli(f"{QUICK} --trainer.max_epochs 2 --model.variant no_global --run_dir run")
+    cli("test --ckpt_path run/best.ckpt --model.variant pseudo_labels_only")
+    refusal = cli("test --ckpt_path run/best.ckpt --model.variant full", status=2)
+    assert "aggregator took no part" in refusal.err
+
+
+def test_untrained_early_stages_draw_a_warning(caplog):
+    _, batch, _ = staged(stage_epochs=1)
+    FGL(InMemory(blobs()).spec)(batch)
+    assert "added edges are random" in caplog.text and "call fit_stages" in caplog.text
 
 
 def test_a_checkpoint_needs_no_rebuilding_and_a_changed_graph_no_training(cli, monkeypatch):
@@ -215,6 +246,9 @@ def test_a_resumed_run_ends_as_an_unbroken_one(cli):
     assert "takes the graph as" not in outcome.err
     whole, parts = (checkpoint(f"{name}/last.ckpt")["state_dict"] for name in ("whole", "parts"))
     assert all(torch.equal(whole[key], parts[key]) for key in whole if key != "_extra_state")
+    cli("fit --ckpt_path parts/last.ckpt --trainer.max_epochs 7 --model.trees 3")
+    stored = checkpoint("parts/last.ckpt")["state_dict"]["_extra_state"]["structure"]
+    assert stored["tree_offset"].shape == (60, 3)
 
 
 def test_precompute_says_what_it_leaves_to_fit(cli):
@@ -275,7 +309,7 @@ def test_the_logger_on_a_forest_worked_by_hand():
     # Node 3 is a test node.
     known = {"train": ([0, 1], [0, 0]), "val": ([2], [1])}
     batches = {
-        part: Data(target_index=torch.tensor(nodes), y=torch.tensor(y))
+        part: Data(target_index=torch.tensor(nodes), y=torch.tensor(y), num_nodes=4)
         for part, (nodes, y) in known.items()
     }
     report = ForestLogger().report(Module(), batches)

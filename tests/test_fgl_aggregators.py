@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 from torch_geometric.data import Data
 
-from datamodules import Forest, SpanningTrees
+from datamodules import Forest, SpanningTrees, UsageError
 from tests.graphs import any_graph, from_nx
 from zoo.methods.fgl import compiled, reference
 from zoo.methods.fgl.aggregators import AttentionAggregator, LinearAggregator, Sums, fuse, sweep
@@ -139,10 +139,16 @@ def test_the_sweeps_serve_any_pair_of_operators():
     assert_close(by_node(Products(), own[:, 0].exp(), trees), logarithms.exp())
 
 
-@pytest.mark.parametrize("full", [False, True])
-def test_max_gain_keeps_a_long_path_finite(full):
-    trees = weigh(rooted(nx.path_graph(2000), 0), torch.ones(2000, 2000))
-    for most in (None, 1.0):
-        layer = LinearAggregator(WIDTH, full, 1.0, most)
-        torch.nn.init.constant_(layer.offset, 0.2)
-        assert layer(torch.randn(2000, WIDTH), trees).isfinite().all() == (most is not None)
+@pytest.mark.parametrize("size", [300, 2000], ids=["only the length overflows", "the sum too"])
+@pytest.mark.parametrize("kind", ["diagonal", "full", "attention"])
+def test_an_overflow_is_refused_and_max_gain_prevents_it(kind, size):
+    def run(most):
+        layer = LinearAggregator(WIDTH, kind == "full", 1.0, most)
+        layer = AttentionAggregator(WIDTH, 1.0, most) if kind == "attention" else layer
+        layer.offset.data += 0.2 * (torch.eye(WIDTH) if kind == "full" else 1)
+        return layer(torch.randn(size, WIDTH), trees)
+
+    trees = weigh(rooted(nx.path_graph(size), 0), torch.ones(size, size))
+    assert_close(run(1.0).norm(dim=1), torch.ones(size))
+    with pytest.raises(UsageError, match="max_gain"):
+        run(None)

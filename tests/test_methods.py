@@ -125,6 +125,13 @@ def test_other_precisions(name, precision, tile, monkeypatch):
     assert run.callback_metrics["val/loss"].isfinite()
 
 
+@pytest.mark.parametrize("name", ["GCN", "FGL", "FGL-full", "FGL-attention", "AgentGFM"])
+def test_true_half_precision(name):
+    data, run = InMemory(blobs()), trainer(max_epochs=2, precision="bf16-true")
+    run.fit(make(name, data), data)
+    assert run.callback_metrics["val/loss"].isfinite()
+
+
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 @pytest.mark.parametrize("name", MODELS)
 def test_on_a_gpu(name):

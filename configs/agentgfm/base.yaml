@@ -2,13 +2,17 @@
 seed_everything: 0
 patience: null
 trainer:
-  max_epochs: 100
-  check_val_every_n_epoch: 5
+  max_epochs: 200
+  check_val_every_n_epoch: 10
 model:
   class_path: zoo.AgentGFM
+  init_args:
+    lr: 0.001
+    schedule: cosine
 data:
   class_path: datamodules.FewShot
   init_args:
-    sources: [CiteSeer, PubMed, Computers, Wisconsin, Cornell, Chameleon, Squirrel]
+    sources:
+      [CiteSeer, PubMed, Computers, Wisconsin, Cornell, Chameleon, Squirrel, ACMv9, DBLPv7, BlogCatalog]
     target: Cora
     piece_nodes: 1000

@@ -36,9 +36,9 @@ class Forest(NamedTuple):
 class SpanningTrees(Step):
     """Independent trees with P(tree) ∝ Π of its edges' weights, each rooted at its centre.
 
-    Direction is ignored, an edge of weight 0 is absent, and a disconnected graph gets a tree in
-    each component. Attaches `tree_offset` [N, T], a node's parent minus the node, and `tree_depth`
-    [N, T]. Batching leaves both valid; `decode` turns them into a `Forest`.
+    Direction is ignored, and so is an edge of weight 0 unless it is smoothed. Each component gets a
+    tree. Attaches `tree_offset` [N, T], a node's parent minus the node, and `tree_depth` [N, T].
+    Batching leaves both valid; `decode` turns them into a `Forest`.
 
     Attributes:
         count: T.

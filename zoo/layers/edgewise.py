@@ -14,12 +14,12 @@ from zoo.layers.sparse import Pattern, SparseMatrix
 
 def edge_dots(pattern: Pattern, rows: Tensor, columns: Tensor) -> Tensor:
     """Return rows_i · columns_j for each edge. Shapes: [N, K], [M, K] -> [E]."""
-    return _Dots.apply(_precise(rows), _precise(columns), pattern)
+    return _returned(_Dots.apply(_precise(rows), _precise(columns), pattern), rows)
 
 
 def edge_sums(pattern: Pattern, weight: Tensor, dense: Tensor) -> Tensor:
     """Return Σ_j weight_ij dense_j for each i. Shapes: [E], [M, K] -> [N, K]."""
-    return _Sums.apply(_precise(weight), _precise(dense), pattern)
+    return _returned(_Sums.apply(_precise(weight), _precise(dense), pattern), dense)
 
 
 def row_sums(pattern: Pattern, values: Tensor) -> Tensor:
@@ -29,6 +29,11 @@ def row_sums(pattern: Pattern, values: Tensor) -> Tensor:
 
 def _precise(x: Tensor) -> Tensor:
     return x.to(torch.promote_types(x.dtype, torch.float32))
+
+
+def _returned(result: Tensor, given: Tensor) -> Tensor:
+    """Mixed precision may keep the float32 result; a model in half precision needs its own type."""
+    return result if torch.is_autocast_enabled(given.device.type) else result.to(given.dtype)
 
 
 def _dots(pattern: Pattern, rows: Tensor, columns: Tensor) -> Tensor:

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from datamodules.errors import require
 from zoo.methods.fgl.trees import Trees
 
 
@@ -44,7 +45,9 @@ def fuse(heard: Tensor, trees: Trees) -> Tensor:
     """Return the mean over the trees of the unit rows. Shapes: [T N, d] -> [N, d]."""
     count, size = trees.up.shape
     total = heard.new_zeros(size, heard.size(1))
-    return total.index_add_(0, trees.levels.node, F.normalize(heard, dim=1)) / count
+    length = heard.norm(dim=1, keepdim=True).clamp_min(1e-12)
+    unit = heard / length.where(length.isfinite(), torch.nan)  # or an overflow would pass as zero
+    return total.index_add_(0, trees.levels.node, unit) / count
 
 
 class Sums(NamedTuple):
@@ -95,7 +98,13 @@ class Aggregator(nn.Module, ABC):
         own = self.source(h).to(_precise(h))
         # The way down subtracts what the way up added, which half precision would get wrong.
         with torch.autocast(h.device.type, enabled=False):
-            return self.aggregate(own, trees)
+            heard = self.aggregate(own, trees)
+        require(
+            heard.sum().isfinite() or not own.square().sum().isfinite(),
+            "The sums along FGL's trees overflowed, as W_A grows faster than the path weights "
+            "fade. Fit with a lower --model.gain, or with --model.max_gain 1.",
+        )
+        return heard
 
     @abstractmethod
     def aggregate(self, own: Tensor, trees: Trees) -> Tensor:

@@ -4,6 +4,7 @@ import logging
 from typing import NamedTuple
 
 import torch.nn.functional as F
+from pytorch_lightning.utilities import rank_zero_only
 from torch import Tensor, nn
 from torch_geometric.data import Data
 
@@ -96,8 +97,13 @@ class Guide(nn.Module):
         chosen = min(fitted, key=lambda kind: fitted[kind][0])
         labeller.homophilous.fill_(chosen)
         labeller.weight.copy_(fitted[chosen][1])
-        if len(fitted) > 1:
-            log.info(
+        if not labeller.weight.any():
+            rank_zero_only(log.warning)(
+                "FGL's pseudo-labels never beat a constant on validation, so the added edges are "
+                "random. Try a lower --model.pseudo_label_lr, or more --model.stage_epochs."
+            )
+        elif len(fitted) > 1:
+            rank_zero_only(log.info)(
                 "FGL takes the graph as %s: the pseudo-labels' validation loss is %.3g with its "
                 "edges and %.3g without.",
                 *("homophilous" if chosen else "heterophilous", fitted[True][0], fitted[False][0]),

@@ -6,6 +6,7 @@ from numba import njit
 # Sums may be reordered, so that they vectorise; NaN and infinity keep their meaning.
 _kernel = njit(nogil=True, fastmath={"reassoc", "contract", "nsz"}, error_model="numpy")
 _SHORTEST = np.float32(1e-12)  # as in F.normalize
+_NAN = np.float32(np.nan)  # for a row whose length overflows, which would else pass as zero
 _TINY = np.float32(1e-30)
 
 
@@ -32,7 +33,7 @@ def scatter(x: np.ndarray, node: np.ndarray, total: np.ndarray, unit: bool) -> N
             square = x.dtype.type(0)
             for c in range(x.shape[1]):
                 square += x[v, c] * x[v, c]
-            scale /= max(np.sqrt(square), _SHORTEST)
+            scale /= max(np.sqrt(square), _SHORTEST) if square < np.inf else _NAN
         for c in range(x.shape[1]):
             total[u, c] += scale * x[v, c]
 

@@ -1,5 +1,6 @@
 """FGL as a method: its options, its four stages behind one `fit`, and what it stores."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any, NamedTuple, cast, get_args
@@ -24,6 +25,8 @@ from zoo.methods.fgl.structure import Structure, local_operator, pattern_of
 from zoo.methods.fgl.trees import Trees
 from zoo.options import knn_steps, require_at_least, require_choice, require_rates
 from zoo.tasks.tally import from_all_ranks
+
+log = logging.getLogger(__name__)
 
 
 class _Prepared(NamedTuple):
@@ -128,6 +131,8 @@ class FGL(Method):
         self._sampling: tuple[int, float | None] | None = None
         if chosen["local_share"] < 1 and variant not in settings.WITHOUT_NETWORK:
             self._sampling = chosen["trees"], chosen["tree_smoothing"]
+        used = {"network": variant not in settings.WITHOUT_NETWORK, "aggregator": self._sampling}
+        self._parts = [part for part, in_use in used.items() if in_use]
         stages = settings.pick(StageSettings, chosen, from_labels=variant in settings.FROM_LABELS)
         self.guide = Guide(spec["num_features"], spec["num_outputs"], spec["target_kind"], stages)
         self.network = FGLNetwork(
@@ -202,7 +207,7 @@ class FGL(Method):
 
     def get_extra_state(self) -> dict[str, Any]:
         structure = None if self._fitted is None else dict(vars(self._fitted))
-        return {"stages": asdict(self.guide.settings), "structure": structure}
+        return {"stages": asdict(self.guide.settings), "parts": self._parts, "structure": structure}
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
         own = asdict(self.guide.settings)
@@ -213,6 +218,12 @@ class FGL(Method):
         ]
         require(
             not changed, f"The checkpoint's early stages are trained. Leave out: {some(changed)}."
+        )
+        untrained = [part for part in self._parts if part not in state["parts"]]
+        require(
+            not untrained,
+            f"The checkpoint's {' and '.join(untrained)} took no part in its fit. Leave out "
+            "--model.variant and --model.local_share.",
         )
         self._keep(state["structure"] and Structure(**state["structure"]))
 
@@ -230,13 +241,18 @@ class FGL(Method):
             if structure is None or structure.key != key:
                 structure = self._attend(key, inputs, self.guide.augment(inputs))
         structure = self._with_trees(structure, len(x))
+        if self._fitted is None and self.training:
+            log.warning("FGL's early stages are untrained: call fit_stages, or use Trainer.fit.")
+        elif self._fitted is not None and self._fitted.key == key:
+            self._fitted = structure  # its trees may have been drawn again
         local = local_operator(structure.augmented(x), len(x), self.network.fuser)
         trees = structure.trees(x, self._path_weights) if self._sampling else None
         return _Prepared(inputs, structure, local, trees)
 
     def _attend(self, key: str, inputs: Inputs, edges: Tensor) -> Structure:
         _, attention = self.guide.estimator(inputs.x, pattern_of(edges, inputs.x.shape[0]))
-        return Structure(key, edges.int().cpu(), attention.cpu())
+        exact = torch.promote_types(attention.dtype, torch.float32)
+        return Structure(key, edges.int().cpu(), attention.to("cpu", exact))
 
     def _with_trees(self, structure: Structure, size: int) -> Structure:
         if self._sampling is None:

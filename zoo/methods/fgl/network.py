@@ -28,5 +28,5 @@ class FGLNetwork(nn.Module):
             h = local @ h
         if trees is not None:
             heard = self.aggregator(h, trees)
-            h = heard.lerp(h.to(heard.dtype), fuser.local_share)
+            h = heard.lerp(h.to(heard.dtype), fuser.local_share).to(self.weight.dtype)
         return dropout(h, fuser.dropout, self.training)

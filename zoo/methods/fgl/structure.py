@@ -62,7 +62,8 @@ class Structure:
 
     def trees(self, like: Tensor, path_weights: str) -> Trees:
         """Return the trees on `like`'s device, weighted for the sweeps. `like` is [N, ...]."""
-        (source, target), alpha = self.augmented(like)
+        (source, target), _ = self.augmented(like)
+        alpha = self.attention.to(like.device, torch.promote_types(like.dtype, torch.float32))
         size = len(like)
         stored = Data(tree_offset=self.tree_offset, tree_depth=self.tree_depth)
         forest = SpanningTrees.decode(stored.to(like.device))
