@@ -191,6 +191,10 @@ class GraphDataModule(LightningDataModule, ABC):
 
     def use_spec(self, spec: Spec) -> None:
         """Let a fitted model's spec govern the encoding, and `seed` and `directed` if unset."""
+        require(
+            "few_shot" not in spec,
+            "This model has no head. For this data, use from_pretrained(data.spec, path).",
+        )
         if spec != self._spec:
             self._spec = spec
             self._seed = spec["split_seed"] if self._own_seed is None else self._own_seed

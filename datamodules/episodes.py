@@ -1,6 +1,6 @@
 """The batches of `FewShot`: whole data sets or pieces of them, and draws of examples."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from copy import copy
 
 import numpy as np
@@ -72,12 +72,6 @@ class SourceBatches(Batches):
     ) -> None:
         super().__init__(torch.arange(len(sources)), batch_size, sampler)
         self._sources, self._limit = sources, limit
-        self._random = np.random.RandomState(sampler.seed)
-
-    def __iter__(self) -> Iterator[Data]:
-        assert self.sampler is not None
-        self._random.seed([self.sampler.seed, self.sampler.epoch, self.sampler.rank, 1])
-        yield from super().__iter__()
 
     def _collate(self, items: Tensor) -> Data:
         pieces = [cut_piece(self._sources[i], self._limit, self._random) for i in items.tolist()]

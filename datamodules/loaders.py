@@ -26,6 +26,10 @@ class Shuffler:
     def set_epoch(self, epoch: int) -> None:
         self.epoch = epoch
 
+    def stream(self) -> np.random.RandomState:
+        """This epoch's and rank's own random numbers. Ask before `deal`, which moves on."""
+        return np.random.RandomState([self.seed, self.epoch, self.rank, 1])
+
     def share(self, count: int) -> int:
         return -(-count // self.world_size)
 
@@ -43,6 +47,7 @@ class Batches(ABC):
         self._items, self.batch_size = items, batch_size or max(1, len(items))
         # Lightning looks for these two names, and sets the sampler's epoch.
         self.sampler, self.batch_sampler = sampler, None
+        self._random = np.random.RandomState(0)  # for `_collate`; renewed in each shuffled epoch
 
     def __len__(self) -> int:
         count = len(self._items) if self.sampler is None else self.sampler.share(len(self._items))
@@ -50,7 +55,9 @@ class Batches(ABC):
 
     def __iter__(self) -> Iterator[Data]:
         # A generator: the order is drawn at the first step, by when the epoch has been set.
-        items = self._items if self.sampler is None else self.sampler.deal(self._items)
+        items = self._items
+        if self.sampler is not None:
+            self._random, items = self.sampler.stream(), self.sampler.deal(items)
         for part in items.split(self.batch_size):
             yield self._collate(part)
 
@@ -96,12 +103,6 @@ class TrainingLinks(Batches):
         super().__init__(links.splits[0].train, batch_size, sampler)
         self._graph, self._pairs, self._size = graph, links.pairs, len(links.x)
         self._taken = np.unique(pair_keys(links.pairs, self._size))
-        self._random = np.random.RandomState(sampler.seed)
-
-    def __iter__(self) -> Iterator[Data]:
-        assert self.sampler is not None
-        self._random.seed([self.sampler.seed, self.sampler.epoch, self.sampler.rank, 1])
-        yield from super().__iter__()
 
     def _collate(self, items: Tensor) -> Data:
         free = draw_free(len(items), self._size, self._taken, self._random, distinct=False)

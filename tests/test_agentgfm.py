@@ -11,7 +11,7 @@ from torch.testing import assert_close
 from torch_geometric.data import Data
 
 from callbacks import HaltingLogger, HaltingTrace
-from datamodules import FewShot, InMemory
+from datamodules import FewShot, InMemory, UsageError
 from tests import miniature_sets, miniatures
 from tests.graphs import rings_and_trees
 from tests.helpers import (
@@ -76,6 +76,38 @@ def test_neither_the_target_nor_a_resume_changes_the_weights(folders, cli):
         )
         assert whole.pop("_extra_state") == parts.pop("_extra_state")
         assert_close(whole, parts, atol=0, rtol=0)
+    refusal = cli("fit --ckpt_path whole/last.ckpt --data.sources [d]", status=2)
+    assert "--data.sources cannot change" in refusal.err
+
+
+def test_how_it_was_pretrained_does_not_bind_other_data(folders, cli):
+    flags = "--data.batch_size 2 --model.metric accuracy --trainer.max_epochs 1"
+    cli(f"{PRETRAIN} {flags} --run_dir run")
+    files = {"nodes": "d/nodes.csv", "edges": "d/edges.csv", "target": "f000", "drop": "label"}
+    Path("my.yaml").write_text(
+        yaml.dump({"data": {"class_path": "GraphFiles", "init_args": files}})
+    )
+    assert "mae: val" in cli("test --ckpt_path run/best.ckpt --config my.yaml").out
+    write_folder("mine", 90, 3, labelled=3)
+    cli(f"predict {BASE} --data.target mine --output out.csv")
+    assert share_right("out.csv") > 0.8
+    assert "never predicted: x" in cli(f"test {BASE} {MINE}").err
+
+
+def test_a_pretrained_model_keeps_no_labels_between_calls():
+    graph = blobs()
+    graph.y = torch.randint(3, (90,))
+    data = InMemory(graph)
+    model = AgentGFM.from_pretrained(data.spec)
+    before = trainer().test(model, data, verbose=False)
+    trainer().predict(model, data)  # takes the test labels as examples too
+    assert trainer().test(model, data, verbose=False) == before
+    with pytest.raises(UsageError, match="rounds"):
+        AgentGFM.from_pretrained(data.spec, rounds=3)
+    with pytest.raises(UsageError, match="from_pretrained"):
+        trainer().test(
+            AgentGFM.load_from_checkpoint(checkpoint_format.locate("agentgfm-base")), data
+        )
 
 
 def test_sources_need_no_labels(cli):
@@ -94,7 +126,8 @@ def test_the_shipped_weights_label_a_graph_from_one_example_a_class(width, cli):
     assert "from 3 labelled nodes" in outcome.err and [row["id"] for row in rows] == ids
     assert list(rows[0]) == ["id", "prediction", "prob_x", "prob_y", "prob_z"]
     assert np.isfinite(np.load("out.npy")).all() and np.load("out.npy").shape == (90, 128)
-    assert width != 3 or share_right("out.csv") > 0.8
+    assert [row["prediction"] for row in rows[:3]] == ["x", "y", "z"] or not width
+    assert share_right("out.csv") > 0.8 if width == 3 else len({r["prob_x"] for r in rows}) > 9
 
 
 def test_the_shipped_weights_never_take_a_test_label_as_an_example():
@@ -183,6 +216,7 @@ def test_it_learns_graphs_links_and_a_graph_without_features(task):
         (f"{PRETRAIN} --model.fixed_depth 4", "between 1 and 3"),
         (f"{PRETRAIN} --model.fixed_depth 2 --model.coin_depth 2", "at most one"),
         (f"fit {BASE}", "weights only"),
+        (f"validate {BASE}", "during fit only"),
         (f"test {BASE} --data.target c --model.rounds 1", "--model.rounds (it was 2)"),
     ],
 )

@@ -56,7 +56,7 @@ def test_the_split_keeps_every_pair_in_one_place(size, density, seed):
     assert not torch.equal(first.target_index[first.y == 0], second.target_index[second.y == 0])
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", [name for name in MODELS if "FGL" not in name])
 def test_every_method_learns_links_and_sees_no_held_out_edge(name, monkeypatch):
     data, seen = InMemory(communities(), task="link"), []
 

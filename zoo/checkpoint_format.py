@@ -4,15 +4,19 @@
 resolved `config` and the `selection` state. Everything is a tensor or a plain value.
 """
 
+import logging
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from pytorch_lightning import LightningModule
 
 import zoo
-from datamodules.errors import UsageError, require
+from datamodules.errors import UsageError, require, some
+
+log = logging.getLogger(__name__)
 
 FORMAT = 1
 
@@ -62,7 +66,8 @@ def load(path: Path) -> dict[str, Any]:
     require(
         not path.is_dir(), f"{path} is a folder. Name a checkpoint, such as {path / 'best.ckpt'}."
     )
-    require(path.is_file(), f"There is no checkpoint {path}.")
+    hint = "" if path.suffix else " The shipped weights are agentgfm-base."
+    require(path.is_file(), f"There is no checkpoint {path}.{hint}")
     try:
         checkpoint = torch.load(path, map_location="cpu", weights_only=True)
     except Exception as error:  # a damaged archive fails in many ways
@@ -72,3 +77,30 @@ def load(path: Path) -> dict[str, Any]:
         ) from error
     check(checkpoint, str(path))
     return checkpoint
+
+
+def load_weights(model: LightningModule, checkpoint: dict[str, Any]) -> None:
+    fitted = checkpoint["zoo"]["model"].rpartition(".")[2]
+    require(
+        fitted == type(model).__name__,
+        f"The checkpoint holds a {fitted}, so --model cannot be {type(model).__name__}.",
+    )
+    weights = checkpoint["state_dict"]
+    if is_pretrained(checkpoint):  # it has no head; the model solves one from the data's labels
+        weights = {k: v for k, v in model.state_dict().items() if not k.startswith("encoder.")}
+        weights |= checkpoint["state_dict"]
+    stored, wanted = (
+        {name: getattr(value, "shape", None) for name, value in state.items()}
+        for state in (weights, model.state_dict())
+    )
+    old = checkpoint["hyper_parameters"] | {"spec": model.hparams["spec"]}
+    changed = [
+        f"--model.{k} (it was {old[k]})" for k, v in model.hparams.items() if old.get(k, v) != v
+    ]
+    require(
+        stored == wanted,
+        f"The checkpoint's weights have other shapes. Leave out: {some(changed) or '--model.*'}.",
+    )
+    if changed:
+        log.warning("The weights were fitted under other settings: %s.", some(changed))
+    model.load_state_dict(weights)

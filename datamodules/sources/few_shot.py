@@ -1,5 +1,6 @@
 """Pretrain on some graphs without labels; classify another from a few examples."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,8 @@ from datamodules.sources.graph_files import GraphFiles
 from datamodules.sources.named import find_place
 from datamodules.spec import Spec
 from datamodules.table import read_table
+
+log = logging.getLogger(__name__)
 
 MAX_DRAWS = 10_000
 
@@ -68,6 +71,8 @@ class FewShot(GraphDataModule):
         self._shots, self._draws, self._limit, self._label = shots, draws, piece_nodes, label
         self._sources: tuple[tuple[Step, ...], list[Data]] | None = None
         self._fingerprints: dict[str, str] = {}
+        named = all(find_name(str(name)) for name in (self._target, *self._names))
+        require(label is None or not named, "label applies to folders, not to benchmarks.")
         for name in self._names:
             self._require_other(name, _same_place(name, self._target))
 
@@ -164,6 +169,7 @@ class FewShot(GraphDataModule):
                 aligned.append(self._align(graph, steps))
             self.require_unseen(self._fingerprints)
             self._sources = tuple(steps), aligned
+            log.info("Sources: %s", ", ".join(self._fingerprints))
         return self._sources[1]
 
     def _align(self, graph: GraphData, steps: Sequence[Step]) -> Data:
@@ -185,13 +191,15 @@ class FewShot(GraphDataModule):
             return graph.y.where(graph.labelled, -1)
         return torch.full((graph.num_items,), -1)
 
-    def _episode(self, data: Data) -> Data:
+    def _episode(self, data: Data, predicting: bool = False) -> Data:
         rows = torch.arange(len(data.y))
         batch = Data(**data.to_dict(), target_index=rows, row_index=rows)
         if (data.y >= 0).any():
             support = draw_examples(data.y, self._shots, self._draws, self._seed)
-            if support.size(1) < (data.y >= 0).sum():  # something is left to classify
+            if predicting or support.size(1) < (data.y >= 0).sum():  # something is left to score
                 batch.support_index, batch.support_y = support, data.y[support[0]]
+        if predicting:
+            batch.y, batch.num_classes = None, len(self.graph.classes)
         return batch
 
     def batch_size_for(self, module: object) -> int:
@@ -211,10 +219,9 @@ class FewShot(GraphDataModule):
         if part == "val":
             random, sources = np.random.RandomState(self._seed), self._read_sources(self._steps())
             return Episodes([self._episode(cut_piece(s, self._limit, random)) for s in sources])
-        self._items("test")
-        batch = self._episode(self._data())
-        if part == "predict":
-            del batch.y
+        if part == "test":
+            self._items("test")
+        batch = self._episode(self._data(), predicting=part == "predict")
         return Episodes([batch])
 
     def transfer_batch_to_device(

@@ -109,6 +109,10 @@ def _describe(command: Command) -> str:
 def _evaluate(command: Command) -> None:
     model, data, run_dir = command.model, command.datamodule, command.config.run_dir
     part = "test" if command.name == "test" else "val"
+    require(
+        part == "test" or "few_shot" not in model.spec,
+        "FewShot validates on its sources, during fit only. Score the target with test.",
+    )
     data.precompute(model.precompute_steps())
     require(
         len(getattr(data.split, part)),
@@ -145,7 +149,9 @@ def _shown(score: float) -> str:
 
 def _precompute(command: Command) -> None:
     start, steps = time.perf_counter(), command.model.precompute_steps()
-    command.datamodule._prepare_fit(steps, validating=False)
+    command.datamodule.precompute(steps)
+    if command.checkpoint is None:
+        command.datamodule._prepare_fit(steps, validating=False)
     done = ", ".join(map(repr, steps)) or "the data only; this model has no precompute steps"
     print(f"ready in {time.perf_counter() - start:.1f} s: {done}\ncache: {Cache().root}")
     if later := command.model._prepared_in_fit:

@@ -23,7 +23,7 @@ from zoo.cli.messages import explain
 from zoo.cli.optimizers import move_rates_to_model
 from zoo.cli.overview import built_in
 from zoo.cli.refusals import check_flags, check_model_flags
-from zoo.cli.stored import for_source, load_weights, stored_config
+from zoo.cli.stored import for_source, stored_config
 from zoo.method import Method
 
 _TRAINER_DEFAULTS = {
@@ -120,6 +120,9 @@ class Command(LightningCLI):
         self._parse(parser, given.ckpt_path)
         if self.config.ckpt_path and self.checkpoint is None:  # named in a config file
             self._parse(parser, self.config.ckpt_path)
+        if self._pretrained and self._source != self.config.data.class_path:  # likewise
+            self._source = self.config.data.class_path
+            self._parse(parser, self.config.ckpt_path)
         seed = self.config.seed_everything
         require(0 <= seed < 2**32, f"seed_everything must lie in [0, 2³²), not {seed}.")
 
@@ -129,7 +132,8 @@ class Command(LightningCLI):
             self.ckpt_path = checkpoint_format.locate(ckpt_path)
             self.checkpoint = checkpoint_format.load(self.ckpt_path)
             stored = stored_config(self.checkpoint, resuming=self.name == "fit")
-            arguments.insert(0, f"--config={json.dumps(for_source(stored, self._source))}")
+            stored = for_source(stored, self._source, self._pretrained)
+            arguments.insert(0, f"--config={json.dumps(stored)}")
         try:
             self.config = parser.parse_args(arguments)
             if self.config.optimizer is not None:
@@ -138,8 +142,12 @@ class Command(LightningCLI):
         except argparse.ArgumentError as error:
             raise explain(str(error), parser) from None
 
+    @property
+    def _pretrained(self) -> bool:
+        return self.checkpoint is not None and checkpoint_format.is_pretrained(self.checkpoint)
+
     def _spec(self, data: GraphDataModule) -> Spec:
-        if self.checkpoint is not None and not checkpoint_format.is_pretrained(self.checkpoint):
+        if self.checkpoint is not None and not self._pretrained:
             data.use_spec(self.checkpoint["hyper_parameters"]["spec"])
         return data.spec
 
@@ -155,7 +163,7 @@ class Command(LightningCLI):
         check_model_flags(self.model._idle, self.flags)
         self.datamodule.batch_size_for(self.model)  # refuses one that would have no effect
         if self.checkpoint is not None:
-            load_weights(self.model, self.checkpoint)
+            checkpoint_format.load_weights(self.model, self.checkpoint)
 
     def resolved_config(self) -> dict[str, Any]:
         """Return the config that repeats this run from any folder."""

@@ -20,11 +20,16 @@ _TRAINING = (
     "model.schedule",
     "model.lr_warmup_epochs",
     "model.metric",
+    "data.piece_nodes",
     "trainer.max_epochs",
     "trainer.max_steps",
 )
 # `precompute` takes every flag of the fit that it prepares.
-_IDLE = {"validate": _TRAINING, "test": _TRAINING, "predict": (*_TRAINING, "data.split")}
+_IDLE = {
+    "validate": _TRAINING,
+    "test": _TRAINING,
+    "predict": (*_TRAINING, "data.split", "data.draws"),
+}
 _LISTS = ("data.target", "data.drop")
 
 

@@ -1,16 +1,12 @@
 """What a command takes from a checkpoint, and which changes to it are refused."""
 
 import inspect
-import logging
 from pathlib import Path
 from typing import Any
 
 from datamodules import GraphDataModule
-from datamodules.errors import require, some
+from datamodules.errors import require
 from zoo.checkpoint_format import is_pretrained
-from zoo.method import Method
-
-log = logging.getLogger(__name__)
 
 # A resumed run's history would mean something else under another value of these.
 _FIXED_ON_RESUME = (
@@ -28,6 +24,7 @@ _FIXED_ON_RESUME = (
     "model.init_args.ssreg",
     "model.init_args.ssreg_margin",
     "data.init_args.batch_size",
+    *(f"data.init_args.{name}" for name in ("sources", "shots", "draws", "piece_nodes")),
 )
 
 
@@ -44,13 +41,16 @@ def stored_config(checkpoint: dict[str, Any], resuming: bool) -> dict[str, Any]:
     return config if resuming else {k: config[k] for k in ("seed_everything", "model", "data")}
 
 
-def for_source(config: dict[str, Any], source: str | None) -> dict[str, Any]:
+def for_source(config: dict[str, Any], source: str | None, pretrained: bool) -> dict[str, Any]:
     """Drop a stored source's own arguments if the user names another, where they may clash."""
     data = config.get("data")
     if not (source and data and source.rpartition(".")[2][:1].isupper()):  # a config, not a class
         return config
     if source.rpartition(".")[2] == data["class_path"].rpartition(".")[2]:
         return config
+    if pretrained:  # how it was pretrained says nothing about this data
+        model = config["model"] | {"init_args": config["model"]["init_args"] | {"metric": None}}
+        return config | {"model": model, "data": {"class_path": source}}
     common = inspect.signature(GraphDataModule).parameters
     kept = {key: value for key, value in data.get("init_args", {}).items() if key in common}
     return config | {"data": {"class_path": source, "init_args": kept}}
@@ -62,36 +62,15 @@ def fitted_files(checkpoint: dict[str, Any]) -> list[Path]:
     return [Path(v) for v in arguments.values() if isinstance(v, str) and Path(v).is_absolute()]
 
 
-def load_weights(model: Method, checkpoint: dict[str, Any]) -> None:
-    fitted = checkpoint["zoo"]["model"].rpartition(".")[2]
-    require(
-        fitted == type(model).__name__,
-        f"The checkpoint holds a {fitted}, so --model cannot be {type(model).__name__}.",
-    )
-    weights = checkpoint["state_dict"]
-    if is_pretrained(checkpoint):  # it has no head; the model solves one from the data's labels
-        weights = {k: v for k, v in model.state_dict().items() if not k.startswith("encoder.")}
-        weights |= checkpoint["state_dict"]
-    stored, wanted = (
-        {name: getattr(value, "shape", None) for name, value in state.items()}
-        for state in (weights, model.state_dict())
-    )
-    old = checkpoint["hyper_parameters"] | {"spec": model.hparams["spec"]}
-    changed = [
-        f"--model.{k} (it was {old[k]})" for k, v in model.hparams.items() if old.get(k, v) != v
-    ]
-    require(
-        stored == wanted,
-        f"The checkpoint's weights have other shapes. Leave out: {some(changed) or '--model.*'}.",
-    )
-    if changed:
-        log.warning("The weights were fitted under other settings: %s.", some(changed))
-    model.load_state_dict(weights)
-
-
 def check_resumable(checkpoint: dict[str, Any], config: dict[str, Any]) -> None:
+    hint = " To fine-tune, see AgentGFM.from_pretrained." * is_pretrained(checkpoint)
     require(
-        "optimizer_states" in checkpoint, "This checkpoint holds weights only; it cannot resume."
+        "optimizer_states" in checkpoint,
+        f"This checkpoint holds weights only; it cannot resume.{hint}",
+    )
+    require(
+        not hint or config["data"]["class_path"].endswith("FewShot"),
+        f"A pretraining run resumes on FewShot only.{hint}",
     )
     stored = checkpoint["zoo"].get("config", config)
     for key in _FIXED_ON_RESUME:

@@ -19,9 +19,11 @@ def _logits(unit: Tensor, support: Tensor, y: Tensor, classes: int) -> Tensor:
     return SHARPNESS * cosines.masked_fill(y.bincount(minlength=classes) == 0, -torch.inf)
 
 
-def first_draw(h: Tensor, batch: Data, classes: int) -> Tensor:
+def first_draw(h: Tensor, batch: Data) -> Tensor:
     """Return logits [R, C] from the examples of a `FewShot` batch's first draw."""
-    return _logits(F.normalize(h, dim=1), batch.support_index[0], batch.support_y, classes)
+    return _logits(
+        F.normalize(h, dim=1), batch.support_index[0], batch.support_y, batch.num_classes
+    )
 
 
 def accuracies(h: Tensor, y: Tensor, draws: Tensor) -> Tensor:

@@ -1,12 +1,17 @@
 """All that ties the encoder to one labelled data set: its alignment, and a head."""
 
+import logging
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from datamodules import Spec
+from datamodules.errors import some
 from zoo.tasks.prototypes import SHARPNESS, prototypes
+
+log = logging.getLogger(__name__)
 
 _RIDGE = 0.1
 _SURE = 3.0  # the logit that a multi-label head aims at
@@ -16,7 +21,7 @@ class Adapter(nn.Module):
     """Logits = Linear(10 h / ‖h‖), solved in closed form from labelled items and then trainable.
 
     Attributes:
-        alignment: The shared results of `SVDFeatures` on the labelled data, or None until then. New
+        alignment: The shared results of `SVDFeatures` on the fitted data, if there is any. New
             data is projected by them, as its own SVD would have other axes.
     """
 
@@ -30,7 +35,7 @@ class Adapter(nn.Module):
         return self.linear(SHARPNESS * F.normalize(h, dim=1))
 
     @torch.no_grad()
-    def solve(self, h: Tensor, y: Tensor, multilabel: bool) -> None:
+    def solve(self, h: Tensor, y: Tensor, spec: Spec) -> None:
         """Classes get their prototypes, and other targets a ridge regression.
 
         Shapes: h [R, d], and y [R] or [R, C] with NaN for gaps.
@@ -39,8 +44,14 @@ class Adapter(nn.Module):
         if y.dim() == 1:
             weight.copy_(prototypes(h, y, len(bias)))
             # A class without an example starts below any cosine.
-            bias.copy_(-3 * SHARPNESS * (y.bincount(minlength=len(bias)) == 0))
+            absent = y.bincount(minlength=len(bias)) == 0
+            bias.copy_(-3 * SHARPNESS * absent)
+            if names := [spec["classes"][number] for number in absent.nonzero()[:, 0]]:
+                log.warning(
+                    "Without a training example, these are never predicted: %s.", some(names)
+                )
             return
+        multilabel = spec["target_kind"] == "multilabel"
         unit, y = (
             F.normalize(h.double(), dim=1),
             (_SURE * (2 * y - 1) if multilabel else y).double(),

@@ -99,7 +99,8 @@ class AgentGFM(Method):
         require_choice("variant", variant, get_args(Variant))
         require_at_least(1, hidden_channels=hidden_channels, key_channels=key_channels)
         require_at_least(1, rounds=rounds, steps=steps)
-        require_rates(dropout=dropout, mask_ratio=mask_ratio)
+        require_rates(dropout=dropout)
+        require(0 < mask_ratio < 1, f"mask_ratio must be above 0 and below 1, not {mask_ratio}.")
         names = "prediction", "reception", "strength", "activity"
         self._weights = {name: self.hparams[f"{name}_weight"] for name in names}
         require_at_least(0, **{f"{name}_weight": w for name, w in self._weights.items()})
@@ -132,7 +133,7 @@ class AgentGFM(Method):
         stored = checkpoint_format.load(checkpoint_format.locate(checkpoint))
         require(checkpoint_format.is_pretrained(stored), f"{checkpoint} was not fitted on FewShot.")
         model = cls(**stored["hyper_parameters"] | options | {"spec": spec})
-        model.load_state_dict(model.state_dict() | stored["state_dict"])
+        checkpoint_format.load_weights(model, stored)
         return model
 
     def precompute_steps(self) -> Sequence[Step]:
@@ -147,7 +148,7 @@ class AgentGFM(Method):
         if self.adapter is not None:
             return Output(self.adapter(self.task.read_out(h, batch)), h, losses)
         h = read_out(h, batch, "mean" if "ptr" in batch else None)
-        logits = prototypes.first_draw(h, batch, self.spec["num_outputs"])
+        logits = prototypes.first_draw(h, batch)
         return Output(logits, h, losses, per_target=True)
 
     def trace(self, kind: type[Trace], batch: Data, **options: Any) -> Trace | None:
@@ -221,7 +222,7 @@ class AgentGFM(Method):
             )
 
     def _adapt(self) -> None:
-        """Fix the alignment and solve the head, the first time that the model meets its data."""
+        """Solve the head from the data at hand. Only a fit keeps it, and the alignment too."""
         if self.adapter is None or self.adapter.alignment is not None:
             return
         data, stage = getattr(self.trainer, "datamodule", None), self.trainer.state.fn
@@ -236,9 +237,9 @@ class AgentGFM(Method):
                     rows.append(self.task.read_out(self.eval()._encode(batch).h, batch))
                     labels.append(batch.y)
             if rows:
-                multilabel = self.task.kind == "multilabel"
-                self.adapter.solve(torch.cat(rows), torch.cat(labels), multilabel)
-            self.adapter.alignment = {name: batch[name].cpu() for name in SVDFeatures.shared}
+                self.adapter.solve(torch.cat(rows), torch.cat(labels), self.spec)
+            if stage == "fit":
+                self.adapter.alignment = {name: batch[name].cpu() for name in SVDFeatures.shared}
         self.train(training)
 
     on_fit_start = on_validation_start = on_test_start = on_predict_start = _adapt
@@ -247,7 +248,7 @@ class AgentGFM(Method):
         return {"sources": self._sources}
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
-        self._sources = dict(state["sources"])
+        self._sources |= state["sources"]
 
 
 def _sources_by_target(edge_index: Tensor, size: int) -> Pattern:

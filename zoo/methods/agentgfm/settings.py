@@ -90,6 +90,7 @@ def idle_options(settings: Settings, few_shot: bool) -> dict[str, str]:
     if variant in WITHOUT_ENCODER:
         unused = [field.name for field in fields(Settings) if field.name != "variant"]
         unused += ["hidden_channels", "key_channels", "rounds", "dropout", "mask_ratio"]
+        unused += [f"{n}_weight" for n in ("prediction", "reception", "strength", "activity")]
     if few_shot:
         idle |= dict.fromkeys(("class_weights", "pooling"), "on FewShot")
     if not settings.learns_halting:
