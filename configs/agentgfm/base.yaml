@@ -2,8 +2,8 @@
 seed_everything: 0
 patience: null
 trainer:
-  max_epochs: 200
-  check_val_every_n_epoch: 10
+  max_epochs: 300
+  check_val_every_n_epoch: 20
 model:
   class_path: zoo.AgentGFM
   init_args:
@@ -15,4 +15,4 @@ data:
     sources:
       [CiteSeer, PubMed, Computers, Wisconsin, Cornell, Chameleon, Squirrel, ACMv9, DBLPv7, BlogCatalog]
     target: Cora
-    piece_nodes: 1000
+    piece_nodes: 500

@@ -45,6 +45,8 @@ class AgentGFM(Method):
         steps: T, the most steps of a round.
         dropout: The rate in every small network.
         mask_ratio: The share of nodes whose features are hidden in training.
+        flip_signs: In pretraining, flip each SVD component at random in every step. Signs mean
+            nothing across graphs, and the encoder would otherwise learn the sources' by heart.
         halt_threshold: θ₀.
         high_weight: λ_high.
         budget_gain: η_b.
@@ -77,6 +79,7 @@ class AgentGFM(Method):
         steps: int = 5,
         dropout: float = 0.1,
         mask_ratio: float = 0.35,
+        flip_signs: bool = True,
         halt_threshold: float = 0.55,
         high_weight: float = 0.3,
         budget_gain: float = 1.0,
@@ -175,6 +178,8 @@ class AgentGFM(Method):
             return Encoded(x)
         generator = None if self.training else torch.Generator().manual_seed(int(self.seed))
         masked = None
+        if self.training and self._few_shot and self.hparams["flip_signs"]:
+            x = x * (2 * torch.randint_like(x[0], 2) - 1)
         if mask:
             count = max(1, round(self.mask_ratio * len(x)))
             masked = torch.randperm(len(x), generator=generator)[:count].to(x.device)

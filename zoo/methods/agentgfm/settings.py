@@ -93,6 +93,8 @@ def idle_options(settings: Settings, few_shot: bool) -> dict[str, str]:
         unused += [f"{n}_weight" for n in ("prediction", "reception", "strength", "activity")]
     if few_shot:
         idle |= dict.fromkeys(("class_weights", "pooling"), "on FewShot")
+    else:
+        idle["flip_signs"] = "outside FewShot"
     if not settings.learns_halting:
         idle |= dict.fromkeys(("halt_threshold", "activity_weight"), "without learned halting")
     if settings.channel is not None:

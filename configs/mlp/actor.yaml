@@ -1,0 +1,18 @@
+# MLP on Actor: the best of 20 random settings on validation.
+seed_everything: 0
+patience: 40
+trainer:
+  max_epochs: 200
+model:
+  class_path: zoo.MLP
+  init_args:
+    hidden_channels: 64
+    dropout: 0.8
+    input_dropout: 0.0
+    residual: true
+    lr: 0.03
+    weight_decay: 5.0e-05
+data:
+  class_path: datamodules.Benchmark
+  init_args:
+    name: Actor

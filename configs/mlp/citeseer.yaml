@@ -1,0 +1,18 @@
+# MLP on CiteSeer: the best of 60 random settings on validation.
+seed_everything: 0
+patience: 40
+trainer:
+  max_epochs: 200
+model:
+  class_path: zoo.MLP
+  init_args:
+    hidden_channels: 128
+    dropout: 0.8
+    input_dropout: 0.0
+    residual: false
+    lr: 0.01
+    weight_decay: 0.005
+data:
+  class_path: datamodules.Benchmark
+  init_args:
+    name: CiteSeer

@@ -1,0 +1,18 @@
+# MLP on Flickr-small: the best of 10 random settings on validation.
+seed_everything: 0
+patience: 40
+trainer:
+  max_epochs: 200
+model:
+  class_path: zoo.MLP
+  init_args:
+    hidden_channels: 128
+    dropout: 0.2
+    input_dropout: 0.0
+    residual: true
+    lr: 0.01
+    weight_decay: 5.0e-05
+data:
+  class_path: datamodules.Benchmark
+  init_args:
+    name: Flickr-small
