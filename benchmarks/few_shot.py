@@ -31,7 +31,7 @@ GROUPS = {
 EXTRA = ("ACMv9", "DBLPv7", "BlogCatalog")
 OTHERS = ("Physics", "MUTAG", "IMDB-BINARY", "ENZYMES", "PROTEINS", "DD")
 ABLATIONS = ("no_reception", "no_channel_selection", "no_halting", "no_feedback")
-ABLATION_EPOCHS = 80
+ABLATION_EPOCHS = 60
 UNTRAINED_SEEDS = 5
 
 

@@ -110,6 +110,17 @@ def test_a_pretrained_model_keeps_no_labels_between_calls():
         )
 
 
+@pytest.mark.parametrize("flip", [True, False])
+def test_signs_are_flipped_in_training_only(flip, folders):
+    data, seen = FewShot(["b"], "c"), []
+    (batch,), model = data.train_dataloader(), AgentGFM(data.spec, steps=1, flip_signs=flip)
+    model.encoder.register_forward_pre_hook(lambda _, given: seen.append(given[0]))
+    model.train()._encode(batch), model.eval()._encode(batch)
+    signs = seen[0] / batch.x
+    assert (signs == signs[0]).all() and signs.unique().tolist() == [-1] * flip + [1]
+    assert torch.equal(seen[1], batch.x)
+
+
 def test_sources_need_no_labels(cli):
     for name, size in (("a", 30), ("b", 33), ("c", 36)):
         write_folder(name, size, labelled=name == "c")
