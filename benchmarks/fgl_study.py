@@ -45,7 +45,8 @@ PLAIN = {
     "Cora": {"unit_rows": True, "neighbours": 1, "adjacency_share": 0.5, "attention_share": 0.3},
     "Texas": {"neighbours": 15, "adjacency_share": 0.1, "attention_share": 0.4, "hops": 1},
 }
-PLAIN["Texas"]["weight_decay"] = 5e-3
+PLAIN["Cora"] |= {"pseudo_label_decay": 5e-4}
+PLAIN["Texas"] |= {"pseudo_label_decay": 5e-4, "weight_decay": 5e-3, "unit_rows": False}
 WEIGHTINGS: dict[str, Options] = {
     "No forest": {"local_share": 1.0},
     "`sender` (the paper)": {},

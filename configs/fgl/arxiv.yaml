@@ -12,6 +12,7 @@ model:
     adjacency_share: 0.6
     dropout: 0.2
     input_dropout: 0.0
+    unit_rows: false
     pseudo_label_decay: 5.0e-06
     weight_decay: 0.0
 data:

@@ -28,6 +28,8 @@ from zoo.tasks.tally import from_all_ranks
 
 log = logging.getLogger(__name__)
 
+_WIDE = 100
+
 
 class _Prepared(NamedTuple):
     inputs: Inputs
@@ -62,7 +64,7 @@ class FGL(Method):
         local_share: γ.
         dropout: The rate on H″.
         input_dropout: The rate on the features.
-        unit_rows: Scale each node's features to length 1.
+        unit_rows: Scale each node's features to length 1. By default, from 100 features on.
         stage_epochs: The epochs of each early stage.
         pseudo_label_lr: The first stage's learning rate.
         pseudo_label_decay: Its weight decay.
@@ -80,7 +82,7 @@ class FGL(Method):
         homophilous: bool | None = None,
         variant: Variant = "full",
         hidden_channels: int = 64,
-        neighbours: int = 5,
+        neighbours: int = 15,
         trees: int = 8,
         tree_smoothing: float = 0.01,
         aggregator: AggregatorKind = "diagonal",
@@ -93,10 +95,10 @@ class FGL(Method):
         local_share: float = 0.5,
         dropout: float = 0.5,
         input_dropout: float = 0.5,
-        unit_rows: bool = False,
+        unit_rows: bool | None = None,
         stage_epochs: int = 100,
         pseudo_label_lr: float = 0.05,
-        pseudo_label_decay: float = 5e-4,
+        pseudo_label_decay: float = 5e-3,
         estimator_lr: float = 0.02,
         estimator_decay: float = 5e-5,
         knn: int | None = None,
@@ -127,6 +129,8 @@ class FGL(Method):
             require(0 <= share <= 1, f"{name} must lie between 0 and 1, not {share}.")
 
         chosen = {**self.hparams, **settings.OVERRIDES.get(variant, {})}
+        if unit_rows is None:  # among few columns, a row's length is too much to lose
+            chosen["unit_rows"] = spec["num_features"] >= _WIDE
         self.variant, self._path_weights = variant, chosen["path_weights"]
         self._sampling: tuple[int, float | None] | None = None
         if chosen["local_share"] < 1 and variant not in settings.WITHOUT_NETWORK:
@@ -180,7 +184,9 @@ class FGL(Method):
             val: The validation nodes' two. Without them, the training loss chooses the epochs.
         """
         known = (Labels(part.target_index, part.y) for part in (train, val or train))
-        inputs = Inputs.of(train.x, train.edge_index, train.edge_weight, self.hparams["unit_rows"])
+        inputs = Inputs.of(
+            train.x, train.edge_index, train.edge_weight, self.guide.settings.unit_rows
+        )
         with torch.no_grad():
             edges = self.guide.fit(inputs, self.task, *known)
         key = _graph_key(train.x, train.edge_index, train.edge_weight)
@@ -237,7 +243,7 @@ class FGL(Method):
     def _build(self, x: Tensor, edge_index: Tensor, weight: Tensor | None) -> _Prepared:
         structure, key = self._fitted, _graph_key(x, edge_index, weight)
         with torch.autocast(x.device.type, enabled=False):
-            inputs = Inputs.of(x, edge_index, weight, self.hparams["unit_rows"])
+            inputs = Inputs.of(x, edge_index, weight, self.guide.settings.unit_rows)
             if structure is None or structure.key != key:
                 structure = self._attend(key, inputs, self.guide.augment(inputs))
         structure = self._with_trees(structure, len(x))
