@@ -6,11 +6,9 @@ Each side of a ratio runs in a process of its own, so that peak memory is its ow
 """
 
 import argparse
-import multiprocessing
 import statistics
 import tempfile
 import time
-from collections.abc import Callable
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -19,6 +17,7 @@ import torch
 import torch.nn.functional as F
 import yaml
 from pytorch_lightning import Callback
+from timing import alone
 from torch_geometric.nn import GCNConv
 
 from datamodules import Benchmark
@@ -119,11 +118,7 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=1)
     options = parser.parse_args()
 
-    def alone(measure: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
-        spawn = multiprocessing.get_context("spawn")
-        with spawn.Pool(1, torch.set_num_threads, (options.threads,)) as pool:
-            return pool.apply(measure, arguments, keywords)
-
+    torch.set_num_threads(options.threads)
     lines = ["| Measure | Plain | Ours | Ratio |", "|---|--:|--:|--:|"]
     if "idgl" in options.parts:
         for recipe in ("cora", "cora-anchor"):

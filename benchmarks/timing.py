@@ -39,11 +39,11 @@ def ratio(title: str, plain: float, ours: float) -> str:
     return f"| {title} | {plain * 1e3:,.1f} ms | {ours * 1e3:,.1f} ms | {plain / ours:.1f}× |"
 
 
-def alone(measure: Callable[..., Any], *arguments: Any) -> Any:
+def alone(measure: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
     """Call `measure` in a process of its own, so that the peak memory is its own."""
     spawn = multiprocessing.get_context("spawn")
     with spawn.Pool(1, torch.set_num_threads, (torch.get_num_threads(),)) as pool:
-        return pool.apply(measure, arguments)
+        return pool.apply(measure, arguments, keywords)
 
 
 def main(description: str | None, *tables: Callable[[], Iterator[str]]) -> None:

@@ -9,26 +9,23 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from zoo.layers.precision import precise
 from zoo.layers.sparse import Pattern, SparseMatrix
 
 
 def edge_dots(pattern: Pattern, rows: Tensor, columns: Tensor) -> Tensor:
     """Return rows_i · columns_j for each edge. Shapes: [N, K], [M, K] -> [E]."""
-    return _returned(_Dots.apply(_precise(rows), _precise(columns), pattern), rows)
+    return _returned(_Dots.apply(precise(rows), precise(columns), pattern), rows)
 
 
 def edge_sums(pattern: Pattern, weight: Tensor, dense: Tensor) -> Tensor:
     """Return Σ_j weight_ij dense_j for each i. Shapes: [E], [M, K] -> [N, K]."""
-    return _returned(_Sums.apply(_precise(weight), _precise(dense), pattern), dense)
+    return _returned(_Sums.apply(precise(weight), precise(dense), pattern), dense)
 
 
 def row_sums(pattern: Pattern, values: Tensor) -> Tensor:
     """Return Σ_j values_ij for each i. Shapes: [E] -> [N]."""
     return values.new_zeros(len(pattern.ptr) - 1).index_add_(0, pattern.row, values)
-
-
-def _precise(x: Tensor) -> Tensor:
-    return x.to(torch.promote_types(x.dtype, torch.float32))
 
 
 def _returned(result: Tensor, given: Tensor) -> Tensor:

@@ -21,7 +21,13 @@ from zoo.layers.sparse import Pattern, SparseMatrix
 from zoo.method import Method, Output, Trace
 from zoo.methods.agentgfm.adapter import Adapter
 from zoo.methods.agentgfm.network import Encoded, Encoder
-from zoo.methods.agentgfm.settings import WITHOUT_ENCODER, Settings, Variant, idle_options
+from zoo.methods.agentgfm.settings import (
+    WEIGHTED_LOSSES,
+    WITHOUT_ENCODER,
+    Settings,
+    Variant,
+    idle_options,
+)
 from zoo.options import knn_steps, require_at_least, require_choice, require_rates
 from zoo.tasks import prototypes
 from zoo.tasks.heads import read_out
@@ -104,8 +110,7 @@ class AgentGFM(Method):
         require_at_least(1, rounds=rounds, steps=steps)
         require_rates(dropout=dropout)
         require(0 < mask_ratio < 1, f"mask_ratio must be above 0 and below 1, not {mask_ratio}.")
-        names = "prediction", "reception", "strength", "activity"
-        self._weights = {name: self.hparams[f"{name}_weight"] for name in names}
+        self._weights = {name: self.hparams[f"{name}_weight"] for name in WEIGHTED_LOSSES}
         require_at_least(0, **{f"{name}_weight": w for name, w in self._weights.items()})
         settings = Settings(**{field.name: self.hparams[field.name] for field in fields(Settings)})
         if spec["has_edge_weights"]:

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from zoo.layers.sparse import Pattern
 from zoo.methods.agentgfm.act import Acted, act
 from zoo.methods.agentgfm.parts import Parts, Small
-from zoo.methods.agentgfm.settings import Settings
+from zoo.methods.agentgfm.settings import WEIGHTED_LOSSES, Settings
 
 
 @dataclass
@@ -65,7 +65,6 @@ class Encoder(nn.Module):
         if masked is not None:
             # Summed over the dimensions: a mean would let the costs below shut the agents down.
             rebuilt = (x[masked] - self.decoder(out.h[masked])).abs().sum(1).mean()
-            names = "prediction", "reception", "strength", "activity"
-            means = dict(zip(names, torch.stack(terms).mean(0), strict=True))
+            means = dict(zip(WEIGHTED_LOSSES, torch.stack(terms).mean(0), strict=True))
             out.losses = {"reconstruction": rebuilt, **means}
         return out

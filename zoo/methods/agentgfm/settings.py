@@ -19,6 +19,7 @@ Variant = Literal[
     "two_hop",
 ]
 WITHOUT_ENCODER = ("svd", "two_hop")
+WEIGHTED_LOSSES = ("prediction", "reception", "strength", "activity")  # beside the reconstruction
 TINY = 1e-8  # e₀
 
 
@@ -90,7 +91,7 @@ def idle_options(settings: Settings, few_shot: bool) -> dict[str, str]:
     if variant in WITHOUT_ENCODER:
         unused = [field.name for field in fields(Settings) if field.name != "variant"]
         unused += ["hidden_channels", "key_channels", "rounds", "dropout", "mask_ratio"]
-        unused += [f"{n}_weight" for n in ("prediction", "reception", "strength", "activity")]
+        unused += [f"{n}_weight" for n in WEIGHTED_LOSSES]
     if few_shot:
         idle |= dict.fromkeys(("class_weights", "pooling"), "on FewShot")
     else:

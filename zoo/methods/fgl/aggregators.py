@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from datamodules.errors import require
+from zoo.layers.precision import precise
 from zoo.methods.fgl.trees import Trees
 
 
@@ -87,7 +88,7 @@ class Aggregator(nn.Module, ABC):
         self.offset = nn.Parameter(torch.zeros(shape))
 
     def transition(self) -> Tensor:
-        offset, most = self.offset.to(_precise(self.offset)), self.max_gain
+        offset, most = precise(self.offset), self.max_gain
         if offset.dim() == 1:
             w = self.gain * (1 + offset)
             return w if most is None else w.clamp(-most, most)
@@ -95,7 +96,7 @@ class Aggregator(nn.Module, ABC):
         return w if most is None else w / (torch.linalg.matrix_norm(w, 2) / most).clamp_min(1)
 
     def forward(self, h: Tensor, trees: Trees) -> Tensor:
-        own = self.source(h).to(_precise(h))
+        own = precise(self.source(h))
         # The way down subtracts what the way up added, which half precision would get wrong.
         with torch.autocast(h.device.type, enabled=False):
             heard = self.aggregate(own, trees)
@@ -139,7 +140,3 @@ class AttentionAggregator(Aggregator):
         query, key = (1 + F.elu(own @ self.query_key.to(own.dtype))).chunk(2, dim=1)
         heard = sweep(Sums(self.transition()), key[:, :, None] * own[:, None], trees)
         return fuse((query[trees.levels.node, :, None] * heard).sum(1), trees)
-
-
-def _precise(x: Tensor) -> torch.dtype:
-    return torch.promote_types(x.dtype, torch.float32)

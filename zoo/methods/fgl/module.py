@@ -14,6 +14,7 @@ from datamodules import Spec, Step
 from datamodules.cache import fingerprint
 from datamodules.errors import require, some
 from zoo.layers.memo import Memo
+from zoo.layers.precision import precise
 from zoo.layers.sparse import Matrix
 from zoo.method import Method, Output, Trace
 from zoo.methods.fgl import settings
@@ -257,8 +258,7 @@ class FGL(Method):
 
     def _attend(self, key: str, inputs: Inputs, edges: Tensor) -> Structure:
         _, attention = self.guide.estimator(inputs.x, pattern_of(edges, inputs.x.shape[0]))
-        exact = torch.promote_types(attention.dtype, torch.float32)
-        return Structure(key, edges.int().cpu(), attention.to("cpu", exact))
+        return Structure(key, edges.int().cpu(), precise(attention).cpu())
 
     def _with_trees(self, structure: Structure, size: int) -> Structure:
         if self._sampling is None:
