@@ -85,6 +85,7 @@ class GraphDataModule(LightningDataModule, ABC):
         self._own_seed, self._own_directed = seed, directed
         self._seed = int(os.environ.get("PL_GLOBAL_SEED", 0)) if seed is None else seed
         self._spec: Spec | None = None
+        self._inherited: Spec | None = None
         self._predicting_links = False
         self._forget()
 
@@ -116,7 +117,7 @@ class GraphDataModule(LightningDataModule, ABC):
     def graph(self) -> GraphData:
         """The graph or the collection, read on first use, with its edges cleaned."""
         if self._graph is None:
-            graph = self.read(self._spec)
+            graph = self.read(self._spec or self._inherited)
             task = "link" if self._for_links else self._task
             check_options(graph, task, self._directed, any(self._attack))
             if graph.edge_index is not None:
@@ -200,6 +201,11 @@ class GraphDataModule(LightningDataModule, ABC):
             self._seed = spec["split_seed"] if self._own_seed is None else self._own_seed
             self._directed = spec["directed"] if self._own_directed is None else self._own_directed
             self._forget()
+
+    def _keep_encoding(self, spec: Spec) -> None:
+        """Encode the features as a fitted model's were, but read the target afresh."""
+        self._inherited, self._spec = spec | {"new_target": True}, None
+        self._forget()
 
     def precompute(self, steps: Sequence[Step]) -> Data:
         """Return the graph, without labels, with the results of `steps` attached."""

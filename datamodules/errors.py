@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from importlib import import_module
+from typing import Any
 
 
 class UsageError(ValueError):
@@ -11,6 +13,17 @@ class UsageError(ValueError):
 def require(condition: object, message: str) -> None:
     if not condition:
         raise UsageError(message)
+
+
+def import_extra(module: str, extra: str, purpose: str) -> Any:
+    """Import a module that an extra installs, or say how to install it."""
+    try:
+        return import_module(module)
+    except ImportError:
+        raise UsageError(
+            f"{purpose} needs {module.partition('.')[0]}. In the project's folder, run: "
+            f"pip install '.[{extra}]'"
+        ) from None
 
 
 def suggest(name: str, choices: Iterable[str]) -> str:

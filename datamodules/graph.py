@@ -47,6 +47,7 @@ class GraphData:
         metric: The headline score. Defaults to the usual one for the kind of target.
         encoding: Plain values that the source needs to encode new data in the same way.
         label_error: Why the labels could not be read; raised only when they are needed.
+        notes: What the source understood, dropped and merged, as lines for the user.
     """
 
     x: Tensor
@@ -63,6 +64,7 @@ class GraphData:
     metric: str | None = None
     encoding: dict[str, Any] = field(default_factory=dict)
     label_error: str | None = None
+    notes: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self.ids = self.ids or [str(row) for row in range(self.num_items)]
@@ -160,6 +162,8 @@ class GraphCollection(GraphData):
             hold them one-hot, side by side.
         edge_categories: The same for `edge_attr`.
         scaffolds: Returns [G] group numbers for the scaffold split.
+        node_ids: A name for each node. Defaults to `graph:number`.
+        input_order: [N], the nodes in the order in which the input listed them, if that differs.
     """
 
     ptr: Tensor
@@ -168,6 +172,8 @@ class GraphCollection(GraphData):
     node_categories: Sequence[int] = ()
     edge_categories: Sequence[int] = ()
     scaffolds: Callable[[], Tensor] | None = None
+    node_ids: Sequence[str] = ()
+    input_order: Tensor | None = None
 
     @property
     def num_items(self) -> int:
@@ -199,6 +205,8 @@ class GraphCollection(GraphData):
     def row_ids(self) -> Sequence[str]:
         if self.level == "graph":
             return self.ids
+        if self.node_ids:
+            return self.node_ids
         sizes = zip(self.ids, self.ptr.diff().tolist(), strict=True)
         return [f"{graph}:{node}" for graph, size in sizes for node in range(size)]
 

@@ -24,5 +24,7 @@ target_mean, target_std: per regression target; batches hold (y − mean) / std.
 target_spread: the deviation over training and validation, which is `normalised_mae`'s unit.
 split_seed, split_fingerprint: what drew the split, and a hash of what trained and validated.
 few_shot: present only under `FewShot`, where all else describes the target.
+new_target: present only in what `read` is given for fine-tuning; only the features are fixed.
+tokens: present only if `x` holds word numbers, as under `Documents`.
 encoding: the source's own record of how it made the features.
 """

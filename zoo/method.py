@@ -24,7 +24,7 @@ from zoo import checkpoint_format
 from zoo.layers.memo import Memo
 from zoo.optimisation import CURVES, Schedule, apply_new_settings, make_scheduler, refresh_rates
 from zoo.options import knn_steps, require_at_least, require_choice
-from zoo.tasks.heads import LinkHead, LinkHeadKind, Pooling
+from zoo.tasks.heads import Head, LinkHead, LinkHeadKind, Pooling
 from zoo.tasks.scores import LOWER_IS_BETTER
 from zoo.tasks.tally import Tally
 from zoo.tasks.task import ClassWeights, RegressionLoss, Task
@@ -85,6 +85,7 @@ class Method(LightningModule, ABC):
     default_batch_size: int | None = None
     """Items per step. A method that sets it also takes a single graph's nodes in mini-batches."""
     _pretrains: ClassVar[bool] = False  # whether it can learn from `FewShot`'s unlabelled batches
+    _reads_tokens: ClassVar[bool] = False  # whether `x` may hold the word numbers of `Documents`
     _prepared_in_fit: ClassVar[str] = ""  # what goes through the cache only during `fit`
 
     def __init__(
@@ -108,6 +109,10 @@ class Method(LightningModule, ABC):
         require(
             self._pretrains or "few_shot" not in spec,
             f"FewShot pretrains without labels, which {type(self).__name__} cannot. Use AgentGFM.",
+        )
+        require(
+            self._reads_tokens or "tokens" not in spec,
+            f"{type(self).__name__} cannot read words. Use IDGL, or GraphFiles on the same table.",
         )
         require(lr > 0, f"lr must be above 0, not {lr}.")
         require_at_least(0, weight_decay=weight_decay, lr_warmup_epochs=lr_warmup_epochs)
@@ -152,6 +157,11 @@ class Method(LightningModule, ABC):
     def trace(self, kind: type[Trace], batch: Data, **options: Any) -> Trace | None:
         """Return a detached record of type `kind`, or None if this method has none."""
         return None
+
+    def _head_names(self) -> set[str]:
+        """The entries of the state dict that belong to the target, and not to the encoder."""
+        heads = [f"{n}." for n, part in self.named_modules() if isinstance(part, Head | LinkHead)]
+        return {name for name in self.state_dict() if name.startswith(tuple(heads))}
 
     @property
     def monitor(self) -> str:

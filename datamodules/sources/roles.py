@@ -29,7 +29,7 @@ def read_labels(
     table: Table, names: list[str], kind: TargetKind | None, spec: Spec | None
 ) -> dict[str, Any]:
     """Return the fields of `GraphData` that describe the labels. A `spec` fixes their encoding."""
-    if spec is None:
+    if spec is None or "new_target" in spec:
         names = _find_targets(table, names)
         kind, classes = columns.fit_target(table, names, kind)
     else:

@@ -10,7 +10,7 @@ from typing import Any
 from pytorch_lightning import Trainer
 from pytorch_lightning.utilities import rank_zero_only
 
-from datamodules import Cache, GraphCollection
+from datamodules import Cache
 from datamodules.errors import require
 from zoo.cli import optimizers
 from zoo.cli.parser import Command
@@ -21,6 +21,7 @@ from zoo.cli.trainers import build_trainer, finish_loggers
 from zoo.experiments import runs
 from zoo.experiments.folder import RunFolder
 from zoo.experiments.recorder import Recorder
+from zoo.experiments.summary import summarise
 from zoo.options import require_at_least
 
 log = logging.getLogger(__name__)
@@ -52,7 +53,7 @@ def _fit(command: Command) -> None:
                 folder.inherit(earlier)
             folder.write_config(config)
             folder.write_split(data)
-        log.info("%s\nWriting to %s", _describe(command), folder.path)
+        log.info("%s\nWriting to %s", summarise(data, model), folder.path)
     try:
         for logger in trainer.loggers:
             logger.log_hyperparams(config)
@@ -87,25 +88,6 @@ def _choose_folder(command: Command) -> tuple[RunFolder, RunFolder | None]:
     return folder or RunFolder.new_under(root, type(command.model).__name__.lower()), earlier
 
 
-def _describe(command: Command) -> str:
-    graph, split, model = command.datamodule.graph, command.datamodule.split, command.model
-    size = sum(parameter.numel() for parameter in model.parameters())
-    edges = (
-        "no edges" if graph.edge_index is None else f"{graph.edge_index.size(1):,} directed edges"
-    )
-    target = (
-        f"{len(graph.classes)} classes" if graph.has_classes else f"a {graph.target_kind} target"
-    )
-    target = "held-out links" if model.task.links else f"{target} per {model.spec['level']}"
-    graphs = f"{graph.num_items:,} graphs, " if isinstance(graph, GraphCollection) else ""
-    return (
-        f"Data: {graphs}{len(graph.x):,} nodes, {edges}, {graph.num_features:,} features, "
-        f"{target}; "
-        f"{len(split.train):,} train, {len(split.val):,} val, {len(split.test):,} test\n"
-        f"Model: {type(model).__name__}, {size:,} parameters, selected on {model.monitor}"
-    )
-
-
 def _evaluate(command: Command) -> None:
     model, data, run_dir = command.model, command.datamodule, command.config.run_dir
     part = "test" if command.name == "test" else "val"
@@ -124,7 +106,7 @@ def _evaluate(command: Command) -> None:
         folder.claim()
         folder.write_config(command.resolved_config())
         folder.write_split(data)
-    log.info("%s", _describe(command))
+    log.info("%s", summarise(data, model))
     _report(trainer, runs.evaluate(trainer, model, data, test=part == "test"), folder)
 
 
