@@ -1,6 +1,5 @@
 """The LightningModule that every method extends."""
 
-import logging
 import math
 import random
 from abc import ABC, abstractmethod
@@ -23,13 +22,11 @@ from datamodules.errors import require
 from zoo import checkpoint_format
 from zoo.layers.memo import Memo
 from zoo.optimisation import CURVES, Schedule, apply_new_settings, make_scheduler, refresh_rates
-from zoo.options import knn_steps, require_at_least, require_choice
+from zoo.options import knn_steps, note_unused_edges, require_at_least, require_choice
 from zoo.tasks.heads import Head, LinkHead, LinkHeadKind, Pooling
 from zoo.tasks.scores import LOWER_IS_BETTER
 from zoo.tasks.tally import Tally
 from zoo.tasks.task import ClassWeights, RegressionLoss, Task
-
-log = logging.getLogger(__name__)
 
 Trace = TypeVar("Trace")
 
@@ -80,8 +77,10 @@ class Method(LightningModule, ABC):
     """Epochs whose checkpoints give way to any later one, and which use up no patience."""
     optimizer_class: ClassVar[Callable[..., Optimizer]] = Adam
     """Adam or AdamW; what is used unless the user names an optimiser."""
-    uses_edge_features: ClassVar[bool] = False
-    """Whether `forward` reads `edge_attr`. If not, data that has it draws a note."""
+    uses_edge_features: ClassVar[bool | None] = None
+    """Whether `forward` reads `edge_attr`. If False, data that has it draws a note."""
+    uses_edge_weights: ClassVar[bool | None] = None
+    """The same for `edge_weight`. None, for a method that does not say, draws no note."""
     default_batch_size: int | None = None
     """Items per step. A method that sets it also takes a single graph's nodes in mini-batches."""
     _pretrains: ClassVar[bool] = False  # whether it can learn from `FewShot`'s unlabelled batches
@@ -120,8 +119,9 @@ class Method(LightningModule, ABC):
             schedule == "cosine" or not lr_warmup_epochs,
             "lr_warmup_epochs needs schedule cosine. Set it to 0, or keep that schedule.",
         )
-        if spec["num_edge_features"] and not self.uses_edge_features:
-            log.info("%s does not use the edge features.", type(self).__name__)
+        note_unused_edges(
+            type(self).__name__, spec, self.uses_edge_weights, self.uses_edge_features
+        )
         require_choice("schedule", schedule, get_args(Schedule))
         self.spec, self.schedule, self._lr_warmup = spec, schedule, lr_warmup_epochs
         self.lr, self.weight_decay = float(lr), float(weight_decay)

@@ -1,9 +1,14 @@
 """Checks of a method's options, so that each refusal is worded alike."""
 
+import logging
 from collections.abc import Sequence
+
+from pytorch_lightning.utilities import rank_zero_only
 
 from datamodules import KNNGraph, Spec, Step, UsageError
 from datamodules.errors import require, suggest
+
+log = logging.getLogger(__name__)
 
 
 def require_choice(name: str, value: object, choices: Sequence[str]) -> None:
@@ -27,3 +32,16 @@ def knn_steps(spec: Spec, knn: int | None, directed: bool = False) -> list[Step]
         require(knn is None, "knn applies only to data without edges. Set it to null.")
         return []
     return [KNNGraph(directed=directed) if knn is None else KNNGraph(knn, directed)]
+
+
+@rank_zero_only
+def note_unused_edges(name: str, spec: Spec, weights: bool | None, features: bool | None) -> None:
+    """Say what the edges carry that a method declares it does not read."""
+    carried = {
+        "weights": spec["has_edge_weights"] and weights is False,
+        "features": spec["num_edge_features"] and features is False,
+    }
+    if unused := [kind for kind, ignored in carried.items() if ignored]:
+        log.warning(
+            "%s does not use the edge %s. GSSC and GPS do.", name, " or the edge ".join(unused)
+        )

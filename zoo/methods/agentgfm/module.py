@@ -1,6 +1,5 @@
 """AgentGFM as a method: pretraining, few-shot scoring, and fitting on labelled data."""
 
-import logging
 from collections.abc import Sequence
 from dataclasses import fields
 from pathlib import Path
@@ -31,8 +30,6 @@ from zoo.methods.agentgfm.settings import (
 from zoo.options import knn_steps, require_at_least, require_choice, require_rates
 from zoo.tasks import prototypes
 from zoo.tasks.heads import read_out
-
-log = logging.getLogger(__name__)
 
 
 class AgentGFM(Method):
@@ -71,6 +68,8 @@ class AgentGFM(Method):
     """
 
     optimizer_class = AdamW  # under Adam's coupled decay the gain network withers
+    uses_edge_features = False
+    uses_edge_weights = False
     _pretrains = True
 
     def __init__(
@@ -113,8 +112,6 @@ class AgentGFM(Method):
         self._weights = {name: self.hparams[f"{name}_weight"] for name in WEIGHTED_LOSSES}
         require_at_least(0, **{f"{name}_weight": w for name, w in self._weights.items()})
         settings = Settings(**{field.name: self.hparams[field.name] for field in fields(Settings)})
-        if spec["has_edge_weights"]:
-            log.warning("AgentGFM does not use the edge weights.")
         self.variant, self.mask_ratio, self._few_shot = variant, mask_ratio, "few_shot" in spec
         require(
             not self._few_shot or self.metric in ("loss", "accuracy"),

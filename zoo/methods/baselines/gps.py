@@ -53,6 +53,7 @@ class GPS(Method):
 
     optimizer_class = AdamW
     uses_edge_features = True
+    uses_edge_weights = True
 
     def __init__(
         self,

@@ -1,6 +1,5 @@
 """MLP, GCN, SAGE, GAT and GIN as methods."""
 
-import logging
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -21,8 +20,6 @@ from zoo.methods.baselines.layers import GATLayer, GCNLayer, GINLayer, LinearLay
 from zoo.methods.baselines.network import Jump, Stack
 from zoo.options import knn_steps, require_at_least, require_choice, require_rates
 
-log = logging.getLogger(__name__)
-
 
 class _Baseline(Method):
     """A `Stack` of one kind of layer.
@@ -37,6 +34,9 @@ class _Baseline(Method):
         jumping_knowledge: Feed all layers to a linear head, side by side (`cat`) or by `max`.
         linear_head: Make every layer hidden, and end in a linear map. Graph tasks always do.
     """
+
+    uses_edge_features = False
+    uses_edge_weights = False
 
     def __init__(
         self,
@@ -124,6 +124,8 @@ class _MessagePassing(_Baseline):
 class GCN(_MessagePassing):
     """A graph convolutional network (Kipf and Welling, 2017)."""
 
+    uses_edge_weights = True
+
     def _make_layer(self, in_channels: int, out_channels: int, last: bool) -> nn.Module:
         return GCNLayer(in_channels, out_channels)
 
@@ -133,6 +135,8 @@ class GCN(_MessagePassing):
 
 class SAGE(_MessagePassing):
     """GraphSAGE with mean aggregation (Hamilton, Ying and Leskovec, 2017)."""
+
+    uses_edge_weights = True
 
     def _make_layer(self, in_channels: int, out_channels: int, last: bool) -> nn.Module:
         return SAGELayer(in_channels, out_channels)
@@ -158,8 +162,6 @@ class GAT(_MessagePassing):
         # Set first, because the parent's constructor builds the layers.
         self._heads, self._attention_dropout = heads, attention_dropout
         super().__init__(spec, **options)
-        if spec["has_edge_weights"]:
-            log.warning("GAT learns its own edge weights and does not use the given ones.")
 
     def _make_layer(self, in_channels: int, out_channels: int, last: bool) -> nn.Module:
         heads = self._heads
@@ -201,8 +203,6 @@ class GIN(_MessagePassing):
         options |= {"lr": lr, "weight_decay": weight_decay, "residual": residual}
         super().__init__(spec, num_layers=num_layers, dropout=dropout, norm=norm, **options)
         self._edges: Memo[Edges] = Memo()
-        if spec["has_edge_weights"]:
-            log.warning("GIN does not use the edge weights.")
 
     def _make_layer(self, in_channels: int, out_channels: int, last: bool) -> nn.Module:
         return GINLayer(in_channels, self._width, out_channels, self.spec["num_edge_features"])

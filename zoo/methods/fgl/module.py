@@ -6,6 +6,7 @@ from dataclasses import asdict
 from typing import Any, NamedTuple, cast, get_args
 
 import torch
+from pytorch_lightning.utilities import rank_zero_only
 from torch import Tensor
 from torch_geometric.data import Data
 
@@ -74,6 +75,8 @@ class FGL(Method):
         knn: For data without edges, the k of its kNN graph. Defaults to 10.
     """
 
+    uses_edge_features = False
+    uses_edge_weights = True  # in the pseudo-labels; `fit_stages` says if those take no edges
     _prepared_in_fit = "the augmented graph and the spanning trees"
 
     def __init__(
@@ -190,6 +193,11 @@ class FGL(Method):
         )
         with torch.no_grad():
             edges = self.guide.fit(inputs, self.task, *known)
+        if train.edge_weight is not None and not self.guide.labeller.homophilous:
+            rank_zero_only(log.warning)(
+                "FGL does not use the edge weights here: only its pseudo-labels can, and they "
+                "leave out the edges. --model.homophilous true makes them."
+            )
         key = _graph_key(train.x, train.edge_index, train.edge_weight)
         self._keep(self._with_trees(self._attend(key, inputs, edges), len(train.x)))
 

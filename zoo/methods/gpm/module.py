@@ -1,6 +1,5 @@
 """GPM as a method."""
 
-import logging
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any, Literal, cast, get_args
@@ -30,8 +29,6 @@ from zoo.methods.gpm.network import Network, ScaleMode
 from zoo.methods.gpm.transformer import Layout, PatternTransformer, ReadOut
 from zoo.options import knn_steps, require_at_least, require_choice, require_rates
 from zoo.tasks.heads import LinkHead
-
-log = logging.getLogger(__name__)
 
 Mix = Literal["sum", "convex"]
 _WALKS_AT_ONCE = 2**15  # bounds the memory of an evaluation, whatever its batch
@@ -71,6 +68,7 @@ class GPM(Method):
 
     optimizer_class = AdamW
     uses_edge_features = True
+    uses_edge_weights = False
 
     def __init__(
         self,
@@ -146,8 +144,6 @@ class GPM(Method):
             (ssreg or not ssreg_margin, "ssreg_margin needs ssreg."),
         ):
             require(holds, message)
-        if spec["has_edge_weights"]:
-            log.warning("GPM's walks do not use the edge weights.")
 
         self.default_batch_size = 32 if spec["collection"] and level == "node" else 256
         self.train_patterns, size = train_patterns, encoding_size or 8

@@ -67,6 +67,7 @@ class GSSC(Method):
 
     optimizer_class = AdamW
     uses_edge_features = True
+    uses_edge_weights = True
 
     def __init__(
         self,
