@@ -1,14 +1,12 @@
 """The LightningModule that every method extends."""
 
 import math
-import random
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, ClassVar, Literal, TypeVar, get_args
 
-import numpy as np
 import torch
 from pytorch_lightning import LightningModule
 from pytorch_lightning.strategies import DDPStrategy
@@ -20,9 +18,17 @@ from torch_geometric.data import Data
 from datamodules import Spec, Step, UsageError
 from datamodules.errors import require
 from zoo import checkpoint_format
+from zoo.freezing import freeze
 from zoo.layers.memo import Memo
-from zoo.optimisation import CURVES, Schedule, apply_new_settings, make_scheduler, refresh_rates
+from zoo.optimisation import (
+    Schedule,
+    apply_new_settings,
+    for_lightning,
+    make_scheduler,
+    refresh_rates,
+)
 from zoo.options import knn_steps, note_unused_edges, require_at_least, require_choice
+from zoo.seeding import reseed
 from zoo.tasks.heads import Head, LinkHead, LinkHeadKind, Pooling
 from zoo.tasks.scores import LOWER_IS_BETTER
 from zoo.tasks.tally import Tally
@@ -135,6 +141,9 @@ class Method(LightningModule, ABC):
         self._make_scheduler: Callable[[Optimizer], LRScheduler] | None = None
         self._cast: Memo[Tensor] = Memo()
         self._validated = False
+        # What the defaults that depend on the data came to. A fine-tuned model must keep them.
+        self._settled: dict[str, Any] = {}
+        self._frozen: list[str] = []
         # Options that other settings have switched off. A recipe may hold them; a flag may not.
         self._idle: dict[str, str] = {}
         if self.task.links:
@@ -161,7 +170,18 @@ class Method(LightningModule, ABC):
     def _head_names(self) -> set[str]:
         """The entries of the state dict that belong to the target, and not to the encoder."""
         heads = [f"{n}." for n, part in self.named_modules() if isinstance(part, Head | LinkHead)]
-        return {name for name in self.state_dict() if name.startswith(tuple(heads))}
+        return self._names_under(*heads)
+
+    def _names_under(self, *prefixes: str) -> set[str]:
+        return {name for name in self.state_dict() if name.startswith(prefixes)}
+
+    def _start_head(self) -> None:
+        """Called once fine-tuning has loaded the encoder, and the head is still as built."""
+
+    def _freeze(self, names: Iterable[str]) -> None:
+        if (names := sorted(names)) != self._frozen:
+            self._frozen = names
+            freeze(self, set(names))
 
     @property
     def monitor(self) -> str:
@@ -263,12 +283,7 @@ class Method(LightningModule, ABC):
             logger.log_hyperparams({k: v for k, v in self.hparams.items() if k != "spec"})
 
     def on_train_epoch_start(self) -> None:
-        # Each epoch's randomness depends on nothing before it, which makes resuming exact.
-        entropy = (int(self.seed), self.current_epoch, self.global_rank)
-        seed = int(np.random.SeedSequence(entropy).generate_state(1)[0])
-        random.seed(seed)
-        np.random.seed(seed)
-        (torch.default_generator if self.device.type == "cpu" else torch).manual_seed(seed)
+        reseed(int(self.seed), self.current_epoch, self.global_rank, self.device)
         self._validated = False
 
     def on_train_epoch_end(self) -> None:
@@ -317,12 +332,7 @@ class Method(LightningModule, ABC):
             )
         else:
             scheduler = self._make_scheduler(optimizer)
-        if scheduler is None:
-            return optimizer
-        # A plateau scheduler is stepped above; Lightning only needs a key that always exists.
-        how = {"monitor": "train/loss"} if isinstance(scheduler, ReduceLROnPlateau) else {}
-        how |= {"interval": "step"} if self.schedule in CURVES else {}
-        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, **how}}
+        return for_lightning(optimizer, scheduler, self.schedule)
 
     def lr_scheduler_step(self, scheduler: Any, metric: Any) -> None:
         if not isinstance(scheduler, ReduceLROnPlateau):
@@ -330,7 +340,10 @@ class Method(LightningModule, ABC):
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint_format.stamp(checkpoint, type(self))
+        if self._frozen:
+            checkpoint["zoo"]["frozen"] = self._frozen
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint_format.check(checkpoint, "The checkpoint")
+        self._freeze(checkpoint["zoo"].get("frozen", self._frozen))
         apply_new_settings(checkpoint, self.lr, self.weight_decay)

@@ -35,6 +35,16 @@ def make_scheduler(
     return None
 
 
+def for_lightning(optimizer: Optimizer, scheduler: LRScheduler | None, schedule: Schedule) -> Any:
+    """Return the two as `configure_optimizers` must."""
+    if scheduler is None:
+        return optimizer
+    # The method steps a plateau scheduler itself; Lightning only needs a key that always exists.
+    how = {"monitor": "train/loss"} if isinstance(scheduler, ReduceLROnPlateau) else {}
+    how |= {"interval": "step"} if schedule in CURVES else {}
+    return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, **how}}
+
+
 def _warm_cosine(step: int, warm: int, steps: float) -> float:
     if step < warm:
         return (step + 1) / warm

@@ -13,6 +13,7 @@ from pytorch_lightning.utilities import rank_zero_only
 from datamodules import Cache
 from datamodules.errors import require
 from zoo.cli import optimizers
+from zoo.cli.leaks import warn_of_leaks
 from zoo.cli.parser import Command
 from zoo.cli.predict import predict
 from zoo.cli.refusals import lightning_refusals
@@ -54,6 +55,8 @@ def _fit(command: Command) -> None:
             folder.write_config(config)
             folder.write_split(data)
         log.info("%s\nWriting to %s", summarise(data, model), folder.path)
+        if command.origin is not None and command.origin_path is not None:
+            warn_of_leaks(command.origin, command.origin_path, data, config)
     try:
         for logger in trainer.loggers:
             logger.log_hyperparams(config)

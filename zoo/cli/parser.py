@@ -5,6 +5,7 @@ import inspect
 import json
 from collections.abc import Sequence
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
 import yaml
@@ -14,17 +15,19 @@ from pytorch_lightning.cli import LightningArgumentParser, LightningCLI, LRSched
 from torch.optim import Optimizer
 
 import zoo
-from datamodules import GraphDataModule, Spec, UsageError
+from datamodules import FewShot, GraphDataModule, Spec, UsageError
 from datamodules.errors import require
 from zoo import checkpoint_format
-from zoo.cli import recipes
+from zoo.cli import recipes, stored
 from zoo.cli.main import COMMANDS
 from zoo.cli.messages import explain
 from zoo.cli.optimizers import move_rates_to_model
 from zoo.cli.overview import built_in
 from zoo.cli.refusals import check_flags, check_model_flags
-from zoo.cli.stored import for_source, stored_config
+from zoo.fine_tuning import Origin
 from zoo.method import Method
+
+Config = dict[str, Any]
 
 _TRAINER_DEFAULTS = {
     "devices": 1,  # further devices would only repeat a full-batch step
@@ -35,10 +38,11 @@ _TRAINER_DEFAULTS = {
     "use_distributed_sampler": False,  # the loaders share items out themselves, without padding
 }
 _PREDICT_FILES = {
-    "output": "A CSV for the predictions.",
-    "embeddings": "A .npy file for the embeddings, in the predictions' order.",
-    "learned_graph": "A CSV for the weighted edges of the learned graph.",
-    "patterns": "A CSV for each item's most attended walks.",
+    "output": "A CSV, Parquet or XLSX file for the predictions.",
+    "embeddings": "A .npy file for the embeddings, in the predictions' order; or a CSV, Parquet or "
+    "XLSX file, which has the ids too.",
+    "learned_graph": "A CSV, Parquet or XLSX file for the weighted edges of the learned graph.",
+    "patterns": "A CSV, Parquet or XLSX file for each item's most attended walks.",
     "pairs": "A CSV of source,target to score. Without it, links are each node's best new ones.",
 }
 _PREDICT_COUNTS = {
@@ -46,6 +50,7 @@ _PREDICT_COUNTS = {
     "patterns_top": (9, "Walks to list per item."),
     "links_top": (10, "New links to list per node."),
 }
+_TRAINING = ("fit", "precompute")
 # These belong to one invocation, so no stored config repeats them.
 _UNSTORED = ("config", "ckpt_path", "run_dir", *_PREDICT_COUNTS, *_PREDICT_FILES)
 
@@ -66,6 +71,10 @@ class Command(LightningCLI):
         check_flags(name, self.flags)
         self.checkpoint: dict[str, Any] | None = None
         self.ckpt_path: Path | None = None
+        self.origin: Origin | None = None
+        self.origin_path: Path | None = None
+        self._stored: dict[str, Any] = {}  # what a checkpoint puts before the user's arguments
+        self._read: GraphDataModule | None = None
         built_in(zoo, Method)  # a short name such as GCN resolves only once its class is imported
         super().__init__(
             Method,
@@ -96,6 +105,21 @@ class Command(LightningCLI):
             type=str | None,
             help="A checkpoint, or agentgfm-base; its config comes before all others.",
         )
+        # Every command takes these two from a run's config.yaml.
+        trains = self.name in _TRAINING
+        add(
+            "--init_from",
+            type=str | None,
+            help="Fine-tune a checkpoint, or agentgfm-base: keep its encoder and make a new head."
+            if trains
+            else argparse.SUPPRESS,
+        )
+        add(
+            "--freeze_encoder",
+            type=bool,
+            default=False,
+            help="With --init_from, train the new head only." if trains else argparse.SUPPRESS,
+        )
         add(
             "--patience",
             type=int | None,
@@ -114,26 +138,79 @@ class Command(LightningCLI):
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
         early = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
         early.add_argument("--ckpt_path")
+        early.add_argument("--init_from", nargs="?")
         early.add_argument("--data", nargs="?")
         given = early.parse_known_args(self._arguments)[0]
-        self._source: str | None = given.data
-        self._parse(parser, given.ckpt_path)
+        self._parse(self._open(given.ckpt_path, given.init_from, given.data))
         if self.config.ckpt_path and self.checkpoint is None:  # named in a config file
-            self._parse(parser, self.config.ckpt_path)
-        if self._pretrained and self._source != self.config.data.class_path:  # likewise
-            self._source = self.config.data.class_path
-            self._parse(parser, self.config.ckpt_path)
+            self._parse(self._open(self.config.ckpt_path, None, given.data))
+        elif self.config.init_from and not self._stored and self.name in _TRAINING:  # likewise
+            self._parse(self._open(None, self.config.init_from, self.config.data.class_path))
+        if self._stored:
+            self._drop_stale_data()
+        if self.name in _TRAINING:
+            self._check_fine_tuning()
         seed = self.config.seed_everything
         require(0 <= seed < 2**32, f"seed_everything must lie in [0, 2³²), not {seed}.")
 
-    def _parse(self, parser: LightningArgumentParser, ckpt_path: str | None) -> None:
-        arguments = list(self._arguments)
+    def _open(self, ckpt_path: str | None, init_from: str | None, source: str | None) -> Config:
+        """Load the checkpoint that the command names, if any, and return its config."""
         if ckpt_path and ckpt_path != "null":
             self.ckpt_path = checkpoint_format.locate(ckpt_path)
             self.checkpoint = checkpoint_format.load(self.ckpt_path)
-            stored = stored_config(self.checkpoint, resuming=self.name == "fit")
-            stored = for_source(stored, self._source, self._pretrained)
-            arguments.insert(0, f"--config={json.dumps(stored)}")
+            config = stored.stored_config(self.checkpoint, resuming=self.name == "fit")
+            return stored.for_source(config, source, self._pretrained)
+        if init_from and init_from != "null":
+            self.origin_path = checkpoint_format.locate(init_from)
+            self.origin = Origin(checkpoint_format.load(self.origin_path))
+            config = stored.fine_tuning_config(self.origin.checkpoint)
+            return self._with_settings(stored.for_source(config, source, self._pretrained), None)
+        return {}
+
+    def _with_settings(self, config: Config, spec: Spec | None) -> Config:
+        assert self.origin is not None
+        fitted = stored.arguments_of(stored.fine_tuning_config(self.origin.checkpoint), "model")
+        return stored.with_arguments(config, "model", self.origin.settings(fitted, spec))
+
+    def _drop_stale_data(self) -> None:
+        """Parse again without the stored data arguments that the user's own put out of date."""
+        config, data = self._stored, self.config.data
+        if self._pretrained or self.origin is not None:  # a config file may name the source
+            config = stored.for_source(config, data.class_path, self._pretrained)
+        before = stored.arguments_of(config, "data")
+        flags = (flag.replace(".init_args", "") for flag in self.flags)
+        named = {flag.removeprefix("--data.") for flag in flags if flag.startswith("--data.")}
+        named |= {
+            key for key, value in data.get("init_args", {}).items() if value != before.get(key)
+        }
+        named = {key for key in named if data.get(f"init_args.{key}") is not None}
+        stale = stored.replaced_files(named)
+        if self.origin is not None:
+            fitted = stored.fine_tuning_config(self.origin.checkpoint).get("data", {})
+            new_source = fitted.get("class_path") != data.class_path
+            stale |= stored.bound_to_old_task(before, named, new_source)
+        if (config := stored.without_data(config, stale)) != self._stored:
+            self._parse(config)
+
+    def _check_fine_tuning(self) -> None:
+        config = self.config
+        if self.checkpoint is None:
+            require(
+                self.origin is not None or not config.freeze_encoder,
+                "--freeze_encoder needs an encoder to keep: give --init_from runs/NAME/best.ckpt.",
+            )
+            return
+        # A fine-tuned run's own config names what it started from.
+        own = self.checkpoint["zoo"].get("config", {}).get("init_from")
+        require(
+            "--init_from" not in self.flags and config.init_from in (None, own),
+            "Give --init_from, which starts a new run from an encoder, or --ckpt_path, which "
+            "resumes a run, but not both.",
+        )
+
+    def _parse(self, first: Config) -> None:
+        self._stored, parser = first, self.parser
+        arguments = [f"--config={json.dumps(first)}"] * bool(first) + self._arguments
         try:
             self.config = parser.parse_args(arguments)
             if self.config.optimizer is not None:
@@ -144,26 +221,60 @@ class Command(LightningCLI):
 
     @property
     def _pretrained(self) -> bool:
-        return self.checkpoint is not None and checkpoint_format.is_pretrained(self.checkpoint)
+        if self.checkpoint is not None:
+            return checkpoint_format.is_pretrained(self.checkpoint)
+        return self.origin is not None and self.origin.pretrained
 
     def _spec(self, data: GraphDataModule) -> Spec:
-        if self.checkpoint is not None and not self._pretrained:
+        """Return the model's spec. What can be refused without building the model is, here."""
+        if self.origin is not None:
+            data = self._read or self._encode_as_before(data)
+        elif self.checkpoint is not None and not self._pretrained:
             data.use_spec(self.checkpoint["hyper_parameters"]["spec"])
+        kind = resolve_name(self.config.model.class_path)
+        arguments = dict(self.config.model.get("init_args", {})) | {"spec": data.spec}
+        if self.origin is not None:
+            self.origin.require_same_encoder(kind, arguments)
         return data.spec
+
+    def _encode_as_before(self, data: GraphDataModule) -> GraphDataModule:
+        assert self.origin is not None
+        if not (self._pretrained or isinstance(data, FewShot)):
+            data._keep_encoding(self.origin.spec)
+        self.origin.require_same_inputs(data.spec)
+        return data
+
+    def _suit_new_target(self, old: Spec) -> None:
+        """Read the data first, since its target decides which stored settings still hold."""
+        parser = ArgumentParser(exit_on_error=False)
+        parser.add_argument("--data", type=GraphDataModule)
+        before = self.config.clone().data
+        data = instantiate(parser, parser.parse_object({"data": self.config.clone().data})).data
+        spec = self._encode_as_before(data).spec
+        config = self._with_settings(self._stored, spec)
+        if any(spec[key] != old[key] for key in ("level", "collection")):
+            config = stored.without_data(config, ["batch_size"])
+        if config != self._stored:
+            self._parse(config)
+        self._read = data if self.config.data == before else None
 
     def instantiate_classes(self) -> None:
         require(
-            self.checkpoint is not None or self.name in ("fit", "precompute"),
+            self.checkpoint is not None or self.name in _TRAINING,
             f"{self.name} needs a trained model: give --ckpt_path runs/NAME/best.ckpt.",
         )
+        if self.origin is not None:
+            self._suit_new_target(self.origin.spec)
         config = self.config.clone()
         config.trainer.logger = None  # built later, when its folder is known
         self.config_init = instantiate(self.parser, config)
-        self.model, self.datamodule = self.config_init.model, self.config_init.data
+        self.model, self.datamodule = self.config_init.model, self._read or self.config_init.data
         check_model_flags(self.model._idle, self.flags)
         self.datamodule.batch_size_for(self.model)  # refuses one that would have no effect
         if self.checkpoint is not None:
             checkpoint_format.load_weights(self.model, self.checkpoint)
+        elif self.origin is not None:
+            self.origin.start(self.model, self.config.freeze_encoder)
 
     def resolved_config(self) -> dict[str, Any]:
         """Return the config that repeats this run from any folder."""
@@ -181,7 +292,12 @@ class Command(LightningCLI):
         }
         for key in ("lr", "weight_decay"):  # they live on the model
             (config.get("optimizer") or {}).get("init_args", {}).pop(key, None)
-        return {key: value for key, value in config.items() if key not in _UNSTORED}
+        if self.origin_path is not None and Path(config["init_from"]).expanduser().is_file():
+            config["init_from"] = str(
+                self.origin_path.absolute()
+            )  # shipped weights keep their name
+        unset = [key for key in ("init_from", "freeze_encoder") if not config.get(key)]
+        return {key: value for key, value in config.items() if key not in (*_UNSTORED, *unset)}
 
 
 def instantiate(parser: ArgumentParser, config: Namespace) -> Namespace:

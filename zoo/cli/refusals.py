@@ -11,6 +11,8 @@ from pytorch_lightning.utilities.exceptions import MisconfigurationException
 from datamodules.errors import UsageError, require
 
 _TRAINING = (
+    "init_from",
+    "freeze_encoder",
     "patience",
     "diagnostics",
     "optimizer",

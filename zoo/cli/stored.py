@@ -1,16 +1,24 @@
 """What a command takes from a checkpoint, and which changes to it are refused."""
 
 import inspect
+import re
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
 from datamodules import GraphDataModule
 from datamodules.errors import require
+from datamodules.splits import SHARES
 from zoo.checkpoint_format import is_pretrained
 
+DATA_NAMES = ("name", "path", "nodes", "edges", "graphs", "source")
+"""The arguments of the sources that say which data is read."""
+# Naming a file makes these stored ones stale: they are parts of other data.
+_REPLACES = {"path": ("nodes", "edges", "graphs"), "nodes": ("graphs",), "edges": ("graphs",)}
 # A resumed run's history would mean something else under another value of these.
 _FIXED_ON_RESUME = (
     "seed_everything",
+    "freeze_encoder",
     "optimizer",
     "lr_scheduler",
     "model.init_args.schedule",
@@ -56,6 +64,49 @@ def for_source(config: dict[str, Any], source: str | None, pretrained: bool) -> 
     return config | {"data": {"class_path": source, "init_args": kept}}
 
 
+def fine_tuning_config(checkpoint: dict[str, Any]) -> dict[str, Any]:
+    """Return what a new run takes over. The optimiser comes too, as `lr` was chosen for it."""
+    optimizer = _look_up(checkpoint["zoo"], "config.optimizer")
+    return stored_config(checkpoint, resuming=False) | (
+        {"optimizer": optimizer} if optimizer else {}
+    )
+
+
+def replaced_files(named: Collection[str]) -> set[str]:
+    """Return the stored data arguments that give way to the files that the user has `named`."""
+    return {stale for key in named for stale in _REPLACES.get(key, ())}
+
+
+def bound_to_old_task(stored: dict[str, Any], named: set[str], new_source: bool) -> set[str]:
+    """Return the `stored` data arguments that need not suit what a fine-tuning run has `named`."""
+    stale, links = set(), stored.get("task") == "link"
+    if "target" in named:
+        stale |= {"drop", "task"} if links else {"drop"}
+    if not links and (new_source or "name" in named):
+        stale.add("task")
+    other_items = new_source or named & {"task", *DATA_NAMES} or (links and "target" in named)
+    if other_items and not re.fullmatch(SHARES, str(stored.get("split"))):
+        stale.add("split")
+    return stale | ({"target_kind"} if named & {"target", "task"} else set())
+
+
+def arguments_of(config: dict[str, Any], part: str) -> dict[str, Any]:
+    """Return the arguments of a config's `model` or `data`."""
+    return _look_up(config, f"{part}.init_args") or {}
+
+
+def with_arguments(config: dict[str, Any], part: str, arguments: dict[str, Any]) -> dict[str, Any]:
+    if arguments == arguments_of(config, part):
+        return config
+    return config | {part: config[part] | {"init_args": arguments}}
+
+
+def without_data(config: dict[str, Any], stale: Collection[str]) -> dict[str, Any]:
+    given = arguments_of(config, "data")
+    kept = {key: value for key, value in given.items() if key not in stale or value is None}
+    return with_arguments(config, "data", kept)
+
+
 def fitted_files(checkpoint: dict[str, Any]) -> list[Path]:
     """Return the data files that the model was fitted on."""
     arguments = _look_up(checkpoint["zoo"], "config.data.init_args") or {}
@@ -63,13 +114,13 @@ def fitted_files(checkpoint: dict[str, Any]) -> list[Path]:
 
 
 def check_resumable(checkpoint: dict[str, Any], config: dict[str, Any]) -> None:
-    hint = " To fine-tune, see AgentGFM.from_pretrained." * is_pretrained(checkpoint)
+    hint = " To fine-tune it, give --init_from in place of --ckpt_path."
     require(
         "optimizer_states" in checkpoint,
         f"This checkpoint holds weights only; it cannot resume.{hint}",
     )
     require(
-        not hint or config["data"]["class_path"].endswith("FewShot"),
+        not is_pretrained(checkpoint) or config["data"]["class_path"].endswith("FewShot"),
         f"A pretraining run resumes on FewShot only.{hint}",
     )
     stored = checkpoint["zoo"].get("config", config)

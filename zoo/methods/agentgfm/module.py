@@ -126,6 +126,7 @@ class AgentGFM(Method):
         self._svd = SVDFeatures(svd_channels, () if self._few_shot else spec["node_categories"])
         self._steps = knn_steps(spec, knn)
         self._idle |= idle_options(settings, self._few_shot)
+        self._unsolved = False  # whether the alignment was kept from a fit with another head
         self._sources: dict[str, str] = {}
         self._graph: Memo[Pattern] = Memo()
         self._aligned: Memo[Tensor] = Memo()
@@ -144,6 +145,14 @@ class AgentGFM(Method):
     def precompute_steps(self) -> Sequence[Step]:
         aligned = self.adapter is not None and self.adapter.alignment is not None
         return self._steps if aligned else [*self._steps, self._svd]
+
+    def _head_names(self) -> set[str]:
+        # The alignment stays with the encoder, which has learned to read those axes.
+        unused = ["encoder."] if self.variant in WITHOUT_ENCODER else []
+        return self._names_under("adapter.linear.", "link_head.", *unused)
+
+    def _start_head(self) -> None:
+        self._unsolved = True
 
     def forward(self, batch: Data) -> Output:
         encoded = self._encode(batch, mask=self.training)
@@ -230,7 +239,7 @@ class AgentGFM(Method):
 
     def _adapt(self) -> None:
         """Solve the head from the data at hand. Only a fit keeps it, and the alignment too."""
-        if self.adapter is None or self.adapter.alignment is not None:
+        if self.adapter is None or (self.adapter.alignment is not None and not self._unsolved):
             return
         data, stage = getattr(self.trainer, "datamodule", None), self.trainer.state.fn
         require(data, "AgentGFM takes its examples from a datamodule, and there is none.")
@@ -245,8 +254,9 @@ class AgentGFM(Method):
                     labels.append(batch.y)
             if rows:
                 self.adapter.solve(torch.cat(rows), torch.cat(labels), self.spec)
-            if stage == "fit":
+            if stage == "fit" and self.adapter.alignment is None:
                 self.adapter.alignment = {name: batch[name].cpu() for name in SVDFeatures.shared}
+        self._unsolved &= stage != "fit"
         self.train(training)
 
     on_fit_start = on_validation_start = on_test_start = on_predict_start = _adapt

@@ -92,6 +92,7 @@ class GPS(Method):
             f"{spec['num_nodes']:,}. Use --model.attention performer, or GSSC.",
         )
         walk_steps, walk_channels = walk_settings(spec, width, walk_steps, walk_channels)
+        self._settled = {"walk_steps": walk_steps}
         self._steps = knn_steps(spec, knn)
         self._steps += [ReturnProbabilities(walk_steps)] if walk_steps else []
         blocks = [

@@ -73,6 +73,10 @@ class _Baseline(Method):
         )
         self.head = self.task.head(hidden_channels) if self.task.links else None
         self._features: Memo[Matrix] = Memo()
+        self._settled = {"linear_head": True} if spec["level"] == "graph" else {}
+
+    def _head_names(self) -> set[str]:
+        return self._names_under("head." if self.task.links else "network.last.")
 
     @abstractmethod
     def _make_layer(self, in_channels: int, out_channels: int, last: bool) -> nn.Module: ...

@@ -160,6 +160,12 @@ class FGL(Method):
     def precompute_steps(self) -> Sequence[Step]:
         return self._steps
 
+    def _head_names(self) -> set[str]:
+        # The stages and their trees follow the labels. What a variant leaves out is untrained.
+        unused = {"network": "network.", "aggregator": "network.aggregator."}
+        untrained = [prefix for part, prefix in unused.items() if part not in self._parts]
+        return self._names_under("head.", "guide.", "_extra_state", *untrained)
+
     def forward(self, batch: Data) -> Output:
         inputs, structure, local, trees = self._prepare(batch)
         if self.variant not in settings.WITHOUT_NETWORK:

@@ -151,6 +151,7 @@ class GPM(Method):
         if label_smoothing is None:
             label_smoothing = 0.05 if spec["classes"] and level != "link" else 0.0
         self.label_smoothing = label_smoothing
+        self._settled = {"encoding": encoding}
         walks = GraphWalks if level == "graph" else Walks
         self._steps = [*knn_steps(spec, knn), walks(eval_patterns, scales[-1], p, q, walk_seed)]
         self._steps += [ReturnProbabilities(size)] if encoding == "rwse" else []
@@ -179,6 +180,9 @@ class GPM(Method):
 
     def precompute_steps(self) -> Sequence[Step]:
         return self._steps
+
+    def _head_names(self) -> set[str]:
+        return self._names_under("head.", "discriminator.")
 
     def forward(self, batch: Data) -> Output:
         rows = batch.target_index

@@ -146,10 +146,12 @@ class GSSC(Method):
                 phi = FilterTable(len(RandomFeatures.times), random_features, r)
         elif global_branch or eigen_channels:
             laplacian = laplacian or ("combinatorial" if spec["collection"] else "normalised")
+            self._settled["laplacian"] = laplacian
             count = _EIGENPAIRS if eigenpairs is None else eigenpairs
             self._steps.append(Eigenpairs(count, laplacian, split_ties))
             phi = EigenvalueNetwork(r) if global_branch else None
         walk_steps, walk_channels = walk_settings(spec, m, walk_steps, walk_channels)
+        self._settled["walk_steps"] = walk_steps
         self._steps += [ReturnProbabilities(walk_steps)] if walk_steps else []
 
         def block(last: bool) -> Block:

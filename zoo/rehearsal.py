@@ -1,0 +1,32 @@
+"""Build a method without its weights, to learn their shapes before anything is allocated."""
+
+import logging
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+import torch
+from pytorch_lightning.utilities.seed import isolate_rng
+
+from datamodules import UsageError
+
+Model = TypeVar("Model")
+
+
+def rehearse(kind: Callable[..., Model], arguments: Mapping[str, Any], real: bool = False) -> Model:
+    """Return `kind(**arguments)` on the meta device, in silence and without a random draw.
+
+    With `real`, a constructor that needs its tensors' values is run on the CPU instead.
+    """
+    disabled = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        with isolate_rng(include_cuda=False):
+            try:
+                with torch.device("meta"):
+                    return kind(**arguments)
+            except Exception as error:
+                if isinstance(error, UsageError) or not real:
+                    raise
+                return kind(**arguments)
+    finally:
+        logging.disable(disabled)
