@@ -57,12 +57,18 @@ class Cache:
         version: int,
         parameters: Mapping[str, Any],
         contents: Sequence[Tensor | Path | None],
+        keep: bool = True,
     ) -> Tensors:
-        """Return the entry for this key, calling `build` if it is missing or damaged."""
+        """Return the entry for this key, calling `build` if it is missing or damaged.
+
+        Without `keep`, what had to be built is not stored.
+        """
         key = fingerprint(json.dumps([version, parameters], sort_keys=True), *contents)
         path = self.root / "entries" / f"{name}-{key[:32]}.entry"
         if (entry := _read(path)) is not None:
             return entry
+        if not keep:
+            return build()
         path.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(path.with_suffix(".lock")):
             # Another process may have built it while this one waited.
@@ -90,9 +96,10 @@ class Cache:
 def _read(path: Path) -> Tensors | None:
     try:
         with path.open("rb") as file:
-            digest, payload = file.read(_DIGEST_BYTES), file.read()
+            # In two passes, so that the payload is never held beside its tensors.
+            if file.read(_DIGEST_BYTES) != hashlib.file_digest(file, "sha256").digest():
+                return None
+            file.seek(_DIGEST_BYTES)
+            return torch.load(file, weights_only=True)
     except FileNotFoundError:
         return None
-    if hashlib.sha256(payload).digest() != digest:
-        return None
-    return torch.load(io.BytesIO(payload), weights_only=True)

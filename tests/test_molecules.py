@@ -38,7 +38,7 @@ def test_one_command_trains_and_bad_rows_stay_blank(cli):
     strings = [*COMMON[:5], *BAD, *RARE, *COMMON[5:]]
     write(strings)
     said = cli(FIT, "--trainer.max_epochs=20", "--model.lr=0.01", "--run_dir=run").err
-    assert "'Structure' holds the SMILES" in said and "6 of 62 SMILES do not parse" in said
+    assert "6 of 62 SMILES do not parse" in said
     assert "line 7 ('C1CC')" in said and "line 12 ('CCOé')" in said
     cli("predict --ckpt_path run/best.ckpt --output out.csv --embeddings z.npy")
     rows, blank = read_rows("out.csv"), [text in BAD for text in strings]

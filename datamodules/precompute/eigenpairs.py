@@ -44,8 +44,9 @@ class Eigenpairs(Step):
     laplacian: Laplacian = "combinatorial"
     split_ties: bool = False
     reads: ClassVar[tuple[str, ...]] = ("edge_index", "ptr")
+    _graphwise: ClassVar[bool] = True
     per_graph: ClassVar[tuple[str, ...]] = ("eigenvalues",)
-    version: ClassVar[int] = 2
+    version: ClassVar[int] = 3
 
     def __post_init__(self) -> None:
         require(
@@ -100,26 +101,29 @@ class Eigenpairs(Step):
         null = np.ones_like(degree) if combinatorial else np.sqrt(degree.clip(1))
         null /= np.linalg.norm(null, axis=1, keepdims=True)
         if combinatorial:
-            matrix, upper = sp.diags_array(degree.ravel()) - blocks, 2 * degree.max()
+            matrix, upper = sp.diags_array(degree.ravel()) - blocks, 2 * degree.max(1)
         else:
-            matrix, upper = sp.eye_array(degree.size) - components.normalised(blocks), 2.0
+            matrix = sp.eye_array(degree.size) - components.normalised(blocks)
+            upper = np.full(len(degree), 2.0)
         matrix = sp.csr_array(matrix)
         if n > max(_DENSE_NODES, 5 * k):
             spans = (slice(b * n, (b + 1) * n) for b in range(len(null)))
             try:
                 pairs = [
-                    eigensolver.smallest(matrix[span, span], vector, k, upper)
-                    for span, vector in zip(spans, null, strict=True)
+                    eigensolver.smallest(matrix[span, span], vector, k, bound)
+                    for span, vector, bound in zip(spans, null, upper, strict=True)
                 ]
                 return np.stack([v for v, _ in pairs]), np.stack([p for _, p in pairs]), null
             except UsageError:  # a hub can crowd the smallest eigenvalues together
                 if n > _MAX_DENSE_NODES:
                     raise
-        dense = torch.from_numpy(components.dense_blocks(matrix, n))
-        values, vectors = (part[..., 1 : k + 1].numpy() for part in torch.linalg.eigh(dense))
+        # Not torch's solver: its rounding depends on a matrix's place in the batch, and so would
+        # the signs and the bases of symmetric graphs.
+        dense = components.dense_blocks(matrix, n)
+        values, vectors = (part[..., 1 : k + 1] for part in np.linalg.eigh(dense))
         image = (matrix @ vectors.reshape(degree.size, k)).reshape(vectors.shape)
         residual = np.abs(image - vectors * values[:, None]).max(initial=0)
-        if not residual <= 1e-9 * upper:
+        if not residual <= 1e-9 * upper.max():
             raise ArithmeticError(f"The dense eigensolver left a residual of {residual:.1e}.")
         return values, vectors, null
 

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import asdict, dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from torch import Tensor
 from torch_geometric.data import Data
@@ -28,22 +28,33 @@ class Step(ABC):
     per_graph: ClassVar[tuple[str, ...]] = ()
     shared: ClassVar[tuple[str, ...]] = ()
     version: ClassVar[int] = 1
+    # Whether a graph's results follow from its own edges alone, so that it may run on a chunk.
+    _graphwise: ClassVar[bool] = False
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        # The promise is about one `compute`, so it does not pass on to another.
+        if "compute" in vars(cls) and "_graphwise" not in vars(cls):
+            cls._graphwise = False
 
     @abstractmethod
     def compute(self, graph: Data) -> dict[str, Tensor]:
         """Return the tensors to attach to every batch, by name."""
 
-    def run(self, graph: Data, cache: Cache) -> dict[str, Tensor]:
+    def _compute_on(self, graph: Data) -> dict[str, Tensor]:
         inputs = {name: graph.get(name) for name in self.reads}
+        return self.compute(Data(num_nodes=graph.num_nodes, **inputs))
+
+    def run(self, graph: Data, cache: Cache) -> dict[str, Tensor]:
         kind = type(self)
         return cache.fetch(
             kind.__name__,
-            lambda: self.compute(Data(num_nodes=graph.num_nodes, **inputs)),
+            lambda: self._compute_on(graph),
             version=self.version,
             parameters={
                 "module": kind.__module__,
                 "nodes": graph.num_nodes,
                 "fields": asdict(self),
             },
-            contents=list(inputs.values()),
+            contents=[graph.get(name) for name in self.reads],
         )

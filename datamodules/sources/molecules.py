@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from datamodules.base import GraphDataModule
-from datamodules.errors import require, some
+from datamodules.errors import UsageError, require, some
 from datamodules.graph import GraphCollection
 from datamodules.sources import roles, smiles
 from datamodules.spec import Spec, TargetKind
@@ -25,7 +25,7 @@ class Molecules(GraphDataModule):
     """A table with a column of SMILES strings, one molecule per row. Needs the `chem` extra.
 
     Args:
-        path: A CSV with a header.
+        path: A table with a header.
         target: The column or columns to predict. Blank cells are unmeasured. Defaults to a column
             named `label`, `target`, `class` or `y`.
         smiles_column: Defaults to the only column that fits.
@@ -72,23 +72,38 @@ class Molecules(GraphDataModule):
         if smiles_column is not None:
             name = table.name(smiles_column)
         else:
-            targets = self._targets if spec is None else spec["targets"]
+            targets = self._targets if spec is None or "new_target" in spec else spec["targets"]
             name = _find_smiles(table, targets, fitted.get("smiles_column"))
         labels = roles.read_labels(table, self._targets, self._target_kind, spec)
         usual, taken = [fitted.get("id_column"), *_IDS], [name, *labels["targets"]]
         id_column, ids = roles.read_ids(table, id_column, usual, taken, may_repeat=True)
         cip = spec is None or fitted.get("cip", False)  # a benchmark's model knows OGB's tags
+        splits = []
+        try:
+            splits += [from_column(table, range(len(table)))] if has_split_column(table) else []
+        except UsageError as error:  # predicting does not need the split
+            labels["label_error"] = labels["label_error"] or str(error)
         return from_table(
             table,
             name,
             cip=cip,
+            keep=not self._predicting,
+            notes=_describe(table, name, id_column, labels["targets"]),
             parent_scaffolds=True,
             **labels,
             ids=ids,
-            splits=[from_column(table, range(len(table)))] if has_split_column(table) else [],
+            splits=splits,
             metric="roc_auc" if labels["target_kind"] in ("binary", "multilabel") else None,
             encoding={"smiles_column": name, "id_column": id_column, "cip": cip},
         )
+
+
+def _describe(table: Table, name: str, id_column: str | None, targets: Sequence[str]) -> list[str]:
+    ids = "row numbers" if id_column is None else f"in column {id_column!r}"
+    notes = [f"Column {name!r} holds the SMILES.", f"The ids are {ids}."]
+    used = roles.folded([name, id_column or "", "split", *targets])
+    unused = [repr(other) for other in table.header if other.casefold() not in used]
+    return notes + [f"Columns that are not used: {some(unused, _SHOWN)}."] * bool(unused)
 
 
 def from_table(table: Table, column: str, **fields: Any) -> GraphCollection:
@@ -102,6 +117,7 @@ def from_table(table: Table, column: str, **fields: Any) -> GraphCollection:
         f"{table.path}: nothing in column {column!r} parses as SMILES: {some(lines, 3)}.",
     )
     if failed:
+        graphs.notes.append(f"Left out, as their SMILES do not parse: {some(lines, 3)}.")
         log.warning(
             "%s: %d of %d SMILES do not parse. Their rows are left out, and blank in "
             "predictions: %s.",
@@ -111,9 +127,13 @@ def from_table(table: Table, column: str, **fields: Any) -> GraphCollection:
 
 
 def from_strings(
-    strings: Sequence[str], cip: bool = False, parent_scaffolds: bool = False, **fields: Any
+    strings: Sequence[str],
+    cip: bool = False,
+    parent_scaffolds: bool = False,
+    keep: bool = True,
+    **fields: Any,
 ) -> GraphCollection:
-    fields = smiles.to_graphs(strings, cip) | fields
+    fields = smiles.to_graphs(strings, cip, keep) | fields
     return GraphCollection(
         **fields,
         node_categories=smiles.ATOM_CATEGORIES,
@@ -142,7 +162,6 @@ def _find_smiles(table: Table, targets: Sequence[str], fitted: str | None) -> st
         f"{table.path}, line {table.header_line}: {fitting[0]!r} is a molecule, not a column's "
         "name. Add a header line, such as 'smiles,y'.",
     )
-    log.info("%s: column %r holds the SMILES.", table.path, fitting[0])
     return fitting[0]
 
 

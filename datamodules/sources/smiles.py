@@ -1,14 +1,15 @@
 """SMILES strings to graphs, with the atom and bond features of the Open Graph Benchmark."""
 
 from array import array
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 from typing import Any
 
 import numpy as np
 import torch
 
 from datamodules.cache import Cache, Tensors, fingerprint
-from datamodules.errors import UsageError
+from datamodules.errors import import_extra
 from datamodules.graph import offsets
 from datamodules.progress import progress
 
@@ -18,6 +19,7 @@ ATOM_CATEGORIES = (119, 5, 12, 12, 10, 6, 6, 2, 2)
 # Order, stereo, conjugated.
 BOND_CATEGORIES = (5, 6, 2)
 MAX_LENGTH = 20_000
+_AT_ONCE = 256
 
 _CHIRALITIES = ("CHI_UNSPECIFIED", "CHI_TETRAHEDRAL_CW", "CHI_TETRAHEDRAL_CCW", "CHI_OTHER")
 _HYBRIDISATIONS = ("SP", "SP2", "SP3", "SP3D", "SP3D2")
@@ -26,13 +28,8 @@ _STEREO = ("STEREONONE", "STEREOZ", "STEREOE", "STEREOCIS", "STEREOTRANS")
 
 
 def _rdkit() -> Any:
-    try:
-        import rdkit.Chem.Scaffolds.MurckoScaffold
-    except ImportError:
-        raise UsageError(
-            "Reading SMILES needs RDKit. In the project's folder, run: pip install '.[chem]'"
-        ) from None
-    return rdkit
+    import_extra("rdkit.Chem.Scaffolds.MurckoScaffold", "chem", "Reading SMILES")
+    return import_extra("rdkit", "chem", "Reading SMILES")
 
 
 def parse(strings: Sequence[str]) -> Iterator[Any]:
@@ -48,13 +45,14 @@ def parse(strings: Sequence[str]) -> Iterator[Any]:
         yield molecule if molecule is not None and molecule.GetNumAtoms() else None
 
 
-def to_graphs(strings: Sequence[str], cip: bool = False) -> Tensors:
+def to_graphs(strings: Sequence[str], cip: bool = False, keep: bool = True) -> Tensors:
     """Return `x`, `edge_index`, `edge_attr` and `ptr`. What does not parse has no nodes.
 
     Each bond is listed once, and the features are codes: see the two tuples of categories. OGB's
     chirality depends on the order in which the atoms are written; with `cip` it is R or S instead.
+    Without `keep` the result is not added to the cache.
     """
-    return _cached("Molecules", _featurise, strings, cip)
+    return _cached("Molecules", _featurise, strings, cip, keep)
 
 
 def scaffolds(strings: Sequence[str], parent: bool = False) -> torch.Tensor:
@@ -65,7 +63,9 @@ def scaffolds(strings: Sequence[str], parent: bool = False) -> torch.Tensor:
     return _cached("Scaffolds", _group, strings, parent)["scaffolds"]
 
 
-def _cached(name: str, build: Any, strings: Sequence[str], option: bool) -> Tensors:
+def _cached(
+    name: str, build: Any, strings: Sequence[str], option: bool, keep: bool = True
+) -> Tensors:
     parameters = {"rdkit": _rdkit().__version__, "strings": fingerprint(repr(list(strings)))}
     return Cache().fetch(
         name,
@@ -73,6 +73,7 @@ def _cached(name: str, build: Any, strings: Sequence[str], option: bool) -> Tens
         version=1,
         parameters=parameters | {"option": option},
         contents=[],
+        keep=keep,
     )
 
 
@@ -84,23 +85,45 @@ def _handedness(atom: Any) -> int:
 
 
 def _featurise(strings: Sequence[str], cip: bool) -> Tensors:
-    atoms, bonds, sizes, start = array("i"), array("i"), [], 0
+    # Block by block into flat buffers, so that no temporary grows with the file.
+    atoms, bonds, ends, sizes = array("B"), array("B"), array("i"), array("q")
+    molecules = parse(strings)
     with progress("Reading molecules", len(strings)) as advance:
-        for molecule in parse(strings):
-            sizes.append(0 if molecule is None else molecule.GetNumAtoms())
-            # By number, since RDKit's iterators are several times slower.
-            for a in map(molecule.GetAtomWithIdx, range(sizes[-1])) if molecule else ():
-                chirality = _handedness(a) if cip else a.GetChiralTag()
-                atoms.extend((a.GetAtomicNum(), chirality, a.GetTotalDegree()))
-                atoms.extend((a.GetFormalCharge(), a.GetTotalNumHs(), a.GetNumRadicalElectrons()))
-                atoms.extend((a.GetHybridization(), a.GetIsAromatic(), a.IsInRing()))
-            for b in (
-                map(molecule.GetBondWithIdx, range(molecule.GetNumBonds())) if molecule else ()
-            ):
-                bonds.extend((start + b.GetBeginAtomIdx(), start + b.GetEndAtomIdx()))
-                bonds.extend((b.GetBondType(), b.GetStereo(), b.GetIsConjugated()))
-            start += sizes[-1]
-            advance(1)
+        for _ in range(0, len(strings), _AT_ONCE):
+            x, pairs, edge_attr, counts = _block(islice(molecules, _AT_ONCE), cip)
+            ends.frombytes((pairs + len(atoms) // len(ATOM_CATEGORIES)).tobytes())
+            atoms.frombytes(x.tobytes())
+            bonds.frombytes(edge_attr.tobytes())
+            sizes.extend(counts)
+            advance(len(counts))
+    arrays = {
+        "x": np.asarray(atoms).reshape(-1, len(ATOM_CATEGORIES)),
+        "edge_index": np.asarray(ends).reshape(-1, 2).T.astype(np.int64, order="C"),
+        "edge_attr": np.asarray(bonds).reshape(-1, len(BOND_CATEGORIES)),
+    }
+    tensors = {name: torch.from_numpy(values) for name, values in arrays.items()}
+    return tensors | {"ptr": offsets(torch.from_numpy(np.asarray(sizes)))}
+
+
+def _block(
+    molecules: Iterable[Any], cip: bool
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, list[int]]:
+    """Return the atoms' codes, the bonds' [E, 2] ends, their codes, and each molecule's size."""
+    atoms, bonds, sizes, start = array("i"), array("i"), [], 0
+    for molecule in molecules:
+        sizes.append(0 if molecule is None else molecule.GetNumAtoms())
+        if molecule is None:
+            continue
+        # By number, since RDKit's iterators are several times slower.
+        for a in map(molecule.GetAtomWithIdx, range(sizes[-1])):
+            chirality = _handedness(a) if cip else a.GetChiralTag()
+            atoms.extend((a.GetAtomicNum(), chirality, a.GetTotalDegree()))
+            atoms.extend((a.GetFormalCharge(), a.GetTotalNumHs(), a.GetNumRadicalElectrons()))
+            atoms.extend((a.GetHybridization(), a.GetIsAromatic(), a.IsInRing()))
+        for b in map(molecule.GetBondWithIdx, range(molecule.GetNumBonds())):
+            bonds.extend((start + b.GetBeginAtomIdx(), start + b.GetEndAtomIdx()))
+            bonds.extend((b.GetBondType(), b.GetStereo(), b.GetIsConjugated()))
+        start += sizes[-1]
     chem = _rdkit().Chem
     atom_values = [
         range(1, 119),
@@ -118,23 +141,19 @@ def _featurise(strings: Sequence[str], cip: bool) -> Tensors:
         [chem.BondStereo.names[name] for name in _STEREO],
         [0],
     ]
-    table = np.array(bonds, dtype=np.int64).reshape(-1, 5)
-    return {
-        "x": _codes(np.array(atoms).reshape(-1, 9), atom_values),
-        "edge_index": torch.from_numpy(table[:, :2].T.copy()),
-        "edge_attr": _codes(table[:, 2:], bond_values),
-        "ptr": offsets(torch.tensor(sizes)),
-    }
+    x = _codes(np.asarray(atoms).reshape(-1, 9), atom_values)
+    table = np.asarray(bonds).reshape(-1, 5)
+    return x, table[:, :2], _codes(table[:, 2:], bond_values), sizes
 
 
-def _codes(table: np.ndarray, listed: Sequence[Any]) -> torch.Tensor:
+def _codes(table: np.ndarray, listed: Sequence[Any]) -> np.ndarray:
     """Replace each value by its place in its column's list, or by the list's length."""
     codes = np.empty(table.shape, dtype=np.uint8)
     for column, values in enumerate(listed):
         place = {int(value): code for code, value in enumerate(values)}
         found, inverse = np.unique(table[:, column], return_inverse=True)
         codes[:, column] = np.array([place.get(v, len(place)) for v in found.tolist()])[inverse]
-    return torch.from_numpy(codes)
+    return codes
 
 
 def _group(strings: Sequence[str], parent: bool) -> Tensors:
