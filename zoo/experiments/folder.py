@@ -16,7 +16,7 @@ from datamodules import GraphDataModule, UsageError
 from datamodules.atomic import atomic_path
 from datamodules.errors import require
 from datamodules.graph import LinkGraph
-from zoo.experiments.outputs import write_csv
+from zoo.experiments.tables import write_csv
 
 _FILES = ("config.yaml", "best.ckpt", "last.ckpt", "metrics.csv", "split.csv", "result.json")
 

@@ -9,7 +9,7 @@ from pytorch_lightning import Trainer
 from pytorch_lightning.loggers import Logger
 from pytorch_lightning.utilities import rank_zero_only
 
-from zoo.experiments.outputs import write_csv
+from zoo.experiments.tables import write_csv
 
 
 class MetricsFile(Logger):

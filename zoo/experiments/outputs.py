@@ -1,104 +1,96 @@
-"""Write predictions, embeddings, patterns and learned graphs in the user's own ids and labels."""
+"""Lay out predictions, embeddings, patterns and learned graphs in the user's own ids and labels."""
 
-import csv
-import logging
-import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from callbacks import GraphTrace
-from callbacks.traces import Pattern
-from datamodules import Spec
+from datamodules import GraphCollection, Spec
 from datamodules.atomic import atomic_path
-
-log = logging.getLogger(__name__)
-
-_FORMULA = re.compile(r"[=@]|[+-](?![\d.]+$).")
-
-
-def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-    with atomic_path(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
-        writer = csv.writer(file, lineterminator="\n")
-        writer.writerow(header)
-        writer.writerows(rows)
+from datamodules.graph import GraphData
+from zoo.experiments.predicting import Patterns
+from zoo.experiments.tables import Column
 
 
-def write_predictions(path: Path, ids: Sequence[str], values: Tensor, spec: Spec) -> None:
+def input_order(graph: GraphData, rows: int) -> Tensor:
+    """Return the rows of `graph.y` in the order in which the input listed them."""
+    order = None
+    if isinstance(graph, GraphCollection) and graph.level == "node":
+        order = graph.input_order
+    return torch.arange(rows) if order is None else order
+
+
+def predictions(ids: Column, values: Tensor, spec: Spec) -> list[Column]:
     """`values` [R, C] are probabilities, or values in the target's units. NaN gives a blank row."""
-    classes, targets, kind = spec["classes"], spec["targets"], spec["target_kind"]
-    header = ["prediction"] if len(targets) == 1 else [f"prediction_{name}" for name in targets]
-    if kind == "regression":
-        rows = values.tolist()
-    else:
-        header += [f"prob_{name}" for name in classes or targets]
-        if classes:
-            labels = [[classes[number]] for number in values.argmax(1).tolist()]
-        else:
-            labels = (values > 0.5).long().tolist()
-        probs = ([f"{p:.8g}" for p in row] for row in values.tolist())
-        rows = [label + row for label, row in zip(labels, probs, strict=True)]
-    for row in values.isnan().any(1).nonzero()[:, 0].tolist():
-        rows[row] = [""] * len(header)
-    _warn_of_formulas(path, [*classes, *ids])
-    write_csv(path, ["id", *header], ([node, *row] for node, row in zip(ids, rows, strict=True)))
-
-
-def _warn_of_formulas(path: Path, texts: Iterable[str]) -> None:
-    if risky := next(filter(_FORMULA.match, texts), None):
-        log.warning(
-            "A spreadsheet would run %r in %s as a formula. Import it as text.", risky, path
-        )
-
-
-def write_links(path: Path, ids: Sequence[str], pairs: Tensor, logits: Tensor) -> None:
-    _warn_of_formulas(path, ids)
-    scored = zip(pairs.tolist(), logits.sigmoid().tolist(), logits.tolist(), strict=True)
-    rows = ((ids[u], ids[v], int(s > 0), f"{p:.12g}", f"{s:.9g}") for (u, v), p, s in scored)
-    write_csv(path, ["source", "target", "prediction", "prob_link", "score"], rows)
-
-
-def write_patterns(
-    path: Path, ids: Sequence[str], patterns: dict[int, list[Pattern]], named: bool
-) -> None:
-    """A walk's nodes get a column each. They are `ids` if `named`, or else stay numbers."""
-    _warn_of_formulas(path, ids)
-    width = max(len(pattern.nodes) for own in patterns.values() for pattern in own)
-
-    def cells(pattern: Pattern) -> list[Any]:
-        nodes = [ids[node] if named else node for node in pattern.nodes]
-        # Spaced, because a spreadsheet reads 0-1-2 as a date.
-        about = [f"{pattern.attention:.6g}", pattern.repeats, " ".join(map(str, pattern.anonymous))]
-        return [*about, *nodes, *[""] * (width - len(nodes))]
-
-    header = [
-        "id",
-        "rank",
-        "attention",
-        "repeats",
-        "anonymous",
-        *(f"node_{i}" for i in range(width)),
+    classes, targets, blank = spec["classes"], spec["targets"], values.isnan().any(1, keepdim=True)
+    names = ["prediction"] if len(targets) == 1 else [f"prediction_{name}" for name in targets]
+    numbers = values.masked_fill(blank, torch.nan).numpy().T
+    if spec["target_kind"] == "regression":
+        return [ids, *map(Column, names, numbers)]
+    chosen = values.argmax(1, keepdim=True) if classes else (values > 0.5).long()
+    labels = zip(names, chosen.masked_fill(blank, -1).numpy().T, strict=True)
+    shares = zip(classes or targets, numbers, strict=True)
+    return [
+        ids,
+        *(Column(name, column, classes or None) for name, column in labels),
+        *(Column(f"prob_{name}", column, style=".8g") for name, column in shares),
     ]
-    rows = (
-        [ids[row], rank, *cells(pattern)]
-        for row in sorted(patterns)
-        for rank, pattern in enumerate(patterns[row], start=1)
-    )
-    write_csv(path, header, rows)
 
 
-def write_embeddings(path: Path, embeddings: Tensor) -> None:
+def embeddings(ids: Column, z: Tensor) -> list[Column]:
+    return [ids, *(Column(f"embedding_{i}", v, style=".9g") for i, v in enumerate(z.numpy().T))]
+
+
+def write_array(path: Path, z: Tensor) -> None:
     with atomic_path(path) as scratch, scratch.open("wb") as file:
-        np.save(file, embeddings.numpy())
+        np.save(file, z.numpy())
 
 
-def write_learned_graph(path: Path, ids: Sequence[str], trace: GraphTrace) -> None:
-    _warn_of_formulas(path, ids)
-    ends = ([ids[node] for node in side] for side in trace.edge_index.tolist())
-    columns = (trace.weight, trace.input_weight, trace.learned_weight)
-    weights = ((f"{weight:.6g}" for weight in column.tolist()) for column in columns)
-    header = ["source", "target", "weight", "input_weight", "learned_weight"]
-    write_csv(path, header, zip(*ends, *weights, strict=True))
+def links(ids: Sequence[str], pairs: Tensor, logits: Tensor) -> list[Column]:
+    return [
+        *_ends(ids, pairs.T),
+        Column("prediction", (logits > 0).long().numpy()),
+        Column("prob_link", logits.sigmoid().numpy(), style=".12g"),
+        Column("score", logits.numpy(), style=".9g"),
+    ]
+
+
+def learned_graph(ids: Sequence[str], trace: GraphTrace) -> list[Column]:
+    names = ("weight", "input_weight", "learned_weight")
+    weights = (Column(n, getattr(trace, n).cpu().double().numpy(), style=".6g") for n in names)
+    return [*_ends(ids, trace.edge_index), *weights]
+
+
+def _ends(ids: Sequence[str], edge_index: Tensor) -> list[Column]:
+    source, target = edge_index.cpu().numpy()
+    return [Column("source", source, ids), Column("target", target, ids)]
+
+
+def patterns(ids: Column, found: Patterns, graph: GraphData) -> list[Column]:
+    """A walk's nodes get a column each: their ids, or else their numbers within their graph."""
+    order = np.argsort(np.argsort(ids.values)[found.rows], kind="stable")
+    rows, walks = found.rows[order], found.walks[order]
+    walks = walks[:, (walks >= 0).any(0)]
+    # Each step's first visit names the anonymous path; only the distinct ones are spelt out.
+    first = np.stack([(walks == step[:, None]).argmax(1).astype(np.int16) for step in walks.T], 1)
+    first[walks < 0] = -1
+    paths, path_of = np.unique(first, axis=0, return_inverse=True)
+    renamed = (np.unique(path[path >= 0], return_inverse=True)[1] for path in paths)
+    names = ids.texts
+    if isinstance(graph, GraphCollection):
+        names, ptr = graph.node_ids or None, graph.ptr.numpy()
+        if names is not None:
+            owner = rows if graph.level == "graph" else ptr.searchsorted(rows, side="right") - 1
+            walks = np.where(walks < 0, -1, walks + ptr[owner, None])
+    return [
+        Column("id", rows, ids.texts),
+        Column("rank", found.ranks[order]),
+        Column("attention", found.attention[order], style=".6g"),
+        Column("repeats", found.repeats[order]),
+        # Spaced, because a spreadsheet reads 0-1-2 as a date.
+        Column("anonymous", path_of, [" ".join(map(str, path)) for path in renamed]),
+        *(Column(f"node_{i}", nodes, names) for i, nodes in enumerate(walks.T)),
+    ]

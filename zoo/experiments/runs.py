@@ -2,24 +2,16 @@
 
 import sys
 import time
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import psutil
-import torch
 from pytorch_lightning import Trainer
-from torch_geometric.data import Data
 
-from callbacks import PatternTrace
-from callbacks.traces import Pattern
 from datamodules import GraphDataModule
 from zoo import checkpoint_format
 from zoo.experiments.recorder import Recorder
 from zoo.method import Method, NonFiniteLoss
-from zoo.tasks.tally import from_all_ranks
-
-_TRACED_AT_ONCE = 64
 
 
 def fit(
@@ -50,39 +42,6 @@ def evaluate(trainer: Trainer, model: Method, data: GraphDataModule, test: bool)
     start = time.perf_counter()
     scores = _score(trainer, model, data, "val")
     return _result(model, scores | (_score(trainer, model, data, "test") if test else {}), start)
-
-
-def predict(trainer: Trainer, model: Method, data: GraphDataModule) -> dict[str, torch.Tensor]:
-    """Return `Method.predict_step`'s tensors for every row, in input order; NaN if unreadable."""
-    batches: list[Any] = from_all_ranks(trainer.predict(model, datamodule=data) or [])
-    joined = {key: torch.cat([batch[key] for batch in batches]) for key in batches[0]}
-    index, rows = joined.pop("index"), len(data.graph.row_ids)
-    return {
-        key: tensor.new_full((rows, *tensor.shape[1:]), torch.nan).index_copy_(0, index, tensor)
-        for key, tensor in joined.items()
-    }
-
-
-def batches(trainer: Trainer, model: Method, data: GraphDataModule) -> Iterator[Data]:
-    """After `predict`, serve this rank's items again, with the model ready to trace them."""
-    device = trainer.strategy.root_device
-    model.to(device).eval()
-    for batch in data.predict_dataloader():
-        yield model._in_own_precision(data.transfer_batch_to_device(batch, device, 0))
-
-
-def top_patterns(
-    trainer: Trainer, model: Method, data: GraphDataModule, top: int
-) -> dict[int, list[Pattern]]:
-    """Return each row's most attended walks."""
-    found = []
-    for batch in batches(trainer, model, data):
-        for first in range(0, len(batch.row_index), _TRACED_AT_ONCE):
-            rows = slice(first, first + _TRACED_AT_ONCE)
-            trace = model.trace(PatternTrace, batch, rows=rows)
-            assert trace is not None
-            found += [(r, trace.top(i, top)) for i, r in enumerate(batch.row_index[rows].tolist())]
-    return dict(from_all_ranks(found))
 
 
 def _score(trainer: Trainer, model: Method, data: GraphDataModule, part: str) -> dict[str, float]:
