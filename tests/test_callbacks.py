@@ -10,7 +10,17 @@ from torch_geometric.data import Data
 import zoo
 from callbacks import GraphDeltaLogger, GraphTrace, Report, TraceLogger
 from datamodules import InMemory
-from tests.helpers import WINE, blobs, checkpoint, read_rows, result, run_python, trainer
+from tests.easy import small_flags
+from tests.helpers import (
+    WINE,
+    blobs,
+    checkpoint,
+    read_rows,
+    result,
+    run_python,
+    trainer,
+    write_rows,
+)
 
 
 def test_graph_delta_on_a_known_graph():
@@ -161,3 +171,16 @@ def test_without_an_account_wandb_goes_offline(tmp_path, monkeypatch):
     assert offline()
     Path("netrc").write_text("machine localhost login user password not-a-key")
     assert not offline()
+
+
+@pytest.mark.parametrize("name", ["IDGL", "GSSC", "GPM", "FGL", "AgentGFM"])
+def test_no_label_or_id_breaks_a_figure_a_log_line_or_a_bar(name, cli, monkeypatch):
+    monkeypatch.setenv("TTY_COMPATIBLE", "1")  # so that rich draws its bars
+    odd = ["$\\frac{_$ <b>", "[/x] %s {0}", "名前\nимя"]
+    rows = [[f"{odd[i % 3]}{i}", i % 3 + i / 50, i % 2, odd[i % 3]] for i in range(30)]
+    write_rows("nodes.csv", [["id", "a", "[/b]", "$^$[/y]"], *rows])
+    line = f"fit --model {name} {small_flags(name)} --data GraphFiles --data.nodes nodes.csv"
+    said = cli(line, "--data.target=$^$[/y]", "--trainer.max_epochs=1", "--run_dir=run").err
+    assert "failed" not in said and "Logging error" not in said and "━" in said
+    assert list(Path("run/figures").glob("*.png"))
+    assert [row["id"] for row in read_rows("run/split.csv")] == [row[0] for row in rows]

@@ -191,3 +191,30 @@ def test_too_few_actives_for_a_ranking_still_train(cli):
 def test_a_flag_that_another_switches_off_is_refused(flags, cli):
     write()
     assert "has no effect" in cli(f"{FIT} --model.{flags}", status=2).err
+
+
+def test_the_notes_say_what_was_understood():
+    rows = [[f"m{i}", text, "lab", 1.5] for i, text in enumerate([*COMMON, "C1"])]
+    write_rows("m.csv", [["ID", "Structure", "origin", "y"], *rows])
+    assert Molecules("m.csv", target_kind="regression").graph.notes[:4] == [
+        "Column 'Structure' holds the SMILES.",
+        "The ids are in column 'ID'.",
+        "Columns that are not used: 'origin'.",
+        "Rows left out, as their SMILES do not parse: 1.",
+    ]
+
+
+def test_fine_tuning_reads_the_new_target_even_if_it_looks_like_smiles():
+    write()
+    spec = Molecules("m.csv", "logS").spec
+    write_rows("new.csv", [["mol", "atom"], *([s, "NO"[i % 2]] for i, s in enumerate(COMMON))])
+    data = Molecules("new.csv", "atom")
+    data._keep_encoding(spec)
+    assert data.spec["classes"] == ["N", "O"] and data.spec["encoding"]["smiles_column"] == "mol"
+
+
+def test_blocks_of_molecules_join_up(monkeypatch):
+    strings = [*BAD, *RARE, *COMMON]
+    whole = smiles.to_graphs(strings, keep=False)
+    monkeypatch.setattr(smiles, "_AT_ONCE", 5)
+    torch.testing.assert_close(smiles.to_graphs(strings), whole)

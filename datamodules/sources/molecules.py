@@ -117,7 +117,7 @@ def from_table(table: Table, column: str, **fields: Any) -> GraphCollection:
         f"{table.path}: nothing in column {column!r} parses as SMILES: {some(lines, 3)}.",
     )
     if failed:
-        graphs.notes.append(f"Left out, as their SMILES do not parse: {some(lines, 3)}.")
+        graphs.notes.append(f"Rows left out, as their SMILES do not parse: {len(failed):,}.")
         log.warning(
             "%s: %d of %d SMILES do not parse. Their rows are left out, and blank in "
             "predictions: %s.",

@@ -8,6 +8,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from datamodules import DomainShift, FewShot, GraphFiles
 from datamodules.errors import require
 from datamodules.graph import LinkGraph
 from datamodules.sources.edge_table import EdgeTable
@@ -142,7 +143,8 @@ def _output_files(command: Command) -> dict[str, Path]:
             f"--{key} must name a {', '.join(others)} or {last} file.",
         )
         tables.check_format(path)
-    destinations.check(files, _inputs(command))
+    by_name = isinstance(command.datamodule, GraphFiles | DomainShift | FewShot)
+    destinations.check(files, _inputs(command), by_name)
     return files
 
 

@@ -7,14 +7,21 @@ from pathlib import Path
 
 from datamodules.errors import UsageError, require
 
-# What the sources read from a folder, under any suffix.
+# What the sources of graph files read from a folder, under any suffix.
 _READ_IN_FOLDERS = ("nodes", "edges", "graphs")
 
 
-def check(files: Mapping[str, Path], inputs: Sequence[Path]) -> None:
-    """`files` maps each option to its path. `inputs` are files or folders, and need not exist."""
-    folders = [path for path in inputs if path.is_dir()]
-    taken = [*inputs, *(file for folder in folders for file in folder.iterdir() if _is_read(file))]
+def check(files: Mapping[str, Path], inputs: Sequence[Path], by_name: bool) -> None:
+    """Refuse the first of `files` that cannot be written, or that would replace an input.
+
+    Args:
+        files: Each option's path.
+        inputs: Files or folders, which need not exist.
+        by_name: Of a folder, only the nodes, edges and graphs are read. Otherwise any file may be.
+    """
+    folders, taken = [path for path in inputs if path.is_dir()], list(inputs)
+    for folder in folders:
+        taken += filter(_is_read, folder.iterdir()) if by_name else folder.rglob("*")
     for option, path in files.items():
         try:
             _probe(path)
@@ -22,9 +29,9 @@ def check(files: Mapping[str, Path], inputs: Sequence[Path]) -> None:
             raise UsageError(
                 f"--{option} cannot be written to {path}: {error.strerror}. Choose another place."
             ) from None
-        shadows = _is_read(path) and any(_same(path.parent, folder) for folder in folders)
+        shadows = by_name and _is_read(path) and _is_among(path.parent, folders)
         require(
-            not (shadows or any(_same(path, other) for other in taken)),
+            not (shadows or _is_among(path, taken)),
             f"--{option} would overwrite {path}, which is in use. Choose another name.",
         )
         taken.append(path)
@@ -34,10 +41,16 @@ def _is_read(file: Path) -> bool:
     return file.name.partition(".")[0].casefold() in _READ_IN_FOLDERS
 
 
-def _same(one: Path, other: Path) -> bool:
+def _is_among(path: Path, others: Sequence[Path]) -> bool:
     # Resolved first: "new/../a.csv" does not exist until the folder "new" has been made.
-    one, other = one.resolve(), other.resolve()
-    return one == other or (one.exists() and other.exists() and one.samefile(other))
+    path = _resolved(path)
+    if path.exists():
+        return any(other.exists() and path.samefile(other) for other in map(_resolved, others))
+    return path in map(_resolved, others)
+
+
+def _resolved(path: Path) -> Path:
+    return Path(os.path.realpath(path))  # unlike `resolve`, it bears a link to itself
 
 
 def _probe(path: Path) -> None:
