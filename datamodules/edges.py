@@ -18,15 +18,36 @@ _DEGREES = 64
 
 def clean(edge_index: Tensor, weight: Tensor | None, num_nodes: int, directed: bool) -> Edges:
     """Drop self-loops and merge repeats, keeping the largest weight."""
+    if weight is None and num_nodes < 2**31 and edge_index.device.type == "cpu":
+        return torch.from_numpy(_distinct(edge_index.numpy(), directed)), None
     edge_index, weight = remove_self_loops(edge_index, weight)
     merge = coalesce if directed else to_undirected
     return merge(edge_index, weight, num_nodes=num_nodes, reduce="max")
+
+
+def _distinct(edge_index: np.ndarray, directed: bool) -> np.ndarray:
+    """Without weights to carry along, sorting both ends as one number is several times faster."""
+    source, target = edge_index
+    keys = np.empty((1 if directed else 2, len(source)), dtype=np.int64)
+    for own, (first, second) in zip(keys, ((source, target), (target, source)), strict=False):
+        np.left_shift(first, 32, out=own, dtype=np.int64)
+        own |= second
+    keys[:, source == target] = -1
+    flat = keys.reshape(-1)
+    flat.sort()
+    flat = flat[np.searchsorted(flat, 0) :]
+    flat = flat[np.append(True, flat[1:] != flat[:-1])] if len(flat) else flat
+    ends = np.empty((2, len(flat)), dtype=np.int64)
+    np.right_shift(flat, 32, out=ends[0])
+    np.bitwise_and(flat, 2**32 - 1, out=ends[1])
+    return ends
 
 
 def clean_graph(graph: GraphData, directed: bool) -> None:
     """`clean` in place. An edge keeps its first features; an added reverse copies them."""
     assert graph.edge_index is not None
     cuts = [0, graph.edge_index.size(1)]
+    listed, loops = cuts[1], int((graph.edge_index[0] == graph.edge_index[1]).sum())
     if isinstance(graph, GraphCollection):  # a few graphs at a time, to bound the memory
         bounds = edge_bounds(graph.edge_index, graph.ptr)
         inner = torch.arange(_EDGES_AT_ONCE, max(cuts[1], _EDGES_AT_ONCE), _EDGES_AT_ONCE)
@@ -42,9 +63,20 @@ def clean_graph(graph: GraphData, directed: bool) -> None:
             cleaned, origin = _first_listings(index, len(graph.x), directed)
             features.append(graph.edge_attr[start:stop].index_select(0, origin))
         indices.append(cleaned)
-    graph.edge_index = torch.cat(indices, dim=1)
+    graph.edge_index = indices[0] if len(indices) == 1 else torch.cat(indices, dim=1)
     graph.edge_weight = torch.cat(weights) if weights else None
     graph.edge_attr = torch.cat(features) if features else None
+    kept = graph.edge_index.size(1) // (1 if directed else 2)
+    changes = {
+        "self-loops dropped": loops,
+        "repeats merged" if directed else "repeats or reverses merged": listed - loops - kept,
+    }
+    done = [f"{count:,} {change}" for change, count in changes.items() if count]
+    way = "directed" if directed else "made undirected"
+    graph.notes = [
+        *graph.notes,
+        f"Edges: {', '.join([f'{listed:,} listed', *done])}; {kept:,} kept, {way}",
+    ]
 
 
 def _first_listings(edge_index: Tensor, num_nodes: int, directed: bool) -> tuple[Tensor, Tensor]:

@@ -11,8 +11,8 @@ from torch import Tensor
 from datamodules.cache import fingerprint
 from datamodules.errors import require
 from datamodules.graph import HeldOut, LinkGraph, NodeGraph, Split
-from datamodules.sources import columns
 from datamodules.sources.edge_table import EdgeTable
+from datamodules.sources.numbers import numbers
 from datamodules.splits import SHARES, cumulative, from_column, names_a_file
 
 _DRAWS_AT_ONCE = 2**22
@@ -88,6 +88,7 @@ def hold_out(graph: NodeGraph, split: int | str | None, seed: int) -> LinkGraph:
         splits=[Split(rows[0], torch.cat(rows[1:3]), torch.cat(rows[3:]))],
         metric="roc_auc" if graph.held_out is None else graph.metric,
         encoding=graph.encoding,
+        notes=graph.notes,
     )
 
 
@@ -123,10 +124,10 @@ def _by_share(ids: Sequence[str], edges: np.ndarray, ends: np.ndarray, seed: int
 
 def _from_file(ids: Sequence[str], edges: np.ndarray, path: Path, seed: int) -> HeldOut:
     file = EdgeTable(path, also=("split", "label"))
-    table, size = file.table, len(ids)
     pairs = file.index(ids, "the data").T
+    table, size = file.table, len(ids)
     keys = pair_keys(pairs, size)
-    labels = columns.numbers(table, "label") if table.find("label") else np.ones(len(table))
+    labels = numbers(table, "label") if table.find("label") else np.ones(len(table))
     train, val, test = from_column(table, range(len(table)))
     trained, linked = set(train.tolist()), np.isin(keys, edges)
     seen: dict[int, int] = {}
@@ -136,7 +137,7 @@ def _from_file(ids: Sequence[str], edges: np.ndarray, path: Path, seed: int) -> 
         if key // size == key % size:
             raise table.error(row, "a pair needs two different nodes.")
         if seen.setdefault(key, row) != row:
-            raise table.error(row, f"this pair is also on line {table.lines[seen[key]]}.")
+            raise table.error(row, f"this pair is also on {table.place(seen[key])}.")
         if label == 0 and linked[row]:
             raise table.error(row, "this pair has the label 0, but is an edge of the graph.")
         if row in trained and not linked[row]:

@@ -13,13 +13,14 @@ from torch import Tensor
 from datamodules.errors import UsageError, require
 from datamodules.graph import GraphCollection, GraphData, Split
 from datamodules.table import Table, read_table
+from datamodules.table.cells import coded
 
 log = logging.getLogger(__name__)
 
 _NUMBER = r"\d*\.?\d+"
 SHARES = "/".join([_NUMBER] * 3)
 _NAMES = (("train", "training"), ("val", "valid", "validation", "dev"), ("test", "testing"))
-_PARTS = {"": None} | {name: part for part, names in enumerate(_NAMES) for name in names}
+_PARTS = {"": -1} | {name: part for part, names in enumerate(_NAMES) for name in names}
 
 
 def names_a_file(split: int | str | None) -> bool:
@@ -161,7 +162,7 @@ def _by_scaffold(graph: GraphData, ends: np.ndarray) -> Split:
 
 
 def _from_file(graph: GraphData, path: Path) -> Split:
-    table = read_table(path)
+    table = read_table(path, "split")
     ids, row_of = table.column("id"), {node: row for row, node in enumerate(graph.ids)}
     table.require_unique(ids, "id")
     for row, node in enumerate(ids):
@@ -173,18 +174,19 @@ def _from_file(graph: GraphData, path: Path) -> Split:
 def has_split_column(table: Table) -> bool:
     if table.find("split") is None:
         return False
-    trains = any(cell.casefold() in _NAMES[0] for cell in table.column("split"))
+    trains = any(cell.casefold() in _NAMES[0] for cell in coded(table.cells("split"))[1])
     if not trains:
         log.warning("%s: no row of column 'split' says train, so it is no split.", table.path)
     return trains
 
 
-def from_column(table: Table, nodes: Sequence[int]) -> Split:
-    """Read a table's `split` column, whose rows stand for `nodes`."""
-    parts: list[list[int]] = [[], [], []]
-    for row, name in enumerate(table.column("split")):
+def from_column(table: Table, nodes: Sequence[int], column: str = "split") -> Split:
+    """Read a table's column of parts, whose rows stand for `nodes`."""
+    codes, names = coded(table.cells(column))
+    for code, name in enumerate(names):
         if name.casefold() not in _PARTS:
+            row = int((codes == code).argmax())
             raise table.error(row, f"the split must be train, val, test or blank, not {name!r}.")
-        if (part := _PARTS[name.casefold()]) is not None:
-            parts[part].append(nodes[row])
-    return Split(*(torch.tensor(part, dtype=torch.long) for part in parts))
+    parts = np.array([_PARTS[name.casefold()] for name in names])[codes]
+    items = np.asarray(nodes, dtype=np.int64)
+    return Split(*(torch.from_numpy(items[parts == part]) for part in range(3)))

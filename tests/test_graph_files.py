@@ -133,8 +133,7 @@ def test_several_targets():
     ("nodes", "edges", "message"),
     [
         (NODES, EDGES + "\n7,07,1\n", r"edges.csv, line 5: '07' is not an id in nodes.csv"),
-        (NODES, "007,7\nNA,None\n", "line 1: this looks like an edge"),
-        (NODES, "007 7\nNA None\n", "needs two columns"),
+        (NODES, "007\nNA\n", "needs two columns"),
         (NODES, EDGES.replace("0.5", "-1"), "line 2: a weight must be above 0"),
         (NODES + "7,1,1,red,no\n", EDGES, "line 7: id '7' is also on line 3"),
         (NODES + ",1,1,red,no\n", EDGES, "line 7: the id is blank"),
@@ -166,7 +165,7 @@ def test_other_encodings_and_huge_files_are_refused(monkeypatch):
     Path("nodes.csv").write_text(NODES, encoding="utf-16")
     with pytest.raises(UsageError, match="UTF-8"):
         _ = data.graph
-    monkeypatch.setattr("datamodules.table.MAX_BYTES", 10)
+    monkeypatch.setattr("datamodules.table.files.MAX_BYTES", 10)
     with pytest.raises(UsageError, match="over the limit"):
         _ = load().graph
 

@@ -18,6 +18,10 @@ from datamodules.splits import choose_split, names_a_file
 log = logging.getLogger(__name__)
 
 
+class _Domain(GraphFiles):
+    _structure = "degrees"  # positions in one graph say nothing about another
+
+
 class DomainShift(GraphDataModule):
     """A labelled source graph and a target graph, whose labels serve for testing only.
 
@@ -54,7 +58,7 @@ class DomainShift(GraphDataModule):
         self._folders = {role: place for role, place in places.items() if isinstance(place, Path)}
         require(self._folders or label is None, "label applies to folders, not to benchmarks.")
         self._domains = [
-            GraphFiles(place / "nodes.csv", place / "edges.csv", target=label)
+            _Domain(place / "nodes.csv", place / "edges.csv", target=label)
             if isinstance(place, Path)
             else Benchmark(place)
             for place in places.values()

@@ -1,116 +1,132 @@
-"""A user's own node and edge tables."""
+"""A user's own tables and graph files."""
 
-import logging
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import torch
 
 from datamodules.base import GraphDataModule
-from datamodules.edges import degree_features
 from datamodules.errors import require, some
-from datamodules.graph import NodeGraph, no_labels
-from datamodules.sources import columns, roles
-from datamodules.sources.edge_table import EdgeTable
-from datamodules.spec import Spec, TargetKind
-from datamodules.splits import from_column, has_split_column
-from datamodules.table import read_table
-
-log = logging.getLogger(__name__)
-
-_IDS = ("id", "node_id", "node id", "nodeid", "node")
-_TOTALS = ("total", "totals", "grand total", "sum")
+from datamodules.graph import GraphData, LinkGraph
+from datamodules.sources import roles
+from datamodules.sources.assembly import Assembly, Options
+from datamodules.sources.features import Choices
+from datamodules.sources.layout import Layout, Names, UnknownNodes
+from datamodules.sources.parts import open_parts
+from datamodules.sources.structure import Structure, structure_features
+from datamodules.sources.text_features import model_name
+from datamodules.spec import Level, Spec, TargetKind
 
 
 class GraphFiles(GraphDataModule):
-    """A table of nodes and, optionally, a table of edges. Without edges the graph is kNN.
+    """Your own graph or graphs: tables of nodes, edges and graphs, or a graph file.
 
     Args:
-        nodes: A CSV with a header and one row per node. Every column other than the id, the
-            target and a `split` is a feature. With none, the one-hot degrees are.
-        edges: A CSV with `source` and `target` ids, and optionally a `weight`.
-        target: The column or columns to predict. Blank cells are unlabelled nodes. Defaults to
-            a column named `label`, `target`, `class` or `y`. For links, it is only left out.
-        id_column: The column of node ids. Defaults to `id`; without one, ids are row numbers.
-        drop: Columns to leave out of the features.
+        nodes: A table with one row per node. Columns without another role are features.
+        edges: A table of edges, or an adjacency matrix. Without it the graph is kNN.
+        graphs: For many graphs, a table with one row per graph.
+        path: A GraphML, GML, GEXF, Matrix Market or NPZ file; or a folder or a workbook with
+            files or sheets named nodes, edges and graphs. The three above replace its parts.
+        target: The column or columns to predict. Blank cells are unlabelled. Defaults to a column
+            named `label`, `target`, `class` or `y`. For links, it is only left out.
+        id_column: The nodes' ids. Defaults to `id`, or to the column that holds the edges' ids.
+        graph_column: For many graphs, the column that says which one a row belongs to.
+        source_column: Where an edge starts. Defaults to `source`, `from`, `src` or the first.
+        target_column: Where an edge ends. Defaults to `target`, `to`, `dst` or the second.
+        weight_column: The edges' weights. Defaults to `weight`.
+        split_column: A column of train, val, test or blank. Defaults to `split`.
+        drop: Columns to leave out.
+        numeric: Columns to read as numbers, whatever their names.
+        categorical: Columns to read as categories, even if they are numbers.
+        text: Columns to read as free text.
+        text_model: A sentence-transformers model or its folder, to embed text in place of TF-IDF.
+        structure: Features from the edges. By default, nodes without features get `positions` in
+            one graph and `degrees` in many.
+        unknown_nodes: If an edge's end is not in `nodes`: refuse, drop the edge, or add the node.
         target_kind: Overrides what the target's values suggest.
         **options: The options of `GraphDataModule`.
     """
 
+    _structure: Structure = "positions"  # for one graph whose nodes have no features
+
     def __init__(
         self,
-        nodes: str | Path,
+        nodes: str | Path | None = None,
         edges: str | Path | None = None,
-        *,
+        graphs: str | Path | None = None,
+        path: str | Path | None = None,
         target: str | list[str] | None = None,
+        *,
         id_column: str | None = None,
+        graph_column: str | None = None,
+        source_column: str | None = None,
+        target_column: str | None = None,
+        weight_column: str | None = None,
+        split_column: str | None = None,
         drop: str | list[str] | None = None,
+        numeric: str | list[str] | None = None,
+        categorical: str | list[str] | None = None,
+        text: str | list[str] | None = None,
+        text_model: str | None = None,
+        structure: Structure | None = None,
+        unknown_nodes: UnknownNodes = "refuse",
         target_kind: TargetKind | None = None,
         **options: Any,
     ) -> None:
         super().__init__(**options)
-        given = {"nodes": nodes, "edges": edges}
-        self._files = {key: Path(path).expanduser() for key, path in given.items() if path}
-        self._targets, self._drop = roles.as_list(target), roles.as_list(drop)
-        self._id_column, self._target_kind = id_column, target_kind
+        given = {"nodes": nodes, "edges": edges, "graphs": graphs, "path": path}
+        self._files = {key: Path(file).expanduser() for key, file in given.items() if file}
+        require(nodes or edges or path, "Give --data.nodes, --data.edges or --data.path.")
+        _require_choice("structure", structure or "none", get_args(Structure))
+        _require_choice("unknown_nodes", unknown_nodes, get_args(UnknownNodes))
+        drop, numeric, categorical, text = map(roles.as_list, (drop, numeric, categorical, text))
+        choices = Choices(drop, numeric, categorical, text, text_model and model_name(text_model))
+        self._names = Names(id_column, graph_column, (source_column, target_column), weight_column)
+        self._unknown_nodes = unknown_nodes
+        self._options = Options(
+            roles.as_list(target), target_kind, split_column, structure, self._structure, choices
+        )
+        self._found_no_labels = False
 
     def input_files(self) -> dict[str, Path]:
-        return super().input_files() | {key: path.absolute() for key, path in self._files.items()}
+        files = {key: path.absolute() for key, path in self._files.items()}
+        return super().input_files() | files
 
-    def read(self, spec: Spec | None) -> NodeGraph:
-        table = read_table(self._files["nodes"])
-        require(len(table), f"{table.path} has a header but no rows.")
-        edges = EdgeTable(self._files["edges"]) if "edges" in self._files else None
-        if spec is not None:
-            self._check_options(spec)
-        labels: dict[str, Any]
-        if self._for_links:
-            require(self._target_kind is None, "target_kind does not apply to link prediction.")
-            left_out = list(map(table.name, self._targets)) if spec is None else []
-            labels = {**no_labels(len(table)), "targets": left_out}
-        else:
-            labels = roles.read_labels(table, self._targets, self._target_kind, spec)
-        targets, features = labels["targets"], [] if spec is None else spec["encoding"]["columns"]
-        id_column, ids = roles.read_ids(
-            table,
-            self._id_column,
-            usual=_IDS if spec is None else [spec["encoding"]["id_column"], *_IDS],
-            taken=[*targets, *(column["name"] for column in features)],
-            holding=set() if edges is None else edges.ids(),
-        )
-        splits = [from_column(table, range(len(table)))] if has_split_column(table) else []
-        if spec is None:
-            taken = {id_column, "", *targets, *map(table.name, self._drop)}
-            taken |= {table.name("split")} if splits else set()
-            # Sorted, so that the order of the columns does not change the model.
-            names = sorted(set(table.header) - taken, key=lambda name: (name.casefold(), name))
-            features = columns.fit_features(table, names, needed=edges is None)
-            listed = some([column["name"] for column in features], 12)
-            log.info("Features: %s", listed or "none in the table, so the nodes' degrees")
-        require(features or edges is not None, "This model's features are degrees; give edges.")
-        graph = NodeGraph(
-            x=columns.encode_features(table, features) if features else torch.empty(len(table), 0),
-            **labels,
-            ids=ids,
-            splits=splits,
-            encoding={"columns": features, "id_column": id_column},
-        )
-        if ids[-1].casefold() in _TOTALS and (not graph.has_classes or not graph.labelled[-1]):
-            raise table.error(-1, f"{ids[-1]!r} looks like a row of totals. Delete or rename it.")
-        if edges is not None:
-            hint = f"its ids are in column {id_column!r}"
-            if id_column is None:
-                hint = "it has no id column, so its ids are row numbers from 0; set id_column"
-            graph.edge_index = edges.index(ids, f"{table.path} ({hint})")
-            graph.edge_weight = edges.weights()
-            graph.x = graph.x if features else degree_features(graph.edge_index, len(table))
-            if id_column is None:
-                log.warning("%s has no id column, so edges name its rows, from 0.", table.path)
-        return graph
+    def _stored_arguments(self) -> dict[str, Any]:
+        model = self._options.choices.text_model
+        return super()._stored_arguments() | ({"text_model": model} if model else {})
 
-    def _check_options(self, spec: Spec) -> None:
-        """A fitted model's columns are fixed, so refuse options that ask for others."""
-        require("columns" in spec["encoding"], "This model was not fitted on a table of nodes.")
-        used = roles.folded([column["name"] for column in spec["encoding"]["columns"]])
-        dropped = sorted(used & roles.folded(self._drop + self._targets * self._for_links))
-        require(not dropped, f"This model was fitted on {some(dropped)}, so it cannot be dropped.")
+    @property
+    def _for_links(self) -> bool:
+        return super()._for_links or self._found_no_labels
+
+    def read(self, spec: Spec | None) -> GraphData:
+        fitted = {} if spec is None else spec["encoding"]
+        require(spec is None or "columns" in fitted, "This model was not fitted on GraphFiles.")
+        fixed = spec if spec is not None and "new_target" not in spec else {}
+        options, parts = self._options, open_parts(self._files)
+        taken = [*options.targets, *fixed.get("targets", ())]
+        taken += [column["name"] for column in fitted.get("columns", ())]
+        many = True if self._task == "graph" else fixed.get("collection", False if fixed else None)
+        layout = Layout(parts, self._names, fitted, taken, many, self._unknown_nodes)
+        # Edges alone have nothing else to predict.
+        bare = not (layout.has_node_table or layout.many or options.targets)
+        self._found_no_labels = bare and not fixed and self._task is None
+        task: Level | None = "link" if self._for_links else fixed.get("level", self._task)
+        assembly = Assembly(layout, options, self._names.weight_column, spec, task)
+        return assembly.build(
+            edge_features=not any(self._attack), both_ways=parts.undirected and self._directed
+        )
+
+    def _hold_out(self, graph: GraphData) -> LinkGraph:
+        links = super()._hold_out(graph)
+        assert links.edge_index is not None
+        # Features from all edges would give the held-out ones away.
+        own = structure_features(graph.encoding["structure"], links.edge_index, links.ids)
+        links.x = torch.cat([links.x[:, : links.x.size(1) - own.size(1)], own], dim=1)
+        return links
+
+
+def _require_choice(name: str, value: str, choices: Sequence[str]) -> None:
+    require(value in choices, f"{name} must be one of {some(choices)}, not {value!r}.")

@@ -2,17 +2,21 @@
 
 import logging
 import re
-from collections.abc import Sequence, Set
+from collections.abc import Sequence
 from typing import Any
 
+import pyarrow.compute as pc
+
 from datamodules.errors import UsageError, require, some
-from datamodules.sources import columns
+from datamodules.sources import targets
+from datamodules.sources.ids import positions, row_numbers
 from datamodules.spec import Spec, TargetKind
 from datamodules.table import Table
+from datamodules.table.cells import Cells, key
 
 log = logging.getLogger(__name__)
 
-_TARGETS = ("label", "target", "class", "y")
+TARGETS = ("label", "target", "class", "y")
 # An unnamed first column is the index that pandas and R write.
 _ID_LIKE = re.compile(r"(^|(?i:[_ ]id|^name)|[a-z]I[dD])$")
 
@@ -22,7 +26,7 @@ def as_list(names: str | Sequence[str] | None) -> list[str]:
 
 
 def folded(names: Sequence[str]) -> set[str]:
-    return {name.casefold() for name in names}
+    return set(map(key, names))
 
 
 def read_labels(
@@ -30,8 +34,8 @@ def read_labels(
 ) -> dict[str, Any]:
     """Return the fields of `GraphData` that describe the labels. A `spec` fixes their encoding."""
     if spec is None or "new_target" in spec:
-        names = _find_targets(table, names)
-        kind, classes = columns.fit_target(table, names, kind)
+        names = find_targets(table, names)
+        kind, classes = targets.fit_target(table, names, kind)
     else:
         require(
             not names or folded(names) == folded(spec["targets"]),
@@ -45,23 +49,23 @@ def read_labels(
         names, kind, classes = spec["targets"], spec["target_kind"], spec["classes"]
     assert kind is not None
     try:
-        y, problem = columns.encode_target(table, names, kind, classes), None
+        y, problem = targets.encode_target(table, names, kind, classes), None
     except UsageError as error:  # predicting does not need the labels
-        y, problem = columns.no_target(len(table), names, classes), str(error)
+        y, problem = targets.no_target(len(table), names, classes), str(error)
     labels = {"y": y, "target_kind": kind, "classes": classes, "targets": names}
     return labels | {"label_error": problem}
 
 
 def has_target(table: Table, name: str | None) -> bool:
     """Whether the column of that name, or else of a usual one, is there and holds anything."""
-    found = table.find(*(_TARGETS if name is None else [name]))
+    found = table.find(*(TARGETS if name is None else [name]))
     return found is not None and any(table.column(found))
 
 
-def _find_targets(table: Table, names: list[str]) -> list[str]:
+def find_targets(table: Table, names: list[str]) -> list[str]:
     if names:
         return list(dict.fromkeys(map(table.name, names)))
-    found = [name for name in table.header if name.casefold() in _TARGETS]
+    found = [name for name in table.header if key(name) in TARGETS]
     require(
         len(found) == 1,
         f"Name the column to predict with --data.target. "
@@ -75,36 +79,70 @@ def read_ids(
     given: str | None,
     usual: Sequence[str | None],
     taken: Sequence[str],
-    holding: Set[str] = frozenset(),
     may_repeat: bool = False,
 ) -> tuple[str | None, list[str]]:
     """Return the column of ids and its cells, or None and the row numbers.
 
-    Args:
-        given: The user's choice.
-        usual: Names to look for, in order.
-        taken: Columns with another role.
-        holding: A column of unique values that has all of these is the one.
-        may_repeat: Rows may be repeated measurements, so fall back on their numbers.
+    With `may_repeat`, rows may be repeated measurements, so repeats fall back on the numbers.
     """
-    name = table.find(*(n for n in usual if n is not None)) if given is None else table.name(given)
-    name = _guess_id(table, folded(taken), holding) if name is None else name
+    name = find_ids(table, given, usual, taken)
     if may_repeat and name is not None and len(set(table.column(name))) < len(table):
         log.warning("%s: column %r has repeats, so the ids are row numbers.", table.path, name)
         name = None
     if name is None:
         return None, [str(row) for row in range(len(table))]
-    ids = list(table.column(name))
+    ids = table.column(name)
     table.require_unique(ids, "id")
     return name, ids
 
 
-def _guess_id(table: Table, taken: Set[str], holding: Set[str]) -> str | None:
-    for position, (name, cells) in enumerate(zip(table.header, table.columns, strict=True)):
-        values = set(cells)
-        if name.casefold() in taken or len(values) < len(cells):
-            continue
-        if (position == 0 and _ID_LIKE.search(name)) or (holding and holding <= values):
-            log.info("%s: column %d (%r) holds the ids.", table.path, position + 1, name)
-            return name
-    return None
+def find_ids(
+    table: Table,
+    given: str | None,
+    usual: Sequence[str | None],
+    taken: Sequence[str],
+    holding: Cells | None = None,
+) -> str | None:
+    """Return the column of ids, if there is one.
+
+    Args:
+        given: The user's choice.
+        usual: Names to look for, in order.
+        taken: Columns with another role.
+        holding: Ids that the edges use. A column of distinct values that has them is the one.
+    """
+    if given is not None:
+        return table.name(given)
+    if (name := table.find(*(name for name in usual if name is not None))) is not None:
+        return name
+    found = [] if holding is None else holders(table, taken, holding)
+    for first in table.header[:1]:
+        named = _ID_LIKE.search(first) and key(first) not in folded(taken)
+        if not found and named and pc.count_distinct(table.cells(first)).as_py() == len(table):
+            found = [first]
+    if not found:
+        return None
+    cells = table.cells(found[0])
+    if rivals := [n for n in found[1:] if not pc.all(pc.equal(table.cells(n), cells)).as_py()]:
+        log.warning(
+            "%s: the edges' ids are taken from column %r, but %s has them too. "
+            "--data.id_column chooses.",
+            *(table.path, found[0], some(map(repr, rivals))),
+        )
+    log.info("%s: column %r holds the ids.", table.path, found[0])
+    return found[0]
+
+
+def holders(table: Table, taken: Sequence[str], ids: Cells) -> list[str]:
+    """Return the columns that hold most of `ids`, if that is no fewer than row numbers explain."""
+    ids, others, held = pc.unique(ids), folded(taken), {}
+    for name in table.header:
+        if key(name) not in others and table.header.count(name) == 1:
+            held[name] = int((positions(ids, table.cells(name)) >= 0).sum())
+    least = max(len(ids) / 2, 1, (positions(ids, row_numbers(len(table))) >= 0).sum())
+    found = [
+        name
+        for name, count in held.items()
+        if count >= least and pc.count_distinct(table.cells(name)).as_py() > 0.9 * len(table)
+    ]
+    return [name for name in found if held[name] == max(map(held.__getitem__, found))]

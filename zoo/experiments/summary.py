@@ -1,23 +1,58 @@
 """What a run understood of its data, in words."""
 
+from torch import Tensor
+
 from datamodules import GraphCollection, GraphDataModule
+from datamodules.errors import some
+from datamodules.graph import GraphData, LinkGraph
 from zoo.method import Method
+
+_SHOWN = 12
 
 
 def summarise(data: GraphDataModule, model: Method) -> str:
-    graph, split = data.graph, data.split
     size = sum(parameter.numel() for parameter in model.parameters())
+    about = f"Model: {type(model).__name__}, {size:,} parameters, selected on {model.monitor}"
+    return "\n".join([*describe_data(data), about])
+
+
+def describe_data(data: GraphDataModule) -> list[str]:
+    """Return the source's notes, the counts, and the target in each part of the split."""
+    graph, split, spec = data.graph, data.split, data.spec
     edges = (
         "no edges" if graph.edge_index is None else f"{graph.edge_index.size(1):,} directed edges"
     )
     target = (
         f"{len(graph.classes)} classes" if graph.has_classes else f"a {graph.target_kind} target"
     )
-    target = "held-out links" if model.task.links else f"{target} per {model.spec['level']}"
+    target = "held-out links" if isinstance(graph, LinkGraph) else f"{target} per {spec['level']}"
     graphs = f"{graph.num_items:,} graphs, " if isinstance(graph, GraphCollection) else ""
-    return (
+    lines = [
+        *graph.notes,
         f"Data: {graphs}{len(graph.x):,} nodes, {edges}, {graph.num_features:,} features, "
-        f"{target}; "
-        f"{len(split.train):,} train, {len(split.val):,} val, {len(split.test):,} test\n"
-        f"Model: {type(model).__name__}, {size:,} parameters, selected on {model.monitor}"
-    )
+        f"{target}; {len(split.train):,} train, {len(split.val):,} val, {len(split.test):,} test",
+    ]
+    if unlabelled := int((~graph.labelled).sum()):
+        lines[-1] += f", {unlabelled:,} unlabelled"
+    for part, items in split._asdict().items():
+        if len(items):
+            lines.append(f"  {part}: {_labels(graph, graph.y[graph.rows_of(items)])}")
+    return lines
+
+
+def _labels(graph: GraphData, y: Tensor) -> str:
+    if graph.has_classes:
+        counts = y[y >= 0].bincount(minlength=len(graph.classes)).tolist()
+        return some(
+            (f"{n:,} × {name}" for name, n in zip(graph.classes, counts, strict=True)), _SHOWN
+        )
+    about = []
+    for name, values in zip(graph.targets, y.T, strict=True):
+        values = values[~values.isnan()]
+        if graph.target_kind == "multilabel":
+            about.append(f"{name} in {int(values.sum()):,} of {len(values):,}")
+        elif len(values):
+            about.append(f"{name} from {values.min():.6g} to {values.max():.6g}")
+        else:
+            about.append(f"{name} never given")
+    return some(about, _SHOWN)

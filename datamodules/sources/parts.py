@@ -1,0 +1,110 @@
+"""Open the files of `GraphFiles`, whatever their format, as up to three tables."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from datamodules.errors import require, some
+from datamodules.sources import matrices, networks
+from datamodules.sources.edge_table import END_NAMES, usual_ends
+from datamodules.sources.ids import positions, row_numbers
+from datamodules.table import Table, files, read_grid, read_table, workbook
+from datamodules.table.cells import Cells
+
+ROLES = ("nodes", "edges", "graphs")
+_EDGE_LISTS = (".edges", ".edgelist", ".el", ".ncol")
+
+
+@dataclass
+class Parts:
+    """The tables. That of the edges may not have been `headed` yet.
+
+    Attributes:
+        undirected: The file lists each edge once, and says that it goes both ways.
+        matrix_size: The edges name rows of a matrix of this size, and not ids.
+    """
+
+    nodes: Table | None = None
+    edges: Table | None = None
+    graphs: Table | None = None
+    undirected: bool = False
+    matrix_size: int | None = None
+
+
+def files_in(folder: Path) -> dict[str, Path]:
+    """Return a folder's files named `nodes`, `edges` and `graphs`, with any suffix."""
+    found: dict[str, Path] = {}
+    for role in ROLES:
+        named = sorted(p for p in folder.iterdir() if p.name.lower().partition(".")[0] == role)
+        require(
+            len(named) < 2, f"{folder} has {some(p.name for p in named)}. Name one --data.{role}."
+        )
+        found |= {role: named[0]} if named else {}
+    require(found, f"{folder} has no file named nodes, edges or graphs, such as nodes.csv.")
+    return found
+
+
+def open_parts(given: Mapping[str, Path]) -> Parts:
+    """Read `path`, then let each file that is named for its role replace that part."""
+    parts, named, path = Parts(), dict(given), given.get("path")
+    if path is not None and path.is_dir():
+        named = files_in(path) | named
+    elif path is not None and (roles := _sheets(path)):
+        named = dict.fromkeys(roles, path) | named
+    elif path is not None:
+        parts = _whole_graph(path) or _one_table(path)
+    if "edges" in named:
+        whole = _whole_graph(named["edges"])
+        whole = whole or Parts(edges=read_grid(named["edges"], "edges", END_NAMES))
+        parts = replace(whole, nodes=whole.nodes if parts.nodes is None else parts.nodes)
+    if "nodes" in named:
+        whole = _whole_graph(named["nodes"])
+        parts.nodes = read_table(named["nodes"], "nodes") if whole is None else whole.nodes
+        if whole is not None and parts.edges is None:
+            parts = whole
+    if "graphs" in named:
+        parts.graphs = read_table(named["graphs"], "graphs")
+    for table in (parts.nodes, parts.graphs):
+        if table is not None:
+            require(len(table), f"{table.path} has a header but no rows.")
+    return parts
+
+
+def _sheets(path: Path) -> list[str]:
+    if files.suffix(path) not in files.WORKBOOKS:
+        return []
+    return [name for name in workbook.sheet_names(path, files.read_bytes(path)) if name in ROLES]
+
+
+def _whole_graph(path: Path) -> Parts | None:
+    if files.suffix(path) in networks.FORMATS:
+        nodes, edges, directed = networks.read(path)
+        return Parts(nodes, edges, undirected=not directed)
+    if files.suffix(path) in matrices.FORMATS:
+        nodes, edges = matrices.read(path)
+        return Parts(nodes, edges, matrix_size=len(nodes))
+    return None
+
+
+def _one_table(path: Path) -> Parts:
+    table = read_grid(path, names=END_NAMES)
+    top = table.row(0) if table.header_line is None else table.header
+    numbered = len(top) in (2, 3) and all(cell.isdecimal() for cell in top[:2])
+    if usual_ends(top) or numbered or files.suffix(path) in _EDGE_LISTS:
+        return Parts(edges=table)
+    return Parts(nodes=table.headed())
+
+
+def matrix_ids(nodes: Table, ids: Cells, size: int) -> Cells:
+    """Return the id of each row of a matrix.
+
+    Ids that count from 0 or from 1 are its row numbers. Others stand in the order of its rows.
+    """
+    require(
+        len(nodes) == size,
+        f"{nodes.path} has {len(nodes):,} rows, but the matrix of edges has {size:,}.",
+    )
+    for numbered in (row_numbers(size), row_numbers(size + 1).slice(1)):
+        if (positions(numbered, ids) >= 0).all():
+            return numbered
+    return ids

@@ -1,0 +1,137 @@
+"""A table whose cells remember where in their file they stand."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from datamodules.errors import UsageError, require, suggest
+
+Cells: TypeAlias = Any
+"""An Arrow array or chunked array; of `TEXT` without nulls, unless said otherwise."""
+TEXT = pa.large_string()
+
+
+def text_cells(values: Any) -> Cells:
+    return pa.array(values, TEXT)
+
+
+def as_text(cells: Cells) -> Cells:
+    return cells if cells.type == TEXT else cells.cast(TEXT).fill_null("")
+
+
+def mask(flags: Cells) -> np.ndarray:
+    return flags.to_numpy(zero_copy_only=False)
+
+
+def coded(cells: Cells) -> tuple[np.ndarray, list[str]]:
+    """Return each cell's number among the distinct values, and those in order of appearance."""
+    values = pc.unique(cells)
+    return pc.index_in(cells, values).to_numpy(), values.to_pylist()
+
+
+def key(name: str) -> str:
+    """What is compared of a column's name. NumPy and SNAP write their header as a comment."""
+    return name.casefold().lstrip("#% ") or name
+
+
+@dataclass
+class Table:
+    """Named columns of stripped text. Names are matched in any letter case.
+
+    Attributes:
+        path: What messages call the table.
+        columns: A format that knows its numbers may leave them so, with nulls for gaps.
+        lines: Where each row stands in the file, counted in `unit`s.
+        header_line: None while the first row has not been taken as the header.
+        separator: What parted the cells, if they came from text.
+        parsed: Columns that have been read as numbers.
+    """
+
+    path: Path | str
+    header: list[str]
+    columns: list[Cells]
+    lines: Any
+    header_line: int | None = 0
+    unit: str = "line"
+    separator: str | None = None
+    parsed: dict[str, np.ndarray] = field(init=False, default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self._places: dict[str, list[int]] = {}
+        for place, name in enumerate(self.header):
+            self._places.setdefault(key(name), []).append(place)
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def find(self, *names: str) -> str | None:
+        """Return the header's spelling of the first of `names` that it has."""
+        for name in names:
+            if found := [self.header[place] for place in self._places.get(key(name), ())]:
+                return name if name in found else found[-1]
+        return None
+
+    def name(self, name: str) -> str:
+        """Return the header's spelling of a column that must be there."""
+        if (found := self.find(name)) is None:
+            raise UsageError(f"{self.path} has no column {name!r}. {suggest(name, self.header)}")
+        return found
+
+    def stored(self, name: str) -> Cells:
+        """Return a column as text or, if the file says that it is, as numbers."""
+        name = self.name(name)
+        places = [place for place in self._places[key(name)] if self.header[place] == name]
+        require(len(places) == 1, f"{self.path} has two columns named {name!r}.")
+        return self.columns[places[0]]
+
+    def cells(self, name: str) -> Cells:
+        return as_text(self.stored(name))
+
+    def column(self, name: str) -> list[str]:
+        return self.cells(name).to_pylist()
+
+    def cell(self, name: str, row: int) -> str:
+        return as_text(self.stored(name).slice(row, 1))[0].as_py()
+
+    def row(self, row: int) -> list[str]:
+        return [as_text(cells.slice(row, 1))[0].as_py() for cells in self.columns]
+
+    def place(self, row: int) -> str:
+        return f"{self.unit} {self.lines[row]}"
+
+    def error(self, row: int, message: str) -> UsageError:
+        return UsageError(f"{self.path}, {self.place(row)}: {message}")
+
+    def require_unique(self, cells: Sequence[str], name: str) -> None:
+        seen: dict[str, int] = {}
+        for row, cell in enumerate(cells):
+            if not cell:
+                raise self.error(row, f"the {name} is blank.")
+            if seen.setdefault(cell, row) != row:
+                raise self.error(row, f"{name} {cell!r} is also on {self.place(seen[cell])}.")
+
+    def take(self, rows: np.ndarray) -> "Table":
+        """Return the table of these rows. A row of −1 is blank."""
+        chosen = pa.array(rows, mask=rows < 0)
+        columns = [cells.take(chosen) for cells in self.columns]
+        columns = [cells.fill_null("") if cells.type == TEXT else cells for cells in columns]
+        return replace(self, columns=columns, lines=np.append(self.lines, 0)[rows])
+
+    def headed(self) -> "Table":
+        """Take the first row as the header, unless the format has names of its own."""
+        if self.header_line is not None:
+            return self
+        header, columns = self.row(0), [cells.slice(1) for cells in self.columns]
+        table = replace(
+            self, header=header, columns=columns, lines=self.lines[1:], header_line=self.lines[0]
+        )
+        probe = max(range(len(header)), key=lambda place: len(header[place]))
+        for row in np.flatnonzero(mask(pc.equal(columns[probe], header[probe]))).tolist():
+            if list(map(key, table.row(row))) == list(map(key, header)):
+                raise table.error(row, "the header is repeated. Delete that line.")
+        return table

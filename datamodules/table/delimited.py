@@ -1,0 +1,175 @@
+"""Read delimited text: row by row if need be, and with Arrow when every line is a whole row."""
+
+import ast
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from datamodules.errors import UsageError, require
+from datamodules.table import files
+from datamodules.table.cells import TEXT, Table, mask
+from datamodules.table.rows import MARKS, SAMPLE_ROWS, Row, first_row, from_rows, grid
+
+MAX_CELL = 2**24
+# On a tie the first wins: a file with semicolons often has decimal commas too.
+_SEPARATORS = "\t;|,"
+_WORD = re.compile(r'"((?:[^"]|"")*)"(?!\S)|(\S+)')
+_NETWORKX = re.compile(r"(\S+) (\S+) (\{.*\})\s*")
+
+
+def read(path: Path, data: bytes, names: Sequence[str]) -> Table:
+    not_text = f"{path} is not UTF-8 text. Save it as CSV in UTF-8."
+    require(b"\0" not in data, not_text)
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL))
+    try:
+        if _NETWORKX.fullmatch(_lines(data).readline()):
+            return from_rows(path, _networkx_rows(path, data), (), None, "line")
+        separator = _separator(path, data)
+        table = by_arrow(path, data, separator, names)
+        return by_rows(path, data, separator, names) if table is None else table
+    except UnicodeDecodeError:
+        raise UsageError(not_text) from None
+
+
+def _lines(data: bytes) -> io.TextIOWrapper:
+    return io.TextIOWrapper(io.BytesIO(data), encoding="utf-8-sig")
+
+
+def _separator(path: Path, data: bytes) -> str:
+    """Choose what cuts most of the opening rows into the same number of cells, two or more."""
+
+    def regular(separator: str) -> tuple[int, int]:
+        try:
+            rows = [cells for _, cells in islice(_split(data, separator, False), SAMPLE_ROWS)]
+        except csv.Error:
+            return 0, 0
+        rows = [cells for cells in rows if cells and not cells[0].startswith(MARKS)] or rows
+        sizes = Counter(len(cells) for cells in rows if len(cells) > 1)
+        return max(sizes.values(), default=0), len(rows)
+
+    counts = {separator: regular(separator)[0] for separator in _SEPARATORS}
+    best, (spaced, rows) = max(counts, key=counts.__getitem__), regular(" ")
+    # Cells hold spaces far more often than spaces part them, and more so in a .csv.
+    allowed = 0 if files.suffix(path) in (".csv", ".tsv") else max(1, rows // 5)
+    return " " if spaced > counts[best] and rows - spaced <= allowed else best
+
+
+def _split(data: bytes, separator: str, strict: bool) -> Iterator[Row]:
+    """Yield each row's cells, and the line on which it ends."""
+    if separator != " ":
+        reader = csv.reader(_lines(data), delimiter=separator, skipinitialspace=True, strict=strict)
+        yield from ((reader.line_num, cells) for cells in reader)
+        return
+    for line, text in enumerate(_lines(data), start=1):
+        cells = text.split()
+        if '"' in text:
+            cells = [bare or quoted.replace('""', '"') for quoted, bare in _WORD.findall(text)]
+        # A mark that stands alone opens a comment, which may still name the columns.
+        if cells and not cells[0].strip("#%") and text.lstrip().startswith(MARKS):
+            cells[:2] = [" ".join(cells[:2])]
+        yield line, cells
+
+
+def _rows(path: Path, data: bytes, separator: str) -> Iterator[Row]:
+    line = 1
+    try:
+        for end, cells in _split(data, separator, strict=True):
+            if any(cells := [cell.strip() for cell in cells]):
+                yield line, cells
+            line = end + 1
+    except csv.Error as error:
+        raise UsageError(f"{path}, line {line}: {error}. Check that line's quotes.") from None
+
+
+def by_rows(path: Path, data: bytes, separator: str, names: Sequence[str]) -> Table:
+    rows = _rows(path, data, separator)
+    if separator == " ":
+        rows = _spaced_rows(list(islice(rows, 2)), rows, data.startswith(b'"'))
+    return from_rows(path, rows, names, separator, "line")
+
+
+def _spaced_rows(opening: list[Row], rest: Iterator[Row], quoted: bool) -> Iterator[Row]:
+    if quoted and len(opening) == 2 and len(opening[0][1]) + 1 == len(opening[1][1]):
+        opening[0][1].insert(0, "")  # R gives the column of row names no name
+    yield from opening
+    yield from rest
+
+
+def by_arrow(path: Path, data: bytes, separator: str, names: Sequence[str]) -> Table | None:
+    """Return what `by_rows` does, or None if some line is not simply one row of the table."""
+    sample = list(islice(_rows(path, data, separator), SAMPLE_ROWS))
+    if not sample or _has_odd_quotes(data, separator):
+        return None
+    start = first_row(sample, names, separator)
+    line, top = sample[start]
+    if len(top) == 1 or (separator == " " and top[0].startswith(MARKS)):
+        return None
+    numbered = [str(place) for place in range(len(top))]
+    try:
+        columns = pyarrow.csv.read_csv(
+            pa.BufferReader(data),
+            pyarrow.csv.ReadOptions(column_names=numbered, skip_rows=line - 1),
+            pyarrow.csv.ParseOptions(delimiter=separator, ignore_empty_lines=False),
+            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(numbered, TEXT)),
+        ).columns
+    except pa.ArrowInvalid:
+        return None
+    lines: range | np.ndarray = range(line, line + len(columns[0]))
+    if b'"' in data and lines[-1] != data.count(b"\n") + (not data.endswith(b"\n")):
+        return None  # a quoted cell runs over several lines
+    padded = not data.isascii() or any(s != separator and s.encode() in data for s in " \t")
+    if separator == " " and (padded or _has_gaps_or_comments(columns)):
+        return None
+    columns = list(map(pc.utf8_trim_whitespace, columns)) if padded else columns
+    blank = np.ones(len(lines), dtype=bool)
+    for cells in columns:
+        if blank.any():
+            blank &= mask(pc.equal(cells, ""))
+    if blank.any():
+        columns, lines = (
+            [c.filter(pa.array(~blank)) for c in columns],
+            line + np.flatnonzero(~blank),
+        )
+    return grid(path, columns, lines, bool(start), separator, "line")
+
+
+def _has_odd_quotes(data: bytes, separator: str) -> bool:
+    """Whether a quote does anything but open or close a whole cell. There, parsers disagree."""
+    if b'"' not in data:
+        return False
+    s = re.escape(separator)
+    cell = rf'("([^"]|"")*"|[^"{s}\n]*)'
+    whole = rf"^\x{{feff}}?({cell}({s}|\r?\n))*{cell}$"
+    text = pa.array([data], pa.large_binary()).view(TEXT)
+    return separator == " " or not pc.match_substring_regex(text, whole)[0].as_py()
+
+
+def _has_gaps_or_comments(columns: list[pa.ChunkedArray]) -> bool:
+    flags = [pc.equal(cells, "") for cells in columns]
+    flags += [pc.starts_with(columns[0], mark) for mark in MARKS]
+    return any(pc.any(found).as_py() for found in flags)
+
+
+def _networkx_rows(path: Path, data: bytes) -> Iterator[Row]:
+    """networkx ends each line of an edge list with the edge's attributes, as a dict."""
+    edges: dict[int, dict[str, object]] = {}
+    for line, text in enumerate(_lines(data), start=1):
+        if text.strip() and not text.startswith("# "):
+            try:
+                source, target, rest = text.split(maxsplit=2)
+                edges[line] = ast.literal_eval(rest) | {"source": source, "target": target}
+            except (ValueError, SyntaxError, TypeError):
+                raise UsageError(f"{path}, line {line}: this is not `u v {{...}}`.") from None
+    names = list(dict.fromkeys(name for about in edges.values() for name in about))
+    yield 0, list(map(str, names))
+    for line, about in edges.items():
+        yield line, [str(about.get(name, "")) for name in names]

@@ -1,0 +1,88 @@
+"""Read a sheet of an XLSX workbook."""
+
+import io
+import logging
+import re
+import warnings
+import zipfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from datamodules.errors import UsageError, import_extra, require, some
+from datamodules.table.cells import Table
+from datamodules.table.files import as_format
+from datamodules.table.rows import Row, from_rows
+
+log = logging.getLogger(__name__)
+
+MAX_BYTES = 2**30
+
+
+def _open(path: Path, data: bytes, values: bool = True) -> Any:
+    openpyxl = import_extra("openpyxl", "tables", "Reading XLSX")
+    unpacked = sum(member.file_size for member in zipfile.ZipFile(io.BytesIO(data)).infolist())
+    require(
+        unpacked <= MAX_BYTES,
+        f"{path} unpacks to over the limit of {MAX_BYTES >> 20:,} MB. Save it as CSV.",
+    )
+    with warnings.catch_warnings(action="ignore"):  # about styles and extensions
+        return openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=values)
+
+
+def sheet_names(path: Path, data: bytes) -> list[str]:
+    with as_format(path, "XLSX"):
+        return [name.strip().casefold() for name in _open(path, data).sheetnames]
+
+
+def read(path: Path, data: bytes, wanted: str | None, names: Sequence[str]) -> Table:
+    """Read the sheet named `wanted`, or else the first that is visible and holds anything."""
+    with as_format(path, "XLSX"):
+        sheets = _open(path, data).worksheets
+        for sheet in sheets:
+            sheet.reset_dimensions()  # some writers record wrong ones
+        named = [sheet for sheet in sheets if sheet.title.strip().casefold() == wanted]
+        sheets = named or [s for s in sheets if s.sheet_state == "visible" and any(_rows(s, set()))]
+        require(sheets, f"{path} is empty.")
+        sheet, blanks = sheets[0], set[str]()
+        if len(sheets) > 1:
+            others = some(repr(other.title) for other in sheets[1:])
+            log.warning("%s: reading sheet %r, and not %s.", path, sheet.title, others)
+        where, rows = f"{path} (sheet {sheet.title})", list(_rows(sheet, blanks))
+        if blanks:
+            _require_results(where, _open(path, data, values=False)[sheet.title], blanks)
+    width = max((len(cells) for _, cells in rows), default=0)
+    padded = ((line, cells + [""] * (width - len(cells))) for line, cells in rows)
+    return from_rows(where, padded, names, None, "row")
+
+
+def _rows(sheet: Any, blanks: set[str]) -> Iterator[Row]:
+    """Yield the rows that hold anything. Cells that exist without a value go into `blanks`."""
+    for line, row in enumerate(sheet.iter_rows(), start=1):
+        stored = [cell for cell in row if hasattr(cell, "coordinate")]
+        blanks.update(c.coordinate for c in stored if c.value is None and c.data_type == "n")
+        cells = [_text(cell) for cell in row]
+        while cells and not cells[-1]:
+            cells.pop()
+        if cells:
+            yield line, cells
+
+
+def _text(cell: Any) -> str:
+    value = cell.value
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    if type(value) is int and re.fullmatch("0+", cell.number_format or ""):
+        return str(value).zfill(len(cell.number_format))  # 7 that is shown as 007
+    return "" if value is None else str(value).strip()
+
+
+def _require_results(where: str, sheet: Any, blanks: set[str]) -> None:
+    sheet.reset_dimensions()
+    for row in sheet.iter_rows():
+        for cell in row:
+            if cell.data_type == "f" and cell.coordinate in blanks:
+                raise UsageError(
+                    f"{where}, cell {cell.coordinate}: the formula {cell.value} has no stored "
+                    "result. Open the file in a spreadsheet and save it, or make the cell text."
+                )
