@@ -194,13 +194,13 @@ def test_fit_says_what_it_understood_and_takes_its_split_back(cli, caplog):
         file.write("7,7\n")
     said = cli(f"fit --model MLP {FILES} --run_dir a --trainer.max_epochs 1").err
     for part in (
-        "nodes.csv: 60 nodes\n  id: id\n  target: label\n  numbers: a, b, c\n  categories: colour (2)",
+        "nodes.csv: 60 nodes\n  id: id\n  target: label\n",
+        "  numbers: a, b, c\n  categories: colour (2)",
         "Edges: 121 listed, 1 self-loops dropped",
         "made undirected",
-        "6 unlabelled\n  train: 11 × NA, 10 × 007, 11 × cat\n",
+        "6 unlabelled\n  train: 11 × NA, 11 × cat, 10 × 007\n",
     ):
         assert part in said
-    cli(
-        f"fit --model MLP {FILES} --run_dir b --trainer.max_epochs 1 --data.split a/split.csv --data.seed 5"
-    )
+    again = "--data.split a/split.csv --data.seed 5"
+    cli(f"fit --model MLP {FILES} --run_dir b --trainer.max_epochs 1 {again}")
     assert read_rows("a/split.csv") == read_rows("b/split.csv")

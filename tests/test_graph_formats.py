@@ -12,7 +12,7 @@ from scipy.io import mmwrite
 from torch.testing import assert_close
 
 from datamodules import GraphFiles, UsageError
-from tests.helpers import blobs
+from tests.helpers import blobs, result
 
 NODES = pd.DataFrame(
     {"id": ["007", "7", "NA", "e"], "size": [1.5, 2, 4, 3], "label": ["x", "y", "x", "y"]}
@@ -219,7 +219,6 @@ def test_edges_alone_predict_links_and_their_features_hide_the_held_out_ones():
 
 
 def test_labels_and_edges_are_enough_to_learn_from(cli):
-    from tests.helpers import result
 
     write_blob_edges()
     files = "--data GraphFiles --data.nodes labels.csv --data.edges edges.txt"

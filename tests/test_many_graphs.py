@@ -148,9 +148,8 @@ def test_new_graphs_are_predicted_without_their_table(cli):
     cli(f"{FIT} --data.graphs graphs.csv --trainer.max_epochs 15 --diagnostics 0")
     assert result("run")["test"] == 1
     write_rings(4, "new")
-    cli(
-        "predict --ckpt_path run/best.ckpt --data.nodes nodes.csv --data.edges edges.csv --output p.csv"
-    )
+    files = "--data.nodes nodes.csv --data.edges edges.csv"
+    cli(f"predict --ckpt_path run/best.ckpt {files} --output p.csv")
     predicted = {row["id"]: row["prediction"] for row in read_rows("p.csv")}
     assert predicted == {f"new{g}": ["ring", "path"][g % 2] for g in range(4)}
 

@@ -172,7 +172,7 @@ class Assembly:
             "predict the missing edges with --data.task link.",
         )
         if self._fresh:
-            names = roles.find_targets(table, names)
+            names = roles.find_targets(table, names, self._roles[role])
         found = [name for name in map(table.find, names if self._fresh else wanted) if name]
         self._roles[role] |= dict.fromkeys(found, "target")
         level: Level = "node"

@@ -71,6 +71,7 @@ class Layout:
             also = ["weight", *GRAPH_IDS, *filter(None, [names.weight_column, names.graph_column])]
             self.edges = EdgeTable(parts.edges, also, names.ends)
         self.many = self._has_many(parts.nodes) if many is None else many
+        require(self.edges or not self.many, "Many graphs need their edges. Give --data.edges.")
         self.has_node_table = parts.nodes is not None and bool(parts.nodes.header)
         if parts.nodes is None:
             self._nodes_from_edges()
@@ -212,10 +213,6 @@ class Layout:
         return matching.positions(edges.cells, self.ids).reshape(2, -1)
 
     def _join_graphs(self) -> None:
-        require(
-            self.edges is not None and self.edge_index is not None,
-            "Many graphs need their edges. Give --data.edges.",
-        )
         self.graph_ids = used = pc.unique(self._node_graphs)
         if (graphs := self.graphs) is not None:
             if (name := self.graph_key()) is None:

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Any
 
 import pyarrow.compute as pc
@@ -62,10 +62,10 @@ def has_target(table: Table, name: str | None) -> bool:
     return found is not None and any(table.column(found))
 
 
-def find_targets(table: Table, names: list[str]) -> list[str]:
+def find_targets(table: Table, names: list[str], taken: Container[str] = ()) -> list[str]:
     if names:
         return list(dict.fromkeys(map(table.name, names)))
-    found = [name for name in table.header if key(name) in TARGETS]
+    found = [name for name in table.header if key(name) in TARGETS and name not in taken]
     require(
         len(found) == 1,
         f"Name the column to predict with --data.target. "

@@ -20,6 +20,8 @@ Row = tuple[int, list[str]]
 SAMPLE_ROWS = 200
 MARKS = ("#", "%")
 _ROWS_AT_ONCE = 2**14
+# Ids may start with a mark too, as hashtags do; a comment's mark stands alone.
+_COMMENT = re.compile(r"[#%]+(\s|$)")
 _NUMBER = re.compile(r"[+-]?\d*[.,]?\d+(e[+-]?\d+)?", re.IGNORECASE)
 
 
@@ -30,7 +32,7 @@ def is_number(cell: str) -> bool:
 def first_row(sample: Sequence[Row], names: Sequence[str], separator: str | None) -> int:
     """Return the position of the header or, if there is none, of the first row of data."""
     rows = [cells for _, cells in sample]
-    filled = [sum(map(bool, cells)) for cells in rows]
+    filled = [len(cells) if separator == " " else sum(map(bool, cells)) for cells in rows]
     counted = [n for n, cells in zip(filled, rows, strict=True) if not cells[0].startswith(MARKS)]
     usual = sorted(counted or filled)[len(counted or filled) // 2]
     if usual == 1 and separator != " ":
@@ -42,12 +44,17 @@ def first_row(sample: Sequence[Row], names: Sequence[str], separator: str | None
         if len(set(map(key, rows[place])) & set(names)) > 1:
             return place
     for place, following in pairwise(places):
-        # A comment is the header only if it stands right above rows that have numbers.
-        names_data = following == place + 1 and any(map(is_number, rows[following]))
+        # A comment is the header only if it has no numbers and stands right above a row that has.
+        above = following == place + 1 and not _COMMENT.match(rows[following][0])
+        names_data = above and _has_numbers(rows[following]) and not _has_numbers(rows[place])
         commented = re.match(r"[#%]+\s", rows[place][0]) and not names_data
         if not commented and (len(rows[place]) >= usual or not rows[place][0].startswith(MARKS)):
             return place
     return places[-1]
+
+
+def _has_numbers(cells: list[str]) -> bool:
+    return any(is_number(cell.lstrip("#% ")) for cell in cells)
 
 
 def from_rows(
@@ -79,8 +86,11 @@ def _even(
     size, needed = len(top), max(place for place, cell in enumerate(top, start=1) if cell)
     last = top_line
     for line, cells in rows:
+        if separator == " " and line != top_line and _COMMENT.match(cells[0]):
+            continue  # its number of words says nothing
         if len(cells) < needed or any(cells[size:]):
-            if cells[0].startswith(MARKS) and (separator == " " or _reads_as_comment(cells)):
+            loose = separator == " " or len(cells) == 1
+            if _COMMENT.match(cells[0]) or (loose and cells[0].startswith(MARKS)):
                 continue
             mend = f", or quote cells that hold a {separator!r}" if separator else ""
             raise UsageError(
@@ -91,11 +101,6 @@ def _even(
             yield from ((blank, [""]) for blank in range(last + 1, line))
         last = line + sum(cell.count("\n") for cell in cells) if size == 1 else line
         yield line, cells[:size] + [""] * (size - len(cells))
-
-
-def _reads_as_comment(cells: list[str]) -> bool:
-    """Ids may start with a mark too, as hashtags do."""
-    return len(cells) == 1 or bool(re.match(r"[#%]+(\s|$)", cells[0]))
 
 
 def grid(
