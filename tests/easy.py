@@ -8,7 +8,7 @@ from tests.helpers import blobs
 
 SMALL = {
     "IDGL": {"max_refinements": 2},
-    "GSSC": {"num_layers": 1, "hidden_channels": 16, "phi_channels": 4, "eigenpairs": 4},
+    "GSSC": {"num_layers": 1, "hidden_channels": 16, "eigenpairs": 4, "head": "linear"},
     "GPM": {"hidden_channels": 16, "train_patterns": 4, "eval_patterns": 8, "scales": [1, 2]},
     "FGL": {"stage_epochs": 10, "trees": 2},
     "AgentGFM": {"hidden_channels": 16, "key_channels": 4, "svd_channels": 8, "steps": 1},
@@ -17,7 +17,7 @@ SMALL = {
     "SAGE": {},
     "GAT": {},
     "GIN": {"num_layers": 2, "hidden_channels": 16},
-    "GPS": {"num_layers": 1, "hidden_channels": 16},
+    "GPS": {"num_layers": 1, "hidden_channels": 16, "head": "linear"},
 }
 
 

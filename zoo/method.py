@@ -3,7 +3,6 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, ClassVar, Literal, TypeVar, get_args
 
@@ -15,11 +14,12 @@ from torch.optim import Adam, Optimizer
 from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 from torch_geometric.data import Data
 
-from datamodules import Spec, Step, UsageError
+from datamodules import GraphDataModule, Spec, Step
 from datamodules.errors import require
 from zoo import checkpoint_format
 from zoo.freezing import freeze
 from zoo.layers.memo import Memo
+from zoo.memory import Need, Size, require_room
 from zoo.optimisation import (
     Schedule,
     apply_new_settings,
@@ -28,6 +28,7 @@ from zoo.optimisation import (
     refresh_rates,
 )
 from zoo.options import knn_steps, note_unused_edges, require_at_least, require_choice
+from zoo.output import NonFiniteLoss, Output
 from zoo.seeding import reseed
 from zoo.tasks.heads import Head, LinkHead, LinkHeadKind, Pooling
 from zoo.tasks.scores import LOWER_IS_BETTER
@@ -35,27 +36,6 @@ from zoo.tasks.tally import Tally
 from zoo.tasks.task import ClassWeights, RegressionLoss, Task
 
 Trace = TypeVar("Trace")
-
-
-class NonFiniteLoss(UsageError):
-    """A loss term became NaN or infinite during `fit`."""
-
-
-@dataclass
-class Output:
-    """What a method's `forward` returns.
-
-    Attributes:
-        logits: [R, C], for the nodes, pairs or graphs in `batch.target_index`.
-        embeddings: [N, H], for every node.
-        losses: Weighted scalar terms to add to the task's loss. Each is logged by its name.
-        per_target: `embeddings` are the targets' alone; for pairs, their sorted, distinct ends'.
-    """
-
-    logits: Tensor
-    embeddings: Tensor
-    losses: dict[str, Tensor] = field(default_factory=dict)
-    per_target: bool = field(default=False, kw_only=True)
 
 
 class Method(LightningModule, ABC):
@@ -167,6 +147,14 @@ class Method(LightningModule, ABC):
         """Return a detached record of type `kind`, or None if this method has none."""
         return None
 
+    def _memory(self, size: Size) -> Need:
+        """Estimate what a step holds, erring low. It must not read the weights' values."""
+        return Need()
+
+    def _patience(self, size: Size) -> int:
+        """The default of `--patience`."""
+        return 100
+
     def _head_names(self) -> set[str]:
         """The entries of the state dict that belong to the target, and not to the encoder."""
         heads = [f"{n}." for n, part in self.named_modules() if isinstance(part, Head | LinkHead)]
@@ -275,6 +263,11 @@ class Method(LightningModule, ABC):
         # Warm-ups and data-dependent stopping leave parameters without a gradient on some steps.
         if isinstance(self.trainer.strategy, DDPStrategy):
             self.trainer.strategy._ddp_kwargs.setdefault("find_unused_parameters", True)
+        data = getattr(self.trainer, "datamodule", None)
+        if isinstance(data, GraphDataModule) and "few_shot" not in self.spec:
+            size = Size.of(data, self, training=stage == "fit" and not self._frozen)
+            gpu = self.trainer.strategy.root_device.type == "cuda"
+            require_room(self, size, 1, self.trainer.precision, gpu)
 
     def on_train_start(self) -> None:
         if self.schedule == "cosine":

@@ -6,10 +6,18 @@ from typing import Any, TypeVar
 
 import torch
 from pytorch_lightning.utilities.seed import isolate_rng
+from torch.overrides import TorchFunctionMode
 
 from datamodules import UsageError
 
 Model = TypeVar("Model")
+
+
+class _StayOnMeta(TorchFunctionMode):
+    """PyG's performer moves a new matrix to the CPU, which a tensor without values cannot."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return args[0] if func is torch.Tensor.cpu else func(*args, **kwargs or {})
 
 
 def rehearse(kind: Callable[..., Model], arguments: Mapping[str, Any], real: bool = False) -> Model:
@@ -22,7 +30,7 @@ def rehearse(kind: Callable[..., Model], arguments: Mapping[str, Any], real: boo
     try:
         with isolate_rng(include_cuda=False):
             try:
-                with torch.device("meta"):
+                with torch.device("meta"), _StayOnMeta():
                     return kind(**arguments)
             except Exception as error:
                 if isinstance(error, UsageError) or not real:

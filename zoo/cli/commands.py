@@ -23,6 +23,7 @@ from zoo.experiments import runs
 from zoo.experiments.folder import RunFolder
 from zoo.experiments.recorder import Recorder
 from zoo.experiments.summary import summarise
+from zoo.memory import Size
 from zoo.options import require_at_least
 
 log = logging.getLogger(__name__)
@@ -36,6 +37,10 @@ def run(name: str, arguments: Sequence[str]) -> None:
 
 def _fit(command: Command) -> None:
     model, data, config = command.model, command.datamodule, command.resolved_config()
+    if config["patience"] == "auto":
+        config["patience"] = (
+            100 if "few_shot" in model.spec else model._patience(Size.of(data, model, True))
+        )
     require_at_least(1, patience=config["patience"])
     require_at_least(0, diagnostics=config["diagnostics"])
     optimizers.attach(model, config)

@@ -6,7 +6,7 @@ import json
 from collections.abc import Sequence
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import Any
+from typing import Any, Literal
 
 import yaml
 from jsonargparse import ArgumentParser, Namespace
@@ -23,7 +23,8 @@ from zoo.cli.main import COMMANDS
 from zoo.cli.messages import explain
 from zoo.cli.optimizers import move_rates_to_model
 from zoo.cli.overview import built_in
-from zoo.cli.refusals import check_flags, check_model_flags
+from zoo.cli.refusals import check_flags, check_model_flags, check_task
+from zoo.cli.room import check_room
 from zoo.fine_tuning import Origin
 from zoo.method import Method
 
@@ -122,9 +123,10 @@ class Command(LightningCLI):
         )
         add(
             "--patience",
-            type=int | None,
-            default=100,
-            help="Stop after so many validations without a better one.",
+            type=int | Literal["auto"] | None,
+            default="auto",
+            help="Stop after so many validations without a better one. auto is 100, or less for "
+            "the slowest methods on a large graph.",
         )
         add("--diagnostics", type=int, default=100, help="Epochs between diagnostics; 0 for none.")
         if self.name == "predict":
@@ -235,6 +237,7 @@ class Command(LightningCLI):
         arguments = dict(self.config.model.get("init_args", {})) | {"spec": data.spec}
         if self.origin is not None:
             self.origin.require_same_encoder(kind, arguments)
+        check_room(self.name, self.config, kind, arguments, data)
         return data.spec
 
     def _encode_as_before(self, data: GraphDataModule) -> GraphDataModule:
@@ -263,6 +266,7 @@ class Command(LightningCLI):
             self.checkpoint is not None or self.name in _TRAINING,
             f"{self.name} needs a trained model: give --ckpt_path runs/NAME/best.ckpt.",
         )
+        check_task(self.config.data.get("init_args", {}))
         if self.origin is not None:
             self._suit_new_target(self.origin.spec)
         config = self.config.clone()

@@ -9,6 +9,7 @@ import pytorch_lightning
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
 from datamodules.errors import UsageError, require
+from zoo.tasks.task import NO_LINK_REGRESSION
 
 _TRAINING = (
     "init_from",
@@ -50,6 +51,11 @@ def check_model_flags(idle: Mapping[str, str], flags: Sequence[str]) -> None:
     for flag in (flag.replace(".init_args", "") for flag in flags):
         reason = idle.get(flag.removeprefix("--model."))
         require(reason is None, f"{flag} has no effect {reason}. Leave it out.")
+
+
+def check_task(data: Mapping[str, object]) -> None:
+    regression = data.get("task") == "link" and data.get("target_kind") == "regression"
+    require(not regression, NO_LINK_REGRESSION)
 
 
 @contextmanager

@@ -1,6 +1,6 @@
 """Carry vectors between nodes and edges, and the GINE layer that does so."""
 
-from functools import cached_property
+from functools import cached_property, partial
 
 import torch
 import torch.nn.functional as F
@@ -46,11 +46,25 @@ class Edges:
 
     def __init__(self, edge_index: Tensor, num_nodes: int) -> None:
         self.index = edge_index
+        self._senders: dict[int, tuple[Tensor, Tensor]] = {}
         self.source, self.target = (Ends(end, num_nodes) for end in edge_index)
+
+    def spread(self, x: Tensor) -> Tensor:
+        """Return Σ_v x_v over each node's sources, with no row per edge. Shapes: [N, H] twice."""
+        return linear_map(x, partial(self._spread, 0), partial(self._spread, 1))
+
+    def _spread(self, end: int, x: Tensor) -> Tensor:
+        if end not in self._senders:
+            order, starts = (self.target, self.source)[end]._bags
+            self._senders[end] = self.index[end][order], starts
+        senders, starts = self._senders[end]
+        return F.embedding_bag(senders, x.contiguous(), starts, mode="sum")
 
 
 def gine_sum(x: Tensor, e: Tensor, edges: Edges) -> Tensor:
     """Return x_u + Σ_v ReLU(x_v + e_vu). Shapes: x [N, H], e [E, H] or [1, H] -> [N, H]."""
+    if len(e) == 1:  # a node sends the same message along all its edges
+        return x + edges.spread(torch.relu_(x + e.to(x.dtype)))
     return x + edges.target.sum(torch.relu_(edges.source.gather(x).add_(e)))
 
 

@@ -20,6 +20,10 @@ log = logging.getLogger(__name__)
 
 ClassWeights = Literal["balanced", "batch"] | list[float] | None
 RegressionLoss = Literal["mse", "mae"]
+NO_LINK_REGRESSION = (
+    "No method has regression on links: a link task predicts whether an edge exists. To predict a "
+    "value for each edge, give the edges as the rows of --data.nodes, and use MLP or GCN."
+)
 
 
 class Task(nn.Module):
@@ -38,6 +42,9 @@ class Task(nn.Module):
         super().__init__()
         self.spec, self.kind = spec, spec["target_kind"]
         self.links = spec["level"] == "link"
+        require(
+            not self.links or not (regression_loss or self.kind == "regression"), NO_LINK_REGRESSION
+        )
         self.scores = dict(LINK_SCORES if self.links else SCORES[self.kind])
         require(link_head is None or self.links, "link_head needs --data.task link.")
         require(

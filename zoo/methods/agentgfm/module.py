@@ -17,6 +17,7 @@ from zoo import checkpoint_format
 from zoo.layers.adjacency import symmetric_adjacency
 from zoo.layers.memo import Memo
 from zoo.layers.sparse import Pattern, SparseMatrix
+from zoo.memory import Need, Size
 from zoo.method import Method, Output, Trace
 from zoo.methods.agentgfm.adapter import Adapter
 from zoo.methods.agentgfm.network import Encoded, Encoder
@@ -30,6 +31,8 @@ from zoo.methods.agentgfm.settings import (
 from zoo.options import knn_steps, require_at_least, require_choice, require_rates
 from zoo.tasks import prototypes
 from zoo.tasks.heads import read_out
+
+_LARGE = 2_000  # nodes
 
 
 class AgentGFM(Method):
@@ -125,6 +128,7 @@ class AgentGFM(Method):
         self.link_head = self.task.head(width) if self.task.links else None
         self._svd = SVDFeatures(svd_channels, () if self._few_shot else spec["node_categories"])
         self._steps = knn_steps(spec, knn)
+        self._settings = settings
         self._idle |= idle_options(settings, self._few_shot)
         self._unsolved = False  # whether the alignment was kept from a fit with another head
         self._sources: dict[str, str] = {}
@@ -145,6 +149,25 @@ class AgentGFM(Method):
     def precompute_steps(self) -> Sequence[Step]:
         aligned = self.adapter is not None and self.adapter.alignment is not None
         return self._steps if aligned else [*self._steps, self._svd]
+
+    def _memory(self, size: Size) -> Need:
+        chosen, stored = self.hparams, 4 * size.all_nodes * self._svd.width
+        if self.variant in WITHOUT_ENCODER:
+            return Need(0, stored, "Lower --model.svd_channels.")
+        settings, nodes = self._settings, size.nodes * chosen["hidden_channels"]
+        gates = (self.variant != "no_reception") + (settings.channel is None)
+        if not size.training:
+            return Need(12 * nodes + 20 * gates * size.edges, stored, "Use GPM or GCN.")
+        step = 12 * (1 + settings.learns_halting) * nodes + (10 + 45 * gates) * size.edges
+        way_out = (
+            "Lower --model.steps, --model.rounds or --model.hidden_channels; train only a head, "
+            "with --init_from agentgfm-base --freeze_encoder true; or use GCN."
+        )
+        return Need(chosen["rounds"] * settings.steps * step, stored, way_out)
+
+    def _patience(self, size: Size) -> int:
+        # Its head starts out solved, and a step on such a graph takes a CPU seconds.
+        return 20 if size.all_graphs == 1 and size.nodes > _LARGE else 100
 
     def _head_names(self) -> set[str]:
         # The alignment stays with the encoder, which has learned to read those axes.

@@ -1,9 +1,13 @@
 """GraphGPS as a method."""
 
+import logging
+import math
 from collections.abc import Sequence
 from typing import Any, Literal, get_args
 
+from pytorch_lightning.utilities import rank_zero_only
 from torch import Tensor, nn
+from torch.backends import mha
 from torch.optim import AdamW
 from torch_geometric.data import Data
 from torch_geometric.nn import GINEConv, GPSConv
@@ -11,13 +15,26 @@ from torch_geometric.nn import GINEConv, GPSConv
 from datamodules import ReturnProbabilities, Spec, Step
 from datamodules.errors import require
 from zoo.layers.encoders import EdgeEncoder, NodeEncoder, walk_settings
-from zoo.layers.messages import two_layers
+from zoo.layers.memo import Memo
+from zoo.layers.messages import Edges, gine_sum, two_layers
+from zoo.memory import Need, Size
 from zoo.method import Method, Output
 from zoo.options import knn_steps, require_at_least, require_choice, require_rates
 from zoo.tasks.heads import HeadKind
 
+log = logging.getLogger(__name__)
+
 Attention = Literal["multihead", "performer"]
 MAX_ATTENDED_NODES = 50_000
+_FULL_BY_DEFAULT = 2_000  # nodes; beyond, an epoch of full attention takes a CPU seconds
+_PERFORMER_CHANNELS = 64  # PyG's
+
+
+class GINELayer(GINEConv):
+    """PyG's layer on prepared `Edges`, where `edge_attr` may be one row for all edges."""
+
+    def forward(self, x: Tensor, edges: Edges, edge_attr: Tensor) -> Tensor:
+        return self.nn(gine_sum(x, edge_attr, edges))
 
 
 class GPSNetwork(nn.Module):
@@ -26,11 +43,19 @@ class GPSNetwork(nn.Module):
     def __init__(self, nodes: NodeEncoder, edges: EdgeEncoder, blocks: Sequence[GPSConv]) -> None:
         super().__init__()
         self.nodes, self.edges, self.blocks = nodes, edges, nn.ModuleList(blocks)
+        self._edges: Memo[Edges] = Memo()
 
     def forward(self, batch: Data) -> Tensor:
-        x, e = self.nodes(batch), self.edges(batch).expand(batch.edge_index.size(1), -1)
-        for block in self.blocks:
-            x = block(x, batch.edge_index, batch.batch, edge_attr=e)
+        x, e = self.nodes(batch), self.edges(batch)
+        edges = self._edges(Edges, batch.edge_index, len(x))
+        # Torch's fast path for evaluation would build every head's [N, N] weights.
+        fast = mha.get_fastpath_enabled()
+        mha.set_fastpath_enabled(False)
+        try:
+            for block in self.blocks:
+                x = block(x, edges, batch.batch, edge_attr=e)
+        finally:
+            mha.set_fastpath_enabled(fast)
         return x
 
 
@@ -42,6 +67,9 @@ class GPS(Method):
         num_layers: The number of blocks.
         heads: Attention heads.
         attention: `multihead` takes time quadratic in a graph's nodes; `performer` is linear.
+            Defaults to `performer` on a single graph of over 2,000 nodes.
+        performer_channels: The width of each of its heads. Default 64; but where `attention` is
+            left to its default, `hidden_channels` / `heads`, which is several times quicker.
         dropout: The rate on both branches and in the feed-forward networks.
         attention_dropout: The rate inside the attention.
         walk_steps: Return probabilities to give each node. Default 20 for many graphs, 0 for one.
@@ -62,7 +90,8 @@ class GPS(Method):
         hidden_channels: int = 64,
         num_layers: int = 4,
         heads: int = 4,
-        attention: Attention = "multihead",
+        attention: Attention | None = None,
+        performer_channels: int | None = None,
         dropout: float = 0.0,
         attention_dropout: float = 0.0,
         walk_steps: int | None = None,
@@ -80,6 +109,22 @@ class GPS(Method):
         require_at_least(1, head_layers=head_layers, walk_channels=walk_channels)
         require_at_least(0, walk_steps=walk_steps)
         require_rates(dropout=dropout, attention_dropout=attention_dropout)
+        require_at_least(2, performer_channels=performer_channels)
+        if attention is None and not spec["collection"] and spec["num_nodes"] > _FULL_BY_DEFAULT:
+            attention, performer_channels = (
+                "performer",
+                performer_channels or max(2, width // heads),
+            )
+            rank_zero_only(log.info)(
+                "GPS takes performer attention, as the graph has over %s nodes. "
+                "--model.attention multihead is exact, and slower.",
+                f"{_FULL_BY_DEFAULT:,}",
+            )
+        attention = attention or "multihead"
+        require(
+            attention == "performer" or performer_channels is None,
+            "performer_channels needs attention performer.",
+        )
         require_choice("attention", attention, get_args(Attention))
         require(
             width % heads == 0, f"hidden_channels ({width}) must be a multiple of heads ({heads})."
@@ -92,18 +137,22 @@ class GPS(Method):
             f"{spec['num_nodes']:,}. Use --model.attention performer, or GSSC.",
         )
         walk_steps, walk_channels = walk_settings(spec, width, walk_steps, walk_channels)
-        self._settled = {"walk_steps": walk_steps}
+        self._settled = {"walk_steps": walk_steps, "attention": attention}
+        attending: dict[str, Any] = {"dropout": attention_dropout}
+        if attention == "performer":
+            attending["head_channels"] = performer_channels or _PERFORMER_CHANNELS
+            self._settled["performer_channels"] = attending["head_channels"]
         self._steps = knn_steps(spec, knn)
         self._steps += [ReturnProbabilities(walk_steps)] if walk_steps else []
         blocks = [
             GPSConv(
                 width,
-                GINEConv(two_layers(width)),
+                GINELayer(two_layers(width)),
                 heads,
                 dropout,
                 norm_kwargs={"allow_single_element": True},
                 attn_type=attention,
-                attn_kwargs={"dropout": attention_dropout},
+                attn_kwargs=attending,
             )
             for _ in range(num_layers)
         ]
@@ -113,6 +162,24 @@ class GPS(Method):
 
     def precompute_steps(self) -> Sequence[Step]:
         return self._steps
+
+    def _memory(self, size: Size) -> Need:
+        width, depth, heads = (self.hparams[k] for k in ("hidden_channels", "num_layers", "heads"))
+        floats = width * size.nodes * (12 * depth if size.training else 6)
+        if self.spec["num_edge_features"] or self.spec["has_edge_weights"]:
+            floats += width * size.edges * (depth + 1 if size.training else 2)
+        way_out = "Lower --model.hidden_channels or --model.num_layers, or use GCN."
+        padded = heads * size.graphs * size.largest
+        if channels := self._settled.get("performer_channels"):
+            per_layer = 3 * padded * channels * (1 + math.log(channels))
+            floats += per_layer * (depth if size.training else 0.5)
+        elif size.training and self.hparams["attention_dropout"]:  # else no [n, n] is built
+            floats += 3 * depth * padded * size.largest
+            way_out = "Set --model.attention_dropout 0, or --model.attention performer."
+        return Need(floats, 0, way_out)
+
+    def _patience(self, size: Size) -> int:
+        return 50 if size.all_graphs == 1 and size.nodes > _FULL_BY_DEFAULT else 100
 
     def forward(self, batch: Data) -> Output:
         embeddings = self.network(batch)

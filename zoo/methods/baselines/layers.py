@@ -69,7 +69,7 @@ class GINLayer(nn.Module):
     def forward(self, x: Matrix, graph: tuple[Edges, Tensor | None]) -> Tensor:
         (edges, edge_attr), h = graph, x @ self.project.weight.T
         if self.edge is None:
-            total = h + edges.target.sum(edges.source.gather(h))
+            total = h + edges.spread(h)
         else:
             total = gine_sum(h, self.edge(edge_attr), edges)
         return self.mlp(total + self.eps * h)

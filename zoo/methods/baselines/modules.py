@@ -15,10 +15,13 @@ from zoo.layers.memo import Memo
 from zoo.layers.messages import Edges
 from zoo.layers.norm import Norm
 from zoo.layers.sparse import Matrix, compress
+from zoo.memory import Need, Size
 from zoo.method import Method, Output
 from zoo.methods.baselines.layers import GATLayer, GCNLayer, GINLayer, LinearLayer, SAGELayer
 from zoo.methods.baselines.network import Jump, Stack
 from zoo.options import knn_steps, require_at_least, require_choice, require_rates
+
+_PER_EDGE = "Lower --model.hidden_channels, or use GCN or SAGE, which hold no vector per edge."
 
 
 class _Baseline(Method):
@@ -74,6 +77,13 @@ class _Baseline(Method):
         self.head = self.task.head(hidden_channels) if self.task.links else None
         self._features: Memo[Matrix] = Memo()
         self._settled = {"linear_head": True} if spec["level"] == "graph" else {}
+
+    def _memory(self, size: Size) -> Need:
+        stack = self.network
+        kept = 1 + (stack.dropout > 0) + (self.hparams["norm"] != "none")
+        rows = size.nodes * (1 + (kept * len(stack.layers) if size.training else 1))
+        way_out = "Lower --model.hidden_channels or --model.num_layers."
+        return Need(self._width * rows * bool(stack.layers), 0, way_out)
 
     def _head_names(self) -> set[str]:
         return self._names_under("head." if self.task.links else "network.last.")
@@ -179,6 +189,11 @@ class GAT(_MessagePassing):
     def _graph(self, batch: Data) -> Any:
         return batch.edge_index
 
+    def _memory(self, size: Size) -> Need:
+        depth = len(self.network.layers)
+        messages = size.edges * (depth + 3 if size.training else 2) * bool(depth)
+        return Need(super()._memory(size).floats + self._width * messages, 0, _PER_EDGE)
+
 
 class GIN(_MessagePassing):
     """A graph isomorphism network (Xu et al., 2019); with edge features, GINE (Hu et al., 2020).
@@ -213,3 +228,11 @@ class GIN(_MessagePassing):
 
     def _graph(self, batch: Data) -> Any:
         return self._edges(Edges, batch.edge_index, len(batch.x)), batch.edge_attr
+
+    def _memory(self, size: Size) -> Need:
+        need, depth = super()._memory(size), self.hparams["num_layers"]
+        floats = need.floats + self._width * size.nodes * (3 * depth if size.training else 2)
+        if not self.spec["num_edge_features"]:
+            return need._replace(floats=floats)
+        messages = size.edges * (depth + 1 if size.training else 2)
+        return Need(floats + self._width * messages, 0, _PER_EDGE)

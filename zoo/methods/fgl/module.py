@@ -17,6 +17,7 @@ from datamodules.errors import require, some
 from zoo.layers.memo import Memo
 from zoo.layers.precision import precise
 from zoo.layers.sparse import Matrix
+from zoo.memory import Need, Size
 from zoo.method import Method, Output, Trace
 from zoo.methods.fgl import settings
 from zoo.methods.fgl.aggregators import AttentionAggregator, LinearAggregator
@@ -159,6 +160,15 @@ class FGL(Method):
 
     def precompute_steps(self) -> Sequence[Step]:
         return self._steps
+
+    def _memory(self, size: Size) -> Need:
+        trees = self._sampling[0] if self._sampling else 0
+        rows = size.nodes * len(self._parts) * (3 if size.training else 1.5)
+        added = size.nodes * min(self.hparams["neighbours"], size.nodes)
+        added *= self.variant != "pseudo_labels_only"
+        stored = 32 * (size.nodes * trees + size.edges + added)
+        way_out = "Lower --model.hidden_channels, --model.trees or --model.neighbours."
+        return Need(self.hparams["hidden_channels"] * rows, stored, way_out)
 
     def _head_names(self) -> set[str]:
         # The stages and their trees follow the labels. What a variant leaves out is untrained.

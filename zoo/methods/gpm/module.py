@@ -14,6 +14,7 @@ from datamodules import Eigenpairs, GraphWalks, ReturnProbabilities, Spec, Step,
 from datamodules.errors import require
 from datamodules.precompute.walks import Neighbours
 from zoo.layers.memo import Memo
+from zoo.memory import Need, Size
 from zoo.method import Method, Output, Trace
 from zoo.methods.gpm.adaptation import Discriminator, SpectralSmoothness, features_in_use
 from zoo.methods.gpm.bags import Bag, draw_bag, scale_blocks
@@ -180,6 +181,23 @@ class GPM(Method):
 
     def precompute_steps(self) -> Sequence[Step]:
         return self._steps
+
+    def _memory(self, size: Size) -> Need:
+        chosen, scales = self.hparams, self.network.scales
+        rows = size.all_graphs if self.spec["level"] == "graph" else size.all_nodes
+        stored = rows * chosen["eval_patterns"] * scales[-1]
+        attends = chosen["semantic"] == "transformer" and self.network.weights[0]
+        per_walk = 8 * chosen["num_layers"] + 18 * bool(attends) * (1 + sum(scales) / len(scales))
+        walks = min(size.targets, rows) * self.train_patterns * size.training
+        floats = chosen["hidden_channels"] * walks * per_walk
+        names = "--data.batch_size, --model.train_patterns or --model.hidden_channels"
+        return Need(
+            floats, stored, f"Lower {names if 4 * floats > stored else '--model.eval_patterns'}."
+        )
+
+    def _patience(self, size: Size) -> int:
+        # As many steps as a method that takes the whole graph waits for.
+        return 100 if self.spec["collection"] else max(10, 100 // size.steps)
 
     def _head_names(self) -> set[str]:
         return self._names_under("head.", "discriminator.")

@@ -13,6 +13,7 @@ from datamodules.errors import require
 from datamodules.precompute.eigenpairs import Laplacian
 from zoo.layers.encoders import EdgeEncoder, NodeEncoder, walk_settings
 from zoo.layers.norm import Norm
+from zoo.memory import Need, Size
 from zoo.method import Method, Output, Trace
 from zoo.methods.gssc.block import Block, Layout
 from zoo.methods.gssc.local import GINE, PNA, PNA_EDGE_CHANNELS, GatedGCN, Local
@@ -198,6 +199,28 @@ class GSSC(Method):
 
     def precompute_steps(self) -> Sequence[Step]:
         return self._steps
+
+    def _memory(self, size: Size) -> Need:
+        chosen = self.hparams
+        m, depth, gine = chosen["hidden_channels"], chosen["num_layers"], chosen["local"] == "gine"
+        d = sum(step.count for step in self._steps if isinstance(step, Eigenpairs))
+        d += sum(s.samples * len(s.times) for s in self._steps if isinstance(s, RandomFeatures))
+        kept = (4 + 3 * chosen["global_branch"]) + 3 * (chosen["layout"] == "gps")
+        rows = size.nodes * (kept * depth if size.training else 5)
+        if chosen["selection"] and chosen["global_branch"]:
+            rows += size.nodes * d * (6 * depth if size.training else 4)
+        if not gine:
+            rows += size.edges * 4 * (depth if size.training else 1)
+        elif self.spec["num_edge_features"] or self.spec["has_edge_weights"]:
+            rows += size.edges * (depth + 1 if size.training else 2)
+        stored = 4 * size.all_nodes * d
+        basis = "random_features" if chosen["random_features"] else "eigenpairs"
+        names = (
+            basis
+            if chosen["selection"] or stored > 2 * m * rows
+            else "hidden_channels or --model.num_layers"
+        )
+        return Need(m * rows, stored, f"Lower --model.{names}, or use GCN.")
 
     def forward(self, batch: Data) -> Output:
         embeddings = self.network(batch)

@@ -1,0 +1,74 @@
+"""Compare each method's estimate of a training step's memory with its measured peak. Linux only.
+
+python benchmarks/model_memory.py
+"""
+
+import logging
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+from pytorch_lightning import Trainer
+from timing import alone, main
+from torch_geometric.data import Data
+
+import zoo
+from datamodules import InMemory
+from zoo.memory import Size
+
+# Method, nodes, directed edges, edge features, options.
+CASES: list[tuple[str, int, int, int, dict[str, Any]]] = [
+    ("GCN", 200_000, 200_000, 0, {}),
+    ("GAT", 5_000, 300_000, 0, {}),
+    ("GIN", 2_000, 300_000, 2, {}),
+    ("GSSC", 40_000, 40_000, 0, {"random_features": 4}),
+    ("GPS", 20_000, 20_000, 0, {}),
+    ("GPS", 2_000, 8_000, 0, {"attention_dropout": 0.1}),
+    ("GPM", 2_000, 8_000, 0, {"train_patterns": 64}),
+    ("FGL", 30_000, 30_000, 0, {"hidden_channels": 512, "stage_epochs": 1}),
+    ("AgentGFM", 3_000, 60_000, 0, {}),
+]
+
+
+def _megabytes(field: str) -> float:
+    found = re.search(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())
+    assert found is not None
+    return int(found[1]) * 1024 / 1e6
+
+
+def measure(name: str, nodes: int, edges: int, width: int, options: dict) -> tuple[float, float]:
+    """Return the estimate, and how far one step raises the process's memory, in MB."""
+    logging.disable(logging.WARNING)
+    torch.manual_seed(0)
+    index, y = torch.randint(nodes, (2, edges // 2)), torch.randint(3, (nodes,))
+    attributes = torch.randn(edges // 2, width) if width else None
+    data = InMemory(Data(torch.randn(nodes, 8), index, attributes, y))
+    model = getattr(zoo, name)(data.spec, **options)
+    data.precompute(model.precompute_steps())
+    torch.optim.Adam(model.parameters())  # its imports are no part of the step
+    quiet = dict.fromkeys(("logger", "enable_checkpointing", "enable_progress_bar"), False)
+    trainer = Trainer(accelerator="cpu", max_steps=1, limit_val_batches=0, **quiet)
+    Path("/proc/self/clear_refs").write_text("5")  # resets the peak
+    before = _megabytes("VmRSS")
+    trainer.fit(model, data)
+    return 4 * model._memory(Size.of(data, model, True)).floats / 1e6, _megabytes("VmHWM") - before
+
+
+def peaks() -> Iterator[str]:
+    # Freed blocks then go back to the system, as those of a graph near the limit would.
+    os.environ["MALLOC_MMAP_THRESHOLD_"] = str(2**18)
+    yield "| Method | Nodes | Edges | Options | Estimate, MB | Peak, MB |"
+    yield "|---|--:|--:|---|--:|--:|"
+    for name, nodes, edges, width, options in CASES:
+        estimate, peak = alone(measure, name, nodes, edges, width, options)
+        named = ", ".join(
+            [f"`{k} {v}`" for k, v in options.items()] + ["edge features"] * bool(width)
+        )
+        yield f"| {name} | {nodes:,} | {edges:,} | {named} | {estimate:,.0f} | {peak:,.0f} |"
+
+
+if __name__ == "__main__":
+    main(__doc__, peaks)
