@@ -11,6 +11,7 @@ import json
 import os
 import shutil
 import statistics
+import time
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -66,12 +67,15 @@ def _flags(nodes: Path, edges: Path, target: str) -> list[str]:
 
 
 def fit(model: str, flags: list[str], seed: int, folder: Path, train: bool) -> dict | None:
-    file = folder / "result.json"
+    file = folder / "timed.json"
     if train and not file.exists():
         shutil.rmtree(folder, ignore_errors=True)
         arguments = ["--model", model, *flags, "--seed_everything", str(seed)]
+        start = time.process_time()  # which a busy machine changes less than the clock's
         if status := zoo(["fit", *arguments, "--run_dir", str(folder)]):
             raise SystemExit(status)
+        result = json.loads((folder / "result.json").read_text())
+        file.write_text(json.dumps(result | {"seconds": time.process_time() - start}))
     return json.loads(file.read_text()) if file.exists() else None
 
 
@@ -121,7 +125,7 @@ def main() -> None:
     parser.add_argument("--table", action="store_true", help="summarise finished runs only")
     options = parser.parse_args()
     run, floor = (easy, "Lowest test") if options.data == "easy" else (twitch, "Test majority")
-    lines = [f"| Method | Runs | Validation | Test | {floor} | Epochs | Seconds |"]
+    lines = [f"| Method | Runs | Validation | Test | {floor} | Epochs | CPU seconds |"]
     lines.append("|---|" + "--:|" * 6)
     for model in options.models:
         if cells := run(model, options.seeds, options.runs / options.data, not options.table):

@@ -14,7 +14,7 @@ import zoo
 from datamodules import InMemory, Step, UsageError
 from tests.easy import SMALL, small_flags
 from tests.graphs import rings_and_trees
-from tests.helpers import WINE, blobs, trainer
+from tests.helpers import ROOT, WINE, blobs, trainer
 from zoo.layers.messages import Edges, two_layers
 from zoo.memory import Size, require_room
 from zoo.methods.baselines.gps import GINELayer
@@ -49,10 +49,8 @@ def test_it_is_refused_before_any_step(flags, total, way_out, cli, monkeypatch):
 
 def test_absurd_sizes_are_refused(cli):
     for flag in ("hidden_channels", "num_layers"):
-        assert (
-            f"--model.{flag}"
-            in cli(f"fit --model GSSC --model.{flag} {10**12} {WINE}", status=2).err
-        )
+        said = cli(f"fit --model GSSC --model.{flag} {10**12} {WINE}", status=2).err
+        assert f"--model.{flag}" in said
 
 
 def test_what_cannot_train_may_still_be_scored_but_not_in_any_memory(cli, monkeypatch):
@@ -95,11 +93,30 @@ def test_the_estimate_is_near_what_a_step_saves_for_its_backward_pass(name, many
         model(batch)
     held = sum(tensor.untyped_storage().nbytes() for tensor in saved.values())
     # The estimate also counts what the backward pass itself makes, which is most on GAT's edges.
-    assert (
-        0.3
-        < 4 * model._memory(Size.of(data, model, True)).floats / held
-        < (3 if name == "GAT" else 1.3)
-    )
+    estimate = 4 * model._memory(Size.of(data, model, True)).floats
+    assert 0.3 < estimate / held < (3 if name == "GAT" else 1.3)
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "training", "nodes", "edges", "targets", "megabytes"),
+    [
+        ("GPM", {"hidden_channels": 256, "scale_mode": "mask"}, True, 2708, 10_556, 140, 1214),
+        ("FGL", {}, True, 170_000, 2_400_000, 170_000, 2898),
+        ("AgentGFM", {}, True, 7650, 238_162, 7650, 2659),
+        ("AgentGFM", {}, False, 34_493, 495_924, 34_493, 2801),
+    ],
+)
+def test_the_runs_of_the_performance_page_fit_in_their_measured_peak(
+    name, options, training, nodes, edges, targets, megabytes, monkeypatch
+):
+    assert f"{megabytes:,} MB" in (ROOT / "docs" / "performance.md").read_text(encoding="utf-8")
+    model = getattr(zoo, name)(InMemory(blobs()).spec, **options)
+    size = Size(training, nodes, edges, 1, nodes, targets, nodes, 1, 1)
+    with_memory(monkeypatch, megabytes * 2**20)
+    require_room(model, size, 4, "32-true", gpu=False)
+    with_memory(monkeypatch, megabytes * 2**20 / 20)
+    with pytest.raises(UsageError, match="would need"):
+        require_room(model, size, 4, "32-true", gpu=False)
 
 
 def test_defaults_suit_a_large_graph_and_the_config_keeps_the_patience(cli):

@@ -36,6 +36,7 @@ from zoo.tasks.tally import Tally
 from zoo.tasks.task import ClassWeights, RegressionLoss, Task
 
 Trace = TypeVar("Trace")
+PATIENCE = 100
 
 
 class Method(LightningModule, ABC):
@@ -153,7 +154,7 @@ class Method(LightningModule, ABC):
 
     def _patience(self, size: Size) -> int:
         """The default of `--patience`."""
-        return 100
+        return PATIENCE
 
     def _head_names(self) -> set[str]:
         """The entries of the state dict that belong to the target, and not to the encoder."""

@@ -10,7 +10,7 @@ from typing import Any
 from pytorch_lightning import Trainer
 from pytorch_lightning.utilities import rank_zero_only
 
-from datamodules import Cache
+from datamodules import Cache, GraphDataModule
 from datamodules.errors import require
 from zoo.cli import optimizers
 from zoo.cli.leaks import warn_of_leaks
@@ -24,6 +24,7 @@ from zoo.experiments.folder import RunFolder
 from zoo.experiments.recorder import Recorder
 from zoo.experiments.summary import summarise
 from zoo.memory import Size
+from zoo.method import PATIENCE, Method
 from zoo.options import require_at_least
 
 log = logging.getLogger(__name__)
@@ -37,10 +38,8 @@ def run(name: str, arguments: Sequence[str]) -> None:
 
 def _fit(command: Command) -> None:
     model, data, config = command.model, command.datamodule, command.resolved_config()
-    if config["patience"] == "auto":
-        config["patience"] = (
-            100 if "few_shot" in model.spec else model._patience(Size.of(data, model, True))
-        )
+    if config["patience"] == "auto":  # stored as a number, so that the config repeats the run
+        config["patience"] = _usual_patience(model, data)
     require_at_least(1, patience=config["patience"])
     require_at_least(0, diagnostics=config["diagnostics"])
     optimizers.attach(model, config)
@@ -71,6 +70,10 @@ def _fit(command: Command) -> None:
             folder.release_if_unused()
         raise
     _report(trainer, result, folder)
+
+
+def _usual_patience(model: Method, data: GraphDataModule) -> int:
+    return PATIENCE if "few_shot" in model.spec else model._patience(Size.of(data, model, True))
 
 
 def _is_first_process() -> bool:

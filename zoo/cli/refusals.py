@@ -33,7 +33,7 @@ _IDLE = {
     "test": _TRAINING,
     "predict": (*_TRAINING, "data.split", "data.draws"),
 }
-_LISTS = ("data.target", "data.drop")
+_LISTS = ("data.target", "data.drop", "data.numeric", "data.categorical", "data.text")
 
 
 def check_flags(command: str, flags: Sequence[str]) -> None:

@@ -167,7 +167,7 @@ class AgentGFM(Method):
 
     def _patience(self, size: Size) -> int:
         # Its head starts out solved, and a step on such a graph takes a CPU seconds.
-        return 20 if size.all_graphs == 1 and size.nodes > _LARGE else 100
+        return 20 if size.all_graphs == 1 and size.nodes > _LARGE else super()._patience(size)
 
     def _head_names(self) -> set[str]:
         # The alignment stays with the encoder, which has learned to read those axes.

@@ -111,10 +111,8 @@ class GPS(Method):
         require_rates(dropout=dropout, attention_dropout=attention_dropout)
         require_at_least(2, performer_channels=performer_channels)
         if attention is None and not spec["collection"] and spec["num_nodes"] > _FULL_BY_DEFAULT:
-            attention, performer_channels = (
-                "performer",
-                performer_channels or max(2, width // heads),
-            )
+            attention = "performer"
+            performer_channels = performer_channels or max(2, width // heads)
             rank_zero_only(log.info)(
                 "GPS takes performer attention, as the graph has over %s nodes. "
                 "--model.attention multihead is exact, and slower.",
@@ -179,7 +177,8 @@ class GPS(Method):
         return Need(floats, 0, way_out)
 
     def _patience(self, size: Size) -> int:
-        return 50 if size.all_graphs == 1 and size.nodes > _FULL_BY_DEFAULT else 100
+        large = size.all_graphs == 1 and size.nodes > _FULL_BY_DEFAULT
+        return 50 if large else super()._patience(size)
 
     def forward(self, batch: Data) -> Output:
         embeddings = self.network(batch)

@@ -197,7 +197,8 @@ class GPM(Method):
 
     def _patience(self, size: Size) -> int:
         # As many steps as a method that takes the whole graph waits for.
-        return 100 if self.spec["collection"] else max(10, 100 // size.steps)
+        usual = super()._patience(size)
+        return usual if self.spec["collection"] else max(10, usual // size.steps)
 
     def _head_names(self) -> set[str]:
         return self._names_under("head.", "discriminator.")

@@ -215,11 +215,8 @@ class GSSC(Method):
             rows += size.edges * (depth + 1 if size.training else 2)
         stored = 4 * size.all_nodes * d
         basis = "random_features" if chosen["random_features"] else "eigenpairs"
-        names = (
-            basis
-            if chosen["selection"] or stored > 2 * m * rows
-            else "hidden_channels or --model.num_layers"
-        )
+        basis_dominates = chosen["selection"] or stored > 2 * m * rows
+        names = basis if basis_dominates else "hidden_channels or --model.num_layers"
         return Need(m * rows, stored, f"Lower --model.{names}, or use GCN.")
 
     def forward(self, batch: Data) -> Output:
