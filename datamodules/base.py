@@ -73,11 +73,11 @@ class GraphDataModule(Source):
         return self._prepared[1]
 
     def _prepare_fit(self, steps: Sequence[Step], validating: bool) -> None:
-        self.precompute(steps)
         require(
             not validating or len(self.split.val),
             f"The split has no validation {self.graph.item_name} to select the best epoch on.",
         )
+        self.precompute(steps)
 
     def batch_size_for(self, module: object) -> int | None:
         """Return the items per step under `module`, or None for all at once."""

@@ -14,6 +14,7 @@ from datamodules import Cache, GraphDataModule
 from datamodules.errors import require
 from zoo.cli import optimizers
 from zoo.cli.leaks import warn_of_leaks
+from zoo.cli.notes import Notes
 from zoo.cli.parser import Command
 from zoo.cli.predict import predict
 from zoo.cli.refusals import lightning_refusals
@@ -31,12 +32,18 @@ log = logging.getLogger(__name__)
 
 
 def run(name: str, arguments: Sequence[str]) -> None:
-    handler = {"fit": _fit, "predict": predict, "precompute": _precompute}.get(name, _evaluate)
     with lightning_refusals():
-        handler(Command(name, arguments))
+        if name == "fit":
+            _fit(arguments)
+        else:
+            handler = {"predict": predict, "precompute": _precompute}.get(name, _evaluate)
+            handler(Command(name, arguments))
 
 
-def _fit(command: Command) -> None:
+def _fit(arguments: Sequence[str]) -> None:
+    notes = Notes()
+    with notes.held():
+        command = Command("fit", arguments)
     model, data, config = command.model, command.datamodule, command.resolved_config()
     if config["patience"] == "auto":  # stored as a number, so that the config repeats the run
         config["patience"] = _usual_patience(model, data)
@@ -46,11 +53,17 @@ def _fit(command: Command) -> None:
     if command.checkpoint is not None:
         check_resumable(command.checkpoint, config)
         require(data.matches_spec(), "A resumed run must keep its graph, split and labels.")
-    # All that can be refused comes before the folder is made.
-    data._prepare_fit(model.precompute_steps(), command.config.trainer.limit_val_batches != 0)
     folder, earlier = _choose_folder(command)
     recorder = Recorder(folder, config, config["patience"])
-    trainer = build_trainer(command, folder.path, recorder)
+    with notes.held():
+        trainer = build_trainer(command, folder.path, recorder)
+    if _is_first_process():
+        if folder != earlier and any(path.exists() for path in folder.files()):
+            folder.claim()  # refuses, without the wait for the steps
+        log.info("%s", summarise(data, model))
+    notes.show()
+    # All that can be refused comes before the folder is made.
+    data._prepare_fit(model.precompute_steps(), command.config.trainer.limit_val_batches != 0)
     if _is_first_process():
         if folder != earlier:
             folder.claim()
@@ -58,7 +71,7 @@ def _fit(command: Command) -> None:
                 folder.inherit(earlier)
             folder.write_config(config)
             folder.write_split(data)
-        log.info("%s\nWriting to %s", summarise(data, model), folder.path)
+        log.info("Writing to %s", folder.path)
         if command.origin is not None and command.origin_path is not None:
             warn_of_leaks(command.origin, command.origin_path, data, config)
     try:
