@@ -13,6 +13,7 @@ from datamodules.precompute.step import Step
 from datamodules.precompute.svd import SVDFeatures
 from datamodules.precompute.walks import GraphWalks, Walks
 from datamodules.sources.benchmark import Benchmark
+from datamodules.sources.documents import Documents
 from datamodules.sources.domain_shift import DomainShift
 from datamodules.sources.few_shot import FewShot
 from datamodules.sources.graph_files import GraphFiles
@@ -23,6 +24,7 @@ from datamodules.spec import Spec
 __all__ = [
     "Benchmark",
     "Cache",
+    "Documents",
     "DomainShift",
     "Eigenpairs",
     "FewShot",

@@ -26,6 +26,8 @@ def level_of(graph: GraphData) -> Level:
 def describe(graph: GraphData) -> Spec:
     """Return the part of the spec that does not depend on the split."""
     many = graph if isinstance(graph, GraphCollection) else None
+    optional: Spec = {"largest_graph": int(many.ptr.diff().max())} if many else {}
+    optional |= {"tokens": many.tokens} if many and many.tokens else {}
     return {
         "level": level_of(graph),
         "collection": many is not None,
@@ -43,6 +45,7 @@ def describe(graph: GraphData) -> Spec:
         "targets": list(graph.targets),
         "classes": list(graph.classes),
         "encoding": graph.encoding,
+        **optional,
     }
 
 
@@ -112,6 +115,10 @@ def check_options(graph: GraphData, task: Level | None, directed: bool, attacked
 
 def check_fit(graph: GraphData, spec: Spec) -> None:
     found = describe(graph)
+    require(
+        "tokens" in found or "tokens" not in spec,
+        "This model was fitted on documents. Give new ones with --data Documents.",
+    )
     require(
         found["level"] == spec["level"],
         f"The model predicts for each {spec['level']}; this data is labelled by {found['level']}.",

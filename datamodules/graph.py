@@ -164,6 +164,7 @@ class GraphCollection(GraphData):
         scaffolds: Returns [G] group numbers for the scaffold split.
         node_ids: A name for each node. Defaults to `graph:number`.
         input_order: [N], the nodes in the order in which the input listed them, if that differs.
+        tokens: Set if `x` [N, 1] holds word numbers; it becomes the spec's `tokens`.
     """
 
     ptr: Tensor
@@ -174,6 +175,7 @@ class GraphCollection(GraphData):
     scaffolds: Callable[[], Tensor] | None = None
     node_ids: Sequence[str] = ()
     input_order: Tensor | None = None
+    tokens: dict[str, Any] | None = None
 
     @property
     def num_items(self) -> int:

@@ -1,6 +1,11 @@
 """The first seam: how data describes itself to a method."""
 
+from base64 import b64decode, b64encode
 from typing import Any, Literal, TypeAlias
+
+import numpy as np
+import torch
+from torch import Tensor
 
 Level = Literal["node", "link", "graph"]
 TargetKind = Literal["binary", "multiclass", "multilabel", "regression"]
@@ -25,6 +30,21 @@ target_spread: the deviation over training and validation, which is `normalised_
 split_seed, split_fingerprint: what drew the split, and a hash of what trained and validated.
 few_shot: present only under `FewShot`, where all else describes the target.
 new_target: present only in what `read` is given for fine-tuning; only the features are fixed.
-tokens: present only if `x` holds word numbers, as under `Documents`.
+tokens: present only if `x` holds word numbers, as under `Documents`. Its `words` counts them, the
+    unknown word 0 included; its `vectors` is None, or frozen ones for `unpack_vectors`.
+largest_graph: present only for a collection; the most nodes that one of its graphs has.
 encoding: the source's own record of how it made the features.
 """
+
+
+def pack_vectors(vectors: Tensor) -> str:
+    """Return [W, D] as text. Millions of floats in lists would slow every checkpoint down."""
+    return b64encode(vectors.numpy().astype("<f4").tobytes()).decode("ascii")
+
+
+def unpack_vectors(tokens: dict[str, Any]) -> Tensor | None:
+    """Return the frozen word vectors [W, D] of a spec's `tokens`, if it has any."""
+    if tokens["vectors"] is None:
+        return None
+    values = np.frombuffer(b64decode(tokens["vectors"]), "<f4").astype(np.float32)
+    return torch.from_numpy(values).view(tokens["words"], -1)

@@ -1,6 +1,8 @@
 """Public benchmarks by name."""
 
 import re
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -10,11 +12,13 @@ from torch_geometric.data import Data
 from datamodules.base import GraphDataModule
 from datamodules.errors import UsageError, require, suggest
 from datamodules.graph import GraphData, HeldOut
-from datamodules.sources import graph_sets, raw
+from datamodules.sources import graph_sets, raw, text_sets
 from datamodules.sources.catalogue import CATALOGUE, Scaling
 from datamodules.sources.in_memory import from_data
 from datamodules.sources.own_formats import PARSERS
+from datamodules.sources.words import TextOptions
 from datamodules.spec import Spec
+from datamodules.splits import choose_split
 
 
 class Benchmark(GraphDataModule):
@@ -24,10 +28,20 @@ class Benchmark(GraphDataModule):
         name: The benchmark, in any letter case.
         scaling: `rows` divides each node's features by their absolute sum, `columns` standardises
             each feature over all nodes, `none` leaves them. Defaults to the benchmark's usual one.
+        vectors: For MRD and 20News, a file of word vectors, as in `Documents`.
+        max_tokens: For MRD and 20News, where a document ends. Defaults to 1,000.
         **options: The options of `GraphDataModule`.
     """
 
-    def __init__(self, name: str, *, scaling: Scaling | None = None, **options: Any) -> None:
+    def __init__(
+        self,
+        name: str,
+        *,
+        scaling: Scaling | None = None,
+        vectors: str | Path | None = None,
+        max_tokens: int | None = None,
+        **options: Any,
+    ) -> None:
         super().__init__(**options)
         if (known := find_name(name)) is None:
             raise UsageError(f"There is no benchmark named {name!r}. {suggest(name, CATALOGUE)}")
@@ -40,9 +54,26 @@ class Benchmark(GraphDataModule):
             require(self._task in (None, "link"), f"{known} has links to predict, and no labels.")
             self._task = "link"
         self._scaling = scaling
+        self._text = TextOptions(None if vectors is None else Path(vectors).expanduser(), max_tokens)
+        if CATALOGUE[known].reader in text_sets.READERS:
+            require(
+                scaling in (None, "none") and not self._directed,
+                f"scaling and directed do not apply to {known}, which is text.",
+            )
+        else:
+            require(
+                self._text == TextOptions(),
+                f"vectors and max_tokens do not apply to {known}, which is not text.",
+            )
+
+    def input_files(self) -> dict[str, Path]:
+        return super().input_files() | self._text.files()
 
     def read(self, spec: Spec | None) -> GraphData:
         entry = raw.layout(CATALOGUE[self.name])
+        if entry.reader in text_sets.READERS:
+            split = partial(choose_split, split=self._split_option, seed=self._seed)
+            return text_sets.read(self.name, entry, self._text, spec, split, self._seed)
         graph: GraphData
         if entry.graphs is not None:
             graph = graph_sets.read(self.name, entry)

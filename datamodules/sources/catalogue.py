@@ -159,6 +159,8 @@ CATALOGUE: dict[str, Entry] = {
         for n in ("PATTERN", "CLUSTER")
     },
     "MalNet-Tiny": Entry("MalNetTiny", "MalNetTiny/raw", graphs=Graphs()),
+    "MRD": Entry("reviews", "mrd", split=_RANDOM, metric="r2", graphs=Graphs(kind="regression")),
+    "20News": Entry("newsgroups", "20news", graphs=Graphs()),
     **{f"Cycles{length}": _cycles(length) for length in (3, 4, 5)},
     **{
         f"TreeNeighborsMatch{depth}": Entry("trees", "", {"depth": depth}, graphs=Graphs("node"))

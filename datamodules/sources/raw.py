@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 OGB_URL = "https://snap.stanford.edu/ogb/data"
 _FIELDS = ("x", "y", "edge_index", "train_mask", "val_mask", "test_mask")
 _COLLECTION_FIELDS = ("ptr", "edge_attr")
-NO_DOWNLOAD = ("social", "citations")
+NO_DOWNLOAD = ("social", "citations", "reviews", "newsgroups")
 
 
 def data_dir() -> Path:
@@ -161,7 +161,7 @@ def _download(name: str, entry: Entry) -> Path:
     require(
         entry.reader not in NO_DOWNLOAD,
         f"{name} is not in {data_dir() / entry.folder}, and has no download. Put its files there; "
-        "docs/data.md names them.",
+        f"docs/{'data' if entry.graphs is None else 'text'}.md names them.",
     )
     cache = Cache().root
     nearest = next(p for p in (data_dir() / entry.folder).parents if p.exists())

@@ -1,8 +1,9 @@
 """IDGL as a method: its options, its loss and its trace."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any, cast, get_args
+from dataclasses import dataclass, fields, replace
+from functools import partial
+from typing import Any, Literal, cast
 
 import torch
 from torch import Tensor
@@ -15,20 +16,22 @@ from zoo.layers.adjacency import symmetric_adjacency
 from zoo.layers.memo import Memo
 from zoo.layers.sparse import Matrix, compress, square_matrix
 from zoo.method import Method, Output, Trace
+from zoo.methods.idgl import options as checks
+from zoo.methods.idgl.anchors import Anchors
+from zoo.methods.idgl.collection import CollectionNetwork, loss_over_passes
 from zoo.methods.idgl.network import IDGLNetwork, LearnedGraph
 from zoo.methods.idgl.regularisers import Features
 from zoo.methods.idgl.settings import Passes, Settings, combine
 from zoo.methods.idgl.similarity import Kind
 from zoo.methods.idgl.trace import trace_graph
-from zoo.options import knn_steps, require_at_least, require_choice, require_rates
-
-# Entries of the [heads, N, S] arrays that the RBF similarity keeps for a step: about 8 GB in all.
-_MAX_RBF_ENTRIES = 2**30
+from zoo.options import knn_steps
+from zoo.tasks.heads import Head
 
 
 @dataclass(kw_only=True)
 class _Output(Output):
     pass_logits: list[Tensor]
+    refinements: Tensor | None = None  # [R] in a collection: those of each row's own graph
 
 
 class IDGL(Method):
@@ -37,11 +40,15 @@ class IDGL(Method):
     Pass t propagates over λ L0 + (1 − λ) [η f(A(t)) + (1 − η) f(A(1))]. L0 is the normalised input
     graph, A(1) is learned from the features and A(t) from the previous pass's hidden layer. The
     loss is the first pass's plus the mean over the refinements, each with its graph regularisers.
+    In a collection, each graph learns its own edges and stops in its own time. Documents pass
+    through a BiLSTM first. An option that defaults to null takes a value that suits the data.
 
     Args:
         anchors: Compare nodes with this many random anchors, not with all nodes (IDGL-ANCH).
+            `auto` takes 300 on a large graph; null never takes any.
+        anchor_share: In place of `anchors`, this share of each graph's nodes, and one at least.
         hidden_channels: The width of the hidden layers.
-        num_layers: The number of GCN layers.
+        num_layers: The number of GCN layers. On documents, 0 leaves the BiLSTM alone.
         batch_norm: Normalise the hidden layers.
         similarity: How two nodes are compared.
         heads: m, the number of similarity heads.
@@ -56,100 +63,91 @@ class IDGL(Method):
         warmup_epochs: The first epochs, which run without refinements.
         dropout: The rate on the hidden layers in the first pass.
         refinement_dropout: The rate on the hidden layers in the refinements.
-        input_dropout: The rate on the features and on the first pass's graph.
+        input_dropout: The rate on the features and on the first pass's graph. In a collection,
+            on the features only; on documents, on the word vectors and the BiLSTM's output.
+        word_channels: The width of word vectors that are learned. Defaults to 64.
         knn: For data without edges, the k of its kNN graph. Defaults to 10.
-        max_dense_nodes: Without anchors time grows with N², so larger graphs are refused.
+        max_dense_nodes: Without anchors time grows with N². Above this size, `auto` takes anchors
+            (default 4,000, or 1,000 in a collection) and null is refused (default 25,000).
+        lr: The learning rate.
+        weight_decay: An L2 penalty on every parameter.
     """
+
+    _reads_tokens = True
 
     def __init__(
         self,
         spec: Spec,
         *,
-        anchors: int | None = None,
-        hidden_channels: int = 16,
+        anchors: int | Literal["auto"] | None = "auto",
+        anchor_share: float | None = None,
+        hidden_channels: int | None = None,
         num_layers: int = 2,
         batch_norm: bool = False,
         similarity: Kind = "cosine",
         heads: int = 4,
-        threshold: float = 0.0,
-        input_share: float = 0.8,
+        threshold: float | None = None,
+        input_share: float | None = None,
         refined_share: float = 0.1,
-        smoothness: float = 0.2,
+        smoothness: float | None = None,
         connectivity: float = 0.0,
         sparsity: float = 0.0,
-        tolerance: float = 1e-3,
+        tolerance: float | None = None,
         max_refinements: int = 10,
         warmup_epochs: int = 0,
-        dropout: float = 0.5,
+        dropout: float | None = None,
         refinement_dropout: float = 0.0,
-        input_dropout: float = 0.0,
+        input_dropout: float | None = None,
+        word_channels: int | None = None,
         knn: int | None = None,
-        max_dense_nodes: int = 25_000,
+        max_dense_nodes: int | None = None,
+        lr: float | None = None,
+        weight_decay: float | None = None,
         **options: Any,
     ) -> None:
-        require(not spec["collection"], "IDGL learns one graph. For many graphs, use GSSC or GIN.")
-        super().__init__(spec, **options)
-        require_choice("similarity", similarity, get_args(Kind))
-        require_at_least(2, num_layers=num_layers)
-        require_at_least(1, anchors=anchors, hidden_channels=hidden_channels, heads=heads)
-        require_at_least(0, smoothness=smoothness, connectivity=connectivity, sparsity=sparsity)
-        require_at_least(0, threshold=threshold, tolerance=tolerance)
-        require_at_least(0, max_refinements=max_refinements, warmup_epochs=warmup_epochs)
-        require_rates(dropout=dropout, refinement_dropout=refinement_dropout)
-        require_rates(input_dropout=input_dropout)
-        if similarity != "attention":  # the only one that can exceed 1
-            require_rates(threshold=threshold)
-        for name, share in {"input_share": input_share, "refined_share": refined_share}.items():
-            require(0 <= share <= 1, f"{name} must lie between 0 and 1, not {share}.")
-        self.anchors, self.warmup_epochs = anchors, warmup_epochs
-        self.max_dense_nodes = max_dense_nodes
-        self.settings = Settings(
-            input_share=input_share,
-            refined_share=refined_share,
-            threshold=threshold,
-            smoothness=smoothness,
-            connectivity=connectivity,
-            sparsity=sparsity,
-            tolerance=tolerance,
-            max_refinements=max_refinements,
-            dropout=dropout,
-            refinement_dropout=refinement_dropout,
-            input_dropout=input_dropout,
-        )
-        self.network = IDGLNetwork(
-            spec["num_features"],
-            hidden_channels,
-            hidden_channels if self.task.links else spec["num_outputs"],
-            num_layers=num_layers,
-            heads=heads,
-            similarity=similarity,
-            batch_norm=batch_norm,
-        )
-        self.head = self.task.head(hidden_channels) if self.task.links else None
-        self._require_room(spec["num_nodes"])
-        self._steps = knn_steps(spec, knn, directed=True)
+        chosen = checks.resolve(spec, locals())
+        if "tokens" in spec:
+            options["pooling"] = options.get("pooling") or "max"
+        super().__init__(spec, lr=chosen["lr"], weight_decay=chosen["weight_decay"], **options)
+        self.warmup_epochs, width, many = warmup_epochs, chosen["hidden_channels"], spec["collection"]
+        self.settings = Settings(**{field.name: chosen[field.name] for field in fields(Settings)})
+        size = spec["largest_graph" if many else "num_nodes"] if num_layers else 0
+        self._anchors = Anchors.choose(anchors, anchor_share, max_dense_nodes, size, many)
+        self.anchors, self.max_dense_nodes = self._anchors.count, self._anchors.max_dense_nodes
+        self._idle |= checks.idle(chosen)
+        shape: dict[str, Any] = {"num_layers": num_layers, "heads": heads, "similarity": similarity}
+        self.network: IDGLNetwork | CollectionNetwork
+        if many:
+            shape |= {"word_channels": word_channels or 64, "knn": knn or 10}
+            self.network = CollectionNetwork(spec, width, **shape)
+        else:
+            outputs = width if self.task.links else spec["num_outputs"]
+            self.network = IDGLNetwork(
+                spec["num_features"], width, outputs, batch_norm=batch_norm, **shape
+            )
+        self.head = self.task.head(width) if many or self.task.links else None
+        self._require_room([size], 0)
+        self._steps = [] if "tokens" in spec else knn_steps(spec, knn, directed=True)
         self._features: Memo[Features] = Memo()
         self._initial: Memo[Matrix] = Memo()
 
-    def _require_room(self, size: int) -> None:
-        require(
-            self.anchors or size <= self.max_dense_nodes,
-            f"Dense IDGL compares all {size**2:,} pairs of these {size:,} nodes in every pass, and "
-            f"max_dense_nodes is {self.max_dense_nodes:,}. Use anchors: --model.anchors 500.",
-        )
-        similarity = self.network.hidden_similarity
-        entries = size * min(self.anchors or size, size) * (similarity.heads + 1)
-        entries *= self.settings.max_refinements + 1
-        require(
-            similarity.kind != "rbf" or entries <= _MAX_RBF_ENTRIES,
-            f"The rbf similarity would hold about {8 * entries / 1e9:.0f} GB for {size:,} nodes. "
-            "Use (fewer) anchors, as in --model.anchors 500, or the cosine similarity.",
-        )
+    def _require_room(self, sizes: list[int], feature_entries: int) -> None:
+        network = self.network if isinstance(self.network, IDGLNetwork) else self.network.graphs
+        if network is not None:
+            similarity, many = network.hidden_similarity, self.spec["collection"]
+            self._anchors.require_room(sizes, similarity, self.settings, feature_entries, many)
 
     def precompute_steps(self) -> Sequence[Step]:
         return self._steps
 
+    def _head_names(self) -> set[str]:
+        if isinstance(self.network, IDGLNetwork) and self.head is None:
+            return {f"network.weights.{len(self.network.weights) - 1}"}
+        return super()._head_names()
+
     def forward(self, batch: Data) -> Output:
+        if self.spec["collection"]:
+            return self._forward_many(batch)
         passes, _ = self._run(batch)
         losses = {
             name: combine([terms[name] for terms in passes.regularisers])
@@ -160,12 +158,32 @@ class IDGL(Method):
             logits, embeddings = [self.head(z, batch) for z in logits], logits[-1]
         return _Output(logits[-1], embeddings, losses, pass_logits=logits)
 
+    def _forward_many(self, batch: Data) -> Output:
+        assert isinstance(self.head, Head)
+        self._require_room(batch.ptr.diff().tolist(), batch.x.numel())
+        anchors, rows = self._anchors.draw_each(batch.ptr, self._anchor_seed), batch.target_index
+        outcome = self.network(batch, self._current_settings, anchors, self.task.pooling)
+        outputs = [z.index_select(0, rows) for z in outcome.outputs]
+        logits = [self.head.logits(z) for z in outputs]
+        return _Output(
+            logits[-1],
+            outputs[-1],
+            {name: terms.mean() for name, terms in outcome.regularisers.items()},
+            per_target=True,
+            pass_logits=logits,
+            refinements=outcome.refinements[rows if self.task.pooling else batch.batch[rows]],
+        )
+
     def loss_terms(self, output: Output, batch: Data) -> dict[str, Tensor]:
-        losses = [self.task.loss(logits, batch.y) for logits in cast(_Output, output).pass_logits]
-        return {"task": combine(losses), **output.losses}
+        output, loss = cast(_Output, output), partial(self.task.loss, y=batch.y)
+        if output.refinements is None:
+            task = combine([loss(logits) for logits in output.pass_logits])
+        else:
+            task = loss_over_passes(loss, output.pass_logits, output.refinements)
+        return {"task": task, **output.losses}
 
     def trace(self, kind: type[Trace], batch: Data, **options: Any) -> Trace | None:
-        if kind is not GraphTrace:
+        if kind is not GraphTrace or self.spec["collection"]:
             return None
         with torch.no_grad():
             passes, learned = self._run(batch)
@@ -173,27 +191,31 @@ class IDGL(Method):
             return cast(Trace, trace_graph(passes.changes, initial, learned, share, **options))
 
     def _run(self, batch: Data) -> tuple[Passes, LearnedGraph]:
-        self._require_room(len(batch.x))
-        settings, trainer = self.settings, self._trainer
-        if trainer and trainer.state.fn == "fit" and self.current_epoch < self.warmup_epochs:
-            settings = replace(settings, max_refinements=0)
         features = self._features(lambda x: Features(compress(x)), batch.x)
-        anchors = self._draw_anchors(batch.x)
+        stored = features.x if isinstance(features.x, Tensor) else features.x.values
+        self._require_room([len(batch.x)], stored.numel())
+        anchors = self._anchors.draw(batch.x, self._anchor_seed)
         rows = None if self.task.links else batch.target_index
-        return self.network(features, self._initial_graph(batch), settings, anchors, rows)
+        initial = self._initial_graph(batch)
+        return self.network(features, initial, self._current_settings, anchors, rows)
+
+    @property
+    def _current_settings(self) -> Settings:
+        trainer = self._trainer
+        if trainer and trainer.state.fn == "fit" and self.current_epoch < self.warmup_epochs:
+            return replace(self.settings, max_refinements=0)
+        return self.settings
+
+    @property
+    def _anchor_seed(self) -> int | None:
+        """New anchors for every training step; one fixed draw otherwise, so that scores repeat."""
+        return None if self.training else int(self.seed)
 
     def _initial_graph(self, batch: Data) -> Matrix:
         build = symmetric_adjacency if self.spec["has_edges"] else _knn_adjacency
         return self._initial(
             build, batch.edge_index, batch.edge_weight, len(batch.x), batch.x.dtype
         )
-
-    def _draw_anchors(self, x: Tensor) -> Tensor | None:
-        """New anchors for every training step; one fixed draw otherwise, so that scores repeat."""
-        if self.anchors is None:
-            return None
-        generator = None if self.training else torch.Generator().manual_seed(int(self.seed))
-        return torch.randperm(len(x), generator=generator)[: self.anchors].to(x.device)
 
 
 def _knn_adjacency(edge_index: Tensor, _: Tensor | None, size: int, dtype: torch.dtype) -> Matrix:

@@ -30,7 +30,7 @@ class Similarity(nn.Module):
 
     def __init__(self, kind: Kind, in_channels: int, heads: int, key_channels: int) -> None:
         super().__init__()
-        self.kind, self.heads = kind, heads
+        self.kind, self.heads, self.in_channels = kind, heads, in_channels
         shape = (in_channels, heads * key_channels) if kind == "attention" else (heads, in_channels)
         self.weight = nn.Parameter(nn.init.xavier_uniform_(torch.empty(shape)))
 
@@ -43,8 +43,8 @@ class Similarity(nn.Module):
         `hidden` says that v is a hidden layer: dense, narrow and never negative.
         """
         if self.kind == "rbf":
-            return Explicit(F.threshold(self._rbf(to_dense(v), anchors), threshold, 0.0))
-        u = self._cosine_factor(v) if self.kind == "cosine" else self._attention_factor(v)
+            return Explicit(F.threshold(self.rbf(to_dense(v), anchors), threshold, 0.0))
+        u = self.factor(v)
         other = None if anchors is None else u[anchors]
         if hidden and threshold == 0:
             return Factored(to_dense(u), to_dense(u if other is None else other))
@@ -52,6 +52,10 @@ class Similarity(nn.Module):
             scores = to_dense(u) @ to_dense(u if other is None else other).T
             return Explicit(F.threshold(scores, threshold, 0.0))
         return Tiled.of(u, other, threshold, REFINEMENT_BUDGET if hidden else FEATURE_BUDGET)
+
+    def factor(self, v: Matrix) -> Matrix:
+        """Return U with S = U Uᵀ, for any kind but rbf."""
+        return self._cosine_factor(v) if self.kind == "cosine" else self._attention_factor(v)
 
     def _cosine_factor(self, v: Matrix) -> Matrix:
         """Return U [N, m D] with S = U Uᵀ: each head's unit vectors side by side, over √m."""
@@ -67,7 +71,7 @@ class Similarity(nn.Module):
         key_channels = self.weight.size(1) // self.heads
         return (v @ self.weight).relu() / math.sqrt(self.heads * math.sqrt(key_channels))
 
-    def _rbf(self, v: Tensor, anchors: Tensor | None) -> Tensor:
+    def rbf(self, v: Tensor, anchors: Tensor | None) -> Tensor:
         # −‖a − b‖² / 2 = ⟨a, b⟩ − ‖a‖² / 2 − ‖b‖² / 2; centring limits the cancellation.
         a = (v - v.mean(0)) * self.weight[:, None]
         b = a if anchors is None else a[:, anchors]

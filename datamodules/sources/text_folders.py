@@ -1,0 +1,79 @@
+"""A folder of documents, with a sub-folder for each class."""
+
+import logging
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from datamodules.errors import require, some
+from datamodules.graph import Split, kind_of_classes
+from datamodules.spec import Spec
+
+log = logging.getLogger(__name__)
+
+_PART = re.compile(r"(?:.*[-_ ])?(?:(train|training)|(val|valid|validation|dev)|(test|testing))")
+_VALIDATION_SHARE = 0.3
+
+
+def read_folder(
+    folder: Path, spec: Spec | None, seed: int, encoding: str = "utf-8-sig"
+) -> tuple[list[str], dict[str, Any]]:
+    """Return the texts of `[part/]class/file`, and the fields of `GraphData` that describe them.
+
+    A file outside any class's folder is unlabelled. Its id is its path within `folder`.
+    """
+    paths = [path.relative_to(folder) for path in sorted(folder.rglob("*")) if path.is_file()]
+    paths = [path for path in paths if not any(name.startswith(".") for name in path.parts)]
+    require(paths, f"{folder} holds no files.")
+    ids = [path.as_posix() for path in paths]
+    texts = [(folder / path).read_text(encoding, errors="replace") for path in paths]
+    if garbled := [name for name, text in zip(ids, texts, strict=True) if "\ufffd" in text]:
+        log.warning("%s: bytes that are not UTF-8 count as spaces in %s.", folder, some(garbled, 3))
+    parts = _parts(paths)
+    depth = 0 if parts is None else 1
+    labels = [path.parts[depth] if len(path.parts) > depth + 1 else "" for path in paths]
+    fields = _labels(folder, labels, spec) | {"ids": ids}
+    fields["notes"] = [f"Each file in {folder} is a document, and its folder is its class."]
+    if parts is not None:
+        if 1 not in parts:
+            train = np.random.RandomState(seed).permutation(np.flatnonzero(parts == 0))
+            parts[train[: round(_VALIDATION_SHARE * len(train))]] = 1
+            fields["notes"].append(f"{_VALIDATION_SHARE:.0%} of the training folder validates.")
+        fields["splits"] = [Split(*(torch.tensor(np.flatnonzero(parts == k)) for k in range(3)))]
+    return texts, fields
+
+
+def _parts(paths: list[Path]) -> np.ndarray | None:
+    """Return each file's part, or −1, if the top folders are named for the parts of a split."""
+    tops = [path.parts[0].lower() if len(path.parts) > 1 else None for path in paths]
+    named = {top: _PART.fullmatch(top) for top in set(tops) if top is not None}
+    number = {top: (match.lastindex or 0) - 1 for top, match in named.items() if match}
+    if len(number) < len(named) or 0 not in number.values():
+        return None
+    return np.array([number.get(top or "", -1) for top in tops])
+
+
+def _labels(folder: Path, labels: list[str], spec: Spec | None) -> dict[str, Any]:
+    found = sorted(set(labels) - {""})
+    if spec is None or "new_target" in spec:
+        require(
+            len(found) > 1,
+            f"{folder} needs a sub-folder of documents for each class, and has {len(found)}.",
+        )
+        kind, classes, targets = kind_of_classes(len(found)), found, ["class"]
+    else:
+        kind, classes, targets = spec["target_kind"], spec["classes"], spec["targets"]
+    number = {label: i for i, label in enumerate(classes)}
+    y = torch.tensor([number.get(label, -1) for label in labels])
+    unknown = [label for label in found if label not in number]
+    problem = f"{folder} has folders that are not the model's classes: {some(unknown)}."
+    return {
+        "y": y if classes else torch.full((len(labels), len(targets)), torch.nan),
+        "target_kind": kind,
+        "classes": classes,
+        "targets": targets,
+        "label_error": problem if unknown else None,
+    }

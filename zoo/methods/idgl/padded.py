@@ -1,0 +1,119 @@
+"""A bucket's learned graphs, as padded tensors. A node counts as often as its weight says.
+
+Padding weighs 0, which keeps it out of every sum. A word weighs the number of its uses.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from zoo.methods.idgl.graphs import TINY, inverse
+from zoo.methods.idgl.settings import Settings
+from zoo.methods.idgl.similarity import Similarity
+
+
+class _Thresholded(torch.autograd.Function):
+    """U Uᵀ above a threshold. Its backward pass is one product, where autograd would run two."""
+
+    @staticmethod
+    def forward(ctx: Any, u: Tensor, threshold: float) -> Tensor:
+        a = torch.threshold_(u @ u.mT, threshold, 0.0)
+        ctx.save_for_backward(u, a)
+        return a
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+        u, a = ctx.saved_tensors
+        grad = torch.ops.aten.threshold_backward(grad, a, 0.0)
+        return (grad + grad.mT).to(u.dtype) @ u, None
+
+
+def pick(values: Tensor, anchors: Tensor | None) -> Tensor:
+    """Shapes: [B, n, K], anchors [B, s] -> [B, s, K]."""
+    if anchors is None:
+        return values
+    return values.gather(1, anchors[:, :, None].expand(-1, -1, values.size(2)))
+
+
+def compare(module: Similarity, v: Tensor, anchors: Tensor | None, threshold: float) -> Tensor:
+    """Return S where it is above `threshold`. Shapes: v [B, n, D] -> [B, n, n] or [B, n, s]."""
+    if module.kind == "rbf":
+        chosen = [None] * len(v) if anchors is None else anchors
+        scores = torch.stack([module.rbf(*pair) for pair in zip(v, chosen, strict=True)])
+        return torch.threshold(scores, threshold, 0.0)
+    u = module.factor(v.flatten(0, 1))
+    assert isinstance(u, Tensor)
+    u = u.unflatten(0, v.shape[:2])
+    if anchors is None:
+        return _Thresholded.apply(u, threshold)
+    return torch.threshold_(u @ pick(u, anchors).mT, threshold, 0.0)
+
+
+@dataclass
+class Padded:
+    """A [B, n, n], or R [B, n, s] through anchors.
+
+    Attributes:
+        a: The similarities above the threshold.
+        rows: [B, n, 1] weights of the nodes.
+        cols: [B, 1, n] weights of the nodes, or [B, 1, s] of the anchors.
+        anchored: Whether this is R.
+    """
+
+    a: Tensor
+    rows: Tensor
+    cols: Tensor
+    anchored: bool
+
+    @cached_property
+    def weighted(self) -> Tensor:
+        return self.a * self.cols
+
+    @cached_property
+    def degrees(self) -> Tensor:
+        return self.weighted.sum(2, keepdim=True)
+
+    def walk(self, share: float) -> list[Tensor]:
+        """Return the factors of `share` times f(A), or times Δ⁻¹ R and Λ⁻¹ Rᵀ."""
+        last = self.weighted * (share * inverse(self.degrees))
+        if not self.anchored:
+            return [last]
+        sent = self.a * self.rows
+        return [last, (sent * inverse(sent.sum(1, keepdim=True))).mT]
+
+    def square_norm(self, other: Tensor | None = None) -> Tensor:
+        """Return ‖A‖², or ‖A − other‖². Shape [B]."""
+        gap = self.a if other is None else self.a - other
+        return ((gap * gap * self.cols).sum(2, keepdim=True) * self.rows).sum((1, 2))
+
+    def regularisers(self, distances: Tensor | None, settings: Settings) -> dict[str, Tensor]:
+        """Return the terms of L_G, each [B]; through anchors, those of B′ = Rᵀ Δ⁻¹ R.
+
+        `distances` is what `half_distances` gives for the nodes, or for the anchors.
+        """
+        graph, terms = self, {}
+        if self.anchored and (settings.smoothness or settings.connectivity or settings.sparsity):
+            two_step = self.a.mT @ (self.a * (self.rows * inverse(self.degrees)))
+            graph = Padded(two_step, self.cols.mT, self.cols, False)
+        size = graph.rows.sum((1, 2))
+        if distances is not None:
+            terms["smoothness"] = (graph.a * distances).sum((1, 2)) * settings.smoothness / size**2
+        if settings.connectivity:
+            barrier = ((graph.degrees + TINY).log() * graph.rows).sum((1, 2))
+            terms["connectivity"] = -settings.connectivity * barrier / size
+        if settings.sparsity:
+            terms["sparsity"] = graph.square_norm() * settings.sparsity / size**2
+        return terms
+
+
+@torch.no_grad()
+def half_distances(x: Tensor, weights: Tensor) -> Tensor:
+    """Return w_i w_j ‖x_i − x_j‖² / 2. Shapes: x [B, n, D], weights [B, 1, n] -> [B, n, n].
+
+    X is a constant here, or learned word vectors could lower the smoothness by collapsing.
+    """
+    half = x.square().sum(2, keepdim=True) / 2
+    return torch.baddbmm(half + half.mT, x, x.mT, alpha=-1) * weights * weights.mT
