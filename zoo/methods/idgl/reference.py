@@ -1,6 +1,6 @@
 """IDGL straight from its equations: the oracle of the tests and the baseline of the benchmarks.
 
-It borrows an `IDGLNetwork`'s weights and nothing else. Every matrix is built in full.
+It borrows a network's weights and nothing else. Every matrix is built in full.
 """
 
 import math
@@ -11,6 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from zoo.methods.idgl.inductive import InductiveNetwork
 from zoo.methods.idgl.network import IDGLNetwork
 from zoo.methods.idgl.settings import Passes, Settings
 from zoo.methods.idgl.similarity import Similarity
@@ -125,5 +126,51 @@ def anchor_forward(
         _gcn(net, passes, x, propagate, settings.refinement_dropout)
         passes.regularisers.append(regularisers(anchor_graph(r), x[anchors], settings))
         if _settled(passes, r, previous, r, settings.tolerance):
+            break
+    return passes
+
+
+def word_graph(e: Tensor, k: int) -> Tensor:
+    """L0 = C^(−1/2) Kᵀ C^(−1/2), with K the top k cosines and their ties. [N, D] -> [N, N]."""
+    cosine = F.cosine_similarity(e[:, None], e, dim=2).detach()
+    kth = cosine.topk(min(k, len(e))).values[:, -1:]
+    chosen = (cosine >= kth - TINY).to(e.dtype)
+    scale = chosen.sum(0).rsqrt()
+    return scale[:, None] * chosen.T * scale
+
+
+def one_graph(
+    net: InductiveNetwork,
+    x: Tensor,
+    signal: Tensor,
+    initial: Tensor,
+    settings: Settings,
+    anchors: Tensor | None,
+) -> Passes:
+    """IDGL on one graph of a collection; `logits` holds each pass's last layer, [N, H].
+
+    Shapes: x [N, D], which is compared; signal [N, H], which is propagated; initial [N, N].
+    """
+    lam, eta, passes = settings.input_share, settings.refined_share, Passes()
+
+    def walk(a: Tensor) -> Tensor:
+        return row_normalise(a) if anchors is None else row_normalise(a) @ row_normalise(a.T)
+
+    def run(a: Tensor, p: float) -> None:
+        mixed = lam * initial + (1 - lam) * (eta * walk(a) + (1 - eta) * walk(first))
+        passes.hidden = signal
+        for weight in list(net.weights)[:-1]:
+            passes.hidden = F.dropout((mixed @ passes.hidden @ weight).relu(), p, net.training)
+        passes.logits.append(mixed @ passes.hidden @ net.weights[-1])
+        graph, rows = (a, x) if anchors is None else (anchor_graph(a), x[anchors])
+        passes.regularisers.append(regularisers(graph, rows.detach(), settings))
+
+    first = a = sparsify(similarity(net.feature_similarity, x, anchors), settings.threshold)
+    run(a, settings.dropout)
+    for _ in range(settings.max_refinements):
+        previous = a
+        a = sparsify(similarity(net.hidden_similarity, passes.hidden, anchors), settings.threshold)
+        run(a, settings.refinement_dropout)
+        if _settled(passes, a, previous, first if anchors is None else a, settings.tolerance):
             break
     return passes
