@@ -47,7 +47,10 @@ def train(recipe: str, seed: int, options: argparse.Namespace) -> dict:
         else:
             shutil.rmtree(folder, ignore_errors=True)  # stopped within its first epoch
             flags = ["--config", CONFIGS / f"{recipe}.yaml", "--seed_everything", seed]
-            flags += [*MODELS[recipe], *(["--data.vectors", options.vectors] * bool(options.vectors))]
+            flags += [
+                *MODELS[recipe],
+                *(["--data.vectors", options.vectors] * bool(options.vectors)),
+            ]
         flags += ["--trainer.max_epochs", options.epochs, "--run_dir", folder, "--diagnostics", 0]
         if status := zoo(["fit", *map(str, flags)]):
             raise SystemExit(status)

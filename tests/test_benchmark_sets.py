@@ -31,12 +31,13 @@ REAL = {
     "HIV": (41127, 1048955, 2258902, 2),
     "ogbg-molhiv": (41127, 1049163, 2259376, 2),
 }
+TEXTS = ("MRD", "20News")  # see test_documents.py
 GENERATED = ("Cycles3", "Cycles4", "Cycles5", *(f"TreeNeighborsMatch{r}" for r in range(2, 8)))
 
 
 def test_every_collection_is_covered():
     collections = {name for name, entry in CATALOGUE.items() if entry.graphs}
-    assert {*REAL, *GENERATED, *miniature_sets.NAMES, *miniature_sets.SOCIAL} == collections
+    assert {*REAL, *TEXTS, *GENERATED, *miniature_sets.NAMES, *miniature_sets.SOCIAL} == collections
 
 
 @pytest.mark.parametrize("name", REAL)

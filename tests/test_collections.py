@@ -18,7 +18,7 @@ from tests.helpers import trainer
 from zoo.layers.messages import Edges
 from zoo.methods.baselines.layers import GINLayer
 
-MODELS = ("MLP", "GCN", "SAGE", "GAT", "GIN", "GPS", "GSSC", "GPM", "AgentGFM")
+MODELS = ("MLP", "GCN", "SAGE", "GAT", "GIN", "GPS", "GSSC", "GPM", "AgentGFM", "IDGL")
 
 
 def make(name, data, **options):
@@ -181,8 +181,6 @@ def test_on_a_gpu(name):
 
 def test_what_does_not_suit_a_collection_is_named():
     graphs = rings_and_trees()
-    with pytest.raises(UsageError, match="IDGL"):
-        zoo.IDGL(InMemory(graphs).spec)
     with pytest.raises(UsageError, match="read from SMILES"):
         _ = InMemory(graphs, split="scaffold").split
     with pytest.raises(UsageError, match="one row of y per node"):

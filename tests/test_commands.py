@@ -153,7 +153,10 @@ def test_optimiser_flags_take_effect(flags, rate, key, cli):
         (f"{QUICK} --trainer.accelerator abacus", "abacus"),
         (f"{QUICK} --optimizer SGD --optimizer.lr 1 --model.lr 2", "disagree"),
         (f"{QUICK} --model.schedule cosine --lr_scheduler ConstantLR", "not both"),
-        (f"fit --model IDGL {WINE} --model.max_dense_nodes 100", "--model.anchors"),
+        (
+            f"fit --model IDGL {WINE} --model.anchors null --model.max_dense_nodes 100",
+            "--model.anchors",
+        ),
         ("fit --config configs/idgl/win.yaml", "Did you mean 'configs/idgl/wine.yaml'"),
         ("fit --model GCN", "Give --data"),
         (f"fit --model GCN {FILES} --data.target lable", "Did you mean 'label'"),

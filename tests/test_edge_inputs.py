@@ -11,7 +11,7 @@ from tests.graphs import rings_and_trees
 from tests.helpers import FILES, blobs, trainer, write_files, write_rows
 from tests.test_methods import make
 
-NAMES = ["GSSC", "GPM", "FGL", "AgentGFM", "MLP", "GCN", "SAGE", "GAT", "GIN", "GPS"]
+NAMES = ["IDGL", "GSSC", "GPM", "FGL", "AgentGFM", "MLP", "GCN", "SAGE", "GAT", "GIN", "GPS"]
 
 
 def carrying(many, weight_seed=0, feature_seed=0):

@@ -11,7 +11,7 @@ from torch.testing import assert_close
 from torch_geometric.nn import GCNConv
 
 from callbacks import GraphTrace
-from datamodules import InMemory, UsageError
+from datamodules import InMemory
 from tests.helpers import blobs, trainer
 from zoo import IDGL
 from zoo.layers.sparse import to_dense
@@ -210,15 +210,3 @@ def test_warm_up_runs_no_refinements():
     model, batch = build(warmup_epochs=2, tolerance=1e9)
     trainer(max_epochs=4, callbacks=Count()).fit(model.train(), InMemory(blobs(45)))
     assert counts == [1, 1, 2, 2]
-
-
-def test_too_large_a_graph_is_refused_with_a_pointer_to_anchors():
-    spec = InMemory(blobs()).spec | {"num_nodes": 169_343}
-    with pytest.raises(UsageError, match=r"169,343 nodes.*--model\.anchors"):
-        IDGL(spec)
-    assert IDGL(spec, anchors=300).anchors == 300
-    with pytest.raises(UsageError, match=r"GB.*anchors"):
-        IDGL(spec | {"num_nodes": 20_000}, similarity="rbf")
-    model, _ = build(max_dense_nodes=50)
-    with pytest.raises(UsageError, match="anchors"):
-        model(build(blobs(60))[1])

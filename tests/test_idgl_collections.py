@@ -135,7 +135,10 @@ def test_any_settings_and_any_bucketing(seed, make, variant, slack, options):
 
 @pytest.mark.parametrize(
     ("make", "variant"),
-    [*((make, v) for make in (documents, graphs) for v in VARIANTS), (documents, {"num_layers": 0})],
+    [
+        *((make, v) for make in (documents, graphs) for v in VARIANTS),
+        (documents, {"num_layers": 0}),
+    ],
 )
 def test_a_graph_is_the_same_alone_and_in_a_batch(make, variant):
     data = make()

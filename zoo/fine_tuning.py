@@ -73,6 +73,10 @@ class Origin:
         return {name for name, holds in applies.items() if holds}
 
     def require_same_inputs(self, spec: Spec) -> None:
+        require(
+            ("tokens" in spec) == ("tokens" in self.spec),
+            "--init_from: an encoder of documents reads only documents, and no other reads them.",
+        )
         if self.pretrained or "few_shot" in spec:  # an SVD gives any features one width
             return
         kinds = {"num_features": "features"}
@@ -119,6 +123,11 @@ class Origin:
             _shapes(model),
         )
         kept = {n for n in _encoder(model) & _encoder(self._fitted) if before[n] == after[n]}
+        require(
+            kept,
+            f"--init_from: no weight of this {self._kind.__name__} suits the new data, for which "
+            "it builds another network. Fit a new one.",
+        )
         model.load_state_dict(model.state_dict() | {n: weights[n] for n in kept & weights.keys()})
         trained = {name: p.numel() for name, p in model.named_parameters() if p.requires_grad}
         require(

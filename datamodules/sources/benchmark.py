@@ -54,7 +54,9 @@ class Benchmark(GraphDataModule):
             require(self._task in (None, "link"), f"{known} has links to predict, and no labels.")
             self._task = "link"
         self._scaling = scaling
-        self._text = TextOptions(None if vectors is None else Path(vectors).expanduser(), max_tokens)
+        self._text = TextOptions(
+            None if vectors is None else Path(vectors).expanduser(), max_tokens
+        )
         if CATALOGUE[known].reader in text_sets.READERS:
             require(
                 scaling in (None, "none") and not self._directed,

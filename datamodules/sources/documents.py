@@ -98,7 +98,8 @@ class Documents(GraphDataModule):
         labels = roles.read_labels(table, self._targets, self._target_kind, spec)
         targets = labels["targets"]
         if text_column is None:
-            name = _find_text(table, [*targets, id_column or "split"], fitted.get("text_column"))
+            taken = [*targets, *roles.as_list(id_column), *_IDS, "split"]
+            name = _find_text(table, taken, fitted.get("text_column"))
         else:
             name = table.name(text_column)
         require(

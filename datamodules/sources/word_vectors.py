@@ -25,7 +25,7 @@ def read_vectors(path: Path, words: Sequence[str]) -> tuple[Tensor, int]:
     # Published files hold a few words that are not UTF-8, and words with other line breaks.
     with path.open(encoding="utf-8-sig", errors="replace", newline="\n") as file:
         for number, line in enumerate(file, start=1):
-            word, _, rest = line.rstrip().partition(" ")
+            word, _, rest = line.replace("\t", " ").strip(" \r\n").partition(" ")
             if not line.strip() or (number == 1 and word.isdecimal() and rest.isdecimal()):
                 continue  # word2vec's header: the count and the width
             place, row = f"{path}, line {number:,}", row_of.get(word.lower())

@@ -75,7 +75,7 @@ class Anchors:
         return torch.randperm(len(x), generator=generator)[:count].to(x.device)
 
     def draw_each(self, ptr: Tensor, seed: int | None) -> Tensor | None:
-        """Return an [N] mask over many graphs. Under a `seed`, a graph's depends on its size alone."""
+        """Return an [N] mask over many graphs. A `seed` and its size fix a graph's."""
         if self.among(1) is None:
             return None
         sizes = ptr.diff()
@@ -130,7 +130,7 @@ class Anchors:
             floats += pairs  # the masks
         require_memory(
             4 * floats,
-            f"A training step of IDGL on {nodes:,} nodes",
+            f"A step of IDGL on {nodes:,} nodes",
             "Use (fewer) anchors, as in --model.anchors 100, or lower --model.max_refinements, "
             + ("--model.heads or --data.batch_size." if many else "--model.heads or the width."),
         )

@@ -42,7 +42,9 @@ class CollectionNetwork(nn.Module):
         self.knn, channels = knn, spec["num_features"]
         self.encoder: WordEncoder | nn.Linear
         if tokens := spec.get("tokens"):
-            self.encoder = WordEncoder(tokens["words"], word_channels, unpack_vectors(tokens), width)
+            self.encoder = WordEncoder(
+                tokens["words"], word_channels, unpack_vectors(tokens), width
+            )
             channels = self.encoder.vectors.size(1)
         else:
             self.encoder = embedding(channels, width, spec["node_categories"])

@@ -73,6 +73,8 @@ class IDGL(Method):
         weight_decay: An L2 penalty on every parameter.
     """
 
+    uses_edge_features = False
+    uses_edge_weights = True
     _reads_tokens = True
 
     def __init__(
@@ -109,7 +111,8 @@ class IDGL(Method):
         if "tokens" in spec:
             options["pooling"] = options.get("pooling") or "max"
         super().__init__(spec, lr=chosen["lr"], weight_decay=chosen["weight_decay"], **options)
-        self.warmup_epochs, width, many = warmup_epochs, chosen["hidden_channels"], spec["collection"]
+        self.warmup_epochs = warmup_epochs
+        width, many = chosen["hidden_channels"], spec["collection"]
         self.settings = Settings(**{field.name: chosen[field.name] for field in fields(Settings)})
         size = spec["largest_graph" if many else "num_nodes"] if num_layers else 0
         self._anchors = Anchors.choose(anchors, anchor_share, max_dense_nodes, size, many)
@@ -126,7 +129,7 @@ class IDGL(Method):
                 spec["num_features"], width, outputs, batch_norm=batch_norm, **shape
             )
         self.head = self.task.head(width) if many or self.task.links else None
-        self._require_room([size], 0)
+        self._require_room([size], 0)  # the features' share is checked at the first step
         self._steps = [] if "tokens" in spec else knn_steps(spec, knn, directed=True)
         self._features: Memo[Features] = Memo()
         self._initial: Memo[Matrix] = Memo()
@@ -135,7 +138,9 @@ class IDGL(Method):
         network = self.network if isinstance(self.network, IDGLNetwork) else self.network.graphs
         if network is not None:
             similarity, many = network.hidden_similarity, self.spec["collection"]
-            self._anchors.require_room(sizes, similarity, self.settings, feature_entries, many)
+            # Without gradients no pass is kept, save the first and the one in hand.
+            settings = self.settings if self.training else replace(self.settings, max_refinements=1)
+            self._anchors.require_room(sizes, similarity, settings, feature_entries, many)
 
     def precompute_steps(self) -> Sequence[Step]:
         return self._steps

@@ -52,7 +52,9 @@ class WordEncoder(nn.Module):
         return x * dropout(x.new_ones(documents, x.size(1)), p, True).index_select(0, owner)
 
 
-def merge_repeats(words: Tensor, e: Tensor, h: Tensor, ptr: Tensor, anchors: Tensor | None) -> Nodes:
+def merge_repeats(
+    words: Tensor, e: Tensor, h: Tensor, ptr: Tensor, anchors: Tensor | None
+) -> Nodes:
     """Make one node of all uses of a word in a document.
 
     They have the same row of E, and so the same row and column in L0 and A(1). They therefore
