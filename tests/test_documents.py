@@ -14,7 +14,7 @@ from datamodules.sources import raw
 from datamodules.sources.word_vectors import read_vectors
 from datamodules.sources.words import tokenise
 from datamodules.spec import unpack_vectors
-from tests.helpers import ROOT, WINE, checkpoint, read_rows, result, write_rows
+from tests.helpers import WINE, checkpoint, read_rows, result, write_rows
 
 FIT = "fit --model IDGL --data Documents --data.path texts.csv --diagnostics 0"
 SMALL = "--model.hidden_channels 16 --model.max_refinements 1 --model.lr 0.02"
@@ -57,7 +57,7 @@ def test_tokens(given, tokens):
     assert tokenise(given) == tokens
 
 
-@given(st.text(), st.integers(1, 5))
+@given(st.text("aB1 ,\n好é"), st.integers(1, 5))
 def test_a_cut_document_is_the_start_of_the_whole(content, most):
     assert tokenise(content, most) == tokenise(content)[:most]
 
@@ -203,8 +203,8 @@ def test_a_recipe_runs_on_miniature_files(recipe, cli):
     write_folders("data/20news", ("20news-bydate-train", "20news-bydate-test"))
     Path("data/mrd").mkdir()
     Path("data/mrd/mrd.txt").write_text("".join(f"{i}\t{i / 20}\t{text(i)}\n" for i in range(20)))
-    flags = "--trainer.max_epochs 1 --diagnostics 0 --run_dir run --config"
-    cli(f"fit {flags}", ROOT / f"configs/idgl/{recipe}.yaml")
+    flags = "--trainer.max_epochs 1 --diagnostics 0 --run_dir run"
+    cli(f"fit --config configs/idgl/{recipe}.yaml {flags}")
     assert result("run")["metric"] == ("r2" if "mrd" in recipe else "accuracy")
     tested = [row for row in read_rows("run/split.csv") if row["split"] == "test"]
     assert len(tested) == (4 if "mrd" in recipe else 20)

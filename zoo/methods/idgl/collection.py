@@ -24,7 +24,7 @@ class CollectionNetwork(nn.Module):
     """An encoder and then, unless `num_layers` is 0, IDGL on each graph.
 
     Documents are compared by their word vectors, encoded by a BiLSTM, and start from their kNN
-    graph. Other graphs are compared by their features, encoded linearly, and start from their edges.
+    graph. Others are compared by their features, encoded linearly, and start from their edges.
     """
 
     def __init__(

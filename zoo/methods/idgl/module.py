@@ -11,7 +11,6 @@ from torch_geometric.data import Data
 
 from callbacks import GraphTrace
 from datamodules import Spec, Step
-from datamodules.errors import require
 from zoo.layers.adjacency import symmetric_adjacency
 from zoo.layers.memo import Memo
 from zoo.layers.sparse import Matrix, compress, square_matrix

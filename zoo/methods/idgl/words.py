@@ -77,7 +77,8 @@ def nearest_words(x: Tensor, count: Tensor, k: int) -> Tensor:
     """Return L0 = C^(−1/2) Kᵀ C^(−1/2), with each column times the tokens that it stands for.
 
     K_ij is 1 if token j is among the k of highest cosine with token i, or ties with the k-th, as
-    the uses of one word do. C holds K's column sums. Shapes: x [B, n, D], count [B, n] -> [B, n, n].
+    the uses of one word do. C holds K's column sums.
+    Shapes: x [B, n, D], count [B, n] -> [B, n, n].
     """
     length = count.sum(1)
     if length.max() <= k:
