@@ -17,6 +17,7 @@ from datamodules.sources import cycles, raw
 from datamodules.sources.catalogue import CATALOGUE
 from tests import miniature_sets
 from tests.graphs import any_graph
+from tests.miniature_texts import NAMES as TEXTS
 
 # graphs, nodes, directed edges, outputs
 REAL = {
@@ -31,7 +32,6 @@ REAL = {
     "HIV": (41127, 1048955, 2258902, 2),
     "ogbg-molhiv": (41127, 1049163, 2259376, 2),
 }
-TEXTS = ("MRD", "20News")  # see test_documents.py
 GENERATED = ("Cycles3", "Cycles4", "Cycles5", *(f"TreeNeighborsMatch{r}" for r in range(2, 8)))
 
 

@@ -19,6 +19,7 @@ from zoo.layers.messages import Edges
 from zoo.methods.baselines.layers import GINLayer
 
 MODELS = ("MLP", "GCN", "SAGE", "GAT", "GIN", "GPS", "GSSC", "GPM", "AgentGFM", "IDGL")
+NO_NORM = ("GPS", "GPM", "AgentGFM", "IDGL")
 
 
 def make(name, data, **options):
@@ -104,7 +105,7 @@ def test_a_last_batch_of_one_lone_node_trains_and_is_predicted(name):
     graphs = [from_nx(nx.empty_graph(1), 3, y=torch.tensor([i % 2])) for i in range(21)]
     graphs[0] = rings_and_trees(1)[0]
     data = InMemory(graphs, split="9/5", batch_size=4)
-    model = make(name, data, **({} if name in ("GPS", "GPM", "AgentGFM") else {"norm": "batch"}))
+    model = make(name, data, **({} if name in NO_NORM else {"norm": "batch"}))
     trainer(max_epochs=2).fit(model, data)
     together = predictions(model, data)
     assert together.shape == (21, 2) and together.isfinite().all()

@@ -13,7 +13,7 @@ from pytorch_lightning.callbacks import ModelCheckpoint
 
 import zoo
 from datamodules import Benchmark, Cache, KNNGraph
-from tests import miniature_sets, miniatures
+from tests import miniature_sets, miniature_texts, miniatures
 from tests.helpers import (
     FILES,
     ROOT,
@@ -40,14 +40,18 @@ def test_every_recipe(recipe, cli, monkeypatch):
             miniatures.write(name)
         elif name in (*miniature_sets.NAMES, *miniature_sets.SOCIAL):
             miniature_sets.write(name)
-    idgl = "idgl" in recipe
+    if text := data.get("name") in miniature_texts.NAMES:
+        miniature_texts.write_benchmarks()
+    idgl = "idgl" in recipe and not text
     flags = ["--model.warmup_epochs=1", "--model.max_refinements=2"] if idgl else []
     if "gpm" in recipe:
         flags = ["--model.eval_patterns=4", "--model.train_patterns=4"]
     if "agentgfm" in recipe:
         flags = ["--model.hidden_channels=8", "--trainer.check_val_every_n_epoch=1"]
     outcome = cli(f"fit --config {recipe} --trainer.max_epochs 2 --run_dir run", *flags)
-    assert result("run")["test"] >= 0 and result("run")["epochs"] == 2
+    scored = result("run")
+    assert scored["test"] <= 1 if scored["metric"] == "r2" else scored["test"] >= 0
+    assert scored["epochs"] == 2
     assert "failed" not in outcome.err
     assert Path("run/figures/graph_delta.png").exists() == idgl
     assert Path("run/figures/spectrum_gains.png").exists() == ("gssc" in recipe)

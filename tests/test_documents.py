@@ -15,28 +15,15 @@ from datamodules.sources.word_vectors import read_vectors
 from datamodules.sources.words import tokenise
 from datamodules.spec import unpack_vectors
 from tests.helpers import WINE, checkpoint, read_rows, result, write_rows
+from tests.miniature_texts import WORDS, text, write_benchmarks, write_folders
 
 FIT = "fit --model IDGL --data Documents --data.path texts.csv --diagnostics 0"
 SMALL = "--model.hidden_channels 16 --model.max_refinements 1 --model.lr 0.02"
-WORDS = ["good", "bad", "the", "film", "was", "plot", "and"]
-
-
-def text(i):
-    """Filler of some length around the one word that tells the class."""
-    filler = [WORDS[2 + (i * k + i // 7) % 5] for k in range(2 + i % 6)]
-    return " ".join([*filler[: i % 3], WORDS[i % 2], *filler[i % 3 :]])
 
 
 def write_texts(count=80):
     rows = [[f"{i:03}", text(i), ["yes", "NA"][i % 2], 10 + 40 * (i % 2)] for i in range(count)]
     write_rows("texts.csv", [["id", "text", "label", "stars"], *rows])
-
-
-def write_folders(root, parts=("",)):
-    for i in range(20 * len(parts)):
-        path = Path(root, parts[i // 20], ["pos", "neg"][i % 2], f"{i}.txt")
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(text(i))
 
 
 def vectors_from(content, words=("cat", "dog")):
@@ -198,16 +185,12 @@ def test_mistakes_are_named(flags, message, cli):
     assert message in cli(f"{FIT} {flags} --trainer.max_epochs 1", status=2).err
 
 
-@pytest.mark.parametrize("recipe", ["mrd", "mrd-anchor", "mrd-bilstm", "20news", "20news-anchor"])
-def test_a_recipe_runs_on_miniature_files(recipe, cli):
-    write_folders("data/20news", ("20news-bydate-train", "20news-bydate-test"))
-    Path("data/mrd").mkdir()
-    Path("data/mrd/mrd.txt").write_text("".join(f"{i}\t{i / 20}\t{text(i)}\n" for i in range(20)))
-    flags = "--trainer.max_epochs 1 --diagnostics 0 --run_dir run"
-    cli(f"fit --config configs/idgl/{recipe}.yaml {flags}")
-    assert result("run")["metric"] == ("r2" if "mrd" in recipe else "accuracy")
-    tested = [row for row in read_rows("run/split.csv") if row["split"] == "test"]
-    assert len(tested) == (4 if "mrd" in recipe else 20)
+def test_the_benchmarks_have_their_usual_protocols():
+    write_benchmarks()
+    reviews, news = Benchmark("MRD"), Benchmark("20News")
+    assert (reviews.spec["metric"], *map(len, reviews.split)) == ("r2", 12, 4, 4)
+    assert reviews.graph.y[:, 0].tolist() == [i / 20 for i in range(20)]
+    assert (news.spec["metric"], *map(len, news.split)) == ("accuracy", 14, 6, 20)
 
 
 def test_a_broken_or_absent_benchmark_says_so():

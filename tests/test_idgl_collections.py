@@ -13,8 +13,9 @@ from torch_geometric.data import Data
 from torch_geometric.utils import to_dense_adj
 
 from datamodules import Documents, InMemory, UsageError
-from tests.helpers import write_rows
+from tests.helpers import blobs, write_rows
 from zoo import IDGL
+from zoo.memory import Size
 from zoo.methods.idgl import buckets, reference, words
 from zoo.methods.idgl.anchors import Anchors
 from zoo.methods.idgl.settings import combine
@@ -202,3 +203,19 @@ def test_mixed_precision_gives_finite_gradients(make, variant):
 def test_options_that_do_not_apply_are_refused(make, options, message):
     with pytest.raises(UsageError, match=message):
         build(make(), **options)
+
+
+@pytest.mark.parametrize("variant", [{}, {"anchors": 40}])
+@pytest.mark.parametrize("count", [1, 12])
+def test_the_memory_estimate_errs_low_but_not_far(count, variant):
+    data = InMemory(blobs(500) if count == 1 else [blobs(100)] * count, split="100/0/0")
+    model, saved = IDGL(data.spec, max_refinements=1, **variant), {}
+
+    def note(tensor):
+        saved[tensor.untyped_storage().data_ptr()] = tensor
+        return tensor
+
+    with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
+        model(next(iter(data.train_dataloader())))
+    held = sum(tensor.untyped_storage().nbytes() for tensor in saved.values())
+    assert 0.2 < 4 * model._memory(Size.of(data, model, True)).floats / held < 1

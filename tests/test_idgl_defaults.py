@@ -42,15 +42,9 @@ def test_a_stored_choice_of_no_anchors_is_kept(cli, monkeypatch):
     assert IDGL.load_from_checkpoint("run/best.ckpt").anchors is None
 
 
-def test_a_step_that_cannot_fit_is_refused_with_the_estimate():
-    spec = InMemory(blobs()).spec | {"num_nodes": 10**7}
-    with pytest.raises(UsageError, match=r"10,000,000 nodes would need about [\d,.]+ GB.*anchors"):
-        IDGL(spec, anchors=10**5)
-
-
 def test_untuned_it_solves_an_easy_graph(cli):
     write_files(150)
-    cli(f"fit --model IDGL {FILES} --diagnostics 0 --run_dir run")
+    cli(f"fit --model IDGL {FILES} --trainer.max_epochs 30 --diagnostics 0 --run_dir run")
     assert result("run")["test"] >= 0.8
 
 

@@ -35,6 +35,7 @@ def with_memory(monkeypatch, size):
         ("GPM --model.train_patterns 10000000", 1e11, "--data.batch_size"),
         ("GSSC --model.eigenpairs 1000 --model.selection true", 1e8, "--model.eigenpairs"),
         ("GPS --model.attention_dropout 0.1 --model.heads 64", 2e7, "--model.attention performer"),
+        ("IDGL --model.anchors 90", 5e4, "--model.anchors 100"),
         ("GAT", 3e5, "use GCN or SAGE"),
         ("AgentGFM", 1.2e7, "--freeze_encoder"),
         ("FGL --model.trees 1000000000", 1e11, "--model.trees"),

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from datamodules.base import GraphDataModule
-from datamodules.errors import require, some
+from datamodules.errors import UsageError, require, some
 from datamodules.graph import GraphCollection
 from datamodules.sources import roles
 from datamodules.sources.text_folders import read_folder
@@ -14,6 +14,7 @@ from datamodules.sources.words import TextOptions, from_texts, tokenise
 from datamodules.spec import Spec, TargetKind
 from datamodules.splits import choose_split, from_column, has_split_column
 from datamodules.table import Table, read_table
+from datamodules.table.cells import key
 
 _IDS = ("id", "doc_id", "document_id", "text_id", "review_id")
 _TEXTS = ("text", "document", "review", "body", "content", "sentence", "message", "comment")
@@ -82,7 +83,7 @@ class Documents(GraphDataModule):
         fields = self._describe(table, spec)
         return from_texts(
             table.column(fields["encoding"]["text_column"]),
-            lambda row: f"{table.path}, line {table.lines[row]}",
+            lambda row: f"{table.path}, {table.place(row)}",
             *(self._text, spec, split),
             **fields,
         )
@@ -92,8 +93,8 @@ class Documents(GraphDataModule):
         fitted = {} if spec is None else spec["encoding"]
         # A name that only repeats the fit's is a preference, since a new file may lack it.
         text_column, id_column = (
-            None if given and given.casefold() == (fitted.get(key) or "").casefold() else given
-            for key, given in self._columns.items()
+            None if given and key(given) == key(fitted.get(option) or "") else given
+            for option, given in self._columns.items()
         )
         labels = roles.read_labels(table, self._targets, self._target_kind, spec)
         targets = labels["targets"]
@@ -103,14 +104,18 @@ class Documents(GraphDataModule):
         else:
             name = table.name(text_column)
         require(
-            name.casefold() not in roles.folded(targets),
+            key(name) not in roles.folded(targets),
             f"Column {name!r} cannot be both the text and the target.",
         )
         usual = [fitted.get("id_column"), *_IDS]
         id_column, ids = roles.read_ids(table, id_column, usual, [name, *targets], may_repeat=True)
-        splits = [from_column(table, range(len(table)))] if has_split_column(table) else []
+        splits = []
+        try:
+            splits += [from_column(table, range(len(table)))] if has_split_column(table) else []
+        except UsageError as error:  # predicting does not need the split
+            labels["label_error"] = labels["label_error"] or str(error)
         used = roles.folded([name, *targets, id_column or name, "split" if splits else name])
-        unused = [column for column in table.header if column.casefold() not in used]
+        unused = [column for column in table.header if key(column) not in used]
         named = "the row numbers" if id_column is None else f"in {id_column!r}"
         notes = [f"The text is in {name!r}, the target in {some(targets)}; the ids are {named}."]
         notes += [f"Columns that are not used: {some(unused)}."] if unused else []
@@ -121,11 +126,11 @@ class Documents(GraphDataModule):
 def _find_text(table: Table, taken: Sequence[str], fitted: str | None) -> str:
     if fitted is not None and (name := table.find(fitted)) is not None:
         return name
-    others = [name for name in table.header if name.casefold() not in roles.folded(taken)]
+    others = [name for name in table.header if key(name) not in roles.folded(taken)]
     words = {name: _wordiness(table.column(name)) for name in others}
     # A column named `review` may hold its number, and one named `comment` may be a side note.
     longest = max(words.values(), default=0)
-    named = [n for n in others if n.casefold() in _TEXTS and words[n] > longest / 10]
+    named = [n for n in others if key(n) in _TEXTS and words[n] > longest / 10]
     fitting = named if len(named) == 1 else [n for n in others if words[n] > longest / 2]
     require(
         len(fitting) == 1,

@@ -27,10 +27,13 @@ def describe_data(data: GraphDataModule) -> list[str]:
     )
     target = "held-out links" if isinstance(graph, LinkGraph) else f"{target} per {spec['level']}"
     graphs = f"{graph.num_items:,} graphs, " if isinstance(graph, GraphCollection) else ""
+    size = f"{graphs}{len(graph.x):,} nodes, {edges}, {graph.num_features:,} features"
+    if "tokens" in spec:
+        size = f"{graph.num_items:,} documents, {len(graph.x):,} tokens"
     lines = [
         *graph.notes,
-        f"Data: {graphs}{len(graph.x):,} nodes, {edges}, {graph.num_features:,} features, "
-        f"{target}; {len(split.train):,} train, {len(split.val):,} val, {len(split.test):,} test",
+        f"Data: {size}, {target}; "
+        f"{len(split.train):,} train, {len(split.val):,} val, {len(split.test):,} test",
     ]
     if unlabelled := int((~graph.labelled).sum()):
         lines[-1] += f", {unlabelled:,} unlabelled"

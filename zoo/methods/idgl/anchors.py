@@ -8,8 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from datamodules import Spec
 from datamodules.errors import require
-from datamodules.memory import require_memory
+from zoo.memory import Need, Size
 from zoo.methods.idgl.settings import Settings
 from zoo.methods.idgl.similarity import Similarity
 from zoo.options import require_at_least
@@ -91,18 +92,8 @@ class Anchors:
         wanted = ptr.new_tensor([self.among(size) for size in sizes.tolist()])
         return torch.empty_like(owner, dtype=torch.bool).scatter_(0, order, place < wanted[owner])
 
-    def require_room(
-        self,
-        sizes: list[int],
-        hidden: Similarity,
-        settings: Settings,
-        feature_entries: int,
-        many: bool,
-    ) -> None:
-        """Refuse a step that is too slow or too large, on graphs of these `sizes`.
-
-        `feature_entries` counts what is stored of the features that the first similarity reads.
-        """
+    def require_room(self, sizes: list[int], hidden: Similarity, settings: Settings) -> None:
+        """Refuse a step on graphs of these `sizes` that is too slow, or whose RBF is too large."""
         largest = max(sizes)
         require(
             self.among(1) or largest <= self.max_dense_nodes,
@@ -110,27 +101,32 @@ class Anchors:
             f"pass, and max_dense_nodes is {self.max_dense_nodes:,}. "
             "Use anchors: --model.anchors 500.",
         )
-        passes, nodes = settings.max_refinements + 1, sum(sizes)
-        columns = [self.among(size) or size for size in sizes]
-        pairs = sum(size * count for size, count in zip(sizes, columns, strict=True))
-        rbf = pairs * (hidden.heads + 1) * passes if hidden.kind == "rbf" else 0
-        require(
-            rbf <= _MAX_RBF_ENTRIES,
-            f"The rbf similarity would hold about {8 * rbf / 1e9:.0f} GB for {nodes:,} nodes. "
-            "Use (fewer) anchors, as in --model.anchors 500, or the cosine similarity.",
-        )
-        # Floats kept for the backward pass: each node's layers and factors, then whole matrices.
-        floats = nodes * hidden.in_channels * (2 * hidden.heads + 4) * passes + 2 * rbf
-        floats += 3 * hidden.heads * feature_entries
-        if many:
-            floats += 5 * pairs * passes
+        if hidden.kind == "rbf":
+            pairs = sum(map(self._pairs, sizes))
+            entries = pairs * (hidden.heads + 1) * (settings.max_refinements + 1)
+            require(
+                entries <= _MAX_RBF_ENTRIES,
+                f"The rbf similarity would hold about {8 * entries / 1e9:.0f} GB for "
+                f"{sum(sizes):,} nodes. Use (fewer) anchors, as in --model.anchors 500, or the "
+                "cosine similarity.",
+            )
+
+    def need(self, size: Size, hidden: Similarity, settings: Settings, spec: Spec) -> Need:
+        """Estimate a step. It may stop after one refinement, so only that one is counted."""
+        passes = 1 + min(settings.max_refinements, size.training)
+        # A document's repeated words are one node, which leaves about half.
+        nodes, largest = (n // (1 + ("tokens" in spec)) for n in (size.nodes, size.largest))
+        pairs = max(self._pairs(largest), size.graphs * self._pairs(nodes // size.graphs))
+        floats = nodes * hidden.in_channels * (hidden.heads + 2) * passes
+        if spec["collection"]:
+            floats += 3 * (pairs * passes if size.training else self._pairs(largest))
         elif self.among(1) and (settings.smoothness or settings.sparsity):
-            floats += 2 * pairs * (passes if settings.threshold else 1)  # B′ needs all of R
-        elif settings.input_dropout:
-            floats += pairs  # the masks
-        require_memory(
-            4 * floats,
-            f"A step of IDGL on {nodes:,} nodes",
-            "Use (fewer) anchors, as in --model.anchors 100, or lower --model.max_refinements, "
-            + ("--model.heads or --data.batch_size." if many else "--model.heads or the width."),
-        )
+            floats += pairs  # B′ needs all of R, which tiles would otherwise bound
+        elif settings.input_dropout and size.training:
+            floats += pairs // 4  # the masks
+        last = "--data.batch_size" if spec["collection"] else "--model.hidden_channels"
+        way_out = f"Use (fewer) anchors, as in --model.anchors 100, or lower {last}."
+        return Need(floats, way_out=way_out)
+
+    def _pairs(self, size: int) -> int:
+        return size * (self.among(size) or size)

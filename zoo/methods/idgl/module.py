@@ -14,6 +14,7 @@ from datamodules import Spec, Step
 from zoo.layers.adjacency import symmetric_adjacency
 from zoo.layers.memo import Memo
 from zoo.layers.sparse import Matrix, compress, square_matrix
+from zoo.memory import Need, Size
 from zoo.method import Method, Output, Trace
 from zoo.methods.idgl import options as checks
 from zoo.methods.idgl.anchors import Anchors
@@ -21,7 +22,7 @@ from zoo.methods.idgl.collection import CollectionNetwork, loss_over_passes
 from zoo.methods.idgl.network import IDGLNetwork, LearnedGraph
 from zoo.methods.idgl.regularisers import Features
 from zoo.methods.idgl.settings import Passes, Settings, combine
-from zoo.methods.idgl.similarity import Kind
+from zoo.methods.idgl.similarity import Kind, Similarity
 from zoo.methods.idgl.trace import trace_graph
 from zoo.options import knn_steps
 from zoo.tasks.heads import Head
@@ -128,18 +129,25 @@ class IDGL(Method):
                 spec["num_features"], width, outputs, batch_norm=batch_norm, **shape
             )
         self.head = self.task.head(width) if many or self.task.links else None
-        self._require_room([size], 0)  # the features' share is checked at the first step
+        self._require_room([size])
         self._steps = [] if "tokens" in spec else knn_steps(spec, knn, directed=True)
         self._features: Memo[Features] = Memo()
         self._initial: Memo[Matrix] = Memo()
 
-    def _require_room(self, sizes: list[int], feature_entries: int) -> None:
+    @property
+    def _hidden_similarity(self) -> Similarity | None:
+        """None for the BiLSTM alone."""
         network = self.network if isinstance(self.network, IDGLNetwork) else self.network.graphs
-        if network is not None:
-            similarity, many = network.hidden_similarity, self.spec["collection"]
-            # Without gradients no pass is kept, save the first and the one in hand.
-            settings = self.settings if self.training else replace(self.settings, max_refinements=1)
-            self._anchors.require_room(sizes, similarity, settings, feature_entries, many)
+        return None if network is None else network.hidden_similarity
+
+    def _require_room(self, sizes: list[int]) -> None:
+        if (similarity := self._hidden_similarity) is not None:
+            self._anchors.require_room(sizes, similarity, self.settings)
+
+    def _memory(self, size: Size) -> Need:
+        if (similarity := self._hidden_similarity) is None:
+            return Need()
+        return self._anchors.need(size, similarity, self.settings, self.spec)
 
     def precompute_steps(self) -> Sequence[Step]:
         return self._steps
@@ -164,7 +172,7 @@ class IDGL(Method):
 
     def _forward_many(self, batch: Data) -> Output:
         assert isinstance(self.head, Head)
-        self._require_room(batch.ptr.diff().tolist(), batch.x.numel())
+        self._require_room(batch.ptr.diff().tolist())
         anchors, rows = self._anchors.draw_each(batch.ptr, self._anchor_seed), batch.target_index
         outcome = self.network(batch, self._current_settings, anchors, self.task.pooling)
         outputs = [z.index_select(0, rows) for z in outcome.outputs]
@@ -195,9 +203,8 @@ class IDGL(Method):
             return cast(Trace, trace_graph(passes.changes, initial, learned, share, **options))
 
     def _run(self, batch: Data) -> tuple[Passes, LearnedGraph]:
+        self._require_room([len(batch.x)])
         features = self._features(lambda x: Features(compress(x)), batch.x)
-        stored = features.x if isinstance(features.x, Tensor) else features.x.values
-        self._require_room([len(batch.x)], stored.numel())
         anchors = self._anchors.draw(batch.x, self._anchor_seed)
         rows = None if self.task.links else batch.target_index
         initial = self._initial_graph(batch)
