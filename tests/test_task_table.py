@@ -23,19 +23,20 @@ TASKS = {
 BARS = {"accuracy": 0.75, "r2": 0.5, "roc_auc": 0.7}
 
 
-def read_table():
-    page = (ROOT / "docs" / "tasks.md").read_text(encoding="utf-8")
+def read_table(name):
+    page = (ROOT / name).read_text(encoding="utf-8")
     lines = re.search(r"^\| Method \| Node classes.*?(?=\n\n|\n\Z)", page, re.M | re.S)[0]
     header, _, *rows = ([c.strip() for c in line.split("|")[1:-1]] for line in lines.splitlines())
     return {name: dict(zip(header[1:], cells, strict=True)) for name, *cells in rows}
 
 
-TABLE = read_table()
+TABLE = read_table("docs/tasks.md")
 
 
 def test_the_table_has_every_method_and_no_unchecked_column():
     assert TABLE.keys() == built_in(zoo, zoo.Method).keys()
     assert TABLE["GCN"].keys() == {*TASKS, "Link values", "Edge weights", "Edge features"}
+    assert read_table("README.md") == TABLE
 
 
 @pytest.mark.parametrize("task", TASKS)
