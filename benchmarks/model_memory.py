@@ -28,6 +28,8 @@ CASES: list[tuple[str, int, int, int, dict[str, Any]]] = [
     ("GPS", 20_000, 20_000, 0, {}),
     ("GPS", 2_000, 8_000, 0, {"attention_dropout": 0.1}),
     ("GPM", 2_000, 8_000, 0, {"train_patterns": 64}),
+    ("GPM", 20, 80, 0, {"train_patterns": 1000, "hidden_channels": 16}),
+    ("IDGL", 20_000, 80_000, 0, {"max_refinements": 1}),
     ("FGL", 30_000, 30_000, 0, {"hidden_channels": 512, "stage_epochs": 1}),
     ("AgentGFM", 3_000, 60_000, 0, {}),
 ]
@@ -49,7 +51,8 @@ def measure(name: str, nodes: int, edges: int, width: int, options: dict) -> tup
     model = getattr(zoo, name)(data.spec, **options)
     data.precompute(model.precompute_steps())
     torch.optim.Adam(model.parameters())  # its imports are no part of the step
-    quiet = dict.fromkeys(("logger", "enable_checkpointing", "enable_progress_bar"), False)
+    extras = ("logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary")
+    quiet = dict.fromkeys(extras, False)
     trainer = Trainer(accelerator="cpu", max_steps=1, limit_val_batches=0, **quiet)
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
     before = _megabytes("VmRSS")

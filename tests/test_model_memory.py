@@ -32,7 +32,7 @@ def with_memory(monkeypatch, size):
         ("MLP --model.hidden_channels 1000000 --model.num_layers 3", 1e11, "parameters would"),
         ("GPS --model.hidden_channels 1000000 --model.attention performer", 1e11, "parameters"),
         ("GPM --model.eval_patterns 1000000000", 1e11, "Lower --model.eval_patterns"),
-        ("GPM --model.train_patterns 10000000", 1e11, "--data.batch_size"),
+        ("GPM --model.train_patterns 10000", 1e11, "--data.batch_size"),
         ("GSSC --model.eigenpairs 1000 --model.selection true", 1e8, "--model.eigenpairs"),
         ("GPS --model.attention_dropout 0.1 --model.heads 64", 2e7, "--model.attention performer"),
         ("IDGL --model.anchors 90", 5e4, "--model.anchors 100"),

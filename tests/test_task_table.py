@@ -65,7 +65,7 @@ def test_link_values_and_the_edge_columns(name):
         UsageError, match="regression on links" if row["Links"] == "yes" else "links"
     ):
         kind(Easy(task="link").spec, regression_loss="mae")
-    assert row["Edge weights"] == ("no" if kind.uses_edge_weights is False else "yes")
+    assert row["Edge weights"] == ("yes" if kind.uses_edge_weights else "no")
     assert row["Edge features"] == ("yes" if kind.uses_edge_features else "no")
 
 

@@ -84,9 +84,8 @@ def require_room(model: Any, size: Size, copies: int, precision: object, gpu: bo
     need, text = model._memory(size), str(precision)
     width = 8 if "64" in text else 2 if "16" in text else 4
     step = width * (need.floats + copies * sum(p.numel() for p in model.parameters()))
-    what = (
-        f"{type(model).__name__} on {size.nodes:,} nodes and {size.edges:,} directed edges a step"
-    )
+    edges = f" and {size.edges:,} directed edges" * bool(size.edges)
+    what = f"A step of {type(model).__name__} on {size.nodes:,} nodes{edges}"
     require_memory(need.stored + (0 if gpu else step), what, need.way_out)
     if gpu:
         devices = range(torch.cuda.device_count())

@@ -189,7 +189,10 @@ class GPM(Method):
         attends = chosen["semantic"] == "transformer" and self.network.weights[0]
         per_walk = 8 * chosen["num_layers"] + 18 * bool(attends) * (1 + sum(scales) / len(scales))
         walks = min(size.targets, rows) * self.train_patterns * size.training
-        floats = chosen["hidden_channels"] * walks * per_walk
+        # Under a class token, the last block attends from that token alone.
+        square = chosen["num_layers"] - (chosen["read_out"] == "class_token")
+        attention = 3 * square * chosen["heads"] * self.train_patterns
+        floats = walks * (chosen["hidden_channels"] * per_walk + attention)
         names = "--data.batch_size, --model.train_patterns or --model.hidden_channels"
         return Need(
             floats, stored, f"Lower {names if 4 * floats > stored else '--model.eval_patterns'}."
