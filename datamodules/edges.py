@@ -12,7 +12,7 @@ from datamodules.graph import GraphCollection, GraphData, edge_bounds
 
 Edges = tuple[Tensor, Tensor | None]
 MAX_ADDED_EDGES = 50_000_000
-_EDGES_AT_ONCE = 2**22
+_EDGES_AT_ONCE = 2**15
 _DEGREES = 64
 
 
@@ -52,7 +52,9 @@ def clean_graph(graph: GraphData, directed: bool) -> None:
         bounds = edge_bounds(graph.edge_index, graph.ptr)
         inner = torch.arange(_EDGES_AT_ONCE, max(cuts[1], _EDGES_AT_ONCE), _EDGES_AT_ONCE)
         cuts[1:1] = bounds[torch.searchsorted(bounds, inner)].tolist()
-    indices, weights, features = [], [], []
+    weights, features, filled = [], [], 0
+    # Parts go straight to their place, since joining them would hold every edge twice.
+    joined = graph.edge_index.new_empty(2, listed * (1 if directed else 2) * (len(cuts) > 2))
     for start, stop in pairwise(cuts):
         index = graph.edge_index[:, start:stop]
         if graph.edge_attr is None or graph.edge_weight is not None:
@@ -62,8 +64,10 @@ def clean_graph(graph: GraphData, directed: bool) -> None:
         if graph.edge_attr is not None:
             cleaned, origin = _first_listings(index, len(graph.x), directed)
             features.append(graph.edge_attr[start:stop].index_select(0, origin))
-        indices.append(cleaned)
-    graph.edge_index = indices[0] if len(indices) == 1 else torch.cat(indices, dim=1)
+        if len(cuts) > 2:
+            joined[:, filled : filled + cleaned.size(1)] = cleaned
+            filled += cleaned.size(1)
+    graph.edge_index = joined[:, :filled].contiguous() if len(cuts) > 2 else cleaned
     graph.edge_weight = torch.cat(weights) if weights else None
     graph.edge_attr = torch.cat(features) if features else None
     kept = graph.edge_index.size(1) // (1 if directed else 2)

@@ -6,9 +6,10 @@ import networkx as nx
 import pytest
 import torch
 from torch.testing import assert_close
+from torch_geometric.data import Data
 
 import zoo
-from datamodules import Cache, Eigenpairs, InMemory, Molecules, Walks, chunks
+from datamodules import Cache, Eigenpairs, InMemory, Molecules, Walks, chunks, edges
 from tests.easy import SMALL
 from tests.graphs import from_nx
 from tests.helpers import trainer, write_rows
@@ -83,3 +84,22 @@ def test_a_users_step_is_given_the_whole_collection(monkeypatch):
     monkeypatch.setattr(chunks, "_NODES_AT_ONCE", 30)
     data = labelled_nodes()
     assert predicted(Reader(data.spec), data)["position"].tolist() == list(range(100))
+
+
+@pytest.mark.parametrize("directed", [False, True])
+@pytest.mark.parametrize("extra", [{}, {"edge_weight": ()}, {"edge_attr": (2,)}])
+def test_edges_are_cleaned_in_parts_as_they_are_whole(extra, directed, monkeypatch):
+    def cleaned():
+        torch.manual_seed(0)
+        graphs = [
+            Data(torch.ones(4, 1), torch.randint(4, (2, size)), y=torch.tensor([size % 2])).update(
+                {name: 1 + torch.rand(size, *shape) for name, shape in extra.items()}
+            )
+            for size in (3, 0, 20, 1, 2, 11)
+        ]
+        graph = InMemory(graphs, directed=directed).graph
+        return graph.edge_index, graph.edge_weight, graph.edge_attr
+
+    whole = cleaned()
+    monkeypatch.setattr(edges, "_EDGES_AT_ONCE", 4)
+    assert_close(cleaned(), whole)
