@@ -218,3 +218,13 @@ def test_blocks_of_molecules_join_up(monkeypatch):
     whole = smiles.to_graphs(strings, keep=False)
     monkeypatch.setattr(smiles, "_AT_ONCE", 5)
     torch.testing.assert_close(smiles.to_graphs(strings), whole)
+
+
+@pytest.mark.parametrize("title", ["Screening deck\n\n", "# Exported\n# by lab 2\n", "sep=,\n"])
+def test_a_title_above_a_single_column_is_no_row(title, caplog):
+    write()
+    Path("new.csv").write_text(f"{title}SMILES\nCCO\nC1\nCC\n")
+    data = Molecules("new.csv")
+    data.use_spec(Molecules("m.csv", "logS").spec)
+    assert data.graph.ptr.diff().tolist() == [3, 0, 2]
+    assert f"line {len(title.splitlines()) + 3} ('C1')" in caplog.text

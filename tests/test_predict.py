@@ -67,6 +67,8 @@ def test_links_need_no_split_file(cli):
     ((*ends, linked, share, _),) = read_back("out.parquet")[1:]
     assert ends == ["007", "NA"] and linked == (share > 0.5)
     assert "overwrite" in cli(f"{PREDICT} --pairs pairs.csv --output pairs.csv", status=2).err
+    write_rows("pairs.csv", [["source", "target"]])
+    assert "no rows" in cli(f"{PREDICT} --pairs pairs.csv --output out.csv", status=2).err
 
 
 @pytest.mark.parametrize("name", ["GSSC", "AgentGFM"])
@@ -132,3 +134,31 @@ def test_what_cannot_be_written_is_refused_before_the_work(cli, monkeypatch):
         "--embeddings weights.npy": "overwrite",
     }.items():
         assert message in cli(f"{PREDICT} {flags}", status=2).err
+
+
+@pytest.mark.parametrize("level", ["graph", "node"])
+def test_shuffled_tables_of_many_graphs_come_back_in_their_own_order(level, cli, monkeypatch):
+    def write(folder, arrange):
+        nodes = [[f"g{i // 4}", f"n{i}", i**0.5, "ab"[i % 2]] for i in range(80)]
+        tables = {
+            "nodes": [["graph", "id", "a", "node_label"], *arrange(nodes)],
+            "edges": [["from", "to"], *arrange([[f"n{i}", f"n{i | 3}"] for i in range(80)])],
+            "graphs": [["graph", "graph_label"], *arrange([[f"g{i}", i % 2] for i in range(20)])],
+        }
+        Path(folder).mkdir()
+        for name, rows in tables.items():
+            write_rows(f"{folder}/{name}.csv", rows)
+
+    write("plain", list)
+    write("mixed", np.random.RandomState(0).permutation)
+    fit(cli, "GSSC", f"--data GraphFiles --data.path plain --data.target {level}_label")
+    cli(f"{PREDICT} --output plain/out.csv --embeddings plain.csv")
+    monkeypatch.setattr(chunks, "_NODES_AT_ONCE", 10)
+    line = f"{PREDICT} --data.path mixed --data.batch_size 3"
+    cli(f"{line} --output mixed/out.csv --embeddings mixed.csv")
+    listed = [row.get("id", row["graph"]) for row in read_rows(f"mixed/{level}s.csv")]
+    assert [row["id"] for row in read_rows("mixed/out.csv")] == listed
+    plain, mixed = ({r[0]: r[1:] for r in read_back(f"{n}.csv")[1:]} for n in ("plain", "mixed"))
+    assert list(mixed) == listed != list(plain)
+    assert np.allclose(*(np.float64([z[i] for i in listed]) for z in (plain, mixed)), atol=1e-4)
+    assert "overwrite" in cli(f"{line} --output plain/nodes.csv", status=2).err

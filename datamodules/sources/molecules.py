@@ -2,9 +2,12 @@
 
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from datamodules.base import GraphDataModule
 from datamodules.errors import UsageError, require, some
@@ -13,12 +16,14 @@ from datamodules.sources import roles, smiles
 from datamodules.spec import Spec, TargetKind
 from datamodules.splits import from_column, has_split_column
 from datamodules.table import Table, read_table
+from datamodules.table.cells import key
 
 log = logging.getLogger(__name__)
 
 _IDS = ("id", "mol_id", "molecule_id", "molecule id", "compound_id", "compound id")
 _SAMPLE = 200
 _SHOWN = 20
+_TITLE_ROWS = 10
 
 
 class Molecules(GraphDataModule):
@@ -58,13 +63,14 @@ class Molecules(GraphDataModule):
             spec is None or tuple(spec["node_categories"]) == smiles.ATOM_CATEGORIES,
             "This model was not fitted on molecules with the features that SMILES give.",
         )
-        table = read_table(self._path)
-        require(len(table), f"{table.path} has a header but no rows.")
         fitted = {} if spec is None else spec["encoding"]
+        names = ["smiles", self._smiles_column or "", fitted.get("smiles_column") or ""]
+        table = _below_titles(read_table(self._path), roles.folded(names) - {""})
+        require(len(table), f"{table.path} has a header but no rows.")
         # A name that only repeats the fit's is a preference, since a new file may lack it.
         smiles_column, id_column = (
-            None if given and given.casefold() == (fitted.get(key) or "").casefold() else given
-            for key, given in (
+            None if given and key(given) == key(fitted.get(option) or "") else given
+            for option, given in (
                 ("smiles_column", self._smiles_column),
                 ("id_column", self._id_column),
             )
@@ -98,11 +104,21 @@ class Molecules(GraphDataModule):
         )
 
 
+def _below_titles(table: Table, names: set[str]) -> Table:
+    """In a single column, only its name tells the header from a title above it."""
+    if len(table.header) > 1 or key(table.header[0]) in names:
+        return table
+    for row in range(min(len(table), _TITLE_ROWS)):
+        if key(table.row(row)[0]) in names:
+            return replace(table.take(np.arange(row, len(table))), header_line=None).headed()
+    return table
+
+
 def _describe(table: Table, name: str, id_column: str | None, targets: Sequence[str]) -> list[str]:
     ids = "row numbers" if id_column is None else f"in column {id_column!r}"
     notes = [f"Column {name!r} holds the SMILES.", f"The ids are {ids}."]
     used = roles.folded([name, id_column or "", "split", *targets])
-    unused = [repr(other) for other in table.header if other.casefold() not in used]
+    unused = [repr(other) for other in table.header if key(other) not in used]
     return notes + [f"Columns that are not used: {some(unused, _SHOWN)}."] * bool(unused)
 
 
@@ -111,7 +127,7 @@ def from_table(table: Table, column: str, **fields: Any) -> GraphCollection:
     strings = table.column(column)
     graphs = from_strings(strings, **fields)
     failed = (graphs.ptr.diff() == 0).nonzero()[:, 0].tolist()
-    lines = [f"line {table.lines[row]} ({strings[row][:40]!r})" for row in failed]
+    lines = [f"{table.place(row)} ({strings[row][:40]!r})" for row in failed]
     require(
         len(failed) < len(strings),
         f"{table.path}: nothing in column {column!r} parses as SMILES: {some(lines, 3)}.",
@@ -146,7 +162,7 @@ def _find_smiles(table: Table, targets: Sequence[str], fitted: str | None) -> st
     """Go by the name first, since cells such as N, CI and CO also parse as molecules."""
     if fitted is not None and (name := table.find(fitted)) is not None:
         return name
-    others = [name for name in table.header if name.casefold() not in roles.folded(targets)]
+    others = [name for name in table.header if key(name) not in roles.folded(targets)]
     named = [name for name in others if "smiles" in name.casefold()]
     if len(named) == 1:
         return named[0]
@@ -159,8 +175,8 @@ def _find_smiles(table: Table, targets: Sequence[str], fitted: str | None) -> st
     )
     require(
         not _mostly_parses(fitting),
-        f"{table.path}, line {table.header_line}: {fitting[0]!r} is a molecule, not a column's "
-        "name. Add a header line, such as 'smiles,y'.",
+        f"{table.path}, {table.unit} {table.header_line}: {fitting[0]!r} is a molecule, not a "
+        "column's name. Add a header line, such as 'smiles,y'.",
     )
     return fitting[0]
 

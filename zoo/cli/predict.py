@@ -38,6 +38,7 @@ def predict(command: Command) -> None:
     ids, pairs = data.graph.row_ids, None
     if config.pairs:
         pairs = EdgeTable(Path(config.pairs), also=("split", "label")).index(ids, "the data").T
+        require(len(pairs), f"{config.pairs} has a header but no rows. List the pairs to score.")
     elif model.task.links and "output" in files:
         links.require_searchable(len(ids))
     _check_contents(command, files, ids, pairs)
