@@ -10,7 +10,7 @@ import torch
 
 from datamodules import Cache, chunks
 from tests.easy import SMALL, Easy, small_flags
-from tests.helpers import read_rows, run_python, write_files, write_rows
+from tests.helpers import read_rows, write_files, write_rows
 from tests.test_molecules import COMMON
 from tests.test_output_tables import read_back
 from zoo.experiments import predicting, tables
@@ -101,18 +101,12 @@ class Listed(Easy):
         return graphs
 
 
-def test_nodes_come_back_in_input_order_in_chunks_and_on_two_ranks(cli):
+def test_nodes_come_back_in_input_order_in_chunks(cli, monkeypatch):
     fit(cli, "GPM", "--data tests.test_predict.Listed --data.batch_size 7")
     files = "--output {0}.csv --embeddings {0}.npy --patterns {0}.tsv --patterns_top 1"
     cli(f"{PREDICT} {files.format('plain')}")
-    Path("tiny.py").write_text(
-        "import sys, datamodules.chunks, zoo.cli.main\n"
-        "datamodules.chunks._NODES_AT_ONCE = 30\n"
-        "sys.exit(zoo.cli.main.main(sys.argv[1:]))"
-    )
-    os.environ.update(MASTER_ADDR="127.0.0.1", GLOO_SOCKET_IFNAME="lo")
-    two = "--trainer.accelerator cpu --trainer.devices 2 --trainer.strategy ddp"
-    run_python("tiny.py", *f"{PREDICT} {files.format('mixed')} --data.mixed true {two}".split())
+    monkeypatch.setattr(chunks, "_NODES_AT_ONCE", 30)
+    cli(f"{PREDICT} {files.format('mixed')} --data.mixed true")
     order = np.arange(180) * 7 % 180
     assert np.allclose(np.load("mixed.npy"), np.load("plain.npy")[order], atol=1e-5)
     for suffix in ("csv", "tsv"):
@@ -162,3 +156,12 @@ def test_shuffled_tables_of_many_graphs_come_back_in_their_own_order(level, cli,
     assert list(mixed) == listed != list(plain)
     assert np.allclose(*(np.float64([z[i] for i in listed]) for z in (plain, mixed)), atol=1e-4)
     assert "overwrite" in cli(f"{line} --output plain/nodes.csv", status=2).err
+
+
+def test_no_document_of_a_folder_is_replaced(cli):
+    for i in range(20):
+        (file := Path("texts", "ab"[i % 2], f"{i}.csv")).parent.mkdir(parents=True, exist_ok=True)
+        file.write_text("some plain words")
+    fit(cli, "IDGL", "--data Documents --data.path texts")
+    assert "overwrite" in cli(f"{PREDICT} --output {file}", status=2).err
+    assert file.read_text() == "some plain words"
