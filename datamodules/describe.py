@@ -3,6 +3,7 @@
 import logging
 from typing import Any
 
+import pyarrow as pa
 import torch
 from torch import Tensor
 
@@ -80,10 +81,11 @@ def fingerprint_split(graph: GraphData, split: Split) -> str:
     if isinstance(graph, LinkGraph):
         return fingerprint_pairs(graph.ids, graph.pairs[split.train], graph.pairs[split.val])
     contents: list[str | Tensor] = []
+    ids = pa.array(graph.ids, pa.large_string())
     for part in (split.train, split.val):
-        items = sorted(part.tolist(), key=graph.ids.__getitem__)
-        y = graph.y[graph.rows_of(part.new_tensor(items))]
-        contents += ["\n".join(graph.ids[item] for item in items), y.nan_to_num(-1.5)]
+        items = graph._by_id(part)
+        names = ids.take(items.numpy()).to_pylist()
+        contents += ["\n".join(names), graph.y[graph.rows_of(items)].nan_to_num(-1.5)]
     return fingerprint(*contents)[:16]
 
 

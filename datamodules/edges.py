@@ -3,6 +3,7 @@
 from itertools import pairwise
 
 import numpy as np
+import scipy.sparse as sp
 import torch
 from torch import Tensor
 from torch_geometric.utils import coalesce, remove_self_loops, to_undirected
@@ -19,27 +20,20 @@ _DEGREES = 64
 def clean(edge_index: Tensor, weight: Tensor | None, num_nodes: int, directed: bool) -> Edges:
     """Drop self-loops and merge repeats, keeping the largest weight."""
     if weight is None and num_nodes < 2**31 and edge_index.device.type == "cpu":
-        return torch.from_numpy(_distinct(edge_index.numpy(), directed)), None
+        return torch.from_numpy(_distinct(edge_index.numpy(), num_nodes, directed)), None
     edge_index, weight = remove_self_loops(edge_index, weight)
     merge = coalesce if directed else to_undirected
     return merge(edge_index, weight, num_nodes=num_nodes, reduce="max")
 
 
-def _distinct(edge_index: np.ndarray, directed: bool) -> np.ndarray:
-    """Without weights to carry along, sorting both ends as one number is several times faster."""
-    source, target = edge_index
-    keys = np.empty((1 if directed else 2, len(source)), dtype=np.int64)
-    for own, (first, second) in zip(keys, ((source, target), (target, source)), strict=False):
-        np.left_shift(first, 32, out=own, dtype=np.int64)
-        own |= second
-    keys[:, source == target] = -1
-    flat = keys.reshape(-1)
-    flat.sort()
-    flat = flat[np.searchsorted(flat, 0) :]
-    flat = flat[np.append(True, flat[1:] != flat[:-1])] if len(flat) else flat
-    ends = np.empty((2, len(flat)), dtype=np.int64)
-    np.right_shift(flat, 32, out=ends[0])
-    np.bitwise_and(flat, 2**32 - 1, out=ends[1])
+def _distinct(edge_index: np.ndarray, size: int, directed: bool) -> np.ndarray:
+    """Without weights to carry along, SciPy's counting sort is several times faster."""
+    source, target = edge_index.astype(np.int32)
+    matrix = sp.csr_array((source != target, (source, target)), shape=(size, size))
+    matrix.eliminate_zeros()
+    matrix = matrix if directed else matrix + matrix.T
+    ends = np.empty((2, matrix.nnz), dtype=np.int64)
+    ends[0], ends[1] = matrix.tocoo(copy=False).coords
     return ends
 
 

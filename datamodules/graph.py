@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import pyarrow as pa
+import pyarrow.compute as pc
 import torch
 from torch import Tensor
 
@@ -99,6 +101,16 @@ class GraphData:
     def labelled(self) -> Tensor:
         """Mask of the items with at least one target."""
         return self.known
+
+    def _by_id(self, items: Tensor) -> Tensor:
+        """Return distinct items in the order of their ids."""
+        chosen = torch.zeros(len(self.ids), dtype=torch.bool).index_fill_(0, items, True)
+        return self._id_order[chosen[self._id_order]]
+
+    @cached_property
+    def _id_order(self) -> Tensor:
+        order = pc.sort_indices(pa.array(self.ids, pa.large_string()))
+        return torch.from_numpy(order.to_numpy().astype("int64"))
 
     @property
     def strata(self) -> Tensor | None:

@@ -107,9 +107,9 @@ def cumulative(text: str) -> np.ndarray:
 def _shuffled(graph: GraphData, seed: int) -> tuple[np.ndarray, np.ndarray]:
     """Return the labelled items in a random order, and their classes."""
     # Drawn over the ids, so that reordering a file's rows moves no item to another part.
-    by_id = sorted(graph.labelled.nonzero()[:, 0].tolist(), key=graph.ids.__getitem__)
+    by_id = graph._by_id(graph.labelled.nonzero()[:, 0])
     # RandomState's stream is frozen, so a stored seed gives the same split under any NumPy.
-    items = np.random.RandomState(seed).permutation(np.array(by_id, dtype=np.int64))
+    items = np.random.RandomState(seed).permutation(by_id.numpy())
     return items, np.zeros(len(items)) if graph.strata is None else graph.strata.numpy()[items]
 
 

@@ -20,6 +20,7 @@ from datamodules.table.cells import TEXT, Table, mask
 from datamodules.table.rows import MARKS, SAMPLE_ROWS, Row, first_row, from_rows, grid
 
 MAX_CELL = 2**24
+_BLOCK = 2**23
 # On a tie the first wins: a file with semicolons often has decimal commas too.
 _SEPARATORS = "\t;|,"
 _WORD = re.compile(r'"((?:[^"]|"")*)"(?!\S)|(\S+)')
@@ -117,7 +118,7 @@ def by_arrow(path: Path, data: bytes, separator: str, names: Sequence[str]) -> T
     try:
         columns = pyarrow.csv.read_csv(
             pa.BufferReader(data),
-            pyarrow.csv.ReadOptions(column_names=numbered, skip_rows=line - 1),
+            pyarrow.csv.ReadOptions(column_names=numbered, skip_rows=line - 1, block_size=_BLOCK),
             pyarrow.csv.ParseOptions(delimiter=separator, ignore_empty_lines=False),
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(numbered, TEXT)),
         ).columns
