@@ -70,7 +70,19 @@ class GraphDataModule(Source):
         """Return the graph, without labels, with the results of `steps` attached."""
         if self._prepared is None or self._prepared[0] != tuple(steps):
             self._prepared = tuple(steps), serving.attach(self.graph, steps)
+            if any(isinstance(step, KNNGraph) for step in steps):
+                self._note_few_rows()
         return self._prepared[1]
+
+    def _note_few_rows(self) -> None:
+        rows, fitted = len(self.graph.x), (self._spec or {}).get("num_nodes", 0)
+        if 2 * rows < fitted:
+            log.warning(
+                "The graph of nearest rows is built from these %s rows alone, but had %s when the "
+                "model was fitted. Neighbours are then less alike, and predictions worse. Add the "
+                "fitted rows to the table.",
+                *(f"{rows:,}", f"{fitted:,}"),
+            )
 
     def _prepare_fit(self, steps: Sequence[Step], validating: bool) -> None:
         require(

@@ -1,5 +1,6 @@
 """A user's own tables and graph files."""
 
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, get_args
@@ -17,6 +18,8 @@ from datamodules.sources.parts import open_parts
 from datamodules.sources.structure import Structure, structure_features
 from datamodules.sources.text_features import model_name
 from datamodules.spec import Level, Spec, TargetKind
+
+log = logging.getLogger(__name__)
 
 
 class GraphFiles(GraphDataModule):
@@ -82,12 +85,15 @@ class GraphFiles(GraphDataModule):
         _require_choice("unknown_nodes", unknown_nodes, get_args(UnknownNodes))
         drop, numeric, categorical, text = map(roles.as_list, (drop, numeric, categorical, text))
         choices = Choices(drop, numeric, categorical, text, text_model and model_name(text_model))
-        self._names = Names(id_column, graph_column, (source_column, target_column), weight_column)
+        ends, features = (source_column, target_column), [*numeric, *categorical, *text]
+        self._names = Names(id_column, graph_column, ends, weight_column, features)
         self._unknown_nodes = unknown_nodes
         self._options = Options(
             roles.as_list(target), target_kind, split_column, structure, self._structure, choices
         )
         self._found_no_labels = False
+        if split_column and str(self._split_option).lower() not in ("none", "0", "public"):
+            log.warning("The split is %s, and not by column %r.", self._split_option, split_column)
 
     def input_files(self) -> dict[str, Path]:
         files = {key: path.absolute() for key, path in self._files.items()}

@@ -32,6 +32,7 @@ class Names:
     graph_column: str | None = None
     ends: Ends = (None, None)
     weight_column: str | None = None
+    features: Sequence[str] = ()
 
 
 class Layout:
@@ -151,7 +152,10 @@ class Layout:
         before = self._fitted.get("id_column")
         given = None if given == before else given  # a new file may lack what the fit named
         holding = self.edges.sample() if self.edges and by_edges else None
-        name = self.id_column = roles.find_ids(nodes, given, [before, *IDS], taken, holding)
+        name = roles.find_ids(nodes, given, [before, *IDS], taken, holding)
+        if name is None and self.edges is None and not self._fitted:
+            name = roles.leading_codes(nodes, [*taken, *self._names.features])
+        self.id_column = name
         if name is None:
             require(
                 self._edge_graphs is None,

@@ -16,6 +16,7 @@ from datamodules.table.cells import Cells, key
 
 log = logging.getLogger(__name__)
 
+_FEWEST_CODES = 10  # fewer values are often distinct by chance
 TARGETS = ("label", "target", "class", "y")
 # An unnamed first column is the index that pandas and R write.
 _ID_LIKE = re.compile(r"(^|(?i:[_ ]id|^name)|[a-z]I[dD])$")
@@ -131,6 +132,23 @@ def find_ids(
         )
     log.info("%s: column %r holds the ids.", table.path, found[0])
     return found[0]
+
+
+def leading_codes(table: Table, taken: Sequence[str]) -> str | None:
+    """Return the first column if it holds distinct codes: A17, 0042, or a count from 0 or 1."""
+    name = table.header[0]
+    if key(name) in folded(taken) or len(table) < _FEWEST_CODES:
+        return None
+    cells = table.cells(name)
+    if pc.count_distinct(cells).as_py() < len(table):
+        return None
+    counts = (positions(cells, row_numbers(len(table) + 1)) >= 0).all()
+    coded = pc.all(pc.match_substring_regex(cells, r"^[\pL\pN_-]+$")).as_py()
+    marked = pc.sum(pc.match_substring_regex(cells, r"^(0\d+|\pL.*\d.*)$")).as_py()
+    if not (counts or (coded and 10 * marked >= len(table))):
+        return None
+    log.info("%s: column %r holds the ids.", table.path, name)
+    return name
 
 
 def holders(table: Table, taken: Sequence[str], ids: Cells) -> list[str]:

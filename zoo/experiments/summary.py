@@ -38,7 +38,11 @@ def describe_data(data: GraphDataModule) -> list[str]:
     if unlabelled := int((~graph.labelled).sum()):
         lines[-1] += f", {unlabelled:,} unlabelled"
     for part, items in split._asdict().items():
-        if len(items):
+        if part == "train" and isinstance(graph, LinkGraph):
+            lines.append(
+                f"  train: {len(items):,} × link, and as many other pairs drawn each epoch"
+            )
+        elif len(items):
             lines.append(f"  {part}: {_labels(graph, graph.y[graph.rows_of(items)])}")
     return lines
 
