@@ -69,6 +69,8 @@ def clean_graph(graph: GraphData, directed: bool) -> None:
         "self-loops dropped": loops,
         "repeats merged" if directed else "repeats or reverses merged": listed - loops - kept,
     }
+    if not listed:  # as in documents
+        return
     done = [f"{count:,} {change}" for change, count in changes.items() if count]
     way = "directed" if directed else "made undirected"
     graph.notes = [

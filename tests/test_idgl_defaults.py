@@ -27,6 +27,8 @@ def test_the_default_takes_anchors_on_a_large_graph_and_null_does_not(caplog):
     assert IDGL(spec).anchors is None and IDGL(large, anchors=None).anchors is None
     assert "anchors" not in caplog.text
     assert IDGL(large).anchors == 300 and "uses 300 anchors" in caplog.text
+    assert [IDGL(large, **o).settings.smoothness for o in ({}, {"anchors": 300})] == [0, 0.2]
+    assert IDGL(large, smoothness=0.1).settings.smoothness == 0.1
     assert IDGL(large, max_dense_nodes=10_000).anchors is None
 
 

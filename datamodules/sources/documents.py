@@ -116,8 +116,8 @@ class Documents(GraphDataModule):
             labels["label_error"] = labels["label_error"] or str(error)
         used = roles.folded([name, *targets, id_column or name, "split" if splits else name])
         unused = [column for column in table.header if key(column) not in used]
-        named = "the row numbers" if id_column is None else f"in {id_column!r}"
-        notes = [f"The text is in {name!r}, the target in {some(targets)}; the ids are {named}."]
+        named = "row numbers" if id_column is None else f"in column {id_column!r}"
+        notes = [f"Column {name!r} holds the text.", f"The ids are {named}."]
         notes += [f"Columns that are not used: {some(unused)}."] if unused else []
         encoding = {"text_column": name, "id_column": id_column}
         return labels | {"ids": ids, "splits": splits, "notes": notes, "encoding": encoding}

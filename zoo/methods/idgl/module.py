@@ -45,7 +45,8 @@ class IDGL(Method):
 
     Args:
         anchors: Compare nodes with this many random anchors, not with all nodes (IDGL-ANCH).
-            `auto` takes 300 on a large graph; null never takes any.
+            `auto` takes 300 on a large graph, where `smoothness` then defaults to 0; null
+            never takes any.
         anchor_share: In place of `anchors`, this share of each graph's nodes, and one at least.
         hidden_channels: The width of the hidden layers.
         num_layers: The number of GCN layers. On documents, 0 leaves the BiLSTM alone.
@@ -113,10 +114,13 @@ class IDGL(Method):
         super().__init__(spec, lr=chosen["lr"], weight_decay=chosen["weight_decay"], **options)
         self.warmup_epochs = warmup_epochs
         width, many = chosen["hidden_channels"], spec["collection"]
-        self.settings = Settings(**{field.name: chosen[field.name] for field in fields(Settings)})
         size = spec["largest_graph" if many else "num_nodes"] if num_layers else 0
         self._anchors = Anchors.choose(anchors, anchor_share, max_dense_nodes, size, many)
         self.anchors, self.max_dense_nodes = self._anchors.count, self._anchors.max_dense_nodes
+        if anchors == "auto" and self.anchors and smoothness is None:
+            # B′ grows with the nodes per anchor, and its smoothness then drowns the task's loss.
+            chosen["smoothness"] = 0.0
+        self.settings = Settings(**{field.name: chosen[field.name] for field in fields(Settings)})
         self._idle |= checks.idle(chosen)
         shape: dict[str, Any] = {"num_layers": num_layers, "heads": heads, "similarity": similarity}
         self.network: IDGLNetwork | CollectionNetwork
@@ -148,6 +152,10 @@ class IDGL(Method):
         if (similarity := self._hidden_similarity) is None:
             return Need()
         return self._anchors.need(size, similarity, self.settings, self.spec)
+
+    def _patience(self, size: Size) -> int:
+        usual = super()._patience(size)
+        return min(usual, max(10, 400 // size.steps)) if "tokens" in self.spec else usual
 
     def precompute_steps(self) -> Sequence[Step]:
         return self._steps

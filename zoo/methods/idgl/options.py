@@ -16,7 +16,7 @@ _DEFAULTS = {
     "tolerance": (1e-3, 1e-2, 4e-2),
     "dropout": (0.5, 0.0, 0.5),
     "input_dropout": (0.0, 0.0, 0.5),
-    "lr": (0.01, 0.005, 0.001),
+    "lr": (0.01, 0.005, 0.004),
     "weight_decay": (5e-4, 0.0, 0.0),
 }
 _OF_THE_GRAPH = (
