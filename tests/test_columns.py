@@ -2,6 +2,7 @@
 
 import logging
 import shutil
+import unicodedata
 from pathlib import Path
 
 import numpy as np
@@ -237,3 +238,13 @@ def test_a_first_column_of_codes_is_the_id_of_a_table_alone(pattern, is_id):
     graph = GraphFiles("t.csv").graph
     assert (graph.ids == cells, graph.num_features) == (is_id, 2 - is_id)
     assert GraphFiles("t.csv", categorical="customer").graph.num_features == 21
+
+
+def test_accents_are_the_same_however_they_are_encoded():
+    rows = [
+        f"Zürich{row % 2},a café or a bar{row % 7} in a crêperie{row % 5},a" for row in range(35)
+    ]
+    text = "\n".join(["city,review,y", *rows, "Bern,,b"])
+    Path("a.csv").write_text(text)
+    Path("b.csv").write_text(text[:300] + unicodedata.normalize("NFD", text[300:]))
+    assert torch.equal(GraphFiles("a.csv").graph.x, GraphFiles("b.csv").graph.x)

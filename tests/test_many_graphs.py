@@ -107,6 +107,7 @@ def test_weights_and_attributes_follow_their_edges(order):
         ({"graphs": GRAPHS + "A,small\n"}, "graphs.csv, line 4: id 'A' is also on line 2"),
         ({"graphs": GRAPHS.replace("A", "a").replace("B", "b")}, "No graph of nodes.csv"),
         ({"nodes": NODES.replace("graph", "mol")}, "--data.graph_column"),
+        ({"graphs": GRAPHS + "Total,\n"}, "graphs.csv: 'Total' looks like a row of totals"),
         ({"edges": None}, "need their edges"),
         ({"task": "link"}, "single graph"),
         ({**LAYOUTS["ids across graphs"], "edges": "a c\np a\n"}, "line 2: this joins the graphs"),

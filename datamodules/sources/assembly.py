@@ -111,9 +111,7 @@ class Assembly:
         graph = NodeGraph(**fields, ids=ids)
         totals = layout.id_column is not None and ids[-1].casefold() in _TOTALS
         if totals and (not graph.has_classes or not graph.labelled[-1]):
-            raise layout.nodes.error(
-                -1, f"{ids[-1]!r} looks like a row of totals. Delete or rename it."
-            )
+            raise layout.nodes.error(-1, _totals(ids[-1]))
         return graph
 
     def _collection(self, fields: dict[str, Any], owner: Tensor, level: Level) -> GraphCollection:
@@ -128,6 +126,9 @@ class Assembly:
             fields |= {"y": fields["y"][order], "input_order": place}
             fields["node_ids"] = [names[node] for node in order.tolist()]
         ids = layout.graph_ids.to_pylist()
+        if ids[-1].casefold() in _TOTALS:
+            where = self._tables.get("graphs", layout.nodes).path
+            raise UsageError(f"{where}: {_totals(ids[-1])}")
         ptr = offsets(owner.bincount(minlength=len(ids)))
         return GraphCollection(**fields, ptr=ptr, ids=ids, level=level)
 
@@ -303,3 +304,7 @@ class Assembly:
                 any("model" in e for e in used.values()),
                 "This model was fitted without a text_model.",
             )
+
+
+def _totals(name: str) -> str:
+    return f"{name!r} looks like a row of totals. Delete or rename it."

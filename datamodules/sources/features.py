@@ -120,7 +120,7 @@ def _counts(table: Table, name: str) -> Counter[str]:
     codes, values = coded(table.cells(name))
     counts: Counter[str] = Counter()
     for value, count in zip(values, np.bincount(codes).tolist(), strict=True):
-        counts[value.casefold()] += count
+        counts[text_features.plain(value)] += count
     del counts[""]
     return counts
 
@@ -226,7 +226,7 @@ def _places(table: Table, encoding: Encoding) -> np.ndarray:
     """Return each row's place among the categories, or −1."""
     codes, values = coded(table.cells(encoding["name"]))
     place = {category: number for number, category in enumerate(encoding["categories"])}
-    values = [value.casefold() for value in values]
+    values = [v if v in place else text_features.plain(v) for v in map(str.casefold, values)]
     if (unseen := set(values) - {"", *place}) and "more" not in encoding:
         log.warning(
             "Column %r: new categories count as blank: %s.", encoding["name"], some(sorted(unseen))

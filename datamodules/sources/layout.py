@@ -153,8 +153,8 @@ class Layout:
         given = None if given == before else given  # a new file may lack what the fit named
         holding = self.edges.sample() if self.edges and by_edges else None
         name = roles.find_ids(nodes, given, [before, *IDS], taken, holding)
-        if name is None and self.edges is None and not self._fitted:
-            name = roles.leading_codes(nodes, [*taken, *self._names.features])
+        if name is None and not self._fitted and not (self.edges and len(self.edges.table)):
+            name = roles.find_codes(nodes, [*taken, *self._names.features])
         self.id_column = name
         if name is None:
             require(

@@ -12,10 +12,11 @@ from datamodules.sources import targets
 from datamodules.sources.ids import positions, row_numbers
 from datamodules.spec import Spec, TargetKind
 from datamodules.table import Table
-from datamodules.table.cells import Cells, key
+from datamodules.table.cells import Cells, as_text, key
 
 log = logging.getLogger(__name__)
 
+_CODE = re.compile(r"0\d+|[^\W\d][\w-]*\d[\w-]*")
 _FEWEST_CODES = 10  # fewer values are often distinct by chance
 TARGETS = ("label", "target", "class", "y")
 # An unnamed first column is the index that pandas and R write.
@@ -134,21 +135,21 @@ def find_ids(
     return found[0]
 
 
-def leading_codes(table: Table, taken: Sequence[str]) -> str | None:
-    """Return the first column if it holds distinct codes: A17, 0042, or a count from 0 or 1."""
-    name = table.header[0]
-    if key(name) in folded(taken) or len(table) < _FEWEST_CODES:
-        return None
-    cells = table.cells(name)
-    if pc.count_distinct(cells).as_py() < len(table):
-        return None
-    counts = (positions(cells, row_numbers(len(table) + 1)) >= 0).all()
-    coded = pc.all(pc.match_substring_regex(cells, r"^[\pL\pN_-]+$")).as_py()
-    marked = pc.sum(pc.match_substring_regex(cells, r"^(0\d+|\pL.*\d.*)$")).as_py()
-    if not (counts or (coded and 10 * marked >= len(table))):
-        return None
-    log.info("%s: column %r holds the ids.", table.path, name)
-    return name
+def find_codes(table: Table, taken: Sequence[str]) -> str | None:
+    """Return a column of distinct codes, as A17 and 0042 are, or a first that counts the rows."""
+    others = folded(taken)
+    for place, name in enumerate(table.header if len(table) >= _FEWEST_CODES else ()):
+        if key(name) in others or table.header.count(name) > 1:
+            continue
+        opening = as_text(table.stored(name).slice(0, _FEWEST_CODES)).to_pylist()
+        found = len(set(opening)) == _FEWEST_CODES and all(map(_CODE.fullmatch, opening))
+        if not found and not place:
+            found = (positions(table.cells(name), row_numbers(len(table) + 1)) >= 0).all()
+        if found and pc.count_distinct(cells := table.cells(name)).as_py() == len(table):
+            if pc.index(cells, "").as_py() < 0:
+                log.info("%s: column %r holds the ids.", table.path, name)
+                return name
+    return None
 
 
 def holders(table: Table, taken: Sequence[str], ids: Cells) -> list[str]:

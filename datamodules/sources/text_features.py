@@ -5,6 +5,7 @@ start of one fixed sentence's embedding, by which a changed model is noticed.
 """
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
@@ -32,6 +33,11 @@ _NAMED = re.compile(
 )
 
 
+def plain(text: str) -> str:
+    """Drop differences of case, and of how an accent or a letter's width is encoded."""
+    return unicodedata.normalize("NFKC", text).casefold()
+
+
 def is_prose(name: str, cells: Sequence[str]) -> bool:
     """Tell free text from categories, which repeat, and from names and addresses.
 
@@ -57,7 +63,8 @@ def fit(table: Table, name: str, model: str | None) -> dict[str, Any] | None:
 
     most = max(50, min(MAX_WORDS, _MAX_ENTRIES // len(table)))
     try:
-        fitted = TfidfVectorizer(min_df=2, max_features=most).fit(table.column(name))
+        fitted = TfidfVectorizer(preprocessor=plain, min_df=2, max_features=most)
+        fitted.fit(table.column(name))
     except ValueError:
         return None
     words = fitted.get_feature_names_out().tolist()
@@ -92,7 +99,9 @@ def _tf_idf(texts: list[str], words: list[str], idf: list[float]) -> Tensor:
     from sklearn.feature_extraction.text import CountVectorizer
     from sklearn.preprocessing import normalize
 
-    counts = CountVectorizer(vocabulary=words, dtype=np.float32).transform(texts)
+    counts = CountVectorizer(preprocessor=plain, vocabulary=words, dtype=np.float32).transform(
+        texts
+    )
     counts.data = (1 + np.log(counts.data)) * np.array(idf, dtype=np.float32)[counts.indices]
     return torch.from_numpy(normalize(counts).toarray())
 
