@@ -42,6 +42,7 @@ def note_unused_edges(name: str, spec: Spec, weights: bool | None, features: boo
         "features": spec["num_edge_features"] and features is False,
     }
     if unused := [kind for kind, ignored in carried.items() if ignored]:
+        users = "GSSC and GPS" if "features" in unused else "GCN, SAGE and IDGL, among others,"
         log.warning(
-            "%s does not use the edge %s. GSSC and GPS do.", name, " or the edge ".join(unused)
+            "%s does not use the edge %s. %s do.", name, " or the edge ".join(unused), users
         )

@@ -144,11 +144,10 @@ def find_codes(table: Table, taken: Sequence[str]) -> str | None:
         opening = as_text(table.stored(name).slice(0, _FEWEST_CODES)).to_pylist()
         found = len(set(opening)) == _FEWEST_CODES and all(map(_CODE.fullmatch, opening))
         if not found and not place:
-            found = (positions(table.cells(name), row_numbers(len(table) + 1)) >= 0).all()
-        if found and pc.count_distinct(cells := table.cells(name)).as_py() == len(table):
-            if pc.index(cells, "").as_py() < 0:
-                log.info("%s: column %r holds the ids.", table.path, name)
-                return name
+            found = bool(positions(table.cells(name), row_numbers(len(table) + 1)).min() >= 0)
+        if found and len(set(table.column(name)) - {""}) == len(table):
+            log.info("%s: column %r holds the ids.", table.path, name)
+            return name
     return None
 
 
