@@ -14,7 +14,8 @@ from hypothesis import strategies as st
 from torch_geometric.utils import coalesce, remove_self_loops, to_undirected
 
 from datamodules import UsageError, edges
-from datamodules.sources.ids import positions
+from datamodules.sources.id_index import look_up
+from datamodules.sources.ids import chain, positions
 from datamodules.sources.numbers import numbers
 from datamodules.table import delimited, read_table
 from datamodules.table.cells import text_cells
@@ -186,6 +187,17 @@ ids = st.lists(st.integers(0, 20).map(str), min_size=1) | st.lists(spelling, min
 def test_ids_are_matched_as_text(cells, known):
     expected = [known.index(cell) if cell in known else -1 for cell in cells]
     assert positions(text_cells(cells), text_cells(known)).tolist() == expected
+    hashed = look_up(chain(text_cells(["x", *cells]).slice(1)), text_cells(known))
+    assert hashed is None if len(set(known)) < len(known) else hashed.tolist() == expected
+
+
+def test_many_ids_are_matched_by_their_hashes(monkeypatch):
+    known = text_cells([f"é{number}" for number in range(0, 200_000, 2)])
+    cells = text_cells([f"é{number}" for number in range(150_000)])
+    plain = positions(cells, known)
+    monkeypatch.setattr("datamodules.sources.ids._MANY", 1)
+    np.testing.assert_array_equal(positions(cells, known), plain)
+    assert positions(cells[:3], text_cells(["é2", "é2"])).tolist() == [-1, -1, 0]
 
 
 @given(st.lists(st.tuples(st.integers(0, 6), st.integers(0, 6))), st.booleans())

@@ -12,6 +12,7 @@ from datamodules.table.cells import TEXT, Cells, as_text, mask
 log = logging.getLogger(__name__)
 
 _JOINT = "\x1f"
+_MANY = 4_000_000  # from here, compiling the faster look-up pays
 
 
 def row_numbers(size: int) -> Cells:
@@ -29,14 +30,30 @@ def within(graphs: Cells, ids: Cells, joint: str = _JOINT) -> Cells:
 
 def positions(cells: Cells, ids: Cells) -> np.ndarray:
     """Return the first position of each cell among `ids`, or −1. Both are compared as text."""
+    cells, ids = chain(cells), chain(ids).combine_chunks()
+    if (found := _by_value(cells, ids)) is not None:
+        return found
+    if len(cells) >= _MANY:
+        from datamodules.sources.id_index import look_up
+
+        if (found := look_up(cells, ids)) is not None:
+            return found
+    return pc.index_in(cells, ids).fill_null(-1).to_numpy()
+
+
+def _by_value(cells: Cells, ids: Cells) -> np.ndarray | None:
+    """Whole numbers that lie close together index an array, ten times faster than a hash table."""
     own = _plain_integers(ids)
-    dense = own is not None and own.max() < 16 * len(own) + 2**20
-    # A table look-up is ten times faster than hashing text.
-    if own is not None and dense and (wanted := _plain_integers(cells)) is not None:
-        place = np.full(own.max() + 2, -1, dtype=np.int32)
-        place[own[::-1]] = np.arange(len(own), dtype=np.int32)[::-1]
-        return place.take(wanted, mode="clip")
-    return pc.index_in(cells, chain(ids).combine_chunks()).fill_null(-1).to_numpy()
+    if own is None or own.max() > 16 * len(own) + 2**20:
+        return None
+    place = np.full(own.max() + 2, -1, dtype=np.int32)
+    place[own[::-1]] = np.arange(len(own), dtype=np.int32)[::-1]
+    found, done = np.empty(len(cells), dtype=np.int32), 0
+    for chunk in filter(len, cells.chunks):
+        if (wanted := _plain_integers(chunk)) is None:
+            return None
+        place.take(wanted, mode="clip", out=found[done : (done := done + len(chunk))])
+    return found
 
 
 def _plain_integers(cells: Cells) -> np.ndarray | None:

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from datamodules.table import Table
-from datamodules.table.cells import TEXT, Cells, mask, text_cells
+from datamodules.table.cells import TEXT, Cells, as_text, mask, text_cells
 
 GAPS = {"", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-"}
 NUMBER = re.compile(r"(?i)[+-]?(([0-9]+[.,]?[0-9]*|[.,][0-9]+)(e[+-]?[0-9]+)?|inf(inity)?)")
@@ -16,6 +16,7 @@ NUMBER = re.compile(r"(?i)[+-]?(([0-9]+[.,]?[0-9]*|[.,][0-9]+)(e[+-]?[0-9]+)?|in
 DRESSED = re.compile(r"[(+−-]?[$€£¥]?\s?[+−-]?\d[\d.,'’\s]*(%|[$€£¥])?\)?-?")
 _GROUPED = re.compile(r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}")
 _SAMPLE = 2000
+_RUN = 50
 
 
 def sample(table: Table, name: str) -> list[str]:
@@ -23,21 +24,13 @@ def sample(table: Table, name: str) -> list[str]:
     cells = table.stored(name)
     for dense in (True, False):
         cells = cells if dense else cells.filter(pc.invert(_gaps(table.cells(name))))
-        rows = np.arange(0, len(cells), 1 + len(cells) // _SAMPLE)
-        found = [cell for cell in _pick(cells, rows) if cell.casefold() not in GAPS]
-        if 10 * len(found) >= len(rows):
+        # Short runs, since `take` would first join a long column's chunks.
+        starts = range(0, len(cells), max(_RUN, len(cells) * _RUN // _SAMPLE))
+        picked = [c for start in starts for c in as_text(cells.slice(start, _RUN)).to_pylist()]
+        found = [cell for cell in picked if cell.casefold() not in GAPS]
+        if 10 * len(found) >= len(picked):
             break
     return found
-
-
-def _pick(cells: Cells, rows: np.ndarray) -> list[str]:
-    # Chunk by chunk: `take` would first join a long column's chunks.
-    picked, start = [], 0
-    for chunk in getattr(cells, "chunks", [cells]):
-        own = rows[(rows >= start) & (rows < start + len(chunk))] - start
-        picked += chunk.take(own).cast(TEXT).fill_null("").to_pylist()
-        start += len(chunk)
-    return picked
 
 
 def is_numeric(table: Table, name: str) -> bool:

@@ -20,7 +20,7 @@ from datamodules.table.cells import TEXT, Table, mask
 from datamodules.table.rows import MARKS, SAMPLE_ROWS, Row, first_row, from_rows, grid
 
 MAX_CELL = 2**24
-_BLOCK = 2**23
+_BLOCK = 2**21
 # On a tie the first wins: a file with semicolons often has decimal commas too.
 _SEPARATORS = "\t;|,"
 _WORD = re.compile(r'"((?:[^"]|"")*)"(?!\S)|(\S+)')
