@@ -1,32 +1,21 @@
 """`fit`, `validate`, `test` and `precompute`."""
 
 import logging
-import math
 import time
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
-from pytorch_lightning import Trainer
-from pytorch_lightning.utilities import rank_zero_only
-
-from datamodules import Cache, GraphDataModule
+from datamodules import Cache
 from datamodules.errors import require
-from zoo.cli import optimizers
-from zoo.cli.leaks import warn_of_leaks
+from zoo.cli.fitting import fit, is_first_process, show_result
 from zoo.cli.notes import Notes
 from zoo.cli.parser import Command
 from zoo.cli.predict import predict
 from zoo.cli.refusals import lightning_refusals
-from zoo.cli.stored import check_resumable
 from zoo.cli.trainers import build_trainer, finish_loggers
 from zoo.experiments import runs
 from zoo.experiments.folder import RunFolder
-from zoo.experiments.recorder import Recorder
 from zoo.experiments.summary import summarise
-from zoo.memory import Size
-from zoo.method import PATIENCE, Method
-from zoo.options import require_at_least
 
 log = logging.getLogger(__name__)
 
@@ -44,72 +33,8 @@ def _fit(arguments: Sequence[str]) -> None:
     notes = Notes()
     with notes.held():
         command = Command("fit", arguments)
-    model, data, config = command.model, command.datamodule, command.resolved_config()
-    if config["patience"] == "auto":  # stored as a number, so that the config repeats the run
-        config["patience"] = _usual_patience(model, data)
-    require_at_least(1, patience=config["patience"])
-    require_at_least(0, diagnostics=config["diagnostics"])
-    optimizers.attach(model, config)
-    if command.checkpoint is not None:
-        check_resumable(command.checkpoint, config)
-        require(data.matches_spec(), "A resumed run must keep its graph, split and labels.")
-    folder, earlier = _choose_folder(command)
-    recorder = Recorder(folder, config, config["patience"])
-    with notes.held():
-        trainer = build_trainer(command, folder.path, recorder)
-    if _is_first_process():
-        if folder != earlier and any(path.exists() for path in folder.files()):
-            folder.claim()  # refuses, without the wait for the steps
-        log.info("%s", summarise(data, model))
-    notes.show()
-    # All that can be refused comes before the folder is made.
-    data._prepare_fit(model.precompute_steps(), command.config.trainer.limit_val_batches != 0)
-    if _is_first_process():
-        if folder != earlier:
-            folder.claim()
-            if earlier is not None:
-                folder.inherit(earlier)
-            folder.write_config(config)
-            folder.write_split(data)
-        log.info("Writing to %s", folder.path)
-        if command.origin is not None and command.origin_path is not None:
-            warn_of_leaks(command.origin, command.origin_path, data, config)
-    try:
-        for logger in trainer.loggers:
-            logger.log_hyperparams(config)
-        result = runs.fit(trainer, model, data, recorder, command.ckpt_path)
-    except BaseException:
-        if _is_first_process():
-            folder.release_if_unused()
-        raise
-    _report(trainer, result, folder)
-
-
-def _usual_patience(model: Method, data: GraphDataModule) -> int:
-    return PATIENCE if "few_shot" in model.spec else model._patience(Size.of(data, model, True))
-
-
-def _is_first_process() -> bool:
-    """Whether this is rank 0, which the trainer knows only once it runs."""
-    return getattr(rank_zero_only, "rank", 0) == 0
-
-
-def _choose_folder(command: Command) -> tuple[RunFolder, RunFolder | None]:
-    """Return the folder to write to, and the folder of the run that is resumed, if any.
-
-    Only `last.ckpt` resumes in place: going on from an older epoch would discard the later ones.
-    """
-    path, run_dir, earlier = command.ckpt_path, command.config.run_dir, None
-    folder = RunFolder(Path(run_dir).expanduser()) if run_dir else None
-    if path and path.name in ("best.ckpt", "last.ckpt") and RunFolder(path.parent).holds_a_fit():
-        earlier = RunFolder(path.parent)
-        in_place = folder is None or folder.path.resolve() == earlier.path.resolve()
-        if in_place and path.name == "last.ckpt":
-            return earlier, earlier
-        if in_place and folder is not None:
-            folder.claim()  # refuses, and points to last.ckpt
-    root = Path(command.config.trainer.default_root_dir or "runs")
-    return folder or RunFolder.new_under(root, type(command.model).__name__.lower()), earlier
+    if (outcome := fit(command, notes)) is not None:
+        show_result(*outcome)
 
 
 def _evaluate(command: Command) -> None:
@@ -126,31 +51,17 @@ def _evaluate(command: Command) -> None:
     )
     folder = RunFolder(Path(run_dir).expanduser()) if run_dir else None
     trainer = build_trainer(command, folder.path if folder else None)
-    if folder is not None and _is_first_process():
+    if folder is not None and is_first_process():
         folder.claim()
         folder.write_config(command.resolved_config())
         folder.write_split(data)
     log.info("%s", summarise(data, model))
-    _report(trainer, runs.evaluate(trainer, model, data, test=part == "test"), folder)
-
-
-def _report(trainer: Trainer, result: dict[str, Any], folder: RunFolder | None) -> None:
-    if not trainer.is_global_zero:
-        return
-    if folder is not None:
-        folder.write_result(result)
-    finish_loggers(trainer, result)
-    scores = [f"{p} {_shown(result[p])}" for p in ("val", "test") if result[p] is not None]
-    if (spread := result["scores"].get(f"test/{result['metric']}_std")) is not None:
-        scores[-1] += f" ± {spread:.4f} over the draws"
-    epoch = "" if result.get("best_epoch") is None else f" (best epoch {result['best_epoch']})"
-    print(f"{result['metric']}: {', '.join(scores) or 'nothing was held out to score'}{epoch}")
-    if folder is not None:
-        print(f"run folder: {folder.path}")
-
-
-def _shown(score: float) -> str:
-    return "undefined" if math.isnan(score) else f"{score:{'.3g' if 0 < score < 0.01 else '.4f'}}"
+    result = runs.evaluate(trainer, model, data, test=part == "test")
+    if trainer.is_global_zero:
+        if folder is not None:
+            folder.write_result(result)
+        finish_loggers(trainer, result)
+        show_result(result, folder)
 
 
 def _precompute(command: Command) -> None:

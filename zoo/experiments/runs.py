@@ -15,7 +15,12 @@ from zoo.method import Method, NonFiniteLoss
 
 
 def fit(
-    trainer: Trainer, model: Method, data: GraphDataModule, recorder: Recorder, resume: Path | None
+    trainer: Trainer,
+    model: Method,
+    data: GraphDataModule,
+    recorder: Recorder,
+    resume: Path | None,
+    test: bool = True,
 ) -> dict[str, Any]:
     """Train, then test the best checkpoint once. Returns the contents of `result.json`."""
     start, best = time.perf_counter(), recorder.folder.best
@@ -32,7 +37,7 @@ def fit(
         model.load_state_dict(checkpoint["state_dict"])
         selection = checkpoint["zoo"].get("selection", {})
     trainer.loggers = [logger for logger in trainer.loggers if logger is not recorder.metrics]
-    scores = selection.get("scores", {}) | _score(trainer, model, data, "test")
+    scores = selection.get("scores", {}) | (_score(trainer, model, data, "test") if test else {})
     epochs = {"epochs": trainer.current_epoch, "best_epoch": selection.get("epoch")}
     return _result(model, scores, start) | epochs
 

@@ -1,0 +1,139 @@
+"""One fit, from a parsed command to a finished run folder."""
+
+import logging
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pytorch_lightning import Callback
+from pytorch_lightning.utilities import rank_zero_only
+
+from datamodules import GraphDataModule
+from datamodules.errors import require
+from zoo.cli import optimizers
+from zoo.cli.leaks import warn_of_leaks
+from zoo.cli.notes import Notes
+from zoo.cli.parser import Command
+from zoo.cli.stored import check_resumable
+from zoo.cli.trainers import build_trainer, finish_loggers
+from zoo.experiments import runs
+from zoo.experiments.folder import RunFolder
+from zoo.experiments.recorder import Recorder
+from zoo.experiments.summary import summarise
+from zoo.memory import Size
+from zoo.method import PATIENCE, Method
+from zoo.options import require_at_least
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Member:
+    """A fit that is one of many.
+
+    Attributes:
+        group: The folder of the comparison or the search.
+        name: Its name among the others, such as `GCN/seed0`.
+        trial: A search's trial sees validation only.
+        callbacks: Added to the trainer, and not to the stored config.
+    """
+
+    group: Path
+    name: str
+    trial: bool = False
+    callbacks: Sequence[Callback] = ()
+
+
+def fit(
+    command: Command, notes: Notes, member: Member | None = None
+) -> tuple[dict[str, Any], RunFolder] | None:
+    """Return the result and the folder that holds it; on other ranks than the first, None."""
+    model, data, config = command.model, command.datamodule, command.resolved_config()
+    if config["patience"] == "auto":  # stored as a number, so that the config repeats the run
+        config["patience"] = _usual_patience(model, data)
+    require_at_least(1, patience=config["patience"])
+    require_at_least(0, diagnostics=config["diagnostics"])
+    optimizers.attach(model, config)
+    if command.checkpoint is not None:
+        check_resumable(command.checkpoint, config)
+        require(data.matches_spec(), "A resumed run must keep its graph, split and labels.")
+    folder, earlier = _choose_folder(command)
+    recorder = Recorder(folder, config, config["patience"])
+    with notes.held():
+        trainer = build_trainer(command, folder.path, recorder)
+    if member is not None:
+        trainer.callbacks[:0] = member.callbacks  # type: ignore[attr-defined]
+    if is_first_process():
+        if folder != earlier and any(path.exists() for path in folder.files()):
+            folder.claim()  # refuses, without the wait for the steps
+        log.info("%s", summarise(data, model))
+    notes.show()
+    # All that can be refused comes before the folder is made.
+    data._prepare_fit(model.precompute_steps(), command.config.trainer.limit_val_batches != 0)
+    if is_first_process():
+        if folder != earlier:
+            folder.claim()
+            if earlier is not None:
+                folder.inherit(earlier)
+            folder.write_config(config)
+            folder.write_split(data)
+        log.info("Writing to %s", folder.path)
+        if command.origin is not None and command.origin_path is not None:
+            warn_of_leaks(command.origin, command.origin_path, data, config)
+    try:
+        for logger in trainer.loggers:
+            logger.log_hyperparams(config)
+        test = member is None or not member.trial
+        result = runs.fit(trainer, model, data, recorder, command.ckpt_path, test)
+    except BaseException:
+        if is_first_process():
+            folder.release_if_unused()
+        raise
+    if not trainer.is_global_zero:
+        return None
+    folder.write_result(result)
+    finish_loggers(trainer, result)
+    return result, folder
+
+
+def _usual_patience(model: Method, data: GraphDataModule) -> int:
+    return PATIENCE if "few_shot" in model.spec else model._patience(Size.of(data, model, True))
+
+
+def is_first_process() -> bool:
+    """Whether this is rank 0, which the trainer knows only once it runs."""
+    return getattr(rank_zero_only, "rank", 0) == 0
+
+
+def _choose_folder(command: Command) -> tuple[RunFolder, RunFolder | None]:
+    """Return the folder to write to, and the folder of the run that is resumed, if any.
+
+    Only `last.ckpt` resumes in place: going on from an older epoch would discard the later ones.
+    """
+    path, run_dir, earlier = command.ckpt_path, command.config.run_dir, None
+    folder = RunFolder(Path(run_dir).expanduser()) if run_dir else None
+    if path and path.name in ("best.ckpt", "last.ckpt") and RunFolder(path.parent).holds_a_fit():
+        earlier = RunFolder(path.parent)
+        in_place = folder is None or folder.path.resolve() == earlier.path.resolve()
+        if in_place and path.name == "last.ckpt":
+            return earlier, earlier
+        if in_place and folder is not None:
+            folder.claim()  # refuses, and points to last.ckpt
+    root = Path(command.config.trainer.default_root_dir or "runs")
+    return folder or RunFolder.new_under(root, type(command.model).__name__.lower()), earlier
+
+
+def show_result(result: dict[str, Any], folder: RunFolder | None) -> None:
+    scores = [f"{p} {_shown(result[p])}" for p in ("val", "test") if result[p] is not None]
+    if (spread := result["scores"].get(f"test/{result['metric']}_std")) is not None:
+        scores[-1] += f" ± {spread:.4f} over the draws"
+    epoch = "" if result.get("best_epoch") is None else f" (best epoch {result['best_epoch']})"
+    print(f"{result['metric']}: {', '.join(scores) or 'nothing was held out to score'}{epoch}")
+    if folder is not None:
+        print(f"run folder: {folder.path}")
+
+
+def _shown(score: float) -> str:
+    return "undefined" if math.isnan(score) else f"{score:{'.3g' if 0 < score < 0.01 else '.4f'}}"

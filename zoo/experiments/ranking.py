@@ -1,0 +1,192 @@
+"""Rank a comparison's models on validation, and say which leads are within noise."""
+
+import math
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from zoo.tasks.scores import LOWER_IS_BETTER
+
+LEVEL = 0.05
+RESULT_COLUMNS = (
+    *("model", "seed", "split", "metric", "val", "test"),
+    *("seconds", "peak_memory_mb", "epochs", "error", "folder"),
+)
+
+
+@dataclass(frozen=True)
+class Run:
+    """A row of `results.csv`. A run that failed has an `error` and no figures.
+
+    Attributes:
+        model: The model's or the recipe's name in the comparison.
+        split: The `--data.split` that it was given; blank for the data's usual one.
+        folder: Its run folder, relative to the comparison's.
+    """
+
+    model: str
+    seed: int
+    split: str
+    metric: str
+    folder: str
+    val: float | None = None
+    test: float | None = None
+    seconds: float | None = None
+    peak_memory_mb: float | None = None
+    epochs: int | None = None
+    error: str = ""
+
+    def row(self) -> list[Any]:
+        return [getattr(self, name) for name in RESULT_COLUMNS]
+
+
+class Spread(NamedTuple):
+    """A mean and, for two values or more, the sample deviation."""
+
+    mean: float
+    deviation: float | None
+
+    def __str__(self) -> str:
+        digits = max(0, 3 - math.floor(math.log10(abs(self.mean) or 1))) if self.mean != 1 else 4
+        rest = "" if self.deviation is None else f" ± {self.deviation:.{digits}f}"
+        return f"{self.mean:.{digits}f}{rest}"
+
+
+@dataclass(frozen=True)
+class Standing:
+    """One model's runs, summed up. Without a validation score, it has no `place`.
+
+    Attributes:
+        seconds: The mean of its runs.
+        peak_memory_mb: The largest of its runs.
+        p_value: Of its paired difference from the leader; None for the leader, or if untestable.
+        note: In words: how it stands to the leader, and why any run failed.
+    """
+
+    model: str
+    runs: Sequence[Run]
+    place: int | None
+    val: Spread | None
+    test: Spread | None
+    seconds: float | None
+    peak_memory_mb: float | None
+    p_value: float | None
+    note: str
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """All that a report shows.
+
+    Attributes:
+        folder: What the runs' folders are relative to.
+        command: The command line that repeats it.
+        data: The lines that summarise the data.
+    """
+
+    folder: Path
+    metric: str
+    runs: Sequence[Run]
+    command: str
+    data: Sequence[str]
+
+    def standings(self) -> list[Standing]:
+        """Return the models, best first. One with failed runs comes after those with none."""
+        by_model: dict[str, list[Run]] = {}
+        for run in self.runs:
+            by_model.setdefault(run.model, []).append(run)
+        sign = 1 if self.metric in LOWER_IS_BETTER else -1
+
+        def order(runs: list[Run]) -> tuple[bool, bool, float]:
+            val = _spread(runs, "val")
+            return val is None, any(run.error for run in runs), sign * val.mean if val else 0.0
+
+        ranked = sorted(by_model.values(), key=order)
+        return [_standing(runs, place, ranked[0]) for place, runs in enumerate(ranked, start=1)]
+
+    def verdict(self) -> str:
+        first, *others = self.standings()
+        others = [other for other in others if other.place]
+        if first.place is None:
+            return "No run has a validation score, so nothing is ranked."
+        if not others:
+            return f"{first.model} is the only model with a score."
+        if any(other.p_value is None for other in others):
+            return (
+                f"{first.model} leads on validation, but one run cannot tell a lead from noise. "
+                "Use more seeds."
+            )
+        close = [other.model for other in others if (other.p_value or 0) >= LEVEL]
+        paired = "paired t-test by split and seed, 5% level"
+        if close:
+            return (
+                f"{first.model} leads on validation, but its lead over {', '.join(close)} is "
+                f"within noise ({paired})."
+            )
+        return f"{first.model} leads on validation by more than noise ({paired})."
+
+    def table(self) -> list[list[str]]:
+        """Return the ranking as text cells, under a header."""
+        scores = (f"{part} {self.metric}" for part in ("val", "test"))
+        rows = [["#", "model", *scores, "time", "peak memory", "runs", "note"]]
+        for one in self.standings():
+            done = sum(not run.error for run in one.runs)
+            rows.append(
+                [
+                    *(str(cell or "") for cell in (one.place, one.model, one.val, one.test)),
+                    "" if one.seconds is None else f"{one.seconds:,.1f} s",
+                    "" if one.peak_memory_mb is None else f"{one.peak_memory_mb:,.0f} MB",
+                    f"{done}/{len(one.runs)}",
+                    one.note,
+                ]
+            )
+        return rows
+
+
+def _values(runs: Sequence[Run], name: str) -> list[float]:
+    return [value for run in runs if (value := getattr(run, name)) is not None]
+
+
+def _spread(runs: Sequence[Run], name: str) -> Spread | None:
+    if not (values := _values(runs, name)):
+        return None
+    return Spread(statistics.fmean(values), statistics.stdev(values) if len(values) > 1 else None)
+
+
+def _standing(runs: list[Run], place: int, leader: list[Run]) -> Standing:
+    val, seconds = _spread(runs, "val"), _spread(runs, "seconds")
+    p_value, notes = None if runs is leader else paired_p_value(runs, leader), []
+    if p_value is not None:
+        beyond = "differs from" if any(run.error for run in runs) else "behind"
+        verdict = "within noise of" if p_value >= LEVEL else beyond
+        notes.append(f"{verdict} {leader[0].model} (p = {p_value:.2g})")
+    notes += [f"failed: {error}" for error in dict.fromkeys(r.error for r in runs if r.error)]
+    return Standing(
+        runs[0].model,
+        runs,
+        None if val is None else place,
+        val,
+        _spread(runs, "test"),
+        None if seconds is None else seconds.mean,
+        max(_values(runs, "peak_memory_mb"), default=None),
+        p_value,
+        "; ".join(notes),
+    )
+
+
+def paired_p_value(runs: Sequence[Run], others: Sequence[Run]) -> float | None:
+    """Student's two-sided test of the validation differences d: t = mean(d) √n / stdev(d)."""
+    from scipy.special import stdtr
+
+    theirs = {(run.split, run.seed): run.val for run in others if run.val is not None}
+    pairs = [(run.val, theirs.get((run.split, run.seed))) for run in runs]
+    differences = [a - b for a, b in pairs if a is not None and b is not None]
+    if len(differences) < 2:
+        return None
+    mean, deviation = statistics.fmean(differences), statistics.stdev(differences)
+    if deviation < 1e-12:
+        # Scores on few items move in steps, so equal differences are chance; count their signs.
+        return 1.0 if abs(mean) < 1e-12 else 2.0 ** (1 - len(differences))
+    return float(2 * stdtr(len(differences) - 1, -abs(mean) * len(differences) ** 0.5 / deviation))
