@@ -1,4 +1,4 @@
-"""Run every method with no option but the files and the target, for the tables of docs/tasks.md.
+"""Run every method with no option but the files and the target, for docs/tasks.md.
 
     python benchmarks/defaults.py {easy,twitch} [MODEL ...] [--seeds N] [--runs DIR] [--table]
 
