@@ -87,7 +87,8 @@ class GraphDataModule(Source):
     def _prepare_fit(self, steps: Sequence[Step], validating: bool) -> None:
         require(
             not validating or len(self.split.val),
-            f"The split has no validation {self.graph.item_name} to select the best epoch on.",
+            f"The split has no validation {self.graph.item_name} to select the best epoch on. "
+            "Mark some of the training rows as val, or give --data.split random.",
         )
         self.precompute(steps)
 

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from datamodules.errors import UsageError, require, some, suggest
 from datamodules.graph import GraphCollection, GraphData, NodeGraph, no_labels, offsets
-from datamodules.sources import roles
+from datamodules.sources import footers, roles
 from datamodules.sources.edge_table import read_weights
 from datamodules.sources.features import Choices, Encoding, encode_features, fit_features
 from datamodules.sources.layout import Layout
@@ -23,7 +23,6 @@ from datamodules.table.cells import key
 
 log = logging.getLogger(__name__)
 
-_TOTALS = ("total", "totals", "grand total", "sum")
 # The encoding's key for each table's features.
 _FEATURES = {"nodes": "columns", "graphs": "graph_columns", "edges": "edge_columns"}
 
@@ -109,9 +108,8 @@ class Assembly:
         if owner is not None:
             return self._collection(fields, owner, level)
         graph = NodeGraph(**fields, ids=ids)
-        totals = layout.id_column is not None and ids[-1].casefold() in _TOTALS
-        if totals and (not graph.has_classes or not graph.labelled[-1]):
-            raise layout.nodes.error(-1, _totals(ids[-1]))
+        if not graph.has_classes or not graph.labelled[-1]:
+            footers.refuse_last_row(layout.nodes, layout.edge_index)
         return graph
 
     def _collection(self, fields: dict[str, Any], owner: Tensor, level: Level) -> GraphCollection:
@@ -126,9 +124,9 @@ class Assembly:
             fields |= {"y": fields["y"][order], "input_order": place}
             fields["node_ids"] = [names[node] for node in order.tolist()]
         ids = layout.graph_ids.to_pylist()
-        if ids[-1].casefold() in _TOTALS:
+        if footers.TOTALS.fullmatch(ids[-1]):
             where = self._tables.get("graphs", layout.nodes).path
-            raise UsageError(f"{where}: {_totals(ids[-1])}")
+            raise UsageError(f"{where}: {footers.about_totals(ids[-1])}")
         ptr = offsets(owner.bincount(minlength=len(ids)))
         return GraphCollection(**fields, ptr=ptr, ids=ids, level=level)
 
@@ -304,7 +302,3 @@ class Assembly:
                 any("model" in e for e in used.values()),
                 "This model was fitted without a text_model.",
             )
-
-
-def _totals(name: str) -> str:
-    return f"{name!r} looks like a row of totals. Delete or rename it."

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from datamodules.errors import UsageError, require, some
-from datamodules.sources.ids import chain, positions
+from datamodules.sources.ids import chain, drop_comments, positions
 from datamodules.sources.numbers import is_numeric, numbers
 from datamodules.table import Table, read_grid
 from datamodules.table.cells import Cells, key, text_cells
@@ -32,10 +32,31 @@ ENDS = (
 END_NAMES = [name for pair in ENDS for name in pair]
 Ends = tuple[str | None, str | None]
 _TIMESTAMPS = 1e8
+_FEW = 10  # rows, too few to show a pattern
+_MATRIX = 20_000
+_TITLE = (
+    "this is unlike the edges below, so it could be a title. Delete it, or add the header line "
+    "source,target above the first edge."
+)
 
 
 def usual_ends(header: Sequence[str]) -> tuple[str, str] | None:
     return next((pair for pair in ENDS if set(pair) <= set(map(key, header))), None)
+
+
+def _shape(cell: str) -> str:
+    """`Aa9` for `Node17`."""
+    for pattern, mark in ((r"[A-Z]+", "A"), (r"[^\W\dA-Z_]+", "a"), (r"\d+", "9")):
+        cell = re.sub(pattern, mark, cell)
+    return cell
+
+
+def _counts_rows(table: Table, name: str) -> bool:
+    """Whether a column is the edges' own number."""
+    if len(table) < _FEW or not re.search(r"(?i)(^|[_ ])(id|index|no|row)$", name):
+        return False
+    opening = table.cells(name).slice(0, 99).to_pylist()
+    return any(opening == [str(n + start) for n in range(len(opening))] for start in (0, 1))
 
 
 class EdgeTable:
@@ -55,7 +76,7 @@ class EdgeTable:
         self._also, self._named = set(map(key, also)), ends
         if table.header_line is None:
             top = table.row(0)
-            known = self._also & set(map(key, top)) or usual_ends(top)
+            known = (len(top) > 2 and self._also & set(map(key, top))) or usual_ends(top)
             if known or not all(top[:2]) or any(n and not table.find(n) for n in ends):
                 table = table.headed()
         self.table, self._settled = table, False
@@ -66,6 +87,8 @@ class EdgeTable:
         given = [name and table.name(name) for name in self._named]
         usual = usual_ends(table.header)
         free = [n for n in table.header if n and key(n) not in self._also and n not in given]
+        if len(free) > 2 and not self.headless and _counts_rows(table, free[0]):
+            free = free[1:]
         found = [table.name(name) for name in usual] if usual else free
         self._by_position = usual is None and not all(given)
         others = iter([name for name in found if name not in given])
@@ -88,10 +111,16 @@ class EdgeTable:
         """Decide whether the first row is an edge, by the nodes' `ids` if there are any."""
         if self._settled:
             return
+        self.table = drop_comments(self.table, ids, self.ends[1])
         self._settled, table = True, self.table
         if self.headless and not self._starts_with_an_edge(ids):
             self.table = table.headed()
             self._choose_ends()
+        require(
+            self.table.header[1:] != self.table.columns[0].slice(0, _MATRIX).to_pylist(),
+            f"{table.path} looks like an adjacency matrix. List its edges as source,target rows, "
+            "or save it as Matrix Market.",
+        )
         if self.headless:
             log.info("%s has no header: %s is taken as an edge.", table.path, table.place(0))
         elif self._by_position:
@@ -104,11 +133,17 @@ class EdgeTable:
         table, top = self.table, self.table.row(0)
         ends = [table.cell(end, 0) for end in self.ends]
         known = chain(*(table.cells(end).slice(1) for end in self.ends)) if ids is None else ids
-        if all(map(is_number, ends)) or any(pc.index(known, end).as_py() >= 0 for end in ends):
+        if any(pc.index(known, end).as_py() >= 0 for end in ends):
             return True
+        shapes = set(map(_shape, known.slice(0, 5000).to_pylist()))
+        alike = len(table) < _FEW or set(map(_shape, ends)) <= shapes
+        if all(map(is_number, ends)):  # pandas numbers the columns that have no names
+            return alike or top != [str(place) for place in range(len(top))]
         if ids is not None or len(table) == 1:
             return ids is None
         if any(map(is_number, top)):
+            if not alike:
+                raise table.error(0, _TITLE)
             return True
         # Words above numbers, two words for the two ends of one thing, or the usual words.
         named = re.search(r"(?i)node|(\b|_)id\b|source|target|from|src", " ".join(ends))
@@ -163,7 +198,7 @@ def read_weights(table: Table, name: str) -> Tensor:
         row = int(bad[0])
         raise table.error(
             row,
-            f"a weight must be above 0, not {table.cell(name, row)!r}. Correct it, or read the "
-            f"column as an edge feature with --data.numeric '{name}'.",
+            f"a weight must be above 0 and below 1e38, not {table.cell(name, row)!r}. Correct it, "
+            f"or read the column as an edge feature with --data.numeric '{name}'.",
         )
     return weight

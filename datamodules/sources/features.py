@@ -20,7 +20,7 @@ from torch import Tensor
 from datamodules.errors import require, some
 from datamodules.memory import require_memory
 from datamodules.sources import text_features
-from datamodules.sources.numbers import is_numeric, numbers, sample
+from datamodules.sources.numbers import is_numeric, numbers, sample, warn_of_units
 from datamodules.table import Table
 from datamodules.table.cells import TEXT, coded, key
 
@@ -33,7 +33,8 @@ _LISTED = 40
 _DROPPED = "left out, as asked"
 _IDENTIFYING = re.compile(
     r"(^| )(id|uuid|guid|key|name|surname|username|handle|address|street|e?mail|(tele)?phone|"
-    r"mobile|url|ssn|iban|isbn|doi|no|nr)( number| ?\d)?$|^(index|idx|row|unnamed 0)$"
+    r"mobile|url|ssn|iban|isbn|doi|no|nr)( number| ?\d)?$|^(index|idx|row|unnamed 0)$|"
+    r"^(user|customer|account|client|member|employee|patient|student|order|item) ?(id|number)$"
 )
 _DATE = re.compile(r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?([-/.])\d\d?\2(\d\d){1,2})([ T]\d\d?:.*)?")
 
@@ -142,9 +143,10 @@ def _role(table: Table, name: str) -> str:
         return "numbers"
     if not named and text_features.is_prose(words, cells):
         return "text"
+    warn_of_units(table, name)
     counts = _counts(table, name)
     if 2 * len(counts) > counts.total():
-        return "left out, as only naming a row"
+        return "left out, as only naming a row" if named or varied else "left out, as too varied"
     return "categories"
 
 

@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 
 from datamodules.table import Table
 from datamodules.table.cells import TEXT, Cells, as_text, mask
+from datamodules.table.rows import MARKS
 
 log = logging.getLogger(__name__)
 
@@ -79,6 +80,37 @@ def in_natural_order(ids: Cells) -> Cells:
 def require_filled(table: Table, name: str, what: str) -> None:
     if (row := pc.index(table.cells(name), "").as_py()) >= 0:
         raise table.error(row, f"the {what} is blank.")
+
+
+def drop_comments(table: Table, ids: Cells | None = None, other_end: str | None = None) -> Table:
+    """Drop comments that have as many cells as a row, from a table whose first column is ids.
+
+    A mark and a space make one. Among edges, so does a rare mark that no other id has.
+    """
+    first = table.columns[0]
+    if first.type != TEXT or table.unit != "line":
+        return table
+    rows = np.flatnonzero(mask(pc.or_(*(pc.starts_with(first, mark) for mark in MARKS))))
+    if not len(rows):
+        return table
+    cells, rare = first.take(rows), False
+    if other_end is not None and len(rows) <= len(table) / 10:
+        rare = not pc.any(pc.match_substring_regex(table.cells(other_end), "^[#%]")).as_py()
+    found = rare | mask(pc.match_substring_regex(cells, r"^[#%]+\s"))
+    rows = rows[found if ids is None else found & (positions(cells, ids) < 0)]
+    if table.header_line is None and len(rows) and not rows[0]:  # perhaps the commented header
+        rows = rows[int(table.row(0)[0].lstrip("#%")[:1].isspace()) :]
+    if not len(rows):
+        return table
+    log.warning("%s: skipped %d comment(s), from %s.", table.path, len(rows), table.place(rows[0]))
+    return table.take(np.delete(np.arange(len(table)), rows))
+
+
+def warn_of_twins(path: object, ids: Cells) -> None:
+    """pandas writes 16 as 16.0 in a column that has held a gap."""
+    whole = pc.utf8_slice_codeunits(ids.filter(pc.ends_with(ids, ".0")), 0, -2)
+    if len(twins := whole.filter(pc.is_in(whole, ids))):
+        log.warning("%s: %s and %s.0 are two nodes, as are all such ids.", path, *[twins[0]] * 2)
 
 
 def merge_repeats(table: Table, keys: Cells, name: str) -> Table:

@@ -142,6 +142,7 @@ class Layout:
             self.ids, self._node_graphs = both["id"], both["graph"]
         else:
             self.ids = matching.in_natural_order(pc.unique(edges.cells))
+            matching.warn_of_twins(table.path, self.ids)
         self.nodes = Table(table.path, [], [], range(len(self.ids)), unit="node")
 
     def _find_ids(self, taken: Sequence[str], by_edges: bool) -> None:
@@ -153,9 +154,16 @@ class Layout:
         given = None if given == before else given  # a new file may lack what the fit named
         holding = self.edges.sample() if self.edges and by_edges else None
         name = roles.find_ids(nodes, given, [before, *IDS], taken, holding)
-        if name is None and not self._fitted and not (self.edges and len(self.edges.table)):
+        unlinked = not (self.edges and len(self.edges.table))
+        if name is None and unlinked and (before is not None or not self._fitted):
             name = roles.find_codes(nodes, [*taken, *self._names.features])
         self.id_column = name
+        if name is None and before is not None:
+            log.warning(
+                "The fitted ids were in column %r, which %s lacks, so its rows are numbered from "
+                "0. --data.id_column names another.",
+                *(before, nodes.path),
+            )
         if name is None:
             require(
                 self._edge_graphs is None,
@@ -163,6 +171,8 @@ class Layout:
             )
             self.ids = matching.row_numbers(len(nodes))
             return
+        if name == nodes.header[0] and not self.many:
+            nodes = matching.drop_comments(nodes, holding)
         matching.require_filled(nodes, name, "id")
         self.ids = nodes.cells(name)
         self.nodes = matching.merge_repeats(nodes, self._keys(), name)

@@ -1,5 +1,6 @@
 """Read a column as numbers, and refuse what could be read in two ways."""
 
+import logging
 import re
 from collections import Counter
 
@@ -10,11 +11,14 @@ import pyarrow.compute as pc
 from datamodules.table import Table
 from datamodules.table.cells import TEXT, Cells, as_text, mask, text_cells
 
+log = logging.getLogger(__name__)
+
 GAPS = {"", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-"}
 NUMBER = re.compile(r"(?i)[+-]?(([0-9]+[.,]?[0-9]*|[.,][0-9]+)(e[+-]?[0-9]+)?|inf(inity)?)")
 # A number with a currency, a percent sign or grouped digits: meant as one, but not readable as one.
 DRESSED = re.compile(r"[(+−-]?[$€£¥]?\s?[+−-]?\d[\d.,'’\s]*(%|[$€£¥])?\)?-?")
 _GROUPED = re.compile(r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}")
+_WITH_UNIT = re.compile(r"[+-]?\d[\d.,]*\s?([^\d\s.,]{1,6})")
 _SAMPLE = 2000
 _RUN = 50
 
@@ -40,6 +44,13 @@ def is_numeric(table: Table, name: str) -> bool:
     counts = Counter(sample(table, name))
     numeric = sum(n for c, n in counts.items() if NUMBER.fullmatch(c) or DRESSED.fullmatch(c))
     return 2 * numeric > counts.total()
+
+
+def warn_of_units(table: Table, name: str) -> None:
+    cells = set(sample(table, name))
+    units = {found and found[1] for found in map(_WITH_UNIT.fullmatch, cells)}
+    if len(cells) > 10 and len(units) == 1 and (unit := units.pop()):
+        log.warning("Column %r is read as text. For numbers, take %r out of its cells.", name, unit)
 
 
 def numbers(table: Table, name: str) -> np.ndarray:
@@ -115,5 +126,5 @@ def _refuse(table: Table, name: str, bad: np.ndarray) -> None:
         raise table.error(
             row,
             f"{table.cell(name, row)[:60]!r} in column {name!r} is not a plain, finite number. "
-            "Correct it, leave it blank, or drop the column.",
+            "Write it without thousands separators, units or percent signs, or drop the column.",
         )

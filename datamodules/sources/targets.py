@@ -12,7 +12,7 @@ from torch import Tensor
 
 from datamodules.errors import require, some
 from datamodules.graph import kind_of_classes
-from datamodules.sources.numbers import DRESSED, GAPS, NUMBER, is_numeric, numbers
+from datamodules.sources.numbers import DRESSED, GAPS, NUMBER, is_numeric, numbers, warn_of_units
 from datamodules.spec import TargetKind
 from datamodules.table import Table
 from datamodules.table.cells import coded
@@ -69,6 +69,7 @@ def _holds_amounts(table: Table, name: str, values: set[str]) -> bool:
 
 
 def _warn_of_odd_classes(table: Table, name: str, classes: list[str]) -> None:
+    warn_of_units(table, name)
     spellings = Counter(label.casefold().removesuffix(".0") for label in classes)
     if alike := [c for c in classes if spellings[c.casefold().removesuffix(".0")] > 1]:
         log.warning("Column %r: these are separate classes, as written: %s.", name, some(alike))

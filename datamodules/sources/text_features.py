@@ -8,6 +8,7 @@ import re
 import unicodedata
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +28,7 @@ _LENGTH = 3.0
 _MAX_ENTRIES = 2**28  # of the dense [N, words] block
 _TEXTS_AT_ONCE = 2048
 _PROBE = "A graph has nodes and edges."
+_UNSPACED = re.compile(r"[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]{2,}")
 _NAMED = re.compile(
     r"\b(text|title|description|abstract|bio|comment|review|summary|note|message|body|content|"
     r"keyword|tag|tweet|post)s?$"
@@ -38,12 +40,25 @@ def plain(text: str) -> str:
     return unicodedata.normalize("NFKC", text).casefold()
 
 
+def _in_words(text: str) -> str:
+    """Chinese, Japanese and Thai have no spaces; each pair of characters stands for a word."""
+
+    def pairs(run: re.Match[str]) -> str:
+        return f" {' '.join(map(''.join, pairwise(run[0])))} "
+
+    return _UNSPACED.sub(pairs, text)
+
+
+def _for_counting(text: str) -> str:
+    return _in_words(plain(text))
+
+
 def is_prose(name: str, cells: Sequence[str]) -> bool:
     """Tell free text from categories, which repeat, and from names and addresses.
 
     Those are short, and mostly numbers and capitalised words.
     """
-    words = [word for cell in cells for word in cell.split()]
+    words = [word for cell in cells for word in _in_words(cell).split()]
     length, distinct = len(words) / len(cells), len(set(cells))
     if 2 * distinct <= len(cells) and (distinct <= 20 or length < 4):
         return False
@@ -63,7 +78,7 @@ def fit(table: Table, name: str, model: str | None) -> dict[str, Any] | None:
 
     most = max(50, min(MAX_WORDS, _MAX_ENTRIES // len(table)))
     try:
-        fitted = TfidfVectorizer(preprocessor=plain, min_df=2, max_features=most)
+        fitted = TfidfVectorizer(preprocessor=_for_counting, min_df=2, max_features=most)
         fitted.fit(table.column(name))
     except ValueError:
         return None
@@ -99,9 +114,9 @@ def _tf_idf(texts: list[str], words: list[str], idf: list[float]) -> Tensor:
     from sklearn.feature_extraction.text import CountVectorizer
     from sklearn.preprocessing import normalize
 
-    counts = CountVectorizer(preprocessor=plain, vocabulary=words, dtype=np.float32).transform(
-        texts
-    )
+    counts = CountVectorizer(
+        preprocessor=_for_counting, vocabulary=words, dtype=np.float32
+    ).transform(texts)
     counts.data = (1 + np.log(counts.data)) * np.array(idf, dtype=np.float32)[counts.indices]
     return torch.from_numpy(normalize(counts).toarray())
 

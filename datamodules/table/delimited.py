@@ -60,7 +60,8 @@ def _separator(path: Path, data: bytes) -> str:
     counts = {separator: regular(separator)[0] for separator in _SEPARATORS}
     best, (spaced, rows) = max(counts, key=counts.__getitem__), regular(" ")
     # Cells hold spaces far more often than spaces part them, and more so in a .csv.
-    allowed = 0 if files.suffix(path) in (".csv", ".tsv") else max(1, rows // 5)
+    from_r = re.match(rb'"[^"\n]*" "', data)  # whose header is one name short
+    allowed = 0 if files.suffix(path) in (".csv", ".tsv") and not from_r else max(1, rows // 5)
     return " " if spaced > counts[best] and rows - spaced <= allowed else best
 
 

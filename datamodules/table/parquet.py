@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from datamodules.memory import require_memory
-from datamodules.table.cells import TEXT, Cells, Table, text_cells
+from datamodules.table.cells import TEXT, Cells, Table, mask, text_cells
 from datamodules.table.files import as_format
 
 
@@ -42,7 +42,11 @@ def plain_columns(name: str, values: Cells) -> Iterator[tuple[str, Cells]]:
     elif pa.types.is_integer(kind):
         yield name, values
     elif width := _vector_width(values):
-        entries = pc.list_flatten(values).to_numpy().reshape(-1, width)
+        entries = pc.list_flatten(values).cast(pa.float64(), safe=False).to_numpy()
+        if values.null_count:
+            given, entries = entries, np.full((len(values), width), np.nan)
+            entries[mask(values.is_valid())] = given.reshape(-1, width)
+        entries = entries.reshape(-1, width)
         for place in range(width):
             yield from plain_columns(f"{name}[{place}]", pa.array(entries[:, place]))
     elif pa.types.is_nested(kind) or pa.types.is_binary(kind):
@@ -53,7 +57,8 @@ def plain_columns(name: str, values: Cells) -> Iterator[tuple[str, Cells]]:
 
 def _vector_width(values: Cells) -> int:
     lists = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
-    if not isinstance(values.type, lists) or not pa.types.is_floating(values.type.value_type):
+    kinds = (pa.types.is_floating, pa.types.is_integer, pa.types.is_boolean)
+    if not isinstance(values.type, lists) or not any(k(values.type.value_type) for k in kinds):
         return 0
-    widths = pc.unique(pc.list_value_length(values)).to_pylist()
-    return widths[0] or 0 if len(widths) == 1 else 0
+    widths = pc.unique(pc.list_value_length(values)).drop_null().to_pylist()
+    return widths[0] if len(widths) == 1 else 0

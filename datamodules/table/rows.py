@@ -48,7 +48,9 @@ def first_row(sample: Sequence[Row], names: Sequence[str], separator: str | None
         above = following == place + 1 and not _COMMENT.match(rows[following][0])
         names_data = above and _has_numbers(rows[following]) and not _has_numbers(rows[place])
         commented = re.match(r"[#%]+\s", rows[place][0]) and not names_data
-        if not commented and (len(rows[place]) >= usual or not rows[place][0].startswith(MARKS)):
+        # Too short for a header, and followed by one: a title with separators in it.
+        title = rows[place][0].startswith(MARKS) or not _has_numbers(rows[following])
+        if not commented and (len(rows[place]) >= usual or not title):
             return place
     return places[-1]
 

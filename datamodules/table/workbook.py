@@ -47,7 +47,8 @@ def read(path: Path, data: bytes, wanted: str | None, names: Sequence[str]) -> T
         sheet, blanks = sheets[0], set[str]()
         if len(sheets) > 1:
             others = some(repr(other.title) for other in sheets[1:])
-            log.warning("%s: reading sheet %r, and not %s.", path, sheet.title, others)
+            hint = " Sheets named nodes and edges are both read." * (wanted is None)
+            log.warning("%s: reading sheet %r, and not %s.%s", path, sheet.title, others, hint)
         where, rows = f"{path} (sheet {sheet.title})", list(_rows(sheet, blanks))
         if blanks:
             _require_results(where, _open(path, data, values=False)[sheet.title], blanks)
