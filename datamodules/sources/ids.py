@@ -93,8 +93,12 @@ def drop_comments(table: Table, ids: Cells | None = None, other_end: str | None 
     rows = np.flatnonzero(mask(pc.or_(*(pc.starts_with(first, mark) for mark in MARKS))))
     if not len(rows):
         return table
-    cells, rare = first.take(rows), False
-    if other_end is not None and len(rows) <= len(table) / 10:
+    cells, rare = first.take(rows), len(rows) <= len(table) / 10
+    if other_end is None:
+        if not rare:  # that is how these nodes are named
+            return table
+        rare = False
+    elif rare:
         rare = not pc.any(pc.match_substring_regex(table.cells(other_end), "^[#%]")).as_py()
     found = rare | mask(pc.match_substring_regex(cells, r"^[#%]+\s"))
     rows = rows[found if ids is None else found & (positions(cells, ids) < 0)]
