@@ -158,14 +158,14 @@ def test_without_an_account_wandb_goes_offline(tmp_path, monkeypatch):
     """The logger is built but no run is started, so nothing can go online."""
     import wandb
 
-    from zoo.cli import trainers
+    from zoo.cli import tracking
     from zoo.cli.parser import Command
 
     def offline():
         session = type("Session", (), {"settings": wandb.Settings(base_url="http://localhost")})
         monkeypatch.setattr(wandb, "setup", lambda: session)
         command = Command("fit", f"--model GCN {WINE} --config configs/wandb.yaml".split())
-        return trainers._loggers(command, tmp_path)[0]._offline
+        return tracking.build_loggers(command, tmp_path)[0]._wandb_init["mode"] == "offline"
 
     os.environ["NETRC"] = str(tmp_path / "netrc")
     assert offline()

@@ -12,7 +12,8 @@ from zoo.cli.notes import Notes
 from zoo.cli.parser import Command
 from zoo.cli.predict import predict
 from zoo.cli.refusals import lightning_refusals
-from zoo.cli.trainers import build_trainer, finish_loggers
+from zoo.cli.tracking import log_result, tracked
+from zoo.cli.trainers import build_trainer
 from zoo.experiments import runs
 from zoo.experiments.folder import RunFolder
 from zoo.experiments.summary import summarise
@@ -56,11 +57,13 @@ def _evaluate(command: Command) -> None:
         folder.write_config(command.resolved_config())
         folder.write_split(data)
     log.info("%s", summarise(data, model))
-    result = runs.evaluate(trainer, model, data, test=part == "test")
+    with tracked(trainer.loggers):
+        result = runs.evaluate(trainer, model, data, test=part == "test")
+        if trainer.is_global_zero:
+            if folder is not None:
+                folder.write_result(result)
+            log_result(trainer.loggers, result)
     if trainer.is_global_zero:
-        if folder is not None:
-            folder.write_result(result)
-        finish_loggers(trainer, result)
         show_result(result, folder)
 
 

@@ -17,7 +17,8 @@ from zoo.cli.leaks import warn_of_leaks
 from zoo.cli.notes import Notes
 from zoo.cli.parser import Command
 from zoo.cli.stored import check_resumable
-from zoo.cli.trainers import build_trainer, finish_loggers
+from zoo.cli.tracking import log_result, tracked
+from zoo.cli.trainers import build_trainer
 from zoo.experiments import runs
 from zoo.experiments.folder import RunFolder
 from zoo.experiments.recorder import Recorder
@@ -62,7 +63,7 @@ def fit(
     folder, earlier = _choose_folder(command)
     recorder = Recorder(folder, config, config["patience"])
     with notes.held():
-        trainer = build_trainer(command, folder.path, recorder)
+        trainer = build_trainer(command, folder.path, recorder, member)
     if member is not None:
         trainer.callbacks[:0] = member.callbacks  # type: ignore[attr-defined]
     if is_first_process():
@@ -82,19 +83,21 @@ def fit(
         log.info("Writing to %s", folder.path)
         if command.origin is not None and command.origin_path is not None:
             warn_of_leaks(command.origin, command.origin_path, data, config)
+    trial = member is not None and member.trial
     try:
-        for logger in trainer.loggers:
-            logger.log_hyperparams(config)
-        test = member is None or not member.trial
-        result = runs.fit(trainer, model, data, recorder, command.ckpt_path, test)
+        with tracked(trainer.loggers):
+            for logger in trainer.loggers:
+                logger.log_hyperparams(config)
+            result = runs.fit(trainer, model, data, recorder, command.ckpt_path, test=not trial)
+            if trainer.is_global_zero:
+                folder.write_result(result)
+                log_result(trainer.loggers, result, None if trial else folder.best)
     except BaseException:
         if is_first_process():
             folder.release_if_unused()
         raise
     if not trainer.is_global_zero:
         return None
-    folder.write_result(result)
-    finish_loggers(trainer, result)
     return result, folder
 
 
