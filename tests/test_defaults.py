@@ -6,12 +6,12 @@ import pytest
 
 import zoo
 from tests.helpers import ROOT, result
-from zoo.cli.overview import built_in
+from zoo.plugins import built_in
 
 write_easy = runpy.run_path(str(ROOT / "benchmarks" / "defaults.py"))["write_easy"]
 
 
-@pytest.mark.parametrize("name", built_in(zoo, zoo.Method))
+@pytest.mark.parametrize("name", built_in(zoo.Method))
 def test_a_method_scores_80_percent_on_150_nodes(name, cli, tmp_path):
     # The validation loss falls for hundreds of epochs here, so only the limit keeps the test short.
     short = "--trainer.max_epochs 30 --diagnostics 0"

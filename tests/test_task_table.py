@@ -9,7 +9,7 @@ import zoo
 from datamodules import UsageError
 from tests.easy import SMALL, Easy
 from tests.helpers import FILES, ROOT, trainer
-from zoo.cli.overview import built_in
+from zoo.plugins import built_in
 
 TASKS = {
     "Node classes": {},
@@ -34,7 +34,7 @@ TABLE = read_table("docs/tasks.md")
 
 
 def test_the_table_has_every_method_and_no_unchecked_column():
-    assert TABLE.keys() == built_in(zoo, zoo.Method).keys()
+    assert TABLE.keys() == built_in(zoo.Method).keys()
     assert TABLE["GCN"].keys() == {*TASKS, "Link values", "Edge weights", "Edge features"}
     assert read_table("README.md") == TABLE
 

@@ -7,11 +7,9 @@ from textwrap import shorten
 
 from jsonargparse import ArgumentParser
 
-import datamodules
-import zoo
 from datamodules import UsageError
 from datamodules.errors import suggest
-from zoo.cli.overview import built_in
+from zoo import plugins
 
 
 def explain(report: str, parser: ArgumentParser) -> UsageError:
@@ -44,11 +42,8 @@ def explain(report: str, parser: ArgumentParser) -> UsageError:
     if "is abstract" in report and keys:
         return UsageError(f"Give {option} NAME, or a --config, before the {option}.* options.")
     if found := re.search(r"Expected a dot import path string: (.+)", report):
-        names = {
-            "--model": built_in(zoo, zoo.Method),
-            "--data": built_in(datamodules, datamodules.GraphDataModule),
-        }
-        hint = suggest(found[1], names[option]) if option in names else "Give its full path."
+        names = {"--model": plugins.models, "--data": plugins.sources}
+        hint = suggest(found[1], names[option]()) if option in names else "Give its full path."
         return UsageError(f"{option}: there is no class named {found[1]!r}. {hint}")
     causes = " or ".join(dict.fromkeys(_causes(report))).replace(" or Expected", " or")
     return UsageError(shorten(f"{option}: {causes}" if keys and causes else report, 400))

@@ -1,28 +1,15 @@
 """`list` and `cache`."""
 
 import argparse
-import inspect
 from collections import defaultdict
-from collections.abc import Sequence
-from types import ModuleType
+from collections.abc import Mapping, Sequence
 
-import callbacks
 import datamodules
-import zoo
 from datamodules.sources import raw
 from datamodules.sources.catalogue import CATALOGUE
+from zoo import plugins
 from zoo.cli import recipes
 from zoo.cli.main import COMMANDS
-
-
-def built_in(package: ModuleType, base: type) -> dict[str, type]:
-    """Return a package's public, concrete subclasses of `base`."""
-    members = {name: getattr(package, name) for name in package.__all__}
-    return {
-        name: member
-        for name, member in members.items()
-        if inspect.isclass(member) and issubclass(member, base) and not inspect.isabstract(member)
-    }
 
 
 def run(command: str, arguments: Sequence[str]) -> None:
@@ -36,15 +23,16 @@ def run(command: str, arguments: Sequence[str]) -> None:
 
 
 def _list() -> None:
-    sections = {
-        "Models (--model)": built_in(zoo, zoo.Method),
-        "Data (--data)": built_in(datamodules, datamodules.GraphDataModule),
-        "Callbacks": built_in(callbacks, callbacks.TraceLogger),
+    sections: dict[str, Mapping[str, type]] = {
+        "Models (--model)": plugins.models(),
+        "Data (--data)": plugins.sources(),
+        "Callbacks": plugins.callbacks(),
     }
     for title, classes in sections.items():
         print(title)
         for name, member in classes.items():
-            print(f"  {name:<18}{(member.__doc__ or '').splitlines()[0]}")
+            summary = (member.__doc__ or "").strip().partition("\n")[0]
+            print(f"  {name:<17} {summary}".rstrip())
     print("Benchmarks (--data Benchmark --data.name)")
     for name, entry in CATALOGUE.items():
         split = "standard" if entry.split == "0" else entry.split

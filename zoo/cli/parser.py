@@ -14,15 +14,13 @@ from pytorch_lightning import Trainer
 from pytorch_lightning.cli import LightningArgumentParser, LightningCLI, LRSchedulerTypeTuple
 from torch.optim import Optimizer
 
-import zoo
 from datamodules import FewShot, GraphDataModule, Spec, UsageError
 from datamodules.errors import require
-from zoo import checkpoint_format
-from zoo.cli import recipes, stored
+from zoo import checkpoint_format, plugins
+from zoo.cli import names, recipes, stored
 from zoo.cli.main import COMMANDS
 from zoo.cli.messages import explain
 from zoo.cli.optimizers import move_rates_to_model
-from zoo.cli.overview import built_in
 from zoo.cli.refusals import check_flags, check_model_flags, check_task
 from zoo.cli.room import check_room
 from zoo.fine_tuning import Origin
@@ -76,7 +74,7 @@ class Command(LightningCLI):
         self.origin_path: Path | None = None
         self._stored: dict[str, Any] = {}  # what a checkpoint puts before the user's arguments
         self._read: GraphDataModule | None = None
-        built_in(zoo, Method)  # a short name such as GCN resolves only once its class is imported
+        plugins.built_in(Method)  # the help lists the classes that have been imported
         super().__init__(
             Method,
             GraphDataModule,
@@ -143,6 +141,7 @@ class Command(LightningCLI):
         early.add_argument("--init_from", nargs="?")
         early.add_argument("--data", nargs="?")
         given = early.parse_known_args(self._arguments)[0]
+        given.data = names.expand(GraphDataModule, given.data)
         self._parse(self._open(given.ckpt_path, given.init_from, given.data))
         if self.config.ckpt_path and self.checkpoint is None:  # named in a config file
             self._parse(self._open(self.config.ckpt_path, None, given.data))
@@ -210,6 +209,7 @@ class Command(LightningCLI):
             "resumes a run, but not both.",
         )
 
+    @names.short_names()
     def _parse(self, first: Config) -> None:
         self._stored, parser = first, self.parser
         arguments = [f"--config={json.dumps(first)}"] * bool(first) + self._arguments

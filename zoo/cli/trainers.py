@@ -9,9 +9,8 @@ import torch
 from pytorch_lightning import Callback, Trainer
 from pytorch_lightning.callbacks import ProgressBar
 
-import callbacks
 from datamodules.errors import require
-from zoo.cli.overview import built_in
+from zoo import plugins
 from zoo.cli.parser import Command
 from zoo.cli.tracking import build_loggers
 from zoo.experiments.progress import EpochBar
@@ -54,5 +53,5 @@ def build_trainer(
 
 def _diagnostics(every_n_epochs: int, chosen: list[Callback]) -> list[Callback]:
     """Every built-in diagnostic that the user has not set up already."""
-    kinds = built_in(callbacks, callbacks.TraceLogger).values() if every_n_epochs else ()
+    kinds = plugins.built_in(Callback).values() if every_n_epochs else ()
     return [kind(every_n_epochs) for kind in kinds if not any(isinstance(c, kind) for c in chosen)]

@@ -1,0 +1,151 @@
+"""Other packages' models, sources and callbacks, found through their entry points."""
+
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+
+import zoo
+from tests.helpers import WINE, checkpoint
+from zoo import plugins
+
+GOOD = """
+from pathlib import Path
+
+from pytorch_lightning import Callback
+
+import datamodules
+import zoo
+
+
+class GCN(zoo.MLP):
+    '''Has the name of a built-in class.'''
+
+
+class Tables(datamodules.Benchmark):
+    pass
+
+
+class Touch(Callback):
+    def on_train_end(self, trainer, module):
+        Path("touched").touch()
+
+
+class Unfinished(zoo.Method):
+    pass
+
+
+Nested = (lambda: type("Elsewhere", (zoo.MLP,), {"__module__": __name__}))()
+"""
+# It leaves a subclass behind, which the parser must not follow back into the module.
+EXITS = """
+import sys
+
+import zoo
+
+print("imported exits")
+
+
+class Net(zoo.MLP):
+    pass
+
+
+sys.exit(3)
+"""
+BROKEN = {
+    "Missing": ("absent_module:Net", "ModuleNotFoundError: No module named 'absent_module'"),
+    "Exits": ("acme.exits:Net", "SystemExit: 3"),
+    "Misspelt": ("acme.good:Nett", "AttributeError"),
+    "Wrong": ("acme.good:Touch", "is not a subclass of Method"),
+    "Unfinished": ("acme.good:Unfinished", "lacks forward"),
+    "Nested": ("acme.good:Nested", "Elsewhere"),
+    "GAT": ("acme.good:GCN", "its name is taken by zoo.methods"),
+    "a/b": ("acme.good:GCN", "its name must start with a letter"),
+}
+SHORT = "--trainer.max_epochs 1 --diagnostics 0"
+
+
+def declare(package, **groups):
+    folder = Path("site", f"{package}-1.0.dist-info")
+    folder.mkdir(parents=True)
+    (folder / "METADATA").write_text(f"Name: {package}\nVersion: 1.0\n")
+    lines = []
+    for group, points in groups.items():
+        lines += [f"[lightning_graph_zoo.{group}]", *(f"{k} = {v}" for k, v in points.items())]
+    (folder / "entry_points.txt").write_text("\n".join(lines))
+
+
+@pytest.fixture(autouse=True)
+def installed(sandbox, tmp_path, monkeypatch):
+    declare(
+        "acme",
+        models={"Plain": "acme.good:GCN"},
+        sources={"my-tables": "acme.good:Tables"},
+        callbacks={"Marker": "acme.good:Touch"},
+    )
+    declare("faulty", models={name: value for name, (value, _) in BROKEN.items()})
+    Path("site/acme").mkdir()
+    for name, text in {"__init__": "", "good": GOOD, "exits": EXITS}.items():
+        Path(f"site/acme/{name}.py").write_text(text)
+    monkeypatch.syspath_prepend(tmp_path / "site")
+    yield
+    forget("acme")
+
+
+def forget(package):
+    for name in [name for name in sys.modules if name.partition(".")[0] == package]:
+        del sys.modules[name]
+    plugins._load.cache_clear()
+    plugins._report.cache_clear()
+
+
+def test_plug_ins_are_listed_and_each_broken_one_is_reported_once(cli):
+    listed = cli("list")
+    assert "  Plain             Has the name of a built-in class.\n" in listed.out
+    assert "  my-tables\n" in listed.out and "  Marker\n" in listed.out
+    for name, (_, reason) in BROKEN.items():
+        (line,) = [line for line in listed.err.splitlines() if f"plug-in {name} " in line]
+        assert reason in line and "uninstall faulty" in line
+    assert list(plugins.models()) == [*plugins.built_in(zoo.Method), "Plain"]
+    assert plugins.models()["GAT"] is zoo.GAT
+    again = cli(
+        f"fit --model GCN {WINE} {SHORT} --run_dir run", "--trainer.callbacks+=ModelSummary"
+    )
+    assert "plug-in" not in again.err and "imported exits" not in again.out
+    assert checkpoint("run/best.ckpt")["zoo"]["model"] == "zoo.GCN"
+    assert "plug-in" not in cli("list").err
+
+
+def test_short_names_work_in_flags_and_configs_and_are_stored_as_paths(cli):
+    flags = "--model Plain --data my-tables --data.name Wine --trainer.callbacks+=Marker"
+    fitted = cli(f"fit {flags} {SHORT} --run_dir run")
+    assert Path("touched").exists() and "imported exits" not in fitted.out
+    stored = yaml.safe_load(Path("run/config.yaml").read_text())
+    assert stored["model"]["class_path"] == "acme.good.GCN"
+    assert stored["data"]["class_path"] == "acme.good.Tables"
+    assert stored["trainer"]["callbacks"][0]["class_path"] == "acme.good.Touch"
+    cli("test --ckpt_path run/best.ckpt --data my-tables")  # the same source keeps its arguments
+
+    config = {
+        "model": {"class_path": "Plain"},
+        "data": {"class_path": "my-tables", "init_args": {"name": "Wine"}},
+        "trainer": {"callbacks": [{"class_path": "Marker"}]},
+    }
+    Path("short.yaml").write_text(yaml.dump(config))
+    printed = yaml.safe_load(cli("fit --config short.yaml --print_config").out)
+    assert printed["model"] == stored["model"]
+    assert printed["trainer"]["callbacks"] == stored["trainer"]["callbacks"]
+    assert "--model.hidden_channels" in cli("fit --model.help Plain").out
+
+
+def test_naming_a_broken_or_misspelt_plug_in_is_refused_with_the_reason(cli):
+    refused = cli(f"fit --model Exits {WINE}", status=2).err.strip()
+    assert refused.startswith("error: The plug-in Exits cannot be used") and "\n" not in refused
+    assert "Did you mean 'Plain'?" in cli(f"fit --model Plane {WINE}", status=2).err
+
+
+def test_of_two_packages_with_one_name_the_first_in_the_alphabet_keeps_it(caplog):
+    declare("zenith", models={"Plain": "zoo:SAGE"})
+    assert plugins.find(zoo.Method, "Plain").__module__ == "acme.good"
+    assert "taken by acme.good.GCN. Update or uninstall zenith." in caplog.text

@@ -1,0 +1,137 @@
+"""The models, sources and callbacks by short name: the built-in ones, then other packages'.
+
+A package adds one through an entry point, whose name becomes the short name:
+
+    [project.entry-points."lightning_graph_zoo.models"]   # or .sources, or .callbacks
+    SGC = "my_package:SGC"
+
+A plug-in is imported only when it is named, or when all of its kind are listed.
+"""
+
+import gc
+import inspect
+import logging
+import re
+from functools import cache
+from importlib import import_module
+from importlib.metadata import EntryPoint, entry_points
+from pkgutil import resolve_name
+from textwrap import shorten
+
+from pytorch_lightning import Callback
+
+from datamodules import GraphDataModule, UsageError
+from zoo.method import Method
+
+__all__ = ["callbacks", "models", "sources"]
+
+log = logging.getLogger(__name__)
+
+# For each base class: the package of the built-in classes, and the entry points' group.
+_KINDS: dict[type, tuple[str, str]] = {
+    Method: ("zoo", "lightning_graph_zoo.models"),
+    GraphDataModule: ("datamodules", "lightning_graph_zoo.sources"),
+    Callback: ("callbacks", "lightning_graph_zoo.callbacks"),
+}
+
+
+def models() -> dict[str, type[Method]]:
+    """Return what `--model` takes by short name. A broken plug-in is reported and left out."""
+    return _all(Method)
+
+
+def sources() -> dict[str, type[GraphDataModule]]:
+    """Return the same for `--data`."""
+    return _all(GraphDataModule)
+
+
+def callbacks() -> dict[str, type[Callback]]:
+    """Return the same for `--trainer.callbacks`, which also takes Lightning's own."""
+    return _all(Callback)
+
+
+def built_in(base: type) -> dict[str, type]:
+    """Return the project's own public, concrete classes of one kind."""
+    package = import_module(_KINDS[base][0])
+    members = {name: getattr(package, name) for name in package.__all__}
+    return {
+        name: member
+        for name, member in members.items()
+        if inspect.isclass(member) and issubclass(member, base) and not inspect.isabstract(member)
+    }
+
+
+def find(base: object, name: str) -> type | None:
+    """Return the class with this short name, if any, and import no other plug-in."""
+    if not isinstance(base, type) or base not in _KINDS:
+        return None
+    if name in (own := built_in(base)):
+        return own[name]
+    found: dict[str, type] = {}
+    problems = [_add(found, point, base) for point in _declared(base) if point.name == name]
+    if problems and not found:
+        raise UsageError(problems[0])
+    for problem in filter(None, problems):
+        _report(problem)
+    return found.get(name)
+
+
+def class_path(kind: type) -> str:
+    return f"{kind.__module__}.{kind.__qualname__}"
+
+
+def _all(base: type) -> dict[str, type]:
+    found = built_in(base)
+    for point in _declared(base):
+        if problem := _add(found, point, base):
+            _report(problem)
+    return found
+
+
+def _declared(base: type) -> list[EntryPoint]:
+    points = entry_points(group=_KINDS[base][1])
+    return sorted(points, key=lambda point: (point.name, _package(point), point.value))
+
+
+def _package(point: EntryPoint) -> str:
+    return point.dist.name if point.dist else point.value
+
+
+def _add(found: dict[str, type], point: EntryPoint, base: type) -> str | None:
+    """Put a plug-in's class in `found`, or return what is wrong with it."""
+    loaded: type | str
+    if point.name in found:
+        loaded = f"its name is taken by {class_path(found[point.name])}"
+    elif not re.fullmatch(r"[A-Za-z][\w-]*", point.name):  # it names a folder, and is no path
+        loaded = "its name must start with a letter and hold only letters, digits, _ and -"
+    else:
+        loaded = _load(point, base)
+    if isinstance(loaded, str):
+        package = _package(point)
+        return f"The plug-in {point.name} cannot be used: {loaded}. Update or uninstall {package}."
+    found[point.name] = loaded
+    return None
+
+
+@cache
+def _load(point: EntryPoint, base: type) -> type | str:
+    """Return the class, or why there is none. A failed import is not tried again."""
+    try:
+        kind = point.load()
+        if not (inspect.isclass(kind) and issubclass(kind, base)):
+            return f"{point.value} is not a subclass of {base.__name__}"
+        if inspect.isabstract(kind):
+            return f"{point.value} lacks {', '.join(sorted(kind.__abstractmethods__))}"
+        # Configs and checkpoints name a class by its path.
+        if "<locals>" in kind.__qualname__ or resolve_name(class_path(kind)) is not kind:
+            return f"{point.value} is not defined at the top level of a module"
+        return kind
+    except (Exception, SystemExit) as error:
+        cause = shorten(f"{type(error).__name__}: {error}", 200).rstrip(".:")
+    gc.collect()  # or the parser would find the classes of the half-run module, and import it again
+    return f"importing {point.value} raised {cause}"
+
+
+@cache
+def _report(problem: str) -> None:
+    log.warning("%s", problem)
