@@ -2,7 +2,7 @@
 
 `checkpoint["zoo"]` holds `format`, the `model` class's path and, if a command wrote it, the
 resolved `config` and the `selection` state. `frozen` names the weights that fine-tuning holds
-still, if any. Everything is a tensor or a plain value.
+still, if any, and `calibration` the validation errors. Everything is a tensor or a plain value.
 """
 
 import logging

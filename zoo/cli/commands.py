@@ -25,8 +25,10 @@ def run(name: str, arguments: Sequence[str]) -> None:
     with lightning_refusals():
         if name == "fit":
             _fit(arguments)
+        elif name == "predict":
+            predict(arguments)
         else:
-            handler = {"predict": predict, "precompute": _precompute}.get(name, _evaluate)
+            handler = _precompute if name == "precompute" else _evaluate
             handler(Command(name, arguments))
 
 

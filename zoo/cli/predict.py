@@ -1,22 +1,26 @@
 """`predict`: which files it may write, and what goes into each."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
+from typing import NamedTuple
 
+import numpy as np
 import torch
+from pytorch_lightning.cli import LightningArgumentParser
 from torch import Tensor
 
 from datamodules import DomainShift, FewShot, GraphFiles
-from datamodules.errors import require
+from datamodules.errors import UsageError, require
 from datamodules.graph import LinkGraph
 from datamodules.sources.edge_table import EdgeTable
+from zoo.cli import coverage, ensemble
 from zoo.cli.parser import Command
-from zoo.cli.stored import fitted_files
 from zoo.cli.trainers import build_trainer
-from zoo.experiments import destinations, outputs, predicting, tables
-from zoo.experiments.folder import RunFolder
+from zoo.experiments import conformal, destinations, outputs, predicting, tables
+from zoo.method import Method
 from zoo.options import require_at_least
 from zoo.tasks import links
 
@@ -25,23 +29,44 @@ log = logging.getLogger(__name__)
 _FILES = ("output", "embeddings", "learned_graph", "patterns")
 
 
-def predict(command: Command) -> None:
+class _Predict(Command):
+    """`predict` with one checkpoint."""
+
+    def __init__(self, checkpoint: str | None, arguments: Sequence[str]) -> None:
+        named = [] if checkpoint is None else [f"--ckpt_path={checkpoint}"]
+        super().__init__("predict", [*named, *arguments])
+
+    def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+        super().add_arguments_to_parser(parser)
+        parser.epilog = "--ckpt_path a.ckpt b.ckpt gives several checkpoints' mean and spread."
+        parser.add_argument(
+            "--coverage",
+            type=float | None,
+            help="Add intervals or label sets that hold the truth so often, such as 0.9.",
+        )
+
+
+class _Member(NamedTuple):
+    """One checkpoint's predictions [R, C] or links' logits [P], and what calibrates them."""
+
+    values: Tensor
+    errors: Tensor | None
+    split: str
+
+
+def predict(arguments: Sequence[str]) -> None:
+    names, rest = ensemble.split_arguments(arguments)
+    several = len(names) > 1
+    in_use = ensemble.check_members(names) if several else []
+    with _naming(names[0] if several else None):
+        command = _Predict(names[0] if names else None, rest)
     model, data, config = command.model, command.datamodule, command.config
-    files = _output_files(command)
-    _check_options(command, files)
-    edges = data.input_files().get("edges")
-    if edges and "--data.nodes" in command.flags and "--data.edges" not in command.flags:
-        log.info("Using the edges in %s; --data.edges names others.", edges)
-    data.setup("predict")
-    for note in data.graph.notes:
-        log.info("%s", note)
-    ids, pairs = data.graph.row_ids, None
-    if config.pairs:
-        pairs = EdgeTable(Path(config.pairs), also=("split", "label")).index(ids, "the data").T
-        require(len(pairs), f"{config.pairs} has a header but no rows. List the pairs to score.")
-    elif model.task.links and "output" in files:
-        links.require_searchable(len(ids))
-    _check_contents(command, files, ids, pairs)
+    files = _output_files(command, in_use)
+    _check_options(command, files, several)
+    with _naming(names[0] if several else None):
+        errors = _errors(command)
+        ids, pairs = _read(command, files)
+    _check_contents(command, files, ids, pairs, len(names))
 
     scored = "embedding" if model.task.links else "prediction"
     keys = {key for name, key in (("output", scored), ("embeddings", "embedding")) if name in files}
@@ -55,6 +80,10 @@ def predict(command: Command) -> None:
     if "patterns" in files:
         patterns = collector.patterns()
     found = collector.tensors(trainer)
+    others = []
+    for name in names[1:]:  # one at a time, so that only two copies of the data are held
+        with _naming(name):
+            others.append(_other_member(_Predict(name, rest), command, pairs))
     if not trainer.is_global_zero:
         return
     order = outputs.input_order(data.graph, len(ids))
@@ -70,26 +99,100 @@ def predict(command: Command) -> None:
             tables.write_table(path, outputs.embeddings(id_column, found["embedding"][order]))
         elif model.task.links:
             model.to(trainer.strategy.root_device)
-            tables.write_table(path, _links(command, found["embedding"], pairs))
+            pairs = _best_links(command, found["embedding"]) if pairs is None else pairs
+            logits = [_logits(model, found["embedding"], pairs), *(m.values for m in others)]
+            tables.write_table(path, outputs.links(ids, pairs, torch.stack(logits)))
         else:
-            values = found["prediction"][order]
-            tables.write_table(path, outputs.predictions(id_column, values, model.spec))
+            first = _Member(found["prediction"][order], errors, model.spec["split_fingerprint"])
+            tables.write_table(path, _predictions(command, id_column, [first, *others]))
         print(f"wrote {path}")
 
 
-def _links(command: Command, z: Tensor, pairs: Tensor | None) -> list[tables.Column]:
-    graph, score = command.datamodule.graph, command.model.score_links
-    assert isinstance(graph, LinkGraph)
+@contextmanager
+def _naming(checkpoint: str | None) -> Iterator[None]:
+    """Say which of several checkpoints a refusal is about."""
+    try:
+        yield
+    except UsageError as error:
+        if checkpoint is None:
+            raise
+        raise UsageError(f"{checkpoint}: {error}") from None
+
+
+def _errors(command: Command) -> Tensor | None:
+    level = command.config.coverage
+    return None if level is None else coverage.validation_errors(command, level)
+
+
+def _read(command: Command, files: dict[str, Path]) -> tuple[Sequence[str], Tensor | None]:
+    """Return the ids of the data's rows, and the pairs [P, 2] to score, if any are given."""
+    data, config = command.datamodule, command.config
+    edges = data.input_files().get("edges")
+    if edges and "--data.nodes" in command.flags and "--data.edges" not in command.flags:
+        log.info("Using the edges in %s; --data.edges names others.", edges)
+    data.setup("predict")
+    for note in data.graph.notes:
+        log.info("%s", note)
+    ids, pairs = data.graph.row_ids, None
+    if config.pairs:
+        pairs = EdgeTable(Path(config.pairs), also=("split", "label")).index(ids, "the data").T
+        require(len(pairs), f"{config.pairs} has a header but no rows. List the pairs to score.")
+    elif command.model.task.links and "output" in files:
+        links.require_searchable(len(ids))
+    return ids, pairs
+
+
+def _other_member(command: Command, first: Command, pairs: Tensor | None) -> _Member:
+    """Each reads the data anew, since its own fit decides how the features are encoded."""
+    model, data, errors = command.model, command.datamodule, _errors(command)
+    data.setup("predict")
+    ensemble.require_same_items(first.datamodule.graph, data.graph, str(first.ckpt_path))
+    rows, key = len(data.graph.row_ids), "prediction" if pairs is None else "embedding"
+    trainer, collector = build_trainer(command, None), predicting.Collector(rows, [key])
+    predicting.run(trainer, model, data, collector)
+    values = collector.tensors(trainer)[key]
     if pairs is None:
-        z = z.to(command.model.device)
-        known = graph.pairs[graph.y == 1].to(z.device)
-        pairs = links.best_new_links(score, z, known, command.config.links_top).cpu()
-    logits = torch.cat([score(z[part[:, 0]], z[part[:, 1]]).cpu() for part in pairs.split(2**14)])
-    return outputs.links(graph.ids, pairs, logits.double())
+        values = values[outputs.input_order(data.graph, rows)]
+    else:
+        values = _logits(model.to(trainer.strategy.root_device), values, pairs)
+    return _Member(values, errors, model.spec["split_fingerprint"])
+
+
+def _predictions(
+    command: Command, ids: tables.Column, members: list[_Member]
+) -> list[tables.Column]:
+    spec, level = command.model.spec, command.config.coverage
+    mean = members[0].values
+    values = mean[None]
+    if len(members) > 1:
+        values = torch.stack([member.values for member in members])
+        mean = values.mean(0)
+    columns = outputs.predictions(ids, mean, spec)
+    if len(members) > 1:
+        columns += outputs.spread(values, spec)
+    if level is not None:
+        errors = [member.errors for member in members if member.errors is not None]
+        splits = conformal.calibrate(values, errors, [member.split for member in members], level)
+        if len(mean):  # and not just the header
+            coverage.describe(splits, spec, level)
+        columns += outputs.coverage(splits, mean, spec)
+    return columns
+
+
+def _best_links(command: Command, z: Tensor) -> Tensor:
+    graph, model = command.datamodule.graph, command.model
+    assert isinstance(graph, LinkGraph)
+    z, known = z.to(model.device), graph.pairs[graph.y == 1].to(model.device)
+    return links.best_new_links(model.score_links, z, known, command.config.links_top).cpu()
+
+
+def _logits(model: Method, z: Tensor, pairs: Tensor) -> Tensor:
+    parts = (model.score_links(z[part[:, 0]], z[part[:, 1]]) for part in pairs.split(2**14))
+    return torch.cat([part.cpu() for part in parts]).double()
 
 
 def _check_contents(
-    command: Command, files: dict[str, Path], ids: Sequence[str], pairs: Tensor | None
+    command: Command, files: dict[str, Path], ids: Sequence[str], pairs: Tensor | None, count: int
 ) -> None:
     """Refuse what is already known not to fit its format. The rest is checked when written."""
     config, spec, size = command.config, command.model.spec, len(ids)
@@ -103,15 +206,29 @@ def _check_contents(
         if key == "output" and pairs is not None:
             tables.check_contents(path, len(pairs), 0, (ids[i] for i in pairs.unique().tolist()))
         elif key == "output" and not command.model.task.links:
-            empty = torch.empty(0, spec["num_outputs"])
-            header = outputs.predictions(tables.Column("id", empty.numpy()), empty, spec)
+            empty = _Member(torch.empty(0, spec["num_outputs"]), torch.empty(0, 1), "")
+            header = _predictions(
+                command, tables.Column("id", np.empty(0)), [empty] * max(count, 1)
+            )
             tables.check_contents(path, size, len(header), chain((c.name for c in header), ids))
         else:
             tables.check_contents(path, size * per_row[key], 0, ids)
 
 
-def _check_options(command: Command, files: dict[str, Path]) -> None:
+def _check_options(command: Command, files: dict[str, Path], several: bool) -> None:
     config, of_links = command.config, command.model.task.links and "output" in files
+    for key in files:
+        require(
+            key == "output" or not several,
+            f"--{key} belongs to one model, and has no mean over several. Give one checkpoint.",
+        )
+    require(
+        config.pairs or not (several and of_links),
+        "Several link models need --pairs: the search for each node's best links runs on one "
+        "model. List its candidates first, and give their source and target as --pairs.",
+    )
+    if config.coverage is not None:
+        coverage.check(command, config.coverage, "output" in files)
     require(of_links or not config.pairs, "--pairs needs --output, and a model fitted on links.")
     require(
         not command.model.task.links or "--data.seed" not in command.flags,
@@ -130,7 +247,7 @@ def _check_options(command: Command, files: dict[str, Path]) -> None:
         require(applies or f"--{option}" not in command.flags, f"--{option} needs {needs}.")
 
 
-def _output_files(command: Command) -> dict[str, Path]:
+def _output_files(command: Command, in_use: list[Path]) -> dict[str, Path]:
     config = command.config
     files = {key: Path(config[key]).expanduser() for key in _FILES if config[key]}
     require(
@@ -145,7 +262,7 @@ def _output_files(command: Command) -> dict[str, Path]:
         )
         tables.check_format(path)
     by_name = isinstance(command.datamodule, GraphFiles | DomainShift | FewShot)
-    destinations.check(files, _inputs(command), by_name)
+    destinations.check(files, _inputs(command) + in_use, by_name)
     return files
 
 
@@ -153,9 +270,10 @@ def _inputs(command: Command) -> list[Path]:
     """The files and folders that this command reads, and those of the fit."""
     assert command.checkpoint is not None and command.ckpt_path is not None
     data, pairs = command.datamodule, command.config.pairs
-    inputs = [command.ckpt_path, *data.input_files().values(), *fitted_files(command.checkpoint)]
+    inputs = [
+        *ensemble.files_of(command.ckpt_path, command.checkpoint),
+        *data.input_files().values(),
+    ]
     inputs += map(Path, data._stored_arguments().get("sources", ()))
     inputs += [Path(pairs).expanduser()] if pairs else []
-    if (run := RunFolder(command.ckpt_path.resolve().parent)).holds_a_fit():
-        inputs += run.files()
     return inputs

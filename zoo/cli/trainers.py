@@ -13,6 +13,7 @@ from datamodules.errors import require
 from zoo import plugins
 from zoo.cli.parser import Command
 from zoo.cli.tracking import build_loggers
+from zoo.experiments.calibration import Calibrator
 from zoo.experiments.progress import EpochBar
 from zoo.experiments.recorder import Recorder
 
@@ -41,7 +42,7 @@ def build_trainer(
             "fit tests its best checkpoint, so checkpointing cannot be turned off.",
         )
         loggers.insert(0, recorder.metrics)
-        chosen += [*_diagnostics(command.config.diagnostics, chosen), recorder]
+        chosen += [*_diagnostics(command.config.diagnostics, chosen), Calibrator(), recorder]
         if settings.enable_progress_bar is not False and not has_bar:
             chosen.append(EpochBar())
     if settings.accelerator == "auto" and torch.backends.mps.is_available():

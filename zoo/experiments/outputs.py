@@ -1,16 +1,19 @@
 """Lay out predictions, embeddings, patterns and learned graphs in the user's own ids and labels."""
 
+import json
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import logsigmoid
 
 from callbacks import GraphTrace
 from datamodules import GraphCollection, Spec
 from datamodules.atomic import atomic_path
 from datamodules.graph import GraphData
+from zoo.experiments import conformal
 from zoo.experiments.predicting import Patterns
 from zoo.experiments.tables import Column
 
@@ -26,7 +29,7 @@ def input_order(graph: GraphData, rows: int) -> Tensor:
 def predictions(ids: Column, values: Tensor, spec: Spec) -> list[Column]:
     """`values` [R, C] are probabilities, or values in the target's units. NaN gives a blank row."""
     classes, targets, blank = spec["classes"], spec["targets"], values.isnan().any(1, keepdim=True)
-    names = ["prediction"] if len(targets) == 1 else [f"prediction_{name}" for name in targets]
+    names = _per_target("prediction", spec)
     numbers = values.masked_fill(blank, torch.nan).numpy().T
     if spec["target_kind"] == "regression":
         return [ids, *map(Column, names, numbers)]
@@ -40,6 +43,44 @@ def predictions(ids: Column, values: Tensor, spec: Spec) -> list[Column]:
     ]
 
 
+def spread(members: Tensor, spec: Spec) -> list[Column]:
+    """The deviation of M models' values [M, R, C]; for classes, of the predicted one's share."""
+    deviation = members.std(0) if members.numel() else members[0]
+    if spec["classes"]:
+        deviation = deviation.gather(1, members.mean(0).argmax(1, keepdim=True))
+    named = zip(_per_target("spread", spec), deviation.numpy().T, strict=True)
+    return [Column(name, column, style=".8g") for name, column in named]
+
+
+def coverage(splits: Sequence[conformal.Calibrated], mean: Tensor, spec: Spec) -> list[Column]:
+    """Each target's interval, or its label set as a JSON list, which no label can confuse."""
+    blank = mean.isnan().any(1).numpy()
+    columns: list[Column] = []
+    if spec["target_kind"] == "regression":
+        for name, ends in zip(("lower", "upper"), conformal.intervals(splits, mean), strict=True):
+            numbers = np.where(blank, np.nan, ends.numpy().T)
+            columns += map(Column, _per_target(name, spec), numbers)
+        return columns
+    labels, sets = (
+        spec["classes"] or (0, 1),
+        conformal.label_sets(splits, mean, not spec["classes"]),
+    )
+    for name, kept in zip(_per_target("label_set", spec), sets.unbind(1), strict=True):
+        # Only the distinct sets are spelt out.
+        distinct, which = np.unique(np.packbits(kept.numpy(), 1), axis=0, return_inverse=True)
+        chosen = ([labels[i] for i in np.unpackbits(bits).nonzero()[0]] for bits in distinct)
+        texts = [json.dumps(each, ensure_ascii=False) for each in chosen]
+        columns.append(Column(name, np.where(blank, -1, which.ravel()), texts))
+    if spec["classes"]:
+        columns.append(Column("set_size", np.where(blank, -1, sets.sum((1, 2)).numpy())))
+    return columns
+
+
+def _per_target(name: str, spec: Spec) -> list[str]:
+    targets = spec["targets"]
+    return [name] if len(targets) == 1 else [f"{name}_{target}" for target in targets]
+
+
 def embeddings(ids: Column, z: Tensor) -> list[Column]:
     return [ids, *(Column(f"embedding_{i}", v, style=".9g") for i, v in enumerate(z.numpy().T))]
 
@@ -49,12 +90,18 @@ def write_array(path: Path, z: Tensor) -> None:
         np.save(file, z.numpy())
 
 
-def links(ids: Sequence[str], pairs: Tensor, logits: Tensor) -> list[Column]:
+def links(ids: Sequence[str], pairs: Tensor, members: Tensor) -> list[Column]:
+    """`members` [M, P] are each model's logits. Several give the logit of their mean share."""
+    logits, deviation = members[0], []
+    if len(members) > 1:
+        logits = logsigmoid(members).logsumexp(0) - logsigmoid(-members).logsumexp(0)
+        deviation = [Column("spread", members.sigmoid().std(0).numpy(), style=".8g")]
     return [
         *_ends(ids, pairs.T),
         Column("prediction", (logits > 0).long().numpy()),
         Column("prob_link", logits.sigmoid().numpy(), style=".12g"),
         Column("score", logits.numpy(), style=".9g"),
+        *deviation,
     ]
 
 

@@ -30,6 +30,11 @@ class Tally:
     ) -> None:
         self._steps.append((count, terms, scored))
 
+    @property
+    def latest(self) -> tuple[Tensor, Tensor] | None:
+        """The last step's predictions and targets, on this rank."""
+        return self._steps[-1][2] if self._steps else None
+
     def finish(self) -> tuple[dict[str, float], list[Tensor]]:
         """Return the mean of each term, and all predictions and targets. Every rank must call."""
         steps, self._steps = from_all_ranks(self._steps), []
