@@ -64,7 +64,7 @@ def summary(scores: list[float]) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--epochs", type=int, default=6)
+    parser.add_argument("--epochs", type=int, default=8)
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--vectors", type=Path, help="word vectors in GloVe's format")
     parser.add_argument("--runs", type=Path, default=Path("runs/reviews"))
