@@ -17,6 +17,7 @@ from importlib import import_module
 from importlib.metadata import EntryPoint, entry_points
 from pkgutil import resolve_name
 from textwrap import shorten
+from typing import Any
 
 from pytorch_lightning import Callback
 
@@ -117,11 +118,11 @@ def _add(found: dict[str, type], point: EntryPoint, base: type) -> str | None:
 def _load(point: EntryPoint, base: type) -> type | str:
     """Return the class, or why there is none. A failed import is not tried again."""
     try:
-        kind = point.load()
-        if not (inspect.isclass(kind) and issubclass(kind, base)):
+        kind: Any = point.load()
+        if base not in getattr(kind, "__mro__", ()):
             return f"{point.value} is not a subclass of {base.__name__}"
-        if inspect.isabstract(kind):
-            return f"{point.value} lacks {', '.join(sorted(kind.__abstractmethods__))}"
+        if missing := getattr(kind, "__abstractmethods__", None):
+            return f"{point.value} lacks {', '.join(sorted(missing))}"
         # Configs and checkpoints name a class by its path.
         if "<locals>" in kind.__qualname__ or resolve_name(class_path(kind)) is not kind:
             return f"{point.value} is not defined at the top level of a module"

@@ -42,8 +42,9 @@ def explain(report: str, parser: ArgumentParser) -> UsageError:
     if "is abstract" in report and keys:
         return UsageError(f"Give {option} NAME, or a --config, before the {option}.* options.")
     if found := re.search(r"Expected a dot import path string: (.+)", report):
-        names = {"--model": plugins.models, "--data": plugins.sources}
-        hint = suggest(found[1], names[option]()) if option in names else "Give its full path."
+        hint = "Give its full path."
+        if option in ("--model", "--data"):
+            hint = suggest(found[1], plugins.models() if option == "--model" else plugins.sources())
         return UsageError(f"{option}: there is no class named {found[1]!r}. {hint}")
     causes = " or ".join(dict.fromkeys(_causes(report))).replace(" or Expected", " or")
     return UsageError(shorten(f"{option}: {causes}" if keys and causes else report, 400))
