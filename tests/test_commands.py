@@ -64,7 +64,7 @@ def test_the_run_folder_and_scoring_it_again(cli):
     outcome = cli(f"fit --model GCN {WINE} --trainer.max_epochs 60 --seed_everything 3")
     (folder,) = Path("runs").iterdir()
     names = {"config.yaml", "best.ckpt", "last.ckpt", "metrics.csv", "split.csv", "result.json"}
-    assert {path.name for path in folder.iterdir()} == names
+    assert {path.name for path in folder.iterdir()} == names | {"test_errors.json", "report.html"}
     scores, curve = result(folder), read_rows(folder / "metrics.csv")
     assert f"test {scores['test']:.4f}" in outcome.out and str(folder) in outcome.out
     assert scores["metric"] == "accuracy" and scores["seconds"] > 0 and scores["peak_memory_mb"] > 0

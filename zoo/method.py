@@ -118,6 +118,7 @@ class Method(LightningModule, ABC):
         # Drawn once and stored, so that a resumed or reloaded model repeats its random choices.
         self.register_buffer("seed", torch.randint(2**31, ()))
         self._tallies = {stage: Tally() for stage in ("train", "val", "test")}
+        self._tested: list[Tensor] = []  # all ranks' test predictions and targets, for the report
         self._make_optimizer: Callable[..., Optimizer] | None = None
         self._make_scheduler: Callable[[Optimizer], LRScheduler] | None = None
         self._cast: Memo[Tensor] = Memo()
@@ -248,6 +249,8 @@ class Method(LightningModule, ABC):
         terms, scored = self._tallies[stage].finish()
         if not terms:
             return
+        if stage == "test":
+            self._tested = scored
         values = {"loss": sum(terms.values())}
         if len(terms) > 1:
             values |= {f"loss/{name}": value for name, value in terms.items()}

@@ -22,6 +22,7 @@ from zoo.cli.trainers import build_trainer
 from zoo.experiments import runs
 from zoo.experiments.folder import RunFolder
 from zoo.experiments.recorder import Recorder
+from zoo.experiments.report import write_fit
 from zoo.experiments.summary import summarise
 from zoo.memory import Size
 from zoo.method import PATIENCE, Method
@@ -69,7 +70,7 @@ def fit(
     if is_first_process():
         if folder != earlier and any(path.exists() for path in folder.files()):
             folder.claim()  # refuses, without the wait for the steps
-        log.info("%s", summarise(data, model))
+        log.info("%s", summary := summarise(data, model))
     notes.show()
     # All that can be refused comes before the folder is made.
     data._prepare_fit(model.precompute_steps(), command.config.trainer.limit_val_batches != 0)
@@ -98,6 +99,8 @@ def fit(
         raise
     if not trainer.is_global_zero:
         return None
+    if member is None:
+        write_fit(folder, summary.splitlines())
     return result, folder
 
 

@@ -18,7 +18,10 @@ from datamodules.errors import require
 from datamodules.graph import LinkGraph
 from zoo.experiments.tables import write_csv
 
-_FILES = ("config.yaml", "best.ckpt", "last.ckpt", "metrics.csv", "split.csv", "result.json")
+_FILES = (
+    *("config.yaml", "best.ckpt", "last.ckpt", "metrics.csv", "split.csv", "result.json"),
+    *("test_errors.json", "report.html"),
+)
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,14 @@ class RunFolder:
     @property
     def metrics(self) -> Path:
         return self.path / "metrics.csv"
+
+    @property
+    def test_errors(self) -> Path:
+        return self.path / "test_errors.json"
+
+    @property
+    def report(self) -> Path:
+        return self.path / "report.html"
 
     def files(self) -> list[Path]:
         return [self.path / name for name in _FILES]
@@ -80,6 +91,10 @@ class RunFolder:
 
     def write_result(self, result: dict[str, Any]) -> None:
         self._write("result.json", json.dumps(_without_nan(result), indent=2) + "\n")
+
+    def write_test_errors(self, errors: dict[str, Any]) -> None:
+        text = json.dumps(errors, separators=(",", ":"), allow_nan=False)
+        self._write(self.test_errors.name, text + "\n")
 
     def write_split(self, data: GraphDataModule) -> None:
         parts = {row: name for name, rows in data.split._asdict().items() for row in rows.tolist()}

@@ -13,6 +13,7 @@ from datamodules.atomic import atomic_path
 from zoo import checkpoint_format
 from zoo.experiments.folder import RunFolder
 from zoo.experiments.metrics_file import MetricsFile
+from zoo.experiments.mistakes import summarise_errors
 from zoo.method import Method
 
 log = logging.getLogger(__name__)
@@ -89,6 +90,15 @@ class Recorder(Checkpoint):
         self._save_last(trainer)
         if self._written is None:  # validation never ran
             self._save(trainer, self.folder.best)
+
+    def on_test_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        model = cast(Method, pl_module)
+        tested, model._tested = model._tested, []
+        if tested and trainer.is_global_zero:
+            try:
+                self.folder.write_test_errors(summarise_errors(model.spec, *tested))
+            except Exception as error:  # the scores matter more than the report's figure
+                log.warning("%s could not be written: %r", self.folder.test_errors, error)
 
     def on_exception(
         self, trainer: Trainer, pl_module: LightningModule, exception: BaseException

@@ -243,6 +243,10 @@ class AgentGFM(Method):
         scores = prototypes.accuracies(h, batch.y, batch.support_index)
         shared = {"batch_size": 1, "sync_dist": self.trainer.world_size > 1}
         self.log(f"{stage}/accuracy", scores.mean(), prog_bar=True, **shared)  # type: ignore[arg-type]
+        if stage == "test":
+            batch.num_classes = int(batch.y.max()) + 1
+            scored = (batch.y >= 0).index_fill(0, batch.support_index[0], False)
+            self._tested = [prototypes.first_draw(h, batch)[scored].cpu(), batch.y[scored].cpu()]
         if stage == "test" and len(scores) > 1:
             self.log("test/accuracy_std", scores.std(), **shared)  # type: ignore[arg-type]
 
