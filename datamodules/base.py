@@ -14,7 +14,7 @@ from datamodules.graph import GraphCollection
 from datamodules.loaders import Batches, Shuffler
 from datamodules.precompute.knn import KNNGraph
 from datamodules.precompute.step import Step
-from datamodules.reading import Source
+from datamodules.reading import Shared, Source
 from datamodules.spec import Level
 
 log = logging.getLogger(__name__)
@@ -68,8 +68,10 @@ class GraphDataModule(Source):
 
     def precompute(self, steps: Sequence[Step]) -> Data:
         """Return the graph, without labels, with the results of `steps` attached."""
+        shared = self._shared if self.graph is self._shared.graph else Shared()
+        self._prepared = self._prepared or shared.prepared
         if self._prepared is None or self._prepared[0] != tuple(steps):
-            self._prepared = tuple(steps), serving.attach(self.graph, steps)
+            self._prepared = shared.prepared = tuple(steps), serving.attach(self.graph, steps)
             if any(isinstance(step, KNNGraph) for step in steps):
                 self._note_few_rows()
         return self._prepared[1]

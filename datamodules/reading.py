@@ -1,8 +1,10 @@
 """The half of a datamodule that reads, cleans, splits and describes its data."""
 
+import copy
 import logging
 import os
 from abc import ABC, abstractmethod
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, get_args
 
@@ -26,6 +28,20 @@ from datamodules.splits import choose_split, names_a_file
 log = logging.getLogger(__name__)
 
 _PART_NAMES = {"train": "training", "val": "validation", "test": "test"}
+
+
+@dataclass
+class Shared:
+    """What does not depend on the split.
+
+    Attributes:
+        graph: As read and cleaned, before any edge is attacked or held out.
+        prepared: The latest steps that were run on it, and their results.
+    """
+
+    graph: GraphData | None = None
+    links: bool = False
+    prepared: tuple[tuple[Any, ...], Any] | None = None
 
 
 class Source(LightningDataModule, ABC):
@@ -62,6 +78,7 @@ class Source(LightningDataModule, ABC):
         self._graph: GraphData | None = None
         self._split: Split | None = None
         self._edges_read: str | None = None
+        self._shared = Shared()
 
     @abstractmethod
     def read(self, spec: Spec | None) -> GraphData:
@@ -81,21 +98,40 @@ class Source(LightningDataModule, ABC):
     def graph(self) -> GraphData:
         """The graph or the collection, read on first use, with its edges cleaned."""
         if self._graph is None:
-            graph = self.read(self._spec or self._inherited)
-            task = "link" if self._for_links else self._task
-            check_options(graph, task, self._directed, any(self._attack))
-            if graph.edge_index is not None:
-                edges.clean_graph(graph, self._directed)
-                if any(self._attack):
-                    graph.edge_index, graph.edge_weight = edges.attack(
-                        graph.edge_index, graph.edge_weight, len(graph.x), *self._attack, self._seed
-                    )
+            graph = self._cleaned()
+            if graph.edge_index is not None and any(self._attack):
+                graph = copy.copy(graph)
+                graph.edge_index, graph.edge_weight = edges.attack(
+                    graph.edge_index, graph.edge_weight, len(graph.x), *self._attack, self._seed
+                )
             if self._for_links:
                 graph = self._hold_out(graph)
             if self._spec is not None:
                 check_fit(graph, self._spec)
             self._graph = graph
         return self._graph
+
+    def _cleaned(self) -> GraphData:
+        if (shared := self._shared).graph is None:
+            graph = self.read(self._spec or self._inherited)
+            task = "link" if self._for_links else self._task
+            check_options(graph, task, self._directed, any(self._attack))
+            if graph.edge_index is not None:
+                edges.clean_graph(graph, self._directed)
+            shared.graph, shared.links = graph, self._for_links
+        elif shared.links:  # reading may be what showed it
+            self._task = "link"
+        return shared.graph
+
+    def _share(self, shared: Shared) -> None:
+        """Read and precompute once for all datamodules that differ only in split and seed."""
+        if self._reads_alike:
+            self._shared = shared
+
+    @property
+    def _reads_alike(self) -> bool:
+        """Whether `read` gives the same for any split and seed, and leaves no other trace."""
+        return False
 
     @property
     def _for_links(self) -> bool:

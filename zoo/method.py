@@ -27,7 +27,7 @@ from zoo.optimisation import (
     make_scheduler,
     refresh_rates,
 )
-from zoo.options import knn_steps, note_unused_edges, require_at_least, require_choice
+from zoo.options import RATES, knn_steps, note_unused_edges, require_at_least, require_choice
 from zoo.output import NonFiniteLoss, Output
 from zoo.seeding import reseed
 from zoo.tasks.heads import Head, LinkHead, LinkHeadKind, Pooling
@@ -70,6 +70,8 @@ class Method(LightningModule, ABC):
     """The same for `edge_weight`. None, for a method that does not say, draws no note."""
     default_batch_size: int | None = None
     """Items per step. A method that sets it also takes a single graph's nodes in mini-batches."""
+    search_space: ClassVar[dict[str, Any]] = RATES
+    """What `tune` varies: each option's list of choices, or its `low`, `high`, `log` and `step`."""
     _pretrains: ClassVar[bool] = False  # whether it can learn from `FewShot`'s unlabelled batches
     _reads_tokens: ClassVar[bool] = False  # whether `x` may hold the word numbers of `Documents`
     _prepared_in_fit: ClassVar[str] = ""  # what goes through the cache only during `fit`

@@ -10,6 +10,14 @@ from datamodules.errors import require, suggest
 
 log = logging.getLogger(__name__)
 
+# Parts of the methods' search spaces.
+RATES = {
+    "lr": {"low": 1e-3, "high": 0.05, "log": True},
+    "weight_decay": {"low": 1e-6, "high": 0.01, "log": True},
+}
+LOW_RATES = RATES | {"lr": {"low": 2e-4, "high": 0.01, "log": True}}
+DROPOUT = {"low": 0.0, "high": 0.7, "step": 0.1}
+
 
 def require_choice(name: str, value: object, choices: Sequence[str]) -> None:
     if value not in choices:

@@ -71,6 +71,10 @@ class Benchmark(GraphDataModule):
     def input_files(self) -> dict[str, Path]:
         return super().input_files() | self._text.files()
 
+    @property
+    def _reads_alike(self) -> bool:
+        return CATALOGUE[self.name].reader not in text_sets.READERS
+
     def read(self, spec: Spec | None) -> GraphData:
         entry = raw.layout(CATALOGUE[self.name])
         if entry.reader in text_sets.READERS:

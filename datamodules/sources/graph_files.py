@@ -52,6 +52,7 @@ class GraphFiles(GraphDataModule):
     """
 
     _structure: Structure = "positions"  # for one graph whose nodes have no features
+    _reads_alike = True
 
     def __init__(
         self,

@@ -39,6 +39,8 @@ class Molecules(GraphDataModule):
         **options: The options of `GraphDataModule`.
     """
 
+    _reads_alike = True
+
     def __init__(
         self,
         path: str | Path,

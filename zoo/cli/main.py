@@ -5,6 +5,7 @@ import sys
 import warnings
 from collections.abc import Sequence
 from difflib import get_close_matches
+from importlib import import_module
 
 import zoo
 
@@ -13,6 +14,8 @@ COMMANDS = {
     "validate": "Score a checkpoint on the validation split.",
     "test": "Score a checkpoint on the test split.",
     "predict": "Write a checkpoint's predictions, links, embeddings, patterns or learned graph.",
+    "compare": "Run models or recipes on the same splits; rank them and write a report.",
+    "tune": "Search a model's settings on validation; test the best and write it as a recipe.",
     "precompute": "Fill the cache for a model and its data, without training.",
     "list": "Show the models, data sources, benchmarks, callbacks and recipes.",
     "cache": "Show what the cache holds; --clear empties it.",
@@ -26,6 +29,7 @@ examples:
   python -m zoo fit --config configs/idgl/wine.yaml
   python -m zoo fit --model GCN --data GraphFiles --data.nodes nodes.csv --data.target label
   python -m zoo predict --ckpt_path runs/NAME/best.ckpt --output predictions.csv
+  python -m zoo compare --models MLP GCN IDGL --data Benchmark --data.name Wine
 
 A command's options:  python -m zoo fit --help
 A model's options:    python -m zoo fit --model.help IDGL"""
@@ -49,10 +53,12 @@ def main(arguments: Sequence[str]) -> int:
     from datamodules import UsageError
     from zoo.cli import commands, overview
 
-    _configure_logging()
+    configure_logging()
     try:
         if command in ("list", "cache"):
             overview.run(command, rest)
+        elif command in ("compare", "tune"):
+            getattr(import_module(f"zoo.cli.{command}"), command)(rest)
         else:
             commands.run(command, rest)
     except (UsageError, OSError) as error:
@@ -65,7 +71,7 @@ def _refuse(message: str) -> int:
     return 2
 
 
-def _configure_logging() -> None:
+def configure_logging() -> None:
     logging.basicConfig(format="%(message)s")
     for package in ("zoo", "datamodules", "callbacks"):
         logging.getLogger(package).setLevel(logging.INFO)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import fields
 from pathlib import Path
-from typing import Any, Self, cast, get_args
+from typing import Any, ClassVar, Self, cast, get_args
 
 import torch
 from torch import Tensor
@@ -28,7 +28,14 @@ from zoo.methods.agentgfm.settings import (
     Variant,
     idle_options,
 )
-from zoo.options import knn_steps, require_at_least, require_choice, require_rates
+from zoo.options import (
+    DROPOUT,
+    LOW_RATES,
+    knn_steps,
+    require_at_least,
+    require_choice,
+    require_rates,
+)
 from zoo.tasks import prototypes
 from zoo.tasks.heads import read_out
 
@@ -70,6 +77,13 @@ class AgentGFM(Method):
         knn: For data without edges, the k of its kNN graph. Defaults to 10.
     """
 
+    search_space: ClassVar[dict[str, Any]] = LOW_RATES | {
+        "hidden_channels": [64, 128],
+        "dropout": DROPOUT,
+        "rounds": [1, 2, 3],
+        "steps": [2, 3, 5],
+        "high_weight": {"low": 0.0, "high": 0.6, "step": 0.1},
+    }
     optimizer_class = AdamW  # under Adam's coupled decay the gain network withers
     uses_edge_features = False
     uses_edge_weights = False

@@ -3,7 +3,7 @@
 import logging
 import math
 from collections.abc import Sequence
-from typing import Any, Literal, get_args
+from typing import Any, ClassVar, Literal, get_args
 
 from pytorch_lightning.utilities import rank_zero_only
 from torch import Tensor, nn
@@ -19,7 +19,14 @@ from zoo.layers.memo import Memo
 from zoo.layers.messages import Edges, gine_sum, two_layers
 from zoo.memory import Need, Size
 from zoo.method import Method, Output
-from zoo.options import knn_steps, require_at_least, require_choice, require_rates
+from zoo.options import (
+    DROPOUT,
+    LOW_RATES,
+    knn_steps,
+    require_at_least,
+    require_choice,
+    require_rates,
+)
 from zoo.tasks.heads import HeadKind
 
 log = logging.getLogger(__name__)
@@ -79,6 +86,12 @@ class GPS(Method):
         knn: For data without edges, the k of its kNN graph. Defaults to 10.
     """
 
+    search_space: ClassVar[dict[str, Any]] = LOW_RATES | {
+        "hidden_channels": [32, 64, 128],
+        "num_layers": [1, 2, 4, 6],
+        "dropout": DROPOUT,
+        "attention_dropout": DROPOUT,
+    }
     optimizer_class = AdamW
     uses_edge_features = True
     uses_edge_weights = True

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, get_args
+from typing import Any, ClassVar, get_args
 
 from torch import nn
 from torch_geometric.data import Data
@@ -19,7 +19,7 @@ from zoo.memory import Need, Size
 from zoo.method import Method, Output
 from zoo.methods.baselines.layers import GATLayer, GCNLayer, GINLayer, LinearLayer, SAGELayer
 from zoo.methods.baselines.network import Jump, Stack
-from zoo.options import knn_steps, require_at_least, require_choice, require_rates
+from zoo.options import DROPOUT, RATES, knn_steps, require_at_least, require_choice, require_rates
 
 _PER_EDGE = "Lower --model.hidden_channels, or use GCN or SAGE, which hold no vector per edge."
 
@@ -38,6 +38,14 @@ class _Baseline(Method):
         linear_head: Make every layer hidden, and end in a linear map. Graph tasks always do.
     """
 
+    search_space: ClassVar[dict[str, Any]] = RATES | {
+        "hidden_channels": [32, 64, 128, 256],
+        "num_layers": [2, 3, 4],
+        "dropout": DROPOUT,
+        "input_dropout": DROPOUT,
+        "norm": ["none", "layer", "batch"],
+        "residual": [False, True],
+    }
     uses_edge_features = False
     uses_edge_weights = False
 

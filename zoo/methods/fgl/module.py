@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import asdict
-from typing import Any, NamedTuple, cast, get_args
+from typing import Any, ClassVar, NamedTuple, cast, get_args
 
 import torch
 from pytorch_lightning.utilities import rank_zero_only
@@ -26,7 +26,7 @@ from zoo.methods.fgl.network import FGLNetwork
 from zoo.methods.fgl.settings import AggregatorKind, Fuser, PathWeights, StageSettings, Variant
 from zoo.methods.fgl.structure import Structure, local_operator, pattern_of
 from zoo.methods.fgl.trees import Trees
-from zoo.options import knn_steps, require_at_least, require_choice, require_rates
+from zoo.options import DROPOUT, RATES, knn_steps, require_at_least, require_choice, require_rates
 from zoo.tasks.tally import from_all_ranks
 
 log = logging.getLogger(__name__)
@@ -76,6 +76,16 @@ class FGL(Method):
         knn: For data without edges, the k of its kNN graph. Defaults to 10.
     """
 
+    search_space: ClassVar[dict[str, Any]] = RATES | {
+        "hidden_channels": [32, 64, 128],
+        "dropout": DROPOUT,
+        "input_dropout": DROPOUT,
+        "neighbours": [5, 10, 15, 25],
+        "hops": [1, 2],
+        "local_share": {"low": 0.1, "high": 0.9, "step": 0.1},
+        "adjacency_share": {"low": 0.0, "high": 0.5, "step": 0.1},
+        "attention_share": {"low": 0.0, "high": 0.5, "step": 0.1},
+    }
     uses_edge_features = False
     uses_edge_weights = True  # in the pseudo-labels; `fit_stages` says if those take no edges
     _prepared_in_fit = "the augmented graph and the spanning trees"

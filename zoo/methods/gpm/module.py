@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any, Literal, cast, get_args
+from typing import Any, ClassVar, Literal, cast, get_args
 
 import torch
 from torch import Tensor
@@ -28,7 +28,14 @@ from zoo.methods.gpm.encoders import (
 from zoo.methods.gpm.inputs import Encoding, Inputs
 from zoo.methods.gpm.network import Network, ScaleMode
 from zoo.methods.gpm.transformer import Layout, PatternTransformer, ReadOut
-from zoo.options import knn_steps, require_at_least, require_choice, require_rates
+from zoo.options import (
+    DROPOUT,
+    LOW_RATES,
+    knn_steps,
+    require_at_least,
+    require_choice,
+    require_rates,
+)
 from zoo.tasks.heads import LinkHead
 
 Mix = Literal["sum", "convex"]
@@ -67,6 +74,13 @@ class GPM(Method):
         knn: For data without edges, the k of its kNN graph. Defaults to 10.
     """
 
+    search_space: ClassVar[dict[str, Any]] = LOW_RATES | {
+        "hidden_channels": [32, 64, 128],
+        "num_layers": [1, 2],
+        "dropout": DROPOUT,
+        "train_patterns": [8, 16, 32],
+        "semantic": ["mean", "transformer"],
+    }
     optimizer_class = AdamW
     uses_edge_features = True
     uses_edge_weights = False

@@ -1,7 +1,7 @@
 """GSSC as a method."""
 
 from collections.abc import Sequence
-from typing import Any, cast, get_args
+from typing import Any, ClassVar, cast, get_args
 
 from torch import nn
 from torch.optim import AdamW
@@ -21,7 +21,14 @@ from zoo.methods.gssc.network import Network
 from zoo.methods.gssc.operator import Gain, SelfTerm, SpectralConv
 from zoo.methods.gssc.spectrum import EigenvalueNetwork, FilterTable
 from zoo.methods.gssc.trace import spectrum_trace
-from zoo.options import knn_steps, require_at_least, require_choice, require_rates
+from zoo.options import (
+    DROPOUT,
+    LOW_RATES,
+    knn_steps,
+    require_at_least,
+    require_choice,
+    require_rates,
+)
 from zoo.tasks.heads import HeadKind
 
 _EIGENPAIRS, _PHI_CHANNELS = 16, 32
@@ -66,6 +73,12 @@ class GSSC(Method):
         knn: For data without edges, the k of its kNN graph. Defaults to 10.
     """
 
+    search_space: ClassVar[dict[str, Any]] = LOW_RATES | {
+        "hidden_channels": [32, 64, 128],
+        "num_layers": [1, 2, 4, 6],
+        "dropout": DROPOUT,
+        "global_dropout": DROPOUT,
+    }
     optimizer_class = AdamW
     uses_edge_features = True
     uses_edge_weights = True

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from functools import partial
-from typing import Any, Literal, cast
+from typing import Any, ClassVar, Literal, cast
 
 import torch
 from torch import Tensor
@@ -24,7 +24,7 @@ from zoo.methods.idgl.regularisers import Features
 from zoo.methods.idgl.settings import Passes, Settings, combine
 from zoo.methods.idgl.similarity import Kind, Similarity
 from zoo.methods.idgl.trace import trace_graph
-from zoo.options import knn_steps
+from zoo.options import DROPOUT, RATES, knn_steps
 from zoo.tasks.heads import Head
 
 
@@ -74,6 +74,15 @@ class IDGL(Method):
         weight_decay: An L2 penalty on every parameter.
     """
 
+    search_space: ClassVar[dict[str, Any]] = RATES | {
+        "hidden_channels": [16, 32, 64],
+        "dropout": DROPOUT,
+        "heads": [1, 2, 4],
+        "threshold": {"low": 0.0, "high": 0.9, "step": 0.05},
+        "input_share": {"low": 0.1, "high": 0.9, "step": 0.1},
+        "refined_share": {"low": 0.1, "high": 0.9, "step": 0.1},
+        "smoothness": [0.0, 0.1, 0.2, 0.4],
+    }
     uses_edge_features = False
     uses_edge_weights = True
     _reads_tokens = True

@@ -1,0 +1,134 @@
+"""`compare`: run models or recipes on the same splits, and rank them on validation."""
+
+import argparse
+import json
+import logging
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from datamodules.errors import require
+from zoo.cli import entries, groups, members, studies
+from zoo.cli.entries import Entry
+from zoo.cli.members import Fit
+from zoo.experiments.ranking import RESULT_COLUMNS, Comparison, Run, Spread
+from zoo.experiments.summary import describe_data
+from zoo.experiments.tables import write_csv
+from zoo.experiments.workers import Failure, Workers
+
+log = logging.getLogger(__name__)
+
+_FIGURES = ("val", "test", "seconds", "peak_memory_mb", "epochs")
+
+
+def compare(arguments: Sequence[str]) -> None:
+    options, rest = _parse(arguments)
+    with Workers.ready(options.jobs) as workers, members.planning():
+        chosen = entries.choose(options.models, options.recipes, rest)
+        splits = entries.check_splits(chosen, options.splits)
+        if options.trials:
+            chosen = entries.for_tuning(chosen, studies.read_space(options.search_space))
+        first = next(entry.plan for entry in chosen if entry.plan)
+        data, metric = describe_data(first.datamodule), first.model.spec["metric"]
+        log.info("%s", "\n".join(data))
+        parts = {
+            entry.name: entry.plan.identity()
+            | {"trials": options.trials, "space": json.dumps(entry.space)}
+            for entry in chosen
+            if entry.plan
+        }
+        seeds = [first.config.seed_everything + number for number in range(options.seeds)]
+        with groups.claimed("compare", options.run_dir, first, parts) as folder:
+            grid = _Grid(folder, metric, workers)
+            for entry in chosen:
+                for split in splits:
+                    grid.add(entry, split, seeds, options.trials)
+            line = groups.command_line("compare", arguments)
+            comparison = Comparison(folder, metric, grid.run(), line, data)
+    print(_aligned(comparison.table()), comparison.verdict(), sep="\n")
+    print(f"results: {folder / 'results.csv'}")
+    require(any(not run.error for run in comparison.runs), "Every run failed.")
+
+
+def _parse(arguments: Sequence[str]) -> tuple[argparse.Namespace, list[str]]:
+    parser = groups.parser_for("compare")
+    several: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
+    add = parser.add_argument
+    add("--models", **several, help="Names or class paths. By default, all that fit the task.")
+    add("--recipes", **several, help="Config files of fit, on the same data.")
+    add("--seeds", type=groups.count, default=5, help="Runs of each model on each split.")
+    add("--splits", **several, help="Values of --data.split, or all for every standard split.")
+    add("--trials", type=groups.count, help="Tune every model first, with so many trials each.")
+    options, rest = parser.parse_known_args(arguments)
+    flags = {word.partition("=")[0].replace(".init_args", "") for word in rest}
+    require("--model" not in flags, "compare takes --models, as in --models MLP GCN.")
+    require(
+        not (options.splits and "--data.split" in flags), "Give --splits or --data.split, not both."
+    )
+    require(options.trials or not options.search_space, "--search_space needs --trials.")
+    # As a list is written for every other option: '[MLP, GCN]'.
+    options.models = [name for word in options.models for name in re.findall(r"[^][,\s]+", word)]
+    return options, rest
+
+
+class _Grid:
+    """The runs, in the order of `results.csv`, which is written again as each one ends."""
+
+    def __init__(self, folder: Path, metric: str, workers: Workers) -> None:
+        self._folder, self._metric, self._workers = folder, metric, workers
+        self._teller = groups.Teller()
+        self._runs: dict[str, Run] = {}
+        self._waiting: dict[str, Fit] = {}
+
+    def add(self, entry: Entry, split: str, seeds: Sequence[int], trials: int | None) -> None:
+        place = f"{entry.name}/" + (f"split{entries.as_name(split)}-" if split else "")
+        alone, error = self._workers.size == 1, entry.error
+        fit = Fit(entry.arguments, seeds[0], split, self._folder, f"{place}tune", alone)
+        if trials and not error:
+            study = studies.Study(fit, entry.space, self._metric, trials)
+            if isinstance(best := study.run(self._workers, self._teller), Failure):
+                error = best.reason
+            else:
+                fit = replace(fit, arguments=(*fit.arguments, *studies.as_flags(best.setting)))
+        for seed in seeds:
+            own = replace(fit, seed=seed, name=f"{place}seed{seed}")
+            self._runs[own.name] = Run(entry.name, seed, split, self._metric, own.name, error=error)
+            if not error and not self._collect(own):
+                self._waiting[own.name] = own
+
+    def run(self) -> list[Run]:
+        if finished := sum(run.seconds is not None for run in self._runs.values()):
+            log.info("%d of the %d runs have finished already.", finished, len(self._runs))
+        for fit, outcome in self._workers.run(self._waiting.values()):
+            del self._waiting[fit.name]
+            if isinstance(outcome, Failure):
+                self._runs[fit.name] = replace(self._runs[fit.name], error=outcome.reason)
+                self._teller.failed(fit, outcome)
+            else:
+                self._collect(fit)
+                run = self._runs[fit.name]
+                val = "undefined" if run.val is None else Spread(run.val, None)
+                self._teller.done(fit, f"val {self._metric} {val}, {run.seconds:.1f} s", outcome)
+            self._write()
+        self._write()
+        return list(self._runs.values())
+
+    def _collect(self, fit: Fit) -> bool:
+        if (result := fit.result()) is not None:
+            figures = {key: result[key] for key in _FIGURES}
+            self._runs[fit.name] = replace(self._runs[fit.name], **figures)
+        return result is not None
+
+    def _write(self) -> None:
+        rows = (run.row() for name, run in self._runs.items() if name not in self._waiting)
+        write_csv(self._folder / "results.csv", RESULT_COLUMNS, rows)
+
+
+def _aligned(rows: list[list[str]]) -> str:
+    """Names and the note stand to the left, and figures to the right."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    sides = "><" + ">" * (len(widths) - 3) + "<"
+    cells = (zip(row, sides, widths, strict=True) for row in rows)
+    return "\n".join("  ".join(f"{c:{s}{w}}" for c, s, w in row).rstrip() for row in cells)

@@ -1,0 +1,131 @@
+"""Who takes part in a comparison, and the checks that it is a fair one."""
+
+import logging
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from datamodules.errors import UsageError, require, some, suggest
+from zoo import plugins
+from zoo.cli import groups, members, recipes, studies
+from zoo.cli.members import Plan
+from zoo.cli.notes import Notes
+from zoo.experiments.workers import Failure
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A model or a recipe. One that cannot be built has an `error` in place of a `plan`."""
+
+    name: str
+    arguments: tuple[str, ...]
+    plan: Plan | None = None
+    error: str = ""
+    space: dict[str, Any] = field(default_factory=dict)
+
+
+def as_name(text: str) -> str:
+    """Return what can stand in a folder's name."""
+    return re.sub(r"[^\w.+-]+", "-", text).strip("-.")
+
+
+def choose(models: Sequence[str], files: Sequence[str], rest: Sequence[str]) -> list[Entry]:
+    """Build each model once. Without any names, those that do not fit are left out."""
+    known, chosen, refusals = plugins.models(), [], []
+    for name in models:
+        require(name in known or "." in name, f"There is no model {name!r}. {suggest(name, known)}")
+    asked = [(name, (f"--model={name}", *rest)) for name in models or ([] if files else known)]
+    asked += [(file, (f"--config={recipes.resolve(file)}", *rest)) for file in files]
+    for name, arguments in asked:
+        try:
+            chosen.append(Entry(name, arguments, members.plan(arguments)))
+        except Exception as error:  # an outside method's constructor may raise anything
+            refusals.append(error)
+            chosen.append(Entry(name, arguments, error=Failure.of(error).reason))
+    if len(refusals) == len(chosen):
+        raise refusals[0]
+    for entry in chosen:
+        if entry.error:
+            log.warning("%s is left out: %s", entry.name, entry.error)
+        elif entry.plan and entry.name not in files:
+            built = entry.plan.config.model.class_path
+            require(
+                type(entry.plan.model) is known.get(entry.name, type(entry.plan.model)),
+                f"A --config names the model {built}. Give such a file to --recipes.",
+            )
+    return _named([entry for entry in chosen if entry.plan or models or files], files)
+
+
+def _named(chosen: list[Entry], files: Sequence[str]) -> list[Entry]:
+    """Name each for its model or, where that is not enough, for its file or its class's path."""
+
+    def short(entry: Entry) -> str:
+        if entry.name not in files:
+            return entry.name.rpartition(".")[2]
+        return type(entry.plan.model).__name__ if entry.plan else long(entry)
+
+    def long(entry: Entry) -> str:
+        parts = Path(entry.name).with_suffix("").parts[-2:] if entry.name in files else [entry.name]
+        return as_name("-".join(parts))
+
+    uses = Counter(map(short, chosen))
+    named = [replace(e, name=short(e) if uses[short(e)] == 1 else long(e)) for e in chosen]
+    twice = [name for name, uses in Counter(e.name.lower() for e in named).items() if uses > 1]
+    require(not twice, f"Two entries are both named {some(twice)}. Leave one out, or rename it.")
+    return named
+
+
+def check_splits(chosen: Sequence[Entry], asked: Sequence[str]) -> list[str]:
+    """Return the values of `--data.split`; blank is the usual one. All must get the same items."""
+    plans = {entry.name: entry.plan for entry in chosen if entry.plan}
+    leader, first = next(iter(plans.items()))
+    seed, splits = first.config.seed_everything, list(dict.fromkeys(asked))
+    if splits == ["all"]:
+        splits = [str(number) for number in range(len(first.datamodule.graph.splits))]
+        require(splits, "This data has no standard splits. Each of --seeds draws a random one.")
+    require(
+        len(set(map(as_name, splits))) == len(splits), "Two of --splits have much the same name."
+    )
+    flagged = "--seed_everything" in first.flags
+    seed = seed if flagged else 0  # a recipe's own seed would give it splits of its own
+    for split in reversed(splits or [""]):
+        for name, plan in plans.items() if split == (splits or [""])[0] else [(leader, first)]:
+            if split or plan.config.seed_everything != seed:
+                with Notes().held():
+                    plan.rebuild(seed, split)
+            groups.require_validation(plan)
+            if _terms(plan) != _terms(first):
+                raise UsageError(
+                    f"{name} and {leader} differ in their data, split or metric, so they cannot be "
+                    "ranked. Give both the same, for instance with --data.split."
+                )
+    return splits or [""]
+
+
+def _terms(plan: Plan) -> tuple[Any, ...]:
+    data, spec = plan.datamodule, plan.model.spec
+    about = (spec[key] for key in ("metric", "level", "split_fingerprint"))
+    return *about, len(data.split.test), plan.config.data.get("init_args.seed")
+
+
+def for_tuning(chosen: Sequence[Entry], changes: dict[str, Any]) -> list[Entry]:
+    """Give each its space. `changes` holds options for all, and a model's name for its own."""
+    names = {entry.name for entry in chosen}
+    common = {key: value for key, value in changes.items() if key not in names}
+    ready = []
+    for entry in chosen:
+        if (plan := entry.plan) is not None:
+            own = changes.get(entry.name) or {}
+            require(isinstance(own, dict), f"--search_space must map {entry.name}'s options.")
+            space, arguments = studies.space_for(plan, common | own), entry.arguments
+            # Another seed's random split would test on items whose labels chose the setting.
+            if plan.config.data.get("init_args.seed") is None:
+                arguments = (*arguments, f"--data.seed={plan.config.seed_everything}")
+            entry = replace(entry, space=space, arguments=arguments)
+        ready.append(entry)
+    return ready

@@ -1,0 +1,178 @@
+"""Run a search's trials, for `tune` and for `compare --trials`."""
+
+import json
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from datamodules.errors import UsageError, import_extra, require, suggest
+from zoo.cli.groups import Teller
+from zoo.cli.members import Fit, Plan, warnings_kept
+from zoo.experiments import search
+from zoo.experiments.ranking import Spread
+from zoo.experiments.tables import write_csv
+from zoo.experiments.workers import Failure, Workers
+
+
+def read_space(given: str | None) -> dict[str, Any]:
+    """Read `--search_space`: a YAML file, or YAML itself."""
+    if given is None:
+        return {}
+    inline = given.lstrip().startswith("{")
+    try:
+        space = yaml.safe_load(given if inline else Path(given).expanduser().read_bytes())
+    except yaml.YAMLError as error:
+        raise UsageError(f"--search_space is not YAML: {error}") from None
+    require(isinstance(space, dict), "--search_space must map a model's options to their values.")
+    return {str(name): values for name, values in space.items()}
+
+
+def space_for(plan: Plan, changes: dict[str, Any]) -> dict[str, Any]:
+    """Return the method's own space, less what flags fix, with the user's `changes`."""
+    import_extra("optuna", "tune", "Tuning")
+    model, options = plan.model, list(plan.config.model.init_args.keys())
+    flags = [
+        flag.replace(".init_args", "").replace("--optimizer.", "--model.") for flag in plan.flags
+    ]
+    fixed = {flag.removeprefix("--model.") for flag in flags if flag.startswith("--model.")}
+    changes = {name.removeprefix("model."): values for name, values in changes.items()}
+    for name, values in changes.items():
+        require(
+            name in options,
+            f"{type(model).__name__} has no option {name!r} to search. {suggest(name, options)}",
+        )
+        if values is not None:
+            require(name not in fixed, f"--model.{name} fixes what --search_space varies.")
+            require(name not in model._idle, f"{name} has no effect {model._idle.get(name)}.")
+    closed = fixed | model._idle.keys()
+    own = {k: v for k, v in model.search_space.items() if k in options and k not in closed}
+    space = search.checked({k: v for k, v in (own | changes).items() if v is not None})
+    require(space, f"Nothing of {type(model).__name__} is left to search. Give --search_space.")
+    return space
+
+
+def as_flags(setting: dict[str, Any]) -> tuple[str, ...]:
+    spelt = {k: v if isinstance(v, str) else json.dumps(v) for k, v in setting.items()}
+    return tuple(f"--model.{name}={value}" for name, value in spelt.items())
+
+
+@dataclass(frozen=True)
+class _Trial:
+    """Trial 0 has the settings as they were given, so that a search never ends below them."""
+
+    fit: Fit
+    study: Path
+    number: int
+    space: dict[str, Any]
+    metric: str
+
+    @property
+    def kind(self) -> tuple[str, ...]:
+        return self.fit.kind
+
+    def __call__(self) -> list[str]:
+        from optuna.trial import TrialState
+
+        # Seeded by the trial, so that a search that is interrupted draws as one that is not.
+        study = search.open_study(self.study, self.metric, self.fit.seed * 7919 + self.number)
+        trial = study.ask()
+        trial.set_user_attr("number", self.number)
+        setting = search.suggest(trial, self.space) if self.number else {}
+        trial.set_user_attr("setting", setting)
+        pruner = search.Pruner(trial, self.metric)
+        with warnings_kept() as warnings:
+            val = self.fit.run(as_flags(setting), pruner)["val"]
+        require(val is not None and not math.isnan(val), "its validation score is undefined")
+        self.fit.folder.last.unlink(missing_ok=True)
+        trial.set_user_attr("val", val)
+        if pruner.pruned:
+            study.tell(trial, state=TrialState.PRUNED)
+        else:
+            study.tell(trial, val)
+        return warnings
+
+
+@dataclass(frozen=True)
+class Best:
+    number: int
+    setting: dict[str, Any]
+    fit: Fit
+
+
+class Study:
+    """A search in the folder of `fit`, whose arguments, seed and split every trial has."""
+
+    def __init__(self, fit: Fit, space: dict[str, Any], metric: str, trials: int) -> None:
+        self._fit, self._space, self._metric, self._trials = fit, space, metric, trials
+        self.folder = fit.folder.path
+
+    def run(self, workers: Workers, teller: Teller) -> Best | Failure:
+        """Run the trials that have not ended. One that was cut off starts again."""
+        study = search.open_study(self.folder, self._metric)
+        for trial in study.trials:
+            if not trial.state.is_finished():
+                self._fail(study, trial.number)
+        ended = self._ended(study)
+        for job, outcome in workers.run(
+            self._job(n) for n in range(self._trials) if n not in ended
+        ):
+            if isinstance(outcome, Failure):
+                for trial in study.trials:
+                    own = trial.user_attrs.get("number") == job.number
+                    if own and not trial.state.is_finished():
+                        self._fail(study, trial.number)
+                study.set_user_attr(f"error {job.number}", outcome.reason)
+                teller.failed(job.fit, outcome)
+            else:
+                trial = self._ended(study)[job.number]
+                pruned = ", pruned" * (trial.state.name == "PRUNED")
+                score = Spread(trial.user_attrs["val"], None)
+                teller.done(job.fit, f"val {self._metric} {score}{pruned}", outcome)
+        header, *rows = self.table()
+        write_csv(self.folder / "trials.csv", header, rows)
+        return self._best(study)
+
+    def table(self) -> list[Sequence[Any]]:
+        study = search.open_study(self.folder, self._metric)
+        rows: list[Sequence[Any]] = [["trial", "state", "val", *self._space, "error"]]
+        for number, trial in sorted(self._ended(study).items()):
+            about = trial.user_attrs if trial else {}
+            setting = (about.get("setting", {}).get(name) for name in self._space)
+            failed = trial is None or trial.state.name == "FAIL"
+            error = study.user_attrs.get(f"error {number}") if failed else None
+            state = "failed" if failed else trial.state.name.lower()
+            rows.append([number, state, about.get("val"), *setting, error])
+        return rows
+
+    def _job(self, number: int) -> _Trial:
+        name = (Path(self._fit.name) / f"trial{number}").as_posix()
+        return _Trial(replace(self._fit, name=name), self.folder, number, self._space, self._metric)
+
+    @staticmethod
+    def _fail(study: Any, number: int) -> None:
+        from optuna.trial import TrialState
+
+        study.tell(number, state=TrialState.FAIL)
+
+    def _ended(self, study: Any) -> dict[int, Any]:
+        """A trial that failed uses up its share of the budget. It may have no record."""
+        errors = study.user_attrs
+        ended = dict.fromkeys(n for n in range(self._trials) if f"error {n}" in errors)
+        for trial in study.trials:
+            number = trial.user_attrs.get("number", self._trials)
+            if number in ended or trial.state.name in ("COMPLETE", "PRUNED"):
+                ended[number] = trial
+        return {number: trial for number, trial in ended.items() if number < self._trials}
+
+    def _best(self, study: Any) -> Best | Failure:
+        ended = sorted(self._ended(study).items())
+        complete = {n: trial for n, trial in ended if trial and trial.state.name == "COMPLETE"}
+        if not complete:
+            return Failure(f"every trial failed; the first: {study.user_attrs.get('error 0')}")
+        best = min if study.direction.name == "MINIMIZE" else max
+        number = best(complete, key=lambda number: complete[number].value)
+        return Best(number, complete[number].user_attrs["setting"], self._job(number).fit)

@@ -1,0 +1,80 @@
+"""`tune`: search on validation, test the best setting once, and write it as a recipe."""
+
+import json
+import logging
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from datamodules.atomic import atomic_path
+from datamodules.errors import UsageError, require
+from zoo.cli import groups, members, studies
+from zoo.cli.fitting import show_result
+from zoo.cli.parser import Command
+from zoo.cli.trainers import build_trainer
+from zoo.experiments import runs
+from zoo.experiments.folder import RunFolder
+from zoo.experiments.summary import describe_data
+from zoo.experiments.workers import Failure, Workers
+
+log = logging.getLogger(__name__)
+
+
+def tune(arguments: Sequence[str]) -> None:
+    parser = groups.parser_for("tune")
+    parser.add_argument("--trials", type=groups.count, default=30, help="Settings to try, in all.")
+    options, rest = parser.parse_known_args(arguments)
+    with Workers.ready(options.jobs) as workers, members.planning():
+        plan = members.plan(rest)
+        groups.require_validation(plan)
+        space = studies.space_for(plan, studies.read_space(options.search_space))
+        log.info(
+            "%s", "\n".join([*describe_data(plan.datamodule), f"Searching: {', '.join(space)}"])
+        )
+        parts = {"the search": plan.identity() | {"space": json.dumps(space)}}
+        with groups.claimed("tune", options.run_dir, plan, parts) as folder:
+            seed, metric = plan.config.seed_everything, plan.model.spec["metric"]
+            fit = members.Fit(tuple(rest), seed, "", folder, "", options.jobs == 1)
+            study = studies.Study(fit, space, metric, options.trials)
+            best = study.run(workers, groups.Teller())
+            if isinstance(best, Failure):
+                raise UsageError(f"Nothing was found: {best.reason}")
+            result = _finish(workers, best, folder)
+    setting = " ".join(studies.as_flags(best.setting)) or "the settings as they were given"
+    print(f"best: trial {best.number}, {setting}")
+    show_result(result, RunFolder(folder))
+    print(f"recipe: {folder / 'best.yaml'}")
+
+
+def _finish(workers: Workers, best: studies.Best, folder: Path) -> dict[str, Any]:
+    """Copy out the best trial and test it, unless that has been done."""
+    file, own = folder / "result.json", best.fit.folder
+    earlier = json.loads(file.read_bytes()) if file.is_file() else {}
+    for source, name in ((own.path / "config.yaml", "best.yaml"), (own.best, "best.ckpt")):
+        with atomic_path(folder / name) as scratch:
+            shutil.copyfile(source, scratch)
+    if earlier.get("trial") == best.number:
+        return earlier
+    [(_, tested)] = workers.run([_Test(own.best)])
+    require(
+        not isinstance(tested, Failure),
+        f"{own.best} was not tested: {getattr(tested, 'reason', '')}",
+    )
+    result = (best.fit.result() or {}) | {key: tested[key] for key in ("test", "scores")}
+    result |= {"trial": best.number, "setting": best.setting}
+    RunFolder(folder).write_result(result)
+    return result
+
+
+@dataclass(frozen=True)
+class _Test:
+    checkpoint: Path
+    kind: str = "test"
+
+    def __call__(self) -> dict[str, Any]:
+        with members.warnings_kept():
+            command = Command("test", ["--ckpt_path", str(self.checkpoint)])
+            trainer = build_trainer(command, None)
+            return runs.evaluate(trainer, command.model, command.datamodule, test=True)

@@ -1,0 +1,105 @@
+"""A search space, and the Optuna study that explores it."""
+
+import math
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+from pytorch_lightning import Callback, LightningModule, Trainer
+
+from datamodules.errors import import_extra, require
+from zoo.tasks.scores import LOWER_IS_BETTER
+
+Space = Mapping[str, Any]
+"""For each of a model's options, a list of choices or a range: `low`, `high`, `log`, `step`."""
+
+_FIRST_RUNG = 10
+_RANDOM_TRIALS = 5
+
+
+def checked(space: Space) -> dict[str, Any]:
+    """Return the space with numbers for bounds, since YAML reads 1e-3 as text."""
+    found: dict[str, Any] = {}
+    for name, values in space.items():
+        mend = f"The search space of {name} must be a list such as [32, 64], or a range such as "
+        mend += "{low: 0.001, high: 0.1, log: true}."
+        if isinstance(values, list | tuple):
+            require(values, mend)
+            found[name] = list(map(_number, values))
+            continue
+        require(isinstance(values, Mapping) and {"low", "high"} <= values.keys(), mend)
+        bounds = {key: _number(value) for key, value in values.items() if key != "log"}
+        numbers = all(type(v) in (int, float) and math.isfinite(v) for v in bounds.values())
+        require(numbers and bounds.keys() <= {"low", "high", "step"}, mend)
+        require(bounds["low"] <= bounds["high"], f"The search space of {name} has low above high.")
+        require(bounds.get("step", 1) > 0, f"The search space of {name} needs a step above 0.")
+        require(
+            not values.get("log") or (bounds["low"] > 0 and "step" not in bounds),
+            f"The search space of {name} has log, so it needs a low above 0 and no step.",
+        )
+        found[name] = bounds | {"log": bool(values.get("log"))}
+    return found
+
+
+def _number(value: Any) -> Any:
+    try:
+        return float(value) if isinstance(value, str) and value[-1:].isdigit() else value
+    except ValueError:
+        return value
+
+
+def suggest(trial: Any, space: Space) -> dict[str, Any]:
+    """Draw a setting. A range is of whole numbers if both its ends are."""
+    setting = {}
+    for name, values in space.items():
+        if isinstance(values, list):  # by place, since Optuna stores no lists as choices
+            setting[name] = values[trial.suggest_categorical(name, range(len(values)))]
+        elif all(type(values.get(key, 1)) is int for key in ("low", "high", "step")):
+            setting[name] = trial.suggest_int(name, **values)
+        else:
+            setting[name] = float(f"{trial.suggest_float(name, **values):.4g}")
+    return setting
+
+
+def open_study(folder: Path, metric: str, seed: int = 0) -> Any:
+    """Return the folder's study. Any process may open it, and a kill leaves it whole."""
+    optuna = import_extra("optuna", "tune", "Tuning")
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    folder.mkdir(parents=True, exist_ok=True)
+    # Optuna's own lock is a file that outlives a killed process.
+    lock = FileLock(folder / "study.lock")
+    journal = optuna.storages.journal.JournalFileBackend(str(folder / "study.log"), lock)
+    return optuna.create_study(
+        storage=optuna.storages.JournalStorage(journal),
+        sampler=optuna.samplers.TPESampler(
+            n_startup_trials=_RANDOM_TRIALS, seed=seed % 2**32, multivariate=False
+        ),
+        pruner=optuna.pruners.MedianPruner(_RANDOM_TRIALS, n_min_trials=3),
+        study_name="tune",
+        direction="minimize" if metric in LOWER_IS_BETTER else "maximize",
+        load_if_exists=True,
+    )
+
+
+class Pruner(Callback):
+    """After 10, 20, 40, … epochs, stops a trial whose best is behind the finished ones' median."""
+
+    def __init__(self, trial: Any, metric: str) -> None:
+        self.pruned = False
+        self._trial, self._key, self._rung = trial, f"val/{metric}", _FIRST_RUNG
+        self._better = min if metric in LOWER_IS_BETTER else max
+        self._best: float | None = None
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        score = float(trainer.callback_metrics.get(self._key, math.nan))
+        if not math.isnan(score):
+            self._best = score if self._best is None else self._better(self._best, score)
+        if (epochs := trainer.current_epoch + 1) != self._rung:
+            return
+        self._rung *= 2
+        warm = epochs > getattr(pl_module, "warmup_epochs", 0)
+        if self._best is not None and warm and epochs != trainer.max_epochs:
+            self._trial.report(self._best, epochs)
+            if self._trial.should_prune():
+                self.pruned = trainer.should_stop = True
