@@ -100,9 +100,9 @@ class Source(LightningDataModule, ABC):
         if self._graph is None:
             graph = self._cleaned()
             if graph.edge_index is not None and any(self._attack):
-                graph = copy.copy(graph)
+                index, graph = graph.edge_index, copy.copy(graph)
                 graph.edge_index, graph.edge_weight = edges.attack(
-                    graph.edge_index, graph.edge_weight, len(graph.x), *self._attack, self._seed
+                    index, graph.edge_weight, len(graph.x), *self._attack, self._seed
                 )
             if self._for_links:
                 graph = self._hold_out(graph)

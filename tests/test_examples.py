@@ -1,4 +1,4 @@
-"""The walk-throughs, and the commands on the page about users' files, run as they are printed."""
+"""The walk-throughs, and the commands on the pages about users' files, run as they are printed."""
 
 import re
 import runpy
@@ -18,14 +18,14 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
 
 
-def follow(page, cli):
+def follow(page, cli, *extra):
     """Run a page's commands, and check that they write their files and print what it quotes."""
     said = ""
     lines = "".join(blocks(page, "bash")).replace("\\\n", " ").splitlines()
     assert lines
     for words in filter(None, (shlex.split(line, comments=True) for line in lines)):
         assert words[:3] == ["python", "-m", "zoo"]
-        outcome = cli("", *words[3:])
+        outcome = cli("", *words[3:], *extra)
         said += outcome.err + outcome.out
         for flag in {"--output", "--embeddings", "--learned_graph"} & set(words):
             assert Path(words[words.index(flag) + 1]).stat().st_size
@@ -78,3 +78,15 @@ def test_the_page_about_files(cli):
         shutil.copy(name, f"new_{name}")
     follow(ROOT / "docs/files.md", cli)
     assert read_rows("new.csv") == read_rows("predictions.csv")
+
+
+def test_the_page_about_comparing(cli):
+    write_files()
+    follow(ROOT / "docs/compare.md", cli, "--trainer.max_epochs=2", "--diagnostics=0")
+    assert len(read_rows("runs/which/results.csv")) == 6
+    assert len(read_rows("runs/tuned/trials.csv")) == 30
+    [space] = blocks(ROOT / "docs/compare.md", "yaml")
+    Path("space.yaml").write_text(space)
+    cli("tune --config runs/tuned/best.yaml --trials 2 --search_space space.yaml --run_dir own")
+    drawn = read_rows("own/trials.csv")[1]
+    assert "norm" not in drawn and drawn["num_layers"] in ("2", "3", "4")

@@ -13,6 +13,7 @@ from datamodules.errors import require
 from zoo.cli import entries, groups, members, studies
 from zoo.cli.entries import Entry
 from zoo.cli.members import Fit
+from zoo.cli.tracking import log_summary
 from zoo.experiments.ranking import RESULT_COLUMNS, Comparison, Run, Spread
 from zoo.experiments.summary import describe_data
 from zoo.experiments.tables import write_csv
@@ -47,6 +48,8 @@ def compare(arguments: Sequence[str]) -> None:
                     grid.add(entry, split, seeds, options.trials)
             line = groups.command_line("compare", arguments)
             comparison = Comparison(folder, metric, grid.run(), line, data)
+            results = [RESULT_COLUMNS, *(run.row() for run in comparison.runs)]
+            log_summary(first, folder, {"ranking": comparison.table(), "results": results})
     print(_aligned(comparison.table()), comparison.verdict(), sep="\n")
     print(f"results: {folder / 'results.csv'}")
     require(any(not run.error for run in comparison.runs), "Every run failed.")

@@ -13,6 +13,7 @@ from datamodules.errors import UsageError, require
 from zoo.cli import groups, members, studies
 from zoo.cli.fitting import show_result
 from zoo.cli.parser import Command
+from zoo.cli.tracking import log_summary
 from zoo.cli.trainers import build_trainer
 from zoo.experiments import runs
 from zoo.experiments.folder import RunFolder
@@ -42,6 +43,7 @@ def tune(arguments: Sequence[str]) -> None:
             if isinstance(best, Failure):
                 raise UsageError(f"Nothing was found: {best.reason}")
             result = _finish(workers, best, folder)
+            log_summary(plan, folder, {"trials": study.table()})
     setting = " ".join(studies.as_flags(best.setting)) or "the settings as they were given"
     print(f"best: trial {best.number}, {setting}")
     show_result(result, RunFolder(folder))
