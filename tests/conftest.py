@@ -1,5 +1,7 @@
 import logging
 import os
+import select
+import socket
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -33,6 +35,7 @@ def sandbox(tmp_path, monkeypatch):
         ZOO_CACHE_DIR=str(tmp_path / "cache"),
         WANDB_MODE="offline",
         WANDB_ERROR_REPORTING="false",
+        **{f"WANDB_{kind}_DIR": str(tmp_path / "cache") for kind in ("DATA", "CACHE", "CONFIG")},
         OMP_NUM_THREADS="1",
         PYTHONPATH=str(Path(__file__).parents[1]),
     )
@@ -80,3 +83,27 @@ def cli(capsys, caplog):
         return Outcome(code, out, "\n".join([*caplog.messages, err]))
 
     return run
+
+
+@pytest.fixture
+def wandb():
+    """W&B reads the environment once and keeps a service process, so each test starts afresh."""
+    import wandb
+
+    os.environ["NETRC"] = str(Path("netrc").absolute())
+    for name in ("WANDB_API_KEY", "WANDB_IDENTITY_TOKEN_FILE", "WANDB_ENTITY", "WANDB_RUN_GROUP"):
+        os.environ.pop(name, None)
+    wandb.teardown()
+    yield wandb
+    wandb.teardown()
+
+
+@pytest.fixture
+def no_account(wandb):
+    """W&B as a new user has it, except that its server is a socket here, which nobody may call."""
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        del os.environ["WANDB_MODE"]
+        os.environ["WANDB_BASE_URL"] = f"http://127.0.0.1:{server.getsockname()[1]}"
+        yield
+        wandb.teardown()
+        assert not select.select([server], [], [], 0)[0]

@@ -1,6 +1,3 @@
-import json
-import os
-import struct
 from pathlib import Path
 
 import pytest
@@ -8,7 +5,7 @@ import torch
 from torch_geometric.data import Data
 
 import zoo
-from callbacks import GraphDeltaLogger, GraphTrace, Report, TraceLogger
+from callbacks import GraphDeltaLogger, GraphTrace, TraceLogger
 from datamodules import InMemory
 from tests.easy import small_flags
 from tests.helpers import (
@@ -16,8 +13,6 @@ from tests.helpers import (
     blobs,
     checkpoint,
     read_rows,
-    result,
-    run_python,
     trainer,
     write_rows,
 )
@@ -95,82 +90,6 @@ def test_a_logger_is_idle_without_its_trace_and_a_failing_one_ends_nothing(caplo
     assert run.current_epoch == 2 and model.training
     assert "no ink" in caplog.text and "GraphDeltaLogger" not in caplog.text
     assert not Path("figures").exists()
-
-
-class WithNaN(TraceLogger):
-    def report(self, module, batches):
-        return Report(histograms={"odd": torch.tensor([1.0, torch.nan]), "none": torch.empty(0)})
-
-
-def wandb_records(path):
-    """Read an offline run: protobufs in a LevelDB log of 32 KiB blocks."""
-    from wandb.proto.wandb_internal_pb2 import Record
-
-    raw, at, pending = path.read_bytes(), 7, b""
-    while at + 7 <= len(raw):
-        if (left := -at % 32768) < 7:
-            at += left
-        _, length, part = struct.unpack_from("<IHB", raw, at)
-        pending += raw[at + 7 : at + 7 + length]
-        at += 7 + length
-        if part in (1, 4):  # a whole record, or the last piece of one
-            yield Record.FromString(pending)
-            pending = b""
-
-
-def as_dict(items):
-    return {item.key or ".".join(item.nested_key): json.loads(item.value_json) for item in items}
-
-
-def test_an_offline_wandb_run_holds_everything():
-    line = (
-        "-m zoo fit --config configs/idgl/wine.yaml --config configs/wandb.yaml --run_dir run "
-        "--model.warmup_epochs 0 --trainer.max_epochs 4 --diagnostics 2 "
-        "--trainer.callbacks+=tests.test_callbacks.WithNaN"
-    )
-    assert "failed" not in run_python(*line.split()).stderr
-    assert {path.name for path in Path().iterdir()} == {"run", "cache"}
-    (file,) = Path("run/wandb").glob("offline-run-*/*.wandb")
-    config, summary, history = {}, {}, []
-    for record in wandb_records(file):
-        config |= as_dict(record.config.update)
-        summary |= as_dict(record.summary.update)
-        history.append(as_dict(record.history.item))
-
-    assert config["model"]["init_args"]["threshold"] == 0.75 and config["seed_everything"] == 6600
-    for key in (
-        "train/loss/smoothness",
-        "train/loss/connectivity",
-        "train/loss/sparsity",
-        "val/accuracy",
-    ):
-        curve = [float(row[key]) for row in read_rows("run/metrics.csv")]
-        assert [row[key] for row in history if key in row] == pytest.approx(curve) and len(
-            curve
-        ) == 4
-    assert summary["test/accuracy"] == result("run")["test"]
-    merged = {key: value for row in history for key, value in row.items()}
-    assert merged["graph/learned_weights._type"] == merged["odd._type"] == "histogram"
-    assert (file.parent / "files" / merged["graph/delta.path"]).stat().st_size > 1000
-
-
-def test_without_an_account_wandb_goes_offline(tmp_path, monkeypatch):
-    """The logger is built but no run is started, so nothing can go online."""
-    import wandb
-
-    from zoo.cli import tracking
-    from zoo.cli.parser import Command
-
-    def offline():
-        session = type("Session", (), {"settings": wandb.Settings(base_url="http://localhost")})
-        monkeypatch.setattr(wandb, "setup", lambda: session)
-        command = Command("fit", f"--model GCN {WINE} --config configs/wandb.yaml".split())
-        return tracking.build_loggers(command, tmp_path)[0]._wandb_init["mode"] == "offline"
-
-    os.environ["NETRC"] = str(tmp_path / "netrc")
-    assert offline()
-    Path("netrc").write_text("machine localhost login user password not-a-key")
-    assert not offline()
 
 
 @pytest.mark.parametrize("name", ["IDGL", "GSSC", "GPM", "FGL", "AgentGFM"])

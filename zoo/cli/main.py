@@ -17,6 +17,7 @@ COMMANDS = {
     "compare": "Run models or recipes on the same splits; rank them and write a report.",
     "tune": "Search a model's settings on validation; test the best and write it as a recipe.",
     "precompute": "Fill the cache for a model and its data, without training.",
+    "dashboard": "Save a W&B workspace with panels for the scores and the diagnostics.",
     "list": "Show the models, data sources, benchmarks, callbacks and recipes.",
     "cache": "Show what the cache holds; --clear empties it.",
 }
@@ -51,7 +52,7 @@ def main(arguments: Sequence[str]) -> int:
 
     # Imported late: these take seconds, and the answers above need none of them.
     from datamodules import UsageError
-    from zoo.cli import commands, overview
+    from zoo.cli import commands, dashboard, overview
 
     configure_logging()
     try:
@@ -59,6 +60,8 @@ def main(arguments: Sequence[str]) -> int:
             overview.run(command, rest)
         elif command in ("compare", "tune"):
             getattr(import_module(f"zoo.cli.{command}"), command)(rest)
+        elif command == "dashboard":
+            dashboard.run(rest)
         else:
             commands.run(command, rest)
     except (UsageError, OSError) as error:

@@ -14,7 +14,8 @@ def _root() -> Path:
 
 
 def names() -> list[str]:
-    return sorted(p.relative_to(_root()).as_posix() for p in _root().glob("configs/**/*.yaml"))
+    files = {p.relative_to(_root()).as_posix() for p in _root().glob("configs/**/*.yaml")}
+    return sorted(files - {"configs/sweep.yaml"})  # which is W&B's to read, not `--config`'s
 
 
 def resolve(config: str) -> str:

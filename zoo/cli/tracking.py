@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
+import re
 import secrets
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -14,7 +15,7 @@ from jsonargparse import ArgumentParser, Namespace
 from pytorch_lightning.loggers import Logger, WandbLogger
 from pytorch_lightning.utilities import rank_zero_only
 
-from datamodules.errors import require
+from datamodules.errors import UsageError, require
 from zoo.cli.parser import Command, instantiate
 
 if TYPE_CHECKING:
@@ -65,6 +66,10 @@ def _build(choices: list[Namespace], folder: Path | None, place: _Place | None) 
         if folder is not None and arguments.get("save_dir") == ".":
             arguments["save_dir"] = str(folder)
         if _is_wandb(choice):
+            require(
+                re.fullmatch(r"[\w.-]*", arguments["checkpoint_name"] or "", re.ASCII),
+                "The logger's checkpoint_name may hold letters, digits, '-', '_' and '.' only.",
+            )  # W&B would say so only after the training
             _choose_mode(arguments)
             if place is not None:
                 _join_group(arguments, place)
@@ -116,13 +121,25 @@ def _of_wandb(loggers: Iterable[Logger]) -> list[WandbLogger]:
     return [logger for logger in loggers if isinstance(logger, WandbLogger)]
 
 
+def _start(logger: WandbLogger) -> Any:
+    import wandb
+
+    try:
+        return logger.experiment
+    except wandb.Error as error:
+        raise UsageError(
+            f"W&B could not start the run: {error}\n"
+            "Check the --trainer.logger options. With WANDB_MODE=offline it needs no server."
+        ) from None
+
+
 @contextmanager
 def tracked(loggers: Iterable[Logger]) -> Iterator[None]:
     """Start the W&B run, if any, and close it whatever happens: the next fit would reuse it."""
     runs, exit_code = [], 1
     try:
         for logger in _of_wandb(loggers) if getattr(rank_zero_only, "rank", 0) == 0 else ():
-            runs.append(run := logger.experiment)
+            runs.append(run := _start(logger))
             epoch = logger.LOGGER_JOIN_CHAR.join(filter(None, (logger._prefix, "epoch")))
             run.define_metric(epoch)
             run.define_metric("*", step_metric=epoch, step_sync=True, overwrite=True)
