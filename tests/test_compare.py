@@ -69,6 +69,7 @@ def test_a_run_is_what_fit_gives_and_all_share_the_splits(cli):
     said = cli(f"compare --models MLP GCN --seeds 2 {FILES} {QUICK} --run_dir c").out
     assert [row[:2] for row in scores("c")] == [(m, s) for m in ("MLP", "GCN") for s in "01"]
     assert "val accuracy" in said and "peak memory" in said and "2/2" in said
+    assert "compare --models MLP GCN --seeds 2" in Path("c/report.html").read_text()
     splits = [read_rows(f"c/{name}/split.csv") for name in ("MLP/seed1", "GCN/seed1", "GCN/seed0")]
     assert splits[0] == splits[1] != splits[2]
     cli(f"fit --model GCN --seed_everything 1 {FILES} {QUICK} --run_dir alone")

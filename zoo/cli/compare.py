@@ -15,6 +15,7 @@ from zoo.cli.entries import Entry
 from zoo.cli.members import Fit
 from zoo.cli.tracking import log_summary
 from zoo.experiments.ranking import RESULT_COLUMNS, Comparison, Run, Spread
+from zoo.experiments.report import write_comparison
 from zoo.experiments.summary import describe_data
 from zoo.experiments.tables import write_csv
 from zoo.experiments.workers import Failure, Workers
@@ -48,10 +49,13 @@ def compare(arguments: Sequence[str]) -> None:
                     grid.add(entry, split, seeds, options.trials)
             line = groups.command_line("compare", arguments)
             comparison = Comparison(folder, metric, grid.run(), line, data)
+            page = write_comparison(comparison)
             results = [RESULT_COLUMNS, *(run.row() for run in comparison.runs)]
             log_summary(first, folder, {"ranking": comparison.table(), "results": results})
     print(_aligned(comparison.table()), comparison.verdict(), sep="\n")
     print(f"results: {folder / 'results.csv'}")
+    if page.is_file():
+        print(f"report: {page}")
     require(any(not run.error for run in comparison.runs), "Every run failed.")
 
 
