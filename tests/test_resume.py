@@ -42,6 +42,7 @@ def test_a_resumed_run_equals_an_unbroken_one_in_a_moved_folder(model, seconds, 
         whole, moved = (checkpoint(f"{folder}/{name}") for folder in ("whole", "moved"))
         torch.testing.assert_close(moved["state_dict"], whole["state_dict"], rtol=0, atol=0)
         assert moved["lr_schedulers"] == whole["lr_schedulers"]
+    torch.testing.assert_close(moved["zoo"]["calibration"], whole["zoo"]["calibration"])
     assert read_rows("moved/metrics.csv") == read_rows("whole/metrics.csv")
     for key in ("scores", "epochs", "best_epoch"):
         assert result("moved")[key] == result("whole")[key]
@@ -125,9 +126,13 @@ def test_two_processes_write_one_folder_and_count_each_node_once(cli):
     cli(f"test --ckpt_path {folder}/best.ckpt --run_dir one")
     for key, value in result(folder)["scores"].items():
         assert value == pytest.approx(result("one")["scores"][key], rel=1e-5)
-    predict = f"predict --ckpt_path {folder}/best.ckpt --output"
+    # One member brings the errors that two ranks stored, and the other is validated again.
+    stripped = checkpoint(folder / "best.ckpt")
+    assert stripped["zoo"].pop("calibration")["errors"].isfinite().all()
+    torch.save(stripped, "stripped.ckpt")
+    predict = f"predict --ckpt_path {folder}/best.ckpt stripped.ckpt --coverage 0.9 --output"
     run_python("-m", "zoo", *f"{predict} two.csv {two}".split())
     cli(predict, "one.csv")
     for one, other in zip(read_rows("one.csv"), read_rows("two.csv"), strict=True):
-        assert one["id"] == other["id"]
+        assert (one["id"], one["label_set"]) == (other["id"], other["label_set"])
         assert float(one["prob_cat"]) == pytest.approx(float(other["prob_cat"]), abs=1e-6)
