@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from tests.easy import small_flags
-from tests.helpers import ROOT, write_folder
+from tests.helpers import ROOT, WINE, write_folder
 from tests.offline import WANDB, offline_runs
 
 SECTIONS = {
@@ -44,7 +44,10 @@ def test_every_panel_shows_what_a_run_logs(cli, wandb):
     assert {run.header.project for run in runs.values()} == {layout["project"]}
     assert list(sections(layout["spec"])) == list(SECTIONS)
 
-    drawn = set()
+    drawn, quick = set(), f"{WINE} {WANDB} --trainer.max_epochs 1"
+    cli(f"compare --models MLP --seeds 1 {quick} --run_dir compared")
+    cli(f"tune --model MLP --trials 1 {quick} --run_dir tuned")
+    tables = offline_runs("compared")["summary"].latest | offline_runs("tuned")["summary"].latest
     for title, panels in sections(layout["spec"]).items():
         own = [runs[SECTIONS[title]]] if SECTIONS[title] else runs.values()
         latest = {key: value for run in own for key, value in run.latest.items()}
@@ -62,6 +65,9 @@ def test_every_panel_shows_what_a_run_logs(cli, wandb):
                 logged = curves | histograms
             elif panel["viewType"] == "Media Browser":
                 logged = images
+            elif panel["viewType"] == "Weave":  # the key lies deep inside a query
+                keys = set(re.findall(r'"val": "(summary/.*?)"', json.dumps(config)))
+                logged = {k.removesuffix("._type") for k, v in tables.items() if v == "table-file"}
             else:
                 axes = (config[axis] for axis in ("xAxis", "yAxis") if axis in config)
                 keys |= {axis.removeprefix("summary:") for axis in axes}

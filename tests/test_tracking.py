@@ -8,7 +8,6 @@ from contextlib import suppress
 from pathlib import Path
 from unittest import mock
 
-import optuna
 import pytest
 import torch
 import yaml
@@ -72,28 +71,28 @@ def test_without_an_account_a_run_goes_offline_with_its_best_checkpoint(cli, no_
     assert logger._wandb_init["mode"] is None
 
 
-class Raising(Callback):
-    def __init__(self, error):
-        self.error = error
+def test_the_loggers_settings_do_not_overrule_the_offline_mode():
+    arguments = [*f"{QUICK} {WANDB}".split(), '--trainer.logger.settings={"quiet": true}']
+    (logger,) = tracking.build_loggers(Command("fit", arguments), Path("run"))
+    assert logger._wandb_init["mode"] == "offline"
 
+
+class Full(Callback):
     def on_train_epoch_end(self, *_):
-        raise self.error
+        raise MemoryError("full")
 
 
-def fit_member(name, *flags, trial=False, callbacks=()):
+def fit_member(name, *flags, callbacks=()):
     arguments = [*f"{QUICK} {WANDB} --run_dir study/{name}".split(), *flags]
-    fit(Command("fit", arguments), Notes(), Member(Path("study"), name, trial, callbacks))
+    fit(Command("fit", arguments), Notes(), Member(Path("study"), name, callbacks=callbacks))
 
 
-def test_each_fit_of_a_worker_is_a_closed_run_in_one_group():
+def test_a_failed_fit_closes_its_run_before_the_workers_next():
     os.environ["WANDB_RUN_ID"] = "shared"
 
     def work():
         with suppress(MemoryError):
-            fit_member("GCN/seed0", callbacks=[Raising(MemoryError("full"))])
-        with suppress(optuna.TrialPruned):
-            fit_member("trial0", trial=True, callbacks=[Raising(optuna.TrialPruned())])
-        fit_member("trial1", "--trainer.logger.log_model=true", trial=True)
+            fit_member("GCN/seed0", callbacks=[Full()])
         fit_member("GCN/seed1")
 
     worker = multiprocessing.get_context("fork").Process(target=work)
@@ -102,18 +101,41 @@ def test_each_fit_of_a_worker_is_a_closed_run_in_one_group():
     runs = offline_runs("study")
     assert {name: (run.header.job_type, run.exit_code) for name, run in runs.items()} == {
         "GCN/seed0": ("GCN", 1),
-        "trial0": ("trial", 0),
-        "trial1": ("trial", 0),
         "GCN/seed1": ("GCN", 0),
     }
     assert {run.header.run_group for run in runs.values()} == {"study"}
-    assert len({run.header.run_id for run in runs.values()}) == 4
+    assert len({run.header.run_id for run in runs.values()}) == 2
     assert "full" in runs["GCN/seed0"].summary["result/error"]
-    assert runs["trial0"].summary["result/pruned"]
     assert [epoch for epoch, _ in runs["GCN/seed1"].curve("val/accuracy")] == [0, 1]
-    trial = runs["trial1"]
-    assert "result/val" in trial.summary and not trial.artifacts
-    assert not [key for key in trial.summary | trial.latest if "test" in key]
+
+
+def test_a_comparison_is_one_group_with_its_tables(cli):
+    line = f"compare --models MLP GCN --seeds 2 --jobs 2 {WINE} --trainer.max_epochs 2 {WANDB}"
+    cli(line, "--run_dir=wine", "--trainer.logger.log_model=true")
+    runs, rows = offline_runs("wine"), read_rows("wine/results.csv")
+    assert {(run.header.run_group, run.exit_code) for run in runs.values()} == {("wine", 0)}
+    summary = runs.pop("summary")
+    assert runs.keys() == {row["folder"] for row in rows} and len(rows) == 4
+    for row in rows:
+        run = runs[row["folder"]]
+        assert run.header.job_type == row["model"] and len(run.artifacts) == 1
+        assert run.config["seed_everything"] == int(row["seed"])
+        assert run.summary["result/test"] == pytest.approx(float(row["test"]))
+    assert [row[0] for row in summary.table("summary/results")[1:]] == [r["model"] for r in rows]
+    assert len(summary.table("summary/ranking")) == 3
+
+
+def test_a_search_is_one_group_whose_trials_see_no_test_score(cli):
+    cli(f"tune {QUICK} {WANDB} --trials 2 --run_dir search --trainer.logger.log_model true")
+    runs = offline_runs("search")
+    assert {(run.header.run_group, run.exit_code) for run in runs.values()} == {("search", 0)}
+    summary = runs.pop("summary")
+    assert runs.keys() == {"trial0", "trial1"}
+    for number, _, val, *_ in summary.table("summary/trials")[1:]:
+        trial = runs.pop(f"trial{number}")
+        assert (trial.header.job_type, trial.summary["result/val"]) == ("trial", val)
+        assert not trial.artifacts and not any("test" in k for k in trial.summary | trial.latest)
+    assert not runs and summary.table("summary/best")[1][-1] == result("search")["test"]
 
 
 @pytest.mark.parametrize("flag", [True, False])

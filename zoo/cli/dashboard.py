@@ -72,6 +72,8 @@ def _sections() -> dict[str, list[Any]]:
             wr.BarPlot(title="Test, at the selected epoch", metrics=["result/test"]),
             against_score("Validation score against seconds", "result/seconds"),
             against_score("Validation score against peak memory", "result/peak_memory_mb"),
+            wr.WeavePanelSummaryTable(table_name="summary/ranking"),
+            wr.WeavePanelSummaryTable(table_name="summary/trials"),
         ],
         "Loss terms": [
             lines("Loss", "train/loss", "val/loss"),

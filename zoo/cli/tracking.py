@@ -44,7 +44,10 @@ def build_loggers(
     if member is not None:  # W&B averages a group's curves by job type, which is thus the model
         job_type = "trial" if member.trial else member.name.rpartition("/")[0] or "fit"
         place = _Place(member.group, member.name, job_type[:_MAX_JOB_TYPE])
-    return _build(_choices(command), folder, place)
+    loggers = _build(_choices(command), folder, place)
+    for logger in _of_wandb(loggers) if member else ():  # or W&B prints thirty lines for each
+        logger._wandb_init["settings"] = logger._wandb_init["settings"] or {"silent": True}
+    return loggers
 
 
 def _choices(command: Command) -> list[Namespace]:
@@ -76,7 +79,11 @@ def _build(choices: list[Namespace], folder: Path | None, place: _Place | None) 
             arguments["name"] = arguments["name"] or (folder and folder.name)
     parser = ArgumentParser(exit_on_error=False)
     parser.add_argument("--loggers", type=list[Logger])
-    return instantiate(parser, parser.parse_object({"loggers": choices})).loggers
+    loggers = instantiate(parser, parser.parse_object({"loggers": choices})).loggers
+    for logger in _of_wandb(loggers):
+        if not logger._wandb_init["anonymous"]:  # Lightning passes it, and W&B warns of it
+            del logger._wandb_init["anonymous"]
+    return loggers
 
 
 def _choose_mode(arguments: Namespace) -> None:
@@ -88,7 +95,9 @@ def _choose_mode(arguments: Namespace) -> None:
         import wandb
 
         settings = wandb.setup().settings
-        if settings.mode == "online" and not has_account(settings):  # W&B would stop to ask
+        if settings.mode != "online":  # the logger's `settings`, once parsed, would overrule it
+            arguments["mode"] = settings.mode
+        elif not has_account(settings):  # W&B would stop to ask
             log.info("W&B has no account here, so it logs offline. `wandb sync` uploads later.")
             arguments["mode"] = "offline"
 
@@ -146,11 +155,8 @@ def tracked(loggers: Iterable[Logger]) -> Iterator[None]:
         yield
         exit_code = 0
     except Exception as error:
-        pruned = type(error).__name__ == "TrialPruned"  # Optuna is an extra
-        ending = {"result/pruned": True} if pruned else {"result/error": repr(error)}
-        exit_code = int(not pruned)
         for run in runs:
-            run.summary.update(ending)
+            run.summary["result/error"] = repr(error)
         raise
     finally:
         for run in runs:

@@ -43,7 +43,9 @@ def tune(arguments: Sequence[str]) -> None:
             if isinstance(best, Failure):
                 raise UsageError(f"Nothing was found: {best.reason}")
             result = _finish(workers, best, folder)
-            log_summary(plan, folder, {"trials": study.table()})
+            shown = ("trial", "metric", "val", "test")
+            chosen = [shown, [result[key] for key in shown]]
+            log_summary(plan, folder, {"trials": study.table(), "best": chosen})
     setting = " ".join(studies.as_flags(best.setting)) or "the settings as they were given"
     print(f"best: trial {best.number}, {setting}")
     show_result(result, RunFolder(folder))
