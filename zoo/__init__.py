@@ -46,6 +46,8 @@ _MODELS = {
 
 
 def __getattr__(name: str) -> Any:
+    if name in ("plugins", "testing"):
+        return import_module(f"zoo.{name}")
     if name not in __all__:
         raise AttributeError(f"module 'zoo' has no attribute {name!r}")
     return getattr(import_module(_MODELS.get(name, "zoo.method")), name)

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, ClassVar, Literal, TypeVar, get_args
 
@@ -72,6 +72,8 @@ class Method(LightningModule, ABC):
     """Items per step. A method that sets it also takes a single graph's nodes in mini-batches."""
     search_space: ClassVar[dict[str, Any]] = RATES
     """What `tune` varies: each option's list of choices, or its `low`, `high`, `log` and `step`."""
+    check_exceptions: Mapping[str, str] = {}
+    """The checks of `zoo.testing` that cannot hold for this method, each with the reason."""
     _pretrains: ClassVar[bool] = False  # whether it can learn from `FewShot`'s unlabelled batches
     _reads_tokens: ClassVar[bool] = False  # whether `x` may hold the word numbers of `Documents`
     _prepared_in_fit: ClassVar[str] = ""  # what goes through the cache only during `fit`

@@ -98,7 +98,8 @@ def join(graphs: Sequence[Data], level: Level | None = None) -> Data:
     union.edge_index = torch.cat(edges, dim=1)
     for name, tensors in parts.items():
         if name.startswith("edge"):  # a graph without edges need not say what they would carry
-            tensors = [t for t, index in zip(tensors, edges, strict=True) if index.numel()]
+            used = [t for t, index in zip(tensors, edges, strict=True) if index.numel()]
+            tensors = used or [t for t in tensors if t is not None and t.dim() == 2][:1]
         shapes = {None if tensor is None else tuple(tensor.shape[1:]) for tensor in tensors}
         require(len(shapes) <= 1, f"The graphs must all have {name}, of one width, or all lack it.")
         if shapes - {None}:

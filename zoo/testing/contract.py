@@ -1,0 +1,120 @@
+"""Run the checks on each task that a method takes, and report those that fail."""
+
+import logging
+import os
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from textwrap import shorten
+from typing import Any
+from unittest.mock import patch
+
+from pytorch_lightning.utilities.seed import isolate_rng
+
+from datamodules.errors import UsageError, require
+from zoo.method import Method
+from zoo.options import require_choice
+from zoo.testing.checks import BY_NAME
+from zoo.testing.graphs import LEVELS
+from zoo.testing.trial import Trial
+
+CHECKS = tuple(BY_NAME)
+"""The names of the checks."""
+
+
+def check_method(method: type[Method], /, *checks: str, **options: Any) -> dict[str, str]:
+    """Check a method on small generated data, on the CPU, for node, link and graph classes.
+
+    A task is left out if the constructor refuses its spec with a `UsageError`. A check is left out
+    if the method's `check_exceptions` names it, with the reason.
+
+    Args:
+        method: The class.
+        *checks: Some of `CHECKS`. By default, all.
+        **options: Arguments for its constructor, after the spec.
+
+    Returns:
+        For each check, the tasks on which it passed, and any reason for an exception.
+
+    Raises:
+        AssertionError: With a line for each check and task that failed.
+    """
+    require(
+        isinstance(method, type) and issubclass(method, Method),
+        f"check_method takes a subclass of zoo.Method, not {method!r}.",
+    )
+    for name in checks:
+        require_choice("A check", name, CHECKS)
+    outcomes: dict[str, dict[str, list[str]]] = {name: {} for name in checks or CHECKS}
+    failures: dict[tuple[str, str], Exception] = {}
+    with _sandbox() as folder:
+        for trial, exceptions in _trials(method, options, folder):
+            for name, outcome in outcomes.items():
+                try:
+                    if name not in exceptions:
+                        BY_NAME[name](trial)
+                except Exception as error:
+                    failures[name, trial.level] = error
+                verdict = f"excepted ({exceptions[name]})" if name in exceptions else "passed"
+                outcome.setdefault(verdict, []).append(f"{trial.level}s")
+    if failures:
+        raise AssertionError(_report(method, failures)) from next(iter(failures.values()))
+    return {
+        name: "; ".join(f"{verdict} on {', '.join(levels)}" for verdict, levels in outcome.items())
+        for name, outcome in outcomes.items()
+    }
+
+
+def _trials(
+    method: type[Method], options: dict[str, Any], folder: Path
+) -> list[tuple[Trial, dict[str, str]]]:
+    """Return a trial for each task that the method takes, and its exceptions there."""
+    trials, refusals = [], []
+    for level in LEVELS:
+        trial = Trial(method, options, level, folder)
+        try:
+            exceptions = dict(trial.build(trial.data()).check_exceptions)
+        except UsageError as error:
+            refusals.append(error)
+            continue
+        except Exception:  # each check meets it again, and reports it
+            exceptions = {}
+        for name, reason in exceptions.items():
+            require_choice("A key of check_exceptions", name, CHECKS)
+            require(reason, f"check_exceptions must give a reason for {name}.")
+        trials.append((trial, exceptions))
+    if not trials:
+        raise UsageError(f"{method.__name__} refuses nodes, links and graphs: {refusals[0]}")
+    return trials
+
+
+def _report(method: type, failures: dict[tuple[str, str], Exception]) -> str:
+    names = [name for name in CHECKS if any(name == failed for failed, _ in failures)]
+    lines = [f"{method.__name__} fails {', '.join(names)}."]
+    for (name, level), error in sorted(failures.items(), key=lambda item: names.index(item[0][0])):
+        kind = "" if type(error) is AssertionError else f"{type(error).__name__}: "
+        lines.append(f"  {name}, on {level}s: {kind}{shorten(str(error), 300)}")
+    lines.append(
+        "Mend it, raise UsageError in the constructor for a task that it does not take, or give "
+        "the check's name and a reason in its check_exceptions."
+    )
+    return "\n".join(lines)
+
+
+@contextmanager
+def _sandbox() -> Iterator[Path]:
+    """Leave the caller's cache, random state and terminal as they were."""
+    silenced = logging.root.manager.disable
+    with (
+        TemporaryDirectory() as folder,
+        patch.dict(os.environ, ZOO_CACHE_DIR=folder),
+        isolate_rng(include_cuda=False),
+        warnings.catch_warnings(action="ignore"),
+    ):
+        logging.disable(logging.WARNING)
+        try:
+            yield Path(folder)
+        finally:
+            logging.disable(silenced)
