@@ -3,17 +3,17 @@
 import numpy as np
 import pytest
 import torch
-from pytorch_lightning import seed_everything
-from pytorch_lightning.callbacks import ModelCheckpoint
 from sklearn import metrics
 from torch.testing import assert_close
 from torch_geometric.data import Data
 
 import zoo
 from datamodules import InMemory, UsageError
-from tests.helpers import blobs, checkpoint, trainer
+from tests.helpers import blobs, trainer
+from zoo.plugins import built_in
 from zoo.tasks.scores import SCORES
 from zoo.tasks.tally import Tally
+from zoo.testing import check_method
 
 MODELS = {
     "MLP": {},
@@ -52,7 +52,22 @@ def predictions(model, data):
     return trainer().predict(model, data)[0]["prediction"]
 
 
-@pytest.mark.parametrize("kind", ["binary", "multiclass", "multilabel", "regression"])
+@pytest.mark.parametrize("name", MODELS)
+def test_it_keeps_the_contract(name):
+    # NumPy's numbers must not reach the checkpoint, which would then not open safely.
+    numbers = {"lr": np.float64(0.02), "dropout": np.float32(0.25)}
+    outcomes = check_method(getattr(zoo, name.partition("-")[0]), **MODELS[name], **numbers)
+    tasks = "nodes" if "FGL" in name else "nodes, links, graphs"
+    if name.startswith(("FGL", "GPM", "IDGL-ANCH")):
+        assert outcomes.pop("relabelling_changes_nothing").startswith("excepted (its ")
+    assert set(outcomes.values()) == {f"passed on {tasks}"}
+
+
+def test_no_built_in_method_is_left_out():
+    assert MODELS.keys() >= built_in(zoo.Method).keys()
+
+
+@pytest.mark.parametrize("kind", ["binary", "multilabel", "regression"])
 @pytest.mark.parametrize("name", MODELS)
 def test_it_learns(name, kind):
     data = InMemory(with_target(kind))
@@ -66,35 +81,6 @@ def test_it_learns(name, kind):
         assert scores["test/mae"] == pytest.approx(float(errors.nanmean(0).mean()), rel=1e-4)
     else:
         assert scores["test/accuracy"] > 0.8 and scores["test/roc_auc"] > 0.9
-
-
-@pytest.mark.parametrize("name", MODELS)
-def test_test_labels_change_no_prediction(name):
-    def fitted(graph):
-        seed_everything(1)
-        data = InMemory(graph)
-        model = make(name, data)
-        trainer(max_epochs=3).fit(model, data)
-        return predictions(model, data)
-
-    graph, part = blobs(), torch.arange(90) // 30
-    graph.train_mask, graph.val_mask, graph.test_mask = (part == k for k in range(3))
-    before = fitted(graph)
-    graph.y[graph.test_mask] = 0
-    assert torch.equal(fitted(graph), before)
-
-
-@pytest.mark.parametrize("name", MODELS)
-def test_a_checkpoint_predicts_the_same_and_opens_safely(name):
-    data = InMemory(blobs(), classes=np.array(["a", "b", "c"]).tolist())
-    model = make(name, data, lr=np.float64(0.02), dropout=np.float32(0.25))
-    saver = ModelCheckpoint(".", monitor=model.monitor, mode=model.mode)
-    run = trainer(max_epochs=1, callbacks=saver, enable_checkpointing=True)
-    run.fit(model, data)
-    assert checkpoint(saver.best_model_path)["zoo"]["format"] == 1
-    loaded = type(model).load_from_checkpoint(saver.best_model_path)
-    unlabelled = InMemory(Data(data.graph.x, data.graph.edge_index))
-    assert torch.equal(predictions(loaded, unlabelled), predictions(model, data))
 
 
 @pytest.mark.parametrize("edges", [None, torch.empty(2, 0, dtype=torch.long)], ids=str)

@@ -1,5 +1,7 @@
 """Other packages' models, sources and callbacks, found through their entry points."""
 
+import runpy
+import shutil
 import sys
 from pathlib import Path
 
@@ -7,7 +9,8 @@ import pytest
 import yaml
 
 import zoo
-from tests.helpers import WINE, checkpoint
+from tests.helpers import ROOT, WINE, checkpoint, read_rows, run_python
+from tests.test_examples import follow
 from zoo import plugins
 
 GOOD = """
@@ -149,3 +152,24 @@ def test_of_two_packages_with_one_name_the_first_in_the_alphabet_keeps_it(caplog
     declare("zenith", models={"Plain": "zoo:SAGE"})
     assert plugins.find(zoo.Method, "Plain").__module__ == "acme.good"
     assert "taken by acme.good.GCN. Update or uninstall zenith." in caplog.text
+
+
+def test_the_example_installs_keeps_the_contract_and_is_compared_with_gcn(cli, monkeypatch):
+    folder = Path(shutil.copytree(ROOT / "examples/plugin", "plugin"))  # a build writes beside it
+    offline = ["--no-index", "--no-build-isolation", "--no-deps", "--no-cache-dir"]
+    run_python("-m", "pip", "install", *offline, "--target", "target", "./plugin")
+    assert len((folder / "zoo_sign.py").read_text().splitlines()) < 60
+    monkeypatch.syspath_prepend(Path("target").absolute())  # broken plug-ins stand beside it
+    try:
+        tests = runpy.run_path(str(folder / "test_sign.py"))
+        for check in tests["CHECKS"]:
+            tests["test_the_contract"](check)
+        follow(folder / "README.md", cli)
+    finally:
+        forget("zoo_sign")
+    rows = read_rows("runs/sign/results.csv")
+    assert sorted(row["model"] + row["seed"] for row in rows) == ["GCN0", "GCN1", "SIGN0", "SIGN1"]
+    assert all(float(row["test"]) > 0.8 and not row["error"] for row in rows)
+    assert "hops" in read_rows("runs/sign-tuned/trials.csv")[0]
+    tuned = yaml.safe_load(Path("runs/sign-tuned/best.yaml").read_text())
+    assert tuned["model"]["class_path"] == "zoo_sign.SIGN"

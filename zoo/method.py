@@ -262,9 +262,8 @@ class Method(LightningModule, ABC):
         for name, value in values.items():
             shown = name == ("loss" if stage == "train" else self.spec["metric"])
             # The tally has already joined the ranks; "max" leaves their equal values as they are.
-            shared: dict[str, Any] = {}
-            if self.trainer.world_size > 1:
-                shared = {"sync_dist": True, "reduce_fx": "max"}
+            many = self.trainer.world_size > 1
+            shared: dict[str, Any] = {"sync_dist": True, "reduce_fx": "max"} if many else {}
             self.log(f"{stage}/{name}", value, prog_bar=shown, batch_size=1, **shared)
 
     def setup(self, stage: str) -> None:

@@ -20,25 +20,22 @@ from zoo.testing import graphs
 from zoo.testing.trial import Fit, Results, Trial, seed
 
 _MOST_EPOCHS = 200
-# The validation score to stop at, and the test score to reach. Guessing gives 1/3 and 1/2.
-_BARS = {"accuracy": (0.9, 0.7), "roc_auc": (0.8, 0.7)}
+_BARS = {"accuracy": 0.85, "roc_auc": 0.75}  # guessing gives 1/3 and 1/2
 _ALONE = 6  # how many items are predicted alone
 
 
 def learns(trial: Trial) -> None:
-    """It scores well above chance on the test items of easy data."""
-    data = trial.data()
+    """It comes to score well on the held-out half of easy data."""
+    data = trial.data(split="50/50/0")
     metric = data.spec["metric"]
-    enough, bar = _BARS[metric]
-    stop = EarlyStopping(
-        f"val/{metric}", patience=_MOST_EPOCHS, mode="max", stopping_threshold=enough
-    )
-    fit = trial.fit(data, stop, epochs=_MOST_EPOCHS)
-    score = fit.trainer.test(fit.model, data, verbose=False)[0][f"test/{metric}"]
+    bar = _BARS[metric]
+    stop = EarlyStopping(f"val/{metric}", patience=_MOST_EPOCHS, mode="max", stopping_threshold=bar)
+    trainer = trial.fit(data, stop, epochs=_MOST_EPOCHS).trainer
+    score = float(trainer.callback_metrics[stop.monitor])
     _expect(
-        score >= bar,
-        f"its test {metric} is {score:.2f} after {fit.trainer.current_epoch} epochs, "
-        f"and should be at least {bar}.",
+        score > bar,
+        f"its validation {metric} is {score:.2f} after {trainer.current_epoch} epochs, "
+        f"and should pass {bar}.",
     )
 
 

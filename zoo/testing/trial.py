@@ -34,9 +34,9 @@ class Trial:
     level: Level
     folder: Path
 
-    def data(self, given: Sequence[Data] | None = None) -> InMemory:
+    def data(self, given: Sequence[Data] | None = None, split: str = "50/25/25") -> InMemory:
         given = given or graphs.easy(self.level)
-        return InMemory(given, task=self.level, split="50/25/25", seed=0)
+        return InMemory(given, task=self.level, split=split, seed=0)
 
     def build(self, data: InMemory) -> Method:
         spec = data.spec

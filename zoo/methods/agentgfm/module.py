@@ -143,6 +143,9 @@ class AgentGFM(Method):
         self._svd = SVDFeatures(svd_channels, () if self._few_shot else spec["node_categories"])
         self._steps = knn_steps(spec, knn)
         self._settings = settings
+        if coin_depth is not None:
+            checks = "relabelling_changes_nothing", "alone_equals_batched"
+            self.check_exceptions = dict.fromkeys(checks, "coins fall by a node's place in a batch")
         self._idle |= idle_options(settings, self._few_shot)
         self._unsolved = False  # whether the alignment was kept from a fit with another head
         self._sources: dict[str, str] = {}

@@ -11,6 +11,8 @@ from torch.backends import mha
 from torch.optim import AdamW
 from torch_geometric.data import Data
 from torch_geometric.nn import GINEConv, GPSConv
+from torch_geometric.nn.attention import PerformerAttention
+from torch_geometric.nn.attention.performer import generalized_kernel, linear_attention
 
 from datamodules import ReturnProbabilities, Spec, Step
 from datamodules.errors import require
@@ -42,6 +44,23 @@ class GINELayer(GINEConv):
 
     def forward(self, x: Tensor, edges: Edges, edge_attr: Tensor) -> Tensor:
         return self.nn(gine_sum(x, edge_attr, edges))
+
+
+class MaskedPerformer(PerformerAttention):
+    """PyG's hides the padding's values but not its keys, which then count in the denominator."""
+
+    def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
+        """Shapes: x [G, n, H], mask [G, n] -> [G, n, H]."""
+        if mask is None or len(x) == 1:  # no padding
+            return super().forward(x, mask)
+        q, k, v = (
+            layer(x).unflatten(2, (self.heads, -1)).transpose(1, 2)
+            for layer in (self.q, self.k, self.v)
+        )
+        fast = self.fast_attn
+        q, k = (generalized_kernel(t, fast.projection_matrix, fast.kernel) for t in (q, k))
+        heard = linear_attention(q, k * mask[:, None, :, None], v)
+        return self.dropout(self.attn_out(heard.transpose(1, 2).flatten(2)))
 
 
 class GPSNetwork(nn.Module):
@@ -167,6 +186,8 @@ class GPS(Method):
             )
             for _ in range(num_layers)
         ]
+        for block in blocks if attention == "performer" else ():
+            block.attn.__class__ = MaskedPerformer  # GPSConv builds its own; the weights stay
         nodes = NodeEncoder(spec, width, walk_steps, walk_channels)
         self.network = GPSNetwork(nodes, EdgeEncoder(spec, width), blocks)
         self.head = self.task.head(width, head, head_layers)

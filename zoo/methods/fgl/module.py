@@ -150,6 +150,8 @@ class FGL(Method):
         self._sampling: tuple[int, float | None] | None = None
         if chosen["local_share"] < 1 and variant not in settings.WITHOUT_NETWORK:
             self._sampling = chosen["trees"], chosen["tree_smoothing"]
+            reason = "its random trees are drawn by node number"
+            self.check_exceptions = {"relabelling_changes_nothing": reason}
         used = {"network": variant not in settings.WITHOUT_NETWORK, "aggregator": self._sampling}
         self._parts = [part for part, in_use in used.items() if in_use]
         stages = settings.pick(StageSettings, chosen, from_labels=variant in settings.FROM_LABELS)

@@ -1,6 +1,6 @@
 """GPM as a method."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from typing import Any, ClassVar, Literal, cast, get_args
 
@@ -80,6 +80,9 @@ class GPM(Method):
         "dropout": DROPOUT,
         "train_patterns": [8, 16, 32],
         "semantic": ["mean", "transformer"],
+    }
+    check_exceptions: Mapping[str, str] = {
+        "relabelling_changes_nothing": "its random walks are drawn by node number"
     }
     optimizer_class = AdamW
     uses_edge_features = True

@@ -146,6 +146,9 @@ class GSSC(Method):
         if not global_branch:
             unused = _OF_GLOBAL_BRANCH + _OF_EIGENPAIRS * (not eigen_channels)
             self._idle |= dict.fromkeys(unused, "without the global branch")
+        if eigen_channels or (global_branch and (split_ties or random_features)):
+            reason = "eigen_channels, split_ties and random_features read an arbitrary basis"
+            self.check_exceptions = {"relabelling_changes_nothing": reason}
         self._steps = knn_steps(spec, knn)
         phi: EigenvalueNetwork | FilterTable | None = None
         if random_features is not None:

@@ -126,6 +126,9 @@ class IDGL(Method):
         size = spec["largest_graph" if many else "num_nodes"] if num_layers else 0
         self._anchors = Anchors.choose(anchors, anchor_share, max_dense_nodes, size, many)
         self.anchors, self.max_dense_nodes = self._anchors.count, self._anchors.max_dense_nodes
+        if self.anchors or anchor_share:
+            reason = "its anchors are drawn by node number"
+            self.check_exceptions = {"relabelling_changes_nothing": reason}
         if anchors == "auto" and self.anchors and smoothness is None:
             # B′ grows with the nodes per anchor, and its smoothness then drowns the task's loss.
             chosen["smoothness"] = 0.0
