@@ -19,8 +19,8 @@ TASKS = {
     "Graph values": {"many": "graphs", "target": "value", "split": "50/10/40"},
     "Nodes of many graphs": {"many": "nodes", "split": "50/10/40"},
 }
-# Guessing gives 1/3, 0 and 1/2. On links, knowing each node's group gives 5/6.
-BARS = {"accuracy": 0.75, "r2": 0.5, "roc_auc": 0.7}
+IN_THE_CONTRACT = ("Node classes", "Links", "Graph classes")  # test_methods.py trains these
+BARS = {"accuracy": 0.75, "r2": 0.5}  # guessing gives 1/3 and 0
 
 
 def read_table(name):
@@ -51,6 +51,9 @@ def test_a_cell_learns_or_names_a_method_that_does(name, task):
             getattr(zoo, name)(data.spec)
         return
     model = getattr(zoo, name)(data.spec, lr=0.02, **SMALL[name])
+    if task in IN_THE_CONTRACT:
+        assert "learns" not in model.check_exceptions
+        return
     run = trainer(max_epochs=25, limit_val_batches=0)
     run.fit(model, data)
     score = "r2" if "values" in task else data.spec["metric"]
