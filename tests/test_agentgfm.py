@@ -54,6 +54,8 @@ def test_pretraining_logs_each_loss_and_its_checkpoint_scores_any_target(folders
     assert float(curve[-1]["val/loss"]) < float(curve[0]["val/loss"])
     assert scores["metric"] == "accuracy" and min(scores["val"], scores["test"]) > 0.6
     assert Path("run/figures/halting_steps.png").exists()
+    page = Path("run/report.html").read_text()
+    assert "of 42 test items, with the first draw" in page and "When the nodes halt" in page
 
     assert "never saw" in cli("test --ckpt_path run/best.ckpt --data.target a", status=2).err
     shutil.move("a", "renamed")

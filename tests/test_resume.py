@@ -1,5 +1,6 @@
 """Exact resume, and more than one process."""
 
+import json
 import os
 import shutil
 from pathlib import Path
@@ -123,6 +124,9 @@ def test_two_processes_write_one_folder_and_count_each_node_once(cli):
     (folder,) = Path("runs").iterdir()
     assert done.stdout.count("run folder") == 1
     assert [row["split"] for row in read_rows(folder / "split.csv")].count("test") == 11
+    matrix = torch.tensor(json.loads((folder / "test_errors.json").read_text())["confusion"])
+    assert matrix.sum() == 11 and matrix.trace() == round(11 * result(folder)["test"])
+    assert "of 11 test items" in (folder / "report.html").read_text()
     cli(f"test --ckpt_path {folder}/best.ckpt --run_dir one")
     for key, value in result(folder)["scores"].items():
         assert value == pytest.approx(result("one")["scores"][key], rel=1e-5)

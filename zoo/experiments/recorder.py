@@ -96,6 +96,7 @@ class Recorder(Checkpoint):
         tested, model._tested = model._tested, []
         if tested and trainer.is_global_zero:
             try:
+                self.folder.test_errors.unlink(missing_ok=True)  # that of before a resume
                 self.folder.write_test_errors(summarise_errors(model.spec, *tested))
             except Exception as error:  # the scores matter more than the report's figure
                 log.warning("%s could not be written: %r", self.folder.test_errors, error)

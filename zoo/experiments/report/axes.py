@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 _MARGIN = 0.04
 _LOG_FROM = 30  # the ratio of the largest value to the smallest
-_MOST_TICKS = 5
+_MOST_TICKS = 6
 
 
 @dataclass(frozen=True)

@@ -57,7 +57,9 @@ class StoredRun:
         given = data.get("init_args") or {}
         keys = ("name", "path", "nodes", "edges", "target")
         name = next((given[key] for key in keys if isinstance(given.get(key), str)), "")
-        return Path(name).name or data.get("class_path", "").rpartition(".")[2]
+        name = Path(name).name if Path(name).is_absolute() else name
+        name = name or data.get("class_path", "").rpartition(".")[2]
+        return f"the links of {name}" if given.get("task") == "link" else name
 
     def settings(self) -> dict[str, Any]:
         """The model's options. The rest of a config, such as a logger's, may be private."""
