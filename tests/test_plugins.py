@@ -146,6 +146,15 @@ def test_naming_a_broken_or_misspelt_plug_in_is_refused_with_the_reason(cli):
     refused = cli(f"fit --model Exits {WINE}", status=2).err.strip()
     assert refused.startswith("error: The plug-in Exits cannot be used") and "\n" not in refused
     assert "Did you mean 'Plain'?" in cli(f"fit --model Plane {WINE}", status=2).err
+    line = f"fit --model GCN {WINE} --trainer.callbacks+=Markr"
+    assert "Did you mean 'Marker'?" in cli(line, status=2).err
+
+
+def test_a_broken_plug_in_is_a_failed_row_of_a_comparison(cli):
+    done = cli(f"compare --models Missing Plain {WINE} {SHORT} --seeds 1 --run_dir run")
+    rows = {row["model"]: row for row in read_rows("run/results.csv")}
+    assert "absent_module" in rows["Missing"]["error"] and rows["Plain"]["test"]
+    assert done.err.count("The plug-in") == 1
 
 
 def test_of_two_packages_with_one_name_the_first_in_the_alphabet_keeps_it(caplog):

@@ -77,6 +77,11 @@ def find(base: object, name: str) -> type | None:
     return found.get(name)
 
 
+def is_declared(base: type, name: str) -> bool:
+    """Whether a built-in class or a plug-in, even a broken one, has this short name."""
+    return name in built_in(base) or any(point.name == name for point in _declared(base))
+
+
 def class_path(kind: type) -> str:
     return f"{kind.__module__}.{kind.__qualname__}"
 

@@ -14,6 +14,7 @@ from zoo.cli import groups, members, recipes, studies
 from zoo.cli.members import Plan
 from zoo.cli.notes import Notes
 from zoo.experiments.workers import Failure
+from zoo.method import Method
 
 log = logging.getLogger(__name__)
 
@@ -36,10 +37,12 @@ def as_name(text: str) -> str:
 
 def choose(models: Sequence[str], files: Sequence[str], rest: Sequence[str]) -> list[Entry]:
     """Build each model once. Without any names, those that do not fit are left out."""
-    known, chosen, refusals = plugins.models(), [], []
+    chosen, refusals = [], []
     for name in models:
-        require(name in known or "." in name, f"There is no model {name!r}. {suggest(name, known)}")
-    asked = [(name, (f"--model={name}", *rest)) for name in models or ([] if files else known)]
+        if "." not in name and not plugins.is_declared(Method, name):
+            raise UsageError(f"There is no model {name!r}. {suggest(name, plugins.models())}")
+    names = models if models or files else list(plugins.models())
+    asked = [(name, (f"--model={name}", *rest)) for name in names]
     asked += [(file, (f"--config={recipes.resolve(file)}", *rest)) for file in files]
     for name, arguments in asked:
         try:
@@ -55,7 +58,7 @@ def choose(models: Sequence[str], files: Sequence[str], rest: Sequence[str]) -> 
         elif entry.plan and entry.name not in files:
             built = entry.plan.config.model.class_path
             require(
-                type(entry.plan.model) is known.get(entry.name, type(entry.plan.model)),
+                plugins.find(Method, entry.name) in (None, type(entry.plan.model)),
                 f"A --config names the model {built}. Give such a file to --recipes.",
             )
     return _named([entry for entry in chosen if entry.plan or models or files], files)

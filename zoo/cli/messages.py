@@ -45,6 +45,8 @@ def explain(report: str, parser: ArgumentParser) -> UsageError:
         hint = "Give its full path."
         if option in ("--model", "--data"):
             hint = suggest(found[1], plugins.models() if option == "--model" else plugins.sources())
+        elif option == "--trainer.callbacks":
+            hint = f"{suggest(found[1], plugins.callbacks())} Or give its full path."
         return UsageError(f"{option}: there is no class named {found[1]!r}. {hint}")
     causes = " or ".join(dict.fromkeys(_causes(report))).replace(" or Expected", " or")
     return UsageError(shorten(f"{option}: {causes}" if keys and causes else report, 400))
