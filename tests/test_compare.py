@@ -1,4 +1,5 @@
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -92,9 +93,21 @@ def test_the_same_command_repeats_no_run_and_may_add_some(cli):
     assert len(stamps(folder)) == 4 and before.items() <= stamps(folder).items()
 
     refused = cli(f"{line} --model.lr 0.5 --run_dir {folder}", status=2).err
-    assert "holds runs of MLP with another model.lr" in refused
+    assert "differ in model.lr (MLP)" in refused
+    refused = cli(f"{line} --trainer.max_steps 1 --run_dir {folder}", status=2).err
+    assert "differ in trainer.max_steps" in refused
+    other = f"{line.replace('MLP', 'SAGE')} --data.target a --run_dir {folder}"
+    assert "differ in labels" in cli(other, status=2).err
+    shutil.copy(folder / "MLP/seed1/split.csv", "own.csv")
+    Path(folder, "MLP/splitown.csv-seed0").mkdir()
+    (note := folder / "MLP/splitown.csv-seed0/notes.txt").touch()
+    cli(f"{line} --seeds 1 --splits [own.csv] --run_dir {folder}")
+    assert note.exists()
+    shutil.copy(folder / "MLP/seed0/split.csv", "own.csv")
+    refused = cli(f"{line} --splits 50/25/25 own.csv --run_dir {folder}", status=2).err
+    assert "differ in items (split own.csv)" in refused
     Path("edges.csv").write_text("\n".join(Path("edges.csv").read_text().splitlines()[:50]))
-    assert "another data" in cli(f"{line} --run_dir {folder}", status=2).err
+    assert "differ in data" in cli(f"{line} --run_dir {folder}", status=2).err
 
 
 @pytest.mark.parametrize("task", ["", "--data.task link"])
@@ -181,9 +194,14 @@ def test_by_default_every_model_that_fits(cli, monkeypatch):
 
 def test_recipes_and_splits(cli):
     other = yaml.safe_load((Path(zoo.__file__).parents[1] / "configs/gcn/wine.yaml").read_text())
-    Path("mine.yaml").write_text(yaml.safe_dump(other | {"seed_everything": 7}))
+    Path("mine.yaml").write_text(
+        yaml.safe_dump(other | {"seed_everything": 7}).replace(
+            "name: Wine", "name: Wine\n    scaling: none"
+        )
+    )
     recipes = "configs/idgl/wine.yaml configs/gcn/wine.yaml mine.yaml"
-    cli(f"compare --recipes {recipes} --splits 10/20 random --seeds 1 {QUICK} --run_dir c")
+    said = cli(f"compare --recipes {recipes} --splits 10/20 random --seeds 1 {QUICK} --run_dir c")
+    assert "Other features or edges than IDGL's are given to mine." in said.out
     rows = read_rows("c/results.csv")
     assert [(row["model"], row["split"], row["seed"]) for row in rows] == [
         (name, split, "0") for name in ("IDGL", "gcn-wine", "mine") for split in ("10/20", "random")
@@ -206,7 +224,7 @@ def test_recipes_and_splits(cli):
         (f"--models GCN {FILES} --search_space x.yaml", "needs --trials"),
         ("--models MLP GCN --data GraphFiles --data.nodes no.csv", "There is no file no.csv"),
         ("--models MLP --config configs/gcn/wine.yaml", "Give such a file to --recipes"),
-        ("--recipes configs/gcn/wine.yaml configs/gcn/cancer.yaml", "differ in their data"),
+        ("--recipes configs/gcn/wine.yaml configs/gcn/cancer.yaml", "differ in their labels"),
     ],
 )
 def test_refusals(cli, options, message):
@@ -231,9 +249,19 @@ def test_the_ranking_follows_validation_and_pairs_the_splits():
     assert [one.model for one in ranked.standings()] == ["A", "C", "B", "D"]
     notes = [one.note for one in ranked.standings()]
     assert notes[1].startswith("within noise of A") and notes[2].startswith("behind A")
-    assert "its lead over C is within noise" in comparison("accuracy", **models).verdict()
+    assert "A leads on validation. Its difference from C is within noise" in ranked.verdict()
+    assert "A ties" in comparison("mae", A=[1.0, 2.0], B=[2.0, 1.0]).verdict()
     assert comparison("mae", **models).standings()[0].model == "B"
     assert "Use more seeds" in comparison("mae", A=[1.0], B=[2.0]).verdict()
+
+
+def test_seeds_on_one_split_are_one_observation():
+    def runs(*means):
+        pairs = ((split, seed) for split in range(3) for seed in range(5))
+        return [Run("", seed, str(split), "", "", means[split] + seed) for split, seed in pairs]
+
+    expected = ttest_rel([3, 5, 1], [1, 1, 1]).pvalue
+    assert paired_p_value(runs(3, 5, 1), runs(1, 1, 1)) == pytest.approx(expected)
 
 
 @given(st.lists(st.tuples(st.integers(1, 99), st.integers(1, 99)), min_size=2, max_size=8))

@@ -44,13 +44,17 @@ def test_a_search_prunes_tests_once_and_survives_interruption(cli, watched):
     said = cli(f"{line} --run_dir whole").out
     trials, found = read_rows("whole/trials.csv"), result("whole")
     assert [row["trial"] for row in trials] == [str(number) for number in range(12)]
-    assert trials[0]["lr"] == "" and Path("tests").read_text() == "x"
+    assert trials[0]["lr"] == "0.01" and Path("tests").read_text() == "x"
     complete = [float(row["val"]) for row in trials if row["state"] == "complete"]
     assert found["val"] == max(complete) and f"best: trial {found['trial']}" in said
     assert all(result(f"whole/trial{number}")["test"] is None for number in range(12))
 
-    cli(f"{line} --run_dir whole")
-    assert Path("tests").read_text() == "x"
+    with Path("whole/best.yaml").open("a") as recipe:
+        recipe.write("# mine")
+    cli(f"{line} --run_dir whole --trials 1")
+    assert Path("tests").read_text() == "x" and read_rows("whole/trials.csv") == trials
+    assert Path("whole/best.yaml").read_text().endswith("# mine")
+    assert yaml.safe_load(Path("whole/best.yaml").read_text())["data"]["init_args"]["seed"] == 0
     cli("fit --config whole/best.yaml --run_dir again")
     assert [result("again")[part] for part in ("val", "test")] == [found["val"], found["test"]]
 
@@ -75,11 +79,12 @@ def test_a_trial_that_lags_is_stopped(cli):
 
 def test_flags_fix_options_and_failed_trials_are_rows(cli):
     write_files()
-    Path("space.yaml").write_text("dropout: [7]")
+    Path("space.yaml").write_text("dropout: {low: 0, high: 700}")
     line = f"{TUNE} --model MLP --trainer.max_epochs 2 --model.lr 0.02 --search_space space.yaml"
     cli(f"{line} --trials 3 --run_dir t")
     trials = read_rows("t/trials.csv")
     assert [row["state"] for row in trials] == ["complete", "failed", "failed"]
+    assert "." in trials[1]["dropout"] and not trials[1]["dropout"].endswith(".0")
     assert "dropout" in trials[1]["error"] and "lr" not in trials[1]
     assert yaml.safe_load(Path("t/best.yaml").read_text())["model"]["init_args"]["lr"] == 0.02
 
@@ -92,7 +97,7 @@ def test_compare_gives_each_model_the_budget_on_one_split(cli, watched):
         trials, own = read_rows(f"c/{name}/tune/trials.csv"), result(f"c/{name}/seed0")
         assert len(trials) == 3 and own["val"] == max(float(row["val"]) for row in trials)
         assert read_rows(f"c/{name}/seed1/split.csv") == read_rows("c/GCN/tune/trial1/split.csv")
-    assert trials[1]["dropout"] == "0.25"
+    assert {row["dropout"] for row in trials} == {"0.25"}
 
 
 @pytest.mark.parametrize("name", plugins.models())

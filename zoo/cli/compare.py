@@ -1,7 +1,6 @@
 """`compare`: run models or recipes on the same splits, and rank them on validation."""
 
 import argparse
-import json
 import logging
 import re
 from collections.abc import Sequence
@@ -35,12 +34,14 @@ def compare(arguments: Sequence[str]) -> None:
         first = next(entry.plan for entry in chosen if entry.plan)
         data, metric = describe_data(first.datamodule), first.model.spec["metric"]
         log.info("%s", "\n".join(data))
-        parts = {
+        parts: dict[str, Any] = {
             entry.name: entry.plan.identity()
-            | {"trials": options.trials, "space": json.dumps(entry.space)}
+            | {"trials": options.trials, "space": str(entry.space or "")}
             for entry in chosen
             if entry.plan
         }
+        parts["the task"] = {"labels": first.labels()}
+        parts |= {f"split {split or 'as usual'}": {"items": own} for split, own in splits.items()}
         seeds = [first.config.seed_everything + number for number in range(options.seeds)]
         with groups.claimed("compare", options.run_dir, first, parts) as folder:
             grid = _Grid(folder, metric, workers)
@@ -48,11 +49,12 @@ def compare(arguments: Sequence[str]) -> None:
                 for split in splits:
                     grid.add(entry, split, seeds, options.trials)
             line = groups.command_line("compare", arguments)
-            comparison = Comparison(folder, metric, grid.run(), line, data)
+            caveats = [*entries.other_inputs(chosen), *grid.caveats]
+            comparison = Comparison(folder, metric, grid.run(), line, [*data, *caveats])
             page = write_comparison(comparison)
             results = [RESULT_COLUMNS, *(run.row() for run in comparison.runs)]
             log_summary(first, folder, {"ranking": comparison.table(), "results": results})
-    print(_aligned(comparison.table()), comparison.verdict(), sep="\n")
+    print(_aligned(comparison.table()), comparison.verdict(), *caveats, sep="\n")
     print(f"results: {folder / 'results.csv'}")
     if page.is_file():
         print(f"report: {page}")
@@ -76,7 +78,9 @@ def _parse(arguments: Sequence[str]) -> tuple[argparse.Namespace, list[str]]:
     )
     require(options.trials or not options.search_space, "--search_space needs --trials.")
     # As a list is written for every other option: '[MLP, GCN]'.
-    options.models = [name for word in options.models for name in re.findall(r"[^][,\s]+", word)]
+    for name in ("models", "recipes", "splits"):
+        if (text := " ".join(getattr(options, name))).startswith("[") or name == "models":
+            setattr(options, name, re.findall(r"[^][,\s]+", text))
     return options, rest
 
 
@@ -86,6 +90,7 @@ class _Grid:
     def __init__(self, folder: Path, metric: str, workers: Workers) -> None:
         self._folder, self._metric, self._workers = folder, metric, workers
         self._teller = groups.Teller()
+        self.caveats: list[str] = []
         self._runs: dict[str, Run] = {}
         self._waiting: dict[str, Fit] = {}
 
@@ -93,12 +98,14 @@ class _Grid:
         place = f"{entry.name}/" + (f"split{entries.as_name(split)}-" if split else "")
         alone, error = self._workers.size == 1, entry.error
         fit = Fit(entry.arguments, seeds[0], split, self._folder, f"{place}tune", alone)
-        if trials and not error:
+        if trials and entry.space:
             study = studies.Study(fit, entry.space, self._metric, trials)
             if isinstance(best := study.run(self._workers, self._teller), Failure):
                 error = best.reason
             else:
                 fit = replace(fit, arguments=(*fit.arguments, *studies.as_flags(best.setting)))
+                if best.failed:
+                    self.caveats.append(f"{fit.name}: {best.failed} of {trials} trials failed.")
         for seed in seeds:
             own = replace(fit, seed=seed, name=f"{place}seed{seed}")
             self._runs[own.name] = Run(entry.name, seed, split, self._metric, own.name, error=error)

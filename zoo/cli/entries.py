@@ -4,11 +4,11 @@ import logging
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from datamodules.errors import UsageError, require, some, suggest
+from datamodules.errors import require, some, suggest
 from zoo import plugins
 from zoo.cli import groups, members, recipes, studies
 from zoo.cli.members import Plan
@@ -27,7 +27,7 @@ class Entry:
     arguments: tuple[str, ...]
     plan: Plan | None = None
     error: str = ""
-    space: dict[str, Any] = field(default_factory=dict)
+    space: studies.Space | None = None
 
 
 def as_name(text: str) -> str:
@@ -83,37 +83,44 @@ def _named(chosen: list[Entry], files: Sequence[str]) -> list[Entry]:
     return named
 
 
-def check_splits(chosen: Sequence[Entry], asked: Sequence[str]) -> list[str]:
-    """Return the values of `--data.split`; blank is the usual one. All must get the same items."""
+def check_splits(chosen: Sequence[Entry], asked: Sequence[str]) -> dict[str, str]:
+    """Return a hash of the items for each value of `--data.split`; blank is the usual one."""
     plans = {entry.name: entry.plan for entry in chosen if entry.plan}
     leader, first = next(iter(plans.items()))
-    seed, splits = first.config.seed_everything, list(dict.fromkeys(asked))
+    splits = list(dict.fromkeys(str(int(s)) if s.isdecimal() else s for s in asked)) or [""]
     if splits == ["all"]:
         splits = [str(number) for number in range(len(first.datamodule.graph.splits))]
         require(splits, "This data has no standard splits. Each of --seeds draws a random one.")
     require(
         len(set(map(as_name, splits))) == len(splits), "Two of --splits have much the same name."
     )
-    flagged = "--seed_everything" in first.flags
-    seed = seed if flagged else 0  # a recipe's own seed would give it splits of its own
-    for split in reversed(splits or [""]):
-        for name, plan in plans.items() if split == (splits or [""])[0] else [(leader, first)]:
+    # A recipe's own seed would give it splits of its own.
+    seed, items = first.config.seed_everything * ("--seed_everything" in first.flags), {}
+    for split in reversed(splits):
+        for name, plan in plans.items() if split == splits[0] else [(leader, first)]:
             if split or plan.config.seed_everything != seed:
                 with Notes().held():
                     plan.rebuild(seed, split)
             groups.require_validation(plan)
-            if _terms(plan) != _terms(first):
-                raise UsageError(
-                    f"{name} and {leader} differ in their data, split or metric, so they cannot be "
-                    "ranked. Give both the same, for instance with --data.split."
-                )
-    return splits or [""]
+            require(
+                _terms(plan) == _terms(first),
+                f"{name} and {leader} differ in their labels, split or metric, so they cannot be "
+                "ranked. Give both the same, for instance with --data.split.",
+            )
+        items[split] = first.items()
+    require(len(set(items.values())) == len(items), "Two of --splits are the same split.")
+    return {split: items[split] for split in splits}
 
 
 def _terms(plan: Plan) -> tuple[Any, ...]:
-    data, spec = plan.datamodule, plan.model.spec
-    about = (spec[key] for key in ("metric", "level", "split_fingerprint"))
-    return *about, len(data.split.test), plan.config.data.get("init_args.seed")
+    return plan.labels(), plan.items(), plan.config.data.get("init_args.seed")
+
+
+def other_inputs(chosen: Sequence[Entry]) -> list[str]:
+    """Recipes may scale or attack the data in their own ways, which the reader should know."""
+    (leader, first), *others = ((e.name, e.plan.inputs()) for e in chosen if e.plan)
+    names = [name for name, inputs in others if inputs != first]
+    return [f"Other features or edges than {leader}'s are given to {some(names)}."] * bool(names)
 
 
 def for_tuning(chosen: Sequence[Entry], changes: dict[str, Any]) -> list[Entry]:
@@ -125,10 +132,7 @@ def for_tuning(chosen: Sequence[Entry], changes: dict[str, Any]) -> list[Entry]:
         if (plan := entry.plan) is not None:
             own = changes.get(entry.name) or {}
             require(isinstance(own, dict), f"--search_space must map {entry.name}'s options.")
-            space, arguments = studies.space_for(plan, common | own), entry.arguments
-            # Another seed's random split would test on items whose labels chose the setting.
-            if plan.config.data.get("init_args.seed") is None:
-                arguments = (*arguments, f"--data.seed={plan.config.seed_everything}")
-            entry = replace(entry, space=space, arguments=arguments)
+            arguments = members.on_one_split(plan, entry.arguments)
+            entry = replace(entry, space=studies.space_for(plan, common | own), arguments=arguments)
         ready.append(entry)
     return ready

@@ -69,6 +69,7 @@ def claimed(name: str, run_dir: str | None, first: Plan, parts: dict[str, Any]) 
     """
     root = Path(first.config.trainer.default_root_dir or "runs")
     usual = root / f"{name}-{fingerprint(json.dumps(parts, sort_keys=True))[:8]}"
+    run_dir = run_dir or first.config.run_dir
     folder = Path(run_dir).expanduser() if run_dir else usual
     require(not folder.is_file(), f"{folder} is a file; run_dir must be a folder.")
     record = folder / _RECORD
@@ -88,7 +89,8 @@ def claimed(name: str, run_dir: str | None, first: Plan, parts: dict[str, Any]) 
         for key, part in parts.items():
             if change := _change(known.get(key, part), part):
                 raise UsageError(
-                    f"{folder} holds runs of {key} with another {change}. Choose another --run_dir."
+                    f"{folder} holds earlier runs, which differ in {change} ({key}). "
+                    "Choose another --run_dir."
                 )
         with atomic_path(record) as scratch:
             text = json.dumps(
@@ -96,11 +98,7 @@ def claimed(name: str, run_dir: str | None, first: Plan, parts: dict[str, Any]) 
             )
             scratch.write_text(text, encoding="utf-8")
         log.info("Writing to %s", folder)
-        try:
-            yield folder
-        except KeyboardInterrupt:
-            log.warning("Interrupted. The same command goes on from here.")
-            raise SystemExit(130) from None
+        yield folder
 
 
 def _earlier(record: Path, name: str) -> dict[str, Any]:
@@ -115,12 +113,12 @@ def _earlier(record: Path, name: str) -> dict[str, Any]:
     return stored["parts"]
 
 
-def _change(old: Any, new: Any) -> str:
-    """Return the name of the first entry that differs. An option that is new since is no change."""
+def _change(old: Any, new: Any, growing: bool = False) -> str:
+    """Return the name of the first entry that differs. A later release may add arguments."""
     if not (isinstance(old, dict) and isinstance(new, dict)):
         return "" if old == new else "value"
-    for key in old:
-        if found := _change(old[key], new.get(key)):
+    for key in old if growing else old | new:
+        if found := _change(old.get(key), new.get(key), key == "init_args"):
             path = f"{key}.{found}".removesuffix(".value")
             return path.removeprefix("config.").replace("init_args.", "")
     return ""

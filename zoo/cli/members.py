@@ -2,7 +2,6 @@
 
 import json
 import logging
-import shutil
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -24,8 +23,11 @@ from zoo.cli.parser import Command
 from zoo.cli.refusals import lightning_refusals
 from zoo.experiments.folder import RunFolder
 
+log = logging.getLogger(__name__)
+
 # What a first fit would import, in every worker.
 _LATE_IMPORTS = ("torch._dynamo", "matplotlib.figure", "matplotlib.backends.backend_agg")
+_FOR_SHOW = ("logger", "enable_progress_bar", "enable_model_summary", "default_root_dir")
 _PER_RUN = ("split", "seed", "batch_size")
 
 
@@ -59,14 +61,26 @@ class Plan(Command):
         return self
 
     def identity(self) -> dict[str, Any]:
-        """The config and the data's content: all that decides a run, but for the code."""
-        graph = self.datamodule.graph
-        held = (graph.x, graph.y, graph.edge_index, graph.edge_weight, graph.edge_attr)
+        """The config and the data's content: all that decides a run, but the split and the code."""
         config = self.resolved_config()
-        # Where the curves go changes no score.
-        config["trainer"] = {k: v for k, v in config["trainer"].items() if k != "logger"}
-        content = fingerprint(*held, self.datamodule.spec["split_fingerprint"])[:16]
-        return json.loads(json.dumps({"config": config, "data": content}))
+        config["trainer"] = {k: v for k, v in config["trainer"].items() if k not in _FOR_SHOW}
+        config["data"].get("init_args", {}).pop("split", None)
+        return json.loads(json.dumps({"config": config, "data": self.inputs()}))
+
+    def inputs(self) -> str:
+        """Hash the features and the edges, with the settings of any attack on them."""
+        graph = self.datamodule._cleaned()
+        held = (graph.x, graph.edge_index, graph.edge_weight, graph.edge_attr)
+        return fingerprint(*held, repr(self.datamodule._attack))[:16]
+
+    def labels(self) -> str:
+        graph = self.datamodule._cleaned()
+        links = self.model.task.links
+        return fingerprint(self.model.spec["metric"], graph.edge_index if links else graph.y)[:16]
+
+    def items(self) -> str:
+        """Hash which items are in each part of the split."""
+        return fingerprint(self.model.spec["split_fingerprint"], *self.datamodule.split)[:16]
 
 
 @contextmanager
@@ -75,6 +89,9 @@ def planning() -> Iterator[None]:
         for name in _LATE_IMPORTS:
             import_module(name)
         yield
+    except KeyboardInterrupt:
+        log.warning("Interrupted. The same command goes on from here.")
+        raise SystemExit(130) from None
     finally:
         Plan.kept.clear()
         Plan.shelf.clear()
@@ -89,7 +106,19 @@ def plan(arguments: Sequence[str]) -> Plan:
         or (isinstance(trainer.devices, list) and not trainer.devices[1:]),
         "Each run takes one device. Leave out --trainer.devices; --jobs runs several at once.",
     )
+    if "--model.metric" in made.flags and made.model.metric != made.model.spec["metric"]:
+        log.info(
+            "%s: %s selects each run's epoch, and %s ranks the runs.",
+            *(type(made.model).__name__, made.model.metric, made.model.spec["metric"]),
+        )
     return Plan.kept.setdefault(tuple(arguments), made)
+
+
+def on_one_split(made: Plan, arguments: Sequence[str]) -> tuple[str, ...]:
+    """Pin a random split: another seed's would test on items whose labels chose the setting."""
+    if made.config.data.get("init_args.seed") is not None:
+        return tuple(arguments)
+    return (*arguments, f"--data.seed={made.config.seed_everything}")
 
 
 @dataclass(frozen=True)
@@ -120,8 +149,10 @@ class Fit:
 
     def result(self) -> dict[str, Any] | None:
         """Return what a finished run wrote."""
-        file = self.folder.path / "result.json"
-        return json.loads(file.read_text(encoding="utf-8")) if file.is_file() else None
+        try:
+            return json.loads((self.folder.path / "result.json").read_bytes())
+        except (FileNotFoundError, ValueError):
+            return None
 
     def __call__(self) -> list[str]:
         with warnings_kept() as warnings:
@@ -134,8 +165,10 @@ class Fit:
         if folder.last.is_file() and trial is None:
             command = Plan(["--ckpt_path", str(folder.last)])
         else:
-            shutil.rmtree(folder.path, ignore_errors=True)  # an attempt that cannot go on
+            for file in folder.files():  # of an attempt that cannot go on
+                file.unlink(missing_ok=True)
             command = (Plan.kept.get(arguments) or Plan(arguments)).rebuild(self.seed, self.split)
+        (folder.path / "error.txt").unlink(missing_ok=True)
         command.config.run_dir = str(folder.path)
         if not self.alone:
             command.config_init.trainer.enable_progress_bar = False

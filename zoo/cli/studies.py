@@ -5,7 +5,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 
@@ -31,10 +31,18 @@ def read_space(given: str | None) -> dict[str, Any]:
     return {str(name): values for name, values in space.items()}
 
 
-def space_for(plan: Plan, changes: dict[str, Any]) -> dict[str, Any]:
+class Space(NamedTuple):
+    """Each option's `values`, and its value at the `start`, unless the user has ruled that out."""
+
+    values: dict[str, Any]
+    start: dict[str, Any]
+
+
+def space_for(plan: Plan, changes: dict[str, Any]) -> Space:
     """Return the method's own space, less what flags fix, with the user's `changes`."""
     import_extra("optuna", "tune", "Tuning")
-    model, options = plan.model, list(plan.config.model.init_args.keys())
+    model, given = plan.model, plan.config.model.init_args
+    options = [name for name in given.as_dict() if name != "spec"]
     flags = [
         flag.replace(".init_args", "").replace("--optimizer.", "--model.") for flag in plan.flags
     ]
@@ -50,9 +58,15 @@ def space_for(plan: Plan, changes: dict[str, Any]) -> dict[str, Any]:
             require(name not in model._idle, f"{name} has no effect {model._idle.get(name)}.")
     closed = fixed | model._idle.keys()
     own = {k: v for k, v in model.search_space.items() if k in options and k not in closed}
-    space = search.checked({k: v for k, v in (own | changes).items() if v is not None})
+    chosen = {name: values for name, values in (own | changes).items() if values is not None}
+    declared = search.checked(model.search_space)
+    fractions = {
+        n for n in chosen if isinstance(given[n], float) or search.is_fractional(declared.get(n))
+    }
+    space = search.checked(chosen, fractions)
     require(space, f"Nothing of {type(model).__name__} is left to search. Give --search_space.")
-    return space
+    kept = (name for name in space if name not in changes or search.holds(space[name], given[name]))
+    return Space(space, {name: given[name] for name in kept})
 
 
 def as_flags(setting: dict[str, Any]) -> tuple[str, ...]:
@@ -62,12 +76,12 @@ def as_flags(setting: dict[str, Any]) -> tuple[str, ...]:
 
 @dataclass(frozen=True)
 class _Trial:
-    """Trial 0 has the settings as they were given, so that a search never ends below them."""
+    """Trial 0 starts from the settings as given, so that a search does not end below them."""
 
     fit: Fit
     study: Path
     number: int
-    space: dict[str, Any]
+    space: Space
     metric: str
 
     @property
@@ -81,7 +95,14 @@ class _Trial:
         study = search.open_study(self.study, self.metric, self.fit.seed * 7919 + self.number)
         trial = study.ask()
         trial.set_user_attr("number", self.number)
-        setting = search.suggest(trial, self.space) if self.number else {}
+        setting = search.suggest(
+            trial,
+            {
+                k: v
+                for k, v in self.space.values.items()
+                if self.number or k not in self.space.start
+            },
+        )
         trial.set_user_attr("setting", setting)
         pruner = search.Pruner(trial, self.metric)
         with warnings_kept() as warnings:
@@ -101,12 +122,13 @@ class Best:
     number: int
     setting: dict[str, Any]
     fit: Fit
+    failed: int
 
 
 class Study:
     """A search in the folder of `fit`, whose arguments, seed and split every trial has."""
 
-    def __init__(self, fit: Fit, space: dict[str, Any], metric: str, trials: int) -> None:
+    def __init__(self, fit: Fit, space: Space, metric: str, trials: int) -> None:
         self._fit, self._space, self._metric, self._trials = fit, space, metric, trials
         self.folder = fit.folder.path
 
@@ -138,10 +160,11 @@ class Study:
 
     def table(self) -> list[Sequence[Any]]:
         study = search.open_study(self.folder, self._metric)
-        rows: list[Sequence[Any]] = [["trial", "state", "val", *self._space, "error"]]
+        rows: list[Sequence[Any]] = [["trial", "state", "val", *self._space.values, "error"]]
         for number, trial in sorted(self._ended(study).items()):
             about = trial.user_attrs if trial else {}
-            setting = (about.get("setting", {}).get(name) for name in self._space)
+            drawn = about.get("setting", {})
+            setting = map((drawn if number else self._space.start | drawn).get, self._space.values)
             failed = trial is None or trial.state.name == "FAIL"
             error = study.user_attrs.get(f"error {number}") if failed else None
             state = "failed" if failed else trial.state.name.lower()
@@ -160,13 +183,12 @@ class Study:
 
     def _ended(self, study: Any) -> dict[int, Any]:
         """A trial that failed uses up its share of the budget. It may have no record."""
-        errors = study.user_attrs
-        ended = dict.fromkeys(n for n in range(self._trials) if f"error {n}" in errors)
+        ended = dict.fromkeys(int(key.removeprefix("error ")) for key in study.user_attrs)
         for trial in study.trials:
-            number = trial.user_attrs.get("number", self._trials)
+            number = trial.user_attrs.get("number")
             if number in ended or trial.state.name in ("COMPLETE", "PRUNED"):
                 ended[number] = trial
-        return {number: trial for number, trial in ended.items() if number < self._trials}
+        return ended
 
     def _best(self, study: Any) -> Best | Failure:
         ended = sorted(self._ended(study).items())
@@ -175,4 +197,5 @@ class Study:
             return Failure(f"every trial failed; the first: {study.user_attrs.get('error 0')}")
         best = min if study.direction.name == "MINIMIZE" else max
         number = best(complete, key=lambda number: complete[number].value)
-        return Best(number, complete[number].user_attrs["setting"], self._job(number).fit)
+        failed = sum(not trial or trial.state.name == "FAIL" for _, trial in ended)
+        return Best(number, complete[number].user_attrs["setting"], self._job(number).fit, failed)

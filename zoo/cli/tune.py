@@ -32,12 +32,18 @@ def tune(arguments: Sequence[str]) -> None:
         groups.require_validation(plan)
         space = studies.space_for(plan, studies.read_space(options.search_space))
         log.info(
-            "%s", "\n".join([*describe_data(plan.datamodule), f"Searching: {', '.join(space)}"])
+            "%s",
+            "\n".join([*describe_data(plan.datamodule), f"Searching: {', '.join(space.values)}"]),
         )
-        parts = {"the search": plan.identity() | {"space": json.dumps(space)}}
+        parts = {
+            "the search": plan.identity()
+            | {"space": str(space), "split": plan.items(), "labels": plan.labels()}
+        }
         with groups.claimed("tune", options.run_dir, plan, parts) as folder:
             seed, metric = plan.config.seed_everything, plan.model.spec["metric"]
-            fit = members.Fit(tuple(rest), seed, "", folder, "", options.jobs == 1)
+            fit = members.Fit(
+                members.on_one_split(plan, rest), seed, "", folder, "", options.jobs == 1
+            )
             study = studies.Study(fit, space, metric, options.trials)
             best = study.run(workers, groups.Teller())
             if isinstance(best, Failure):
@@ -56,10 +62,15 @@ def _finish(workers: Workers, best: studies.Best, folder: Path) -> dict[str, Any
     """Copy out the best trial and test it, unless that has been done."""
     file, own = folder / "result.json", best.fit.folder
     earlier = json.loads(file.read_bytes()) if file.is_file() else {}
+    same = earlier.get("trial") == best.number
     for source, name in ((own.path / "config.yaml", "best.yaml"), (own.best, "best.ckpt")):
-        with atomic_path(folder / name) as scratch:
-            shutil.copyfile(source, scratch)
-    if earlier.get("trial") == best.number:
+        if not (same and (folder / name).exists()):  # the user may have edited the recipe
+            require(
+                source.is_file(), f"The best trial's {source} is gone. Choose another --run_dir."
+            )
+            with atomic_path(folder / name) as scratch:
+                shutil.copyfile(source, scratch)
+    if same:
         return earlier
     [(_, tested)] = workers.run([_Test(own.best)])
     require(

@@ -113,16 +113,19 @@ class Comparison:
             return "No run has a validation score, so nothing is ranked."
         if not others:
             return f"{first.model} is the only model with a score."
-        if any(other.p_value is None for other in others):
+        lead = (
+            "ties" if first.val and others[0].val and others[0].val[0] == first.val[0] else "leads"
+        )
+        if not (others := [other for other in others if other.p_value is not None]):
             return (
-                f"{first.model} leads on validation, but one run cannot tell a lead from noise. "
+                f"{first.model} {lead} on validation, but one run cannot tell a lead from noise. "
                 "Use more seeds."
             )
         close = [other.model for other in others if (other.p_value or 0) >= LEVEL]
-        paired = "paired t-test by split and seed, 5% level"
+        paired = "paired t-test, 5% level"
         if close:
             return (
-                f"{first.model} leads on validation, but its lead over {', '.join(close)} is "
+                f"{first.model} {lead} on validation. Its difference from {', '.join(close)} is "
                 f"within noise ({paired})."
             )
         return f"{first.model} leads on validation by more than noise ({paired})."
@@ -177,12 +180,19 @@ def _standing(runs: list[Run], place: int, leader: list[Run]) -> Standing:
 
 
 def paired_p_value(runs: Sequence[Run], others: Sequence[Run]) -> float | None:
-    """Student's two-sided test of the validation differences d: t = mean(d) √n / stdev(d)."""
+    """Student's two-sided test of the validation differences d: t = mean(d) √n / stdev(d).
+
+    Seeds on one split are not independent, so with several splits each gives one d, its mean.
+    """
     from scipy.special import stdtr
 
-    theirs = {(run.split, run.seed): run.val for run in others if run.val is not None}
-    pairs = [(run.val, theirs.get((run.split, run.seed))) for run in runs]
-    differences = [a - b for a, b in pairs if a is not None and b is not None]
+    theirs = {(run.split, run.seed): run.val for run in others}
+    by_split: dict[str, list[float]] = {}
+    for run in runs:
+        if run.val is not None and (other := theirs.get((run.split, run.seed))) is not None:
+            by_split.setdefault(run.split, []).append(run.val - other)
+    groups = list(by_split.values())
+    differences = groups[0] if len(groups) == 1 else list(map(statistics.fmean, groups))
     if len(differences) < 2:
         return None
     mean, deviation = statistics.fmean(differences), statistics.stdev(differences)

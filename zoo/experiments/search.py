@@ -1,7 +1,7 @@
 """A search space, and the Optuna study that explores it."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -18,14 +18,18 @@ _FIRST_RUNG = 10
 _RANDOM_TRIALS = 5
 
 
-def checked(space: Space) -> dict[str, Any]:
-    """Return the space with numbers for bounds, since YAML reads 1e-3 as text."""
+def checked(space: Space, fractions: Container[str] = ()) -> dict[str, Any]:
+    """Return the space with numbers for bounds, since YAML reads 1e-3 as text.
+
+    The options in `fractions` take any number, even between whole bounds.
+    """
     found: dict[str, Any] = {}
     for name, values in space.items():
         mend = f"The search space of {name} must be a list such as [32, 64], or a range such as "
         mend += "{low: 0.001, high: 0.1, log: true}."
         if isinstance(values, list | tuple):
-            require(values, mend)
+            plain = (str, int, float, list, type(None))
+            require(values and all(isinstance(value, plain) for value in values), mend)
             found[name] = list(map(_number, values))
             continue
         require(isinstance(values, Mapping) and {"low", "high"} <= values.keys(), mend)
@@ -38,6 +42,7 @@ def checked(space: Space) -> dict[str, Any]:
             not values.get("log") or (bounds["low"] > 0 and "step" not in bounds),
             f"The search space of {name} has log, so it needs a low above 0 and no step.",
         )
+        bounds |= {"low": float(bounds["low"])} if name in fractions else {}
         found[name] = bounds | {"log": bool(values.get("log"))}
     return found
 
@@ -49,13 +54,23 @@ def _number(value: Any) -> Any:
         return value
 
 
+def is_fractional(values: Any) -> bool:
+    return isinstance(values, dict) and any(isinstance(end, float) for end in values.values())
+
+
+def holds(values: Any, value: Any) -> bool:
+    if isinstance(values, list):
+        return value in values
+    return isinstance(value, int | float) and values["low"] <= value <= values["high"]
+
+
 def suggest(trial: Any, space: Space) -> dict[str, Any]:
     """Draw a setting. A range is of whole numbers if both its ends are."""
     setting = {}
     for name, values in space.items():
         if isinstance(values, list):  # by place, since Optuna stores no lists as choices
             setting[name] = values[trial.suggest_categorical(name, range(len(values)))]
-        elif all(type(values.get(key, 1)) is int for key in ("low", "high", "step")):
+        elif not is_fractional(values):
             setting[name] = trial.suggest_int(name, **values)
         else:
             setting[name] = float(f"{trial.suggest_float(name, **values):.4g}")

@@ -59,8 +59,11 @@ class Workers:
         """Hold this process to one thread: a fork hangs if OpenMP has started its own."""
         threads = torch.get_num_threads()
         torch.set_num_threads(1)
+        # Another program that calls us may have started them already. One thread is still safe.
+        entry = getattr(sys.modules["__main__"], "__spec__", None)
+        safe = not _can_fork() or getattr(entry, "name", "") == "zoo.__main__"
         try:
-            yield cls(size, threads)
+            yield cls(size, threads if safe else 1)
         finally:
             torch.set_num_threads(threads)
 
