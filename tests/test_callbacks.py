@@ -103,3 +103,9 @@ def test_no_label_or_id_breaks_a_figure_a_log_line_or_a_bar(name, cli, monkeypat
     assert "failed" not in said and "Logging error" not in said and "━" in said
     assert list(Path("run/figures").glob("*.png"))
     assert [row["id"] for row in read_rows("run/split.csv")] == [row[0] for row in rows]
+
+
+def test_a_callback_whose_default_is_an_enum(cli):
+    line = "fit --model MLP --data Benchmark --data.name Wine --trainer.max_epochs 1"
+    cli(f"{line} --trainer.callbacks+=Timer --run_dir run")
+    assert "interval: step" in Path("run/config.yaml").read_text()

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from datamodules.errors import require, some, suggest
+from datamodules.errors import UsageError, require, some, suggest
 from zoo import plugins
 from zoo.cli import groups, members, recipes, studies
 from zoo.cli.members import Plan

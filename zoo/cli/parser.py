@@ -8,7 +8,6 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, Literal
 
-import yaml
 from jsonargparse import ArgumentParser, Namespace
 from pytorch_lightning import Trainer
 from pytorch_lightning.cli import LightningArgumentParser, LightningCLI, LRSchedulerTypeTuple
@@ -282,8 +281,9 @@ class Command(LightningCLI):
 
     def resolved_config(self) -> dict[str, Any]:
         """Return the config that repeats this run from any folder."""
-        config = yaml.safe_load(
-            self.parser.dump(self.config, skip_unset=False, skip_validation=True)
+        # As JSON, which takes the enums of text that some of Lightning's defaults are.
+        config = json.loads(
+            self.parser.dump(self.config, "json", skip_unset=False, skip_validation=True)
         )
         for key, value in self.datamodule._stored_arguments().items():
             config["data"].setdefault("init_args", {})[key] = value
