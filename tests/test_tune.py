@@ -1,3 +1,4 @@
+import signal
 import sys
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from zoo.experiments import search
 
 TUNE = f"tune {FILES} --diagnostics 0"
 WATCHED = """
-import os, signal, zoo
+import os, signal, time, zoo
 
 class Watched(zoo.MLP):
     search_space = {"lr": {"low": 1e-6, "high": 0.1, "log": True}, "hidden_channels": [8, 16]}
@@ -26,7 +27,7 @@ class Watched(zoo.MLP):
         if os.path.exists("stop") and self.trainer.default_root_dir.endswith("trial6"):
             os.remove("stop")
             os.kill(os.getppid(), signal.SIGINT)
-            signal.pause()
+            time.sleep(60)
 """
 
 
@@ -35,7 +36,9 @@ def watched(monkeypatch):
     write_files()
     Path("watched.py").write_text(WATCHED)
     monkeypatch.syspath_prepend(Path.cwd())
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job has none
     yield "watched.Watched"
+    signal.signal(signal.SIGINT, before)
     sys.modules.pop("watched", None)
 
 
