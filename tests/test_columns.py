@@ -229,7 +229,7 @@ def test_a_split_column_that_is_overridden_draws_a_warning(caplog):
 
 @pytest.mark.parametrize(
     ("pattern", "is_id"),
-    [("{:04}", True), ("C{}", True), ("{}", True), ("{}0", False), ("{}.5", False)],
+    [("{:04}", True), ("C{}", True), ("{}", False), ("{}0", False), ("{}.5", False)],
 )
 def test_a_first_column_of_codes_is_the_id_of_a_table_alone(pattern, is_id):
     cells = [pattern.format(number) for number in range(20, 0, -1)]

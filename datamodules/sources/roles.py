@@ -136,15 +136,13 @@ def find_ids(
 
 
 def find_codes(table: Table, taken: Sequence[str]) -> str | None:
-    """Return a column of distinct codes, as A17 and 0042 are, or a first that counts the rows."""
+    """Return a column of distinct codes, as A17 and 0042 are. Plain numbers may be a feature."""
     others = folded(taken)
-    for place, name in enumerate(table.header if len(table) >= _FEWEST_CODES else ()):
+    for name in table.header if len(table) >= _FEWEST_CODES else ():
         if key(name) in others or table.header.count(name) > 1:
             continue
         opening = as_text(table.stored(name).slice(0, _FEWEST_CODES)).to_pylist()
         found = len(set(opening)) == _FEWEST_CODES and all(map(_CODE.fullmatch, opening))
-        if not found and not place:
-            found = bool(positions(table.cells(name), row_numbers(len(table) + 1)).min() >= 0)
         if found and len(set(table.column(name)) - {""}) == len(table):
             log.info("%s: column %r holds the ids.", table.path, name)
             return name

@@ -1,9 +1,11 @@
 """Choose the command, and turn a user's mistake into a short message."""
 
+import gc
 import logging
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from difflib import get_close_matches
 from importlib import import_module
 
@@ -51,8 +53,9 @@ def main(arguments: Sequence[str]) -> int:
         return _refuse(f"{command!r} is not a command. Try {', '.join(choices)}.")
 
     # Imported late: these take seconds, and the answers above need none of them.
-    from datamodules import UsageError
-    from zoo.cli import commands, dashboard, overview
+    with _without_collections():
+        from datamodules import UsageError
+        from zoo.cli import commands, dashboard, overview
 
     configure_logging()
     try:
@@ -67,6 +70,20 @@ def main(arguments: Sequence[str]) -> int:
     except (UsageError, OSError) as error:
         return _refuse(str(error))
     return 0
+
+
+@contextmanager
+def _without_collections() -> Iterator[None]:
+    """The libraries' million objects are never garbage; looking through them costs seconds."""
+    if "torch" in sys.modules:
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _refuse(message: str) -> int:
