@@ -4,7 +4,7 @@
 
 The files are generated: 32 numbers and a label of ten classes per node, and ten edges per node.
 Ours is all that precedes training: reading, checking, matching ids, encoding, cleaning the edges
-and splitting. Each reading has a process of its own, and is timed in CPU seconds.
+and splitting. Each reading has a process of its own, and each library its default threads.
 """
 
 import logging
@@ -44,20 +44,20 @@ def write(folder: Path, size: int, prefix: str) -> None:
             pyarrow.csv.write_csv(pa.table(columns), file, options)
 
 
-def read(folder: Path, ours: bool) -> tuple[float, float]:
-    """Return the seconds and the peak megabytes."""
+def read(folder: Path, ours: bool) -> tuple[float, float, float]:
+    """Return the seconds on the clock and on the CPUs, and the peak megabytes."""
     logging.disable()
-    start = time.process_time()
+    start, cpu = time.perf_counter(), time.process_time()
     if ours:
         assert GraphFiles(path=folder).spec["num_outputs"] == 10
     else:
         assert all(len(pd.read_csv(file)) for file in folder.iterdir())
-    return time.process_time() - start, peak_memory_mb()
+    return time.perf_counter() - start, time.process_time() - cpu, peak_memory_mb()
 
 
 def loading() -> Iterator[str]:
-    yield "| Ids | Nodes | Edges | pandas | Ours | Ratio | Our peak memory |"
-    yield "|---|--:|--:|--:|--:|--:|--:|"
+    yield "| Ids | Nodes | Edges | pandas | Ours | Ratio | In CPU time | Our peak memory |"
+    yield "|---|--:|--:|--:|--:|--:|--:|--:|"
     for kind, prefix in (("numbers", ""), ("text", "user_")):
         for size in SIZES:
             with tempfile.TemporaryDirectory() as name:
@@ -66,10 +66,10 @@ def loading() -> Iterator[str]:
                     [timing.alone(read, Path(name), ours) for ours in (False, True)]
                     for _ in range(ROUNDS)
                 ]
-            (plain, _), (ours, memory) = np.median(rounds, axis=0)
+            (plain, plain_cpu, _), (ours, cpu, memory) = np.median(rounds, axis=0)
             yield (
                 f"| {kind} | {size:,} | {DEGREE * size:,} | {plain:.2f} s | {ours:.2f} s | "
-                f"{ours / plain:.1f}× | {memory:,.0f} MB |"
+                f"{ours / plain:.1f}× | {cpu / plain_cpu:.1f}× | {memory:,.0f} MB |"
             )
 
 

@@ -4,6 +4,7 @@ import copy
 import logging
 import os
 from abc import ABC, abstractmethod
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, get_args
@@ -117,7 +118,10 @@ class Source(LightningDataModule, ABC):
             task = "link" if self._for_links else self._task
             check_options(graph, task, self._directed, any(self._attack))
             if graph.edge_index is not None:
-                edges.clean_graph(graph, self._directed)
+                with ThreadPoolExecutor(1) as beside:
+                    if not (self._predicting or self._for_links):  # the split needs it next
+                        beside.submit(lambda: graph._id_order)
+                    edges.clean_graph(graph, self._directed)
             shared.graph, shared.links = graph, self._for_links
         elif shared.links:  # reading may be what showed it
             self._task = "link"

@@ -22,7 +22,7 @@ from datamodules.memory import require_memory
 from datamodules.sources import text_features
 from datamodules.sources.numbers import is_numeric, numbers, sample, warn_of_units
 from datamodules.table import Table
-from datamodules.table.cells import TEXT, coded, key
+from datamodules.table.cells import TEXT, coded, in_threads, key
 
 log = logging.getLogger(__name__)
 
@@ -74,15 +74,18 @@ def fit_features(
     asked = {key(name): role for name, role in choices.roles}
     encodings: list[Encoding] = []
     roles: dict[str, list[str]] = defaultdict(list)
-    # Sorted, so that the order of the columns does not change the model.
-    for name in sorted(set(table.header) - taken, key=lambda name: (name.casefold(), name)):
+
+    def decide(name: str) -> tuple[str, Encoding | None]:
         role = asked.get(key(name)) or (_role(table, name) if name else "left out")
         if edges and role in ("numbers", "categories") and _is_constant(table, name):
             role = "left out, as constant"
-        encoding = None
-        if role in ("numbers", "categories"):
-            encoding = (_fit_numbers if role == "numbers" else _fit_categories)(table, name)
-        elif role == "text" and not edges:
+        fit = {"numbers": _fit_numbers, "categories": _fit_categories}.get(role)
+        return role, None if fit is None else fit(table, name)
+
+    # Sorted, so that the order of the columns does not change the model.
+    names = sorted(set(table.header) - taken, key=lambda name: (name.casefold(), name))
+    for name, (role, encoding) in zip(names, in_threads(decide, names), strict=True):
+        if role == "text" and not edges:
             encoding = text_features.fit(table, name, choices.text_model)
         if encoding is not None:
             encodings.append(encoding)

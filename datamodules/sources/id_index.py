@@ -7,7 +7,7 @@ never confused. An unknown cell passes for one of N known ids with a chance of a
 import numpy as np
 from numba import njit
 
-from datamodules.table.cells import Cells
+from datamodules.table.cells import Cells, in_threads
 
 _AT_ONCE = 2**16
 
@@ -23,17 +23,18 @@ def look_up(cells: Cells, ids: Cells) -> np.ndarray | None:
         return None
     counts = np.bincount((known[:-1] >> shift).view(np.int64), minlength=2 ** (64 - int(shift)))
     starts = (counts.cumsum() - counts).astype(np.int32)
-    found, done = np.empty(len(cells), dtype=np.int32), 0
-    for part in (c.slice(i, _AT_ONCE) for c in cells.chunks for i in range(0, len(c), _AT_ONCE)):
+
+    def find(part: Cells) -> np.ndarray:
         wanted = _hashes(part)
         place = starts.take((wanted >> shift).view(np.int64))
         behind = np.flatnonzero(known.take(place) < wanted)
         while len(behind):
             place[behind] += 1
             behind = behind[known[place[behind]] < wanted[behind]]
-        found[done : done + len(part)] = np.where(known[place] == wanted, order[place], -1)
-        done += len(part)
-    return found
+        return np.where(known[place] == wanted, order[place], -1)
+
+    parts = (c.slice(i, _AT_ONCE) for c in cells.chunks for i in range(0, len(c), _AT_ONCE))
+    return np.concatenate([order[:0], *in_threads(find, parts)])
 
 
 def _hashes(cells: Cells) -> np.ndarray:
@@ -46,7 +47,7 @@ def _hashes(cells: Cells) -> np.ndarray:
     return hashes
 
 
-@njit
+@njit(nogil=True)
 def _hash(bounds: np.ndarray, text: np.ndarray, hashes: np.ndarray) -> None:
     """FNV-1a, then a mix that spreads the last bytes over the high bits."""
     for row in range(len(hashes)):

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from datamodules.table import Table
-from datamodules.table.cells import TEXT, Cells, as_text, mask
+from datamodules.table.cells import TEXT, Cells, as_text, in_threads, mask
 from datamodules.table.rows import MARKS
 
 log = logging.getLogger(__name__)
@@ -49,12 +49,13 @@ def _by_value(cells: Cells, ids: Cells) -> np.ndarray | None:
         return None
     place = np.full(own.max() + 2, -1, dtype=np.int32)
     place[own[::-1]] = np.arange(len(own), dtype=np.int32)[::-1]
-    found, done = np.empty(len(cells), dtype=np.int32), 0
-    for chunk in filter(len, cells.chunks):
-        if (wanted := _plain_integers(chunk)) is None:
-            return None
-        place.take(wanted, mode="clip", out=found[done : (done := done + len(chunk))])
-    return found
+
+    def find(chunk: Cells) -> np.ndarray | None:
+        wanted = _plain_integers(chunk)
+        return None if wanted is None else place.take(wanted, mode="clip")
+
+    parts = in_threads(find, filter(len, cells.chunks))
+    return None if any(part is None for part in parts) else np.concatenate([place[:0], *parts])
 
 
 def _plain_integers(cells: Cells) -> np.ndarray | None:

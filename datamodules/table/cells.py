@@ -1,6 +1,7 @@
 """A table whose cells remember where in their file they stand."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -32,6 +33,12 @@ def coded(cells: Cells) -> tuple[np.ndarray, list[str]]:
     """Return each cell's number among the distinct values, and those in order of appearance."""
     values = pc.unique(cells)
     return pc.index_in(cells, values).to_numpy(), values.to_pylist()
+
+
+def in_threads(work: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
+    """Map on as many threads as Arrow has. It and NumPy let go of the interpreter's lock."""
+    with ThreadPoolExecutor(pa.cpu_count()) as pool:
+        return list(pool.map(work, items))
 
 
 def key(name: str) -> str:
