@@ -29,6 +29,7 @@ from tests.helpers import (
 from zoo.cli import recipes
 
 QUICK = f"fit --model GCN {WINE} --trainer.max_epochs 3"
+DRAWN = ("base", "cora", "cora-link", "wine", "wine-anchor", "zinc", "pattern", "mrd", "dblp-acm")
 
 
 @pytest.mark.parametrize("recipe", [name for name in recipes.names() if name.count("/") == 2])
@@ -48,11 +49,16 @@ def test_every_recipe(recipe, cli, monkeypatch):
         flags = ["--model.eval_patterns=4", "--model.train_patterns=4"]
     if "agentgfm" in recipe:
         flags = ["--model.hidden_channels=8", "--trainer.check_val_every_n_epoch=1"]
+    # Figures take longer than these fits, so a recipe on each kind of data draws them.
+    drawn = Path(recipe).stem in DRAWN
+    flags += [] if drawn else ["--diagnostics=0"]
     outcome = cli(f"fit --config {recipe} --trainer.max_epochs 2 --run_dir run", *flags)
     scored = result("run")
     assert scored["test"] <= 1 if scored["metric"] == "r2" else scored["test"] >= 0
     assert scored["epochs"] == 2
     assert "failed" not in outcome.err
+    if not drawn:
+        return
     assert Path("run/figures/graph_delta.png").exists() == idgl
     assert Path("run/figures/spectrum_gains.png").exists() == ("gssc" in recipe)
     assert Path("run/figures/attention_top_patterns.png").exists() == ("gpm" in recipe)
