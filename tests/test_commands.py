@@ -29,7 +29,7 @@ from tests.helpers import (
 from zoo.cli import recipes
 
 QUICK = f"fit --model GCN {WINE} --trainer.max_epochs 3"
-DRAWN = ("base", "cora", "cora-link", "wine", "wine-anchor", "zinc", "pattern", "mrd", "dblp-acm")
+DRAWN = ("base", "cora", "cora-link", "wine", "wine-anchor", "zinc", "pattern", "mrd", "acm-dblp")
 
 
 @pytest.mark.parametrize("recipe", [name for name in recipes.names() if name.count("/") == 2])

@@ -154,12 +154,12 @@ def test_the_summary_joins_the_users_own_group(flag):
 
 
 def test_a_summary_needs_the_logger_and_its_failure_is_a_warning(wandb, monkeypatch, caplog):
-    # Not wandb.init itself, whose signature the parser reads once and keeps.
-    start = mock.PropertyMock(side_effect=wandb.errors.CommError("down"))
-    monkeypatch.setattr("pytorch_lightning.loggers.WandbLogger.experiment", start)
-    tracking.log_summary(Command("fit", QUICK.split()), Path("study"), {})
-    assert not start.called and "W&B" not in caplog.text
-    tracking.log_summary(Command("fit", f"{QUICK} {WANDB}".split()), Path("study"), {})
+    # Not wandb.init or the logger, whose signatures the parser reads once and keeps.
+    monkeypatch.setattr(wandb, "Table", mock.Mock(side_effect=wandb.errors.CommError("down")))
+    tables = {"ranking": [["model"], ["GCN"]]}
+    tracking.log_summary(Command("fit", QUICK.split()), Path("study"), tables)
+    assert not wandb.Table.called and "W&B" not in caplog.text
+    tracking.log_summary(Command("fit", f"{QUICK} {WANDB}".split()), Path("study"), tables)
     assert "W&B did not get the summary" in caplog.text and "down" in caplog.text
 
 
