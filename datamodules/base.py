@@ -15,7 +15,9 @@ from datamodules.loaders import Batches, Shuffler
 from datamodules.precompute.knn import KNNGraph
 from datamodules.precompute.step import Step
 from datamodules.reading import Shared, Source
+from datamodules.sharding import Sharding
 from datamodules.spec import Level
+from datamodules.subgraphs import Cutter, SubgraphBatches
 
 log = logging.getLogger(__name__)
 
@@ -32,8 +34,11 @@ class GraphDataModule(Source):
         split: A standard split's number, `random`, shares (`60/20/20`), training and validation
             counts (`10/20`), a fold (`fold:0/10`), `scaffold`, or a CSV of `id,split`. Defaults
             to the data's usual split.
-        batch_size: Graphs, edges or, for a model that takes them in batches, nodes per step.
-            Defaults to the model's choice, or else to 32 graphs or all edges.
+        batch_size: Graphs, edges, parts or, where they come in batches, target nodes per step.
+            Defaults to the model's choice, or else to 32 graphs, all edges, 1 part or 1,024 nodes.
+        num_parts: Cut a single graph into so many parts with METIS, and take a few per step.
+        num_neighbors: In each step, take some of a single graph's targets and a sample of their
+            surroundings: so many neighbours a node for each hop, as in `[15,10]`, or -1 for all.
         directed: Keep edges as given, from source to target. By default they go both ways.
         seed: Seeds random splits, batch order and edge attacks. Defaults to `seed_everything`'s.
         delete_edges: Drop each edge with this probability.
@@ -46,6 +51,8 @@ class GraphDataModule(Source):
         task: Level | None = None,
         split: int | str | None = None,
         batch_size: int | None = None,
+        num_parts: int | None = None,
+        num_neighbors: list[int] | None = None,
         directed: bool | None = None,
         seed: int | None = None,
         delete_edges: float = 0.0,
@@ -57,6 +64,8 @@ class GraphDataModule(Source):
             f"batch_size must be at least 1, not {batch_size}.",
         )
         self._batch_size = batch_size
+        whole = num_parts is None and num_neighbors is None
+        self._sharding = None if whole else Sharding(num_parts, num_neighbors)
 
     def __str__(self) -> str:
         # Lightning's would read the data once for each of the four loaders.
@@ -65,6 +74,7 @@ class GraphDataModule(Source):
     def _forget(self) -> None:
         super()._forget()
         self._prepared: tuple[tuple[Step, ...], Data] | None = None
+        self._cut: tuple[Data, Cutter] | None = None
 
     def precompute(self, steps: Sequence[Step]) -> Data:
         """Return the graph, without labels, with the results of `steps` attached."""
@@ -74,7 +84,11 @@ class GraphDataModule(Source):
             self._prepared = shared.prepared = tuple(steps), serving.attach(self.graph, steps)
             if any(isinstance(step, KNNGraph) for step in steps):
                 self._note_few_rows()
-        return self._prepared[1]
+        data = self._prepared[1]
+        if self._sharding is not None and (self._cut is None or self._cut[0] is not data):
+            self._sharding.check(self.graph, self._module)
+            self._cut = data, self._sharding.cutter(data, steps, self.spec["num_nodes"])
+        return data
 
     def _note_few_rows(self) -> None:
         rows, fitted = len(self.graph.x), (self._spec or {}).get("num_nodes", 0)
@@ -96,14 +110,22 @@ class GraphDataModule(Source):
 
     def batch_size_for(self, module: object) -> int | None:
         """Return the items per step under `module`, or None for all at once."""
+        if self._sharding is not None:
+            self._sharding.check(self.graph, module)
+            return self._batch_size or self._sharding.default_batch_size
         if not hasattr(module, "default_batch_size"):
             return self._batch_size
         whole = module.default_batch_size is None and not self.spec["collection"]
         require(
             self._batch_size is None or not whole or self._for_links,
-            f"batch_size does not apply: {type(module).__name__} trains a single graph whole.",
+            f"batch_size does not apply: {type(module).__name__} trains a single graph whole. "
+            "For subgraphs, give --data.num_neighbors or --data.num_parts too.",
         )
         return self._batch_size or module.default_batch_size
+
+    def _shares_steps(self, module: object) -> bool:
+        """Whether several processes would divide the work of an epoch under `module`."""
+        return self.spec["collection"] or self.batch_size_for(module) is not None
 
     @property
     def _module(self) -> object:
@@ -172,17 +194,14 @@ class GraphDataModule(Source):
         data, graph, rank = self._data(), self.graph, self._rank if items is None else (0, 1)
         if items is None:
             items = serving.every_item(graph) if part == "predict" else self._items(part)
+        y, size = None if part == "predict" else self._labels(), self.batch_size_for(self._module)
+        sampler = Shuffler(self._seed, *rank) if part == "train" else None
+        if self._cut is not None:
+            is_target = torch.zeros(len(graph.x), dtype=torch.bool).index_fill_(0, items, True)
+            return SubgraphBatches(self._cut[1], is_target, y, size or 1, sampler, rank, self._seed)
         assert self._prepared is not None
-        return serving.loader(
-            graph,
-            self._prepared[0],
-            data,
-            items,
-            None if part == "predict" else self._labels(),
-            size=self.batch_size_for(self._module),
-            rank=rank,
-            sampler=Shuffler(self._seed, *rank) if part == "train" else None,
-        )
+        steps = self._prepared[0]
+        return serving.loader(graph, steps, data, items, y, size=size, rank=rank, sampler=sampler)
 
     def train_dataloader(self) -> Batches:
         return self._loader("train")
@@ -200,8 +219,8 @@ class GraphDataModule(Source):
         self, batch: Any, device: torch.device, dataloader_idx: int
     ) -> Any:
         # `to` works in place. All loaders share the graph, so it moves once and is held once.
-        many = isinstance(self._graph, GraphCollection)
-        if not many and self._prepared is not None and batch.x.device != device:
+        whole = self._sharding is None and not isinstance(self._graph, GraphCollection)
+        if whole and self._prepared is not None and batch.x.device != device:
             with torch.inference_mode(False):  # a later fit may use the same tensors
                 batch.update(self._prepared[1].to(device))
         return batch.to(device)

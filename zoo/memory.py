@@ -50,7 +50,11 @@ class Size:
         steps = -(-count // batch)
         if not isinstance(graph, GraphCollection):
             edges = 0 if graph.edge_index is None else graph.edge_index.size(1)
-            return cls(training, size, edges, 1, size, batch, size, 1, steps)
+            nodes = size
+            if data._sharding is not None:
+                nodes, steps = data._sharding.step(size, count, data.batch_size_for(model) or 1)
+                edges, batch = edges * nodes**2 // size**2, max(1, count // steps)
+            return cls(training, nodes, edges, 1, nodes, batch, size, 1, steps)
         items = data.split.train if training else slice(None)
         sizes, links = (
             b.diff()[items] for b in (graph.ptr, edge_bounds(graph.edge_index, graph.ptr))
@@ -86,12 +90,16 @@ def require_room(model: Any, size: Size, copies: int, precision: object, gpu: bo
     step = width * (need.floats + copies * sum(p.numel() for p in model.parameters()))
     edges = f" and {size.edges:,} directed edges" * bool(size.edges)
     what = f"A step of {type(model).__name__} on {size.nodes:,} nodes{edges}"
-    require_memory(need.stored + (0 if gpu else step), what, need.way_out)
+    way_out = need.way_out
+    one_graph = model.spec["level"] == "node" and not model.spec["collection"]
+    if one_graph and not (model.default_batch_size or model._prepared_in_fit):
+        way_out += " Or take smaller subgraphs, as in --data.num_parts 100."
+    require_memory(need.stored + (0 if gpu else step), what, way_out)
     if gpu:
         devices = range(torch.cuda.device_count())
         total = max(torch.cuda.get_device_properties(device).total_memory for device in devices)
         require(
             step <= total,
             f"{what} would need about {step / 1e9:,.1f} GB, and the GPU has {total / 1e9:,.1f} GB. "
-            f"{need.way_out}",
+            f"{way_out}",
         )

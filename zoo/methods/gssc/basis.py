@@ -20,10 +20,11 @@ class Tiling:
     Args:
         ptr: [G + 1] bounds of the graphs' nodes.
         size: Overrides the choice of the tiles' size.
+        weight: What a node counts for in its graph's sums: N / n in a subgraph of n among N nodes.
     """
 
-    def __init__(self, ptr: Tensor, size: int | None = None) -> None:
-        sizes = ptr.diff()
+    def __init__(self, ptr: Tensor, size: int | None = None, weight: float = 1.0) -> None:
+        sizes, self.weight = ptr.diff(), weight
         self.graphs, largest, total = len(sizes), int(sizes.max()), int(ptr[-1])
         if size is None:
             even = largest <= _CHUNK or largest * self.graphs <= _MAX_PADDING * total
@@ -66,7 +67,8 @@ class Basis:
 
     def project(self, x: Tensor) -> Tensor:
         """Return each graph's Pᵀ X. Shapes: [N, m] -> [G, d, m]."""
-        return linear_map(x.to(self._tiles.dtype), self._project, self._expand)
+        sums = linear_map(x.to(self._tiles.dtype), self._project, self._expand)
+        return sums if self.tiling.weight == 1 else sums * self.tiling.weight
 
     def expand(self, coefficients: Tensor) -> Tensor:
         """Return each graph's P C. Shapes: [G, d, m] -> [N, m]."""

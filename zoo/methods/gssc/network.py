@@ -52,11 +52,13 @@ class Network(nn.Module):
             return edges, None
         exact = isinstance(self.phi, EigenvalueNetwork)
         vectors = batch.eigenvectors if exact else batch.random_features
-        basis = self._basis(_basis, vectors, batch.get("ptr"), dtype)
+        basis = self._basis(_basis, vectors, batch.get("ptr"), batch.get("whole_size"), dtype)
         phi = self.phi(batch.eigenvalues.to(dtype) if exact else basis.tiling.graphs)
         return edges, Spectrum(basis, phi, edges.target.counts.to(dtype).log1p()[:, None])
 
 
-def _basis(vectors: Tensor, ptr: Tensor | None, dtype: torch.dtype) -> Basis:
+def _basis(
+    vectors: Tensor, ptr: Tensor | None, whole_size: int | None, dtype: torch.dtype
+) -> Basis:
     ptr = torch.tensor([0, len(vectors)], device=vectors.device) if ptr is None else ptr
-    return Basis(vectors.to(dtype), Tiling(ptr))
+    return Basis(vectors.to(dtype), Tiling(ptr, weight=(whole_size or len(vectors)) / len(vectors)))
