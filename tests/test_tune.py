@@ -109,7 +109,7 @@ def test_every_declared_space_builds(name):
     kind, spec = plugins.models()[name], GraphFiles("nodes.csv", "edges.csv").spec
     study = optuna.create_study(sampler=optuna.samplers.RandomSampler(0))
     for _ in range(15):
-        setting = search.suggest(study.ask(), search.checked(kind.search_space))
+        setting = search.draw(study.ask(), search.checked(kind.search_space))
         assert setting.items() <= dict(kind(spec, **setting).hparams).items()
 
 

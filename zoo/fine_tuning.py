@@ -117,11 +117,8 @@ class Origin:
 
     def start(self, model: Method, frozen: bool) -> None:
         """Give a new `model` the encoder. What the checkpoint lacks stays new, and trains."""
-        weights, before, after = (
-            self.checkpoint["state_dict"],
-            _shapes(self._fitted),
-            _shapes(model),
-        )
+        weights = self.checkpoint["state_dict"]
+        before, after = _shapes(self._fitted), _shapes(model)
         kept = {n for n in _encoder(model) & _encoder(self._fitted) if before[n] == after[n]}
         require(
             kept,
@@ -136,11 +133,11 @@ class Origin:
         )
         model._start_head()
         model._freeze(kept if frozen else ())
-        added = sorted(_encoder(model) & trained.keys() - kept)
+        added = sorted((_encoder(model) & trained.keys()) - kept)
         log.info(
             "Fine-tuning: %s parameters are kept%s, and %s are new: %s.",
             f"{sum(size for name, size in trained.items() if name in kept):,}",
-            " and frozen" * frozen,
+            " and frozen" if frozen else "",
             f"{sum(size for name, size in trained.items() if name not in kept):,}",
             some(["the head", *added], 4),
         )

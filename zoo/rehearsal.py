@@ -1,7 +1,8 @@
 """Build a method without its weights, to learn their shapes before anything is allocated."""
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import torch
@@ -25,16 +26,23 @@ def rehearse(kind: Callable[..., Model], arguments: Mapping[str, Any], real: boo
 
     With `real`, a constructor that needs its tensors' values is run on the CPU instead.
     """
+    with quietly():
+        try:
+            with torch.device("meta"), _StayOnMeta():
+                return kind(**arguments)
+        except Exception as error:
+            if isinstance(error, UsageError) or not real:
+                raise
+            return kind(**arguments)
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Log no note or warning, and put the random state back afterwards."""
     disabled = logging.root.manager.disable
     logging.disable(logging.WARNING)
     try:
         with isolate_rng(include_cuda=False):
-            try:
-                with torch.device("meta"), _StayOnMeta():
-                    return kind(**arguments)
-            except Exception as error:
-                if isinstance(error, UsageError) or not real:
-                    raise
-                return kind(**arguments)
+            yield
     finally:
         logging.disable(disabled)

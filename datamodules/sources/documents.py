@@ -6,13 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from datamodules.base import GraphDataModule
-from datamodules.errors import UsageError, require, some
+from datamodules.errors import require, some
 from datamodules.graph import GraphCollection
 from datamodules.sources import roles
+from datamodules.sources.item_table import read_items, unless_fitted
 from datamodules.sources.text_folders import read_folder
 from datamodules.sources.words import TextOptions, from_texts, tokenise
 from datamodules.spec import Spec, TargetKind
-from datamodules.splits import choose_split, from_column, has_split_column
+from datamodules.splits import choose_split
 from datamodules.table import Table, read_table
 from datamodules.table.cells import key
 
@@ -57,7 +58,7 @@ class Documents(GraphDataModule):
         **options: Any,
     ) -> None:
         super().__init__(**options)
-        require(not options.get("directed"), "directed does not apply: documents have no edges.")
+        require(not self._directed, "directed does not apply: documents have no edges.")
         self._path, self._targets = Path(path).expanduser(), roles.as_list(target)
         self._columns = {"text_column": text_column, "id_column": id_column}
         self._target_kind = target_kind
@@ -84,17 +85,17 @@ class Documents(GraphDataModule):
         return from_texts(
             table.column(fields["encoding"]["text_column"]),
             lambda row: f"{table.path}, {table.place(row)}",
-            *(self._text, spec, split),
+            self._text,
+            spec,
+            split,
             **fields,
         )
 
     def _describe(self, table: Table, spec: Spec | None) -> dict[str, Any]:
         """Find the columns' roles, and return the fields of `GraphData` that follow from them."""
         fitted = {} if spec is None else spec["encoding"]
-        # A name that only repeats the fit's is a preference, since a new file may lack it.
         text_column, id_column = (
-            None if given and key(given) == key(fitted.get(option) or "") else given
-            for option, given in self._columns.items()
+            unless_fitted(given, fitted.get(option)) for option, given in self._columns.items()
         )
         labels = roles.read_labels(table, self._targets, self._target_kind, spec)
         targets = labels["targets"]
@@ -107,20 +108,10 @@ class Documents(GraphDataModule):
             key(name) not in roles.folded(targets),
             f"Column {name!r} cannot be both the text and the target.",
         )
-        usual = [fitted.get("id_column"), *_IDS]
-        id_column, ids = roles.read_ids(table, id_column, usual, [name, *targets], may_repeat=True)
-        splits = []
-        try:
-            splits += [from_column(table, range(len(table)))] if has_split_column(table) else []
-        except UsageError as error:  # predicting does not need the split
-            labels["label_error"] = labels["label_error"] or str(error)
-        used = roles.folded([name, *targets, id_column or name, "split" if splits else name])
-        unused = [column for column in table.header if key(column) not in used]
-        named = "row numbers" if id_column is None else f"in column {id_column!r}"
-        notes = [f"Column {name!r} holds the text.", f"The ids are {named}."]
-        notes += [f"Columns that are not used: {some(unused)}."] if unused else []
-        encoding = {"text_column": name, "id_column": id_column}
-        return labels | {"ids": ids, "splits": splits, "notes": notes, "encoding": encoding}
+        usual_ids = [fitted.get("id_column"), *_IDS]
+        fields = read_items(table, name, "text", labels, id_column, usual_ids)
+        fields["encoding"]["text_column"] = name
+        return fields
 
 
 def _find_text(table: Table, taken: Sequence[str], fitted: str | None) -> str:

@@ -108,10 +108,7 @@ class Layout:
 
     def _require_graph_column(self, table: Table) -> Cells:
         if (name := self.graph_column(table)) is None:
-            raise UsageError(
-                f"Many graphs need a column that says which graph a row of {table.path} is in. "
-                f"Name it with --data.graph_column. The table has: {some(table.header, 30)}."
-            )
+            raise _no_graph_column(table)
         matching.require_filled(table, name, "graph")
         return table.cells(name)
 
@@ -133,8 +130,7 @@ class Layout:
         edges.settle(None)
         table = edges.table
         require(len(table), f"{table.path} has a header but no rows.")
-        for end in edges.ends:
-            matching.require_filled(table, end, "end of an edge")
+        _require_ends(edges)
         if self.many:
             graphs = self._require_graph_column(table)
             both = pa.table({"graph": matching.chain(graphs, graphs), "id": edges.cells})
@@ -205,12 +201,12 @@ class Layout:
             where = "it has no id column, so its ids are row numbers from 0; set id_column"
         better = roles.holders(self.nodes, taken, edges.sample())
         if better and self.id_column not in better:
-            fix = f"Column {better[0]!r} fits the edges: try --data.id_column {better[0]}."
-            raise edges.unknown(index, f"{self.nodes.path} ({where}). {fix}")
+            way_out = f"Column {better[0]!r} fits the edges: try --data.id_column {better[0]}."
+            raise edges.unknown(index, f"{self.nodes.path} ({where}). {way_out}")
         unknown = index < 0
         if self._unknown_nodes == "refuse" or unknown.all():
-            fix = " --data.unknown_nodes drop or add would go on." * (not unknown.all())
-            raise edges.unknown(index, f"{self.nodes.path} ({where}).{fix}")
+            way_out = "" if unknown.all() else " --data.unknown_nodes drop or add would go on."
+            raise edges.unknown(index, f"{self.nodes.path} ({where}).{way_out}")
         first = str(edges.unknown(index, f"{self.nodes.path}."))
         if self._unknown_nodes == "drop":
             log.warning("%s Those edges are dropped.", first)
@@ -218,22 +214,21 @@ class Layout:
             edges.table = edges.table.take(kept)
             return index[:, kept]
         require(not self.many, f"{first} Among many graphs, unknown nodes cannot be added.")
-        for end in edges.ends:
-            matching.require_filled(edges.table, end, "end of an edge")
+        _require_ends(edges)
         new = matching.in_natural_order(pc.unique(edges.cells.filter(pa.array(unknown.ravel()))))
         log.warning("%s Added %d node(s), without features or labels.", first, len(new))
         self.ids = matching.chain(self.ids, new)
-        self.nodes = self.nodes.take(np.append(np.arange(len(self.nodes)), [-1] * len(new)))
+        self.nodes = _with_blank_rows(self.nodes, len(new))
         return matching.positions(edges.cells, self.ids).reshape(2, -1)
 
     def _join_graphs(self) -> None:
         self.graph_ids = used = pc.unique(self._node_graphs)
         if (graphs := self.graphs) is not None:
             if (name := self.graph_key()) is None:
-                self._require_graph_column(graphs)
-            matching.require_filled(graphs, str(name), "graph")
-            graphs = matching.merge_repeats(graphs, graphs.cells(str(name)), str(name))
-            listed = graphs.cells(str(name))
+                raise _no_graph_column(graphs)
+            matching.require_filled(graphs, name, "graph")
+            graphs = matching.merge_repeats(graphs, graphs.cells(name), name)
+            listed = graphs.cells(name)
             new = used.filter(pa.array(matching.positions(used, listed) < 0))
             require(len(new) < len(used), f"No graph of {self.nodes.path} is in {graphs.path}.")
             empty = listed.filter(pa.array(matching.positions(listed, used) < 0))
@@ -243,9 +238,7 @@ class Layout:
                         "%s: these graphs %s: %s.", graphs.path, what, some(ids.to_pylist())
                     )
             self.graph_ids = matching.chain(listed, new)
-            self.graphs = graphs.take(
-                np.append(np.arange(len(graphs)), [-1] * len(new)).astype(int)
-            )
+            self.graphs = _with_blank_rows(graphs, len(new))
         self.owner = matching.positions(self._node_graphs, self.graph_ids)
         assert self.edges is not None and self.edge_index is not None
         ends = self.owner[self.edge_index]
@@ -283,3 +276,19 @@ class Layout:
             first = np.where(first < 0, rows, first)
         lines = np.append(table.lines, 0)[first]
         return replace(table, header=list(names), columns=columns, lines=lines)
+
+
+def _no_graph_column(table: Table) -> UsageError:
+    return UsageError(
+        f"Many graphs need a column that says which graph a row of {table.path} is in. "
+        f"Name it with --data.graph_column. The table has: {some(table.header, 30)}."
+    )
+
+
+def _require_ends(edges: EdgeTable) -> None:
+    for end in edges.ends:
+        matching.require_filled(edges.table, end, "end of an edge")
+
+
+def _with_blank_rows(table: Table, count: int) -> Table:
+    return table.take(np.pad(np.arange(len(table)), (0, count), constant_values=-1))

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import scipy.sparse as sp
 
 from datamodules.errors import require, some
 from datamodules.memory import require_memory
@@ -22,10 +23,11 @@ _LABELS = ("y", "label", "labels", "node_labels")
 _CSR = ("data", "indices", "indptr", "shape")
 _BYTES_PER_NODE = 1000
 
+Named = list[tuple[str, np.ndarray]]
+
 
 def read(path: Path) -> tuple[Table, Table]:
     """Return a row for each node, and the edges between those rows' numbers."""
-    import scipy.sparse as sp
     from scipy.io import mmread
 
     data = files.read_bytes(path)
@@ -56,17 +58,12 @@ class _Arrays:
         return None if found is None else self._archive[self.unused.pop(found)]
 
     def take_csr(self, prefix: str) -> Any:
-        import scipy.sparse as sp
-
         *parts, shape = (self.take(f"{prefix}_{part}", f"{prefix}_matrix.{part}") for part in _CSR)
         if shape is None:
             return None
         matrix = sp.csr_array(tuple(parts), shape=tuple(shape))
         matrix.check_format()
         return matrix
-
-
-Named = list[tuple[str, np.ndarray]]
 
 
 def _from_adjacency(path: Path, matrix: Any) -> tuple[int, Named]:
@@ -80,8 +77,6 @@ def _from_adjacency(path: Path, matrix: Any) -> tuple[int, Named]:
 
 
 def _from_arrays(path: Path, arrays: _Arrays) -> tuple[Table, Table]:
-    import scipy.sparse as sp
-
     names, nodes = some(arrays.unused.values()), _node_columns(path, arrays)
     if (dense := arrays.take("adj", "adjacency")) is not None:
         size, edges = _from_adjacency(path, sp.coo_array(dense))

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from datamodules.base import GraphDataModule
-from datamodules.errors import UsageError, require, some
+from datamodules.errors import require, some
 from datamodules.graph import GraphCollection
 from datamodules.sources import roles, smiles
+from datamodules.sources.item_table import read_items, unless_fitted
 from datamodules.spec import Spec, TargetKind
-from datamodules.splits import from_column, has_split_column
 from datamodules.table import Table, read_table
 from datamodules.table.cells import key
 
@@ -52,7 +52,7 @@ class Molecules(GraphDataModule):
         **options: Any,
     ) -> None:
         super().__init__(**options)
-        require(not options.get("directed"), "directed does not apply: bonds have no direction.")
+        require(not self._directed, "directed does not apply: bonds have no direction.")
         self._path, self._targets = Path(path).expanduser(), roles.as_list(target)
         self._smiles_column, self._id_column = smiles_column, id_column
         self._target_kind = target_kind
@@ -69,40 +69,21 @@ class Molecules(GraphDataModule):
         names = ["smiles", self._smiles_column or "", fitted.get("smiles_column") or ""]
         table = _below_titles(read_table(self._path), roles.folded(names) - {""})
         require(len(table), f"{table.path} has a header but no rows.")
-        # A name that only repeats the fit's is a preference, since a new file may lack it.
-        smiles_column, id_column = (
-            None if given and key(given) == key(fitted.get(option) or "") else given
-            for option, given in (
-                ("smiles_column", self._smiles_column),
-                ("id_column", self._id_column),
-            )
-        )
+        smiles_column = unless_fitted(self._smiles_column, fitted.get("smiles_column"))
         if smiles_column is not None:
             name = table.name(smiles_column)
         else:
             targets = self._targets if spec is None or "new_target" in spec else spec["targets"]
             name = _find_smiles(table, targets, fitted.get("smiles_column"))
         labels = roles.read_labels(table, self._targets, self._target_kind, spec)
-        usual, taken = [fitted.get("id_column"), *_IDS], [name, *labels["targets"]]
-        id_column, ids = roles.read_ids(table, id_column, usual, taken, may_repeat=True)
+        id_column = unless_fitted(self._id_column, fitted.get("id_column"))
+        usual_ids = [fitted.get("id_column"), *_IDS]
+        fields = read_items(table, name, "SMILES", labels, id_column, usual_ids)
         cip = spec is None or fitted.get("cip", False)  # a benchmark's model knows OGB's tags
-        splits = []
-        try:
-            splits += [from_column(table, range(len(table)))] if has_split_column(table) else []
-        except UsageError as error:  # predicting does not need the split
-            labels["label_error"] = labels["label_error"] or str(error)
+        fields["encoding"] |= {"smiles_column": name, "cip": cip}
+        fields["metric"] = "roc_auc" if labels["target_kind"] in ("binary", "multilabel") else None
         return from_table(
-            table,
-            name,
-            cip=cip,
-            keep=not self._predicting,
-            notes=_describe(table, name, id_column, labels["targets"]),
-            parent_scaffolds=True,
-            **labels,
-            ids=ids,
-            splits=splits,
-            metric="roc_auc" if labels["target_kind"] in ("binary", "multilabel") else None,
-            encoding={"smiles_column": name, "id_column": id_column, "cip": cip},
+            table, name, cip=cip, parent_scaffolds=True, keep=not self._predicting, **fields
         )
 
 
@@ -116,18 +97,24 @@ def _below_titles(table: Table, names: set[str]) -> Table:
     return table
 
 
-def _describe(table: Table, name: str, id_column: str | None, targets: Sequence[str]) -> list[str]:
-    ids = "row numbers" if id_column is None else f"in column {id_column!r}"
-    notes = [f"Column {name!r} holds the SMILES.", f"The ids are {ids}."]
-    used = roles.folded([name, id_column or "", "split", *targets])
-    unused = [repr(other) for other in table.header if key(other) not in used]
-    return notes + [f"Columns that are not used: {some(unused, _SHOWN)}."] * bool(unused)
-
-
-def from_table(table: Table, column: str, **fields: Any) -> GraphCollection:
-    """Read a column of SMILES, and report the rows that do not parse."""
+def from_table(
+    table: Table,
+    column: str,
+    *,
+    cip: bool = False,
+    parent_scaffolds: bool = False,
+    keep: bool = True,
+    **fields: Any,
+) -> GraphCollection:
+    """Read a column of SMILES, and report the rows that do not parse. See `smiles` for options."""
     strings = table.column(column)
-    graphs = from_strings(strings, **fields)
+    graphs = GraphCollection(
+        **smiles.to_graphs(strings, cip, keep),
+        node_categories=smiles.ATOM_CATEGORIES,
+        edge_categories=smiles.BOND_CATEGORIES,
+        scaffolds=partial(smiles.scaffolds, strings, parent_scaffolds),
+        **fields,
+    )
     failed = (graphs.ptr.diff() == 0).nonzero()[:, 0].tolist()
     lines = [f"{table.place(row)} ({strings[row][:40]!r})" for row in failed]
     require(
@@ -142,22 +129,6 @@ def from_table(table: Table, column: str, **fields: Any) -> GraphCollection:
             *(table.path, len(failed), len(strings), some(lines, _SHOWN)),
         )
     return graphs
-
-
-def from_strings(
-    strings: Sequence[str],
-    cip: bool = False,
-    parent_scaffolds: bool = False,
-    keep: bool = True,
-    **fields: Any,
-) -> GraphCollection:
-    fields = smiles.to_graphs(strings, cip, keep) | fields
-    return GraphCollection(
-        **fields,
-        node_categories=smiles.ATOM_CATEGORIES,
-        edge_categories=smiles.BOND_CATEGORIES,
-        scaffolds=partial(smiles.scaffolds, strings, parent_scaffolds),
-    )
 
 
 def _find_smiles(table: Table, targets: Sequence[str], fitted: str | None) -> str:

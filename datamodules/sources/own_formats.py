@@ -5,6 +5,7 @@ from itertools import chain
 from pathlib import Path
 
 import numpy as np
+import scipy.sparse as sp
 import torch
 from torch_geometric.data import Data
 
@@ -29,7 +30,6 @@ def social(entry: Entry, folder: Path) -> Data:
 
 def citations(entry: Entry, folder: Path) -> Data:
     """A MATLAB file. A paper in several classes counts as in the first."""
-    import scipy.sparse as sp
     from scipy.io import loadmat
 
     matrices = loadmat(str(folder / f"{entry.arguments['name']}.mat"))

@@ -31,11 +31,17 @@ class Parts:
     matrix_size: int | None = None
 
 
-def files_in(folder: Path) -> dict[str, Path]:
+def role_of(file: Path) -> str | None:
+    """Return the table that a file in a folder stands for, going by its name without suffixes."""
+    name = file.name.partition(".")[0].lower()
+    return name if name in ROLES else None
+
+
+def _files_in(folder: Path) -> dict[str, Path]:
     """Return a folder's files named `nodes`, `edges` and `graphs`, with any suffix."""
     found: dict[str, Path] = {}
     for role in ROLES:
-        named = sorted(p for p in folder.iterdir() if p.name.lower().partition(".")[0] == role)
+        named = sorted(p for p in folder.iterdir() if role_of(p) == role)
         require(
             len(named) < 2, f"{folder} has {some(p.name for p in named)}. Name one --data.{role}."
         )
@@ -48,7 +54,7 @@ def open_parts(given: Mapping[str, Path]) -> Parts:
     """Read `path`, then let each file that is named for its role replace that part."""
     parts, named, path = Parts(), dict(given), given.get("path")
     if path is not None and path.is_dir():
-        named = files_in(path) | named
+        named = _files_in(path) | named
     elif path is not None and (roles := _sheets(path)):
         named = dict.fromkeys(roles, path) | named
     elif path is not None:

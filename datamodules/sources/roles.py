@@ -70,32 +70,10 @@ def find_targets(table: Table, names: list[str], taken: Container[str] = ()) -> 
     found = [name for name in table.header if key(name) in TARGETS and name not in taken]
     require(
         len(found) == 1,
-        f"Name the column to predict with --data.target. "
+        "Name the column to predict with --data.target. "
         f"{table.path} has: {some(table.header, 30)}.",
     )
     return found
-
-
-def read_ids(
-    table: Table,
-    given: str | None,
-    usual: Sequence[str | None],
-    taken: Sequence[str],
-    may_repeat: bool = False,
-) -> tuple[str | None, list[str]]:
-    """Return the column of ids and its cells, or None and the row numbers.
-
-    With `may_repeat`, rows may be repeated measurements, so repeats fall back on the numbers.
-    """
-    name = find_ids(table, given, usual, taken)
-    if may_repeat and name is not None and len(set(table.column(name))) < len(table):
-        log.warning("%s: column %r has repeats, so the ids are row numbers.", table.path, name)
-        name = None
-    if name is None:
-        return None, [str(row) for row in range(len(table))]
-    ids = table.column(name)
-    table.require_unique(ids, "id")
-    return name, ids
 
 
 def find_ids(

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
+import scipy.sparse as sp
 import torch
 from torch import Tensor
 
@@ -21,17 +22,15 @@ def structure_features(kind: Structure, edge_index: Tensor, ids: Sequence[str]) 
     if kind == "none":
         return torch.empty(len(ids), 0, device=edge_index.device)
     degrees = degree_features(edge_index, len(ids))
-    return degrees if kind == "degrees" else torch.cat([degrees, positions(edge_index, ids)], 1)
+    return degrees if kind == "degrees" else torch.cat([degrees, _positions(edge_index, ids)], 1)
 
 
-def positions(edge_index: Tensor, ids: Sequence[str]) -> Tensor:
+def _positions(edge_index: Tensor, ids: Sequence[str]) -> Tensor:
     """Return Pᵏ R for k = 2 and 8, each centred and with rows of one length. Shape [N, 128].
 
     P = D⁻¹ (A + I) is a random walk's step, and R has 64 signs per node, hashed from its id. Nodes
     that are close in the graph get similar rows, and a graph that grows keeps its rows roughly.
     """
-    import scipy.sparse as sp
-
     size = len(ids)
     hashes = (hashlib.blake2b(node.encode(), digest_size=_BITS // 8).digest() for node in ids)
     bits = np.unpackbits(np.frombuffer(b"".join(hashes), dtype=np.uint8))

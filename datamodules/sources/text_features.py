@@ -64,9 +64,9 @@ def is_prose(name: str, cells: Sequence[str]) -> bool:
         return False
     if length >= 12 or (_NAMED.search(name) and length > 1):
         return True
-    plain = sum(word[0].isalpha() and not word[0].isupper() for word in words)
+    lower_case = sum(word[0].isalpha() and not word[0].isupper() for word in words)
     numbered = sum(cell[0].isdigit() for cell in cells)
-    return length >= 3 and 2 * plain > len(words) and 2 * numbered < len(cells)
+    return length >= 3 and 2 * lower_case > len(words) and 2 * numbered < len(cells)
 
 
 def fit(table: Table, name: str, model: str | None) -> dict[str, Any] | None:

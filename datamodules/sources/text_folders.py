@@ -10,6 +10,7 @@ import torch
 
 from datamodules.errors import require, some
 from datamodules.graph import Split, kind_of_classes
+from datamodules.sources.targets import no_target
 from datamodules.spec import Spec
 
 log = logging.getLogger(__name__)
@@ -71,7 +72,7 @@ def _labels(folder: Path, labels: list[str], spec: Spec | None) -> dict[str, Any
     unknown = [label for label in found if label not in number]
     problem = f"{folder} has folders that are not the model's classes: {some(unknown)}."
     return {
-        "y": y if classes else torch.full((len(labels), len(targets)), torch.nan),
+        "y": y if classes else no_target(len(labels), targets, classes),
         "target_kind": kind,
         "classes": classes,
         "targets": targets,

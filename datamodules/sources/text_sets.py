@@ -43,7 +43,8 @@ def read_reviews(path: Path) -> tuple[list[str], dict[str, Any]]:
         for number, line in enumerate(file, start=1):
             try:
                 name, rating, text = line.split("\t", 2)
-                require(math.isfinite(float(rating)), "")
+                if not math.isfinite(float(rating)):
+                    raise ValueError(rating)
             except ValueError:
                 raise UsageError(
                     f"{path}, line {number}: expected an id, a rating and a text, between tabs."

@@ -67,7 +67,8 @@ class TextOptions:
     def files(self) -> dict[str, Path]:
         return {} if self.vectors is None else {"vectors": self.vectors.absolute()}
 
-    def _of_vocabulary(self) -> dict[str, Any]:
+    def of_vocabulary(self) -> dict[str, Any]:
+        """Return the options that a fitted model's vocabulary fixes."""
         vectors = None if self.vectors is None else self.vectors.name
         return {"vectors": vectors, "min_count": self.min_count, "max_words": self.max_words}
 
@@ -132,10 +133,10 @@ def _fit_vocabulary(graphs: GraphCollection, counts: Counter[str], options: Text
     # Rare words stay unknown even in a small file, so that the unknown word's vector is trained.
     least = options.min_count or min(max(counts.total() // 100_000, 2), 10, commonest)
     require(least <= commonest, f"No training word occurs {least} times. Lower --data.min_count.")
-    ranked = sorted((word for word in counts if counts[word] >= least), key=str)
-    ranked.sort(key=counts.__getitem__, reverse=True)  # ties stay in an order that rows cannot move
+    # Ties go by the spelling, so that the order of the rows changes no word's number.
+    ranked = sorted((w for w in counts if counts[w] >= least), key=lambda w: (-counts[w], w))
     words = ranked[: options.max_words or _MAX_WORDS]
-    graphs.encoding |= options._of_vocabulary() | {"vocabulary": words}
+    graphs.encoding |= options.of_vocabulary() | {"vocabulary": words}
     graphs.tokens = {"words": len(words) + 1, "vectors": None}
     graphs.notes.append(
         f"The vocabulary is the {len(words):,} commonest training words seen {least} times or more."
@@ -152,7 +153,7 @@ def _fit_vocabulary(graphs: GraphCollection, counts: Counter[str], options: Text
 
 
 def _keep_vocabulary(graphs: GraphCollection, spec: Spec, options: TextOptions) -> None:
-    fitted, given = spec["encoding"], options._of_vocabulary()
+    fitted, given = spec["encoding"], options.of_vocabulary()
     for name, value in given.items():
         require(
             value in (None, fitted[name]),

@@ -56,8 +56,8 @@ def _validate(command: Command, reason: str) -> Tensor:
             trainer, calibrator = build_trainer(command, None), calibration.Calibrator()
             trainer.callbacks.append(calibrator)  # type: ignore[attr-defined]
             trainer.validate(command.model, datamodule=data, verbose=False)
-            require(calibrator.errors is not None, "--coverage needs validation, and none ran.")
-            assert calibrator.errors is not None
+            if calibrator.errors is None:
+                raise UsageError("--coverage needs validation, and none ran.")
             return calibrator.errors
     raise UsageError(
         f"--coverage needs the data of the fit, as {reason}, but: {problem}\n"
@@ -79,13 +79,13 @@ def _candidates(command: Command) -> Iterator[GraphDataModule]:
 def _require_enough(errors: Tensor, spec: Spec, coverage: float) -> None:
     needed, (fewest, column) = conformal.items_needed(coverage), (~errors.isnan()).sum(0).min(0)
     known = f" with a value for {spec['targets'][int(column)]!r}" if errors.size(1) > 1 else ""
-    more = ", or fit with a larger validation share in --data.split"
+    way_out = ", or fit with a larger validation share in --data.split"
     if len(errors) == calibration.capacity(spec):
-        more = f"; at most {len(errors):,} validation items are used"
+        way_out = f"; at most {len(errors):,} validation items are used"
     require(
         fewest >= needed,
         f"--coverage {coverage} needs at least {needed:,} validation items{known}, and there are "
-        f"{int(fewest):,}. Lower it{more}.",
+        f"{int(fewest):,}. Lower it{way_out}.",
     )
 
 

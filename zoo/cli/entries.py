@@ -78,7 +78,7 @@ def _named(chosen: list[Entry], files: Sequence[str]) -> list[Entry]:
 
     uses = Counter(map(short, chosen))
     named = [replace(e, name=short(e) if uses[short(e)] == 1 else long(e)) for e in chosen]
-    twice = [name for name, uses in Counter(e.name.lower() for e in named).items() if uses > 1]
+    twice = [name for name, n in Counter(e.name.lower() for e in named).items() if n > 1]
     require(not twice, f"Two entries are both named {some(twice)}. Leave one out, or rename it.")
     return named
 
@@ -95,8 +95,9 @@ def check_splits(chosen: Sequence[Entry], asked: Sequence[str]) -> dict[str, str
         len(set(map(as_name, splits))) == len(splits), "Two of --splits have much the same name."
     )
     # A recipe's own seed would give it splits of its own.
-    seed, items = first.config.seed_everything * ("--seed_everything" in first.flags), {}
-    for split in reversed(splits):
+    seed = first.config.seed_everything if "--seed_everything" in first.flags else 0
+    items = {}
+    for split in reversed(splits):  # so that every plan is left on the first
         for name, plan in plans.items() if split == splits[0] else [(leader, first)]:
             if split or plan.config.seed_everything != seed:
                 with Notes().held():
@@ -120,7 +121,7 @@ def other_inputs(chosen: Sequence[Entry]) -> list[str]:
     """Recipes may scale or attack the data in their own ways, which the reader should know."""
     (leader, first), *others = ((e.name, e.plan.inputs()) for e in chosen if e.plan)
     names = [name for name, inputs in others if inputs != first]
-    return [f"Other features or edges than {leader}'s are given to {some(names)}."] * bool(names)
+    return [f"Other features or edges than {leader}'s are given to {some(names)}."] if names else []
 
 
 def for_tuning(chosen: Sequence[Entry], changes: dict[str, Any]) -> list[Entry]:

@@ -31,7 +31,7 @@ def warn_of_leaks(
         log.warning(
             "The earlier model was trained with edges that are held out now, so the scores may be "
             "too high.%s",
-            way_out * was_link,
+            way_out if was_link else "",
         )
     elif was_link:  # it saw no label
         return

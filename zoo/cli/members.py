@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from pytorch_lightning import Callback, LightningModule, Trainer, seed_everything
 
@@ -34,8 +34,8 @@ _PER_RUN = ("split", "seed", "batch_size")
 class Plan(Command):
     """A fit that can be built again for another seed or split. A fork inherits the `kept` ones."""
 
-    kept: dict[tuple[str, ...], "Plan"] = {}  # noqa: RUF012
-    shelf: dict[str, Shared] = {}  # noqa: RUF012
+    kept: ClassVar[dict[tuple[str, ...], "Plan"]] = {}
+    shelf: ClassVar[dict[str, Shared]] = {}
 
     def __init__(self, arguments: Sequence[str]) -> None:
         with lightning_refusals(), Notes().held():
@@ -173,14 +173,16 @@ class Fit:
         if not self.alone:
             command.config_init.trainer.enable_progress_bar = False
         clock = _Clock(command.checkpoint)
-        member = Member(self.group, self.name, trial is not None, [clock, *filter(None, [trial])])
+        callbacks = [clock] if trial is None else [clock, trial]
+        member = Member(self.group, self.name, trial is not None, callbacks)
         with lightning_refusals():
             outcome = fit(command, Notes(), member)
         assert outcome is not None
+        result, _ = outcome
         if clock.earlier:
-            outcome[0]["seconds"] = round(outcome[0]["seconds"] + clock.earlier, 3)
-            folder.write_result(outcome[0])
-        return outcome[0]
+            result["seconds"] = round(result["seconds"] + clock.earlier, 3)
+            folder.write_result(result)
+        return result
 
 
 class _Clock(Callback):

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -95,14 +95,8 @@ class _Trial:
         study = search.open_study(self.study, self.metric, self.fit.seed * 7919 + self.number)
         trial = study.ask()
         trial.set_user_attr("number", self.number)
-        setting = search.suggest(
-            trial,
-            {
-                k: v
-                for k, v in self.space.values.items()
-                if self.number or k not in self.space.start
-            },
-        )
+        kept = {} if self.number else self.space.start
+        setting = search.draw(trial, {k: v for k, v in self.space.values.items() if k not in kept})
         trial.set_user_attr("setting", setting)
         pruner = search.Pruner(trial, self.metric)
         with warnings_kept() as warnings:
@@ -135,23 +129,17 @@ class Study:
     def run(self, workers: Workers, teller: Teller) -> Best | Failure:
         """Run the trials that have not ended. One that was cut off starts again."""
         study = search.open_study(self.folder, self._metric)
-        for trial in study.trials:
-            if not trial.state.is_finished():
-                self._fail(study, trial.number)
-        ended = self._ended(study)
-        for job, outcome in workers.run(
-            self._job(n) for n in range(self._trials) if n not in ended
-        ):
+        _fail(study, study.trials)
+        ended = _ended(study)
+        jobs = [self._job(number) for number in range(self._trials) if number not in ended]
+        for job, outcome in workers.run(jobs):
             if isinstance(outcome, Failure):
-                for trial in study.trials:
-                    own = trial.user_attrs.get("number") == job.number
-                    if own and not trial.state.is_finished():
-                        self._fail(study, trial.number)
+                _fail(study, (t for t in study.trials if t.user_attrs.get("number") == job.number))
                 study.set_user_attr(f"error {job.number}", outcome.reason)
                 teller.failed(job.fit, outcome)
             else:
-                trial = self._ended(study)[job.number]
-                pruned = ", pruned" * (trial.state.name == "PRUNED")
+                trial = _ended(study)[job.number]
+                pruned = ", pruned" if trial.state.name == "PRUNED" else ""
                 score = Spread(trial.user_attrs["val"], None)
                 teller.done(job.fit, f"val {self._metric} {score}{pruned}", outcome)
         header, *rows = self.table()
@@ -161,7 +149,7 @@ class Study:
     def table(self) -> list[Sequence[Any]]:
         study = search.open_study(self.folder, self._metric)
         rows: list[Sequence[Any]] = [["trial", "state", "val", *self._space.values, "error"]]
-        for number, trial in sorted(self._ended(study).items()):
+        for number, trial in sorted(_ended(study).items()):
             about = trial.user_attrs if trial else {}
             drawn = about.get("setting", {})
             setting = map((drawn if number else self._space.start | drawn).get, self._space.values)
@@ -175,23 +163,8 @@ class Study:
         name = (Path(self._fit.name) / f"trial{number}").as_posix()
         return _Trial(replace(self._fit, name=name), self.folder, number, self._space, self._metric)
 
-    @staticmethod
-    def _fail(study: Any, number: int) -> None:
-        from optuna.trial import TrialState
-
-        study.tell(number, state=TrialState.FAIL)
-
-    def _ended(self, study: Any) -> dict[int, Any]:
-        """A trial that failed uses up its share of the budget. It may have no record."""
-        ended = dict.fromkeys(int(key.removeprefix("error ")) for key in study.user_attrs)
-        for trial in study.trials:
-            number = trial.user_attrs.get("number")
-            if number in ended or trial.state.name in ("COMPLETE", "PRUNED"):
-                ended[number] = trial
-        return ended
-
     def _best(self, study: Any) -> Best | Failure:
-        ended = sorted(self._ended(study).items())
+        ended = sorted(_ended(study).items())
         complete = {n: trial for n, trial in ended if trial and trial.state.name == "COMPLETE"}
         if not complete:
             return Failure(f"every trial failed; the first: {study.user_attrs.get('error 0')}")
@@ -199,3 +172,22 @@ class Study:
         number = best(complete, key=lambda number: complete[number].value)
         failed = sum(not trial or trial.state.name == "FAIL" for _, trial in ended)
         return Best(number, complete[number].user_attrs["setting"], self._job(number).fit, failed)
+
+
+def _fail(study: Any, trials: Iterable[Any]) -> None:
+    """Close those of `trials` that a worker left running."""
+    from optuna.trial import TrialState
+
+    for trial in trials:
+        if not trial.state.is_finished():
+            study.tell(trial.number, state=TrialState.FAIL)
+
+
+def _ended(study: Any) -> dict[int, Any]:
+    """A trial that failed uses up its share of the budget. It may have no record."""
+    ended = dict.fromkeys(int(key.removeprefix("error ")) for key in study.user_attrs)
+    for trial in study.trials:
+        number = trial.user_attrs.get("number")
+        if number in ended or trial.state.name in ("COMPLETE", "PRUNED"):
+            ended[number] = trial
+    return ended

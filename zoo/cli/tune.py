@@ -73,10 +73,8 @@ def _finish(workers: Workers, best: studies.Best, folder: Path) -> dict[str, Any
     if same:
         return earlier
     [(_, tested)] = workers.run([_Test(own.best)])
-    require(
-        not isinstance(tested, Failure),
-        f"{own.best} was not tested: {getattr(tested, 'reason', '')}",
-    )
+    if isinstance(tested, Failure):
+        raise UsageError(f"{own.best} was not tested: {tested.reason}")
     result = (best.fit.result() or {}) | {key: tested[key] for key in ("test", "scores")}
     result |= {"trial": best.number, "setting": best.setting}
     RunFolder(folder).write_result(result)

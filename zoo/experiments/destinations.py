@@ -6,9 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from datamodules.errors import UsageError, require
-
-# What the sources of graph files read from a folder, under any suffix.
-_READ_IN_FOLDERS = ("nodes", "edges", "graphs")
+from datamodules.sources.parts import role_of
 
 
 def check(files: Mapping[str, Path], inputs: Sequence[Path], by_name: bool) -> None:
@@ -21,7 +19,7 @@ def check(files: Mapping[str, Path], inputs: Sequence[Path], by_name: bool) -> N
     """
     folders, taken = [path for path in inputs if path.is_dir()], list(inputs)
     for folder in folders:
-        taken += filter(_is_read, folder.iterdir()) if by_name else folder.rglob("*")
+        taken += filter(role_of, folder.iterdir()) if by_name else folder.rglob("*")
     for option, path in files.items():
         try:
             _probe(path)
@@ -29,16 +27,12 @@ def check(files: Mapping[str, Path], inputs: Sequence[Path], by_name: bool) -> N
             raise UsageError(
                 f"--{option} cannot be written to {path}: {error.strerror}. Choose another place."
             ) from None
-        shadows = by_name and _is_read(path) and _is_among(path.parent, folders)
+        shadows = by_name and role_of(path) and _is_among(path.parent, folders)
         require(
             not (shadows or _is_among(path, taken)),
             f"--{option} would overwrite {path}, which is in use. Choose another name.",
         )
         taken.append(path)
-
-
-def _is_read(file: Path) -> bool:
-    return file.name.partition(".")[0].casefold() in _READ_IN_FOLDERS
 
 
 def _is_among(path: Path, others: Sequence[Path]) -> bool:

@@ -61,10 +61,8 @@ def coverage(splits: Sequence[conformal.Calibrated], mean: Tensor, spec: Spec) -
             numbers = np.where(blank, np.nan, ends.numpy().T)
             columns += map(Column, _per_target(name, spec), numbers)
         return columns
-    labels, sets = (
-        spec["classes"] or (0, 1),
-        conformal.label_sets(splits, mean, not spec["classes"]),
-    )
+    labels = spec["classes"] or (0, 1)
+    sets = conformal.label_sets(splits, mean, multilabel=not spec["classes"])
     for name, kept in zip(_per_target("label_set", spec), sets.unbind(1), strict=True):
         # Only the distinct sets are spelt out.
         distinct, which = np.unique(np.packbits(kept.numpy(), 1), axis=0, return_inverse=True)

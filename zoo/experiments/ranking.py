@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from scipy.stats import ttest_1samp
+
 from zoo.tasks.scores import LOWER_IS_BETTER
 
 LEVEL = 0.05
@@ -184,8 +186,6 @@ def paired_p_value(runs: Sequence[Run], others: Sequence[Run]) -> float | None:
 
     Seeds on one split are not independent, so with several splits each gives one d, its mean.
     """
-    from scipy.special import stdtr
-
     theirs = {(run.split, run.seed): run.val for run in others}
     by_split: dict[str, list[float]] = {}
     for run in runs:
@@ -199,4 +199,4 @@ def paired_p_value(runs: Sequence[Run], others: Sequence[Run]) -> float | None:
     if deviation < 1e-12:
         # Scores on few items move in steps, so equal differences are chance; count their signs.
         return 1.0 if abs(mean) < 1e-12 else 2.0 ** (1 - len(differences))
-    return float(2 * stdtr(len(differences) - 1, -abs(mean) * len(differences) ** 0.5 / deviation))
+    return float(ttest_1samp(differences, 0).pvalue)

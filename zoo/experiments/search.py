@@ -1,4 +1,7 @@
-"""A search space, and the Optuna study that explores it."""
+"""A search space, and the Optuna study that explores it.
+
+A space maps a model's options to a list of choices or a range: `low`, `high`, `log`, `step`.
+"""
 
 import math
 from collections.abc import Container, Mapping
@@ -11,38 +14,38 @@ from pytorch_lightning import Callback, LightningModule, Trainer
 from datamodules.errors import import_extra, require
 from zoo.tasks.scores import LOWER_IS_BETTER
 
-Space = Mapping[str, Any]
-"""For each of a model's options, a list of choices or a range: `low`, `high`, `log`, `step`."""
-
 _FIRST_RUNG = 10
 _RANDOM_TRIALS = 5
 
 
-def checked(space: Space, fractions: Container[str] = ()) -> dict[str, Any]:
+def checked(space: Mapping[str, Any], fractions: Container[str] = ()) -> dict[str, Any]:
     """Return the space with numbers for bounds, since YAML reads 1e-3 as text.
 
     The options in `fractions` take any number, even between whole bounds.
     """
     found: dict[str, Any] = {}
     for name, values in space.items():
-        mend = f"The search space of {name} must be a list such as [32, 64], or a range such as "
-        mend += "{low: 0.001, high: 0.1, log: true}."
+        malformed = (
+            f"The search space of {name} must be a list such as [32, 64], or a range such as "
+            "{low: 0.001, high: 0.1, log: true}."
+        )
         if isinstance(values, list | tuple):
             plain = (str, int, float, list, type(None))
-            require(values and all(isinstance(value, plain) for value in values), mend)
+            require(values and all(isinstance(value, plain) for value in values), malformed)
             found[name] = list(map(_number, values))
             continue
-        require(isinstance(values, Mapping) and {"low", "high"} <= values.keys(), mend)
+        require(isinstance(values, Mapping) and {"low", "high"} <= values.keys(), malformed)
         bounds = {key: _number(value) for key, value in values.items() if key != "log"}
         numbers = all(type(v) in (int, float) and math.isfinite(v) for v in bounds.values())
-        require(numbers and bounds.keys() <= {"low", "high", "step"}, mend)
+        require(numbers and bounds.keys() <= {"low", "high", "step"}, malformed)
         require(bounds["low"] <= bounds["high"], f"The search space of {name} has low above high.")
         require(bounds.get("step", 1) > 0, f"The search space of {name} needs a step above 0.")
         require(
             not values.get("log") or (bounds["low"] > 0 and "step" not in bounds),
             f"The search space of {name} has log, so it needs a low above 0 and no step.",
         )
-        bounds |= {"low": float(bounds["low"])} if name in fractions else {}
+        if name in fractions:
+            bounds["low"] = float(bounds["low"])
         found[name] = bounds | {"log": bool(values.get("log"))}
     return found
 
@@ -64,8 +67,8 @@ def holds(values: Any, value: Any) -> bool:
     return isinstance(value, int | float) and values["low"] <= value <= values["high"]
 
 
-def suggest(trial: Any, space: Space) -> dict[str, Any]:
-    """Draw a setting. A range is of whole numbers if both its ends are."""
+def draw(trial: Any, space: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a setting. A range is of whole numbers if both its ends are."""
     setting = {}
     for name, values in space.items():
         if isinstance(values, list):  # by place, since Optuna stores no lists as choices

@@ -11,9 +11,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from datamodules.atomic import atomic_path
-from datamodules.errors import import_extra, require
+from datamodules.errors import UsageError, import_extra, require
 
 log = logging.getLogger(__name__)
 
@@ -76,7 +77,7 @@ def check_contents(path: Path, rows: int, columns: int, texts: Iterable[str]) ->
             problem = f"an Excel cell holds {_EXCEL_CHARACTERS:,} characters"
         else:
             continue
-        require(False, f"{path} cannot hold {text[:40]!r}: {problem}. {way_out}")
+        raise UsageError(f"{path} cannot hold {text[:40]!r}: {problem}. {way_out}")
 
 
 def write_table(path: Path, columns: Sequence[Column]) -> None:
@@ -127,14 +128,13 @@ def _write_text(path: Path, columns: Sequence[Column]) -> None:
 
 
 def _write_parquet(path: Path, columns: Sequence[Column]) -> None:
-    import pyarrow as pa
     import pyarrow.parquet as pq
 
     def array(column: Column, block: slice) -> Any:
         if column.texts is not None:
             return pa.array(column.cells(block), pa.string())
         values = column.values[block]
-        return pa.array(values, mask=np.isnan(values) | (values < 0) & (values.dtype.kind != "f"))
+        return pa.array(values, mask=np.isnan(values) if values.dtype.kind == "f" else values < 0)
 
     schema = pa.schema([(column.name, array(column, slice(0)).type) for column in columns])
     with (

@@ -1,6 +1,5 @@
 """Run the checks on each task that a method takes, and report those that fail."""
 
-import logging
 import os
 import warnings
 from collections.abc import Iterator
@@ -11,11 +10,10 @@ from textwrap import shorten
 from typing import Any
 from unittest.mock import patch
 
-from pytorch_lightning.utilities.seed import isolate_rng
-
 from datamodules.errors import UsageError, require
 from zoo.method import Method
 from zoo.options import require_choice
+from zoo.rehearsal import quietly
 from zoo.testing.checks import BY_NAME
 from zoo.testing.graphs import LEVELS
 from zoo.testing.trial import Trial
@@ -106,15 +104,10 @@ def _report(method: type, failures: dict[tuple[str, str], Exception]) -> str:
 @contextmanager
 def _sandbox() -> Iterator[Path]:
     """Leave the caller's cache, random state and terminal as they were."""
-    silenced = logging.root.manager.disable
     with (
         TemporaryDirectory() as folder,
         patch.dict(os.environ, ZOO_CACHE_DIR=folder),
-        isolate_rng(include_cuda=False),
+        quietly(),
         warnings.catch_warnings(action="ignore"),
     ):
-        logging.disable(logging.WARNING)
-        try:
-            yield Path(folder)
-        finally:
-            logging.disable(silenced)
+        yield Path(folder)
