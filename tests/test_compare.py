@@ -255,6 +255,15 @@ def test_the_ranking_follows_validation_and_pairs_the_splits():
     assert "Use more seeds" in comparison("mae", A=[1.0], B=[2.0]).verdict()
 
 
+def test_no_lead_is_claimed_over_a_better_model_with_a_failed_run():
+    models = {"A": [0.70, 0.71, 0.69, 0.70], "B": [0.85, 0.87, 0.84, None]}
+    passed_over = "Failed runs rank B lower, despite a better mean."
+    assert comparison("accuracy", **models).verdict() == f"{passed_over} That leaves A."
+    three = comparison("accuracy", **models, C=[0.5, 0.52, 0.5, 0.49]).verdict()
+    assert three.startswith(f"{passed_over} Of the rest, A leads on validation by more than noise")
+    assert comparison("mae", **models).verdict().startswith("A leads on validation by more than")
+
+
 def test_seeds_on_one_split_are_one_observation():
     def runs(*means):
         pairs = ((split, seed) for split in range(3) for seed in range(5))

@@ -99,38 +99,34 @@ class Comparison:
         by_model: dict[str, list[Run]] = {}
         for run in self.runs:
             by_model.setdefault(run.model, []).append(run)
-        sign = 1 if self.metric in LOWER_IS_BETTER else -1
 
         def order(runs: list[Run]) -> tuple[bool, bool, float]:
             val = _spread(runs, "val")
-            return val is None, any(run.error for run in runs), sign * val.mean if val else 0.0
+            return val is None, any(run.error for run in runs), self._cost(val)
 
         ranked = sorted(by_model.values(), key=order)
         return [_standing(runs, place, ranked[0]) for place, runs in enumerate(ranked, start=1)]
 
+    def _cost(self, val: Spread | None) -> float:
+        """The lower, the better."""
+        if val is None:
+            return math.inf
+        return val.mean if self.metric in LOWER_IS_BETTER else -val.mean
+
     def verdict(self) -> str:
-        first, *others = self.standings()
-        others = [other for other in others if other.place]
-        if first.place is None:
+        """Say in words which model leads on validation, and whether by more than noise."""
+        if not (scored := [one for one in self.standings() if one.place]):
             return "No run has a validation score, so nothing is ranked."
+        first, *others = scored
         if not others:
             return f"{first.model} is the only model with a score."
-        lead = (
-            "ties" if first.val and others[0].val and others[0].val[0] == first.val[0] else "leads"
-        )
-        if not (others := [other for other in others if other.p_value is not None]):
-            return (
-                f"{first.model} {lead} on validation, but one run cannot tell a lead from noise. "
-                "Use more seeds."
-            )
-        close = [other.model for other in others if (other.p_value or 0) >= LEVEL]
-        paired = "paired t-test, 5% level"
-        if close:
-            return (
-                f"{first.model} {lead} on validation. Its difference from {', '.join(close)} is "
-                f"within noise ({paired})."
-            )
-        return f"{first.model} leads on validation by more than noise ({paired})."
+        better = [one.model for one in others if self._cost(one.val) < self._cost(first.val)]
+        if not better:
+            return _lead(first, others)
+        passed_over = f"Failed runs rank {', '.join(better)} lower, despite a better mean."
+        if rest := [one for one in others if one.model not in better]:
+            return f"{passed_over} Of the rest, {_lead(first, rest)}"
+        return f"{passed_over} That leaves {first.model}."
 
     def table(self) -> list[list[str]]:
         """Return the ranking as text cells, under a header."""
@@ -148,6 +144,18 @@ class Comparison:
                 ]
             )
         return rows
+
+
+def _lead(first: Standing, others: Sequence[Standing]) -> str:
+    tied = first.val and others[0].val and first.val.mean == others[0].val.mean
+    lead = f"{first.model} {'ties' if tied else 'leads'} on validation"
+    p_values = {one.model: one.p_value for one in others if one.p_value is not None}
+    if not p_values:
+        return f"{lead}, but one run cannot tell a lead from noise. Use more seeds."
+    test = f"paired t-test, {LEVEL:.0%} level"
+    if close := [model for model, p_value in p_values.items() if p_value >= LEVEL]:
+        return f"{lead}. Its difference from {', '.join(close)} is within noise ({test})."
+    return f"{lead} by more than noise ({test})."
 
 
 def _values(runs: Sequence[Run], name: str) -> list[float]:
