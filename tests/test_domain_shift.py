@@ -44,6 +44,15 @@ def test_the_split_follows_the_domains():
     assert [len(part) for part in split] == [54, 5, 22] and split.val.min() >= 60
 
 
+def test_edge_features_draw_a_warning(caplog):
+    assert DomainShift("old", "new").spec and "edges' features" not in caplog.text
+    for file in ("old/edges.csv", "new/edges.csv"):
+        rows = [row | {"minutes": number} for number, row in enumerate(read_rows(file))]
+        write_rows(file, [rows[0], *(row.values() for row in rows)])
+    assert DomainShift("old", "new").spec["num_edge_features"] == 0
+    assert "DomainShift does not use the edges' features" in caplog.text
+
+
 def test_no_target_label_reaches_the_checkpoint_and_each_loss_is_logged(cli):
     for run in ("run", "relabelled"):
         cli(f"fit {SHIFT} {ADAPTED} --trainer.max_epochs 3 --run_dir {run}")

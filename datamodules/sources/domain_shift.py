@@ -84,6 +84,8 @@ class DomainShift(GraphDataModule):
             (source.edge_weight is None) == (target.edge_weight is None),
             "Give edge weights for both domains, or for neither.",
         )
+        if source.edge_attr is not None:
+            log.warning("DomainShift does not use the edges' features.")
         assert source.edge_index is not None and target.edge_index is not None
         size, weights = len(source.x), [g.edge_weight for g in (source, target)]
         return NodeGraph(

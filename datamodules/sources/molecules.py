@@ -109,11 +109,10 @@ def from_table(
     """Read a column of SMILES, and report the rows that do not parse. See `smiles` for options."""
     strings = table.column(column)
     graphs = GraphCollection(
-        **smiles.to_graphs(strings, cip, keep),
+        **fields | smiles.to_graphs(strings, cip, keep),
         node_categories=smiles.ATOM_CATEGORIES,
         edge_categories=smiles.BOND_CATEGORIES,
         scaffolds=partial(smiles.scaffolds, strings, parent_scaffolds),
-        **fields,
     )
     failed = (graphs.ptr.diff() == 0).nonzero()[:, 0].tolist()
     lines = [f"{table.place(row)} ({strings[row][:40]!r})" for row in failed]
