@@ -108,8 +108,9 @@ def from_table(
 ) -> GraphCollection:
     """Read a column of SMILES, and report the rows that do not parse. See `smiles` for options."""
     strings = table.column(column)
+    fields |= smiles.to_graphs(strings, cip, keep)
     graphs = GraphCollection(
-        **fields | smiles.to_graphs(strings, cip, keep),
+        **fields,
         node_categories=smiles.ATOM_CATEGORIES,
         edge_categories=smiles.BOND_CATEGORIES,
         scaffolds=partial(smiles.scaffolds, strings, parent_scaffolds),
