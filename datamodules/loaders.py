@@ -16,7 +16,7 @@ from datamodules.links import draw_free, key_pairs, pair_keys
 
 @dataclass
 class Shuffler:
-    """A new order each epoch, shared out so that every rank takes the same number of steps."""
+    """A new order each epoch. The ranks' strided shares of a step add up to one larger batch."""
 
     seed: int
     rank: int = 0
@@ -36,12 +36,15 @@ class Shuffler:
     def deal(self, items: Tensor) -> Tensor:
         order = np.random.RandomState([self.seed, self.epoch]).permutation(len(items))
         self.epoch += 1  # for loops that never call set_epoch
-        order = np.resize(order, self.share(len(items)) * self.world_size)
         return items[order[self.rank :: self.world_size]]
 
 
 class Batches(ABC):
-    """Deals `items` into batches: in their order or, with a `sampler`, in a new one each epoch."""
+    """Deals `items` into batches: in their order or, with a `sampler`, in a new one each epoch.
+
+    All ranks take as many training steps. One whose share has run out gets an item again, in a
+    batch that is marked `filler` and should have no weight.
+    """
 
     def __init__(self, items: Tensor, batch_size: int | None, sampler: Shuffler | None) -> None:
         self._items, self.batch_size = items, batch_size or max(1, len(items))
@@ -58,8 +61,12 @@ class Batches(ABC):
         items = self._items
         if self.sampler is not None:
             self._random, items = self.sampler.stream(), self.sampler.deal(items)
-        for part in items.split(self.batch_size):
-            yield self._collate(part)
+        for first in range(0, len(self) * self.batch_size, self.batch_size):
+            part = items[first : first + self.batch_size]
+            if len(part) or self.sampler is None:
+                yield self._collate(part)
+            else:
+                yield self._collate(self._items[:1]).update({"filler": True})
 
     @abstractmethod
     def _collate(self, items: Tensor) -> Data: ...

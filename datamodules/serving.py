@@ -8,7 +8,6 @@ from torch_geometric.data import Data
 
 from datamodules.cache import Cache
 from datamodules.chunks import ChunkedBatches
-from datamodules.errors import require
 from datamodules.graph import GraphCollection, GraphData, LinkGraph, NodeGraph
 from datamodules.loaders import Batches, GraphBatches, Shuffler, Targets, TrainingLinks
 from datamodules.precompute.step import Step
@@ -51,7 +50,7 @@ def loader(
     sampler: Shuffler | None,
 ) -> Batches:
     """Serve `items` of `data`, which `attach` made. Only training has a `sampler`."""
-    share = _share(graph, items, rank)
+    share = _share(items, rank)
     own = share if sampler is None else items
     if isinstance(graph, LinkGraph):
         if sampler is not None:
@@ -72,14 +71,10 @@ def chunked_loader(
 ) -> Batches:
     """Serve a collection for prediction, running `steps` on the way."""
     assert isinstance(graph, GraphCollection)
-    return ChunkedBatches(graph, steps, _share(graph, every_item(graph), rank), size or _BATCH_SIZE)
+    return ChunkedBatches(graph, steps, _share(every_item(graph), rank), size or _BATCH_SIZE)
 
 
-def _share(graph: GraphData, items: Tensor, rank: Rank) -> Tensor:
-    """Strided and unpadded, so that each item is scored exactly once."""
+def _share(items: Tensor, rank: Rank) -> Tensor:
+    """Strided and unpadded, so that each item is scored exactly once. It may be empty."""
     number, ranks = rank
-    require(
-        len(items) >= ranks or not isinstance(graph, GraphCollection),
-        f"{len(items)} graphs are too few for {ranks} processes.",
-    )
     return items[number::ranks]

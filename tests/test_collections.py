@@ -87,10 +87,10 @@ def test_batches_equal_pygs(graphs, size):
 
 
 @given(st.integers(3, 30), st.integers(1, 3))
-def test_ranks_take_equal_shares_that_cover_every_graph(count, ranks):
+def test_the_ranks_shares_hold_every_graph_once(count, ranks):
     shares = [Shuffler(5, rank, ranks).deal(torch.arange(count)) for rank in range(ranks)]
-    assert len({len(share) for share in shares}) == 1
-    assert len(torch.cat(shares).unique()) == count > len(torch.cat(shares)) - ranks
+    assert max(map(len, shares)) - min(map(len, shares)) <= 1
+    assert sorted(torch.cat(shares).tolist()) == list(range(count))
 
 
 def test_each_epoch_has_its_own_order():

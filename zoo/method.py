@@ -1,14 +1,11 @@
 """The LightningModule that every method extends."""
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, ClassVar, Literal, TypeVar, get_args
 
 import torch
-from pytorch_lightning import LightningModule
-from pytorch_lightning.strategies import DDPStrategy
 from torch import Tensor
 from torch.optim import Adam, Optimizer
 from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
@@ -18,7 +15,6 @@ from datamodules import GraphDataModule, Spec, Step
 from datamodules.errors import require
 from zoo import checkpoint_format
 from zoo.freezing import freeze
-from zoo.layers.memo import Memo
 from zoo.memory import Need, Size, require_room
 from zoo.optimisation import (
     Schedule,
@@ -28,18 +24,20 @@ from zoo.optimisation import (
     refresh_rates,
 )
 from zoo.options import RATES, knn_steps, note_unused_edges, require_at_least, require_choice
-from zoo.output import NonFiniteLoss, Output
+from zoo.output import NonFiniteLoss as NonFiniteLoss
+from zoo.output import Output
+from zoo.ranks import together
 from zoo.seeding import reseed
+from zoo.stepping import Stepping
 from zoo.tasks.heads import Head, LinkHead, LinkHeadKind, Pooling
 from zoo.tasks.scores import LOWER_IS_BETTER
-from zoo.tasks.tally import Tally
 from zoo.tasks.task import ClassWeights, RegressionLoss, Task
 
 Trace = TypeVar("Trace")
 PATIENCE = 100
 
 
-class Method(LightningModule, ABC):
+class Method(Stepping, ABC):
     """Steps, optimiser, seeding and logging. A subclass builds its layers and writes `forward`.
 
     Args:
@@ -76,7 +74,6 @@ class Method(LightningModule, ABC):
     """The checks of `zoo.testing` that cannot hold for this method, each with the reason."""
     _pretrains: ClassVar[bool] = False  # whether it can learn from `FewShot`'s unlabelled batches
     _reads_tokens: ClassVar[bool] = False  # whether `x` may hold the word numbers of `Documents`
-    _prepared_in_fit: ClassVar[str] = ""  # what goes through the cache only during `fit`
 
     def __init__(
         self,
@@ -121,11 +118,8 @@ class Method(LightningModule, ABC):
         require_choice("metric", self.metric, ["loss", *self.task.scores])
         # Drawn once and stored, so that a resumed or reloaded model repeats its random choices.
         self.register_buffer("seed", torch.randint(2**31, ()))
-        self._tallies = {stage: Tally() for stage in ("train", "val", "test")}
-        self._tested: list[Tensor] = []  # all ranks' test predictions and targets, for the report
         self._make_optimizer: Callable[..., Optimizer] | None = None
         self._make_scheduler: Callable[[Optimizer], LRScheduler] | None = None
-        self._cast: Memo[Tensor] = Memo()
         self._validated = False
         # What the defaults that depend on the data came to. A fine-tuned model must keep them.
         self._settled: dict[str, Any] = {}
@@ -144,10 +138,6 @@ class Method(LightningModule, ABC):
     def precompute_steps(self) -> Sequence[Step]:
         """Return what the datamodule should compute, cache and attach to every batch."""
         return knn_steps(self.spec, None)
-
-    def loss_terms(self, output: Output, batch: Data) -> dict[str, Tensor]:
-        """Return the named terms whose sum is the loss."""
-        return {"task": self.task.loss(output.logits, batch.y), **output.losses}
 
     def trace(self, kind: type[Trace], batch: Data, **options: Any) -> Trace | None:
         """Return a detached record of type `kind`, or None if this method has none."""
@@ -187,29 +177,6 @@ class Method(LightningModule, ABC):
         """Which way `monitor` improves."""
         return "min" if self.metric in LOWER_IS_BETTER else "max"
 
-    def training_step(self, batch: Data, batch_idx: int) -> Tensor:
-        return self._step("train", batch)
-
-    def validation_step(self, batch: Data, batch_idx: int) -> None:
-        self._step("val", batch)
-
-    def test_step(self, batch: Data, batch_idx: int) -> None:
-        self._step("test", batch)
-
-    def predict_step(self, batch: Data, batch_idx: int) -> dict[str, Tensor]:
-        """Return `index` [R], `prediction` [R, C] (probabilities or values), `embedding` [R, H].
-
-        For links, the rows are the nodes and there is no `prediction`; see `score_links`.
-        """
-        output, rows = self._forward(batch), {"index": batch.row_index.cpu()}
-        z = output.embeddings
-        if self.task.links:
-            return rows | {
-                "embedding": (z if output.per_target else z[batch.row_index]).float().cpu()
-            }
-        z = z if output.per_target else self.task.read_out(z, batch)
-        return rows | {"prediction": self.task.predict(output.logits), "embedding": z.float().cpu()}
-
     @torch.no_grad()
     def score_links(self, source: Tensor, target: Tensor) -> Tensor:
         """Return each link's logit. Shapes: two embeddings [..., H], which broadcast -> [...]."""
@@ -217,66 +184,17 @@ class Method(LightningModule, ABC):
         require(heads, "This model has no link head. Fit it with --data.task link.")
         return heads[0].score(*(z.to(self.device).to(self.dtype) for z in (source, target)))
 
-    def _forward(self, batch: Data) -> Output:
-        return self(self._in_own_precision(batch))
-
-    def _in_own_precision(self, batch: Data) -> Data:
-        # Lightning's precision settings do not look inside a PyG batch.
-        if batch.x.is_floating_point() and batch.x.dtype != self.dtype:
-            batch.x = self._cast(Tensor.to, batch.x, self.dtype)
-        if batch.edge_attr is not None:
-            batch.edge_attr = batch.edge_attr.to(self.dtype)
-        return batch
-
-    def _step(self, stage: str, batch: Data) -> Tensor:
-        output = self._forward(batch)
-        terms, scored = self.loss_terms(output, batch), None
-        if stage != "train":
-            scored = self.task.predict(output.logits), self.task.truth(batch.y)
-        return self._tally(stage, len(batch.y), terms, scored)
-
-    def _tally(
-        self, stage: str, count: int, terms: dict[str, Tensor], scored: Any = None
-    ) -> Tensor:
-        values = {name: term.item() for name, term in terms.items()}
-        broken = [name for name, value in values.items() if not math.isfinite(value)]
-        if broken and self.trainer.state.fn == "fit":
-            named = ", ".join(f"{stage}/loss/{name} is {values[name]}" for name in broken)
-            raise NonFiniteLoss(
-                f"The loss is not finite at epoch {self.current_epoch}: {named}. Try a lower lr."
-            )
-        self._tallies[stage].add(count, values, scored)
-        first, *others = terms.values()
-        return sum(others, first)
-
-    def _log_epoch(self, stage: str, scores: Iterable[str] = ()) -> None:
-        terms, scored = self._tallies[stage].finish()
-        if not terms:
-            return
-        if stage == "test":
-            self._tested = scored
-        values = {"loss": sum(terms.values())}
-        if len(terms) > 1:
-            values |= {f"loss/{name}": value for name, value in terms.items()}
-        values |= self.task.score(scores, stage, *scored) if scored else {}
-        for name, value in values.items():
-            shown = name == ("loss" if stage == "train" else self.spec["metric"])
-            # The tally has already joined the ranks; "max" leaves their equal values as they are.
-            many = self.trainer.world_size > 1
-            shared: dict[str, Any] = {"sync_dist": True, "reduce_fx": "max"} if many else {}
-            self.log(f"{stage}/{name}", value, prog_bar=shown, batch_size=1, **shared)
-
     def setup(self, stage: str) -> None:
-        # Warm-ups and data-dependent stopping leave parameters without a gradient on some steps.
-        if isinstance(self.trainer.strategy, DDPStrategy):
-            self.trainer.strategy._ddp_kwargs.setdefault("find_unused_parameters", True)
+        super().setup(stage)
         data = getattr(self.trainer, "datamodule", None)
         if isinstance(data, GraphDataModule) and "few_shot" not in self.spec:
             size = Size.of(data, self, training=stage == "fit" and not self._frozen)
             gpu = self.trainer.strategy.root_device.type == "cuda"
-            require_room(self, size, 1, self.trainer.precision, gpu)
+            with together():  # machines may differ
+                require_room(self, size, 1, self.trainer.precision, gpu)
 
     def on_train_start(self) -> None:
+        super().on_train_start()
         if self.schedule == "cosine":
             refresh_rates(self.lr_schedulers())
         for logger in self.loggers:

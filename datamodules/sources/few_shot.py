@@ -64,6 +64,10 @@ class FewShot(GraphDataModule):
         require(self._split_option is None, "FewShot draws its examples; give shots, not split.")
         require(self._task != "link", "FewShot classifies nodes or graphs, not links.")
         require(not any(self._attack), "delete_edges and add_edges do not apply to FewShot.")
+        require(
+            self._sharding is None,
+            "num_parts and num_neighbors do not apply to FewShot; piece_nodes bounds a step.",
+        )
         require(shots >= 1, f"shots must be at least 1, not {shots}.")
         require(1 <= draws <= MAX_DRAWS, f"draws must lie in [1, {MAX_DRAWS:,}], not {draws}.")
         require(piece_nodes is None or piece_nodes >= 2, "piece_nodes must be at least 2.")

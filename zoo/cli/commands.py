@@ -7,16 +7,17 @@ from pathlib import Path
 
 from datamodules import Cache
 from datamodules.errors import require
-from zoo.cli.fitting import fit, is_first_process, show_result
+from zoo.cli.fitting import fit, show_result
 from zoo.cli.notes import Notes
 from zoo.cli.parser import Command
 from zoo.cli.predict import predict
 from zoo.cli.refusals import lightning_refusals
 from zoo.cli.tracking import log_result, tracked
-from zoo.cli.trainers import build_trainer
+from zoo.cli.trainers import build_trainer, launched
 from zoo.experiments import runs
 from zoo.experiments.folder import RunFolder
 from zoo.experiments.summary import summarise
+from zoo.ranks import together
 
 log = logging.getLogger(__name__)
 
@@ -47,24 +48,26 @@ def _evaluate(command: Command) -> None:
         part == "test" or "few_shot" not in model.spec,
         "FewShot validates on its sources, during fit only. Score the target with test.",
     )
-    data.precompute(model.precompute_steps())
-    require(
-        len(getattr(data.split, part)),
-        f"The split has no labelled {part} {data.graph.item_name} to score.",
-    )
     folder = RunFolder(Path(run_dir).expanduser()) if run_dir else None
     trainer = build_trainer(command, folder.path if folder else None)
-    if folder is not None and is_first_process():
-        folder.claim()
-        folder.write_config(command.resolved_config())
-        folder.write_split(data)
-    log.info("%s", summarise(data, model))
-    with tracked(trainer.loggers):
-        result = runs.evaluate(trainer, model, data, test=part == "test")
-        if trainer.is_global_zero:
-            if folder is not None:
-                folder.write_result(result)
-            log_result(trainer.loggers, result)
+    with launched(trainer):
+        with together():
+            data.precompute(model.precompute_steps())
+            require(
+                len(getattr(data.split, part)),
+                f"The split has no labelled {part} {data.graph.item_name} to score.",
+            )
+            if folder is not None and trainer.is_global_zero:
+                folder.claim()
+                folder.write_config(command.resolved_config())
+                folder.write_split(data)
+        log.info("%s", summarise(data, model))
+        with tracked(trainer.loggers):
+            result = runs.evaluate(trainer, model, data, test=part == "test")
+            if trainer.is_global_zero:
+                if folder is not None:
+                    folder.write_result(result)
+                log_result(trainer.loggers, result)
     if trainer.is_global_zero:
         show_result(result, folder)
 

@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pytorch_lightning import Callback
-from pytorch_lightning.utilities import rank_zero_only
+from pytorch_lightning import Callback, Trainer
 
 from datamodules import GraphDataModule
 from datamodules.errors import require
@@ -18,7 +17,7 @@ from zoo.cli.notes import Notes
 from zoo.cli.parser import Command
 from zoo.cli.stored import check_resumable
 from zoo.cli.tracking import log_result, tracked
-from zoo.cli.trainers import build_trainer
+from zoo.cli.trainers import build_trainer, launched
 from zoo.experiments import runs
 from zoo.experiments.folder import RunFolder
 from zoo.experiments.recorder import Recorder
@@ -27,6 +26,7 @@ from zoo.experiments.summary import summarise
 from zoo.memory import Size
 from zoo.method import PATIENCE, Method
 from zoo.options import require_at_least
+from zoo.ranks import together
 
 log = logging.getLogger(__name__)
 
@@ -67,37 +67,54 @@ def fit(
         trainer = build_trainer(command, folder.path, recorder, member)
     if member is not None:
         trainer.callbacks[:0] = member.callbacks  # type: ignore[attr-defined]
-    if is_first_process():
-        if folder != earlier and any(path.exists() for path in folder.files()):
-            folder.claim()  # refuses, without the wait for the steps
-        log.info("%s", summary := summarise(data, model))
-    notes.show()
+    with launched(trainer):
+        return _fit(command, notes, member, trainer, recorder, earlier)
+
+
+def _fit(
+    command: Command,
+    notes: Notes,
+    member: Member | None,
+    trainer: Trainer,
+    recorder: Recorder,
+    earlier: RunFolder | None,
+) -> tuple[dict[str, Any], RunFolder] | None:
+    model, data = command.model, command.datamodule
+    folder, config, first = recorder.folder, recorder.config, trainer.is_global_zero
+    with together():
+        if first:
+            if folder != earlier and any(path.exists() for path in folder.files()):
+                folder.claim()  # refuses, without the wait for the steps
+            log.info("%s", summary := summarise(data, model))
+            notes.show()
     # All that can be refused comes before the folder is made.
-    data._prepare_fit(model.precompute_steps(), command.config.trainer.limit_val_batches != 0)
-    if is_first_process():
-        if folder != earlier:
-            folder.claim()
-            if earlier is not None:
-                folder.inherit(earlier)
-            folder.write_config(config)
-            folder.write_split(data)
-        log.info("Writing to %s", folder.path)
-        if command.origin is not None and command.origin_path is not None:
-            warn_of_leaks(command.origin, command.origin_path, data, config)
+    with together():  # the cache's lock leaves the work to one process of each machine
+        data._prepare_fit(model.precompute_steps(), command.config.trainer.limit_val_batches != 0)
+    with together():
+        if first:
+            if folder != earlier:
+                folder.claim()
+                if earlier is not None:
+                    folder.inherit(earlier)
+                folder.write_config(config)
+                folder.write_split(data)
+            log.info("Writing to %s", folder.path)
+            if command.origin is not None and command.origin_path is not None:
+                warn_of_leaks(command.origin, command.origin_path, data, config)
     trial = member is not None and member.trial
     try:
         with tracked(trainer.loggers):
             for logger in trainer.loggers:
                 logger.log_hyperparams(config)
             result = runs.fit(trainer, model, data, recorder, command.ckpt_path, test=not trial)
-            if trainer.is_global_zero:
+            if first:
                 folder.write_result(result)
                 log_result(trainer.loggers, result, None if trial else folder.best)
     except BaseException:
-        if is_first_process():
+        if first:
             folder.release_if_unused()
         raise
-    if not trainer.is_global_zero:
+    if not first:
         return None
     if member is None:
         write_fit(folder, summary.splitlines())
@@ -106,11 +123,6 @@ def fit(
 
 def _usual_patience(model: Method, data: GraphDataModule) -> int:
     return PATIENCE if "few_shot" in model.spec else model._patience(Size.of(data, model, True))
-
-
-def is_first_process() -> bool:
-    """Whether this is rank 0, which the trainer knows only once it runs."""
-    return getattr(rank_zero_only, "rank", 0) == 0
 
 
 def _choose_folder(command: Command) -> tuple[RunFolder, RunFolder | None]:

@@ -65,7 +65,9 @@ class Command(LightningCLI):
 
     def __init__(self, name: str, arguments: Sequence[str]) -> None:
         self.name, self._arguments = name, _resolve_configs(arguments)
-        self.flags = [a.partition("=")[0] for a in arguments if a.startswith("--")]
+        self.flags = [
+            a.partition("=")[0].replace(".init_args", "") for a in arguments if a.startswith("--")
+        ]
         check_flags(name, self.flags)
         self.checkpoint: dict[str, Any] | None = None
         self.ckpt_path: Path | None = None
@@ -178,8 +180,7 @@ class Command(LightningCLI):
         if self._pretrained or self.origin is not None:  # a config file may name the source
             config = stored.for_source(config, data.class_path, self._pretrained)
         before = stored.arguments_of(config, "data")
-        flags = (flag.replace(".init_args", "") for flag in self.flags)
-        named = {flag.removeprefix("--data.") for flag in flags if flag.startswith("--data.")}
+        named = {flag.removeprefix("--data.") for flag in self.flags if flag.startswith("--data.")}
         named |= {
             key for key, value in data.get("init_args", {}).items() if value != before.get(key)
         }

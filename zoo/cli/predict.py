@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from pytorch_lightning import Trainer
 from pytorch_lightning.cli import LightningArgumentParser
 from torch import Tensor
 
@@ -18,10 +19,11 @@ from datamodules.graph import LinkGraph
 from datamodules.sources.edge_table import EdgeTable
 from zoo.cli import coverage, ensemble
 from zoo.cli.parser import Command
-from zoo.cli.trainers import build_trainer
+from zoo.cli.trainers import build_trainer, launched
 from zoo.experiments import conformal, destinations, outputs, predicting, tables
 from zoo.method import Method
 from zoo.options import require_at_least
+from zoo.ranks import together
 from zoo.tasks import links
 
 log = logging.getLogger(__name__)
@@ -60,23 +62,32 @@ def predict(arguments: Sequence[str]) -> None:
     in_use = ensemble.check_members(names) if several else []
     with _naming(names[0] if several else None):
         command = _Predict(names[0] if names else None, rest)
-    model, data, config = command.model, command.datamodule, command.config
     files = _output_files(command, in_use)
     _check_options(command, files, several)
-    with _naming(names[0] if several else None):
+    with launched(trainer := build_trainer(command, None)):
+        _predict(command, trainer, files, names, rest)
+
+
+def _predict(
+    command: Command, trainer: Trainer, files: dict[str, Path], names: list[str], rest: list[str]
+) -> None:
+    model, data, config = command.model, command.datamodule, command.config
+    with _naming(names[0] if len(names) > 1 else None):
         errors = _errors(command)
-        ids, pairs = _read(command, files)
-    _check_contents(command, files, ids, pairs, len(names))
+        with together():
+            ids, pairs = _read(command, files)
+    with together():
+        _check_contents(command, files, ids, pairs, len(names))
 
     scored = "embedding" if model.task.links else "prediction"
     keys = {key for name, key in (("output", scored), ("embeddings", "embedding")) if name in files}
     top = config.patterns_top if "patterns" in files else 0
     collector = predicting.Collector(len(ids), list(keys), top)
-    trainer = build_trainer(command, None)
     predicting.run(trainer, model, data, collector)
     # What a model may lack comes first, so that a refusal leaves no file behind.
-    if "learned_graph" in files:
-        trace = predicting.learned_graph(trainer, model, data, config.learned_graph_top)
+    with together():
+        if "learned_graph" in files and trainer.is_global_zero:
+            trace = predicting.learned_graph(trainer, model, data, config.learned_graph_top)
     if "patterns" in files:
         patterns = collector.patterns()
     found = collector.tensors(trainer)
@@ -145,8 +156,9 @@ def _read(command: Command, files: dict[str, Path]) -> tuple[Sequence[str], Tens
 def _other_member(command: Command, first: Command, pairs: Tensor | None) -> _Member:
     """Each reads the data anew, since its own fit decides how the features are encoded."""
     model, data, errors = command.model, command.datamodule, _errors(command)
-    data.setup("predict")
-    ensemble.require_same_items(first.datamodule.graph, data.graph, str(first.ckpt_path))
+    with together():
+        data.setup("predict")
+        ensemble.require_same_items(first.datamodule.graph, data.graph, str(first.ckpt_path))
     rows, key = len(data.graph.row_ids), "prediction" if pairs is None else "embedding"
     trainer, collector = build_trainer(command, None), predicting.Collector(rows, [key])
     predicting.run(trainer, model, data, collector)
@@ -238,6 +250,11 @@ def _check_options(command: Command, files: dict[str, Path], several: bool) -> N
         "learned_graph" not in files or not command.model.spec["collection"],
         "--learned_graph needs IDGL on a single graph, and this model takes many.",
     )
+    if "learned_graph" in files and (sharding := command.datamodule._sharding) is not None:
+        raise UsageError(
+            f"--learned_graph needs the whole graph. Add {sharding.option} null "
+            "--data.batch_size null."
+        )
     for option, applies, needs in (
         ("learned_graph_top", "learned_graph" in files, "--learned_graph"),
         ("patterns_top", "patterns" in files, "--patterns"),

@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
+import logging
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import torch
 from pytorch_lightning import Callback, Trainer
 from pytorch_lightning.callbacks import ProgressBar
+from pytorch_lightning.plugins.environments import TorchElasticEnvironment
+from pytorch_lightning.strategies.launchers import _SubprocessScriptLauncher
 
-from datamodules.errors import require
-from zoo import plugins
+from datamodules.errors import UsageError, require
+from zoo import plugins, ranks
 from zoo.cli.parser import Command
 from zoo.cli.tracking import build_loggers
 from zoo.experiments.calibration import Calibrator
@@ -19,6 +25,8 @@ from zoo.experiments.recorder import Recorder
 
 if TYPE_CHECKING:
     from zoo.cli.fitting import Member
+
+log = logging.getLogger(__name__)
 
 
 def build_trainer(
@@ -50,6 +58,43 @@ def build_trainer(
     return command.instantiate_trainer(
         callbacks=chosen, logger=loggers or False, default_root_dir=folder, **overrides
     )
+
+
+@contextmanager
+def launched(trainer: Trainer) -> Iterator[None]:
+    """Start and connect a ddp run's processes now, so that they can prepare and refuse together.
+
+    Only rank 0 logs meanwhile.
+    """
+    launcher = trainer.strategy.launcher
+    if not isinstance(launcher, _SubprocessScriptLauncher):
+        require(
+            not TorchElasticEnvironment.detect() or TorchElasticEnvironment().world_size() == 1,
+            "Each of torchrun's processes would do the whole work. Add --config configs/ddp.yaml.",
+        )
+        yield
+        return
+    try:
+        launcher.cluster_environment.validate_settings(trainer.num_devices, trainer.num_nodes)
+    except ValueError as error:
+        raise UsageError(
+            f"{error}\nGive the launcher's numbers as --trainer.devices and --trainer.num_nodes."
+        ) from None
+    if trainer.world_size == 1:
+        log.info("ddp runs in one process here; --trainer.devices sets how many.")
+    try:
+        logging.disable(logging.NOTSET if trainer.is_global_zero else logging.WARNING)
+        launcher.launch(trainer.strategy.setup_environment, trainer=trainer)
+        yield
+    except Exception as error:
+        if not ranks.is_shared(error):
+            launcher.kill(signal.SIGKILL)  # under NCCL, they would wait out the time-out
+        elif trainer.local_rank > 0:
+            # One process a machine reports. A failure here would get it killed before it has.
+            raise SystemExit(0) from None
+        raise
+    finally:
+        logging.disable(logging.NOTSET)
 
 
 def _diagnostics(every_n_epochs: int, chosen: list[Callback]) -> list[Callback]:

@@ -14,7 +14,7 @@ from callbacks import GraphTrace, PatternTrace
 from datamodules import GraphDataModule
 from datamodules.errors import UsageError
 from zoo.method import Method
-from zoo.tasks.tally import from_all_ranks
+from zoo.ranks import from_all_ranks
 
 _TRACED_AT_ONCE = 64
 
@@ -50,9 +50,12 @@ class Collector(Callback):
         batch_idx: int,
         dataloader_idx: int = 0,
     ) -> None:
+        if not len(outputs["index"]):
+            return
         self._store(outputs)
         if self._top:
-            self._trace(pl_module, pl_module._in_own_precision(batch))
+            with pl_module._refusals.held():
+                self._trace(pl_module, pl_module._in_own_precision(batch))
 
     @torch.inference_mode(False)  # the other ranks' rows are added after the loop
     def _store(self, outputs: dict[str, Tensor]) -> None:

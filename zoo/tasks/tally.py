@@ -1,22 +1,11 @@
 """Collect an epoch's results from every batch and every rank."""
 
 from collections import defaultdict
-from typing import Any, TypeVar
 
 import torch
-import torch.distributed as dist
 from torch import Tensor
 
-T = TypeVar("T")
-
-
-def from_all_ranks(items: list[T]) -> list[T]:
-    """Join each rank's list, in rank order."""
-    if not (dist.is_available() and dist.is_initialized()):
-        return items
-    lists: list[Any] = [None] * dist.get_world_size()
-    dist.all_gather_object(lists, items)
-    return [item for part in lists for item in part]
+from zoo.ranks import from_all_ranks
 
 
 class Tally:

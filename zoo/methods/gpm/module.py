@@ -36,6 +36,7 @@ from zoo.options import (
     require_choice,
     require_rates,
 )
+from zoo.ranks import from_all_ranks
 from zoo.tasks.heads import LinkHead
 
 Mix = Literal["sum", "convex"]
@@ -285,7 +286,9 @@ class GPM(Method):
         # A feature that only the target has gets no gradient from the task. Adam would scale up
         # what adaptation gives it, however small the loss's weight, and scramble the target.
         gradient = self.network.inputs.features.weight.grad
-        if self._taught is not None and gradient is not None:
+        # The gradient is the ranks' mean by now, so all must treat it alike.
+        masking = bool(self.dann or self.ssreg) and all(from_all_ranks([self._taught is not None]))
+        if masking and self._taught is not None and gradient is not None:
             gradient.mul_(self._taught)
 
     @torch.no_grad()
