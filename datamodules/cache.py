@@ -6,6 +6,7 @@ import json
 import logging
 import os
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ import torch
 from filelock import FileLock
 from torch import Tensor
 
-from datamodules.atomic import atomic_path
+from datamodules.atomic import SCRATCH, atomic_path, remove_scratch
 
 log = logging.getLogger(__name__)
 
@@ -61,7 +62,7 @@ class Cache:
     ) -> Tensors:
         """Return the entry for this key, calling `build` if it is missing or damaged.
 
-        Without `keep`, what had to be built is not stored.
+        Without `keep`, what had to be built is not stored. If it cannot be, that is a warning.
         """
         key = fingerprint(json.dumps([version, parameters], sort_keys=True), *contents)
         path = self.root / "entries" / f"{name}-{key[:32]}.entry"
@@ -69,27 +70,31 @@ class Cache:
             return entry
         if not keep:
             return build()
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(path.with_suffix(".lock")):
+        with ExitStack() as held:
+            try:
+                path.parent.mkdir(parents=True, exist_ok=True)
+                held.enter_context(FileLock(path.with_suffix(".lock")))
+            except OSError as error:
+                _warn_not_stored(name, error)
+                return build()
             # Another process may have built it while this one waited.
             if (entry := _read(path)) is not None:
                 return entry
             if path.exists():
                 log.warning("Rebuilding the damaged cache entry %s.", path.name)
             entry = build()
-            buffer = io.BytesIO()
-            torch.save(entry, buffer)
-            with atomic_path(path) as scratch, scratch.open("wb") as file:
-                file.write(hashlib.sha256(buffer.getbuffer()).digest())
-                file.write(buffer.getbuffer())
+            try:
+                _write(path, entry)
+            except OSError as error:
+                _warn_not_stored(name, error)
         return entry
 
     def entries(self) -> list[Path]:
-        return sorted((self.root / "entries").glob("*.entry"))
+        return sorted((self.root / "entries").glob("[!.]*.entry"))
 
     def clear(self) -> None:
         """Delete the entries and nothing else, since the root may be a folder with other uses."""
-        for path in self.entries():
+        for path in (*self.entries(), *(self.root / "entries").glob(f"{SCRATCH}*.entry")):
             path.unlink(missing_ok=True)
 
 
@@ -101,5 +106,21 @@ def _read(path: Path) -> Tensors | None:
                 return None
             file.seek(_DIGEST_BYTES)
             return torch.load(file, weights_only=True)
-    except FileNotFoundError:
+    except OSError:  # missing, or another user's
         return None
+
+
+def _write(path: Path, entry: Tensors) -> None:
+    remove_scratch(path)  # the entry's lock is held, so any other writer is dead
+    buffer = io.BytesIO()  # on a file, torch.save would hide the system's error behind its own
+    torch.save(entry, buffer)
+    with atomic_path(path) as scratch, scratch.open("wb") as file:
+        file.write(hashlib.sha256(buffer.getbuffer()).digest())
+        file.write(buffer.getbuffer())
+
+
+def _warn_not_stored(name: str, error: OSError) -> None:
+    log.warning(
+        "%s is not cached, and will be computed again next time; ZOO_CACHE_DIR moves the cache. %s",
+        *(name, error),
+    )

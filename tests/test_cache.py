@@ -1,6 +1,12 @@
+import multiprocessing
+import os
+import resource
+import signal
 import threading
 import time
+from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 
 import pytest
 import torch
@@ -95,3 +101,50 @@ def test_knn_is_never_stale_and_includes_the_node_itself():
         source, target = KNNGraph(k, directed=True).run(graph, Cache())["edge_index"]
         assert source.bincount().tolist() == [k] * 9
         assert (source == target).sum() == 9
+
+
+def test_processes_that_share_a_cache_outlive_one_that_is_killed_while_writing():
+    def fetch():
+        build = Builder()
+        assert torch.equal(build.fetch(), torch.arange(500))
+        with Path("builds").open("a") as file:
+            file.write("x" * build.calls)
+
+    def die():
+        Path.replace = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
+        fetch()
+
+    def statuses(*jobs):
+        processes = [multiprocessing.get_context("fork").Process(target=job) for job in jobs]
+        for process in processes:
+            process.start()
+        return [process.join() or process.exitcode for process in processes]
+
+    folder = Cache().root / "entries"
+    assert statuses(die) == [-9] and list(folder.glob(".*")) and not Cache().entries()
+    assert statuses(fetch, fetch, fetch) == [0, 0, 0] and Path("builds").read_text() == "x"
+    assert not list(folder.glob(".*"))
+    Cache().clear()
+    assert statuses(die) == [-9]
+    Cache().clear()
+    assert not list(folder.glob("*.entry"))
+
+
+@contextmanager
+def room_for(size):
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+
+
+@pytest.mark.parametrize("fault", ["no room", "Not a directory"])
+def test_a_cache_that_cannot_be_written_loses_no_result(fault, caplog):
+    if fault != "no room":
+        Cache().root.touch()
+    with room_for(1000):
+        assert torch.equal(Builder().fetch(), torch.arange(500))
+    assert "not cached" in caplog.text and fault in caplog.text
+    assert not list(Cache().root.rglob("*.entry"))
