@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import math
 from abc import ABC, abstractmethod
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -99,11 +100,9 @@ class TraceLogger(Callback, ABC):
 
 
 def _publish(report: Report, trainer: Trainer, epoch: int) -> None:
-    files = {}
-    for name, figure in report.figures.items():
-        files[name] = Path(trainer.default_root_dir, "figures", f"{name.replace('/', '_')}.png")
-        files[name].parent.mkdir(parents=True, exist_ok=True)
-        figure.savefig(files[name], dpi=110)
+    folder = Path(trainer.default_root_dir, "figures")
+    files = {name: folder / f"{name.replace('/', '_')}.png" for name in report.figures}
+    files = {name: path for name, path in files.items() if _draw(report.figures[name], path)}
     numbers = {name: value for name, value in report.numbers.items() if math.isfinite(value)}
     # Histograms refuse NaN and infinity.
     samples = {name: v[v.isfinite()].float().cpu() for name, v in report.histograms.items()}
@@ -120,5 +119,21 @@ def _publish(report: Report, trainer: Trainer, epoch: int) -> None:
         elif isinstance(logger, TensorBoardLogger):
             for name, values in samples.items():
                 logger.experiment.add_histogram(name, values, step)
-            for name, figure in report.figures.items():
-                logger.experiment.add_figure(name, figure, step, close=False)
+            for name in files:
+                logger.experiment.add_figure(name, report.figures[name], step, close=False)
+
+
+def _draw(figure: Figure, path: Path) -> bool:
+    """Replace `path` whole or not at all, and return which. A failure spares the numbers."""
+    scratch = path.with_name(f".{path.stem}.part")  # the next report reuses what a kill leaves
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        figure.savefig(scratch, format="png", dpi=110)
+        scratch.replace(path)
+    except Exception as error:
+        log.warning("Drawing %s failed: %r", path, error)
+        return False
+    finally:
+        with suppress(OSError):
+            scratch.unlink()
+    return True

@@ -33,7 +33,7 @@ class ForestLogger(TraceLogger):
         trace = module.trace(ForestTrace, batches["train"])
         if trace is None:
             return None
-        labels = known_labels(trace.node.size(1), list(batches.values()), module.device)
+        labels = known_labels(trace.node.size(1), batches, module.device)
         hanging = trace.depth > 0
         graphs = {
             "input": trace.input_edges,

@@ -35,7 +35,7 @@ class GraphDeltaLogger(TraceLogger):
     def report(self, module: Any, batches: dict[str, Any]) -> Report | None:
         batch = batches["train"]
         size, device = batch.num_nodes, module.device
-        labels = known_labels(size, list(batches.values()), device)
+        labels = known_labels(size, batches, device)
         # Half of the sample is a fair draw for the counts; the rest adds labelled nodes.
         order = torch.randperm(size, generator=torch.Generator().manual_seed(0)).to(device)
         fair = order if size <= _MAX_NODES else order[: _MAX_NODES // 2]

@@ -1,11 +1,13 @@
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
+from pytorch_lightning.loggers import CSVLogger
 from torch_geometric.data import Data
 
 import zoo
-from callbacks import GraphDeltaLogger, GraphTrace, TraceLogger
+from callbacks import GraphDeltaLogger, GraphTrace, Report, TraceLogger
 from datamodules import InMemory
 from tests.easy import small_flags
 from tests.helpers import (
@@ -109,3 +111,21 @@ def test_a_callback_whose_default_is_an_enum(cli):
     line = "fit --model MLP --data Benchmark --data.name Wine --trainer.max_epochs 1"
     cli(f"{line} --trainer.callbacks+=Timer --run_dir run")
     assert "interval: step" in Path("run/config.yaml").read_text()
+
+
+def test_a_figure_that_fails_keeps_the_earlier_one_and_the_numbers(caplog):
+    class Blotted(TraceLogger):
+        def report(self, module, batches):
+            def savefig(path, **_):
+                path.write_text(f"epoch {module.current_epoch}")
+                if module.current_epoch:
+                    raise OSError("no ink")
+
+            return Report({"blots": 1.0}, figures={"a": SimpleNamespace(savefig=savefig)})
+
+    data = InMemory(blobs())
+    run = trainer(max_epochs=2, callbacks=Blotted(1), logger=CSVLogger("."), log_every_n_steps=1)
+    run.fit(zoo.GCN(data.spec), data)
+    assert [path.read_text() for path in Path("figures").iterdir()] == ["epoch 0"]
+    rows = read_rows(Path(run.logger.log_dir, "metrics.csv"))
+    assert [row["epoch"] for row in rows if row["blots"]] == ["0", "1"] and "no ink" in caplog.text

@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from unittest import mock
 
+import psutil
 import pytest
 import torch
 import yaml
@@ -210,3 +211,45 @@ def test_the_sweeps_command_runs_as_the_agent_builds_it(cli, monkeypatch):
     assert goal.startswith("val/") and run.summary[goal] == result(f"runs/{name}")["val"]
     assert run.summary[goal] == max(value for _, value in run.curve(goal))
     assert "sweep.yaml" not in cli("list").out
+
+
+@pytest.mark.parametrize("failures", [1, 2], ids=["its server", "itself"])
+def test_a_wandb_that_cannot_start_ends_no_fit(failures, wandb, cli, monkeypatch):
+    from wandb.sdk import wandb_init
+
+    real, errors = wandb_init._WandbInit.init, [wandb.errors.CommError("down")] * failures
+
+    def init(*arguments):
+        if errors:
+            raise errors.pop()
+        return real(*arguments)
+
+    monkeypatch.setattr(wandb_init._WandbInit, "init", init)
+    # The first attempt then has no mode, as an online one; the environment keeps it offline.
+    monkeypatch.setattr(tracking, "_choose_mode", lambda _: None)
+    said = cli(f"fit {QUICK} {WANDB} --run_dir run").err
+    assert "will log offline" in said and ("goes on without it" in said) == (failures == 2)
+    assert result("run")["epochs"] == 2 and len(offline_runs("run")) == 2 - failures
+
+
+def test_a_wandb_that_fails_later_ends_no_fit(wandb, cli, monkeypatch):
+    finish, broken = wandb.Run.finish, mock.Mock(side_effect=BrokenPipeError("gone"))
+    monkeypatch.setattr(wandb.Run, "log", broken)
+    monkeypatch.setattr(wandb.Run, "log_artifact", broken)
+    monkeypatch.setattr(wandb.Run, "finish", lambda *given: finish(*given) or broken())
+    said = cli(f"fit {QUICK} {WANDB} --trainer.logger.log_model true --run_dir run").err
+    assert said.count("W&B failed") == 3 and said.count("W&B did not get") == 2
+    assert len(read_rows("run/metrics.csv")) == 2 and Path("run/report.html").exists()
+
+
+class EndsWandb(Callback):
+    def on_train_epoch_end(self, trainer, _):
+        for child in psutil.Process().children() if trainer.current_epoch == 0 else ():
+            if child.name() == "wandb-core":
+                child.kill()
+                Path("killed").touch()
+
+
+def test_a_fit_outlives_wandbs_own_process(cli):
+    cli(f"fit {QUICK} {WANDB} --run_dir run --trainer.callbacks+={__name__}.EndsWandb")
+    assert Path("killed").exists() and Path("run/report.html").exists()

@@ -7,11 +7,13 @@ import os
 import re
 import secrets
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from jsonargparse import ArgumentParser, Namespace
+from lightning_fabric.loggers.logger import _DummyExperiment
 from pytorch_lightning.loggers import Logger, WandbLogger
 from pytorch_lightning.utilities import rank_zero_only
 
@@ -26,6 +28,7 @@ log = logging.getLogger(__name__)
 # Of result.json. Unlike `val/accuracy` or `val/mae`, these have one name on every task.
 _RESULTS = ("model", "metric", "val", "test", "seconds", "peak_memory_mb", "epochs", "best_epoch")
 _MAX_JOB_TYPE = 64
+_MOST_FAILURES = 3
 
 
 class _Place(NamedTuple):
@@ -94,7 +97,10 @@ def _choose_mode(arguments: Namespace) -> None:
     elif not arguments["mode"]:
         import wandb
 
-        settings = wandb.setup().settings
+        try:
+            settings = wandb.setup().settings
+        except Exception:  # `_start` meets it again, and reports it
+            return
         if settings.mode != "online":  # the logger's `settings`, once parsed, would overrule it
             arguments["mode"] = settings.mode
         elif not has_account(settings):  # W&B would stop to ask
@@ -130,16 +136,53 @@ def _of_wandb(loggers: Iterable[Logger]) -> list[WandbLogger]:
     return [logger for logger in loggers if isinstance(logger, WandbLogger)]
 
 
+@contextmanager
+def _or_warn(what: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # the run folder has all that W&B would have had
+        log.warning("W&B did not get %s: %r", what, error)
+
+
+class _Guard:
+    """Makes a logger's failures warnings. After a few in a row it is left out, as each may wait."""
+
+    def __init__(self, logger: WandbLogger) -> None:
+        self._logger, self.failures = logger, 0
+        for name in ("log_metrics", "log_hyperparams", "after_save_checkpoint", "finalize"):
+            setattr(logger, name, partial(self._call, name))
+
+    def _call(self, name: str, *arguments: Any, **options: Any) -> None:
+        if self.failures >= _MOST_FAILURES:
+            return
+        try:
+            getattr(type(self._logger), name)(self._logger, *arguments, **options)
+            self.failures = 0
+        except Exception as error:
+            self.failures += 1
+            rest = " without it" if self.failures == _MOST_FAILURES else ""
+            log.warning("W&B failed, and the run goes on%s: %r", rest, error)
+
+
 def _start(logger: WandbLogger) -> Any:
+    """Return the run: an offline one if the server fails, and None if W&B itself does."""
     import wandb
 
-    try:
-        return logger.experiment
-    except wandb.Error as error:
-        raise UsageError(
-            f"W&B could not start the run: {error}\n"
-            "Check the --trainer.logger options. With WANDB_MODE=offline it needs no server."
-        ) from None
+    guard, init = _Guard(logger), logger._wandb_init
+    for mode in dict.fromkeys((init.get("mode"), "offline")):
+        init["mode"] = mode
+        try:
+            return logger.experiment
+        except wandb.errors.UsageError as error:
+            raise UsageError(
+                f"W&B could not start the run: {error}\n"
+                "Check the --trainer.logger options. With WANDB_MODE=offline it needs no server."
+            ) from None
+        except Exception as error:
+            way = "the run goes on without it" if mode == "offline" else "it will log offline"
+            log.warning("W&B could not start, so %s: %r", way, error)
+    logger._experiment, guard.failures = cast(Any, _DummyExperiment()), _MOST_FAILURES
+    return None
 
 
 @contextmanager
@@ -148,19 +191,34 @@ def tracked(loggers: Iterable[Logger]) -> Iterator[None]:
     runs, exit_code = [], 1
     try:
         for logger in _of_wandb(loggers) if getattr(rank_zero_only, "rank", 0) == 0 else ():
-            runs.append(run := _start(logger))
+            if (run := _start(logger)) is None:
+                continue
+            runs.append(run)
             epoch = logger.LOGGER_JOIN_CHAR.join(filter(None, (logger._prefix, "epoch")))
-            run.define_metric(epoch)
-            run.define_metric("*", step_metric=epoch, step_sync=True, overwrite=True)
+            with _or_warn("the x-axis"):
+                run.define_metric(epoch)
+                run.define_metric("*", step_metric=epoch, step_sync=True, overwrite=True)
         yield
         exit_code = 0
     except Exception as error:
         for run in runs:
-            run.summary["result/error"] = repr(error)
+            with _or_warn("the error"):
+                run.summary["result/error"] = repr(error)
         raise
     finally:
         for run in runs:
-            run.finish(exit_code)
+            _finish(run, exit_code)
+
+
+def _finish(run: Any, exit_code: int) -> None:
+    import wandb
+
+    try:
+        run.finish(exit_code)
+    except Exception as error:
+        log.warning("W&B did not get the end of the run: %r", error)
+        with suppress(Exception):  # or the next fit, and Python's exit, would meet the same error
+            wandb.teardown()
 
 
 def log_result(loggers: Iterable[Logger], result: dict[str, Any], best: Path | None = None) -> None:
@@ -171,14 +229,16 @@ def log_result(loggers: Iterable[Logger], result: dict[str, Any], best: Path | N
     for logger in _of_wandb(loggers):
         import wandb
 
-        run = logger.experiment
+        if isinstance(run := logger.experiment, _DummyExperiment):
+            continue
         known = {key: result[key] for key in _RESULTS if result.get(key) is not None}
-        run.summary.update(result["scores"] | {f"result/{k}": v for k, v in known.items()})
-        if logger._log_model and best is not None and best.is_file():
-            name = logger._checkpoint_name or f"model-{run.id}"
-            artifact = wandb.Artifact(name, "model", metadata=known)
-            artifact.add_file(str(best), "model.ckpt", policy=logger.add_file_policy)
-            run.log_artifact(artifact, aliases=["latest", "best"])
+        with _or_warn("the result"):
+            run.summary.update(result["scores"] | {f"result/{k}": v for k, v in known.items()})
+            if logger._log_model and best is not None and best.is_file():
+                name = logger._checkpoint_name or f"model-{run.id}"
+                artifact = wandb.Artifact(name, "model", metadata=known)
+                artifact.add_file(str(best), "model.ckpt", policy=logger.add_file_policy)
+                run.log_artifact(artifact, aliases=["latest", "best"])
 
 
 def log_summary(
@@ -191,7 +251,7 @@ def log_summary(
     choices = [choice for choice in _choices(command) if _is_wandb(choice)]
     if not choices:
         return
-    try:
+    with _or_warn("the summary"):
         import wandb
 
         loggers = _of_wandb(_build(choices[:1], folder, _Place(folder, "summary", "summary")))
@@ -205,8 +265,6 @@ def log_summary(
                 for name, (header, *rows) in tables.items()
             }
             loggers[0].experiment.log(logged)
-    except Exception as error:  # the results are on disk already
-        log.warning("W&B did not get the summary: %s", error)
 
 
 def _cell(value: object) -> object:
