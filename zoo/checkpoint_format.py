@@ -2,19 +2,24 @@
 
 `checkpoint["zoo"]` holds `format`, the `model` class's path and, if a command wrote it, the
 resolved `config` and the `selection` state. `frozen` names the weights that fine-tuning holds
-still, if any, and `calibration` the validation errors. Everything is a tensor or a plain value.
+still, if any, and `calibration` the validation errors. `stopped` marks the last checkpoint of a
+fit that ended early. Everything is a tensor or a plain value.
 """
 
+import io
 import logging
+import pickle
+import zipfile
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import torch
 from pytorch_lightning import LightningModule
 
 import zoo
+from datamodules.atomic import atomic_path
 from datamodules.errors import UsageError, require, some
 
 log = logging.getLogger(__name__)
@@ -36,15 +41,21 @@ def plain(value: Any) -> Any:
 
 
 def stamp(checkpoint: dict[str, Any], model: type) -> None:
-    name = model.__name__
+    name = model.__qualname__
     module = "zoo" if getattr(zoo, name, None) is model else model.__module__
     checkpoint.setdefault("zoo", {}).update(format=FORMAT, model=f"{module}.{name}")
 
 
 def check(checkpoint: Any, name: str) -> None:
-    ours = isinstance(checkpoint, dict) and "format" in checkpoint.get("zoo", ())
-    require(ours, f"{name} was not written by a zoo method.")
-    found = checkpoint["zoo"]["format"]
+    entries = checkpoint if isinstance(checkpoint, dict) else {}
+    found = entries["zoo"].get("format") if isinstance(entries.get("zoo"), dict) else None
+    if not isinstance(found, int):
+        kind = ""
+        if "pytorch-lightning_version" in entries:
+            kind = ": it is another Lightning model's"
+        elif entries and all(isinstance(value, torch.Tensor) for value in entries.values()):
+            kind = ": it is a bare state dict, which does not say how to build the model"
+        raise UsageError(f"{name} was not written by a zoo method{kind}. Name a fit's best.ckpt.")
     require(
         found <= FORMAT,
         f"{name} has format {found} and this release reads up to {FORMAT}. Upgrade the package.",
@@ -68,16 +79,59 @@ def load(path: Path) -> dict[str, Any]:
         not path.is_dir(), f"{path} is a folder. Name a checkpoint, such as {path / 'best.ckpt'}."
     )
     hint = "" if path.suffix else " The shipped weights are agentgfm-base."
+    if path.name == "last.ckpt":
+        hint = " If its fit was stopped while starting, repeat that command."
     require(path.is_file(), f"There is no checkpoint {path}.{hint}")
-    try:
-        checkpoint = torch.load(path, map_location="cpu", weights_only=True)
-    except Exception as error:  # a damaged archive fails in many ways
-        raise UsageError(
-            f"{path} is damaged, or holds more than tensors and plain values "
-            f"({type(error).__name__}), so it was not opened."
-        ) from error
+    with path.open("rb") as file:
+        try:
+            checkpoint = _unpack(file)
+        except MemoryError:
+            raise
+        except Exception as error:  # a damaged archive fails in many ways
+            raise UsageError(f"{path} {_fault(file, error)}") from error
     check(checkpoint, str(path))
+    lacks = [key for key in ("state_dict", "hyper_parameters") if key not in checkpoint]
+    require(not lacks, f"{path} is not a whole checkpoint: it has no {' and no '.join(lacks)}.")
     return checkpoint
+
+
+def _unpack(file: BinaryIO) -> Any:
+    if zipfile.is_zipfile(file):  # torch.load does not look at the checksums, which may be off
+        with zipfile.ZipFile(file) as archive:
+            if (part := archive.testzip()) is not None and archive.getinfo(part).CRC:
+                raise zipfile.BadZipFile(part)
+    file.seek(0)
+    return torch.load(file, map_location="cpu", weights_only=True)
+
+
+def _fault(file: BinaryIO, error: Exception) -> str:
+    file.seek(0)
+    if not (start := file.read(2)):
+        return "is damaged: it is empty. Use another copy, or the run's other checkpoint."
+    if start not in (b"PK", b"\x80\x02", b"\x80\x04", b"\x80\x05"):  # a zip archive, or a pickle
+        return "is damaged, or is no checkpoint at all. Name a fit's best.ckpt."
+    if isinstance(error, pickle.UnpicklingError):
+        return "holds more than tensors and plain values. That can run code, so it was not opened."
+    how = "some of its bytes have changed" if zipfile.is_zipfile(file) else "it is cut short"
+    return f"is damaged: {how}. Use another copy, or the run's other checkpoint."
+
+
+def save(checkpoint: dict[str, Any], path: Path) -> None:
+    """Write beside `path`, then rename. Lightning's own goes by way of the temporary folder."""
+    buffer = io.BytesIO()  # on a file, torch.save would hide the system's error behind its own
+    torch.save(checkpoint, buffer)
+    with atomic_path(path) as scratch:
+        scratch.write_bytes(buffer.getbuffer())
+
+
+def epochs_done(checkpoint: dict[str, Any]) -> int:
+    return checkpoint["loops"]["fit_loop"]["epoch_progress"]["total"]["processed"]
+
+
+def with_config(checkpoint: dict[str, Any], config: dict[str, Any]) -> dict[str, Any]:
+    """Return the checkpoint as the start of a run that goes on under `config`."""
+    kept = {key: value for key, value in checkpoint["zoo"].items() if key != "stopped"}
+    return checkpoint | {"zoo": kept | {"config": config}}
 
 
 def load_weights(model: LightningModule, checkpoint: dict[str, Any]) -> None:

@@ -10,6 +10,7 @@ from difflib import get_close_matches
 from importlib import import_module
 
 import zoo
+from zoo import interrupts
 
 COMMANDS = {
     "fit": "Train a model, or resume with --ckpt_path; then test the best checkpoint.",
@@ -23,6 +24,8 @@ COMMANDS = {
     "list": "Show the models, data sources, benchmarks, callbacks and recipes.",
     "cache": "Show what the cache holds; --clear empties it.",
 }
+
+_RESUMING = ("fit", "compare", "tune", "precompute")
 
 _HELP = """usage: python -m zoo COMMAND [options]
 
@@ -51,11 +54,15 @@ def main(arguments: Sequence[str]) -> int:
     if command not in COMMANDS:
         choices = get_close_matches(command, COMMANDS, n=1) or COMMANDS
         return _refuse(f"{command!r} is not a command. Try {', '.join(choices)}.")
+    advice = "The same command goes on from here." if command in _RESUMING else "Run it again."
+    return interrupts.run(lambda: _run(command, rest), advice)
 
+
+def _run(command: str, rest: list[str]) -> int:
     # Imported late: these take seconds, and the answers above need none of them.
     with _without_collections():
         from datamodules import UsageError
-        from zoo.cli import commands, dashboard, overview
+        from zoo.cli import commands, dashboard, overview, stored
 
     configure_logging()
     try:
@@ -66,9 +73,11 @@ def main(arguments: Sequence[str]) -> int:
         elif command == "dashboard":
             dashboard.run(rest)
         else:
-            commands.run(command, rest)
+            commands.run(command, stored.with_restart(rest) if command == "fit" else rest)
     except (UsageError, OSError) as error:
-        return _refuse(str(error))
+        if interrupts.interrupted():
+            raise
+        return _refuse("\n".join([str(error), *getattr(error, "__notes__", ())]))
     return 0
 
 

@@ -33,7 +33,9 @@ _IDLE = {
     "test": _TRAINING,
     "predict": (*_TRAINING, "data.split", "data.draws"),
 }
-_LISTS = ("data.target", "data.drop", "data.numeric", "data.categorical", "data.text")
+_LISTS = [
+    f"data.{name}" for name in ("target", "drop", "numeric", "categorical", "text", "sources")
+]
 
 
 def check_flags(command: str, flags: Sequence[str]) -> None:

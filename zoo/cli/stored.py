@@ -1,8 +1,9 @@
 """What a command takes from a checkpoint, and which changes to it are refused."""
 
+import argparse
 import inspect
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +11,13 @@ from datamodules import GraphDataModule
 from datamodules.errors import require
 from datamodules.splits import SHARES
 from zoo.checkpoint_format import is_pretrained
+from zoo.experiments.folder import RunFolder
 
 DATA_NAMES = ("name", "path", "nodes", "edges", "graphs", "source")
 """The arguments of the sources that say which data is read."""
 # Naming a file makes these stored ones stale: they are parts of other data.
 _REPLACES = {"path": ("nodes", "edges", "graphs"), "nodes": ("graphs",), "edges": ("graphs",)}
+_SUBGRAPHS = ("num_parts", "num_neighbors")
 # A resumed run's history would mean something else under another value of these.
 _FIXED_ON_RESUME = (
     "seed_everything",
@@ -31,9 +34,20 @@ _FIXED_ON_RESUME = (
     "model.init_args.dann",
     "model.init_args.ssreg",
     "model.init_args.ssreg_margin",
-    "data.init_args.batch_size",
+    *(f"data.init_args.{name}" for name in ("batch_size", *_SUBGRAPHS)),
     *(f"data.init_args.{name}" for name in ("sources", "shots", "draws", "piece_nodes")),
 )
+
+
+def with_restart(arguments: Sequence[str]) -> list[str]:
+    """Return a fit's arguments; if its `last.ckpt` was never written, those that start it again."""
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--ckpt_path", nargs="?")
+    given, others = parser.parse_known_args(arguments)
+    path = Path(given.ckpt_path or "").expanduser()
+    if path == (folder := RunFolder(path.parent)).last and folder.can_start_again():
+        return [f"--config={folder.config}", f"--run_dir={folder.path}", *others]
+    return list(arguments)
 
 
 def stored_config(checkpoint: dict[str, Any], resuming: bool) -> dict[str, Any]:
@@ -87,6 +101,8 @@ def bound_to_old_task(stored: dict[str, Any], named: set[str], new_source: bool)
     other_items = new_source or named & {"task", *DATA_NAMES} or (links and "target" in named)
     if other_items and not re.fullmatch(SHARES, str(stored.get("split"))):
         stale.add("split")
+    if other_items and any(stored.get(name) is not None for name in _SUBGRAPHS):
+        stale |= {"batch_size", *_SUBGRAPHS}
     return stale | ({"target_kind"} if named & {"target", "task"} else set())
 
 

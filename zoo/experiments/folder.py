@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import yaml
 
@@ -31,6 +31,19 @@ class RunFolder:
     @classmethod
     def new_under(cls, root: Path, label: str) -> "RunFolder":
         return cls(root / f"{datetime.now():%Y%m%d-%H%M%S}-{label}-{secrets.token_hex(2)}")
+
+    @property
+    def config(self) -> Path:
+        return self.path / "config.yaml"
+
+    @property
+    def marker(self) -> Path:
+        """It exists from a fit's claim until its first `last.ckpt`."""
+        return self.path / ".starting"
+
+    @property
+    def result(self) -> Path:
+        return self.path / "result.json"
 
     @property
     def best(self) -> Path:
@@ -58,43 +71,58 @@ class RunFolder:
     def holds_a_fit(self) -> bool:
         return self.metrics.is_file() and (self.path / "split.csv").is_file()
 
+    def unstarted(self) -> bool:
+        """Whether a fit has claimed it, and has no more than its first epoch to lose."""
+        return self.marker.exists() and not (self.last.exists() or self.result.exists())
+
+    def can_start_again(self) -> bool:
+        return self.unstarted() and self.config.is_file() and self.config.stat().st_size > 0
+
     def release_if_unused(self) -> None:
         """Give up the claim of a run that failed before it had anything to keep."""
         if not (self.best.exists() or self.last.exists()):
-            for path in self.files():
+            for path in (*self.files(), self.marker):
                 path.unlink(missing_ok=True)
             with suppress(OSError):  # it holds other files
                 self.path.rmdir()
 
+    def require_free(self) -> None:
+        require(not self.path.is_file(), f"{self.path} is a file; run_dir must be a folder.")
+        if any(path.exists() for path in self.files()):
+            self._refuse()
+
     def claim(self) -> None:
         """Make the folder this run's own. Of two runs that try at once, one is refused."""
-        require(not self.path.is_file(), f"{self.path} is a file; run_dir must be a folder.")
+        self.require_free()
         self.path.mkdir(parents=True, exist_ok=True)
         try:
-            if any(path.exists() for path in self.files()):
-                raise FileExistsError
-            (self.path / "config.yaml").touch(exist_ok=False)
+            self.config.touch(exist_ok=False)
         except FileExistsError:
-            resume = f", or resume with --ckpt_path {self.last}" if self.last.exists() else ""
-            raise UsageError(
-                f"{self.path} already holds a run's files. Choose another --run_dir{resume}."
-            ) from None
+            self._refuse()
+
+    def _refuse(self) -> NoReturn:
+        resumable = self.last.exists() or self.can_start_again()
+        resume = f", or resume with --ckpt_path {self.last}" if resumable else ""
+        raise UsageError(
+            f"{self.path} already holds a run's files. Choose another --run_dir{resume}."
+        ) from None
 
     def inherit(self, earlier: "RunFolder") -> None:
         """Take over the curve and the best checkpoint of a run that goes on here."""
         for source, target in ((earlier.metrics, self.metrics), (earlier.best, self.best)):
             if source.is_file():
-                shutil.copyfile(source, target)
+                with atomic_path(target) as scratch:
+                    shutil.copyfile(source, scratch)
 
     def write_config(self, config: dict[str, Any]) -> None:
-        self._write("config.yaml", yaml.safe_dump(config, sort_keys=False, allow_unicode=True))
+        self._write(self.config, yaml.safe_dump(config, sort_keys=False, allow_unicode=True))
 
     def write_result(self, result: dict[str, Any]) -> None:
-        self._write("result.json", json.dumps(_without_nan(result), indent=2) + "\n")
+        self._write(self.result, json.dumps(_without_nan(result), indent=2) + "\n")
 
     def write_test_errors(self, errors: dict[str, Any]) -> None:
         text = json.dumps(errors, separators=(",", ":"), allow_nan=False)
-        self._write(self.test_errors.name, text + "\n")
+        self._write(self.test_errors, text + "\n")
 
     def write_split(self, data: GraphDataModule) -> None:
         parts = {row: name for name, rows in data.split._asdict().items() for row in rows.tolist()}
@@ -107,8 +135,8 @@ class RunFolder:
         rows = ((node, parts.get(row, "")) for row, node in enumerate(data.graph.ids))
         write_csv(self.path / "split.csv", ["id", "split"], rows)
 
-    def _write(self, name: str, text: str) -> None:
-        with atomic_path(self.path / name) as scratch:
+    def _write(self, path: Path, text: str) -> None:
+        with atomic_path(path) as scratch:
             scratch.write_text(text, encoding="utf-8")
 
 

@@ -9,6 +9,7 @@ from pytorch_lightning import Trainer
 from pytorch_lightning.loggers import Logger
 from pytorch_lightning.utilities import rank_zero_only
 
+from datamodules import UsageError
 from zoo.experiments.tables import write_csv
 
 
@@ -45,10 +46,17 @@ class MetricsFile(Logger):
 
     def restart_at(self, epoch: int) -> None:
         """Read the earlier epochs back; those from `epoch` on will be run again."""
-        if self.path.is_file():
-            with self.path.open(encoding="utf-8", newline="") as file:
-                rows = {int(row["epoch"]): row for row in csv.DictReader(file)}
-            self._rows = {number: row for number, row in rows.items() if number < epoch}
+        if not self.path.is_file():
+            return
+        try:
+            with self.path.open(encoding="utf-8-sig", newline="") as file:
+                reader = csv.DictReader(file, restval="", restkey="")
+                rows = {int(row["epoch"]): row for row in reader}
+        except (KeyError, ValueError, csv.Error):
+            raise UsageError(
+                f"{self.path} is damaged. Restore it, or empty it to go on without its curve."
+            ) from None
+        self._rows = {number: row for number, row in rows.items() if number < epoch}
 
     @rank_zero_only
     def flush(self) -> None:

@@ -3,14 +3,15 @@
 import logging
 import math
 import time
+from collections import deque
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, cast
 
 from pytorch_lightning import LightningModule, Trainer
 from pytorch_lightning.callbacks import Checkpoint
 
-from datamodules.atomic import atomic_path
-from zoo import checkpoint_format
+from zoo import checkpoint_format, interrupts
 from zoo.experiments.folder import RunFolder
 from zoo.experiments.metrics_file import MetricsFile
 from zoo.experiments.mistakes import summarise_errors
@@ -25,6 +26,8 @@ class Recorder(Checkpoint):
     """Writes `best.ckpt` on every improvement, and `last.ckpt` and `metrics.csv` by the clock.
 
     An epoch's rank is (past warm-up, validation score, −validation loss); the highest is the best.
+    `last.ckpt` is written after an epoch unless the next, were it as long as any recent one, would
+    still end within `_SAVE_SECONDS` of the latest write.
     """
 
     def __init__(self, folder: RunFolder, config: dict[str, Any], patience: int | None) -> None:
@@ -35,13 +38,18 @@ class Recorder(Checkpoint):
         self._latest: dict[str, Any] = {}
         self._written: list[float] | None = None
         self._validated = False
+        self._new_config = self._was_stopped = self._stopped = False
         self._saved_at = -math.inf
+        self._began = 0.0  # the fit, and then the latest epoch
+        self._lengths: deque[float] = deque(maxlen=100)
 
     def on_save_checkpoint(
         self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
     ) -> None:
         selection = {"best": self._best, "waited": self._waited, **self._latest}
         checkpoint.setdefault("zoo", {}).update(config=self.config, selection=selection)
+        if self._stopped:
+            checkpoint["zoo"]["stopped"] = True
 
     def on_load_checkpoint(
         self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
@@ -49,28 +57,39 @@ class Recorder(Checkpoint):
         selection = dict(checkpoint["zoo"].get("selection", {}))
         self._best, self._waited = selection.pop("best", None), selection.pop("waited", 0)
         self._latest = selection
-        self.metrics.restart_at(
-            checkpoint["loops"]["fit_loop"]["epoch_progress"]["total"]["processed"]
-        )
+        self._new_config = checkpoint["zoo"].get("config") != self.config
+        self._was_stopped = checkpoint["zoo"].get("stopped", False)
+        self.metrics.restart_at(checkpoint_format.epochs_done(checkpoint))
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         # best.ckpt may be newer than last.ckpt, so it is the file that a new epoch has to beat.
         if trainer.is_global_zero and self.folder.best.exists():
             stored = checkpoint_format.load(self.folder.best)["zoo"]
             self._written = stored.get("selection", {}).get("rank")
-        self._written = trainer.strategy.broadcast(self._written)
+        # A fit that stopped early, and was killed in its test, has only that test left to do.
+        untested = self._was_stopped and not (self._new_config or self.folder.result.exists())
+        self._written, untested = trainer.strategy.broadcast((self._written, untested))
         self.metrics.trainer = trainer
         self._stop_if_patience_is_spent(trainer)
-        if trainer.should_stop:
+        if trainer.should_stop and not untested:
             log.info("This run has used up its patience; a higher --patience lets it go on.")
+        trainer.should_stop |= untested
+        self._began = time.monotonic()
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        interrupts.take_back_sigterm()
         # Only now, so that a resume that Lightning refuses leaves the folder as it was.
         if trainer.is_global_zero:
+            if self._new_config and (last := self.folder.last).exists():
+                stored = checkpoint_format.load(last)
+                checkpoint_format.save(checkpoint_format.with_config(stored, self.config), last)
             self.folder.write_config(self.config)
+        slow = time.monotonic() - self._began >= _SAVE_SECONDS  # as FGL's early stages may be
+        if trainer.ckpt_path is None and trainer.strategy.broadcast(slow):
+            self._save_last(trainer)
 
     def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._validated = False
+        self._validated, self._began = False, time.monotonic()
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._validated = True
@@ -78,7 +97,7 @@ class Recorder(Checkpoint):
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self._validated:
             self._select(trainer, cast(Method, pl_module))
-        if trainer.strategy.broadcast(time.monotonic() - self._saved_at >= _SAVE_SECONDS):
+        if trainer.strategy.broadcast(self._is_due(trainer, cast(Method, pl_module))):
             # Lightning hands this epoch's training values to the loggers only after this hook.
             logged = trainer.callback_metrics
             self.metrics.log_metrics(
@@ -87,9 +106,13 @@ class Recorder(Checkpoint):
             self._save_last(trainer)
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._save_last(trainer)
         if self._written is None:  # validation never ran
             self._save(trainer, self.folder.best)
+        self._stopped = trainer.should_stop
+        self._save_last(trainer)
+
+    def on_test_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        interrupts.take_back_sigterm()
 
     def on_test_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         model = cast(Method, pl_module)
@@ -105,7 +128,19 @@ class Recorder(Checkpoint):
         self, trainer: Trainer, pl_module: LightningModule, exception: BaseException
     ) -> None:
         if self._saved_at > -math.inf:
-            self.metrics.flush()
+            with suppress(OSError):  # a full disk may be what ended the run
+                self.metrics.flush()
+
+    def _is_due(self, trainer: Trainer, model: Method) -> bool:
+        now, done = time.monotonic(), trainer.current_epoch + 1
+        stopping = trainer.should_stop and trainer.fit_loop._can_stop_early
+        if stopping or done == trainer.max_epochs or trainer.global_step == trainer.max_steps:
+            return False  # `on_train_end` does it, once the last diagnostics are in the curve
+        if self._saved_at > -math.inf:  # the first epoch also compiles
+            self._lengths.append(now - self._began)
+        # An epoch after the warm-up, or the first to validate, may be far longer than any so far.
+        longer = done == model.warmup_epochs or done + 1 == trainer.check_val_every_n_epoch
+        return longer or now + max(self._lengths, default=0) - self._saved_at >= _SAVE_SECONDS
 
     def _select(self, trainer: Trainer, model: Method) -> None:
         scores = {k: float(v) for k, v in trainer.callback_metrics.items() if k.startswith("val/")}
@@ -137,11 +172,12 @@ class Recorder(Checkpoint):
     def _save_last(self, trainer: Trainer) -> None:
         self.metrics.flush()  # first, so that the curve never lags behind the checkpoint
         self._save(trainer, self.folder.last)
+        if trainer.is_global_zero:
+            self.folder.marker.unlink(missing_ok=True)
         self._saved_at = time.monotonic()
 
     def _save(self, trainer: Trainer, path: Path) -> None:
+        # On every rank, since a strategy or a callback may gather its state.
+        checkpoint = trainer._checkpoint_connector.dump_checkpoint(weights_only=False)
         if trainer.is_global_zero:
-            with atomic_path(path) as scratch:
-                trainer.save_checkpoint(scratch, weights_only=False)
-        else:  # takes part in the collective call, and writes nothing
-            trainer.save_checkpoint(path, weights_only=False)
+            checkpoint_format.save(checkpoint, path)
