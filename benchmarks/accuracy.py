@@ -1,8 +1,9 @@
-"""Train the shipped recipes over seeds and print the tables of docs/results.md.
+"""Train the shipped recipes over seeds and print their scores.
 
-    python benchmarks/accuracy.py [PATTERN ...] [--runs DIR] [--table]
+    python benchmarks/accuracy.py [PATTERN ...] [--runs DIR] [--seeds N] [--table]
 
 Finished runs are kept and interrupted ones resume, so the command can be repeated at will.
+`results.py` lays the same runs out as the tables of docs/results.md.
 """
 
 import argparse
@@ -79,8 +80,17 @@ def train(row: Row, seed: int, folder: Path) -> None:
         raise SystemExit(status)
 
 
-def summary(results: list[dict], key: str) -> str:
-    scale, digits = (100, 1) if results[0]["metric"] == "accuracy" else (1, 4)
+def results_of(row: Row, seeds: int | None, runs: Path, training: bool = True) -> list[dict]:
+    """Return the results of a row's first seeds. Missing runs are trained, or else left out."""
+    files = {seed: runs / row.name / str(seed) / "result.json" for seed in row.seeds[:seeds]}
+    for seed, file in files.items():
+        if training and not file.exists():
+            train(row, seed, file.parent)
+    return [json.loads(file.read_text()) for file in files.values() if file.exists()]
+
+
+def summary(results: list[dict], key: str, digits: int = 4) -> str:
+    scale, digits = (100, 1) if results[0]["metric"] == "accuracy" else (1, digits)
     scores = [scale * result[key] for result in results]
     spread = f" ± {statistics.stdev(scores):.{digits}f}" if len(scores) > 1 else ""
     return f"{statistics.mean(scores):.{digits}f}{spread}"
@@ -97,14 +107,7 @@ def main() -> None:
     for row in rows():
         if not any(fnmatch(row.name, pattern) for pattern in options.patterns):
             continue
-        results = []
-        for seed in row.seeds[: options.seeds]:
-            file = options.runs / row.name / str(seed) / "result.json"
-            if not (file.exists() or options.table):
-                train(row, seed, file.parent)
-            if file.exists():
-                results.append(json.loads(file.read_text()))
-        if results:
+        if results := results_of(row, options.seeds, options.runs, not options.table):
             scores = " | ".join(summary(results, key) for key in ("val", "test"))
             epochs = statistics.mean(result["epochs"] for result in results)
             lines.append(f"| {row.name} | {len(results)} | {scores} | {epochs:.0f} |")

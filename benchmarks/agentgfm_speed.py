@@ -1,6 +1,6 @@
 """AgentGFM's speed and memory, as ratios taken in one run; prints tables of docs/performance.md.
 
-python benchmarks/agentgfm_speed.py [training] [inference] [physics] [--threads N]
+python benchmarks/agentgfm_speed.py [ratios] [physics] [--threads N]
 """
 
 import contextlib
@@ -41,19 +41,22 @@ def training_step(plain: bool) -> tuple[float, float]:
 
 def training() -> Iterator[str]:
     (slow, large), (fast, small) = alone(training_step, True), alone(training_step, False)
-    yield from (*RATIOS, ratio("Training step, Photo", slow, fast))
+    yield ratio("Training step, Photo", slow, fast)
     yield f"| Memory that it adds | {large:,.0f} MB | {small:,.0f} MB | {large / small:.1f}× |"
 
 
 @torch.no_grad()
 def inference() -> Iterator[str]:
-    yield from RATIOS
     for name in ("Cora", "Photo", "Physics"):
         data = FewShot(target=name)
         (batch,), model = data.test_dataloader(), AgentGFM.from_pretrained(data.spec).eval()
         ours = seconds(partial(model._encode, batch), 1)
         model.encoder.act = lambda *arguments: act(*arguments[:-1], skip=False)
         yield ratio(f"Encoding {name}", seconds(partial(model._encode, batch), 1), ours)
+
+
+def ratios() -> Iterator[str]:
+    yield from (*RATIOS, *training(), *inference())
 
 
 def score_physics() -> str:
@@ -72,4 +75,4 @@ def physics() -> Iterator[str]:
 
 
 if __name__ == "__main__":
-    main(__doc__, training, inference, physics)
+    main(__doc__, ratios, physics)

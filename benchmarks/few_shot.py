@@ -33,6 +33,11 @@ OTHERS = ("Physics", "MUTAG", "IMDB-BINARY", "ENZYMES", "PROTEINS", "DD")
 ABLATIONS = ("no_reception", "no_channel_selection", "no_halting", "no_feedback")
 ABLATION_EPOCHS = 60
 UNTRAINED_SEEDS = 5
+# Quoted, not measured.
+PAPER = {"Cora": 51.9, "Photo": 67.5, "Texas": 42.2, "CiteSeer": 44.3, "Computers": 55.9}
+PAPER |= {"Wisconsin": 44.6, "Chameleon": 30.5, "PubMed": 53.0, "Cornell": 39.8, "Squirrel": 24.2}
+PAPER |= {"Mean": 45.4, "Physics": 72.4, "MUTAG": 59.5, "IMDB-BINARY": 52.6, "ENZYMES": 21.5}
+PAPER |= {"PROTEINS": 56.9, "DD": 56.5}
 
 
 @cache
@@ -92,17 +97,18 @@ def targets(runs: Path) -> Iterator[str]:
         target.cache_clear()
         return found
 
-    yield row("Target", "SVD", "Two hops", "Untrained", "Before pretraining", "AgentGFM")
-    yield "|---" + "|--:" * 5 + "|"
+    yield row("Target", "SVD", "Two hops", "Untrained", "Before pretraining", "AgentGFM", "Paper")
+    yield "|---" + "|--:" * 6 + "|"
     ten = []
     for group, names in GROUPS.items():
         weights = "agentgfm-base" if group == "base" else pretrain(runs, group, group)
         for name in names:
             ten.append(columns(name, weights))
-            yield row(name, *ten[-1])
-    yield row("Mean", *(statistics.mean(s for s, _ in column) for column in zip(*ten, strict=True)))
+            yield row(name, *ten[-1], PAPER[name])
+    means = (statistics.mean(s for s, _ in column) for column in zip(*ten, strict=True))
+    yield row("Mean", *means, PAPER["Mean"])
     for name in OTHERS:
-        yield row(name, *columns(name, "agentgfm-base"))
+        yield row(name, *columns(name, "agentgfm-base"), PAPER[name])
 
 
 def ablations(runs: Path) -> Iterator[str]:
@@ -145,8 +151,8 @@ def main() -> None:
     parser.add_argument("--runs", type=Path, default=Path("runs/few-shot"))
     options = parser.parse_args()
     torch.set_num_threads(1)
-    for line in {"targets": targets, "ablations": ablations}[options.part](options.runs):
-        print(line, flush=True)
+    # All at the end, since the runs print too.
+    print(*{"targets": targets, "ablations": ablations}[options.part](options.runs), sep="\n")
 
 
 if __name__ == "__main__":

@@ -80,7 +80,7 @@ def cora() -> Iterator[str]:
         trees, own = model._prepare(train).trees, torch.randn(len(train.x), WIDTH)
         inputs = own.requires_grad_(), model.network.aggregator.transition().detach(), trees
         inputs[1].requires_grad_()
-        forms = {"compiled": compiled.aggregate, "tensors": tensor_path}
+        forms = {"compiled": compiled.aggregate, "in tensor operations": tensor_path}
         for name, form in forms.items():
             sides = partial(reference.aggregate, *inputs), partial(form, *inputs)
             yield race(f"Aggregation, {kind} W_A, {name}", *sides)

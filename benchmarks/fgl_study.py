@@ -1,4 +1,4 @@
-"""Do FGL's trees help? Prints the tables of docs/fgl.md.
+"""Do FGL's trees help? Prints the tables of docs/fgl-study.md.
 
     python benchmarks/fgl_study.py oracle|search|variants|recipes DATA ... [--runs DIR]
 

@@ -68,7 +68,7 @@ def measure(plain: bool, scale_mode: str) -> tuple[float, float, float]:
 
 
 def network() -> Iterator[str]:
-    yield from ("| Measure | Scales | Plain | Ours | Ratio |", "|---|---|--:|--:|--:|")
+    yield from ("| Measure | `scale_mode` | Plain | Ours | Ratio |", "|---|---|--:|--:|--:|")
     titles = ("Training epoch, 140 nodes", f"Evaluating {EVALUATED} nodes", "Peak memory")
     for mode in ("truncate", "mask"):
         with ProcessPoolExecutor(

@@ -1,6 +1,6 @@
 """GSSC's speed and memory, as ratios taken in one run; prints tables of docs/performance.md.
 
-    python benchmarks/gssc_speed.py [operator] [block] [scaling] [encodings] [epoch] [--threads N]
+    python benchmarks/gssc_speed.py [ratios] [scaling] [epoch] [--threads N]
 
 Times are the process's CPU seconds, so that other work on the machine disturbs them less.
 """
@@ -69,7 +69,6 @@ def compare_operators(title: str, batch: Data, m: int) -> str:
 
 
 def operator() -> Iterator[str]:
-    yield from RATIOS
     yield compare_operators("32 ZINC molecules", real_batch("ZINC", 32, 16), 64)
     yield compare_operators("128 peptides", real_batch("Peptides-func", 128, 31), 100)
 
@@ -91,7 +90,6 @@ def compare_blocks(title: str, batch: Data, m: int) -> Iterator[str]:
 
 
 def block() -> Iterator[str]:
-    yield from RATIOS
     yield from compare_blocks("128 peptides", real_batch("Peptides-func", 128, 31), 100)
     yield from compare_blocks("10,000 nodes", random_graph(10_000), 64)
 
@@ -109,12 +107,11 @@ def scale_row(n: int) -> str:
     layer, (x, spectrum) = SpectralConv(64, R), layer_inputs(random_graph(n), 64)
     took = step(lambda: layer(x, spectrum))
     held = peak_bytes(lambda: layer(x, spectrum).sum().backward())
-    timing = f"{took * 1e3:.1f} | {took / n * 1e6:.2f}"
-    return f"| {n:,} | {timing} | {held / 2**20:.1f} | {held / n:,.0f} |"
+    return f"| {n:,} | {took * 1e3:.1f} | {held / 2**20:.1f} |"
 
 
 def scaling() -> Iterator[str]:
-    yield from ("| Nodes | ms | µs per node | MB | Bytes per node |", "|--:|--:|--:|--:|--:|")
+    yield from ("| Nodes | ms | MB |", "|--:|--:|--:|")
     yield from map(scale_row, (1_000, 3_000, 10_000, 30_000, 60_000))
 
 
@@ -131,7 +128,6 @@ def encodings() -> Iterator[str]:
         # It raises on a graph with too few nodes. Its symmetric solver is the faster one.
         return AddLaplacianEigenvectorPE(min(16, graph.num_nodes - 1), is_undirected=True)(graph)
 
-    yield from RATIOS
     for title, plain, ours in (
         ("16 eigenpairs", pyg_eigenvectors, Eigenpairs(16, "normalised")),
         ("20 return probabilities", AddRandomWalkPE(20), ReturnProbabilities(20)),
@@ -141,6 +137,10 @@ def encodings() -> Iterator[str]:
         middle = time.process_time()
         ours.compute(union)
         yield ratio(f"{title}, all of ZINC", middle - start, time.process_time() - middle)
+
+
+def ratios() -> Iterator[str]:
+    yield from (*RATIOS, *operator(), *block(), *encodings())
 
 
 def epoch() -> Iterator[str]:
@@ -176,4 +176,4 @@ def epoch() -> Iterator[str]:
 
 
 if __name__ == "__main__":
-    main(__doc__, operator, block, scaling, encodings, epoch)
+    main(__doc__, ratios, scaling, epoch)

@@ -23,7 +23,8 @@ from zoo.cli.main import main as zoo
 CONFIGS = Path(__file__).parents[1] / "configs" / "idgl"
 # The recipes' own rate and ten refinements take hours on a CPU.
 SHORT = ("--model.lr", "0.004")
-MODELS = {"mrd-bilstm": SHORT, "mrd": (*SHORT, "--model.max_refinements", "2")}
+MODELS = {"mrd": (*SHORT, "--model.max_refinements", "2"), "mrd-bilstm": SHORT}
+TITLES = {"mrd": "IDGL", "mrd-bilstm": "Its BiLSTM alone"}
 
 
 def ridge() -> tuple[float, float]:
@@ -69,12 +70,12 @@ def main() -> None:
     parser.add_argument("--vectors", type=Path, help="word vectors in GloVe's format")
     parser.add_argument("--runs", type=Path, default=Path("runs/reviews"))
     options = parser.parse_args()
-    lines = ["| Model | Validation | Test |", "|---|--:|--:|"]
+    lines = ["| Model | Epochs | Validation | Test |", "|---|--:|--:|--:|"]
     for recipe in MODELS:
         results = [train(recipe, seed, options) for seed in range(options.seeds)]
         scores = [summary([result[key] for result in results]) for key in ("val", "test")]
-        lines.append(f"| {recipe} | {' | '.join(scores)} |")
-    lines.append("| TF-IDF ridge | {:.3f} | {:.3f} |".format(*ridge()))
+        lines.append(f"| {TITLES[recipe]} | {results[0]['epochs']} | {' | '.join(scores)} |")
+    lines.append("| Ridge regression on TF-IDF | | {:.3f} | {:.3f} |".format(*ridge()))
     print(*lines, sep="\n")
 
 

@@ -17,7 +17,7 @@ import torch
 import torch.nn.functional as F
 import yaml
 from pytorch_lightning import Callback
-from timing import alone
+from timing import RATIOS, alone, ratio
 from torch_geometric.nn import GCNConv
 
 from datamodules import Benchmark
@@ -119,25 +119,23 @@ def main() -> None:
     options = parser.parse_args()
 
     torch.set_num_threads(options.threads)
-    lines = ["| Measure | Plain | Ours | Ratio |", "|---|--:|--:|--:|"]
+    lines = [*RATIOS]
     if "idgl" in options.parts:
-        for recipe in ("cora", "cora-anchor"):
+        for name, recipe in (("IDGL", "cora"), ("IDGL-ANCH", "cora-anchor")):
             slow, slow_mb = alone(idgl_step, recipe, True, 3)
             fast, fast_mb = alone(idgl_step, recipe, False, 6)
             lines.append(
-                f"| IDGL step, {recipe} | {slow:.2f} s, {slow_mb:.0f} MB "
-                f"| {fast:.2f} s, {fast_mb:.0f} MB | {slow / fast:.1f}× |"
+                f"| {name} training step, Cora | {slow:.2f} s, {slow_mb:,.0f} MB "
+                f"| {fast:.2f} s, {fast_mb:,.0f} MB | {slow / fast:.1f}× |"
             )
     if "pubmed" in options.parts:
         seconds, mb = alone(idgl_step, "pubmed", False, 1, anchors=None)
-        lines.append(f"| IDGL step, pubmed without anchors | | {seconds:.0f} s, {mb:.0f} MB | |")
+        title = "IDGL training step, PubMed, without anchors"
+        lines.append(f"| {title} | | {seconds:.0f} s, {mb:,.0f} MB | |")
     if "gcn" in options.parts:
         for p in (0.5, 0.0):
             slow, fast = alone(plain_gcn_epoch, p), alone(fit_gcn_epoch, p)
-            lines.append(
-                f"| GCN epoch, input dropout {p} | {slow * 1e3:.1f} ms | {fast * 1e3:.1f} ms "
-                f"| {slow / fast:.1f}× |"
-            )
+            lines.append(ratio(f"GCN epoch, Cora, input dropout {p:g}", slow, fast))
     print(*lines, sep="\n")
 
 

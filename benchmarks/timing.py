@@ -53,6 +53,8 @@ def main(description: str | None, *tables: Callable[[], Iterator[str]]) -> None:
     parser.add_argument("parts", nargs="*", default=list(parts))
     parser.add_argument("--threads", type=int, default=1)
     options = parser.parse_args()
+    if unknown := set(options.parts) - parts.keys():
+        parser.error(f"there is no part {min(unknown)}; choose from {', '.join(parts)}")
     torch.set_num_threads(options.threads)
     for name in options.parts:
         torch.manual_seed(0)

@@ -49,18 +49,18 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("depths", nargs="*", type=int, default=range(2, 8))
     parser.add_argument("--runs", type=Path, default=Path("runs/accuracy"))
-    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--seeds", type=int, help="3 by default, and 1 from depth 6")
     options = parser.parse_args()
     lines = ["| Depth | Seeds | Coverage | GPM, training | GPM, test | GIN, training | GIN, test |"]
     lines.append("|--:" * 7 + "|")
     for depth in options.depths:
+        seeds = options.seeds or (3 if depth < 6 else 1)
         gpm, gin = (
-            [run(kind, depth, seed, options.runs) for seed in range(options.seeds)]
-            for kind in (GPM, GIN)
+            [run(kind, depth, seed, options.runs) for seed in range(seeds)] for kind in (GPM, GIN)
         )
         cells = [summary(gpm[:1], "coverage")]  # the seeds share their walks
         cells += [summary(results, key) for results in (gpm, gin) for key in ("training", "test")]
-        lines.append(f"| {depth} | {options.seeds} | {' | '.join(cells)} |")
+        lines.append(f"| {depth} | {seeds} | {' | '.join(cells)} |")
     print(*lines, sep="\n")
 
 

@@ -1,0 +1,150 @@
+"""Train the runs behind the tables of docs/results.md, and print those tables.
+
+    python benchmarks/results.py [TABLE ...] [--runs DIR] [--seeds N]
+
+The tables are idgl, attacks, gssc, gpm, shift and fgl. Finished runs are kept and interrupted ones
+resume. "Paper" columns are quoted, not measured; docs/results.md gives their sources.
+"""
+
+import argparse
+import statistics
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from accuracy import results_of, rows, summary
+from fgl_study import FEWER_TRIALS, TRIALS
+
+# Given a row of `accuracy.rows` and a number of seeds, the result.json of each run.
+Results = Callable[[str, int], list[dict]]
+Lines = Iterator[list[str]]
+SCORES = ["Runs", "Epochs", "Validation", "Test"]
+
+
+def scores(results: list[dict], digits: int = 4) -> list[str]:
+    epochs = statistics.mean(result["epochs"] for result in results)
+    parts = (summary(results, part, digits) for part in ("val", "test"))
+    return [str(len(results)), f"{epochs:.0f}", *parts]
+
+
+def group(titles: list[str], lines: list[list[str]], paper: str | None = None) -> Lines:
+    """One data set's lines. Only the first, the method's own, has the titles and paper's figure."""
+    for index, line in enumerate(lines):
+        before, after = ([""] * len(titles), "") if index else (titles, paper or "")
+        yield [*before, *line, *([] if paper is None else [after])]
+
+
+def idgl(results: Results) -> Lines:
+    yield ["Data", "Model", *SCORES]
+    for data, models in {
+        "Wine": {"IDGL": 5, "GCN": 5},
+        "Cancer": {"IDGL": 5, "GCN": 5},
+        "Digits": {"IDGL": 3, "GCN": 3},
+        "Cora": {"IDGL": 5, "GCN": 5, "GAT": 5, "SAGE": 5, "MLP": 3},
+        "CiteSeer": {"IDGL": 3, "GCN": 3},
+    }.items():
+        lines = [[m, *scores(results(f"{data}/{m}".lower(), n))] for m, n in models.items()]
+        yield from group([data], lines)
+
+
+def attacks(results: Results) -> Lines:
+    yield ["Attack", "IDGL", "GCN"]
+    for name, title in {
+        "deletion-0.75": "Each edge deleted with probability 0.75",
+        "addition-0.25": "Each unlinked pair linked with probability 0.25",
+    }.items():
+        yield [title, *(summary(results(f"{name}/{m}", 1), "test") for m in ("idgl", "gcn"))]
+
+
+def gssc(results: Results) -> Lines:
+    yield ["Data", "Score", "Model", *SCORES, "Paper"]
+    for name, data, score, paper in (
+        ("zinc", "ZINC-12k", "MAE ↓", ""),
+        ("cycles3", "3-cycles", "Normalised MAE ↓", "0.0002"),
+        ("cycles4", "4-cycles", "Normalised MAE ↓", "0.0013"),
+        ("cycles5", "5-cycles", "Normalised MAE ↓", "0.0113"),
+        ("molhiv", "ogbg-molhiv", "ROC-AUC ↑", ""),
+        ("peptides-func", "Peptides-func", "AP ↑", "0.7081"),
+    ):
+        lines = [["GSSC", *scores(results(f"{name}/gssc", 1))]]
+        if name == "zinc":
+            lines.append(["GSSC, global branch off", *scores(results("zinc/gssc-local", 1))])
+        lines.append(["GIN", *scores(results(f"{name}/gin", 1), 3 if name == "zinc" else 4)])
+        yield from group([data, score], lines, paper)
+
+
+def gpm(results: Results) -> Lines:
+    yield ["Data", "Split", "Score", "Model", *SCORES, "Paper"]
+    for name, titles, baseline, seeds, paper in (
+        ("cora", ["Cora", "public", "Accuracy"], "GCN", 5, ""),
+        ("computers", ["Computers", "60/20/20", "Accuracy"], "GCN", 3, "92.3"),
+        ("blogcatalog", ["BlogCatalog", "50/25/25", "Accuracy"], "SAGE", 3, ""),
+        ("cora-link", ["Cora's links", "80/5/15", "ROC-AUC"], "GCN", 3, ""),
+        ("imdb-binary", ["IMDB-BINARY", "10 folds", "Accuracy"], "GIN", 10, "82.7"),
+        ("zinc", ["ZINC-12k", "standard", "MAE ↓"], "GIN", 1, ""),
+    ):
+        lines = [[m, *scores(results(f"{name}/{m.lower()}", seeds), 3)] for m in ("GPM", baseline)]
+        yield from group(titles, lines, paper)
+
+
+def shift(results: Results) -> Lines:
+    targets = ["→ DBLPv7, accuracy", "→ Twitch-EN, ROC-AUC"]
+    yield ["Model", "ACMv9, validation", targets[0], "Twitch-DE, validation", targets[1]]
+    for name, title in {
+        "gcn": "GCN",
+        "gpm": "GPM",
+        "gpm-dann": "GPM with DANN",
+        "gpm-ssreg": "GPM with SSReg",
+        "gpm-both": "GPM with both",
+    }.items():
+        pairs = [results(f"{data}/{name}", 3) for data in ("acm-dblp", "twitch-en")]
+        yield [title, *(summary(pair, part, 3) for pair in pairs for part in ("val", "test"))]
+
+
+def fgl(results: Results) -> Lines:
+    yield ["Data", "Runs", "Trials", "MLP", "GCN", "FGL", "FGL, validation", "Paper"]
+    for data, runs, seeds, paper in (
+        ("Cora", "5 seeds (MLP 3), public split", 5, "85.5"),
+        ("CiteSeer", "3 seeds, public split", 3, "74.4"),
+        ("PubMed", "3 seeds, public split", 3, "81.0"),
+        ("Cornell", "10 splits", 10, "83.2"),
+        ("Texas", "10 splits", 10, "91.9"),
+        ("Wisconsin", "10 splits", 10, "86.3"),
+        ("Actor", "10 splits", 10, "39.9"),
+        ("Flickr-small", "3 splits of 60/20/20", 3, ""),
+    ):
+        counts = {"mlp": 3 if data == "Cora" else seeds, "gcn": seeds, "fgl": seeds}
+        found = [results(f"{data.lower()}/{model}", count) for model, count in counts.items()]
+        cells = [*(summary(each, "test") for each in found), summary(found[-1], "val")]
+        yield [data, runs, str(FEWER_TRIALS.get(data, TRIALS)), *cells, paper]
+
+
+TABLES = {table.__name__: table for table in (idgl, attacks, gssc, gpm, shift, fgl)}
+
+
+def markdown(lines: Lines) -> str:
+    head, *body = lines
+    words = ("Data", "Split", "Score", "Model", "Attack")
+    rule = "|" + "|".join("---" if title in words else "--:" for title in head) + "|"
+    first, *rest = (f"| {' | '.join(line)} |".replace("  ", " ") for line in (head, *body))
+    return "\n".join([first, rule, *rest, ""])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("tables", nargs="*", default=list(TABLES))
+    parser.add_argument("--runs", type=Path, default=Path("runs/accuracy"))
+    parser.add_argument("--seeds", type=int, default=10, help="use at most so many seeds")
+    options = parser.parse_args()
+    if unknown := set(options.tables) - TABLES.keys():
+        parser.error(f"there is no table {min(unknown)}; choose from {', '.join(TABLES)}")
+    known = {row.name: row for row in rows()}
+
+    def results(name: str, seeds: int) -> list[dict]:
+        return results_of(known[name], min(seeds, options.seeds), options.runs)
+
+    # All at the end, since the runs print too.
+    print(*[markdown(TABLES[name](results)) for name in options.tables], sep="\n")
+
+
+if __name__ == "__main__":
+    main()
