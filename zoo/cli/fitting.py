@@ -3,6 +3,7 @@
 import logging
 import math
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,7 @@ from zoo.cli.tracking import log_result, tracked
 from zoo.cli.trainers import build_trainer, launched
 from zoo.experiments import runs
 from zoo.experiments.folder import RunFolder
+from zoo.experiments.holding import holding
 from zoo.experiments.recorder import Recorder
 from zoo.experiments.report import write_fit
 from zoo.experiments.summary import summarise
@@ -67,53 +69,37 @@ def fit(
         trainer = build_trainer(command, folder.path, recorder, member)
     if member is not None:
         trainer.callbacks[:0] = member.callbacks  # type: ignore[attr-defined]
-    with launched(trainer):
-        return _fit(command, notes, member, trainer, recorder, earlier)
+    with launched(trainer), ExitStack() as held:
+        with together():
+            if trainer.is_global_zero:
+                held.enter_context(holding(folder, earlier, command.ckpt_path, config, data))
+        return _fit(command, notes, member, trainer, recorder)
 
 
 def _fit(
-    command: Command,
-    notes: Notes,
-    member: Member | None,
-    trainer: Trainer,
-    recorder: Recorder,
-    earlier: RunFolder | None,
+    command: Command, notes: Notes, member: Member | None, trainer: Trainer, recorder: Recorder
 ) -> tuple[dict[str, Any], RunFolder] | None:
     model, data = command.model, command.datamodule
     folder, config, first = recorder.folder, recorder.config, trainer.is_global_zero
     with together():
         if first:
-            if folder != earlier and any(path.exists() for path in folder.files()):
-                folder.claim()  # refuses, without the wait for the steps
             log.info("%s", summary := summarise(data, model))
             notes.show()
-    # All that can be refused comes before the folder is made.
     with together():  # the cache's lock leaves the work to one process of each machine
         data._prepare_fit(model.precompute_steps(), command.config.trainer.limit_val_batches != 0)
     with together():
         if first:
-            if folder != earlier:
-                folder.claim()
-                if earlier is not None:
-                    folder.inherit(earlier)
-                folder.write_config(config)
-                folder.write_split(data)
             log.info("Writing to %s", folder.path)
             if command.origin is not None and command.origin_path is not None:
                 warn_of_leaks(command.origin, command.origin_path, data, config)
     trial = member is not None and member.trial
-    try:
-        with tracked(trainer.loggers):
-            for logger in trainer.loggers:
-                logger.log_hyperparams(config)
-            result = runs.fit(trainer, model, data, recorder, command.ckpt_path, test=not trial)
-            if first:
-                folder.write_result(result)
-                log_result(trainer.loggers, result, None if trial else folder.best)
-    except BaseException:
+    with tracked(trainer.loggers):
+        for logger in trainer.loggers:
+            logger.log_hyperparams(config)
+        result = runs.fit(trainer, model, data, recorder, command.ckpt_path, test=not trial)
         if first:
-            folder.release_if_unused()
-        raise
+            folder.write_result(result)
+            log_result(trainer.loggers, result, None if trial else folder.best)
     if not first:
         return None
     if member is None:

@@ -8,7 +8,7 @@ from pytorch_lightning import Callback, Trainer
 from torch import Tensor
 
 from datamodules import GraphDataModule, Spec
-from zoo.tasks.tally import from_all_ranks
+from zoo.ranks import from_all_ranks
 
 _MOST_ROWS, _FEWEST_ROWS, _CELLS = 10_000, 1_000, 2**17
 
