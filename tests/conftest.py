@@ -1,13 +1,17 @@
+import gc
 import logging
 import os
 import select
 import socket
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
+from lightning_fabric.utilities import registry
+from PIL import Image
 
 from zoo.cli.main import main
 
@@ -21,8 +25,16 @@ settings.register_profile(
 )
 settings.load_profile("quick")
 torch.set_num_threads(1)
+# Every Trainer searches all installed packages for callbacks, and the tests build thousands.
+registry.entry_points = cache(registry.entry_points)
 
 REAL_DATA = os.environ.get("ZOO_DATA_DIR")
+
+
+def pytest_collection_finish():
+    """The libraries' objects are never garbage, so no collection need look through them."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture(autouse=True)
@@ -57,6 +69,16 @@ def real_data():
         pytest.skip("ZOO_DATA_DIR is not set")
     os.environ["ZOO_DATA_DIR"] = REAL_DATA
     return Path(REAL_DATA)
+
+
+@pytest.fixture
+def blank_figures(monkeypatch):
+    """For tests that look at no figure: rendering one takes longer than a short fit."""
+
+    def save(figure, target, **options):
+        Image.new("L", (8, 8)).save(target, "png")
+
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", save)
 
 
 @dataclass

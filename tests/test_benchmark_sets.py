@@ -6,9 +6,11 @@ from pathlib import Path
 
 import networkx as nx
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from hypothesis import given
+from rdkit import Chem
 from torch.testing import assert_close
 from torch_geometric.data import Batch
 
@@ -29,7 +31,6 @@ REAL = {
     "ESOL": (1128, 14991, 30856, 1),
     "FreeSolv": (642, 5600, 10770, 1),
     "BBBP": (2050, 49068, 105842, 2),
-    "HIV": (41127, 1048955, 2258902, 2),
     "ogbg-molhiv": (41127, 1049163, 2259376, 2),
 }
 GENERATED = ("Cycles3", "Cycles4", "Cycles5", *(f"TreeNeighborsMatch{r}" for r in range(2, 8)))
@@ -37,20 +38,39 @@ GENERATED = ("Cycles3", "Cycles4", "Cycles5", *(f"TreeNeighborsMatch{r}" for r i
 
 def test_every_collection_is_covered():
     collections = {name for name, entry in CATALOGUE.items() if entry.graphs}
-    assert {*REAL, *TEXTS, *GENERATED, *miniature_sets.NAMES, *miniature_sets.SOCIAL} == collections
+    assert {*REAL, "HIV", *TEXTS, *GENERATED, *miniature_sets.NAMES, *miniature_sets.SOCIAL} == (
+        collections
+    )
 
 
 @pytest.mark.parametrize("name", REAL)
 def test_real_files(name, real_data):
     if raw.find(CATALOGUE[name]) is None:
         pytest.skip(f"{name} is not on disk")
-    data = Benchmark(name, split="random" if name == "HIV" else None)  # scaffolds take a while
+    data = Benchmark(name)
     graph = data.graph
     sizes = graph.num_items, len(graph.x), graph.edge_index.size(1), data.spec["num_outputs"]
     assert sizes == REAL[name]
     assert sorted(torch.cat(data.split).tolist()) == graph.ptr.diff().nonzero()[:, 0].tolist()
     if name == "ogbg-molhiv":
         assert [int(graph.y[part].sum()) for part in data.split] == [1232, 81, 130]
+
+
+def test_a_sample_of_the_real_hiv_file(real_data, monkeypatch, tmp_path):
+    """RDKit takes half a minute over all of it."""
+    entry = CATALOGUE["HIV"]
+    if (folder := raw.find(entry)) is None:
+        pytest.skip("HIV is not on disk")
+    table = pd.read_csv(folder / "HIV.csv")[::50]
+    monkeypatch.setenv("ZOO_DATA_DIR", str(tmp_path))
+    (tmp_path / entry.folder).mkdir(parents=True)
+    table.to_csv(tmp_path / entry.folder / "HIV.csv", index=False)
+    data, molecules = Benchmark("HIV"), [Chem.MolFromSmiles(text) for text in table["smiles"]]
+    graph, atoms = data.graph, [m.GetNumAtoms() if m else 0 for m in molecules]
+    assert graph.ptr.diff().tolist() == atoms
+    assert graph.edge_index.size(1) == 2 * sum(m.GetNumBonds() for m in molecules if m)
+    assert graph.y.tolist() == table["HIV_active"].tolist()
+    assert sorted(torch.cat(data.split).tolist()) == np.flatnonzero(atoms).tolist()
 
 
 @pytest.mark.parametrize("name", miniature_sets.NAMES)

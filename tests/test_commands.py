@@ -35,6 +35,7 @@ DRAWN = ("base", "cora", "cora-link", "wine", "wine-anchor", "zinc", "pattern", 
 @pytest.mark.parametrize("recipe", [name for name in recipes.names() if name.count("/") == 2])
 def test_every_recipe(recipe, cli, monkeypatch):
     monkeypatch.setattr("datamodules.sources.cycles.PARTS", (8, 4, 4))
+    monkeypatch.setattr("datamodules.sources.tree_match.TREES", 40)
     data = yaml.safe_load((ROOT / recipe).read_text())["data"]["init_args"]
     for name in (*map(data.get, ("name", "source", "target")), *data.get("sources", ())):
         if name in miniatures.NAMES:
@@ -46,16 +47,25 @@ def test_every_recipe(recipe, cli, monkeypatch):
     idgl = "idgl" in recipe and not text
     flags = ["--model.warmup_epochs=1", "--model.max_refinements=2"] if idgl else []
     if "gpm" in recipe:
-        flags = ["--model.eval_patterns=4", "--model.train_patterns=4"]
+        flags = [
+            "--model.eval_patterns=4",
+            "--model.train_patterns=4",
+            "--model.hidden_channels=32",
+        ]
+    if "fgl" in recipe:
+        flags = ["--model.stage_epochs=3"]
     if "agentgfm" in recipe:
-        flags = ["--model.hidden_channels=8", "--trainer.check_val_every_n_epoch=1"]
+        flags = ["--model.hidden_channels=8", "--model.steps=2", "--data.draws=5"]
+        flags += ["--trainer.check_val_every_n_epoch=1"]
     # Figures take longer than these fits, so a recipe on each kind of data draws them.
     drawn = Path(recipe).stem in DRAWN
     flags += [] if drawn else ["--diagnostics=0"]
-    outcome = cli(f"fit --config {recipe} --trainer.max_epochs 2 --run_dir run", *flags)
+    epochs = 2 if idgl else 1  # IDGL's first is its warm-up
+    flags += [f"--trainer.max_epochs={epochs}", "--trainer.limit_train_batches=2"]
+    outcome = cli(f"fit --config {recipe} --run_dir run", *flags)
     scored = result("run")
     assert scored["test"] <= 1 if scored["metric"] == "r2" else scored["test"] >= 0
-    assert scored["epochs"] == 2
+    assert scored["epochs"] == epochs
     assert "failed" not in outcome.err
     if not drawn:
         return
@@ -98,7 +108,7 @@ def test_no_run_is_overwritten(cli):
     assert len(list(Path("runs").iterdir())) == 2
 
 
-def test_patience_and_warm_up(cli):
+def test_patience_and_warm_up(blank_figures, cli):
     # A rate this small changes no weight, so the first epoch after the warm-up stays the best.
     cli(
         f"fit --model IDGL {WINE} --model.lr 1e-30 --model.warmup_epochs 5 --patience 3",
@@ -122,7 +132,7 @@ def test_configs_stack_and_flags_win(cli):
     assert not Path("runs").exists()
 
 
-def test_a_flag_beats_the_checkpoint_unless_it_changes_shapes(cli):
+def test_a_flag_beats_the_checkpoint_unless_it_changes_shapes(blank_figures, cli):
     cli(f"fit --model IDGL {WINE} --trainer.max_epochs 3 --run_dir run")
     cli("test --ckpt_path run/best.ckpt --model.input_share 0.1 --run_dir other")
     assert result("other")["scores"]["test/loss"] != result("run")["scores"]["test/loss"]
@@ -233,7 +243,7 @@ def test_a_plain_trainers_checkpoint_works_with_the_commands(cli):
     assert f"test {expected:.4f}" in cli(f"test --ckpt_path plain.ckpt {WINE}").out
 
 
-def test_predict(cli, monkeypatch, tmp_path):
+def test_predict(blank_figures, cli, monkeypatch, tmp_path):
     ids = write_files()
     cli(f"fit --model IDGL {FILES} --model.lr 0.05 --trainer.max_epochs 20 --run_dir run")
     Path("elsewhere").mkdir()

@@ -10,6 +10,8 @@ import pytest
 
 from tests.helpers import read_rows, result, write_files
 
+pytestmark = pytest.mark.usefixtures("blank_figures")
+
 ROOT = Path(__file__).parents[1]
 EXAMPLES = sorted(path.parent.name for path in ROOT.glob("examples/*/generate.py"))
 

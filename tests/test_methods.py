@@ -72,7 +72,7 @@ def test_no_built_in_method_is_left_out():
 def test_it_learns(name, kind):
     data = InMemory(with_target(kind))
     assert data.spec["target_kind"] == kind
-    model, run = make(name, data, lr=0.03), trainer(max_epochs=30)
+    model, run = make(name, data, lr=0.03), trainer(max_epochs=30, check_val_every_n_epoch=30)
     run.fit(model, data)
     scores = run.test(model, data, verbose=False)[0]
     if kind == "regression":
@@ -95,9 +95,12 @@ def test_a_tiny_table_or_edgeless_graph_trains(name, edges):
 
 @pytest.mark.parametrize("precision", ["64-true", "bf16-mixed"])
 @pytest.mark.parametrize(
-    "name", ["GCN", "GAT", "IDGL", "IDGL-ANCH", "GPM", "FGL", "FGL-attention", "AgentGFM"]
+    ("name", "tile"),
+    [
+        *((name, 384) for name in ("GCN", "GAT", "GPM", "FGL", "FGL-attention", "AgentGFM")),
+        *((name, tile) for name in ("IDGL", "IDGL-ANCH") for tile in (32, 384)),
+    ],
 )
-@pytest.mark.parametrize("tile", [32, 384])
 def test_other_precisions(name, precision, tile, monkeypatch):
     monkeypatch.setattr("zoo.methods.idgl.graphs.TILE", tile)
     graph = blobs(width=40)

@@ -19,6 +19,8 @@ from zoo.layers.messages import Edges, two_layers
 from zoo.memory import Size, require_room
 from zoo.methods.baselines.gps import GINELayer
 
+pytestmark = pytest.mark.usefixtures("blank_figures")
+
 EASY = "--data tests.easy.Easy"
 
 

@@ -13,6 +13,8 @@ from datamodules.sources import smiles
 from tests.helpers import checkpoint, read_rows, result, run_python, write_rows
 from tests.test_resume import crash
 
+pytestmark = pytest.mark.usefixtures("blank_figures")
+
 CORES = ["c1ccccc1", "C1CCCCC1", "c1ccncc1", "C1CC1", "C1CCOC1", "c1ccsc1", "C1CCC1", "C1CCNC1"]
 COMMON = [f"{'C' * n}{end}{core}" for core in CORES for n in (1, 2, 3) for end in ("", "O")]
 RARE = [
