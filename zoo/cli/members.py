@@ -85,13 +85,11 @@ class Plan(Command):
 
 @contextmanager
 def planning() -> Iterator[None]:
+    """Hold, for the block, what the workers should inherit: imports, plans and data."""
     try:
         for name in _LATE_IMPORTS:
             import_module(name)
         yield
-    except KeyboardInterrupt:
-        log.warning("Interrupted. The same command goes on from here.")
-        raise SystemExit(130) from None
     finally:
         Plan.kept.clear()
         Plan.shelf.clear()
@@ -150,7 +148,7 @@ class Fit:
     def result(self) -> dict[str, Any] | None:
         """Return what a finished run wrote."""
         try:
-            return json.loads((self.folder.path / "result.json").read_bytes())
+            return json.loads(self.folder.result.read_bytes())
         except (FileNotFoundError, ValueError):
             return None
 

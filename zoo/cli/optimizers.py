@@ -23,10 +23,7 @@ def move_rates_to_model(config: Namespace, given: Namespace, flags: Sequence[str
         value = given.get(f"optimizer.init_args.{key}")
         if value is None:
             continue
-        on_model, on_optimizer = (
-            f"--{owner}.{key}" in flags or f"--{owner}.init_args.{key}" in flags
-            for owner in ("model", "optimizer")
-        )
+        on_model, on_optimizer = (f"--{owner}.{key}" in flags for owner in ("model", "optimizer"))
         require(
             not (on_model and on_optimizer) or value == config.model.init_args[key],
             f"--model.{key} and --optimizer.{key} disagree. Give one of them.",

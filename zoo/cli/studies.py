@@ -43,9 +43,7 @@ def space_for(plan: Plan, changes: dict[str, Any]) -> Space:
     import_extra("optuna", "tune", "Tuning")
     model, given = plan.model, plan.config.model.init_args
     options = [name for name in given.as_dict() if name != "spec"]
-    flags = [
-        flag.replace(".init_args", "").replace("--optimizer.", "--model.") for flag in plan.flags
-    ]
+    flags = [flag.replace("--optimizer.", "--model.") for flag in plan.flags]
     fixed = {flag.removeprefix("--model.") for flag in flags if flag.startswith("--model.")}
     changes = {name.removeprefix("model."): values for name, values in changes.items()}
     for name, values in changes.items():

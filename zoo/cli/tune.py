@@ -60,10 +60,10 @@ def tune(arguments: Sequence[str]) -> None:
 
 def _finish(workers: Workers, best: studies.Best, folder: Path) -> dict[str, Any]:
     """Copy out the best trial and test it, unless that has been done."""
-    file, own = folder / "result.json", best.fit.folder
+    file, own = RunFolder(folder).result, best.fit.folder
     earlier = json.loads(file.read_bytes()) if file.is_file() else {}
     same = earlier.get("trial") == best.number
-    for source, name in ((own.path / "config.yaml", "best.yaml"), (own.best, "best.ckpt")):
+    for source, name in ((own.config, "best.yaml"), (own.best, "best.ckpt")):
         if not (same and (folder / name).exists()):  # the user may have edited the recipe
             require(
                 source.is_file(), f"The best trial's {source} is gone. Choose another --run_dir."

@@ -71,7 +71,7 @@ def write_comparison(comparison: Comparison) -> Path:
 def write_fit(folder: RunFolder, data: Sequence[str]) -> Path:
     """Write a finished run's `report.html`; `data` are the lines that summarise its data."""
     with _or_warn(folder.report):
-        run, config = StoredRun(folder.path), shlex.quote(str(folder.path / "config.yaml"))
+        run, config = StoredRun(folder.path), shlex.quote(str(folder.config))
         command = f"python -m zoo fit --config {config}"
         _write(folder.report, "fit.html", run=run, data=data, command=command)
     return folder.report

@@ -32,7 +32,7 @@ class StoredRun:
 
     @cached_property
     def result(self) -> dict[str, Any]:
-        return _read(self.folder.path / "result.json", _json) or {}
+        return _read(self.folder.result, _json) or {}
 
     @cached_property
     def errors(self) -> dict[str, Any]:
@@ -40,7 +40,7 @@ class StoredRun:
 
     @cached_property
     def config(self) -> dict[str, Any]:
-        return _read(self.folder.path / "config.yaml", _yaml) or {}
+        return _read(self.folder.config, _yaml) or {}
 
     @cached_property
     def curves(self) -> dict[str, list[Point]]:
