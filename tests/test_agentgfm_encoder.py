@@ -112,6 +112,21 @@ def test_skipping_halted_nodes_is_exact_and_each_stand_in_matters(settings):
             assert_close(getattr(ours, name), getattr(theirs, name))
 
 
+@pytest.mark.parametrize("settings", [{}, {"coin_depth": 2.5}, {"variant": "no_feedback"}], ids=str)
+def test_inference_in_blocks_equals_the_per_edge_form(settings, monkeypatch):
+    network, data = encoder(3, **settings), inputs(nx.gnp_random_graph(40, 0.08, seed=1))
+    with torch.no_grad():
+        whole = network(*data, generator=coins(), record=True)
+        for name in ("act.NODES_AT_ONCE", "act.EDGES_AT_ONCE", "network.NODES_AT_ONCE"):
+            monkeypatch.setattr(f"zoo.methods.agentgfm.{name}", 7)
+        blocks = network(*data, generator=coins(), record=True)
+    network.act = reference.act
+    assert_close(blocks.h, network(*data, generator=coins()).h)
+    for (ours, trust), (theirs, other) in zip(blocks.rounds, whole.rounds, strict=True):
+        assert len(ours.channel) > len(theirs.channel)
+        assert_close((torch.cat(ours.channel), trust), (torch.cat(theirs.channel), other))
+
+
 def test_halted_nodes_enter_no_node_network_and_the_loop_ends():
     network, data, rows = encoder(3), inputs(nx.gnp_random_graph(40, 0.08, seed=1)), []
     for parts in network.rounds:

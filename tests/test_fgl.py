@@ -19,9 +19,9 @@ from zoo import FGL
 from zoo.layers.sparse import compress, to_dense
 from zoo.methods.fgl import augmentation, reference
 from zoo.methods.fgl.augmentation import Augmentation
-from zoo.methods.fgl.guide import Guide
+from zoo.methods.fgl.guide import Guide, Inputs
 from zoo.methods.fgl.settings import Variant
-from zoo.methods.fgl.stages import Estimator
+from zoo.methods.fgl.stages import Estimator, PseudoLabeller
 from zoo.methods.fgl.structure import pattern_of
 
 QUICK = f"fit --model FGL {FILES} --data.target label --model.stage_epochs 20"
@@ -66,15 +66,40 @@ def test_equal_pseudo_labels_make_no_hub():
     assert Augmentation(3).compute(graph)["edge_index"][0].bincount().max() < 20
 
 
-@pytest.mark.parametrize("classes", [2, 40])
-def test_the_search_for_large_graphs_finds_nearly_as_near_neighbours(classes):
-    label = torch.randint(classes, (2000,))
-    points = (5 * torch.eye(classes)[label] + torch.randn(2000, classes)).softmax(1).numpy()
-    exact, quick = (
-        np.linalg.norm(points[augmentation.nearest(points, points, 6, e)] - points[:, None], axis=2)
-        for e in (True, False)
-    )
-    assert not quick[:, 0].any() and exact.mean() <= quick.mean() < 1.05 * exact.mean()
+@pytest.mark.parametrize("k", [0, 5])
+def test_the_search_for_large_graphs_finds_nearly_the_same_edges(k, monkeypatch):
+    x = (5 * torch.eye(10)[torch.randint(10, (1000,))] + torch.randn(1000, 10)).double().softmax(1)
+    graph = Data(x, torch.randint(1000, (2, 900)))
+    exact = pairs(Augmentation(k).compute(graph)["edge_index"])
+    monkeypatch.setattr(augmentation, "MAX_EXACT_NODES", 100)
+    quick = pairs(Augmentation(k).compute(graph)["edge_index"])
+    assert len(quick & exact) > 0.95 * len(quick | exact)
+    assert nx.is_connected(whole := nx.Graph(quick)) and len(whole) == 1000
+
+
+@pytest.mark.parametrize("sparse", [False, True])
+def test_the_stages_on_some_rows_equal_those_rows_of_the_whole(sparse):
+    graph, rows = blobs(200), torch.randperm(200)[:30]
+    x = graph.x * (torch.rand_like(graph.x) < (0.1 if sparse else 1))
+    inputs, labeller = Inputs.of(x, graph.edge_index, None, False), PseudoLabeller(6, 3)
+    labeller.weight.normal_()
+    for homophilous in (False, True):
+        labeller.homophilous.fill_(homophilous)
+        part = labeller.at(rows, inputs.x, inputs.adjacency)()
+        assert_close(part, labeller(inputs.x, inputs.adjacency)[rows])
+    layer, whole = Estimator(6, 3), inputs.adjacency
+    assert_close(layer(inputs.x, whole[rows].pattern, rows)[0], layer(x, whole.pattern)[0][rows])
+
+
+@pytest.mark.parametrize("variant", ["attention_only", "label_attention_only"])
+def test_the_attention_learns_as_well_from_a_sample_of_the_nodes(variant, monkeypatch):
+    graph, found = blobs(300), []
+    for most in (300, 60):
+        monkeypatch.setattr("zoo.methods.fgl.guide.MAX_FITTED_NODES", most)
+        model, batch, _ = staged(graph, variant=variant)
+        found.append(model(batch).embeddings)
+    assert (found[1].argmax(1) == graph.y).float().mean() > 0.9
+    assert torch.allclose(*found, atol=1e-4) == (variant == "label_attention_only")
 
 
 @given(any_graph().filter(lambda graph: len(graph) > 1), st.booleans())

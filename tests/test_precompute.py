@@ -65,6 +65,23 @@ def test_the_sparse_solver_agrees_with_the_dense_one(name, kind, factorise, monk
     assert_are_its_eigenpairs(found["eigenvalues"][0], found["eigenvectors"], LARGE[name], kind)
 
 
+@pytest.mark.parametrize("name", ["planted", "cube", "grid"])
+def test_a_large_component_may_stop_at_the_loose_tolerance(name, monkeypatch):
+    graph = LARGE.get(name) or nx.planted_partition_graph(4, 200, 0.06, 0.005, seed=0)
+    monkeypatch.setattr("datamodules.precompute.eigenpairs._DENSE_NODES", 50)
+    monkeypatch.setattr("datamodules.precompute.eigensolver._LARGE", 50)
+    found = Eigenpairs(16, "normalised").compute(from_nx(graph))
+    values, vectors = found["eigenvalues"][0].double(), found["eigenvectors"].double()
+    if name != "planted":  # these converge in time, and keep their ties
+        assert_are_its_eigenpairs(values.float(), vectors.float(), graph, "normalised")
+        return
+    matrix = laplacian(graph, "normalised")
+    residual = (matrix @ vectors - vectors * values).norm(dim=0) / values[-1]
+    assert residual[:3].max() < 1e-5 < residual.max() <= 1e-2
+    assert_close(values, torch.linalg.eigvalsh(matrix)[1:17], rtol=1e-3, atol=0)
+    assert_close(vectors.T @ vectors, torch.eye(16).double(), rtol=0, atol=1e-5)
+
+
 def test_a_solver_that_does_not_converge_says_so(monkeypatch):
     monkeypatch.setattr("datamodules.precompute.eigenpairs._MAX_DENSE_NODES", 100)
     monkeypatch.setattr("datamodules.precompute.eigenpairs._DENSE_NODES", 50)

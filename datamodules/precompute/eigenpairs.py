@@ -46,7 +46,7 @@ class Eigenpairs(Step):
     reads: ClassVar[tuple[str, ...]] = ("edge_index", "ptr")
     _graphwise: ClassVar[bool] = True
     per_graph: ClassVar[tuple[str, ...]] = ("eigenvalues",)
-    version: ClassVar[int] = 3
+    version: ClassVar[int] = 4
 
     def __post_init__(self) -> None:
         require(

@@ -10,15 +10,22 @@ from torch_geometric.data import Data
 
 from datamodules.edges import clean
 from datamodules.errors import require
+from datamodules.memory import require_memory
+from datamodules.precompute.nearest import approximate_neighbours
 from datamodules.precompute.step import Step
 
-MAX_NODES = 500_000
+MAX_NODES = 10_000_000
+MAX_EXACT_NODES = 50_000
+_BYTES_PER_EDGE = 32
 _SCORES_AT_ONCE = 2**24
 
 
 @dataclass(frozen=True)
 class KNNGraph(Step):
-    """Link each node to the k of highest cosine similarity, itself included. Exact: O(N² D).
+    """Link each node to the k of highest cosine similarity, itself included.
+
+    Up to 50,000 nodes the search is exact, in O(N² D). Beyond, it is approximate, in about
+    O(N k² D), unless k² exceeds N.
 
     Attributes:
         k: Capped at the number of nodes.
@@ -29,6 +36,7 @@ class KNNGraph(Step):
     k: int = 10
     directed: bool = False
     reads: ClassVar[tuple[str, ...]] = ("x",)
+    version: ClassVar[int] = 2
 
     def __post_init__(self) -> None:
         require(self.k >= 1, f"knn must be at least 1, not {self.k}.")
@@ -41,14 +49,30 @@ class KNNGraph(Step):
             f"The kNN graph is limited to {MAX_NODES:,} nodes and this table has {size:,}. "
             "Give edges, or use MLP.",
         )
-        nodes = torch.arange(size, device=unit.device)
-        chosen = []
-        for rows in nodes.split(max(1, _SCORES_AT_ONCE // size)):
-            scores = unit[rows] @ unit.T
-            # A node is its own first neighbour, even among duplicates or as a zero vector.
-            scores[rows - rows[0], rows] = torch.inf
-            chosen.append(scores.topk(k).indices.flatten())
-        edge_index = torch.stack([nodes.repeat_interleave(k), torch.cat(chosen)])
+        require_memory(
+            _BYTES_PER_EDGE * size * k, f"The kNN graph of {size:,} nodes", "Lower --model.knn."
+        )
+        exact = size <= MAX_EXACT_NODES or k**2 > size
+        chosen = (_exact if exact else _approximate)(unit, k)
+        choosers = torch.arange(size, device=unit.device).repeat_interleave(k)
+        edge_index = torch.stack([choosers, chosen.flatten()])
         if not self.directed:
             edge_index, _ = clean(edge_index, None, size, directed=False)
         return {"edge_index": edge_index}
+
+
+def _exact(unit: Tensor, k: int) -> Tensor:
+    chosen, nodes = [], torch.arange(len(unit), device=unit.device)
+    for rows in nodes.split(max(1, _SCORES_AT_ONCE // len(unit))):
+        scores = unit[rows] @ unit.T
+        # A node is its own first neighbour, even among duplicates or as a zero vector.
+        scores[rows - rows[0], rows] = torch.inf
+        chosen.append(scores.topk(k).indices)
+    return torch.cat(chosen)
+
+
+def _approximate(unit: Tensor, k: int) -> Tensor:
+    # Distance ranks unit vectors as the cosine does. Zero vectors get an axis of their own.
+    points = torch.column_stack([unit, ~unit.any(1)]).float().cpu()
+    others = torch.from_numpy(approximate_neighbours(points.numpy(), k - 1))
+    return torch.column_stack([torch.arange(len(unit)), others]).to(unit.device)

@@ -51,7 +51,8 @@ class ReturnProbabilities(Step):
                     require(
                         n * blocks.nnz // len(nodes) <= MAX_WORK,
                         f"Return probabilities are limited to {MAX_WORK:.0e} nodes × edges; this "
-                        f"graph has {n:,} × {blocks.nnz:,}. Set --model.walk_steps 0.",
+                        f"graph has {n:,} × {blocks.nnz:,}. Set --model.walk_steps 0 or, for GPM, "
+                        "--model.encoding none.",
                     )
                     for first in range(0, n, _COLUMNS):
                         starts = nodes[:, first : first + _COLUMNS]

@@ -106,16 +106,30 @@ class SpanningTrees(Step):
             given is None or bool((given.isfinite() & (given >= 0)).all()),
             "Spanning trees need edge weights that are finite and not negative.",
         )
-        ends, weight = clean(graph.edge_index, given, graph.num_nodes, directed=False)
-        row, col = ends.cpu().numpy()
-        score = np.ones(len(row)) if weight is None else weight.cpu().double().numpy()
-        degree = np.bincount(row, minlength=graph.num_nodes)
-        even = (1 / degree[row] + 1 / degree[col]) / 2
-        score = score * (even.sum() / (score.sum() or 1))
-        mixed = (1 - self.smoothing) * score + self.smoothing * even
-        matrix = sp.csr_array((mixed, (row, col)), shape=(graph.num_nodes,) * 2)
+        matrix = _undirected(graph.edge_index, given, graph.num_nodes)
+        degree, score = np.diff(matrix.indptr), matrix.data
+        half = 0.5 / degree.clip(1)
+        even = half.repeat(degree) + half[matrix.indices]
+        score *= even.sum() / (score.sum() or 1)
+        score *= 1 - self.smoothing
+        score += self.smoothing * even
         matrix.eliminate_zeros()
         return matrix
+
+
+def _undirected(edge_index: Tensor, weight: Tensor | None, size: int) -> sp.csr_array:
+    """Return `clean`'s edges as a matrix, with their zero weights. SciPy needs no sort for it."""
+    row, col = edge_index.cpu().int().numpy()
+    values = np.ones(len(row)) if weight is None else weight.cpu().numpy().astype(np.float64)
+    matrix = sp.csr_array((values, (row, col)), shape=(size, size))
+    mirror = matrix.T.tocsr()
+    mutual = all(
+        np.array_equal(getattr(matrix, n), getattr(mirror, n)) for n in ("indptr", "indices")
+    )
+    if not mutual or matrix.nnz < len(row) or (row == col).any():
+        return _undirected(*clean(edge_index, weight, size, directed=False), size)
+    np.maximum(matrix.data, mirror.data, out=matrix.data)
+    return matrix
 
 
 def _cut_bridges(weights: sp.csr_array) -> tuple[sp.csr_array, np.ndarray]:
@@ -127,16 +141,17 @@ def _cut_bridges(weights: sp.csr_array) -> tuple[sp.csr_array, np.ndarray]:
 
     beyond = np.full(weights.shape[0], -1)
     find_bridges(weights.indptr.astype(np.int64), weights.indices.astype(np.int32), beyond)
-    row, col = weights.tocoo().coords
-    weights.data[(beyond[row] == col) | (beyond[col] == row)] = 0
-    weights.eliminate_zeros()
     far = np.flatnonzero(beyond >= 0)
+    if len(far):
+        weights[np.hstack([far, beyond[far]]), np.hstack([beyond[far], far])] = 0
+        weights.eliminate_zeros()
     return weights, np.stack([far, beyond[far]], axis=1)
 
 
 def _heaviest_nodes(weights: sp.csr_array) -> np.ndarray:
     """Mark in each component the node of the largest weight sum, which walks find soonest."""
-    _, component = connected_components(weights, directed=False)
+    # In a symmetric matrix these are the components, and are found without its transpose.
+    _, component = connected_components(weights, connection="strong")
     order = np.argsort(-weights.sum(1), kind="stable")
     marked = np.zeros(len(order), bool)
     marked[order[np.unique(component[order], return_index=True)[1]]] = True

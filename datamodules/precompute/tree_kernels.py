@@ -1,10 +1,11 @@
 """The compiled parts of spanning-tree sampling. Node u's edges are `targets[ptr[u]:ptr[u + 1]]`."""
 
 import numpy as np
-from numba import njit
+
+from datamodules.precompute.jit import kernel
 
 
-@njit(nogil=True)
+@kernel
 def find_bridges(ptr: np.ndarray, targets: np.ndarray, beyond: np.ndarray) -> None:
     """Set `beyond[v]` to u for each bridge u–v that a depth-first search crosses from u."""
     size = len(ptr) - 1
@@ -34,7 +35,7 @@ def find_bridges(ptr: np.ndarray, targets: np.ndarray, beyond: np.ndarray) -> No
             node = above
 
 
-@njit(nogil=True)
+@kernel
 def accumulate(ptr: np.ndarray, weights: np.ndarray) -> None:
     """Turn each node's weights into running sums. One global sum would round small ones away."""
     for node in range(len(ptr) - 1):
@@ -42,7 +43,7 @@ def accumulate(ptr: np.ndarray, weights: np.ndarray) -> None:
             weights[slot] += weights[slot - 1]
 
 
-@njit(nogil=True)
+@kernel
 def wilson(
     ptr: np.ndarray,
     targets: np.ndarray,
@@ -77,7 +78,7 @@ def wilson(
     return True
 
 
-@njit(nogil=True)
+@kernel
 def root_at_centres(ends: np.ndarray, parent: np.ndarray, depth: np.ndarray) -> None:
     """Peel a forest's leaves, layer by layer; the last node of each tree is its centre.
 

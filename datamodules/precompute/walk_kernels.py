@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 from numba import njit
 
+from datamodules.precompute.jit import kernel
+
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _TRIES = 16  # rejections before a biased step weighs every neighbour
 
@@ -30,7 +32,7 @@ def _draw(state: State) -> tuple[State, float]:
     return state, np.int64(_mix(state) >> np.uint64(11)) * 2.0**-53
 
 
-@njit
+@kernel
 def graph_keys(ptr: np.ndarray, targets: np.ndarray, bounds: np.ndarray, seed: int) -> np.ndarray:
     """Hash the seed with each graph's edges, in the graph's own node numbers."""
     keys = np.empty(len(bounds) - 1, np.uint64)
@@ -89,7 +91,7 @@ def _biased_choice(
     return state, choice
 
 
-@njit(nogil=True)
+@kernel
 def sample(
     ptr: np.ndarray,
     targets: np.ndarray,

@@ -4,6 +4,7 @@ r = (P low) W_lowᵀ + (Q high) W_highᵀ, with P(i, u) = μ ρ and Q(i, u) = μ
 """
 
 import math
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -16,6 +17,9 @@ from zoo.layers.sparse import Pattern, SparseMatrix
 from zoo.methods.agentgfm.parts import Parts
 from zoo.methods.agentgfm.settings import TINY
 
+# At inference, the small networks' activations then stay in the processor's cache.
+NODES_AT_ONCE, EDGES_AT_ONCE = 2**12, 2**15
+
 
 @dataclass
 class Acted:
@@ -27,7 +31,7 @@ class Acted:
         depth: [N], the steps that each node took.
         budget: [N], the last b.
         costs: Per step, the means of γ and μ over the edges and of the next a over the nodes.
-        reception, channel: Per step, γ and ρ on the edges into nodes that were active.
+        reception, channel: Per step and block, γ and ρ on the edges into nodes that were active.
     """
 
     heard: Tensor
@@ -39,6 +43,24 @@ class Acted:
     channel: list[Tensor] = field(default_factory=list)
 
 
+class _Sent(NamedTuple):
+    """What a step's receivers read of their sources. Moving a node changes none of it for others.
+
+    Attributes:
+        low, high, unit: [N, d], the two channels and c / ‖c‖.
+        query, key: Those of ρ.
+        gamma, sides: [E], γ, and then ε_u, ε_i and b_u.
+    """
+
+    low: Tensor
+    high: Tensor
+    unit: Tensor
+    query: Tensor
+    key: Tensor
+    gamma: Tensor
+    sides: tuple[Tensor, ...]
+
+
 class _Receivers(NamedTuple):
     """Some nodes and the edges into them. None stands for all."""
 
@@ -47,12 +69,15 @@ class _Receivers(NamedTuple):
     edges: Tensor | None = None
 
     @classmethod
-    def among(cls, graph: Pattern, active: Tensor) -> "_Receivers":
-        nodes = active.nonzero()[:, 0]
-        if len(nodes) == len(active):
-            return cls(graph)
-        part = SparseMatrix(graph, torch.arange(len(graph.col), device=nodes.device))[nodes]
-        return cls(part.pattern, nodes, part.values)
+    def among(cls, graph: Pattern, nodes: Tensor | None) -> Iterator["_Receivers"]:
+        """Yield these nodes block by block, or else all at once."""
+        if nodes is None or len(nodes) == graph.width <= NODES_AT_ONCE:
+            yield cls(graph)
+            return
+        numbered = SparseMatrix(graph, torch.arange(len(graph.col), device=nodes.device))
+        for block in nodes.split(NODES_AT_ONCE):
+            part = numbered[block]
+            yield cls(part.pattern, block, part.values)
 
     def rows(self, x: Tensor) -> Tensor:
         return x if self.nodes is None else x.index_select(0, self.nodes)
@@ -69,75 +94,95 @@ def act(
 ) -> Acted:
     """Run a round's steps. Row i of `graph` lists the sources of i.
 
-    With `skip`, halted nodes enter no node network and the loop ends once all have halted. That
-    leaves every state exact, but loses the costs and the straight-through gradients.
+    With `skip`, the active nodes move block by block, halted ones enter no node network, and the
+    loop ends once all have halted. That leaves every state exact, but loses the costs and the
+    straight-through gradients.
 
     Shapes: h [N, d], ε [N], and the stand-ins' depths `planned` [N].
     """
     settings, size = parts.settings, len(h)
     active, gamma = h.new_ones(size), h.new_ones(len(graph.col))
     out = Acted(torch.zeros_like(h), h, torch.zeros_like(active), torch.ones_like(active))
-    keys, who = parts.keys(h), _Receivers(graph)
+    keys = parts.keys(h)
     if skip:
         out.carrier = h.clone()  # written in place
     errors = error.index_select(0, graph.col), error.index_select(0, graph.row)
     for step in range(settings.steps):
-        c, gamma = out.carrier, gamma.detach()
-        background = gamma / (row_sums(graph, gamma).index_select(0, graph.row) + TINY)
-        low = edge_sums(graph, background, c)
-        query, key, channel_query, channel_key = keys.chunk(4, dim=1)
-        budget = out.budget.index_select(0, graph.col)
-        if settings.variant != "no_reception":  # halted nodes need it too, for their background
-            score = edge_dots(graph, key, query) / math.sqrt(key.size(1))
-            gamma = (score + parts.reception(*errors, budget)[:, 0]).sigmoid()
-
-        edges, a, own = who.pattern, who.rows(active), who.rows(c)
-        sides = [who.entries(side) for side in (*errors, budget)]
-        rho = _channel(parts, who, c, channel_key, channel_query, sides)
-        receives = a.index_select(0, edges.row)
-        strength = receives * sides[2] * who.entries(gamma)
-        context = edge_sums(edges, strength * rho, low) @ parts.low.T
-        if settings.channel != 1:
-            weight = strength * (1 - rho) * settings.high_weight
-            context = context + edge_sums(edges, weight, c - low) @ parts.high.T
-        context = context.to(h.dtype)
-
-        candidate, own_budget = parts.candidate(own, context), who.rows(out.budget)
-        if skip and step + 1 == settings.steps:
-            stop = a
-        elif settings.learns_halting:
-            stop = parts.stops(own, context, candidate, own_budget, step)
-        else:
-            stop = (who.rows(planned) <= step + 1).to(a.dtype)
-        moved = own.lerp(candidate.to(h.dtype), a[:, None])
-        out.heard = who.write(out.heard, who.rows(out.heard) + context)
-        out.budget = who.write(
-            out.budget, own_budget.lerp(parts.budget(row_sums(edges, strength)), a)
-        )
-        out.carrier, out.depth = who.write(c, moved), out.depth + active.detach()
-        active = who.write(active, a * (1 - stop))
-        if skip:
-            out.reception.append(who.entries(gamma))
-            out.channel.append(rho)
-        else:
-            means = (values.sum() / max(len(values), 1) for values in (gamma, strength, active))
-            out.costs.append(torch.stack(list(means)))
-        if step + 1 == settings.steps or (skip and not active.any()):
+        sides = *errors, out.budget.index_select(0, graph.col)
+        sent = _send(parts, graph, out.carrier, keys, gamma.detach(), sides, skip)
+        gamma, last = sent.gamma, step + 1 == settings.steps
+        out.depth, moving = out.depth + active.detach(), active.nonzero()[:, 0] if skip else None
+        for who in _Receivers.among(graph, moving):
+            a, own = who.rows(active), who.rows(out.carrier)
+            context, strength, rho = _receive(parts, who, sent, a)
+            candidate, own_budget = parts.candidate(own, context), who.rows(out.budget)
+            if skip and last:
+                stop = a
+            elif settings.learns_halting:
+                stop = parts.stops(own, context, candidate, own_budget, step)
+            else:
+                stop = (who.rows(planned) <= step + 1).to(a.dtype)
+            moved = own.lerp(candidate.to(h.dtype), a[:, None])
+            budget = own_budget.lerp(parts.budget(row_sums(who.pattern, strength)), a)
+            out.heard = who.write(out.heard, who.rows(out.heard) + context)
+            out.budget, out.carrier = who.write(out.budget, budget), who.write(out.carrier, moved)
+            active = who.write(active, a * (1 - stop))
+            keys = keys if last else who.write(keys, parts.keys(moved))
+            if skip:
+                out.reception.append(who.entries(gamma))
+                out.channel.append(rho)
+            else:
+                means = (v.sum() / max(len(v), 1) for v in (gamma, strength, active))
+                out.costs.append(torch.stack(list(means)))
+        if skip and not active.any():
             break
-        keys = who.write(keys, parts.keys(moved))
-        who = _Receivers.among(graph, active) if skip else who
+        del sent  # or two steps' would be held at once
     return out
 
 
-def _channel(
-    parts: Parts, who: _Receivers, c: Tensor, key: Tensor, query: Tensor, sides: list[Tensor]
-) -> Tensor:
-    """Return ρ on the edges into `who`. `sides` are their ε_u, ε_i and b_u."""
-    settings = parts.settings
-    if settings.channel is not None:
-        return torch.full_like(sides[0], settings.channel)
+def _send(
+    parts: Parts,
+    graph: Pattern,
+    c: Tensor,
+    keys: Tensor,
+    gamma: Tensor,
+    sides: tuple[Tensor, ...],
+    skip: bool,
+) -> _Sent:
+    """`gamma` is the last step's."""
+    background = gamma / (row_sums(graph, gamma).index_select(0, graph.row) + TINY)
+    low = edge_sums(graph, background, c)
+    query, key, channel_query, channel_key = keys.chunk(4, dim=1)
+    if parts.settings.variant != "no_reception":  # halted nodes need it too, for their background
+        score = edge_dots(graph, key, query) / math.sqrt(key.size(1))
+        blocks = in_blocks(sides, EDGES_AT_ONCE if skip else None)
+        gamma = (score + torch.cat([parts.reception(*block)[:, 0] for block in blocks])).sigmoid()
     unit = F.normalize(c, dim=1)
-    cosine = edge_dots(who.pattern, who.rows(unit), unit)
-    score = edge_dots(who.pattern, who.rows(key), query) / math.sqrt(key.size(1))
-    score = score + parts.channel(cosine, 1 - cosine, *sides)[:, 0]
-    return ((score + settings.smooth_bias) / settings.channel_temperature).sigmoid()
+    query = channel_query.clone(memory_format=torch.contiguous_format)
+    return _Sent(low, c - low, unit, query, channel_key, gamma, sides)
+
+
+def _receive(
+    parts: Parts, who: _Receivers, sent: _Sent, active: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Return r [R, d] of `who`, and μ and ρ on the edges into them."""
+    settings, edges = parts.settings, who.pattern
+    sides = [who.entries(side) for side in sent.sides]
+    if settings.channel is not None:
+        rho = torch.full_like(sides[0], settings.channel)
+    else:
+        cosine = edge_dots(edges, who.rows(sent.unit), sent.unit)
+        score = edge_dots(edges, who.rows(sent.key), sent.query) / math.sqrt(sent.key.size(1))
+        score = score + parts.channel(cosine, 1 - cosine, *sides)[:, 0]
+        rho = ((score + settings.smooth_bias) / settings.channel_temperature).sigmoid()
+    strength = active.index_select(0, edges.row) * sides[2] * who.entries(sent.gamma)
+    context = edge_sums(edges, strength * rho, sent.low) @ parts.low.T
+    if settings.channel != 1:
+        weight = strength * (1 - rho) * settings.high_weight
+        context = context + edge_sums(edges, weight, sent.high) @ parts.high.T
+    return context.to(active.dtype), strength, rho
+
+
+def in_blocks(tensors: Sequence[Tensor], rows: int | None) -> Iterable[Sequence[Tensor]]:
+    """Cut the tensors alike, into so many rows at a time. None leaves them whole."""
+    return [tensors] if rows is None else zip(*(t.split(rows) for t in tensors), strict=True)

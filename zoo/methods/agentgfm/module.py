@@ -12,6 +12,7 @@ from torch_geometric.data import Data
 
 from callbacks import HaltingTrace
 from datamodules import Spec, Step, SVDFeatures
+from datamodules.cache import fingerprint
 from datamodules.errors import require
 from zoo import checkpoint_format
 from zoo.layers.adjacency import symmetric_adjacency
@@ -151,6 +152,7 @@ class AgentGFM(Method):
         self._sources: dict[str, str] = {}
         self._graph: Memo[Pattern] = Memo()
         self._aligned: Memo[Tensor] = Memo()
+        self._encoded: Memo[Encoded] = Memo()
 
     @classmethod
     def from_pretrained(
@@ -174,7 +176,7 @@ class AgentGFM(Method):
         settings, nodes = self._settings, size.nodes * chosen["hidden_channels"]
         gates = (self.variant != "no_reception") + (settings.channel is None)
         if not size.training:
-            return Need(12 * nodes + 20 * gates * size.edges, stored, "Use GPM or GCN.")
+            return Need(7 * nodes + 10 * size.edges, stored, "Use GPM or GCN.")
         step = 12 * (1 + settings.learns_halting) * nodes + (10 + 45 * gates) * size.edges
         way_out = (
             "Lower --model.steps, --model.rounds or --model.hidden_channels; train only a head, "
@@ -221,6 +223,17 @@ class AgentGFM(Method):
         return cast(Trace, record)
 
     def _encode(self, batch: Data, mask: bool = False, record: bool = False) -> Encoded:
+        scoring = self._trainer is not None and self.trainer.state.fn not in (None, "fit")
+        if not scoring or mask or record or self.training or torch.is_grad_enabled():
+            return self._run(batch, mask, record)
+        # The examples, validation and test may all read one graph, which is then encoded once.
+        weights = fingerprint(*(weight.double() for weight in self.encoder.parameters()))
+        state = weights, int(self.seed), torch.is_autocast_enabled(self.device.type)
+        with torch.inference_mode(False), torch.no_grad():
+            x = self._features(batch)
+            return self._encoded(lambda *_: self._run(batch), x, batch.edge_index, state)
+
+    def _run(self, batch: Data, mask: bool = False, record: bool = False) -> Encoded:
         x = self._features(batch)
         if self.variant == "two_hop":
             adjacency = symmetric_adjacency(batch.edge_index, None, len(x), x.dtype)

@@ -1,13 +1,14 @@
 """The encoder: R rounds of Predict, Act, Observe and Correct, and its label-free losses."""
 
 from dataclasses import dataclass, field
+from itertools import starmap
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from zoo.layers.sparse import Pattern
-from zoo.methods.agentgfm.act import Acted, act
+from zoo.methods.agentgfm.act import NODES_AT_ONCE, Acted, act, in_blocks
 from zoo.methods.agentgfm.parts import Parts, Small
 from zoo.methods.agentgfm.settings import WEIGHTED_LOSSES, Settings
 
@@ -57,11 +58,14 @@ class Encoder(nn.Module):
         for parts in self.rounds:
             assert isinstance(parts, Parts)
             acted = self.act(parts, out.h, error, graph, parts.planned_depths(x, generator), skip)
-            out.h, error, trust, prediction = parts.correct(out.h, acted.heard, acted.carrier)
+            blocks = in_blocks((out.h, acted.heard, acted.carrier), NODES_AT_ONCE if skip else None)
+            hs, errors, trusts, losses = zip(*starmap(parts.correct, blocks), strict=True)
+            out.h, error = torch.cat(hs), torch.cat(errors)
             if masked is not None:
-                terms.append(torch.cat([prediction[None], torch.stack(acted.costs).mean(0)]))
+                terms.append(torch.cat([losses[0][None], torch.stack(acted.costs).mean(0)]))
             if record:
-                out.rounds.append((acted, trust))
+                out.rounds.append((acted, torch.cat(trusts)))
+            del acted, blocks, hs, trusts  # on a large graph, gigabytes
         if masked is not None:
             # Summed over the dimensions: a mean would let the costs below shut the agents down.
             rebuilt = (x[masked] - self.decoder(out.h[masked])).abs().sum(1).mean()

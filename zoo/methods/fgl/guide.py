@@ -1,8 +1,11 @@
 """The early stages together: from a graph's features and edges to Ĝ and α."""
 
 import logging
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
+import torch
 import torch.nn.functional as F
 from pytorch_lightning.utilities import rank_zero_only
 from torch import Tensor, nn
@@ -10,7 +13,7 @@ from torch_geometric.data import Data
 
 from datamodules import Cache
 from zoo.layers.adjacency import symmetric_adjacency
-from zoo.layers.sparse import Matrix, compress
+from zoo.layers.sparse import Matrix, SparseMatrix, compress
 from zoo.methods.fgl.augmentation import Augmentation
 from zoo.methods.fgl.settings import StageSettings
 from zoo.methods.fgl.stages import Estimator, PseudoLabeller, descend
@@ -19,10 +22,16 @@ from zoo.tasks.task import Task
 
 log = logging.getLogger(__name__)
 
+MAX_FITTED_NODES = 25_000
+
 
 class Labels(NamedTuple):
     nodes: Tensor
     y: Tensor
+
+    def among(self, rows: Tensor) -> "Labels":
+        """Number the nodes by their places in `rows`, which ascend."""
+        return Labels(torch.searchsorted(rows, self.nodes.contiguous()), self.y)
 
 
 class Inputs(NamedTuple):
@@ -63,12 +72,25 @@ class Guide(nn.Module):
     def fit(self, inputs: Inputs, task: Task, train: Labels, val: Labels) -> Tensor:
         """Keep each stage's epoch of the lowest validation loss. Returns Ĝ's edges."""
         self._fit_labeller(inputs, task, train, val)
-        edges, settings = self.augment(inputs), self.settings
-        graph = pattern_of(edges, inputs.x.shape[0])
+        edges = self.augment(inputs)
+        self._fit_estimator(inputs, edges, task, train, val)
+        return edges
+
+    def _fit_estimator(
+        self, inputs: Inputs, edges: Tensor, task: Task, train: Labels, val: Labels
+    ) -> None:
+        size, settings, rows = inputs.x.shape[0], self.settings, None
+        graph = pattern_of(edges, size)
         target = self.pseudo_labels(inputs).to(self.estimator.weight.dtype)
+        if size > MAX_FITTED_NODES:  # one small matrix is learned, and a sample settles it
+            drawn = torch.randperm(size, generator=torch.Generator().manual_seed(0))
+            taught = train.nodes if settings.from_labels else drawn[:MAX_FITTED_NODES].to(edges)
+            rows = torch.cat([taught, val.nodes]).unique()
+            graph, target = SparseMatrix(graph, graph.col)[rows].pattern, target[rows]
+            train, val = train.among(rows), val.among(rows)
 
         def losses() -> tuple[Tensor, float]:
-            logits, _ = self.estimator(inputs.x, graph)
+            logits, _ = self.estimator(inputs.x, graph, rows)
             if settings.from_labels:
                 loss = _loss(task, logits, train)
             elif self.kind in ("regression", "multilabel"):
@@ -79,20 +101,22 @@ class Guide(nn.Module):
 
         rates = settings.estimator_lr, settings.estimator_decay
         descend(self.estimator.weight, losses, settings.stage_epochs, *rates)
-        return edges
 
     def _fit_labeller(self, inputs: Inputs, task: Task, train: Labels, val: Labels) -> None:
         labeller, settings, fitted = self.labeller, self.settings, {}
+        rows = torch.cat([train.nodes, val.nodes]).unique()
+        train, val = train.among(rows), val.among(rows)
 
-        def losses() -> tuple[Tensor, float]:
-            logits = labeller(inputs.x, inputs.adjacency)
+        def losses(predict: Callable[[], Tensor]) -> tuple[Tensor, float]:
+            logits = predict()
             return _loss(task, logits, train), float(_loss(task, logits.detach(), val))
 
         for kind in (False, True) if settings.homophilous is None else (settings.homophilous,):
             labeller.homophilous.fill_(kind)
             labeller.weight.zero_()
             rates = settings.pseudo_label_lr, settings.pseudo_label_decay
-            loss = descend(labeller.weight, losses, settings.stage_epochs, *rates)
+            known = partial(losses, labeller.at(rows, inputs.x, inputs.adjacency))
+            loss = descend(labeller.weight, known, settings.stage_epochs, *rates)
             fitted[kind] = loss, labeller.weight.clone()
         chosen = min(fitted, key=lambda kind: fitted[kind][0])
         labeller.homophilous.fill_(chosen)

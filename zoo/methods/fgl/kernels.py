@@ -1,10 +1,14 @@
 """The compiled sweeps over one tree. Rows are in the tree's level order unless named otherwise."""
 
+from functools import partial
+
 import numpy as np
 from numba import njit
 
+from datamodules.precompute.jit import kernel
+
 # Sums may be reordered, so that they vectorise; NaN and infinity keep their meaning.
-_kernel = njit(nogil=True, fastmath={"reassoc", "contract", "nsz"}, error_model="numpy")
+_kernel = partial(kernel, fastmath={"reassoc", "contract", "nsz"}, error_model="numpy")
 _SHORTEST = np.float32(1e-12)  # as in F.normalize
 _NAN = np.float32(np.nan)  # for a row whose length overflows, which would else pass as zero
 _TINY = np.float32(1e-30)

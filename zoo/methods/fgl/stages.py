@@ -25,6 +25,14 @@ class PseudoLabeller(nn.Module):
         logits = x @ self.weight
         return adjacency @ logits if self.homophilous else logits
 
+    def at(self, rows: Tensor, x: Matrix, adjacency: Matrix) -> Callable[[], Tensor]:
+        """Return a function for those rows of the logits, which is cheap to call again."""
+        if self.homophilous and not isinstance(x, Tensor):  # Â X would be much denser than X
+            near = adjacency[rows]
+            return lambda: near @ (x @ self.weight)
+        features = adjacency[rows] @ x if self.homophilous else x[rows]
+        return lambda: features @ self.weight
+
 
 class Estimator(nn.Module):
     """α(i→j) = softmax over i's neighbours of Q_i·K_j / √C, and the logits Σ_j α(i→j) V_j."""
@@ -34,9 +42,18 @@ class Estimator(nn.Module):
         weight = torch.randn(in_channels, 3 * out_channels) / math.sqrt(in_channels)
         self.weight = nn.Parameter(weight, requires_grad=False)
 
-    def forward(self, x: Matrix, graph: Pattern) -> tuple[Tensor, Tensor]:
-        """Shapes: [N, F] -> logits [N, C], and α [E] in the order of the graph's entries."""
-        query, key, value = (x @ self.weight).chunk(3, dim=1)
+    def forward(
+        self, x: Matrix, graph: Pattern, rows: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """Shapes: [N, F] -> logits [N, C], and α [E] in the order of the graph's entries.
+
+        With `rows` [R], the graph holds only those nodes' rows, and the logits are [R, C].
+        """
+        if rows is None:
+            query, key, value = (x @ self.weight).chunk(3, dim=1)
+        else:
+            parts = zip((x[rows], x, x), self.weight.chunk(3, dim=1), strict=True)
+            query, key, value = (features @ weight for features, weight in parts)
         scores = edge_dots(graph, query / math.sqrt(query.size(1)), key)
         attention = softmax(scores, graph.row, num_nodes=len(query))
         return edge_sums(graph, attention, value), attention

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 from torch_geometric.data import Data
 from torch_geometric.utils import scatter
@@ -22,8 +23,12 @@ class Augmented(NamedTuple):
 
     def scores(self) -> Tensor:
         """s(i, j) = (α(i→j) + α(j→i)) / 2."""
-        reverse = self.edge_index[1].argsort(stable=True)
-        return (self.attention + self.attention[reverse]) / 2
+        return (self.attention + self.attention[_reverses(self.edge_index[1])]) / 2
+
+
+def _reverses(target: Tensor) -> Tensor:
+    """Return where each edge's reverse stands in a symmetric, sorted list."""
+    return target.int().argsort(stable=True)
 
 
 def pattern_of(edge_index: Tensor, size: int) -> Pattern:
@@ -75,10 +80,12 @@ class Structure:
             alpha = torch.ones_like(alpha)
         # The padding serves a graph without edges; roots are zeroed below.
         keys, alpha = source * size + target, torch.cat([alpha, alpha.new_zeros(1)])
-        up, down = (
-            alpha[torch.searchsorted(keys, first * size + second)] * (forest.depth > 0)
-            for first, second in ((forest.node, forest.parent), (forest.parent, forest.node))
-        )
+        # Searching in the nodes' order, and not the trees', keeps the keys in the cache.
+        nodes = torch.arange(size, device=like.device)
+        wanted = (stored.tree_offset.T + nodes * (size + 1)).contiguous()
+        edge = torch.searchsorted(keys, wanted).gather(1, forest.node)
+        reverse = F.pad(_reverses(target), (0, 1))[edge]
+        up, down = (alpha[slot] * (forest.depth > 0) for slot in (edge, reverse))
         by_receiver = path_weights in ("receiver", "relative")
         return Trees(forest, down, up) if by_receiver else Trees(forest, up, down)
 

@@ -38,7 +38,9 @@ class Trees:
     @cached_property
     def parent_place(self) -> Tensor:
         """[T, N]: where each entry's parent stands within its own tree's row."""
-        return self.forest.node.argsort(1).gather(1, self.forest.parent)
+        node = self.forest.node
+        places = torch.arange(node.size(1), device=node.device).expand_as(node)
+        return torch.empty_like(node).scatter_(1, node, places).gather(1, self.forest.parent)
 
     @cached_property
     def levels(self) -> Levels:
