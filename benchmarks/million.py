@@ -37,8 +37,8 @@ COMMANDS = {
     "SAGE": "fit --model SAGE --trainer.max_epochs 10",
     "GPM": "fit --model GPM --trainer.max_epochs 1",
     "IDGL-ANCH": "fit --model IDGL --trainer.max_epochs 10",
-    "GSSC": "fit --model GSSC --trainer.max_epochs 10",
-    "FGL": "fit --model FGL --trainer.max_epochs 5",
+    "GSSC": "fit --model GSSC --trainer.max_epochs 3 --data.num_neighbors [5,5]",
+    "FGL": "fit --model FGL --trainer.max_epochs 3",
     "AgentGFM": "test --ckpt_path agentgfm-base",
 }
 
