@@ -251,3 +251,14 @@ def test_the_logger_by_hand():
     assert (
         numbers["halting/reception_1"] == pytest.approx(0.3) and numbers["halting/trust_2"] == 0.5
     )
+
+
+def test_one_graph_is_encoded_once_until_the_weights_change():
+    data, calls, run = InMemory(blobs()), [], trainer()
+    model = AgentGFM.from_pretrained(data.spec)
+    model.encoder.register_forward_hook(lambda *_: calls.append(1))
+    run.validate(model, data, verbose=False)
+    before = run.predict(model, data)[0]["embedding"]
+    assert len(calls) == 1
+    model.encoder.input.bias.data += 1
+    assert not torch.equal(before, run.predict(model, data)[0]["embedding"]) and len(calls) == 2

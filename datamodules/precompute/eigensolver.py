@@ -86,9 +86,9 @@ def _rough_chebyshev(
     """The same in float32, by a product that fetches rows ahead: on a large graph, far quicker."""
     matrix = _doubled(laplacian, low, high)
     col, ptr, values = map(torch.from_numpy, (matrix.indices, matrix.indptr, matrix.data))
-    options = {"mode": "sum", "per_sample_weights": values.float(), "include_last_offset": True}
+    product = partial(F.embedding_bag, col, offsets=ptr[:-1], mode="sum")
     start = torch.from_numpy(block.astype(np.float32, order="C"))
-    result = _recur(partial(F.embedding_bag, col, offsets=ptr, **options), start, degree)
+    result = _recur(partial(product, per_sample_weights=values.float()), start, degree)
     return result.numpy().astype(np.float64)
 
 

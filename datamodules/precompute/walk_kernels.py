@@ -107,7 +107,7 @@ def sample(
     """Fill some rows of `choices`, which are graphs if `starts` has rows to fill, or else nodes."""
     per_graph, biased = len(starts) > 0, back != 1 or away != 1
     count = choices.shape[1]
-    states = np.empty(count, np.uint64)
+    states, slots = np.empty(count, np.uint64), np.empty(count, np.int64)
     nodes, previous = np.empty(count, np.int64), np.empty(count, np.int64)
     for row in range(first, stop):
         graph = row if per_graph else int(np.searchsorted(bounds, row, side="right")) - 1
@@ -127,6 +127,7 @@ def sample(
                 node, state = nodes[walk], states[walk]
                 degree = ptr[node + 1] - ptr[node]
                 if degree == 0:
+                    slots[walk] = -1
                     continue
                 if biased and step and degree > 1:
                     last = previous[walk]
@@ -135,4 +136,7 @@ def sample(
                     state, u = _draw(state)
                     choice = int(u * degree)
                 choices[row, walk, step], states[walk] = choice, state
-                previous[walk], nodes[walk] = node, targets[ptr[node] + choice]
+                previous[walk], slots[walk] = node, ptr[node] + choice
+            for walk in range(count):
+                if slots[walk] >= 0:
+                    nodes[walk] = targets[slots[walk]]

@@ -96,6 +96,7 @@ class Walks(Step):
         from datamodules.precompute import walk_kernels  # compiling is for cache misses only
 
         ptr, targets, _ = (t.numpy() for t in Neighbours.of(graph.edge_index, graph.num_nodes))
+        targets = targets.astype(np.int32)  # half as many cache misses
         bounds = graph.ptr.numpy() if "ptr" in graph else np.array([0, graph.num_nodes])
         degree = np.diff(ptr).max(initial=0)
         dtype = np.dtype(np.uint8 if degree <= 2**8 else np.int16 if degree <= 2**15 else np.int32)

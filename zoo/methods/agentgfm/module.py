@@ -37,6 +37,7 @@ from zoo.options import (
     require_choice,
     require_rates,
 )
+from zoo.ranks import on_first_rank, together
 from zoo.tasks import prototypes
 from zoo.tasks.heads import read_out
 
@@ -313,10 +314,17 @@ class AgentGFM(Method):
                 self.adapter.solve(torch.cat(rows), torch.cat(labels), self.spec)
             if stage == "fit" and self.adapter.alignment is None:
                 self.adapter.alignment = {name: batch[name].cpu() for name in SVDFeatures.shared}
-        self._unsolved &= stage != "fit"
         self.train(training)
 
-    on_fit_start = on_validation_start = on_test_start = on_predict_start = _adapt
+    def on_fit_start(self) -> None:
+        on_first_rank(self, self._adapt)  # on GPUs, the ranks would solve slightly different heads
+        self._unsolved = False
+
+    def on_test_start(self) -> None:
+        with together():
+            self._adapt()
+
+    on_validation_start = on_predict_start = on_test_start
 
     def get_extra_state(self) -> dict[str, Any]:
         return {"sources": self._sources}

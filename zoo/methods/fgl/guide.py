@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
-from pytorch_lightning.utilities import rank_zero_only
 from torch import Tensor, nn
 from torch_geometric.data import Data
 
@@ -122,12 +121,12 @@ class Guide(nn.Module):
         labeller.homophilous.fill_(chosen)
         labeller.weight.copy_(fitted[chosen][1])
         if not labeller.weight.any():
-            rank_zero_only(log.warning)(
+            log.warning(
                 "FGL's pseudo-labels never beat a constant on validation, so the added edges are "
                 "random. Try a lower --model.pseudo_label_lr, or more --model.stage_epochs."
             )
         elif len(fitted) > 1:
-            rank_zero_only(log.info)(
+            log.info(
                 "FGL takes the graph as %s: the pseudo-labels' validation loss is %.3g with its "
                 "edges and %.3g without.",
                 *("homophilous" if chosen else "heterophilous", fitted[True][0], fitted[False][0]),

@@ -6,7 +6,6 @@ from dataclasses import asdict
 from typing import Any, ClassVar, NamedTuple, cast, get_args
 
 import torch
-from pytorch_lightning.utilities import rank_zero_only
 from torch import Tensor
 from torch_geometric.data import Data
 
@@ -27,7 +26,7 @@ from zoo.methods.fgl.settings import AggregatorKind, Fuser, PathWeights, StageSe
 from zoo.methods.fgl.structure import Structure, local_operator, pattern_of
 from zoo.methods.fgl.trees import Trees
 from zoo.options import DROPOUT, RATES, knn_steps, require_at_least, require_choice, require_rates
-from zoo.tasks.tally import from_all_ranks
+from zoo.ranks import from_all_ranks, on_first_rank
 
 log = logging.getLogger(__name__)
 
@@ -222,7 +221,7 @@ class FGL(Method):
         with torch.no_grad():
             edges = self.guide.fit(inputs, self.task, *known)
         if train.edge_weight is not None and not self.guide.labeller.homophilous:
-            rank_zero_only(log.warning)(
+            log.warning(
                 "FGL does not use the edge weights here: only its pseudo-labels can, and they "
                 "leave out the edges. --model.homophilous true makes them."
             )
@@ -240,9 +239,7 @@ class FGL(Method):
                 parts = from_all_ranks([(b.target_index, b.y) for b in data.val_dataloader()])
                 nodes, y = (torch.cat(part).to(self.device) for part in zip(*parts, strict=True))
                 val = Data(target_index=nodes, y=y)
-            self.fit_stages(train, val)
-            if trainer.world_size > 1:  # GPUs do not sum in one order, so the ranks could differ
-                self.load_state_dict(trainer.strategy.broadcast(self.state_dict()))
+            on_first_rank(self, lambda: self.fit_stages(train, val))
 
     def on_train_batch_end(self, *_: Any) -> None:
         if self.variant in settings.WITHOUT_NETWORK:

@@ -27,10 +27,13 @@ class PseudoLabeller(nn.Module):
 
     def at(self, rows: Tensor, x: Matrix, adjacency: Matrix) -> Callable[[], Tensor]:
         """Return a function for those rows of the logits, which is cheap to call again."""
-        if self.homophilous and not isinstance(x, Tensor):  # Â X would be much denser than X
-            near = adjacency[rows]
+        near = adjacency[rows]
+        if not self.homophilous:
+            features = x[rows]
+        elif isinstance(x, Tensor):
+            features = near @ x
+        else:  # Â X would be much denser than X
             return lambda: near @ (x @ self.weight)
-        features = adjacency[rows] @ x if self.homophilous else x[rows]
         return lambda: features @ self.weight
 
 
