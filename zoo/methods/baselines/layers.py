@@ -46,7 +46,8 @@ class GATLayer(GATConv):
         self.lin: Any = nn.Identity()
 
     def forward(self, x: Matrix, graph: Tensor) -> Tensor:
-        return super().forward(x @ self.project.weight.T, graph)
+        # In the weights' precision: under autocast, the sums over edges would run in bfloat16.
+        return super().forward((x @ self.project.weight.T).to(self.project.weight.dtype), graph)
 
 
 class GINLayer(nn.Module):
