@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from zoo.layers.precision import precise
 from zoo.layers.sparse import Pattern, SparseMatrix
+from zoo.precision import precise
 
 
 def edge_dots(pattern: Pattern, rows: Tensor, columns: Tensor) -> Tensor:
@@ -25,7 +25,10 @@ def edge_sums(pattern: Pattern, weight: Tensor, dense: Tensor) -> Tensor:
 
 def row_sums(pattern: Pattern, values: Tensor) -> Tensor:
     """Return Σ_j values_ij for each i. Shapes: [E] -> [N]."""
-    return values.new_zeros(len(pattern.ptr) - 1).index_add_(0, pattern.row, values)
+    terms = precise(values)
+    return _returned(
+        terms.new_zeros(len(pattern.ptr) - 1).index_add_(0, pattern.row, terms), values
+    )
 
 
 def _returned(result: Tensor, given: Tensor) -> Tensor:

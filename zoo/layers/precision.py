@@ -1,9 +1,10 @@
-"""Keep sensitive sums out of half precision."""
+"""Look rows up so that their gradients stay out of half precision."""
 
-import torch
 from torch import Tensor
 
+from zoo.precision import precise
 
-def precise(x: Tensor) -> Tensor:
-    """Return `x` in float32, unless it has more precision already."""
-    return x.to(torch.promote_types(x.dtype, torch.float32))
+
+def repeat_rows(table: Tensor, index: Tensor) -> Tensor:
+    """Return `table[index]`, whose gradient adds up a row's many uses in float32 at least."""
+    return precise(table).index_select(0, index).to(table.dtype)

@@ -9,6 +9,8 @@ from torch import Tensor, nn
 from torch_geometric.data import Data
 from torch_geometric.utils import scatter
 
+from zoo.precision import precise
+
 Pooling = Literal["mean", "sum", "max"]
 HeadKind = Literal["linear", "halving", "normalised"]
 LinkHeadKind = Literal["mlp", "dot"]
@@ -18,7 +20,8 @@ _PAIRS_AT_ONCE = 2**13
 def read_out(embeddings: Tensor, batch: Data, pooling: Pooling | None) -> Tensor:
     """Return [R, H] for the batch's targets: its nodes or, with `pooling`, its graphs."""
     if pooling is not None:
-        embeddings = scatter(embeddings, batch.batch, 0, len(batch.ptr) - 1, pooling)
+        pooled = scatter(precise(embeddings), batch.batch, 0, len(batch.ptr) - 1, pooling)
+        embeddings = pooled.to(embeddings.dtype)
     return embeddings.index_select(0, batch.target_index)
 
 
@@ -65,8 +68,9 @@ class LinkHead(nn.Module):
 
     def logits(self, embeddings: Tensor, pairs: Tensor) -> Tensor:
         """Shapes: [N, H], pairs [R, 2] -> [R, 2]. In chunks, to bound an evaluation's memory."""
+        z, dtype = precise(embeddings), embeddings.dtype  # a hub's gradient is a long sum
         scores = [
-            self.score(*(embeddings.index_select(0, ends) for ends in part.unbind(1)))
+            self.score(*(z.index_select(0, ends).to(dtype) for ends in part.unbind(1)))
             for part in pairs.split(_PAIRS_AT_ONCE)
         ]
         return F.pad(torch.cat(scores)[:, None], (1, 0))

@@ -5,13 +5,16 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch_geometric.data import Data
 
+from zoo.precision import precise
+
 SHARPNESS = 10.0  # logits are this times the cosines; it is not calibrated
 
 
 def prototypes(h: Tensor, y: Tensor, classes: int) -> Tensor:
     """Shapes: [R, d], [R] -> [C, d] of unit rows; zero for a class without an example."""
-    total = h.new_zeros(classes, h.size(1)).index_add_(0, y, F.normalize(h, dim=1).to(h.dtype))
-    return F.normalize(total, dim=1)
+    unit = F.normalize(precise(h), dim=1)
+    total = unit.new_zeros(classes, h.size(1)).index_add_(0, y, unit)
+    return F.normalize(total, dim=1).to(h.dtype)
 
 
 def _logits(unit: Tensor, support: Tensor, y: Tensor, classes: int) -> Tensor:

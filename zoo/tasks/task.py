@@ -13,6 +13,7 @@ from torch_geometric.data import Data
 from datamodules.errors import require, some
 from datamodules.spec import Spec
 from zoo.options import require_choice
+from zoo.precision import precise
 from zoo.tasks.heads import Head, HeadKind, LinkHead, LinkHeadKind, Pooling, read_out
 from zoo.tasks.scores import LINK_SCORES, NEED_VARIETY, SCORES, normalised_mae, uniform_columns
 
@@ -91,9 +92,9 @@ class Task(nn.Module):
 
         Shapes: logits [R, C], y [R] or [R, C] with NaN for gaps -> scalar.
         """
+        logits = precise(logits)
         if y.dim() == 1:
             weights = _batch_weights(y, logits.size(1)) if self._by_batch else self.weights
-            logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
             weights = None if weights is None else weights.to(logits.dtype)
             total = F.cross_entropy(logits, y, weights, reduction="sum", label_smoothing=smoothing)
             return total / max(len(y), 1)

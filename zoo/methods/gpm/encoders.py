@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from zoo.layers.dropout import dropout
+from zoo.layers.precision import repeat_rows
 from zoo.methods.gpm.bags import distinct_rows, first_visits
 from zoo.methods.gpm.transformer import FeedForward
 
@@ -41,7 +42,7 @@ class Anonymous(Summary):
         paths, inverse = distinct_rows(first_visits(nodes), self.length)
         loops = (paths[:, :, None] == paths[:, None]).to(self.output.weight.dtype)
         encoded = weight * self(F.pad(loops, (0, self.length - nodes.size(1))))
-        return encoded.index_select(0, inverse)
+        return repeat_rows(encoded, inverse)
 
 
 class Semantic(nn.Module):
@@ -117,4 +118,4 @@ class SemanticTransformer(Semantic):
 
 
 def _gather(table: Tensor, tokens: Tensor) -> Tensor:
-    return table.index_select(0, tokens.flatten()).unflatten(0, tokens.shape)
+    return repeat_rows(table, tokens.flatten()).unflatten(0, tokens.shape)

@@ -9,6 +9,7 @@ from torch_geometric.data import Data
 from datamodules import Spec
 from zoo.layers.encoders import embedding
 from zoo.layers.memo import Memo
+from zoo.layers.precision import repeat_rows
 from zoo.layers.sparse import Matrix, compress
 from zoo.methods.gpm.bags import Bag
 
@@ -45,7 +46,7 @@ class Inputs(nn.Module):
         starts, edges = names[names < size], names[names >= size] - size
         nodes, row = torch.cat([starts, batch.edge_index[1, edges]]).unique(return_inverse=True)
         arrivals = nn.functional.pad(self.edges(batch.edge_attr[edges]), (0, 0, len(starts), 0))
-        return self._nodes(batch, nodes).index_select(0, row) + arrivals, tokens
+        return repeat_rows(self._nodes(batch, nodes), row) + arrivals, tokens
 
     def _nodes(self, batch: Data, nodes: Tensor) -> Tensor:
         x = self._compressed(compress, batch.x) if self._recurring else batch.x
