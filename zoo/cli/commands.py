@@ -5,6 +5,8 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
+from pytorch_lightning.utilities import rank_zero_only
+
 from datamodules import Cache
 from datamodules.errors import require
 from zoo.cli.fitting import fit, show_result
@@ -13,7 +15,7 @@ from zoo.cli.parser import Command
 from zoo.cli.predict import predict
 from zoo.cli.refusals import lightning_refusals
 from zoo.cli.tracking import log_result, tracked
-from zoo.cli.trainers import build_trainer, launched
+from zoo.cli.trainers import build_trainer, launched, silenced
 from zoo.experiments import runs
 from zoo.experiments.folder import RunFolder
 from zoo.experiments.summary import summarise
@@ -23,7 +25,7 @@ log = logging.getLogger(__name__)
 
 
 def run(name: str, arguments: Sequence[str]) -> None:
-    with lightning_refusals():
+    with lightning_refusals(), silenced(getattr(rank_zero_only, "rank", 0) > 0):
         if name == "fit":
             _fit(arguments)
         elif name == "predict":

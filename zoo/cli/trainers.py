@@ -61,18 +61,27 @@ def build_trainer(
 
 
 @contextmanager
-def launched(trainer: Trainer) -> Iterator[None]:
-    """Start and connect a ddp run's processes now, so that they can prepare and refuse together.
+def silenced(silent: bool) -> Iterator[None]:
+    """Keep back notes and warnings, which every rank would repeat."""
+    before = logging.root.manager.disable
+    logging.disable(logging.WARNING if silent else logging.NOTSET)
+    try:
+        yield
+    finally:
+        logging.disable(before)
 
-    Only rank 0 logs meanwhile.
-    """
+
+@contextmanager
+def launched(trainer: Trainer) -> Iterator[None]:
+    """Start and connect a ddp run's processes now, so that they can prepare and refuse together."""
     launcher = trainer.strategy.launcher
     if not isinstance(launcher, _SubprocessScriptLauncher):
         require(
             not TorchElasticEnvironment.detect() or TorchElasticEnvironment().world_size() == 1,
             "Each of torchrun's processes would do the whole work. Add --config configs/ddp.yaml.",
         )
-        yield
+        with silenced(False):  # SLURM numbers its tasks also if each is a run of its own
+            yield
         return
     try:
         launcher.cluster_environment.validate_settings(trainer.num_devices, trainer.num_nodes)
@@ -83,9 +92,9 @@ def launched(trainer: Trainer) -> Iterator[None]:
     if trainer.world_size == 1:
         log.info("ddp runs in one process here; --trainer.devices sets how many.")
     try:
-        logging.disable(logging.NOTSET if trainer.is_global_zero else logging.WARNING)
         launcher.launch(trainer.strategy.setup_environment, trainer=trainer)
-        yield
+        with silenced(not trainer.is_global_zero):
+            yield
     except Exception as error:
         if not ranks.is_shared(error):
             launcher.kill(signal.SIGKILL)  # under NCCL, they would wait out the time-out
@@ -93,8 +102,6 @@ def launched(trainer: Trainer) -> Iterator[None]:
             # One process a machine reports. A failure here would get it killed before it has.
             raise SystemExit(0) from None
         raise
-    finally:
-        logging.disable(logging.NOTSET)
 
 
 def _diagnostics(every_n_epochs: int, chosen: list[Callback]) -> list[Callback]:
