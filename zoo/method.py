@@ -194,7 +194,6 @@ class Method(Stepping, ABC):
                 require_room(self, size, 1, self.trainer.precision, gpu)
 
     def on_train_start(self) -> None:
-        super().on_train_start()
         if self.schedule == "cosine":
             refresh_rates(self.lr_schedulers())
         for logger in self.loggers:

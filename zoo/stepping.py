@@ -62,12 +62,6 @@ class Stepping(LightningModule):
                 *(type(self).__name__, self.trainer.world_size, way_out),
             )
 
-    def on_train_start(self) -> None:
-        ranks.require_agreement(
-            self.global_step,
-            "The processes resume from different checkpoints. Copy the first machine's to all.",
-        )
-
     def training_step(self, batch: Data, batch_idx: int) -> Tensor:
         self._filler = "filler" in batch
         with self._refusals.held():

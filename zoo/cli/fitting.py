@@ -28,7 +28,7 @@ from zoo.experiments.summary import summarise
 from zoo.memory import Size
 from zoo.method import PATIENCE, Method
 from zoo.options import require_at_least
-from zoo.ranks import together
+from zoo.ranks import require_agreement, together
 
 log = logging.getLogger(__name__)
 
@@ -70,6 +70,10 @@ def fit(
     if member is not None:
         trainer.callbacks[:0] = member.callbacks  # type: ignore[attr-defined]
     with launched(trainer), ExitStack() as held:
+        require_agreement(
+            command.checkpoint and command.checkpoint["global_step"],
+            "The processes resume from different checkpoints. Copy the first machine's to all.",
+        )
         with together():
             if trainer.is_global_zero:
                 held.enter_context(holding(folder, earlier, command.ckpt_path, config, data))

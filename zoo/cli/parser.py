@@ -49,6 +49,7 @@ _PREDICT_COUNTS = {
     "links_top": (10, "New links to list per node."),
 }
 _TRAINING = ("fit", "precompute")
+_UNUSED = "trainer.strategy.init_args.find_unused_parameters"
 # These belong to one invocation, so no stored config repeats them.
 _UNSTORED = ("config", "ckpt_path", "run_dir", *_PREDICT_COUNTS, *_PREDICT_FILES)
 
@@ -218,6 +219,10 @@ class Command(LightningCLI):
             if self.config.optimizer is not None:
                 given = parser.parse_args(arguments, defaults=False)
                 move_rates_to_model(self.config, given, self.flags)
+            # Methods need it, and the parser would fill in torch's default beside a `timeout`.
+            if self.config.get(_UNUSED) is False:
+                given = parser.parse_args(arguments, defaults=False)
+                self.config[_UNUSED] = given.get(_UNUSED, True)
         except argparse.ArgumentError as error:
             raise explain(str(error), parser) from None
 

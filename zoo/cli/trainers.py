@@ -6,6 +6,7 @@ import logging
 import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
+from copy import deepcopy
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -41,7 +42,8 @@ def build_trainer(
     chosen: list[Callback] = list(given) if isinstance(given, list) else [given]
     loggers = build_loggers(command, folder, member)
     has_bar = any(isinstance(callback, ProgressBar) for callback in chosen)
-    overrides: dict[str, Any] = {}
+    # A strategy serves one trainer, and `predict` may build several.
+    overrides: dict[str, Any] = {"strategy": deepcopy(settings.strategy)}
     if recorder is None:
         overrides["enable_progress_bar"] = has_bar
     else:
@@ -95,7 +97,7 @@ def launched(trainer: Trainer) -> Iterator[None]:
         launcher.launch(trainer.strategy.setup_environment, trainer=trainer)
         with silenced(not trainer.is_global_zero):
             yield
-    except Exception as error:
+    except (Exception, KeyboardInterrupt) as error:
         if not ranks.is_shared(error):
             launcher.kill(signal.SIGKILL)  # under NCCL, they would wait out the time-out
         elif trainer.local_rank > 0:
