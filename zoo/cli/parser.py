@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from jsonargparse import ArgumentParser, Namespace
 from pytorch_lightning import Trainer
-from pytorch_lightning.cli import LightningArgumentParser, LightningCLI, LRSchedulerTypeTuple
+from pytorch_lightning.cli import LightningArgumentParser, LRSchedulerTypeTuple
 from torch.optim import Optimizer
 
 from datamodules import FewShot, GraphDataModule, Spec, UsageError
@@ -21,6 +21,7 @@ from zoo.cli.main import COMMANDS
 from zoo.cli.messages import explain
 from zoo.cli.optimizers import move_rates_to_model
 from zoo.cli.refusals import check_flags, check_model_flags, check_task
+from zoo.cli.reuse import ReusingCLI, spec_from
 from zoo.cli.room import check_room
 from zoo.fine_tuning import Origin
 from zoo.method import Method
@@ -54,7 +55,7 @@ _UNUSED = "trainer.strategy.init_args.find_unused_parameters"
 _UNSTORED = ("config", "ckpt_path", "run_dir", *_PREDICT_COUNTS, *_PREDICT_FILES)
 
 
-class Command(LightningCLI):
+class Command(ReusingCLI):
     """One parsed command, with its `model` and `datamodule` built and any checkpoint loaded.
 
     The trainer is left to the caller, who first has to choose the run folder. With `run=False`,
@@ -97,7 +98,6 @@ class Command(LightningCLI):
         )
 
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
-        parser.link_arguments("data", "model.init_args.spec", self._spec, apply_on="instantiate")
         parser.add_optimizer_args((Optimizer,))
         parser.add_lr_scheduler_args(LRSchedulerTypeTuple)
         add = parser.add_argument
@@ -276,7 +276,8 @@ class Command(LightningCLI):
             self._suit_new_target(self.origin.spec)
         config = self.config.clone()
         config.trainer.logger = None  # built later, when its folder is known
-        self.config_init = instantiate(self.parser, config)
+        with spec_from(self._spec):
+            self.config_init = instantiate(self.parser, config)
         self.model, self.datamodule = self.config_init.model, self._read or self.config_init.data
         check_model_flags(self.model._idle, self.flags)
         self.datamodule.batch_size_for(self.model)  # refuses one that would have no effect
