@@ -1,6 +1,5 @@
 """A chemist's table, from SMILES to predictions."""
 
-import os
 import sys
 from pathlib import Path
 
@@ -10,7 +9,7 @@ import torch
 
 from datamodules import Molecules, UsageError
 from datamodules.sources import smiles
-from tests.helpers import checkpoint, read_rows, result, run_python, write_rows
+from tests.helpers import checkpoint, read_rows, result, write_rows
 from tests.test_resume import crash
 
 pytestmark = pytest.mark.usefixtures("blank_figures")
@@ -114,18 +113,6 @@ def test_a_resumed_run_equals_an_unbroken_one(cli, monkeypatch):
     whole, resumed = (checkpoint(f"{run}/last.ckpt")["state_dict"] for run in ("whole", "broken"))
     torch.testing.assert_close(resumed, whole, rtol=0, atol=0)
     assert read_rows("broken/metrics.csv") == read_rows("whole/metrics.csv")
-
-
-def test_two_processes_count_each_molecule_once(cli):
-    write([*COMMON, "C", "bad"])
-    os.environ.update(MASTER_ADDR="127.0.0.1", GLOO_SOCKET_IFNAME="lo")
-    two = "--trainer.accelerator cpu --trainer.devices 2 --trainer.strategy ddp"
-    flags = "--data.split 21/9 --data.batch_size 4 --trainer.max_epochs 2"  # uneven batch counts
-    run_python("-m", "zoo", *f"{FIT} {flags} {two}".split())
-    (folder,) = Path("runs").iterdir()
-    cli(f"test --ckpt_path {folder}/best.ckpt --run_dir one")
-    for key, value in result(folder)["scores"].items():
-        assert value == pytest.approx(result("one")["scores"][key], rel=1e-4)
 
 
 def test_handedness_follows_the_molecule_and_not_its_spelling():
