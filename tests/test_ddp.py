@@ -6,13 +6,15 @@ import socket
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
 from torch.testing import assert_close
 
+import zoo
 from tests import two_ranks
-from tests.easy import SMALL, small_flags
+from tests.easy import SMALL, Easy, small_flags
 from tests.helpers import ROOT, WINE, checkpoint, read_rows, result, run_python
 from tests.two_ranks import BRIEF, EASY, FITS, PREDICTIONS, TIMED
 
@@ -143,6 +145,21 @@ def test_precompute_may_outlast_the_time_out(found, machines):
     assert found[0]["plain"] == found[1]["plain"]
     for folder in machines:  # once for the command, and once for the plain trainer
         assert len((folder / "computed").read_text().split()) == 2
+
+
+@pytest.mark.parametrize("task", ["node", "link"])
+def test_every_method_bears_a_rank_without_targets(task, monkeypatch):
+    monkeypatch.setattr(Easy, "_rank", (999, 1000))
+    data = Easy(task=task)
+    for name in SMALL.keys() - {"FGL"} if task == "link" else SMALL:
+        model = getattr(zoo, name)(data.spec, **SMALL[name])
+        data.trainer = SimpleNamespace(
+            lightning_module=model.eval(), state=SimpleNamespace(fn=None)
+        )
+        (scored,), (predicted,) = data.val_dataloader(), data.predict_dataloader()
+        with torch.no_grad():
+            assert model._step("val", scored).isfinite() and not len(scored.y), name
+            assert len(model.predict_step(predicted, 0)["embedding"]) == 0, name
 
 
 def test_the_learned_graph_needs_the_whole_graph(cli):
