@@ -116,7 +116,7 @@ def start(scenario: Scenario, folder: Path, stretch: float) -> subprocess.Popen[
     line = f"--ckpt_path {folder}/last.ckpt"
     if not ((config := folder / "config.yaml").exists() and config.stat().st_size):
         line = (
-            f"--model {scenario.model} --data Benchmark --data.name Wine --run_dir {folder} "
+            f"--data Benchmark --data.name Wine --model {scenario.model} --run_dir {folder} "
             f"--trainer.max_epochs {scenario.epochs} --patience null "
             "--trainer.callbacks+=kills.Clock"
         )

@@ -70,6 +70,7 @@ def test_a_kill_before_any_write_leaves_a_run_that_goes_on(cli, monkeypatch):
         ("FGL", "--model.schedule inverse_sqrt"),
         ("AgentGFM", "--model.schedule cosine"),
         ("SAGE", "--data.task link --data.batch_size 64"),
+        ("GCN", "--data.many graphs --data.batch_size 8 --trainer.max_steps 13"),
     ],
 )
 def test_every_method_goes_on_from_before_its_first_epoch_and_from_a_later_one(name, flags, cli):
@@ -80,10 +81,10 @@ def test_every_method_goes_on_from_before_its_first_epoch_and_from_a_later_one(n
         check_same(by_epochs[epochs], Path("whole"))
 
 
-def test_a_fit_that_stopped_early_trains_no_further_after_a_kill_in_its_test(cli):
+def test_a_fit_that_stopped_early_trains_no_further_after_a_kill_in_its_report(cli):
     stop = "--trainer.callbacks+=EarlyStopping --trainer.callbacks.monitor val/loss"
     flags = f"{stop} --trainer.callbacks.mode max --trainer.callbacks.patience 1"
-    (folder,) = (f for f in moments_of(cli, f"{GCN} {flags}") if f.name.endswith("result.json"))
+    (folder,) = (f for f in moments_of(cli, f"{GCN} {flags}") if f.name.endswith("report.html"))
     cli(f"fit --ckpt_path {folder}/last.ckpt")
     check_same(folder, Path("whole"))
 

@@ -60,14 +60,16 @@ class Recorder(Checkpoint):
         self._new_config = checkpoint["zoo"].get("config") != self.config
         self._was_stopped = checkpoint["zoo"].get("stopped", False)
         self.metrics.restart_at(checkpoint_format.epochs_done(checkpoint))
+        if trainer.max_steps != -1:
+            _close_epoch(checkpoint["loops"]["fit_loop"])
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         # best.ckpt may be newer than last.ckpt, so it is the file that a new epoch has to beat.
         if trainer.is_global_zero and self.folder.best.exists():
             stored = checkpoint_format.load(self.folder.best)["zoo"]
             self._written = stored.get("selection", {}).get("rank")
-        # A fit that stopped early, and was killed in its test, has only that test left to do.
-        untested = self._was_stopped and not (self._new_config or self.folder.result.exists())
+        # A fit that stopped early, and was killed before its report, has no training left.
+        untested = self._was_stopped and not (self._new_config or self.folder.report.exists())
         self._written, untested = trainer.strategy.broadcast((self._written, untested))
         self.metrics.trainer = trainer
         self._stop_if_patience_is_spent(trainer)
@@ -181,3 +183,12 @@ class Recorder(Checkpoint):
         checkpoint = trainer._checkpoint_connector.dump_checkpoint(weights_only=False)
         if trainer.is_global_zero:
             checkpoint_format.save(checkpoint, path)
+
+
+def _close_epoch(loop: dict[str, Any]) -> None:
+    """Under `max_steps`, Lightning would go back into a finished epoch, and miscount the next."""
+    epochs, batches = loop["epoch_progress"], loop["epoch_loop.batch_progress"]
+    if epochs["total"]["ready"] == epochs["total"]["processed"]:
+        for counts in (epochs["total"], epochs["current"]):
+            counts["completed"] = counts["processed"]
+        batches.update(current=dict.fromkeys(batches["current"], 0), is_last_batch=False)
