@@ -20,9 +20,10 @@ def import_extra(module: str, extra: str, purpose: str) -> Any:
     try:
         return import_module(module)
     except ImportError:
+        package = module.partition(".")[0]
         raise UsageError(
-            f"{purpose} needs {module.partition('.')[0]}. In the project's folder, run: "
-            f"pip install '.[{extra}]'"
+            f"{purpose} needs {package}. Run pip install '.[{extra}]' in the project's folder, or "
+            f"pip install {package}."
         ) from None
 
 

@@ -3,6 +3,7 @@
 import logging
 import math
 from collections.abc import Iterable
+from functools import partial
 from typing import Any, ClassVar
 
 import torch
@@ -162,3 +163,12 @@ class Stepping(LightningModule):
             many = self.trainer.world_size > 1
             shared: dict[str, Any] = {"sync_dist": True, "reduce_fx": "max"} if many else {}
             self.log(f"{stage}/{name}", value, prog_bar=shown, batch_size=1, **shared)
+        if self.device.type == "cpu" and (results := self.trainer._results) is not None:
+            # Lightning copies a key's whole record to the device each time that it is logged,
+            # which is a sixth of a small graph's epoch. These are on the CPU for good.
+            for record in results.values():
+                vars(record).setdefault("to", partial(_stay, record))
+
+
+def _stay(record: object, *_: object, **__: object) -> object:
+    return record

@@ -27,7 +27,11 @@ class Summary(nn.Module):
         self.output = nn.Linear(width if recurrent else in_channels, width)
 
     def forward(self, sequences: Tensor) -> Tensor:
-        return self.output((sequences if self.gru is None else self.gru(sequences)[0]).mean(1))
+        if self.gru is None:
+            return self.output(sequences.mean(1))
+        size = max(1, _ENTRIES_AT_ONCE // (sequences.size(1) * self.gru.hidden_size))
+        chunks = sequences.split(size) if sequences.is_cpu and not self.training else [sequences]
+        return self.output(torch.cat([self.gru(chunk)[0].mean(1) for chunk in chunks]))
 
 
 class Anonymous(Summary):
