@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -112,12 +113,9 @@ def _draw(
         for border in borders[:50]:
             axes.axhline(border - 0.5, color="0.6", linewidth=0.5)
             axes.axvline(border - 0.5, color="0.6", linewidth=0.5)
-        homophily = f", homophily {numbers[f'graph/homophily_{name}']:.2f}"
-        axes.set(
-            xticks=[],
-            yticks=[],
-            title=f"{name.capitalize()} graph{homophily.replace(', homophily nan', '')}",
-        )
+        homophily = numbers[f"graph/homophily_{name}"]
+        about = "" if math.isnan(homophily) else f", homophily {homophily:.2f}"
+        axes.set(xticks=[], yticks=[], title=f"{name.capitalize()} graph{about}")
         axes.set_xlabel("training and validation nodes, by class" if len(labelled) else "nodes")
     curve.plot(range(1, len(trace.changes) + 1), trace.changes, marker="o")
     curve.set(title="Change in the graph", xlabel="refinement", ylabel="relative squared change")

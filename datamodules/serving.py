@@ -12,7 +12,7 @@ from datamodules.graph import GraphCollection, GraphData, LinkGraph, NodeGraph
 from datamodules.loaders import Batches, GraphBatches, Shuffler, Targets, TrainingLinks
 from datamodules.precompute.step import Step
 
-_BATCH_SIZE = 32
+GRAPHS_PER_BATCH = 32
 _GIVEN = ("x", "edge_index", "edge_attr", "edge_weight", "ptr")
 
 Rank = tuple[int, int]
@@ -63,7 +63,8 @@ def loader(
     attached = {name: tensor for name, tensor in data if name not in _GIVEN}
     per_graph = [name for step in steps for name in step.per_graph]
     shared = [name for step in steps for name in step.shared]
-    return GraphBatches(graph, attached, per_graph, own, y, size or _BATCH_SIZE, sampler, shared)
+    size = size or GRAPHS_PER_BATCH
+    return GraphBatches(graph, attached, per_graph, own, y, size, sampler, shared)
 
 
 def chunked_loader(
@@ -71,7 +72,7 @@ def chunked_loader(
 ) -> Batches:
     """Serve a collection for prediction, running `steps` on the way."""
     assert isinstance(graph, GraphCollection)
-    return ChunkedBatches(graph, steps, _share(every_item(graph), rank), size or _BATCH_SIZE)
+    return ChunkedBatches(graph, steps, _share(every_item(graph), rank), size or GRAPHS_PER_BATCH)
 
 
 def _share(items: Tensor, rank: Rank) -> Tensor:

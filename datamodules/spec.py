@@ -23,7 +23,7 @@ num_edge_features: the width of `edge_attr`, or 0.
 node_categories, edge_categories: the sizes of the one-hot fields, if the features are just those.
 num_nodes, has_edges, has_edge_weights, directed, edge_fingerprint: the graph that was fitted.
 targets: the target columns' names.
-classes: the class names in the order of the logits; empty unless there is one label per node.
+classes: the class names in the order of the logits; empty unless each item has one class.
 class_counts: training examples per class, or [negatives, positives] per multi-label target.
 target_mean, target_std: per regression target; batches hold (y − mean) / std.
 target_spread: the deviation over training and validation, which is `normalised_mae`'s unit.

@@ -14,8 +14,7 @@ from datamodules import GraphCollection, GraphDataModule
 from datamodules.errors import require
 from datamodules.graph import edge_bounds
 from datamodules.memory import require_memory
-
-_GRAPHS_PER_STEP = 32  # the datamodule's default
+from datamodules.serving import GRAPHS_PER_BATCH
 
 
 @dataclass(frozen=True)
@@ -46,7 +45,7 @@ class Size:
         graph, batch = data.graph, data.batch_size_for(model)
         size, count = len(graph.x), len(data.split.train) if training else graph.num_items
         many = isinstance(graph, GraphCollection)
-        batch = max(1, min(count, batch or (_GRAPHS_PER_STEP if many else count)))
+        batch = max(1, min(count, batch or (GRAPHS_PER_BATCH if many else count)))
         steps = -(-count // batch)
         if not isinstance(graph, GraphCollection):
             edges = 0 if graph.edge_index is None else graph.edge_index.size(1)

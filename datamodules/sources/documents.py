@@ -80,7 +80,7 @@ class Documents(GraphDataModule):
             texts, fields = read_folder(self._path, spec, self._seed)
             return from_texts(texts, fields["ids"].__getitem__, self._text, spec, split, **fields)
         table = read_table(self._path)
-        require(len(table), f"{table.path} has a header but no rows.")
+        table.require_rows()
         fields = self._describe(table, spec)
         return from_texts(
             table.column(fields["encoding"]["text_column"]),

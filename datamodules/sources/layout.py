@@ -129,7 +129,7 @@ class Layout:
         require(self._names.id_column is None or self._fitted, "id_column needs a table of nodes.")
         edges.settle(None)
         table = edges.table
-        require(len(table), f"{table.path} has a header but no rows.")
+        table.require_rows()
         _require_ends(edges)
         if self.many:
             graphs = self._require_graph_column(table)

@@ -68,7 +68,7 @@ class Molecules(GraphDataModule):
         fitted = {} if spec is None else spec["encoding"]
         names = ["smiles", self._smiles_column or "", fitted.get("smiles_column") or ""]
         table = _below_titles(read_table(self._path), roles.folded(names) - {""})
-        require(len(table), f"{table.path} has a header but no rows.")
+        table.require_rows()
         smiles_column = unless_fitted(self._smiles_column, fitted.get("smiles_column"))
         if smiles_column is not None:
             name = table.name(smiles_column)

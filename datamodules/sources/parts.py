@@ -72,7 +72,7 @@ def open_parts(given: Mapping[str, Path]) -> Parts:
         parts.graphs = read_table(named["graphs"], "graphs")
     for table in (parts.nodes, parts.graphs):
         if table is not None:
-            require(len(table), f"{table.path} has a header but no rows.")
+            table.require_rows()
     return parts
 
 

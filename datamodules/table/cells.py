@@ -114,6 +114,9 @@ class Table:
     def error(self, row: int, message: str) -> UsageError:
         return UsageError(f"{self.path}, {self.place(row)}: {message}")
 
+    def require_rows(self) -> None:
+        require(len(self), f"{self.path} has a header but no rows.")
+
     def require_unique(self, cells: Sequence[str], name: str) -> None:
         seen: dict[str, int] = {}
         for row, cell in enumerate(cells):

@@ -137,10 +137,8 @@ def by_arrow(path: Path, data: bytes, separator: str, names: Sequence[str]) -> T
         if blank.any():
             blank &= mask(pc.equal(cells, ""))
     if blank.any():
-        columns, lines = (
-            [c.filter(pa.array(~blank)) for c in columns],
-            line + np.flatnonzero(~blank),
-        )
+        columns = [c.filter(pa.array(~blank)) for c in columns]
+        lines = line + np.flatnonzero(~blank)
     return grid(path, columns, lines, bool(start), separator, "line")
 
 

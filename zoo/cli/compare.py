@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 _FIGURES = ("val", "test", "seconds", "peak_memory_mb", "epochs")
 
 
-def compare(arguments: Sequence[str]) -> None:
+def run(arguments: Sequence[str]) -> None:
     options, rest = _parse(arguments)
     with Workers.ready(options.jobs) as workers, members.planning():
         chosen = entries.choose(options.models, options.recipes, rest)

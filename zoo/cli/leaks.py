@@ -25,8 +25,7 @@ def warn_of_leaks(
     if not (same_edges or (before == now and old["num_nodes"] == new["num_nodes"])):
         return
     run, was_link = RunFolder(path.parent), old["level"] == "link"
-    file = run.path / "split.csv"
-    way_out = f" --data.split {file} keeps its split." if run.holds_a_fit() else ""
+    way_out = f" --data.split {run.split} keeps its split." if run.holds_a_fit() else ""
     if new["level"] == "link":
         log.warning(
             "The earlier model was trained with edges that are held out now, so the scores may be "
@@ -42,7 +41,7 @@ def warn_of_leaks(
             data.graph.item_name,
         )
     else:
-        with file.open(newline="", encoding="utf-8-sig") as rows:
+        with run.split.open(newline="", encoding="utf-8-sig") as rows:
             trained = {row.get("id") for row in csv.DictReader(rows) if row.get("split") == "train"}
         scored = [*data.split.val.tolist(), *data.split.test.tolist()]
         if seen := sum(data.graph.ids[item] in trained for item in scored):

@@ -69,7 +69,7 @@ def _run(command: str, rest: list[str]) -> int:
         if command in ("list", "cache"):
             overview.run(command, rest)
         elif command in ("compare", "tune"):
-            getattr(import_module(f"zoo.cli.{command}"), command)(rest)
+            import_module(f"zoo.cli.{command}").run(rest)
         elif command == "dashboard":
             dashboard.run(rest)
         else:

@@ -303,10 +303,9 @@ class Command(ReusingCLI):
         }
         for key in ("lr", "weight_decay"):  # they live on the model
             (config.get("optimizer") or {}).get("init_args", {}).pop(key, None)
+        # Shipped weights keep their name.
         if self.origin_path is not None and Path(config["init_from"]).expanduser().is_file():
-            config["init_from"] = str(
-                self.origin_path.absolute()
-            )  # shipped weights keep their name
+            config["init_from"] = str(self.origin_path.absolute())
         unset = [key for key in ("init_from", "freeze_encoder") if not config.get(key)]
         return {key: value for key, value in config.items() if key not in (*_UNSTORED, *unset)}
 

@@ -48,7 +48,7 @@ class _Predict(Command):
         )
 
 
-class _Member(NamedTuple):
+class _Predicted(NamedTuple):
     """One checkpoint's predictions [R, C] or links' logits [P], and what calibrates them."""
 
     values: Tensor
@@ -114,7 +114,7 @@ def _predict(
             logits = [_logits(model, found["embedding"], pairs), *(m.values for m in others)]
             tables.write_table(path, outputs.links(ids, pairs, torch.stack(logits)))
         else:
-            first = _Member(found["prediction"][order], errors, model.spec["split_fingerprint"])
+            first = _Predicted(found["prediction"][order], errors, model.spec["split_fingerprint"])
             tables.write_table(path, _predictions(command, id_column, [first, *others]))
         print(f"wrote {path}")
 
@@ -153,7 +153,7 @@ def _read(command: Command, files: dict[str, Path]) -> tuple[Sequence[str], Tens
     return ids, pairs
 
 
-def _other_member(command: Command, first: Command, pairs: Tensor | None) -> _Member:
+def _other_member(command: Command, first: Command, pairs: Tensor | None) -> _Predicted:
     """Each reads the data anew, since its own fit decides how the features are encoded."""
     model, data, errors = command.model, command.datamodule, _errors(command)
     with together():
@@ -167,11 +167,11 @@ def _other_member(command: Command, first: Command, pairs: Tensor | None) -> _Me
         values = values[outputs.input_order(data.graph, rows)]
     else:
         values = _logits(model.to(trainer.strategy.root_device), values, pairs)
-    return _Member(values, errors, model.spec["split_fingerprint"])
+    return _Predicted(values, errors, model.spec["split_fingerprint"])
 
 
 def _predictions(
-    command: Command, ids: tables.Column, members: list[_Member]
+    command: Command, ids: tables.Column, members: list[_Predicted]
 ) -> list[tables.Column]:
     spec, level = command.model.spec, command.config.coverage
     mean = members[0].values
@@ -218,7 +218,7 @@ def _check_contents(
         if key == "output" and pairs is not None:
             tables.check_contents(path, len(pairs), 0, (ids[i] for i in pairs.unique().tolist()))
         elif key == "output" and not command.model.task.links:
-            empty = _Member(torch.empty(0, spec["num_outputs"]), torch.empty(0, 1), "")
+            empty = _Predicted(torch.empty(0, spec["num_outputs"]), torch.empty(0, 1), "")
             header = _predictions(
                 command, tables.Column("id", np.empty(0)), [empty] * max(count, 1)
             )

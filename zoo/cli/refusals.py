@@ -11,7 +11,7 @@ from pytorch_lightning.utilities.exceptions import MisconfigurationException
 from datamodules.errors import UsageError, require
 from zoo.tasks.task import NO_LINK_REGRESSION
 
-_TRAINING = (
+_OF_TRAINING = (
     "init_from",
     "freeze_encoder",
     "patience",
@@ -29,9 +29,9 @@ _TRAINING = (
 )
 # `precompute` takes every flag of the fit that it prepares.
 _IDLE = {
-    "validate": _TRAINING,
-    "test": _TRAINING,
-    "predict": (*_TRAINING, "data.split", "data.draws"),
+    "validate": _OF_TRAINING,
+    "test": _OF_TRAINING,
+    "predict": (*_OF_TRAINING, "data.split", "data.draws"),
 }
 _LISTS = [
     f"data.{name}" for name in ("target", "drop", "numeric", "categorical", "text", "sources")
@@ -39,7 +39,7 @@ _LISTS = [
 
 
 def check_flags(command: str, flags: Sequence[str]) -> None:
-    options = [flag.removeprefix("--").replace(".init_args", "") for flag in flags]
+    options = [flag.removeprefix("--") for flag in flags]
     for option in options:
         idle = any(f"{option}.".startswith(f"{name}.") for name in _IDLE.get(command, ()))
         require(not idle, f"--{option} has no effect on {command}. Leave it out.")
@@ -50,7 +50,7 @@ def check_flags(command: str, flags: Sequence[str]) -> None:
 
 
 def check_model_flags(idle: Mapping[str, str], flags: Sequence[str]) -> None:
-    for flag in (flag.replace(".init_args", "") for flag in flags):
+    for flag in flags:
         reason = idle.get(flag.removeprefix("--model."))
         require(reason is None, f"{flag} has no effect {reason}. Leave it out.")
 

@@ -23,7 +23,7 @@ from zoo.experiments.workers import Failure, Workers
 log = logging.getLogger(__name__)
 
 
-def tune(arguments: Sequence[str]) -> None:
+def run(arguments: Sequence[str]) -> None:
     parser = groups.parser_for("tune")
     parser.add_argument("--trials", type=groups.count, default=30, help="Settings to try, in all.")
     options, rest = parser.parse_known_args(arguments)

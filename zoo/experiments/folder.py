@@ -46,6 +46,10 @@ class RunFolder:
         return self.path / "result.json"
 
     @property
+    def split(self) -> Path:
+        return self.path / "split.csv"
+
+    @property
     def best(self) -> Path:
         return self.path / "best.ckpt"
 
@@ -69,7 +73,7 @@ class RunFolder:
         return [self.path / name for name in _FILES]
 
     def holds_a_fit(self) -> bool:
-        return self.metrics.is_file() and (self.path / "split.csv").is_file()
+        return self.metrics.is_file() and self.split.is_file()
 
     def unstarted(self) -> bool:
         """Whether a fit has claimed it, and has no more than its first epoch to lose."""
@@ -129,11 +133,9 @@ class RunFolder:
         if isinstance(graph := data.graph, LinkGraph):
             ends = ([graph.ids[node] for node in side] for side in graph.pairs.T.tolist())
             listed = zip(*ends, map(parts.get, range(len(parts))), graph.y.tolist(), strict=True)
-            return write_csv(
-                self.path / "split.csv", ["source", "target", "split", "label"], listed
-            )
+            return write_csv(self.split, ["source", "target", "split", "label"], listed)
         rows = ((node, parts.get(row, "")) for row, node in enumerate(data.graph.ids))
-        write_csv(self.path / "split.csv", ["id", "split"], rows)
+        write_csv(self.split, ["id", "split"], rows)
 
     def _write(self, path: Path, text: str) -> None:
         with atomic_path(path) as scratch:

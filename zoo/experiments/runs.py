@@ -1,4 +1,4 @@
-"""Fit, score and predict with a ready trainer, and summarise the outcome."""
+"""Fit or score with a ready trainer, and summarise the outcome."""
 
 import sys
 import time

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from zoo.layers.dropout import Mask
+from zoo.layers.precision import precise
 from zoo.layers.sparse import Matrix
 
 TINY = 1e-12
@@ -29,8 +30,8 @@ def dot(a: Tensor, b: Tensor) -> Tensor:
     """Return ⟨a, b⟩ for two matrices, without a copy when both are transposed views."""
     if not a.is_contiguous():
         a, b = a.T, b.T
-    dtype = torch.promote_types(a.dtype, torch.float32)  # a long sum, even in mixed precision
-    return torch.dot(a.reshape(-1).to(dtype), b.reshape(-1).to(dtype))
+    a = precise(a)  # a long sum, even in mixed precision
+    return torch.dot(a.reshape(-1), b.reshape(-1).to(a.dtype))
 
 
 class Graph(ABC):

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from callbacks import GraphTrace
-from datamodules import Spec, Step
+from datamodules import KNNGraph, Spec, Step
 from zoo.layers.adjacency import symmetric_adjacency
 from zoo.layers.memo import Memo
 from zoo.layers.sparse import Matrix, compress, square_matrix
@@ -137,7 +137,7 @@ class IDGL(Method):
         shape: dict[str, Any] = {"num_layers": num_layers, "heads": heads, "similarity": similarity}
         self.network: IDGLNetwork | CollectionNetwork
         if many:
-            shape |= {"word_channels": word_channels or 64, "knn": knn or 10}
+            shape |= {"word_channels": word_channels or 64, "knn": knn or KNNGraph.k}
             self.network = CollectionNetwork(spec, width, **shape)
         else:
             outputs = width if self.task.links else spec["num_outputs"]

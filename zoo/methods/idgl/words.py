@@ -4,6 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from datamodules.graph import offsets
 from zoo.layers.dropout import dropout
 from zoo.methods.idgl.buckets import Nodes, by_size, pad, take
 
@@ -66,7 +67,7 @@ def merge_repeats(
     tokens = torch.arange(len(words), device=words.device)
     first = keys.scatter_reduce(0, node, tokens, "amin", include_self=False)
     signal = e.new_zeros(len(keys), h.size(1)).index_add_(0, node, h.to(e.dtype)) / count[:, None]
-    bounds = F.pad((keys // span).bincount().cumsum(0), (1, 0))
+    bounds = offsets((keys // span).bincount())
     if anchors is not None:
         anchors = node[anchors].bincount(minlength=len(keys))
     return Nodes(e.index_select(0, first), signal, count, bounds, anchors)
