@@ -87,7 +87,7 @@ class GraphDataModule(Source):
         data = self._prepared[1]
         if self._sharding is not None and (self._cut is None or self._cut[0] is not data):
             self._sharding.check(self.graph, self._module)
-            self._cut = data, self._sharding.cutter(data, steps, self.spec["num_nodes"])
+            self._cut = data, self._sharding.cutter(data, steps)
         return data
 
     def _note_few_rows(self) -> None:

@@ -21,10 +21,16 @@ _SMALLEST_PART = 8  # nodes; near one node a part, METIS fails
 
 @dataclass(frozen=True)
 class Sharding:
-    """One of `GraphDataModule`'s `num_parts` and `num_neighbors`."""
+    """One of `GraphDataModule`'s `num_parts` and `num_neighbors`.
+
+    Attributes:
+        fitted_nodes: The size of the graph that `num_parts` was chosen for, if it is a
+            checkpoint's. Another graph then gets parts of the same size.
+    """
 
     num_parts: int | None
     num_neighbors: Sequence[int] | None
+    fitted_nodes: int | None = None
 
     def __post_init__(self) -> None:
         parts, counts = self.num_parts, self.num_neighbors
@@ -63,20 +69,23 @@ class Sharding:
             f"{name} needs the whole graph in every step. {way_out}",
         )
 
-    def cutter(self, data: Data, steps: Sequence[Step], fitted_size: int) -> Cutter:
-        """A graph of another size than the fitted one gets parts of the same size."""
+    def _parts_of(self, nodes: int) -> int:
+        assert self.num_parts is not None
+        return max(1, round(self.num_parts * nodes / (self.fitted_nodes or nodes)))
+
+    def cutter(self, data: Data, steps: Sequence[Step]) -> Cutter:
         require(
             data.edge_index is not None,
             f"{self.option} needs edges, and neither the data nor the model has any.",
         )
         if self.num_parts is None:
             return Neighbourhoods(data, steps, self.num_neighbors or ())
+        size, count = self.fitted_nodes or len(data.x), self._parts_of(len(data.x))
         require(
-            self.num_parts * _SMALLEST_PART <= fitted_size,
-            f"{self.num_parts:,} parts are too many for {fitted_size:,} nodes; a part needs "
+            self.num_parts * _SMALLEST_PART <= size,
+            f"{self.num_parts:,} parts are too many for {size:,} nodes; a part needs "
             f"{_SMALLEST_PART} at least. Lower --data.num_parts.",
         )
-        count = max(1, round(self.num_parts * len(data.x) / fitted_size))
         part = Partition(count).run(data, Cache())["part"]
         if data.edge_index.numel():
             source, target = part.int()[data.edge_index]
@@ -88,5 +97,5 @@ class Sharding:
         """Return a low estimate of a batch's nodes, and the batches of an epoch."""
         if self.num_parts is None:
             return min(batch_size, targets), -(-targets // batch_size)
-        parts = min(batch_size, self.num_parts)
-        return max(1, nodes * parts // self.num_parts), -(-self.num_parts // parts)
+        parts = min(batch_size, count := self._parts_of(nodes))
+        return max(1, nodes * parts // count), -(-count // parts)

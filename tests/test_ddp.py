@@ -13,9 +13,10 @@ import torch
 from torch.testing import assert_close
 
 import zoo
+from datamodules import UsageError
 from tests import two_ranks
 from tests.easy import SMALL, Easy, small_flags
-from tests.helpers import ROOT, WINE, checkpoint, read_rows, result, run_python
+from tests.helpers import ROOT, WINE, checkpoint, read_rows, result, run_python, trainer
 from tests.two_ranks import BRIEF, EASY, FITS, PREDICTIONS, TIMED
 
 LOOPBACK = {
@@ -168,6 +169,28 @@ def test_the_learned_graph_needs_the_whole_graph(cli):
     advice = cli(line, status=2).err.partition("Add ")[2].strip(".\n")
     cli(f"{line} {advice}")
     assert len({row["target"] for row in read_rows("graph.csv")}) == 90
+
+
+def test_predict_refuses_spawned_processes(cli):
+    stored = ROOT / "tests/checkpoints/format1"
+    line = f"predict --ckpt_path {stored}/gcn.ckpt --output out.csv --trainer.accelerator cpu"
+    said = cli(
+        f"{line} --data.nodes {stored}/nodes.csv --data.edges {stored}/edges.csv "
+        "--trainer.strategy ddp_spawn --trainer.devices 2",
+        status=2,
+    ).err
+    assert "Use --trainer.strategy ddp" in said
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "message"),
+    [("GIN", {}, "needs GPUs"), ("IDGL", {"batch_norm": True}, "number of passes")],
+)
+def test_batch_norm_that_cannot_be_synchronised_is_refused(name, options, message):
+    model = getattr(zoo, name)(Easy().spec, **SMALL[name], **options)
+    model.trainer = trainer(strategy="ddp", sync_batchnorm=True)
+    with pytest.raises(UsageError, match=message):
+        model.setup("fit")
 
 
 def test_lightnings_launcher_makes_one_folder_and_precomputes_once():

@@ -1,7 +1,7 @@
 """One large graph, served as parts or as sampled neighbourhoods."""
 
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -156,18 +156,50 @@ def test_the_commands_keep_the_setting_and_resume_exactly(cli, flags):
     assert result("run")["test"] == pytest.approx(np.mean(right))
 
 
-def test_another_graph_gets_parts_of_the_fitted_size():
-    spec = InMemory(blobs(90), num_parts=6).spec
-    for size, parts in ((30, 2), (6, 1), (180, 12)):
-        data = InMemory(blobs(size), num_parts=6)
-        data.use_spec(spec)
-        assert len(data.predict_dataloader()) == parts
+def test_only_a_checkpoints_own_number_of_parts_follows_the_graphs_size(cli, caplog):
+    def said(flags):
+        caplog.clear()
+        with caplog.at_level("INFO"):
+            cli(f"predict --ckpt_path run/best.ckpt --output out.csv {flags}")
+        return caplog.text
+
+    write_files(60)
+    fit = "--data.num_parts 4 --data.batch_size 2 --trainer.max_epochs 1 --diagnostics 0"
+    cli(f"fit --model GCN {FILES} {fit} --run_dir run")
+    assert "may not hold" not in said("--coverage 0.8")
+    # The fit's batch_size counts parts, so it goes with them.
+    assert "calibrated with the fit's --data.num_parts" in said(
+        "--coverage 0.8 --data.num_parts null"
+    )
+    assert "parts hold" not in said("--data.num_neighbors [2]")
+    write_files(180)
+    assert "The 12 parts" in said("")
+    assert "The 4 parts" in said("--data.num_parts 4")
+    assert "The 20 parts" in said("--data.num_parts 20")  # too many for the fitted graph
+
+
+@pytest.mark.parametrize("batch_size", [1, 7])
+def test_idgls_nearest_rows_weigh_the_same_in_a_subgraph(batch_size):
+    table = blobs()
+    table.edge_index = None
+    data = InMemory(table, num_neighbors=[1], batch_size=batch_size)
+    model = zoo.IDGL(data.spec, knn=4, batch_norm=True, **SMALL["IDGL"])
+    data.trainer = trainer()
+    data.trainer.strategy.connect(model)
+    batches = list(data.train_dataloader())
+    assert batch_size > 1 or any(len(batch.x) == 1 for batch in batches)
+    for batch in batches:
+        heard = model._initial_graph(batch) @ torch.ones(len(batch.x), 1)
+        assert_close(heard[:, 0], batch.edge_index[1].bincount() / 4)
+        assert model(batch).logits.isfinite().all()  # a lone node has no batch statistics
 
 
 def test_the_memory_estimate_is_that_of_a_subgraph():
     data = InMemory(blobs(), num_parts=6, batch_size=2)
     size = Size.of(data, zoo.GCN(data.spec), training=True)
     assert (size.nodes, size.all_nodes, size.steps) == (30, 90, 3)
+    data._sharding = replace(data._sharding, fitted_nodes=30)  # a third of this graph
+    assert Size.of(data, zoo.GCN(data.spec), training=False).nodes == 10
 
 
 @pytest.mark.parametrize(

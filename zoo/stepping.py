@@ -13,6 +13,7 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from datamodules import GraphDataModule, Spec
+from datamodules.errors import require
 from zoo import ranks
 from zoo.layers.memo import Memo
 from zoo.output import NonFiniteLoss, Output
@@ -28,6 +29,7 @@ class Stepping(LightningModule):
     spec: Spec
     task: Task
     _prepared_in_fit: ClassVar[str] = ""  # what goes through the cache only during `fit`
+    _passes_vary: ClassVar[bool] = False  # whether the data decides how often a layer runs
 
     def __init__(self) -> None:
         super().__init__()
@@ -45,6 +47,9 @@ class Stepping(LightningModule):
         # Warm-ups and data-dependent stopping leave parameters without a gradient on some steps.
         if isinstance(self.trainer.strategy, DDPStrategy):
             self.trainer.strategy._ddp_kwargs.setdefault("find_unused_parameters", True)
+            if stage == "fit" and self.trainer.strategy._layer_sync is not None:
+                with ranks.together():
+                    self._check_synced_norms()
         data = getattr(self.trainer, "datamodule", None)
         if self.trainer.world_size == 1 or not isinstance(data, GraphDataModule):
             return
@@ -62,6 +67,16 @@ class Stepping(LightningModule):
                 "%s takes the whole graph in each step, so %d processes only repeat the work. %s",
                 *(type(self).__name__, self.trainer.world_size, way_out),
             )
+
+    def _check_synced_norms(self) -> None:
+        if any(isinstance(part, torch.nn.BatchNorm1d) for part in self.modules()):
+            require(
+                not self._passes_vary,
+                f"With sync_batchnorm the processes would wait for ever: {type(self).__name__} "
+                "takes a different number of passes on each. Leave it out.",
+            )
+            on_gpu = self.trainer.strategy.root_device.type != "cpu"
+            require(on_gpu, "sync_batchnorm needs GPUs. Leave it out.")
 
     def training_step(self, batch: Data, batch_idx: int) -> Tensor:
         self._filler = "filler" in batch

@@ -4,6 +4,7 @@ import argparse
 import inspect
 import json
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, Literal
@@ -185,8 +186,13 @@ class Command(ReusingCLI):
         named |= {
             key for key, value in data.get("init_args", {}).items() if value != before.get(key)
         }
+        # batch_size counts parts under one option and targets under the other.
+        pair = ("num_parts", "num_neighbors")
+        switched = any(bool(data.get(f"init_args.{k}")) != bool(before.get(k)) for k in pair)
+        resuming = self.name == "fit" and self.checkpoint is not None
+        stale = {"batch_size", *pair} if switched and not resuming else set()
         named = {key for key in named if data.get(f"init_args.{key}") is not None}
-        stale = stored.replaced_files(named)
+        stale |= stored.replaced_files(named)
         if self.origin is not None:
             fitted = stored.fine_tuning_config(self.origin.checkpoint).get("data", {})
             new_source = fitted.get("class_path") != data.class_path
@@ -238,6 +244,10 @@ class Command(ReusingCLI):
             data = self._read or self._encode_as_before(data)
         elif self.checkpoint is not None and not self._pretrained:
             data.use_spec(self.checkpoint["hyper_parameters"]["spec"])
+            fitted = stored.arguments_of(self._stored, "data").get("num_parts")
+            kept = fitted and "--data.num_parts" not in self.flags
+            if kept and data._sharding and data._sharding.num_parts == fitted:
+                data._sharding = replace(data._sharding, fitted_nodes=data.spec["num_nodes"])
         kind = resolve_name(self.config.model.class_path)
         arguments = dict(self.config.model.get("init_args", {})) | {"spec": data.spec}
         if self.origin is not None:

@@ -11,13 +11,14 @@ import numpy as np
 import torch
 from pytorch_lightning import Trainer
 from pytorch_lightning.cli import LightningArgumentParser
+from pytorch_lightning.strategies.launchers import _MultiProcessingLauncher
 from torch import Tensor
 
 from datamodules import DomainShift, FewShot, GraphFiles
 from datamodules.errors import UsageError, require
 from datamodules.graph import LinkGraph
 from datamodules.sources.edge_table import EdgeTable
-from zoo.cli import coverage, ensemble
+from zoo.cli import coverage, ensemble, stored
 from zoo.cli.parser import Command
 from zoo.cli.trainers import build_trainer, launched
 from zoo.experiments import conformal, destinations, outputs, predicting, tables
@@ -64,7 +65,13 @@ def predict(arguments: Sequence[str]) -> None:
         command = _Predict(names[0] if names else None, rest)
     files = _output_files(command, in_use)
     _check_options(command, files, several)
-    with launched(trainer := build_trainer(command, None)):
+    trainer = build_trainer(command, None)
+    require(
+        not isinstance(trainer.strategy.launcher, _MultiProcessingLauncher),
+        "Spawned or forked processes cannot hand their predictions back. "
+        "Use --trainer.strategy ddp.",
+    )
+    with launched(trainer):
         _predict(command, trainer, files, names, rest)
 
 
@@ -132,7 +139,19 @@ def _naming(checkpoint: str | None) -> Iterator[None]:
 
 def _errors(command: Command) -> Tensor | None:
     level = command.config.coverage
-    return None if level is None else coverage.validation_errors(command, level)
+    if level is None:
+        return None
+    assert command.checkpoint is not None
+    fitted = stored.arguments_of(command.checkpoint["zoo"].get("config", {}), "data")
+    now = command.config.data.get("init_args", {})
+    pair = ("num_parts", "num_neighbors")
+    names = (*pair, "batch_size") if command.datamodule._sharding else pair
+    if fitted and (changed := [name for name in names if fitted.get(name) != now.get(name)]):
+        log.warning(
+            "The coverage was calibrated with the fit's --data.%s, and may not hold with this one.",
+            changed[0],
+        )
+    return coverage.validation_errors(command, level)
 
 
 def _read(command: Command, files: dict[str, Path]) -> tuple[Sequence[str], Tensor | None]:
@@ -251,10 +270,7 @@ def _check_options(command: Command, files: dict[str, Path], several: bool) -> N
         "--learned_graph needs IDGL on a single graph, and this model takes many.",
     )
     if "learned_graph" in files and (sharding := command.datamodule._sharding) is not None:
-        raise UsageError(
-            f"--learned_graph needs the whole graph. Add {sharding.option} null "
-            "--data.batch_size null."
-        )
+        raise UsageError(f"--learned_graph needs the whole graph. Add {sharding.option} null.")
     for option, applies, needs in (
         ("learned_graph_top", "learned_graph" in files, "--learned_graph"),
         ("patterns_top", "patterns" in files, "--patterns"),

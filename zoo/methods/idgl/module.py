@@ -85,7 +85,7 @@ class IDGL(Method):
     }
     uses_edge_features = False
     uses_edge_weights = True
-    _reads_tokens = True
+    _reads_tokens = _passes_vary = True
 
     def __init__(
         self,
@@ -243,14 +243,17 @@ class IDGL(Method):
         return None if self.training else int(self.seed)
 
     def _initial_graph(self, batch: Data) -> Matrix:
-        build = symmetric_adjacency if self.spec["has_edges"] else _knn_adjacency
-        return self._initial(
-            build, batch.edge_index, batch.edge_weight, len(batch.x), batch.x.dtype
-        )
+        edges, size, dtype = batch.edge_index, len(batch.x), batch.x.dtype
+        if self.spec["has_edges"]:
+            return self._initial(symmetric_adjacency, edges, batch.edge_weight, size, dtype)
+        # A subgraph lacks some of its nodes' choices, so its edges do not tell k.
+        k = edges.size(1) / size
+        if "whole_size" in batch:
+            k = min(self.hparams["knn"] or KNNGraph.k, batch.whole_size)
+        return self._initial(_knn_adjacency, edges, k, size, dtype)
 
 
-def _knn_adjacency(edge_index: Tensor, _: Tensor | None, size: int, dtype: torch.dtype) -> Matrix:
+def _knn_adjacency(edge_index: Tensor, k: float, size: int, dtype: torch.dtype) -> Matrix:
     """L0 = Kᵀ / k: a node hears from the nodes that chose it."""
-    count = edge_index.size(1)
-    weight = torch.full((count,), size / count, dtype=dtype, device=edge_index.device)
+    weight = torch.full((edge_index.size(1),), 1 / k, dtype=dtype, device=edge_index.device)
     return square_matrix(edge_index, weight, size)

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from zoo.layers.dropout import Mask, draw_mask, dropout
+from zoo.layers.norm import BatchNorm
 from zoo.layers.sparse import Matrix
 from zoo.methods.idgl.graphs import TINY, Factored, Graph, inverse, square_distance
 from zoo.methods.idgl.regularisers import Features, connectivity, regularisers
@@ -81,7 +82,7 @@ class IDGLNetwork(nn.Module):
             nn.init.xavier_uniform_(torch.empty(shape)) for shape in pairwise(widths)
         )
         self.norms = nn.ModuleList(
-            nn.BatchNorm1d(width) if batch_norm else nn.Identity() for width in widths[1:-1]
+            BatchNorm(width) if batch_norm else nn.Identity() for width in widths[1:-1]
         )
         self.feature_similarity = Similarity(similarity, in_channels, heads, hidden_channels)
         self.hidden_similarity = Similarity(similarity, hidden_channels, heads, hidden_channels)
