@@ -87,12 +87,13 @@ def measure(command: str, graph: Path, run: Path) -> dict[str, Any]:
     """Return the test accuracy, the CPU seconds after the imports, and the peak memory."""
     steps: list[float] = []
     Step.run = clocked(Step.run, steps)
+    verb, *flags = command.split()
     shutil.rmtree(run, ignore_errors=True)
     data = ["--data", "GraphFiles", "--data.path", str(graph), "--run_dir", str(run)]
     with TemporaryDirectory(dir=run.parent) as cache, redirect_stdout(sys.stderr):
         os.environ["ZOO_CACHE_DIR"] = cache
         start = time.process_time()
-        if zoo([*command.split(), *data, "--seed_everything", "0"]):
+        if zoo([verb, *data, "--seed_everything", "0", *flags]):
             raise RuntimeError(f"`{command}` was refused.")
         total = time.process_time() - start
     return {
