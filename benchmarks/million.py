@@ -36,7 +36,7 @@ COMMANDS = {
     "MLP": "fit --model MLP --trainer.max_epochs 10",
     "SAGE": "fit --model SAGE --trainer.max_epochs 10",
     "GPM": "fit --model GPM --trainer.max_epochs 1",
-    "IDGL-ANCH": "fit --model IDGL --trainer.max_epochs 10",
+    "IDGL-ANCH": "fit --model IDGL --trainer.max_epochs 3 --data.num_neighbors [5,5]",
     "GSSC": "fit --model GSSC --trainer.max_epochs 3 --data.num_neighbors [5,5]",
     "FGL": "fit --model FGL --trainer.max_epochs 3",
     "AgentGFM": "test --ckpt_path agentgfm-base",
