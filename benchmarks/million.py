@@ -1,6 +1,7 @@
-"""Every method on a million nodes, and on a tenth; prints the table of docs/large-graphs.md.
+"""Every method on a million nodes, and on a tenth; prints the tables of docs/large-graphs.md.
 
     python benchmarks/million.py [MODEL ...] [--nodes 100000 1000000] [--folder runs/million]
+    python benchmarks/million.py --neighbours
 
 Each run is one command of `python -m zoo`, in a process of its own and with an empty cache. Its
 figures are kept in the folder, so a second call runs only what is missing.
@@ -22,8 +23,10 @@ from typing import Any
 import numpy as np
 import timing
 import torch
+import torch.nn.functional as F
 
 from datamodules import Step
+from datamodules.precompute.nearest import approximate_neighbours
 from zoo.cli.main import main as zoo
 from zoo.experiments.runs import peak_memory_mb
 
@@ -131,14 +134,42 @@ def table(models: list[str], sizes: list[int], folder: Path) -> Iterator[str]:
             )
 
 
+def neighbours(sizes: list[int]) -> Iterator[str]:
+    """Time the approximate search, and compare 1,000 points' lists with the exact ones."""
+    yield "| Points | Nodes | CPU time | Recall | Distance, over the exact one |"
+    yield "|---|--:|--:|--:|--:|"
+    for size in sizes:
+        x = torch.from_numpy(planted(size)["x"])
+        kinds = {
+            "Features, as `KNNGraph` searches them": (F.normalize(x, dim=1), 9),
+            "Softmax of ten of them, as FGL does": (x[:, :CLASSES].double().softmax(1), 15),
+        }
+        for name, (points, k) in kinds.items():
+            approximate_neighbours(points[:100].numpy(), k)  # compiles
+            spent: list[float] = []
+            found = clocked(approximate_neighbours, spent)(points.numpy(), k)[:1000]
+            shares, ratios = [], []
+            for rows in torch.arange(len(found)).split(20):
+                distances = torch.cdist(points[rows], points)
+                distances[torch.arange(len(rows)), rows] = torch.inf
+                best = distances.topk(k, largest=False).values
+                ours = distances.gather(1, torch.from_numpy(found)[rows])
+                shares.append(float((ours <= best[:, -1:]).float().mean()))
+                ratios.append(float(ours.mean() / best.mean()))
+            cells = f"{spent[0]:.0f} s | {np.mean(shares):.1%} | {np.mean(ratios):.3f}"
+            yield f"| {name} | {size:,} | {cells} |"
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", default=list(COMMANDS), help=", ".join(COMMANDS))
     parser.add_argument("--nodes", nargs="+", type=int, default=[100_000, 1_000_000])
     parser.add_argument("--folder", type=Path, default=Path("runs/million"))
     parser.add_argument("--threads", type=int, default=1)
+    parser.add_argument("--neighbours", action="store_true", help="Measure the kNN search instead.")
     options = parser.parse_args()
     torch.set_num_threads(options.threads)
     options.folder.mkdir(parents=True, exist_ok=True)
-    for line in table(options.models, options.nodes, options.folder):
+    runs = table(options.models, options.nodes, options.folder)
+    for line in neighbours(options.nodes) if options.neighbours else runs:
         print(line, flush=True)

@@ -8,8 +8,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from datamodules.errors import require
-from zoo.layers.precision import precise
 from zoo.methods.fgl.trees import Trees
+from zoo.precision import precise
 
 
 class Algebra(Protocol):

@@ -14,7 +14,6 @@ from datamodules import Spec, Step
 from datamodules.cache import fingerprint
 from datamodules.errors import require, some
 from zoo.layers.memo import Memo
-from zoo.layers.precision import precise
 from zoo.layers.sparse import Matrix
 from zoo.memory import Need, Size
 from zoo.method import Method, Output, Trace
@@ -26,6 +25,7 @@ from zoo.methods.fgl.settings import AggregatorKind, Fuser, PathWeights, StageSe
 from zoo.methods.fgl.structure import Structure, local_operator, pattern_of
 from zoo.methods.fgl.trees import Trees
 from zoo.options import DROPOUT, RATES, knn_steps, require_at_least, require_choice, require_rates
+from zoo.precision import precise
 from zoo.ranks import from_all_ranks, on_first_rank
 
 log = logging.getLogger(__name__)
