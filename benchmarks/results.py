@@ -18,6 +18,7 @@ from fgl_study import FEWER_TRIALS, TRIALS
 Results = Callable[[str, int], list[dict]]
 Lines = Iterator[list[str]]
 SCORES = ["Runs", "Epochs", "Validation", "Test"]
+SECOND_HAND = "Paper, second-hand"
 
 
 def scores(results: list[dict], digits: int = 4) -> list[str]:
@@ -56,7 +57,7 @@ def attacks(results: Results) -> Lines:
 
 
 def gssc(results: Results) -> Lines:
-    yield ["Data", "Score", "Model", *SCORES, "Paper"]
+    yield ["Data", "Score", "Model", *SCORES, SECOND_HAND]
     for name, data, score, paper in (
         ("zinc", "ZINC-12k", "MAE ↓", ""),
         ("cycles3", "3-cycles", "Normalised MAE ↓", "0.0002"),
@@ -73,7 +74,7 @@ def gssc(results: Results) -> Lines:
 
 
 def gpm(results: Results) -> Lines:
-    yield ["Data", "Split", "Score", "Model", *SCORES, "Paper"]
+    yield ["Data", "Split", "Score", "Model", *SCORES, SECOND_HAND]
     for name, titles, baseline, seeds, paper in (
         ("cora", ["Cora", "public", "Accuracy"], "GCN", 5, ""),
         ("computers", ["Computers", "60/20/20", "Accuracy"], "GCN", 3, "92.3"),
