@@ -136,6 +136,29 @@ def test_a_missing_set_is_downloaded_once(read_only, monkeypatch):
     assert len(calls) == 1 and bool(listing(raw.data_dir())) != read_only
 
 
+def test_what_a_killed_download_left_is_removed_unless_it_is_running(cli, monkeypatch):
+    def download(dataset):
+        miniatures.write("Questions", Path(dataset.raw_dir))
+        cli("cache --clear")
+        assert Path(dataset.raw_dir, "questions.npz").is_file()
+
+    for name in ("Questions", "Cora", "of-the-user"):
+        (left := Cache().root / f".raw-{name}" / "raw").mkdir(parents=True)
+        (left / "half").touch()
+    monkeypatch.setattr("torch_geometric.datasets.HeterophilousGraphDataset.download", download)
+    _ = Benchmark("Questions").graph
+    assert [path.name for path in Cache().root.glob(".raw-*")] == [".raw-of-the-user"]
+    assert not list(raw.data_dir().rglob("half"))
+
+
+def test_a_set_on_disk_is_read_without_a_cache(monkeypatch, caplog):
+    miniatures.write("Flickr")
+    Path("file").touch()
+    monkeypatch.setenv("ZOO_CACHE_DIR", "file/cache")
+    assert Benchmark("Flickr").spec["num_nodes"] == 60
+    assert "Flickr is not cached" in caplog.text
+
+
 def test_an_ogb_archive_is_unpacked(monkeypatch, tmp_path):
     miniatures.write("ogbn-arxiv", tmp_path / "server" / "arxiv")
     archive = shutil.make_archive("arxiv", "zip", tmp_path / "server")

@@ -4,8 +4,8 @@ import logging
 import os
 import shutil
 import warnings
-from collections.abc import Callable, Sequence
-from contextlib import redirect_stderr
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, redirect_stderr, suppress
 from functools import partial
 from io import StringIO
 from pathlib import Path
@@ -14,14 +14,14 @@ from typing import Any
 
 import platformdirs
 import torch
-from filelock import FileLock
+from filelock import FileLock, Timeout
 from torch import Tensor
 from torch_geometric.data import Data, download_url, extract_zip
 
 from datamodules.cache import APPLICATION, Cache, Tensors
 from datamodules.errors import UsageError, require
 from datamodules.graph import HeldOut
-from datamodules.sources.catalogue import Entry
+from datamodules.sources.catalogue import CATALOGUE, Entry
 
 log = logging.getLogger(__name__)
 
@@ -120,9 +120,8 @@ def read_pyg(entry: Entry, folder: Path, parts: Sequence[str] = ()) -> list[Any]
         missing = [Path(path).name for path in dataset.raw_paths if not Path(path).exists()]
         raise UsageError(f"{folder} lacks {', '.join(missing)}. Delete it to download it anew.")
 
-    root = Cache().root
-    root.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(dir=root, prefix=".processed-") as scratch:
+    # Not in the cache, which may be read-only, and where a kill would leave it for good.
+    with TemporaryDirectory(prefix="zoo-processed-") as scratch:
         return _pyg_datasets(entry, folder, scratch, parts, download=refuse)
 
 
@@ -156,6 +155,29 @@ def parse_graph(entry: Entry, folder: Path) -> Data:
     return add_masks(data, ogb_split(entry, folder), len(data.x))
 
 
+@contextmanager
+def _download_folder(name: str, timeout: float = -1) -> Iterator[str]:
+    """Yield a benchmark's own scratch folder in the cache, rid of what a killed download left."""
+    scratch = Cache().root / f".raw-{name}"
+    scratch.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(scratch.with_name(f".{name}.lock"), timeout):
+        shutil.rmtree(scratch, ignore_errors=True)
+        scratch.mkdir()
+        try:
+            yield str(scratch)
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
+
+
+def remove_killed_downloads() -> None:
+    """Delete the unfinished downloads that no process is working on."""
+    root = Cache().root
+    for name in CATALOGUE:
+        if (root / f".raw-{name}").exists():
+            with suppress(Timeout), _download_folder(name, timeout=0):
+                pass
+
+
 def _download(name: str, entry: Entry) -> Path:
     """Download into the data directory or, if that is read-only, into the cache."""
     require(
@@ -167,11 +189,7 @@ def _download(name: str, entry: Entry) -> Path:
     nearest = next(p for p in (data_dir() / entry.folder).parents if p.exists())
     writable = os.access(nearest, os.W_OK) and nearest.stat().st_mode & 0o222
     folder = (data_dir() if writable else cache / "downloads") / entry.folder
-    cache.mkdir(parents=True, exist_ok=True)
-    with (
-        FileLock(cache / f".{name}.lock"),
-        TemporaryDirectory(dir=cache, prefix=".raw-") as scratch,
-    ):
+    with _download_folder(name) as scratch:
         if found := find(entry):
             return found
         log.info("Downloading %s into %s.", name, folder)

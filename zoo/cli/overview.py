@@ -53,5 +53,6 @@ def _cache(clear: bool) -> None:
         print(f"  {name:<18}{len(entries):>4} × {sum(entries) / len(entries):.1f} MB")
     if clear:
         cache.clear()
+        raw.remove_killed_downloads()
     count, total = sum(map(len, sizes.values())), sum(map(sum, sizes.values()))
     print(f"{'Cleared' if clear else 'In all'}: {count} entries, {total:.1f} MB")
