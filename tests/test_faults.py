@@ -216,6 +216,55 @@ def test_a_fit_that_is_refused_in_its_steps_leaves_no_folder(cli, monkeypatch):
     assert not Path("deep").exists()
 
 
+def test_a_restart_that_fails_keeps_the_config(cli, monkeypatch):
+    def fail(*_):
+        raise OSError("The mount is gone.")
+
+    monkeypatch.setattr("zoo.experiments.recorder._SAVE_SECONDS", 1e9)
+    moments = moments_of(cli, f"{GCN} --trainer.max_epochs 2")
+    folder = next(f for f in moments if f.name.endswith("metrics.csv"))
+    best, line = (folder / "best.ckpt").read_bytes(), f"fit --ckpt_path {folder}/last.ckpt"
+    said = cli(f"fit --ckpt_path {folder}/best.ckpt --run_dir {folder}", status=2).err
+    assert "already holds" in said and (folder / "best.ckpt").read_bytes() == best
+    with monkeypatch.context() as patch:
+        patch.setattr("datamodules.GraphDataModule._prepare_fit", fail)
+        assert f"To go on: python -m zoo {line}" in cli(line, status=2).err
+    cli(line)
+    check_same(folder, Path("whole"))
+
+
+def test_a_resume_elsewhere_keeps_its_new_folder_only_if_it_began_to_train(cli, monkeypatch):
+    def fail(self, trainer, *_):
+        if trainer.current_epoch == 5:
+            raise OSError("The mount is gone.")
+
+    shutil.copytree(STORED, ".", dirs_exist_ok=True)
+    before = {path: path.read_bytes() for path in Path("run").iterdir()}
+    line = f"fit --ckpt_path run/last.ckpt --run_dir branch {SIGNALLED} --trainer.max_epochs"
+    assert "max_epochs=2" in cli(line, "2", status=2).err
+    assert not Path("branch").exists()
+    monkeypatch.setattr(Signalled, "on_train_batch_start", fail)
+    cli(line, "8", status=2)
+    assert check_files(Path("branch")) == 5
+    assert {path: path.read_bytes() for path in Path("run").iterdir()} == before
+
+
+def test_a_folder_that_cannot_be_written_is_named(cli):
+    Path("file").touch()
+    said = cli(f"{GCN} --run_dir file/run", status=2).err
+    assert "Cannot write to file/run" in said and "another --run_dir" in said
+
+
+def test_a_last_checkpoint_on_its_own_says_that_its_best_epoch_is_left_behind(cli):
+    uphill = "--optimizer SGD --optimizer.maximize true --model.metric loss"
+    cli(f"{GCN} {uphill} --trainer.max_epochs 2 --run_dir run")
+    assert result("run")["best_epoch"] == 0
+    for name in ("last", "best"):
+        shutil.copy(f"run/{name}.ckpt", ".")
+        said = cli(f"fit --ckpt_path {name}.ckpt --run_dir {name}").err
+        assert ("left behind" in said) == (name == "last")
+
+
 def test_a_full_disk_keeps_the_checkpoints_and_says_how_to_go_on(cli):
     cli(f"{GCN} --trainer.max_epochs 4 --run_dir whole")
     cli(f"{GCN} --trainer.max_epochs 2 --run_dir run")

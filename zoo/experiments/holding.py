@@ -38,23 +38,31 @@ def holding(
     """
     if earlier is not None:
         _check_history(earlier)
-    if folder != earlier and not folder.unstarted():
+    own = resumed is not None and resumed.parent.resolve() == folder.path.resolve()
+    if folder != earlier and (own or not folder.unstarted()):
         folder.require_free()
     made = [path for path in (folder.path, *folder.path.parents) if not path.exists()]
     try:
         with _locked(folder):
             for path in folder.files():
                 remove_scratch(path)
+            restarted, copied = folder.can_start_again(), None
             try:
                 if folder != earlier:
                     _set_up(folder, earlier, resumed, config, data)
+                    copied = _versions(folder) if resumed is not None else None
                 elif not folder.best.exists():
                     log.warning("%s is missing; the best epoch is chosen anew.", folder.best)
                     _keep_as_best(folder, checkpoint_format.load(folder.last))
                 yield
             except BaseException as error:
-                if isinstance(error, Exception) and folder.marker.exists():
-                    folder.release_if_unused()  # it would fail again
+                # So that the mended command finds the folder free. A restart keeps its config.
+                if isinstance(error, Exception) and not restarted:
+                    if copied == _versions(folder):  # only copies of the earlier run's
+                        for path in folder.files():
+                            path.unlink(missing_ok=True)
+                    elif folder.marker.exists():
+                        folder.release_if_unused()
                 if not isinstance(error, UsageError) and (
                     folder.last.exists() or folder.can_start_again()
                 ):
@@ -70,19 +78,29 @@ def holding(
 @contextmanager
 def _locked(folder: RunFolder) -> Iterator[None]:
     """The system frees the lock of a process that is killed."""
-    folder.path.mkdir(parents=True, exist_ok=True)
     path = folder.path / ".lock"
     try:
+        folder.path.mkdir(parents=True, exist_ok=True)
         lock = FileLock(path).acquire(timeout=0)
     except Timeout:
         raise UsageError(
             f"Another fit is running in {folder.path}. Stop it, or choose another --run_dir."
+        ) from None
+    except OSError as error:
+        raise UsageError(
+            f"Cannot write to {folder.path}: {error.strerror}. Choose another --run_dir."
         ) from None
     try:
         with lock:
             yield
     finally:
         path.unlink(missing_ok=True)
+
+
+def _versions(folder: RunFolder) -> list[tuple[int, int]]:
+    """This changes whenever one of the run's files is written."""
+    found = (path.stat() for path in folder.files() if path.exists())
+    return [(file.st_ino, file.st_mtime_ns) for file in found]
 
 
 def _check_history(earlier: RunFolder) -> None:
@@ -119,6 +137,13 @@ def _set_up(
             folder.inherit(earlier)
         checkpoint = checkpoint_format.load(resumed)
         if not folder.best.exists():
+            selection = checkpoint["zoo"].get("selection", {})
+            if selection.get("best") != selection.get("rank"):
+                log.warning(
+                    "%s is not in a whole run folder, so its earlier, better epoch is left behind "
+                    "and the best is chosen anew.",
+                    resumed,
+                )
             _keep_as_best(folder, checkpoint)
         checkpoint_format.save(checkpoint_format.with_config(checkpoint, config), folder.last)
         folder.marker.unlink()
