@@ -91,8 +91,11 @@ def _first_listings(edge_index: Tensor, num_nodes: int, directed: bool) -> tuple
 def degree_features(edge_index: Tensor, num_nodes: int) -> Tensor:
     """Return one-hot degrees [N, 64] for a graph without features. Larger ones share the last."""
     ends, _ = clean(edge_index, None, num_nodes, directed=False)
-    degree = ends[0].bincount(minlength=num_nodes).clamp_max(_DEGREES - 1)
-    return torch.eye(_DEGREES, device=degree.device)[degree]
+    return one_hot_degrees(ends[0].bincount(minlength=num_nodes))
+
+
+def one_hot_degrees(degree: Tensor) -> Tensor:
+    return torch.eye(_DEGREES, device=degree.device)[degree.clamp_max(_DEGREES - 1)]
 
 
 def attack(

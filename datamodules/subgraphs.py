@@ -54,6 +54,15 @@ class Cutter(ABC):
         )
         return bounds.long(), sources, numbers
 
+    @cached_property
+    def _degrees(self) -> Tensor:
+        """How many others each node is linked to, either way [N]."""
+        (bounds, sources, _), size = self._incoming, len(self._data.x)
+        entries = np.ones(len(sources), bool), sources.numpy(), bounds.numpy()
+        linked = sp.csr_array(entries, shape=(size, size))
+        linked = linked + linked.T
+        return torch.from_numpy(np.diff(linked.indptr) - linked.diagonal()).long()
+
     def cut(self, nodes: Tensor, targets: Tensor) -> Data:
         """Return the subgraph on the ascending `nodes`, with its edges in their old order."""
         (bounds, sources, numbers), place = self._incoming, self._place
@@ -72,6 +81,7 @@ class Cutter(ABC):
             elif name != "edge_index":
                 batch[name] = tensor.index_select(0, edges if name in _PER_EDGE else nodes)
         batch.n_id, batch.row_index, batch.whole_size = nodes, targets, len(place)
+        batch.whole_degree = self._degrees[nodes]
         return batch
 
 
@@ -121,7 +131,7 @@ class Neighbourhoods(Cutter):
 class SubgraphBatches(Batches):
     """Subgraphs whose `target_index` counts within the batch, and `row_index` within the graph.
 
-    A batch also has `n_id` [n], its nodes' numbers in the graph, and `whole_size`, the graph's N.
+    A batch also has its nodes' `n_id` and `whole_degree` [n] in the graph, and `whole_size`, N.
     Without a `sampler`, the batches are the same in every epoch and are dealt whole to the ranks,
     so that no score depends on the number of ranks.
     """

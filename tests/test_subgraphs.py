@@ -14,7 +14,7 @@ from torch_geometric.data import Data
 from torch_geometric.utils import k_hop_subgraph, subgraph
 
 import zoo
-from datamodules import InMemory, Step, UsageError
+from datamodules import InMemory, Step, SVDFeatures, UsageError
 from datamodules.edges import clean
 from datamodules.precompute.partition import Partition
 from datamodules.subgraphs import Neighbourhoods, SubgraphBatches
@@ -192,6 +192,20 @@ def test_idgls_nearest_rows_weigh_the_same_in_a_subgraph(batch_size):
         heard = model._initial_graph(batch) @ torch.ones(len(batch.x), 1)
         assert_close(heard[:, 0], batch.edge_index[1].bincount() / 4)
         assert model(batch).logits.isfinite().all()  # a lone node has no batch statistics
+
+
+@each_mode
+@pytest.mark.parametrize("directed", [False, True])
+def test_agentgfm_reads_the_whole_graphs_degrees_where_features_are_all_alike(mode, directed):
+    graph = blobs()
+    graph.x = torch.ones(len(graph.x), 2)
+    graph.edge_index = random_graph(0, len(graph.x), 400, directed).edge_index
+    data = InMemory(graph, directed=directed, **MODES[mode])
+    model = zoo.AgentGFM(data.spec, **SMALL["AgentGFM"])
+    trainer(max_epochs=1).fit(model, data)
+    whole = SVDFeatures(model.hparams["svd_channels"]).compute(graph)["svd_features"]
+    for batch in data.train_dataloader():
+        assert_close(model._features(batch), whole[batch.n_id], atol=1e-4, rtol=1e-4)
 
 
 def test_the_memory_estimate_is_that_of_a_subgraph():

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from datamodules.edges import degree_features
+from datamodules.edges import degree_features, one_hot_degrees
 from datamodules.errors import require
 from datamodules.loaders import one_hot
 from datamodules.precompute.step import Step
@@ -41,10 +41,20 @@ class SVDFeatures(Step):
 
     @staticmethod
     def project(
-        x: Tensor, edge_index: Tensor, axes: Tensor, shift: Tensor, by_degree: Tensor
+        x: Tensor,
+        edge_index: Tensor,
+        axes: Tensor,
+        shift: Tensor,
+        by_degree: Tensor,
+        degree: Tensor | None = None,
     ) -> Tensor:
-        """Shapes: x [N, F], axes [F, width], shift [width] -> [N, width]."""
-        x = degree_features(edge_index, len(x)).to(x) if by_degree else x
+        """Shapes: x [N, F], axes [F, width], shift [width] -> [N, width].
+
+        A subgraph lacks some of its nodes' edges, so it gives their `degree` [N] in the whole.
+        """
+        if by_degree:
+            hot = degree_features(edge_index, len(x)) if degree is None else one_hot_degrees(degree)
+            x = hot.to(x)
         with torch.autocast(x.device.type, enabled=False):
             return torch.addmm(shift.to(x), x, axes.to(x))
 

@@ -255,7 +255,8 @@ class AgentGFM(Method):
         if self.adapter is None or self.adapter.alignment is None:
             return batch.svd_features.to(self.dtype)
         stored = map(self.adapter.alignment.get, SVDFeatures.shared)
-        return self._aligned(SVDFeatures.project, batch.x, batch.edge_index, *stored)
+        degree = batch.get("whole_degree")
+        return self._aligned(SVDFeatures.project, batch.x, batch.edge_index, *stored, degree)
 
     def _weighted(self, encoded: Encoded) -> dict[str, Tensor]:
         return {name: self._weights.get(name, 1.0) * term for name, term in encoded.losses.items()}
