@@ -10,6 +10,7 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+from pytorch_lightning import Trainer
 from torch.testing import assert_close
 
 import zoo
@@ -169,6 +170,16 @@ def test_the_learned_graph_needs_the_whole_graph(cli):
     advice = cli(line, status=2).err.partition("Add ")[2].strip(".\n")
     cli(f"{line} {advice}")
     assert len({row["target"] for row in read_rows("graph.csv")}) == 90
+
+
+def test_epochs_that_other_processes_counted_are_reported(cli, monkeypatch):
+    def spawned(self, *arguments, fit=Trainer.fit, **options):
+        fit(self, *arguments, **options)
+        self.fit_loop.epoch_progress.reset()  # as ddp_spawn leaves the process that called it
+
+    monkeypatch.setattr(Trainer, "fit", spawned)
+    cli(f"fit --model GCN {EASY} {BRIEF} --run_dir run")
+    assert result("run")["epochs"] == 2
 
 
 def test_predict_refuses_spawned_processes(cli):

@@ -29,6 +29,9 @@ def fit(
     except NonFiniteLoss as error:
         kept = f" The best checkpoint so far is kept: {best}" if best.exists() else ""
         raise NonFiniteLoss(f"{error}{kept}") from None
+    done, last = trainer.current_epoch, recorder.folder.last
+    if not done and last.exists():  # ddp_spawn counted the epochs in other processes
+        done = checkpoint_format.epochs_done(checkpoint_format.load(last))
     checkpoint = trainer.strategy.broadcast(
         checkpoint_format.load(best) if trainer.is_global_zero and best.exists() else None
     )
@@ -38,8 +41,7 @@ def fit(
         selection = checkpoint["zoo"].get("selection", {})
     trainer.loggers = [logger for logger in trainer.loggers if logger is not recorder.metrics]
     scores = selection.get("scores", {}) | (_score(trainer, model, data, "test") if test else {})
-    epochs = {"epochs": trainer.current_epoch, "best_epoch": selection.get("epoch")}
-    return _result(model, scores, start) | epochs
+    return _result(model, scores, start) | {"epochs": done, "best_epoch": selection.get("epoch")}
 
 
 def evaluate(trainer: Trainer, model: Method, data: GraphDataModule, test: bool) -> dict[str, Any]:
