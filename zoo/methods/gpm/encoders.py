@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from zoo.layers.dropout import dropout
-from zoo.layers.precision import repeat_rows
+from zoo.layers.rows import repeat_rows
 from zoo.methods.gpm.bags import distinct_rows, first_visits
 from zoo.methods.gpm.transformer import FeedForward
 

@@ -9,7 +9,7 @@ from torch_geometric.data import Data
 from datamodules import Spec
 from zoo.layers.encoders import embedding
 from zoo.layers.memo import Memo
-from zoo.layers.precision import repeat_rows
+from zoo.layers.rows import repeat_rows
 from zoo.layers.sparse import Matrix, compress
 from zoo.methods.gpm.bags import Bag
 
@@ -50,7 +50,10 @@ class Inputs(nn.Module):
 
     def _nodes(self, batch: Data, nodes: Tensor) -> Tensor:
         x = self._compressed(compress, batch.x) if self._recurring else batch.x
-        h = x[nodes] @ self.features.weight.T
+        # An evaluation's many walks often meet most nodes, whose wide rows are dear to copy.
+        most = not self.training and 2 * len(nodes) > len(batch.x)
+        weight = self.features.weight.T
+        h = (x @ weight).index_select(0, nodes) if most else x[nodes] @ weight
         h = h if self.features.bias is None else h + self.features.bias
         if self.positions is None:
             return h

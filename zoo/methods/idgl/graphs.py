@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from zoo.layers.dropout import Mask
-from zoo.layers.precision import precise
 from zoo.layers.sparse import Matrix
+from zoo.precision import precise
 
 TINY = 1e-12
 TILE = 384  # float32 tiles of this side stay in a core's cache
