@@ -13,18 +13,20 @@ import time
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from pytorch_lightning import Callback, Trainer
 
 
 class Clock(Callback):
     def on_train_epoch_start(self, trainer: Trainer, _: Any) -> None:
         if trainer.current_epoch == 1:
-            self._start = time.perf_counter(), time.process_time()
+            self._start = time.perf_counter()
 
     def on_train_end(self, trainer: Trainer, _: Any) -> None:
-        wall, cpu = time.perf_counter() - self._start[0], time.process_time() - self._start[1]
         if trainer.is_global_zero:
-            Path(trainer.default_root_dir, "clock").write_text(f"{wall} {cpu}")
+            Path(trainer.default_root_dir, "clock").write_text(
+                f"{time.perf_counter() - self._start}"
+            )
 
 
 def zoo(*arguments: str) -> None:
@@ -37,7 +39,7 @@ def zoo(*arguments: str) -> None:
 
 
 def fit(recipe: list[str], processes: int, batch_size: int) -> list[float]:
-    """Return the seconds of the counted epochs, rank 0's CPU seconds in them, and the command's."""
+    """Return the seconds of the counted epochs, and those of the command."""
     options = ["--config=configs/ddp.yaml"] * (processes > 1)
     options += [f"--trainer.devices={processes}", f"--data.batch_size={batch_size}"]
     options += ["--trainer.accelerator=cpu", "--trainer.callbacks+=ddp_speed.Clock"]
@@ -45,7 +47,7 @@ def fit(recipe: list[str], processes: int, batch_size: int) -> list[float]:
         start = time.perf_counter()
         zoo("fit", *recipe, *options, f"--run_dir={folder}")
         whole = time.perf_counter() - start
-        return [*map(float, Path(folder, "clock").read_text().split()), whole]
+        return [float(Path(folder, "clock").read_text()), whole]
 
 
 def main() -> None:
@@ -53,20 +55,22 @@ def main() -> None:
     parser.add_argument("--config", default="configs/gpm/computers.yaml")
     parser.add_argument("--epochs", type=int, default=4, help="Those that are counted.")
     parser.add_argument("--batch_size", type=int, default=256, help="That of one process.")
+    parser.add_argument("--rounds", type=int, default=3)
     options, others = parser.parse_known_args()
     recipe = [f"--config={options.config}", f"--trainer.max_epochs={options.epochs + 1}"]
     recipe += ["--diagnostics=0", *others]
     zoo("precompute", *recipe)
-    print("| Processes | Batch of each | Epoch | Speed-up | Rank 0's CPU time | Whole command |")
+    size = options.batch_size
+    ways = ((1, size), (2, size), (2, size // 2))
+    # In turns, so that a slow spell of the machine hits every way.
+    rounds = np.array([[fit(recipe, *way) for way in ways] for _ in range(options.rounds)])
+    print("| Processes | Batch of each | Epoch | Speed-up | In each round | Whole command |")
     print("|--:|--:|--:|--:|--:|--:|")
-    size, alone = options.batch_size, 0.0
-    for processes, batch_size in ((1, size), (2, size), (2, size // 2)):
-        wall, cpu, whole = fit(recipe, processes, batch_size)
-        alone = alone or wall
-        cells = (
-            f"{wall / options.epochs:.2f} s | {alone / wall:.2f}× | {cpu / options.epochs:.2f} s"
-        )
-        print(f"| {processes} | {batch_size} | {cells} | {whole:.0f} s |", flush=True)
+    for (processes, batch_size), times in zip(ways, rounds.swapaxes(0, 1), strict=True):
+        gains, (epochs, whole) = rounds[:, 0, 0] / times[:, 0], np.median(times, axis=0)
+        each = ", ".join(f"{gain:.2f}" for gain in gains) * (processes > 1)
+        cells = f"{epochs / options.epochs:.2f} s | {np.median(gains):.2f}× | {each}"
+        print(f"| {processes} | {batch_size} | {cells} | {whole:.0f} s |")
 
 
 if __name__ == "__main__":

@@ -97,7 +97,8 @@ def targets(runs: Path) -> Iterator[str]:
         target.cache_clear()
         return found
 
-    yield row("Target", "SVD", "Two hops", "Untrained", "Before pretraining", "AgentGFM", "Paper")
+    ours = "SVD", "Two hops", "Untrained", "Before pretraining", "AgentGFM"
+    yield row("Target", *ours, "Paper, second-hand")
     yield "|---" + "|--:" * 6 + "|"
     ten = []
     for group, names in GROUPS.items():

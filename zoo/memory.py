@@ -92,7 +92,7 @@ def require_room(model: Any, size: Size, copies: int, precision: object, gpu: bo
     way_out = need.way_out
     one_graph = model.spec["level"] == "node" and not model.spec["collection"]
     if one_graph and not (model.default_batch_size or model._prepared_in_fit):
-        way_out += " Or take smaller subgraphs, as in --data.num_parts 100."
+        way_out += " Or take smaller subgraphs, with --data.num_neighbors or --data.num_parts."
     require_memory(need.stored + (0 if gpu else step), what, way_out)
     if gpu:
         devices = range(torch.cuda.device_count())
