@@ -96,6 +96,8 @@ def test_each_item_is_counted_once(found):
     assert [row["split"] for row in read_rows("IDGL/split.csv")].count("test") == 11
     matrix = torch.tensor(json.loads(Path("IDGL/test_errors.json").read_text())["confusion"])
     assert matrix.sum() == 11 and matrix.trace() == round(11 * result("IDGL")["test"])
+    assert "of 11 test items" in Path("IDGL/report.html").read_text()
+    assert checkpoint("IDGL/best.ckpt")["zoo"]["calibration"]["errors"].isfinite().all()
     assert found[0]["test"][0] == 0 and result("tested")["test"] == result("GSSC")["test"]
 
 
