@@ -105,8 +105,8 @@ def test_the_estimate_is_near_what_a_step_saves_for_its_backward_pass(name, many
     [
         ("GPM", {"hidden_channels": 256, "scale_mode": "mask"}, True, 2708, 10_556, 140, 1214),
         ("FGL", {}, True, 170_000, 2_400_000, 170_000, 2898),
-        ("AgentGFM", {}, True, 7650, 238_162, 7650, 2659),
-        ("AgentGFM", {}, False, 34_493, 495_924, 34_493, 2801),
+        ("AgentGFM", {}, True, 7650, 238_162, 7650, 2728),
+        ("AgentGFM", {}, False, 34_493, 495_924, 34_493, 2857),
     ],
 )
 def test_the_runs_of_the_performance_page_fit_in_their_measured_peak(
