@@ -1,12 +1,14 @@
-"""Exact resume."""
+"""Exact resume, and more than one process."""
 
+import json
+import os
 import shutil
 from pathlib import Path
 
 import pytest
 import torch
 
-from tests.helpers import FILES, WINE, checkpoint, read_rows, result, write_files
+from tests.helpers import FILES, WINE, checkpoint, read_rows, result, run_python, write_files
 
 CRASH = "--trainer.callbacks+=tests.helpers.Crash"
 
@@ -111,3 +113,30 @@ def test_a_longer_cosine_schedule_takes_effect_at_once(cli):
     cli("fit --ckpt_path run/last.ckpt --trainer.max_epochs 4")
     rates = [float(row["lr-Adam"]) for row in read_rows("run/metrics.csv")]
     assert rates == pytest.approx([0.01, 0.005, 0.005, 0.005 * (1 - 0.5**0.5)])
+
+
+def test_two_processes_write_one_folder_and_count_each_node_once(cli):
+    write_files(63)  # 11 test nodes, which two ranks cannot share evenly
+    os.environ.update(MASTER_ADDR="127.0.0.1", GLOO_SOCKET_IFNAME="lo")
+    two = "--trainer.accelerator cpu --trainer.devices 2 --trainer.strategy ddp"
+    line = f"fit --model IDGL --model.anchors 20 --model.warmup_epochs 2 {FILES} {two}"
+    done = run_python("-m", "zoo", *line.split(), "--trainer.max_epochs=4")
+    (folder,) = Path("runs").iterdir()
+    assert done.stdout.count("run folder") == 1
+    assert [row["split"] for row in read_rows(folder / "split.csv")].count("test") == 11
+    matrix = torch.tensor(json.loads((folder / "test_errors.json").read_text())["confusion"])
+    assert matrix.sum() == 11 and matrix.trace() == round(11 * result(folder)["test"])
+    assert "of 11 test items" in (folder / "report.html").read_text()
+    cli(f"test --ckpt_path {folder}/best.ckpt --run_dir one")
+    for key, value in result(folder)["scores"].items():
+        assert value == pytest.approx(result("one")["scores"][key], rel=1e-5)
+    # One member brings the errors that two ranks stored, and the other is validated again.
+    stripped = checkpoint(folder / "best.ckpt")
+    assert stripped["zoo"].pop("calibration")["errors"].isfinite().all()
+    torch.save(stripped, "stripped.ckpt")
+    predict = f"predict --ckpt_path {folder}/best.ckpt stripped.ckpt --coverage 0.9 --output"
+    run_python("-m", "zoo", *f"{predict} two.csv {two}".split())
+    cli(predict, "one.csv")
+    for one, other in zip(read_rows("one.csv"), read_rows("two.csv"), strict=True):
+        assert (one["id"], one["label_set"]) == (other["id"], other["label_set"])
+        assert float(one["prob_cat"]) == pytest.approx(float(other["prob_cat"]), abs=1e-6)
