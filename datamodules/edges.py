@@ -88,10 +88,15 @@ def _first_listings(edge_index: Tensor, num_nodes: int, directed: bool) -> tuple
     return listed[:, kept], torch.from_numpy(first)[kept] % max(1, edge_index.size(1))
 
 
+def degrees(edge_index: Tensor, num_nodes: int) -> Tensor:
+    """Return how many others each node is linked to, either way [N]."""
+    ends, _ = clean(edge_index, None, num_nodes, directed=False)
+    return ends[0].bincount(minlength=num_nodes)
+
+
 def degree_features(edge_index: Tensor, num_nodes: int) -> Tensor:
     """Return one-hot degrees [N, 64] for a graph without features. Larger ones share the last."""
-    ends, _ = clean(edge_index, None, num_nodes, directed=False)
-    return one_hot_degrees(ends[0].bincount(minlength=num_nodes))
+    return one_hot_degrees(degrees(edge_index, num_nodes))
 
 
 def one_hot_degrees(degree: Tensor) -> Tensor:

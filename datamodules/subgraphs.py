@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
+from datamodules.edges import degrees
 from datamodules.errors import require
 from datamodules.graph import members, offsets
 from datamodules.loaders import Batches, Shuffler
@@ -56,12 +57,7 @@ class Cutter(ABC):
 
     @cached_property
     def _degrees(self) -> Tensor:
-        """How many others each node is linked to, either way [N]."""
-        (bounds, sources, _), size = self._incoming, len(self._data.x)
-        entries = np.ones(len(sources), bool), sources.numpy(), bounds.numpy()
-        linked = sp.csr_array(entries, shape=(size, size))
-        linked = linked + linked.T
-        return torch.from_numpy(np.diff(linked.indptr) - linked.diagonal()).long()
+        return degrees(self._data.edge_index, len(self._data.x))
 
     def cut(self, nodes: Tensor, targets: Tensor) -> Data:
         """Return the subgraph on the ascending `nodes`, with its edges in their old order."""
