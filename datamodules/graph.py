@@ -44,11 +44,15 @@ class GraphData:
         classes: A name for each class number.
         targets: A name for each column of `y`.
         ids: A name for each item. Defaults to the row numbers, from 0.
+        keys: What each item is, whatever its id and its place: a molecule's SMILES, say. Optional.
+        groups: A number for each item, which its duplicates share. A drawn split keeps them in one
+            part. None if no item is repeated.
         splits: The standard splits, if there are any.
         default_split: What to use when no split is asked for and there is no standard one.
         metric: The headline score. Defaults to the usual one for the kind of target.
         encoding: Plain values that the source needs to encode new data in the same way.
         label_error: Why the labels could not be read; raised only when they are needed.
+        drift: A sentence for each column that is too unlike what a fitted model was trained on.
         notes: What the source understood, dropped and merged, as lines for the user.
     """
 
@@ -61,11 +65,14 @@ class GraphData:
     classes: Sequence[str] = ()
     targets: Sequence[str] = ("y",)
     ids: Sequence[str] = ()
+    keys: Sequence[str] = ()
+    groups: Tensor | None = None
     splits: Sequence[Split] = ()
     default_split: str = "random"
     metric: str | None = None
     encoding: dict[str, Any] = field(default_factory=dict)
     label_error: str | None = None
+    drift: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:

@@ -14,6 +14,8 @@ from datamodules.table.cells import TEXT, Cells, as_text, mask, text_cells
 log = logging.getLogger(__name__)
 
 GAPS = {"", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-"}
+TRUTH = dict.fromkeys(("0", "0.0", "0,0", "false", "no"), 0.0)
+TRUTH |= dict.fromkeys(("1", "1.0", "1,0", "true", "yes"), 1.0)
 NUMBER = re.compile(r"(?i)[+-]?(([0-9]+[.,]?[0-9]*|[.,][0-9]+)(e[+-]?[0-9]+)?|inf(inity)?)")
 # A number with a currency, a percent sign or grouped digits: meant as one, but not readable as one.
 DRESSED = re.compile(r"[(+−-]?[$€£¥]?\s?[+−-]?\d[\d.,'’\s]*(%|[$€£¥])?\)?-?")

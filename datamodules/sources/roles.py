@@ -32,7 +32,11 @@ def folded(names: Sequence[str]) -> set[str]:
 
 
 def read_labels(
-    table: Table, names: list[str], kind: TargetKind | None, spec: Spec | None
+    table: Table,
+    names: list[str],
+    kind: TargetKind | None,
+    spec: Spec | None,
+    missing: Sequence[str] | None = None,
 ) -> dict[str, Any]:
     """Return the fields of `GraphData` that describe the labels. A `spec` fixes their encoding."""
     if spec is None or "new_target" in spec:

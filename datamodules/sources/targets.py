@@ -12,7 +12,15 @@ from torch import Tensor
 
 from datamodules.errors import require, some
 from datamodules.graph import kind_of_classes
-from datamodules.sources.numbers import DRESSED, GAPS, NUMBER, is_numeric, numbers, warn_of_units
+from datamodules.sources.numbers import (
+    DRESSED,
+    GAPS,
+    NUMBER,
+    TRUTH,
+    is_numeric,
+    numbers,
+    warn_of_units,
+)
 from datamodules.spec import TargetKind
 from datamodules.table import Table
 from datamodules.table.cells import coded
@@ -22,8 +30,6 @@ log = logging.getLogger(__name__)
 MAX_WHOLE_NUMBER_CLASSES = 50
 MAX_CLASSES = 10_000
 _CENSORED = re.compile(r"[<>≤≥~]=?\s?[+-]?\d")
-_TRUTH = dict.fromkeys(("0", "0.0", "0,0", "false", "no"), 0.0)
-_TRUTH |= dict.fromkeys(("1", "1.0", "1,0", "true", "yes"), 1.0)
 
 
 def fit_target(
@@ -34,7 +40,7 @@ def fit_target(
     for name, values in zip(names, distinct, strict=True):
         require(values, f"{table.path}: column {name!r} is blank in every row.")
     if kind is None and len(names) > 1:
-        known = {*_TRUTH, *GAPS}
+        known = {*TRUTH, *GAPS}
         binary = all(cell.casefold() in known for values in distinct for cell in values)
         kind = "multilabel" if binary else "regression"
     if kind in ("multilabel", "regression"):
@@ -94,7 +100,7 @@ def encode_target(table: Table, names: list[str], kind: TargetKind, classes: lis
         if kind == "regression" and table.find(name):
             columns.append(numbers(table, name))
         else:
-            truth = _TRUTH | dict.fromkeys(GAPS, np.nan)
+            truth = TRUTH | dict.fromkeys(GAPS, np.nan)
             columns.append(_look_up(table, name, truth, "0 or 1", fold=True))
     return torch.from_numpy(np.stack(columns, axis=1))
 

@@ -1,0 +1,1 @@
+"""What the columns of a user's tables are, and how they become tensors."""

@@ -1,0 +1,193 @@
+"""Find a table's split: a column of train, val and test under any name, or a mask for each."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow.compute as pc
+import torch
+
+from datamodules.errors import require, some
+from datamodules.files.names import words
+from datamodules.graph import Split
+from datamodules.sources.numbers import GAPS, TRUTH
+from datamodules.table import Table
+from datamodules.table.cells import TEXT, coded, key, text_cells
+
+_NAMES = (
+    ("train", "training", "trn"),
+    ("val", "valid", "validation", "validate", "dev"),
+    ("test", "testing", "tst"),
+)
+_PART = {name: part for part, names in enumerate(_NAMES) for name in names}
+_NO_PART = {*GAPS, "unlabeled", "unlabelled", "unused", "unassigned"}
+_MASK = re.compile(
+    rf"(?P<before>(is|in|mask) )?(?P<part>{'|'.join(_PART)})(?P<after> ?(mask|set|flag|split)s?)?"
+    r"( (?P<number>\d+))?"
+)
+_OPENING = 200
+_PLAIN = text_cells([*_PART, *_NO_PART])
+
+
+def find_split(
+    table: Table,
+    given: str | None = None,
+    taken: Iterable[str] = (),
+    fitted: dict[str, Any] | None = None,
+) -> list[str]:
+    """Return the one column, or the masks, that hold the split. There may be none.
+
+    Args:
+        given: The user's choice.
+        taken: Columns with another role.
+        fitted: A fitted model's encoding, whose `split_columns` this function once returned.
+    """
+    others = set(map(key, taken))
+    free = [name for name in table.header if name and key(name) not in others]
+    if given is not None and (fitted is None or table.find(given)):
+        name = table.name(given)
+        return [name] if name not in (masks := _masks(table, [name, *free])) else masks
+    if fitted is not None and "split_columns" not in fitted:  # such a model knew only this name
+        return [name for name in free if key(name) == "split" and _counts(table, name)[0]]
+    found = [name for name in free if _names_parts(table, name)]
+    for usual in (*(fitted or {}).get("split_columns", ()), "split"):
+        if (name := table.find(usual)) in found:
+            return [name]
+    masks = _masks(table, free)
+    if fitted is not None:  # predicting needs no split, so nothing is asked
+        return found[:1] or (masks if len(masks) > 1 or masks == fitted["split_columns"] else [])
+    _require_one_reading(table, free, found, masks)
+    return found[:1] or masks
+
+
+def spare_splits(table: Table, taken: Iterable[str]) -> list[str]:
+    """Return the columns beside the chosen split that also hold one, and so are no features."""
+    others = set(map(key, taken))
+    free = [name for name in table.header if name and key(name) not in others]
+    return [name for name in free if _names_parts(table, name)] + _masks(table, free)
+
+
+def _require_one_reading(table: Table, free: list[str], found: list[str], masks: list[str]) -> None:
+    readings = [[name] for name in found] + [masks] * (len(masks) > 1)
+    if len(readings) > 1:
+        first, *rest = (read_parts(table, names) for names in readings)
+        require(
+            all(np.array_equal(first, parts) for parts in rest),
+            f"{table.path}: {some(repr(names[0]) for names in readings)} each hold a split. "
+            f"Choose one, as with --data.split_column {found[0]!r}.",
+        )
+    if readings:
+        return
+    for name in masks:
+        require(
+            False,
+            f"{table.path}: column {name!r} could be the split or a feature. Choose with "
+            f"--data.split_column {name!r} or --data.numeric {name!r}.",
+        )
+    for name in free:
+        require(
+            words(name) != "split" or not _holds_codes(table, name),
+            f"{table.path}: column {name!r} could be a split, but its numbers do not say which "
+            f"part is which. Write train, val and test, or leave it out with --data.drop {name!r}, "
+            f"or keep it as a feature with --data.categorical {name!r}.",
+        )
+
+
+def _holds_codes(table: Table, name: str) -> bool:
+    values = set(pc.unique(table.cells(name)).slice(0, 9).to_pylist()) - {""}
+    return len(values) > 1 and values <= {"-1", "0", "1", "2", "3"}
+
+
+def _counts(table: Table, name: str) -> Counter[int | None]:
+    """Count the rows of each part, and under None those that hold another word."""
+    counts: Counter[int | None] = Counter()
+    for entry in pc.value_counts(table.cells(name)).to_pylist():
+        if (value := entry["values"].casefold()) not in _NO_PART:
+            counts[_PART.get(value)] += entry["counts"]
+    return counts
+
+
+def _names_parts(table: Table, name: str) -> bool:
+    """A few other words among the parts are mistakes. Many make it a feature, as of transport."""
+    if table.header.count(name) > 1 or table.stored(name).type != TEXT:
+        return False
+    opening, named = table.cells(name).slice(0, _OPENING), words(name) == "split"
+    plain = pc.sum(pc.is_in(pc.ascii_lower(opening), _PLAIN)).as_py() or 0
+    if not named and 2 * plain <= len(opening):
+        return False
+    counts = _counts(table, name)
+    strays = counts.pop(None, 0)
+    if named:
+        return bool(counts)
+    return 0 in counts and len(counts) > 1 and strays < counts.total() / 4
+
+
+def _mask_of(name: str) -> re.Match[str] | None:
+    return _MASK.fullmatch(words(name))
+
+
+def _masks(table: Table, free: Sequence[str]) -> list[str]:
+    """A bare `train` or `test` is a mask only beside another that it does not overlap."""
+    named = {name: found for name in free if (found := _mask_of(name))}
+    flags = {name: flags for name in named if (flags := _flags(table, name)) is not None}
+    if marked := [name for name in flags if named[name]["before"] or named[name]["after"]]:
+        return marked
+    parts = {_PART[named[name]["part"]] for name in flags}
+    apart = 0 in parts and len(parts) == len(flags) > 1 and np.max(sum(flags.values())) <= 1
+    return list(flags) if apart else []
+
+
+def _flags(table: Table, name: str) -> np.ndarray | None:
+    codes, values = coded(table.cells(name))
+    truth = [TRUTH.get(value.casefold() or "0") for value in values]
+    return None if None in truth else np.array(truth, dtype=np.int8)[codes]
+
+
+def read_parts(table: Table, names: Sequence[str]) -> np.ndarray:
+    """Return [K, R] for K splits: 0, 1 or 2 for train, val or test, and −1 for none of them."""
+    if not _mask_of(names[0]) or _flags(table, names[0]) is None:
+        return _read_column(table, names[0])[None]
+    by_number: dict[int, dict[int, str]] = defaultdict(dict)
+    for name in names:
+        found = _mask_of(name)
+        assert found is not None
+        by_number[int(found["number"] or 0)][_PART[found["part"]]] = name
+    return np.stack([_read_masks(table, by_number[number]) for number in sorted(by_number)])
+
+
+def _read_column(table: Table, name: str) -> np.ndarray:
+    codes, values = coded(table.cells(name))
+    for code, value in enumerate(values):
+        if value.casefold() not in _PART and value.casefold() not in _NO_PART:
+            raise table.error(
+                int((codes == code).argmax()),
+                f"the split must be train, val, test or blank, not {value!r}. Correct column "
+                f"{name!r}.",
+            )
+    return np.array([_PART.get(value.casefold(), -1) for value in values], dtype=np.int8)[codes]
+
+
+def _read_masks(table: Table, masks: dict[int, str]) -> np.ndarray:
+    parts = np.full(len(table), -1, dtype=np.int8)
+    for part, name in masks.items():
+        chosen = _flags(table, name) == 1
+        if (twice := chosen & (parts >= 0)).any():
+            row = int(twice.argmax())
+            raise table.error(
+                row,
+                f"both {masks[parts[row]]!r} and {name!r} are set. A row may be in one part only.",
+            )
+        parts[chosen] = part
+    if 0 not in masks or len(masks) == 1:  # the rows that are left are the part without a mask
+        parts[parts < 0] = 2 if 0 in masks else 0
+    return parts
+
+
+def read_splits(table: Table, names: Sequence[str]) -> list[Split]:
+    """Return the rows' numbers in each split that the columns from `find_split` hold."""
+    return [
+        Split(*(torch.from_numpy(np.flatnonzero(parts == part)) for part in range(3)))
+        for parts in (read_parts(table, names) if names else ())
+    ]
