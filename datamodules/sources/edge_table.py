@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from datamodules.errors import UsageError, require, some
+from datamodules.graph import GraphData
 from datamodules.sources.ids import chain, drop_comments, positions
 from datamodules.sources.numbers import is_numeric, numbers
 from datamodules.table import Table, read_grid
@@ -202,3 +203,8 @@ def read_weights(table: Table, name: str) -> Tensor:
             f"or read the column as an edge feature with --data.numeric '{name}'.",
         )
     return weight
+
+
+def read_pairs(path: Path, graph: GraphData) -> Tensor:
+    """Return the [P, 2] pairs of a graph's nodes that a file lists."""
+    return EdgeTable(path, also=("split", "label")).index(graph.ids, "the data").T

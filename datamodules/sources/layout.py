@@ -33,6 +33,10 @@ class Names:
     ends: Ends = (None, None)
     weight_column: str | None = None
     features: Sequence[str] = ()
+    drop: Sequence[str] = ()
+    split_column: str | None = None
+    link_column: str | None = None
+    bipartite: bool | None = None
 
 
 class Layout:
@@ -68,6 +72,11 @@ class Layout:
         self.id_column: str | None = None
         self.edge_index: np.ndarray | None = None
         self.owner: np.ndarray | None = None
+        self.edge_roles: dict[str, str] = {}
+        self.encoding: dict[str, Any] = {}
+        self.notes: list[str] = []
+        self.listed: Any = None
+        self.sides: Any = None
         if parts.edges is not None:
             also = ["weight", *GRAPH_IDS, *filter(None, [names.weight_column, names.graph_column])]
             self.edges = EdgeTable(parts.edges, also, names.ends)
@@ -83,6 +92,11 @@ class Layout:
             self._join_edges(self.edges, taken, parts.matrix_size)
         if self.many:
             self._join_graphs()
+
+    def read_pairs(self, for_links: bool, fitted: dict[str, Any]) -> None:
+        """Read what the edges' table says of each pair, once the task is known."""
+        if self.edges is not None:
+            self.edge_roles |= dict(zip(self.edges.ends, ("from", "to"), strict=True))
 
     def graph_column(self, table: Table | None) -> str | None:
         usual = [self._names.graph_column or self._fitted.get("graph_column"), *GRAPH_IDS]
