@@ -97,7 +97,7 @@ def test_compressed_files(suffix):
 
 
 def test_the_limit_holds_for_what_a_file_unpacks_to(monkeypatch):
-    monkeypatch.setattr("datamodules.table.files.MAX_BYTES", 1000)
+    monkeypatch.setattr("datamodules.limits.FILE.most", 1000)
     Path("t.csv.gz").write_bytes(gzip.compress((TEXT + "a,1\n" * 1000).encode()))
     with pytest.raises(UsageError, match="over the limit"):
         read_table(Path("t.csv.gz"))

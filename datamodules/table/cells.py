@@ -1,5 +1,6 @@
 """A table whose cells remember where in their file they stand."""
 
+import re
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
@@ -10,11 +11,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from datamodules import limits
 from datamodules.errors import UsageError, require, suggest
 
 Cells: TypeAlias = Any
 """An Arrow array or chunked array; of `TEXT` without nulls, unless said otherwise."""
 TEXT = pa.large_string()
+_TYPED = re.compile(
+    r"(?<=.):(string|char|bool|boolean|byte|short|int|long|float|double|date|(local)?datetime)"
+    r"(\(\w+\))?(\[\])?$"
+)
 
 
 def text_cells(values: Any) -> Cells:
@@ -22,7 +28,23 @@ def text_cells(values: Any) -> Cells:
 
 
 def as_text(cells: Cells) -> Cells:
-    return cells if cells.type == TEXT else cells.cast(TEXT).fill_null("")
+    if cells.type == TEXT:
+        return cells
+    text = cells.cast(TEXT).fill_null("")
+    if not pa.types.is_floating(cells.type) or not pc.any(pc.match_substring(text, "e+")).as_py():
+        return text
+    # Arrow writes 12345678901.0 with an exponent, which as an id would match nothing.
+    values = cells.to_numpy(zero_copy_only=False)
+    whole = (np.abs(values) <= 2**53) & (values == np.floor(values))
+    digits = pa.array(np.where(whole, values, 0).astype(np.int64)).cast(TEXT)
+    return pc.if_else(pa.array(whole), digits, text)
+
+
+def check_lengths(cells: Cells, place: Callable[[int], str]) -> None:
+    """Refuse a cell of text that is too long. `place` names its row."""
+    if cells.nbytes > limits.CELL.most:
+        lengths = pc.utf8_length(cells).to_numpy()
+        limits.CELL.check(lengths.max(), place(int(lengths.argmax())))
 
 
 def mask(flags: Cells) -> np.ndarray:
@@ -42,8 +64,11 @@ def in_threads(work: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
 
 
 def key(name: str) -> str:
-    """What is compared of a column's name. NumPy and SNAP write their header as a comment."""
-    return name.casefold().lstrip("#% ") or name
+    """What is compared of a column's name.
+
+    NumPy and SNAP write their header as a comment, and graph databases add the column's type.
+    """
+    return _TYPED.sub("", name.casefold().lstrip("#% ")) or name
 
 
 @dataclass

@@ -6,7 +6,7 @@ import io
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from itertools import accumulate, islice
 from pathlib import Path
 
 import numpy as np
@@ -14,31 +14,58 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from datamodules.errors import UsageError, require
+from datamodules import limits
+from datamodules.errors import UsageError
 from datamodules.table import files
 from datamodules.table.cells import TEXT, Table, mask
 from datamodules.table.rows import MARKS, SAMPLE_ROWS, Row, first_row, from_rows, grid
 
-MAX_CELL = 2**24
+_SAMPLE_CELLS = 2**18
 _BLOCK = 2**21
 # On a tie the first wins: a file with semicolons often has decimal commas too.
 _SEPARATORS = "\t;|,"
-_WORD = re.compile(r'"((?:[^"]|"")*)"(?!\S)|(\S+)')
-_NETWORKX = re.compile(r"(\S+) (\S+) (\{.*\})\s*")
+_WORD = re.compile(r'"((?:[^"]++|"")*+)"(?!\S)|(\S+)')
+_NETWORKX = re.compile(r"(\S+) (\S+) (\{.*\})")
 
 
-def read(path: Path, data: bytes, names: Sequence[str]) -> Table:
-    not_text = f"{path} is not UTF-8 text. Save it as CSV in UTF-8."
-    require(b"\0" not in data, not_text)
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL))
+def read(path: Path, data: bytes, names: Sequence[str], encoding: str | None = None) -> Table:
+    if encoding or b"\0" in data or not _is_utf8(data):
+        data = files.decode(path, data, encoding).encode()  # Arrow parses UTF-8 alone
+    csv.field_size_limit(max(csv.field_size_limit(), limits.CELL.most))
+    if _is_networkx(_lines(data).readline()):
+        return from_rows(path, _networkx_rows(path, data), (), None, "line")
+    separator = _separator(path, data)
+    table = by_arrow(path, data, separator, names)
+    return by_rows(path, data, separator, names) if table is None else table
+
+
+def _is_utf8(data: bytes) -> bool:
     try:
-        if _NETWORKX.fullmatch(_lines(data).readline()):
-            return from_rows(path, _networkx_rows(path, data), (), None, "line")
-        separator = _separator(path, data)
-        table = by_arrow(path, data, separator, names)
-        return by_rows(path, data, separator, names) if table is None else table
-    except UnicodeDecodeError:
-        raise UsageError(not_text) from None
+        _as_cell(data).validate(full=True)
+    except pa.ArrowInvalid:
+        return False
+    return True
+
+
+def _as_cell(data: bytes) -> pa.Array:
+    """Return the file as one cell of text, without a copy."""
+    bounds = pa.py_buffer(np.array([0, len(data)], dtype=np.int64))
+    return pa.Array.from_buffers(TEXT, 1, [None, bounds, pa.py_buffer(data)])
+
+
+def _is_networkx(line: str) -> bool:
+    return bool(_NETWORKX.fullmatch(line.rstrip()))
+
+
+def _opening(rows: Iterator[Row]) -> list[Row]:
+    """Return the rows by which a table's form is judged. Of very wide ones, a few will do."""
+    sample, size = [], 0
+    for line, cells in islice(rows, SAMPLE_ROWS):
+        sample.append((line, cells[: limits.COLUMNS.most + 1]))
+        size += len(cells)
+        if size > _SAMPLE_CELLS and (len(sample) >= 5 or len(cells) > limits.COLUMNS.most):
+            break
+    return sample
 
 
 def _lines(data: bytes) -> io.TextIOWrapper:
@@ -50,7 +77,7 @@ def _separator(path: Path, data: bytes) -> str:
 
     def regular(separator: str) -> tuple[int, int]:
         try:
-            rows = [cells for _, cells in islice(_split(data, separator, False), SAMPLE_ROWS)]
+            rows = [cells for _, cells in _opening(_split(data, separator, False))]
         except csv.Error:
             return 0, 0
         rows = [cells for cells in rows if cells and not cells[0].startswith(MARKS)] or rows
@@ -72,9 +99,10 @@ def _split(data: bytes, separator: str, strict: bool) -> Iterator[Row]:
         yield from ((reader.line_num, cells) for cells in reader)
         return
     for line, text in enumerate(_lines(data), start=1):
-        cells = text.split()
+        cells = text.split(maxsplit=limits.COLUMNS.most)
         if '"' in text:
-            cells = [bare or quoted.replace('""', '"') for quoted, bare in _WORD.findall(text)]
+            words = islice(_WORD.finditer(text), limits.COLUMNS.most + 1)
+            cells = [word[2] or word[1].replace('""', '"') for word in words]
         # A mark that stands alone opens a comment, which may still name the columns.
         if cells and not cells[0].strip("#%") and text.lstrip().startswith(MARKS):
             cells[:2] = [" ".join(cells[:2])]
@@ -85,10 +113,14 @@ def _rows(path: Path, data: bytes, separator: str) -> Iterator[Row]:
     line = 1
     try:
         for end, cells in _split(data, separator, strict=True):
+            if len(cells) > limits.COLUMNS.most:
+                raise limits.COLUMNS.error(f"{path}, line {line}")
             if any(cells := [cell.strip() for cell in cells]):
                 yield line, cells
             line = end + 1
     except csv.Error as error:
+        if "field limit" in str(error):
+            raise limits.CELL.error(f"{path}, line {line}") from None
         raise UsageError(f"{path}, line {line}: {error}. Check that line's quotes.") from None
 
 
@@ -108,7 +140,7 @@ def _spaced_rows(opening: list[Row], rest: Iterator[Row], quoted: bool) -> Itera
 
 def by_arrow(path: Path, data: bytes, separator: str, names: Sequence[str]) -> Table | None:
     """Return what `by_rows` does, or None if some line is not simply one row of the table."""
-    sample = list(islice(_rows(path, data, separator), SAMPLE_ROWS))
+    sample = _opening(_rows(path, data, separator))
     if not sample or _has_odd_quotes(data, separator):
         return None
     start = first_row(sample, names, separator)
@@ -149,8 +181,7 @@ def _has_odd_quotes(data: bytes, separator: str) -> bool:
     s = re.escape(separator)
     cell = rf'("([^"]|"")*"|[^"{s}\n]*)'
     whole = rf"^\x{{feff}}?({cell}({s}|\r?\n))*{cell}$"
-    text = pa.array([data], pa.large_binary()).view(TEXT)
-    return separator == " " or not pc.match_substring_regex(text, whole)[0].as_py()
+    return separator == " " or not pc.match_substring_regex(_as_cell(data), whole)[0].as_py()
 
 
 def _has_gaps_or_comments(columns: list[pa.ChunkedArray]) -> bool:
@@ -159,17 +190,26 @@ def _has_gaps_or_comments(columns: list[pa.ChunkedArray]) -> bool:
     return any(pc.any(found).as_py() for found in flags)
 
 
+def _depth(text: str) -> int:
+    return max(accumulate((char in "([{") - (char in ")]}") for char in text))
+
+
 def _networkx_rows(path: Path, data: bytes) -> Iterator[Row]:
     """networkx ends each line of an edge list with the edge's attributes, as a dict."""
     edges: dict[int, dict[str, object]] = {}
     for line, text in enumerate(_lines(data), start=1):
         if text.strip() and not text.startswith("# "):
+            limits.EDGE_ATTRIBUTES.check(len(text), f"{path}, line {line}")
             try:
                 source, target, rest = text.split(maxsplit=2)
                 edges[line] = ast.literal_eval(rest) | {"source": source, "target": target}
-            except (ValueError, SyntaxError, TypeError):
+            except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+                if _depth(text) > limits.NESTING.most:
+                    raise limits.NESTING.error(f"{path}, line {line}") from None
                 raise UsageError(f"{path}, line {line}: this is not `u v {{...}}`.") from None
     names = list(dict.fromkeys(name for about in edges.values() for name in about))
+    limits.COLUMNS.check(len(names), path)
+    limits.CELLS.check(len(names) * len(edges), path)
     yield 0, list(map(str, names))
     for line, about in edges.items():
         yield line, [str(about.get(name, "")) for name in names]

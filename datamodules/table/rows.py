@@ -12,14 +12,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from datamodules.errors import UsageError, require
-from datamodules.table.cells import TEXT, Cells, Table, key, text_cells
+from datamodules.table.cells import TEXT, Cells, Table, check_lengths, key, text_cells
 
 log = logging.getLogger(__name__)
 
 Row = tuple[int, list[str]]
 SAMPLE_ROWS = 200
 MARKS = ("#", "%")
-_ROWS_AT_ONCE = 2**14
+_ROWS_AT_ONCE, _CELLS_AT_ONCE = 2**14, 2**22
 # Ids may start with a mark too, as hashtags do; a comment's mark stands alone.
 _COMMENT = re.compile(r"[#%]+(\s|$)")
 _NUMBER = re.compile(r"[+-]?\d*[.,]?\d+(e[+-]?\d+)?", re.IGNORECASE)
@@ -69,11 +69,14 @@ def from_rows(
     top_line, top = sample[start]
     body = _even(path, chain(sample[start:], rows), top_line, top, separator, unit)
     lines, chunks = [], []
-    while chunk := list(islice(body, _ROWS_AT_ONCE)):
+    while chunk := list(islice(body, min(_ROWS_AT_ONCE, _CELLS_AT_ONCE // len(top)))):
         lines.append(np.array([line for line, _ in chunk]))
         chunks.append(list(map(text_cells, zip(*(cells for _, cells in chunk), strict=True))))
     columns = [pa.chunked_array(parts, TEXT) for parts in zip(*chunks, strict=True)]
-    return grid(path, columns, np.concatenate(lines), bool(start), separator, unit)
+    numbers = np.concatenate(lines)
+    for cells in columns:
+        check_lengths(cells, lambda row: f"{path}, {unit} {numbers[row]}")
+    return grid(path, columns, numbers, bool(start), separator, unit)
 
 
 def _even(

@@ -4,28 +4,22 @@ import io
 import logging
 import re
 import warnings
-import zipfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from datamodules import limits
 from datamodules.errors import UsageError, import_extra, require, some
 from datamodules.table.cells import Table
-from datamodules.table.files import as_format
+from datamodules.table.files import as_format, check_zip
 from datamodules.table.rows import Row, from_rows
 
 log = logging.getLogger(__name__)
 
-MAX_BYTES = 2**30
-
 
 def _open(path: Path, data: bytes, values: bool = True) -> Any:
     openpyxl = import_extra("openpyxl", "tables", "Reading XLSX")
-    unpacked = sum(member.file_size for member in zipfile.ZipFile(io.BytesIO(data)).infolist())
-    require(
-        unpacked <= MAX_BYTES,
-        f"{path} unpacks to over the limit of {MAX_BYTES >> 20:,} MB. Save it as CSV.",
-    )
+    check_zip(path, data, limits.WORKBOOK)
     with warnings.catch_warnings(action="ignore"):  # about styles and extensions
         return openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=values)
 
@@ -42,30 +36,37 @@ def read(path: Path, data: bytes, wanted: str | None, names: Sequence[str]) -> T
         for sheet in sheets:
             sheet.reset_dimensions()  # some writers record wrong ones
         named = [sheet for sheet in sheets if sheet.title.strip().casefold() == wanted]
-        sheets = named or [s for s in sheets if s.sheet_state == "visible" and any(_rows(s, set()))]
+        visible = (sheet for sheet in sheets if sheet.sheet_state == "visible")
+        sheets = named or [sheet for sheet in visible if any(_rows(path, sheet, set()))]
         require(sheets, f"{path} is empty.")
         sheet, blanks = sheets[0], set[str]()
         if len(sheets) > 1:
             others = some(repr(other.title) for other in sheets[1:])
             hint = " Sheets named nodes and edges are both read." * (wanted is None)
             log.warning("%s: reading sheet %r, and not %s.%s", path, sheet.title, others, hint)
-        where, rows = f"{path} (sheet {sheet.title})", list(_rows(sheet, blanks))
+        where, rows = f"{path} (sheet {sheet.title})", list(_rows(path, sheet, blanks))
         if blanks:
             _require_results(where, _open(path, data, values=False)[sheet.title], blanks)
     width = max((len(cells) for _, cells in rows), default=0)
+    limits.SHEET_CELLS.check(width * len(rows), where)
     padded = ((line, cells + [""] * (width - len(cells))) for line, cells in rows)
     return from_rows(where, padded, names, None, "row")
 
 
-def _rows(sheet: Any, blanks: set[str]) -> Iterator[Row]:
+def _rows(path: Path, sheet: Any, blanks: set[str]) -> Iterator[Row]:
     """Yield the rows that hold anything. Cells that exist without a value go into `blanks`."""
+    from openpyxl.cell.read_only import EMPTY_CELL
+
+    size = 0
     for line, row in enumerate(sheet.iter_rows(), start=1):
-        stored = [cell for cell in row if hasattr(cell, "coordinate")]
+        limits.SHEET_ROWS.check(line, path)
+        limits.SHEET_CELLS.check(size := size + len(row), path)
+        stored = [cell for cell in row if cell is not EMPTY_CELL]
         blanks.update(c.coordinate for c in stored if c.value is None and c.data_type == "n")
-        cells = [_text(cell) for cell in row]
-        while cells and not cells[-1]:
-            cells.pop()
-        if cells:
+        if filled := {cell.column: text for cell in stored if (text := _text(cell))}:
+            cells = [""] * max(filled)
+            for column, text in filled.items():
+                cells[column - 1] = text
             yield line, cells
 
 
