@@ -15,7 +15,8 @@ import torch
 from filelock import FileLock
 from torch import Tensor
 
-from datamodules.atomic import SCRATCH, atomic_path, remove_scratch
+from datamodules import privacy
+from datamodules.atomic import atomic_path, remove_scratch
 
 log = logging.getLogger(__name__)
 
@@ -66,14 +67,17 @@ class Cache:
         """
         key = fingerprint(json.dumps([version, parameters], sort_keys=True), *contents)
         path = self.root / "entries" / f"{name}-{key[:32]}.entry"
+        mask = privacy.current_mask()
+        privacy.restrict(path, mask)  # its input may have been public when it was made
         if (entry := _read(path)) is not None:
             return entry
         if not keep:
             return build()
         with ExitStack() as held:
             try:
-                path.parent.mkdir(parents=True, exist_ok=True)
-                held.enter_context(FileLock(path.with_suffix(".lock")))
+                privacy.make_folder(path.parent, mask)
+                held.enter_context(FileLock(lock := path.with_suffix(".lock")))
+                privacy.restrict(lock, mask)
             except OSError as error:
                 _warn_not_stored(name, error)
                 return build()
@@ -84,7 +88,7 @@ class Cache:
                 log.warning("Rebuilding the damaged cache entry %s.", path.name)
             entry = build()
             try:
-                _write(path, entry)
+                _write(path, entry, mask)
             except OSError as error:
                 _warn_not_stored(name, error)
         return entry
@@ -94,8 +98,9 @@ class Cache:
 
     def clear(self) -> None:
         """Delete the entries and nothing else, since the root may be a folder with other uses."""
-        for path in (*self.entries(), *(self.root / "entries").glob(f"{SCRATCH}*.entry")):
+        for path in self.entries():
             path.unlink(missing_ok=True)
+        remove_scratch(self.root / "entries", lambda name: name.endswith(".entry"))
 
 
 def _read(path: Path) -> Tensors | None:
@@ -110,11 +115,10 @@ def _read(path: Path) -> Tensors | None:
         return None
 
 
-def _write(path: Path, entry: Tensors) -> None:
-    remove_scratch(path)  # the entry's lock is held, so any other writer is dead
+def _write(path: Path, entry: Tensors, mask: int) -> None:
     buffer = io.BytesIO()  # on a file, torch.save would hide the system's error behind its own
     torch.save(entry, buffer)
-    with atomic_path(path) as scratch, scratch.open("wb") as file:
+    with atomic_path(path, mask=mask, durable=False) as scratch, scratch.open("wb") as file:
         file.write(hashlib.sha256(buffer.getbuffer()).digest())
         file.write(buffer.getbuffer())
 

@@ -53,7 +53,11 @@ _PREDICT_COUNTS = {
 _TRAINING = ("fit", "precompute")
 _UNUSED = "trainer.strategy.init_args.find_unused_parameters"
 # These belong to one invocation, so no stored config repeats them.
-_UNSTORED = ("config", "ckpt_path", "run_dir", *_PREDICT_COUNTS, *_PREDICT_FILES)
+_UNSTORED = (
+    *("config", "ckpt_path", "run_dir", "trust", "allow_drift"),
+    *_PREDICT_COUNTS,
+    *_PREDICT_FILES,
+)
 
 
 class Command(ReusingCLI):
@@ -66,7 +70,7 @@ class Command(ReusingCLI):
     model: Method
     datamodule: GraphDataModule
 
-    def __init__(self, name: str, arguments: Sequence[str]) -> None:
+    def __init__(self, name: str, arguments: Sequence[str], named: Sequence[str] = ()) -> None:
         self.name, self._arguments = name, _resolve_configs(arguments)
         self.flags = [
             a.partition("=")[0].replace(".init_args", "") for a in arguments if a.startswith("--")
@@ -106,6 +110,18 @@ class Command(ReusingCLI):
             "--ckpt_path",
             type=str | None,
             help="A checkpoint, or agentgfm-base; its config comes before all others.",
+        )
+        add(
+            "--trust",
+            type=bool,
+            default=False,
+            help="Import whichever classes the checkpoint names. That runs their code.",
+        )
+        add(
+            "--allow_drift",
+            type=bool,
+            default=False,
+            help="Go on although a column is blank, or far outside what the model was fitted on.",
         )
         # Every command takes these two from a run's config.yaml.
         trains = self.name in _TRAINING
@@ -240,9 +256,11 @@ class Command(ReusingCLI):
 
     def _spec(self, data: GraphDataModule) -> Spec:
         """Return the model's spec. What can be refused without building the model is, here."""
+        self._admit(data)
         if self.origin is not None:
             data = self._read or self._encode_as_before(data)
         elif self.checkpoint is not None and not self._pretrained:
+            data._resuming = self.name == "fit"
             data.use_spec(self.checkpoint["hyper_parameters"]["spec"])
             fitted = stored.arguments_of(self._stored, "data").get("num_parts")
             kept = fitted and "--data.num_parts" not in self.flags
@@ -254,6 +272,11 @@ class Command(ReusingCLI):
             self.origin.require_same_encoder(kind, arguments)
         check_room(self.name, self.config, kind, arguments, data)
         return data.spec
+
+    def _admit(self, data: GraphDataModule) -> None:
+        """Apply the command's own options to a source that has read nothing yet."""
+        if self.config.allow_drift:
+            data.allow_drift = True
 
     def _encode_as_before(self, data: GraphDataModule) -> GraphDataModule:
         assert self.origin is not None
@@ -268,6 +291,7 @@ class Command(ReusingCLI):
         parser.add_argument("--data", type=GraphDataModule)
         before = self.config.clone().data
         data = instantiate(parser, parser.parse_object({"data": self.config.clone().data})).data
+        self._admit(data)
         spec = self._encode_as_before(data).spec
         config = self._with_settings(self._stored, spec)
         if any(spec[key] != old[key] for key in ("level", "collection")):
@@ -304,6 +328,7 @@ class Command(ReusingCLI):
         )
         for key, value in self.datamodule._stored_arguments().items():
             config["data"].setdefault("init_args", {})[key] = value
+        config["data"].get("init_args", {}).pop("allow_drift", None)
         # Only what was set, so that the config outlives arguments that Lightning retires.
         stock = inspect.signature(Trainer).parameters
         config["trainer"] = {

@@ -44,8 +44,8 @@ def holding(
     made = [path for path in (folder.path, *folder.path.parents) if not path.exists()]
     try:
         with _locked(folder):
-            for path in folder.files():
-                remove_scratch(path)
+            names = [path.name for path in folder.files()]
+            remove_scratch(folder.path, lambda name: name in names)
             restarted, copied = folder.can_start_again(), None
             try:
                 if folder != earlier:
