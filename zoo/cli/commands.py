@@ -9,11 +9,12 @@ from pytorch_lightning.utilities import rank_zero_only
 
 from datamodules import Cache
 from datamodules.errors import require
-from zoo.cli.fitting import fit, show_result
+from zoo.cli.fitting import fit
 from zoo.cli.notes import Notes
 from zoo.cli.parser import Command
 from zoo.cli.predict import predict
 from zoo.cli.refusals import lightning_refusals
+from zoo.cli.results import show_result
 from zoo.cli.tracking import log_result, tracked
 from zoo.cli.trainers import build_trainer, launched, silenced
 from zoo.experiments import runs

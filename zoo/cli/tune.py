@@ -11,8 +11,8 @@ from typing import Any
 from datamodules.atomic import atomic_path
 from datamodules.errors import UsageError, require
 from zoo.cli import groups, members, studies
-from zoo.cli.fitting import show_result
 from zoo.cli.parser import Command
+from zoo.cli.results import show_result
 from zoo.cli.tracking import log_summary
 from zoo.cli.trainers import build_trainer
 from zoo.experiments import runs
