@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from datamodules import chunks, serving
+from datamodules import chunks, privacy, serving
 from datamodules.errors import require
 from datamodules.graph import GraphCollection
 from datamodules.loaders import Batches, Shuffler
@@ -34,6 +34,8 @@ class GraphDataModule(Source):
         split: A standard split's number, `random`, shares (`60/20/20`), training and validation
             counts (`10/20`), a fold (`fold:0/10`), `scaffold`, or a CSV of `id,split`. Defaults
             to the data's usual split.
+        metric: The score that is printed, stored and ranked by, such as `roc_auc`. It also selects
+            the checkpoint, unless the model names another. Defaults to one that suits the target.
         batch_size: Graphs, edges, parts or, where they come in batches, target nodes per step.
             Defaults to the model's choice, or else to 32 graphs, all edges, 1 part or 1,024 nodes.
         num_parts: Cut a single graph into so many parts with METIS, and take a few per step.
@@ -43,6 +45,8 @@ class GraphDataModule(Source):
         seed: Seeds random splits, batch order and edge attacks. Defaults to `seed_everything`'s.
         delete_edges: Drop each edge with this probability.
         add_edges: Link each unlinked pair of nodes with this probability.
+        text_encoding: The encoding of text files, such as `cp1252` or `utf-16`. Defaults to UTF-8.
+        allow_drift: Serve a fitted model data that is unlike its training's, with a warning.
     """
 
     def __init__(
@@ -50,6 +54,7 @@ class GraphDataModule(Source):
         *,
         task: Level | None = None,
         split: int | str | None = None,
+        metric: str | None = None,
         batch_size: int | None = None,
         num_parts: int | None = None,
         num_neighbors: list[int] | None = None,
@@ -57,8 +62,11 @@ class GraphDataModule(Source):
         seed: int | None = None,
         delete_edges: float = 0.0,
         add_edges: float = 0.0,
+        text_encoding: str | None = None,
+        allow_drift: bool = False,
     ) -> None:
-        super().__init__(task, split, directed, seed, delete_edges, add_edges)
+        attack = delete_edges, add_edges
+        super().__init__(task, split, metric, directed, seed, attack, text_encoding, allow_drift)
         require(
             batch_size is None or batch_size > 0,
             f"batch_size must be at least 1, not {batch_size}.",
@@ -81,13 +89,15 @@ class GraphDataModule(Source):
         shared = self._shared if self.graph is self._shared.graph else Shared()
         self._prepared = self._prepared or shared.prepared
         if self._prepared is None or self._prepared[0] != tuple(steps):
-            self._prepared = shared.prepared = tuple(steps), serving.attach(self.graph, steps)
+            with privacy.like(self):
+                self._prepared = shared.prepared = tuple(steps), serving.attach(self.graph, steps)
             if any(isinstance(step, KNNGraph) for step in steps):
                 self._note_few_rows()
         data = self._prepared[1]
         if self._sharding is not None and (self._cut is None or self._cut[0] is not data):
             self._sharding.check(self.graph, self._module)
-            self._cut = data, self._sharding.cutter(data, steps)
+            with privacy.like(self):
+                self._cut = data, self._sharding.cutter(data, steps)
         return data
 
     def _note_few_rows(self) -> None:

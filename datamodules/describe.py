@@ -10,12 +10,11 @@ from torch import Tensor
 from datamodules.cache import fingerprint
 from datamodules.errors import require, some
 from datamodules.graph import GraphCollection, GraphData, LinkGraph, NodeGraph, Split
+from datamodules.headline import usual_metric
 from datamodules.links import fingerprint_pairs
 from datamodules.spec import Level, Spec
 
 log = logging.getLogger(__name__)
-
-_USUAL_METRIC = {"multilabel": "ap", "regression": "mae"}
 
 
 def level_of(graph: GraphData) -> Level:
@@ -34,7 +33,7 @@ def describe(graph: GraphData) -> Spec:
         "collection": many is not None,
         "domains": isinstance(graph, NodeGraph) and graph.domains is not None,
         "target_kind": graph.target_kind,
-        "metric": graph.metric or _USUAL_METRIC.get(graph.target_kind, "accuracy"),
+        "metric": usual_metric(graph),
         "num_features": graph.num_features,
         "num_edge_features": graph.num_edge_features,
         "node_categories": list(many.node_categories) if many else [],

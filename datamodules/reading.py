@@ -12,7 +12,7 @@ from typing import Any, get_args
 from pytorch_lightning import LightningDataModule
 from torch import Tensor
 
-from datamodules import edges, links
+from datamodules import edges, links, privacy
 from datamodules.describe import (
     check_fit,
     check_options,
@@ -23,8 +23,10 @@ from datamodules.describe import (
 )
 from datamodules.errors import require
 from datamodules.graph import GraphData, LinkGraph, NodeGraph, Split
+from datamodules.headline import with_metric
 from datamodules.spec import Level, Spec
 from datamodules.splits import choose_split, names_a_file
+from datamodules.table.files import check_encoding
 
 log = logging.getLogger(__name__)
 
@@ -52,28 +54,40 @@ class Source(LightningDataModule, ABC):
         self,
         task: Level | None,
         split: int | str | None,
+        metric: str | None,
         directed: bool | None,
         seed: int | None,
-        delete_edges: float,
-        add_edges: float,
+        attack: tuple[float, float],
+        text_encoding: str | None,
+        allow_drift: bool,
     ) -> None:
         super().__init__()
         require(
             task in (None, *get_args(Level)), f"task must be node, link or graph, not {task!r}."
         )
         require(seed is None or 0 <= seed < 2**32, f"seed must lie in [0, 2³²), not {seed}.")
-        for name, p in {"delete_edges": delete_edges, "add_edges": add_edges}.items():
+        for name, p in zip(("delete_edges", "add_edges"), attack, strict=True):
             require(0 <= p <= 1, f"{name} is a probability and must lie in [0, 1], not {p}.")
             require(not (p and directed), f"{name} works on undirected graphs only.")
-        self._task = task
+        check_encoding(text_encoding)
+        self._task, self._metric = task, metric
+        self._text_encoding, self.allow_drift = text_encoding, allow_drift
         self._split_option = str(split) if isinstance(split, Path) else split
-        self._directed, self._attack = bool(directed), (delete_edges, add_edges)
+        self._directed, self._attack = bool(directed), attack
         self._own_seed, self._own_directed = seed, directed
         self._seed = int(os.environ.get("PL_GLOBAL_SEED", 0)) if seed is None else seed
         self._spec: Spec | None = None
         self._inherited: Spec | None = None
         self._predicting = self._predicting_links = False
         self._forget()
+
+    @classmethod
+    def load_from_checkpoint(cls, *arguments: Any, trust: bool = False, **options: Any) -> Any:  # type: ignore[override]
+        """As Lightning's. Unless `trust` is set, no class that the checkpoint names is imported."""
+        guarded = {} if trust else {"_instantiator": None}
+        return super().load_from_checkpoint(
+            *arguments, **{"weights_only": True} | options | guarded
+        )
 
     def _forget(self) -> None:
         self._graph: GraphData | None = None
@@ -109,12 +123,15 @@ class Source(LightningDataModule, ABC):
                 graph = self._hold_out(graph)
             if self._spec is not None:
                 check_fit(graph, self._spec)
+                drift = " ".join(self._cleaned().drift)
+                require(self.allow_drift or not drift, f"{drift} --allow_drift true goes on.")
             self._graph = graph
         return self._graph
 
     def _cleaned(self) -> GraphData:
         if (shared := self._shared).graph is None:
-            graph = self.read(self._spec or self._inherited)
+            with privacy.like(self):
+                graph = self.read(self._spec or self._inherited)
             task = "link" if self._for_links else self._task
             check_options(graph, task, self._directed, any(self._attack))
             if graph.edge_index is not None:
@@ -161,7 +178,7 @@ class Source(LightningDataModule, ABC):
             if isinstance(graph := self.graph, LinkGraph):
                 self._split = graph.splits[0]
             else:
-                self._split = choose_split(graph, self._split_option, self._seed)
+                self._split = self._choose_split(graph)
             only_tested = not len(self._split.val if self._for_links else self._split.train)
             fitted = self._spec and not only_tested and self._spec["split_fingerprint"]
             if fitted and fitted != fingerprint_split(graph, self._split):
@@ -172,6 +189,9 @@ class Source(LightningDataModule, ABC):
                     "85/0/15" if self._for_links else "0/0/100",
                 )
         return self._split
+
+    def _choose_split(self, graph: GraphData) -> Split:
+        return choose_split(graph, self._split_option, self._seed)
 
     def matches_spec(self) -> bool:
         """Whether the edges, the split and its labels are as the spec records."""
@@ -187,7 +207,7 @@ class Source(LightningDataModule, ABC):
         """The description that a method is built from; see `Spec`."""
         if self._spec is None:
             self._items("train")
-            self._spec = {
+            spec = {
                 **describe(self.graph),
                 **target_statistics(self.graph, self.split),
                 "directed": self._directed,
@@ -195,6 +215,7 @@ class Source(LightningDataModule, ABC):
                 "split_seed": self._seed,
                 "split_fingerprint": fingerprint_split(self.graph, self.split),
             }
+            self._spec = with_metric(spec, self._metric)
         return self._spec
 
     def use_spec(self, spec: Spec) -> None:
@@ -203,6 +224,7 @@ class Source(LightningDataModule, ABC):
             "few_shot" not in spec,
             "This model has no head. For this data, use from_pretrained(data.spec, path).",
         )
+        spec = with_metric(spec, self._metric)
         if spec != self._spec:
             self._spec = spec
             self._seed = spec["split_seed"] if self._own_seed is None else self._own_seed

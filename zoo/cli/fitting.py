@@ -1,7 +1,6 @@
 """One fit, from a parsed command to a finished run folder."""
 
 import logging
-import math
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -131,17 +130,3 @@ def _choose_folder(command: Command) -> tuple[RunFolder, RunFolder | None]:
             folder.claim()  # refuses, and points to last.ckpt
     root = Path(command.config.trainer.default_root_dir or "runs")
     return folder or RunFolder.new_under(root, type(command.model).__name__.lower()), earlier
-
-
-def show_result(result: dict[str, Any], folder: RunFolder | None) -> None:
-    scores = [f"{p} {_shown(result[p])}" for p in ("val", "test") if result[p] is not None]
-    if (spread := result["scores"].get(f"test/{result['metric']}_std")) is not None:
-        scores[-1] += f" ± {spread:.4f} over the draws"
-    epoch = "" if result.get("best_epoch") is None else f" (best epoch {result['best_epoch']})"
-    print(f"{result['metric']}: {', '.join(scores) or 'nothing was held out to score'}{epoch}")
-    if folder is not None:
-        print(f"run folder: {folder.path}")
-
-
-def _shown(score: float) -> str:
-    return "undefined" if math.isnan(score) else f"{score:{'.3g' if 0 < score < 0.01 else '.4f'}}"

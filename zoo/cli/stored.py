@@ -34,7 +34,7 @@ _FIXED_ON_RESUME = (
     "model.init_args.dann",
     "model.init_args.ssreg",
     "model.init_args.ssreg_margin",
-    *(f"data.init_args.{name}" for name in ("batch_size", *_SUBGRAPHS)),
+    *(f"data.init_args.{name}" for name in ("metric", "batch_size", *_SUBGRAPHS)),
     *(f"data.init_args.{name}" for name in ("sources", "shots", "draws", "piece_nodes")),
 )
 
@@ -103,6 +103,8 @@ def bound_to_old_task(stored: dict[str, Any], named: set[str], new_source: bool)
         stale.add("split")
     if other_items and any(stored.get(name) is not None for name in _SUBGRAPHS):
         stale |= {"batch_size", *_SUBGRAPHS}
+    if new_source or named & {"target", "target_kind", "task", "name"}:
+        stale.add("metric")
     return stale | ({"target_kind"} if named & {"target", "task"} else set())
 
 
