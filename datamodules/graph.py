@@ -30,6 +30,17 @@ class HeldOut(NamedTuple):
     test_negatives: Tensor
 
 
+class ListedPairs(NamedTuple):
+    """What a table of edges says of its [P, 2] `pairs`: whether each is `linked`, and its `part`.
+
+    A part is 0, 1 or 2 for training, validation or test. None if the table has no split.
+    """
+
+    pairs: Tensor
+    linked: Tensor
+    part: Tensor | None
+
+
 @dataclass(kw_only=True)
 class GraphData:
     """What one graph and a collection have in common. An item is what a split deals out.
@@ -141,10 +152,15 @@ class NodeGraph(GraphData):
     Attributes:
         held_out: A standard split for links, whose training edges are `edge_index`.
         domains: [3] bounds of a source's and a target's nodes, if the graph is their union.
+        listed: The labels and the split that its table gives the links.
+        sides: [N] 1 or -1 where links join two kinds of node, else 0. None if the source cannot
+            tell.
     """
 
     held_out: HeldOut | None = None
     domains: Tensor | None = None
+    listed: ListedPairs | None = None
+    sides: Tensor | None = None
 
 
 @dataclass(kw_only=True)
@@ -154,9 +170,11 @@ class LinkGraph(GraphData):
     Attributes:
         pairs: [P, 2]: the training edges, the held-out edges and their negatives, each one way.
         y: [P], 1 for an edge and 0 for a negative.
+        sides: [N] 1 or -1, if every link joins two kinds of node; 0 for a node of unknown kind.
     """
 
     pairs: Tensor
+    sides: Tensor | None = None
 
     @property
     def num_items(self) -> int:

@@ -165,7 +165,7 @@ def test_other_encodings_and_huge_files_are_refused(monkeypatch):
     Path("nodes.csv").write_text(NODES, encoding="utf-16")
     with pytest.raises(UsageError, match="UTF-8"):
         _ = data.graph
-    monkeypatch.setattr("datamodules.table.files.MAX_BYTES", 10)
+    monkeypatch.setattr("datamodules.limits.FILE.most", 10)
     with pytest.raises(UsageError, match="over the limit"):
         _ = load().graph
 

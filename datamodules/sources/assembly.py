@@ -1,6 +1,5 @@
 """Turn joined tables into a graph or a collection: labels, split, features and weights."""
 
-import logging
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +8,8 @@ import torch
 from torch import Tensor
 
 from datamodules.errors import UsageError, require, some, suggest
-from datamodules.graph import GraphCollection, GraphData, NodeGraph, no_labels, offsets
+from datamodules.files.split_columns import find_split, read_splits, spare_splits
+from datamodules.graph import GraphCollection, GraphData, NodeGraph, Split, no_labels, offsets
 from datamodules.sources import footers, roles
 from datamodules.sources.edge_table import read_weights
 from datamodules.sources.features import Choices, Encoding, encode_features, fit_features
@@ -17,11 +17,8 @@ from datamodules.sources.layout import Layout
 from datamodules.sources.leaks import warn_of_leaks
 from datamodules.sources.structure import Structure, structure_features
 from datamodules.spec import Level, Spec, TargetKind
-from datamodules.splits import from_column, has_split_column
 from datamodules.table import Table
 from datamodules.table.cells import key
-
-log = logging.getLogger(__name__)
 
 # The encoding's key for each table's features.
 _FEATURES = {"nodes": "columns", "graphs": "graph_columns", "edges": "edge_columns"}
@@ -52,6 +49,7 @@ class Assembly:
     ) -> None:
         self._layout, self._options, self._spec, self._task = layout, options, spec, task
         self._weight_column = weight_column
+        self._split_columns: list[str] = []
         self._fitted: dict[str, Any] = {} if spec is None else spec["encoding"]
         self._fresh = spec is None or "new_target" in spec
         edges = None if layout.edges is None else layout.edges.table
@@ -62,7 +60,7 @@ class Assembly:
         if layout.id_column is not None:
             self._roles["nodes"][layout.id_column] = "id"
         if layout.edges is not None:
-            self._roles["edges"] |= dict(zip(layout.edges.ends, ("from", "to"), strict=True))
+            self._roles["edges"] |= layout.edge_roles
         for role, table in self._tables.items() if layout.many else ():
             if name := layout.graph_key() if role == "graphs" else layout.graph_column(table):
                 self._roles[role][name] = "graph"
@@ -101,13 +99,14 @@ class Assembly:
             twice = [name for name in ("edge_weight", "edge_attr") if fields[name] is not None]
             fields |= {name: torch.cat([fields[name]] * 2) for name in twice}
         encoding: dict[str, Any] = {_FEATURES[role]: found for role, found in encodings.items()}
-        encoding |= {"id_column": layout.id_column, "structure": structure}
+        encoding |= {"id_column": layout.id_column, "structure": structure} | layout.encoding
+        encoding.setdefault("split_columns", self._split_columns)
         if owner is not None:
             encoding["graph_column"] = layout.graph_column(layout.nodes)
-        fields |= {"encoding": encoding, "notes": notes}
+        fields |= {"encoding": encoding, "notes": notes + layout.notes}
         if owner is not None:
             return self._collection(fields, owner, level)
-        graph = NodeGraph(**fields, ids=ids)
+        graph = NodeGraph(**fields, ids=ids, listed=layout.listed, sides=layout.sides)
         if not graph.has_classes or not graph.labelled[-1]:
             footers.refuse_last_row(layout.nodes, layout.edge_index)
         return graph
@@ -186,27 +185,34 @@ class Assembly:
             require(not clash, f"The encoder reads {some(clash)}, so that cannot be the target.")
         return level, roles.read_labels(table, names, options.target_kind, spec)
 
-    def _splits(self, level: Level) -> list[Any]:
-        given = self._options.split_column
-        require(given is None or level != "link", "For links, give --data.split a file of pairs.")
-        role = self._holder(given or "split")
-        if role == "edges" and level == "link" and self._fresh:
-            log.warning("The edges' split column is used only if --data.split names their file.")
-            self._roles[role][self._tables[role].name("split")] = "left out"
-        if role is None or (role == "edges" and not self._layout.many):
-            if given is not None and self._fresh:
-                self._tables.get("graphs", self._layout.nodes).name(given)
-            return []
-        table = self._tables[role]
-        if given is None and not has_split_column(table):
-            return []
-        name = table.name(given or "split")
-        self._roles[role][name] = "split"
-        table = self._per_graph(role, [name]) if self._layout.many else table
-        return [from_column(table, range(len(table)), name)]
+    def _splits(self, level: Level) -> list[Split]:
+        """Find the split, and keep every other column that holds one out of the features."""
+        given, many = self._options.split_column, self._layout.many
+        given = None if level == "link" else given  # the layout reads the links' split
+        fitted = None if self._spec is None else self._fitted
+        named = [*(name for name, _ in self._options.choices.roles), *self._fitted_columns()]
+        holder = None if given is None else self._holder(given)
+        splits: list[Split] = []
+        for role, table in self._tables.items():
+            own = self._roles[role]
+            splittable = level != "link" and (many or role == "nodes") and holder in (None, role)
+            if splittable and not splits:
+                names = find_split(table, given, [*own, *named], fitted)
+                own |= dict.fromkeys(names, "split")
+                self._split_columns += names
+                splits = read_splits(
+                    self._per_graph(role, names) if many and names else table, names
+                )
+            if fitted is None:
+                own |= dict.fromkeys(spare_splits(table, [*own, *named]), "left out, as a split")
+        require(
+            splits or given is None or fitted is not None,
+            f"{given!r} is a column of the edges, so it splits links only. Add --data.task link.",
+        )
+        return splits
 
     def _weights(self) -> Tensor | None:
-        edges, given, spec = self._layout.edges, self._weight_column, self._spec or {}
+        edges, given = self._layout.edges, self._weight_column
         if edges is None:
             require(given is None, "weight_column needs a table of edges.")
             return None
@@ -215,10 +221,6 @@ class Assembly:
         if name is not None and key(name) in otherwise | self._fitted_columns().keys():
             return None
         if name is None:
-            if spec.get("has_edge_weights"):
-                log.warning(
-                    "The model was fitted with edge weights; %s has none.", edges.table.path
-                )
             return None
         self._roles["edges"][name] = "weight"
         return read_weights(edges.table, name)

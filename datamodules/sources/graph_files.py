@@ -38,7 +38,11 @@ class GraphFiles(GraphDataModule):
         source_column: Where an edge starts. Defaults to `source`, `from`, `src` or the first.
         target_column: Where an edge ends. Defaults to `target`, `to`, `dst` or the second.
         weight_column: The edges' weights. Defaults to `weight`.
-        split_column: A column of train, val, test or blank. Defaults to `split`.
+        link_column: A column of the edges that is 1 for a link and 0 for a pair that is none.
+        bipartite: Whether an edge's ends are two kinds of node, such as users and items, each with
+            its own ids. By default the columns' names and contents decide.
+        split_column: A column of train, val, test or blank, or one of the parts' masks. Defaults
+            to the column that holds those words, or to masks named like `train_mask`.
         drop: Columns to leave out.
         numeric: Columns to read as numbers, whatever their names.
         categorical: Columns to read as categories, even if they are numbers.
@@ -67,6 +71,8 @@ class GraphFiles(GraphDataModule):
         source_column: str | None = None,
         target_column: str | None = None,
         weight_column: str | None = None,
+        link_column: str | None = None,
+        bipartite: bool | None = None,
         split_column: str | None = None,
         drop: str | list[str] | None = None,
         numeric: str | list[str] | None = None,
@@ -87,7 +93,17 @@ class GraphFiles(GraphDataModule):
         drop, numeric, categorical, text = map(roles.as_list, (drop, numeric, categorical, text))
         choices = Choices(drop, numeric, categorical, text, text_model and model_name(text_model))
         ends, features = (source_column, target_column), [*numeric, *categorical, *text]
-        self._names = Names(id_column, graph_column, ends, weight_column, features)
+        self._names = Names(
+            id_column,
+            graph_column,
+            ends,
+            weight_column,
+            features,
+            drop=drop,
+            split_column=split_column,
+            link_column=link_column,
+            bipartite=bipartite,
+        )
         self._unknown_nodes = unknown_nodes
         self._options = Options(
             roles.as_list(target), target_kind, split_column, structure, self._structure, choices
@@ -121,6 +137,7 @@ class GraphFiles(GraphDataModule):
         bare = not (layout.has_node_table or layout.many or options.targets)
         self._found_no_labels = bare and not fixed and self._task is None
         task: Level | None = "link" if self._for_links else fixed.get("level", self._task)
+        layout.read_pairs(task == "link", fixed)
         assembly = Assembly(layout, options, self._names.weight_column, spec, task)
         return assembly.build(
             edge_features=not any(self._attack), both_ways=parts.undirected and self._directed
