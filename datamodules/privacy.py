@@ -64,6 +64,12 @@ def like(source: Any) -> Iterator[None]:
         _mask.reset(token)
 
 
+def umask() -> int:
+    """Return the process's. It can only be read by setting it."""
+    os.umask(before := os.umask(_ALL_BUT_OWNER))
+    return before
+
+
 def current_mask() -> int:
     return _mask.get()
 

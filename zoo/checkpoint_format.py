@@ -21,6 +21,7 @@ from pytorch_lightning import LightningModule
 import zoo
 from datamodules.atomic import atomic_path
 from datamodules.errors import UsageError, require, some
+from datamodules.memory import is_out_of_memory
 
 log = logging.getLogger(__name__)
 
@@ -85,9 +86,9 @@ def load(path: Path) -> dict[str, Any]:
     with path.open("rb") as file:
         try:
             checkpoint = _unpack(file)
-        except MemoryError:
-            raise
         except Exception as error:  # a damaged archive fails in many ways
+            if is_out_of_memory(error):
+                raise
             raise UsageError(f"{path} {_fault(file, error)}") from error
     check(checkpoint, str(path))
     lacks = [key for key in ("state_dict", "hyper_parameters") if key not in checkpoint]

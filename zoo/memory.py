@@ -15,6 +15,7 @@ from datamodules.errors import require
 from datamodules.graph import edge_bounds
 from datamodules.memory import require_memory
 from datamodules.serving import GRAPHS_PER_BATCH
+from zoo.core import exhaustion
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,15 @@ class Need(NamedTuple):
 
     floats: float = 0
     stored: float = 0
-    way_out: str = "Use a smaller model."
+    way_out: str = ""
+
+
+def general_way_out(model: Any) -> str:
+    """The remedy for a method that has not named one: its counts and widths, largest first."""
+    counts = {name: value for name, value in model.hparams.items() if type(value) is int}
+    names = sorted((name for name in counts if counts[name] > 1), key=lambda n: -counts[n])
+    options = " or ".join(f"--model.{name}" for name in names[:3])
+    return f"Lower {options}." if options else "Use a smaller model."
 
 
 def require_weights(model: nn.Module, copies: int = 1) -> None:
@@ -89,10 +98,13 @@ def require_room(model: Any, size: Size, copies: int, precision: object, gpu: bo
     step = width * (need.floats + copies * sum(p.numel() for p in model.parameters()))
     edges = f" and {size.edges:,} directed edges" * bool(size.edges)
     what = f"A step of {type(model).__name__} on {size.nodes:,} nodes{edges}"
-    way_out = need.way_out
+    way_out = need.way_out or general_way_out(model)
     one_graph = model.spec["level"] == "node" and not model.spec["collection"]
     if one_graph and not (model.default_batch_size or model._prepared_in_fit):
         way_out += " Or take smaller subgraphs, with --data.num_neighbors or --data.num_parts."
+    elif "batch_size" not in way_out and not (one_graph and not model.default_batch_size):
+        way_out += " Or lower --data.batch_size."
+    exhaustion.advise(way_out)
     require_memory(need.stored + (0 if gpu else step), what, way_out)
     if gpu:
         devices = range(torch.cuda.device_count())

@@ -1,0 +1,111 @@
+"""Which classes a checkpoint may have imported. An import runs the module's code."""
+
+import inspect
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from importlib import import_module
+from importlib.util import find_spec
+from pkgutil import resolve_name
+from threading import RLock, get_ident
+from typing import Any, Self
+
+from jsonargparse import _typehints, _util
+from pytorch_lightning import LightningModule
+
+from datamodules.errors import UsageError, some
+
+PACKAGES: tuple[str, ...] = (
+    *("zoo", "datamodules", "callbacks"),
+    *("pytorch_lightning", "lightning_fabric", "torch"),
+)
+_ACTIVATIONS = ("torch.nn.functional", "torch._C._nn")
+_OF_WANDB_LOGGER = ("wandb.Settings", "wandb.sdk.wandb_settings.Settings")
+_patching = RLock()
+
+
+def is_own(name: str) -> bool:
+    """Whether this is a class of the project, of Lightning or of torch. Nothing else is imported.
+
+    A prefix would not do: `zoo.cli.main.sys.exit` starts in `zoo`, and ends elsewhere.
+    """
+    package, *path = parts = name.split(".")
+    if name in _OF_WANDB_LOGGER:
+        return True
+    if package not in PACKAGES or not all(p.isidentifier() and p[:2] != "__" for p in parts):
+        return False
+    found = import_module(package)
+    try:
+        while path[1:] and hasattr(found, "__path__") and find_spec(f"{found.__name__}.{path[0]}"):
+            found = import_module(f"{found.__name__}.{path.pop(0)}")
+        if name.rpartition(".")[0] in _ACTIVATIONS:
+            function = resolve_name(name)
+            return inspect.isroutine(function) and function.__module__ in _ACTIVATIONS
+        for part in path:
+            if not inspect.isclass(found := getattr(found, part)):
+                return False
+    except (ImportError, AttributeError, ValueError):
+        return False
+    return inspect.isclass(found) and found.__module__.partition(".")[0] in PACKAGES
+
+
+def paths_of(kind: Any) -> set[str]:
+    """Return where a class is defined, and the shortest path to it, which configs store."""
+    return {f"{kind.__module__}.{kind.__qualname__}", str(_util.get_import_path(kind))}
+
+
+def refusal(holder: object, names: Iterable[str], flag: str) -> UsageError:
+    shown = some(ascii(name[:200]) for name in dict.fromkeys(names))
+    return UsageError(
+        f"{holder} names {shown}, which is not part of the zoo, Lightning, torch or an installed "
+        f"plug-in. Importing it would run its code. If you trust the file, add {flag}."
+    )
+
+
+@contextmanager
+def only_importing(allowed: Callable[[str], bool], holder: object, flag: str) -> Iterator[None]:
+    """Refuse any other name that jsonargparse meets in the block, before it is imported.
+
+    Only the parser knows which texts it takes for classes. Its own list of allowed paths goes by
+    prefix and cannot be undone, so the function that consults that list is replaced.
+    """
+    refused: list[str] = []
+    thread = get_ident()
+
+    def check(name: str) -> None:
+        if get_ident() != thread:
+            stock(name)
+        elif not allowed(name):
+            refused.append(name)
+            raise ImportError(name)
+
+    with _patching, ExitStack() as undo:
+        stock = _util.check_import_path
+        for module in (_util, _typehints):
+            undo.callback(setattr, module, "check_import_path", stock)
+            vars(module)["check_import_path"] = check
+        try:
+            yield
+        except Exception:
+            if not refused:
+                raise
+    if refused:  # the parser may have swallowed the error, and tried another type
+        raise refusal(holder, refused, flag)
+
+
+class Guarded(LightningModule):
+    """A module whose `load_from_checkpoint` runs no code of the checkpoint's choosing."""
+
+    @classmethod
+    def load_from_checkpoint(  # type: ignore[override]
+        cls, checkpoint_path: Any, *arguments: Any, trust: bool = False, **options: Any
+    ) -> Self:
+        """As Lightning's. With `trust`, the hyperparameters may name other packages' classes."""
+        if not arguments[3:] and options.get("weights_only") is None:
+            options["weights_only"] = True  # Lightning would unpickle anything from a URL
+        load = super().load_from_checkpoint
+        if trust:
+            return load(checkpoint_path, *arguments, **options)
+        with only_importing(
+            lambda name: is_own(name) or name in paths_of(cls), "The checkpoint", "trust=True"
+        ):
+            return load(checkpoint_path, *arguments, **options)
