@@ -81,8 +81,10 @@ class Benchmark(GraphDataModule):
             split = partial(choose_split, split=self._split_option, seed=self._seed)
             return text_sets.read(self.name, entry, self._text, spec, split, self._seed)
         graph: GraphData
+        # A model that was fitted with such scaffolds must be scored on the split that it had.
+        chiral = spec is not None and not {"new_target", "achiral"} & {*spec, *spec["encoding"]}
         if entry.graphs is not None:
-            graph = graph_sets.read(self.name, entry)
+            graph = graph_sets.read(self.name, entry, chiral)
             require(
                 self._scaling in (None, "none") or not graph.node_categories,
                 f"scaling does not apply to {self.name}, whose features are categories.",
@@ -101,6 +103,8 @@ class Benchmark(GraphDataModule):
         fitted = None if spec is None else spec["encoding"].get("scaling")
         scaling = self._scaling or fitted or entry.scaling
         graph.x, graph.encoding = _scale(graph.x, scaling), {"scaling": scaling}
+        if entry.reader == "MoleculeNet" and not chiral:
+            graph.encoding["achiral"] = True
         graph.default_split, graph.metric = entry.split, entry.metric
         return graph
 

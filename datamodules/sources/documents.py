@@ -10,10 +10,9 @@ from datamodules.errors import require, some
 from datamodules.graph import GraphCollection
 from datamodules.sources import roles
 from datamodules.sources.item_table import read_items, unless_fitted
-from datamodules.sources.text_folders import read_folder
+from datamodules.sources.text_folders import read_document, read_folder
 from datamodules.sources.words import TextOptions, from_texts, tokenise
 from datamodules.spec import Spec, TargetKind
-from datamodules.splits import choose_split
 from datamodules.table import Table, read_table
 from datamodules.table.cells import key
 
@@ -33,12 +32,14 @@ class Documents(GraphDataModule):
         text_column: Defaults to a column named `text`, `review` or the like, or else to the one
             with by far the most words.
         id_column: The column of ids. Defaults to `id`; without one, ids are row numbers.
+        split_column: A column of train, val, test or blank. Defaults to the one that holds those.
         target_kind: Overrides what the target's values suggest.
+        missing: Words that mean that a target is unknown, such as `[NA]`. With `[]`, none does.
         vectors: A text file of word vectors in GloVe's format, which stay frozen. Without it, they
             are learned. Only `fit` reads it.
         max_tokens: A document ends after so many tokens. Defaults to 1,000.
         min_count: How often a word must occur in the training documents to be known. Defaults to
-            once per 100,000 training tokens, but between 2 and 10.
+            once per 100,000 training tokens, but between 2 and 10, and in two different texts.
         max_words: The most words to know. Defaults to 10,000.
         **options: The options of `GraphDataModule`.
     """
@@ -50,7 +51,9 @@ class Documents(GraphDataModule):
         *,
         text_column: str | None = None,
         id_column: str | None = None,
+        split_column: str | None = None,
         target_kind: TargetKind | None = None,
+        missing: list[str] | None = None,
         vectors: str | Path | None = None,
         max_tokens: int | None = None,
         min_count: int | None = None,
@@ -60,8 +63,12 @@ class Documents(GraphDataModule):
         super().__init__(**options)
         require(not self._directed, "directed does not apply: documents have no edges.")
         self._path, self._targets = Path(path).expanduser(), roles.as_list(target)
-        self._columns = {"text_column": text_column, "id_column": id_column}
-        self._target_kind = target_kind
+        self._columns = {
+            "text_column": text_column,
+            "id_column": id_column,
+            "split_column": split_column,
+        }
+        self._target_kind, self._missing = target_kind, missing
         file = None if vectors is None else Path(vectors).expanduser()
         self._text = TextOptions(file, max_tokens, min_count, max_words)
 
@@ -70,16 +77,22 @@ class Documents(GraphDataModule):
 
     def read(self, spec: Spec | None) -> GraphCollection:
         require(spec is None or "tokens" in spec, "This model was not fitted on documents.")
-        split = partial(choose_split, split=self._split_option, seed=self._seed)
+        split = self._choose_split
         if self._path.is_dir():
             require(
                 spec or not any([self._targets, self._target_kind, *self._columns.values()]),
                 f"{self._path} is a folder, whose sub-folders are the classes. Leave out target, "
-                "target_kind, text_column and id_column.",
+                "target_kind, text_column, id_column and split_column.",
             )
-            texts, fields = read_folder(self._path, spec, self._seed)
+            texts, fields = read_folder(
+                self._path,
+                spec,
+                self._seed,
+                partial(read_document, encoding=self._text_encoding),
+                self._missing,
+            )
             return from_texts(texts, fields["ids"].__getitem__, self._text, spec, split, **fields)
-        table = read_table(self._path)
+        table = read_table(self._path, encoding=self._text_encoding)
         table.require_rows()
         fields = self._describe(table, spec)
         return from_texts(
@@ -94,13 +107,12 @@ class Documents(GraphDataModule):
     def _describe(self, table: Table, spec: Spec | None) -> dict[str, Any]:
         """Find the columns' roles, and return the fields of `GraphData` that follow from them."""
         fitted = {} if spec is None else spec["encoding"]
-        text_column, id_column = (
-            unless_fitted(given, fitted.get(option)) for option, given in self._columns.items()
-        )
-        labels = roles.read_labels(table, self._targets, self._target_kind, spec)
+        text_column, id_column, split_column = self._columns.values()
+        text_column = unless_fitted(text_column, fitted.get("text_column"))
+        labels = roles.read_labels(table, self._targets, self._target_kind, spec, self._missing)
         targets = labels["targets"]
         if text_column is None:
-            taken = [*targets, *roles.as_list(id_column), *_IDS, "split"]
+            taken = [*targets, id_column or "id", split_column or "split", *_IDS]
             name = _find_text(table, taken, fitted.get("text_column"))
         else:
             name = table.name(text_column)
@@ -108,8 +120,16 @@ class Documents(GraphDataModule):
             key(name) not in roles.folded(targets),
             f"Column {name!r} cannot be both the text and the target.",
         )
-        usual_ids = [fitted.get("id_column"), *_IDS]
-        fields = read_items(table, name, "text", labels, id_column, usual_ids)
+        fields = read_items(
+            table,
+            name,
+            "text",
+            labels,
+            spec,
+            id_column=id_column,
+            usual_ids=_IDS,
+            split_column=split_column,
+        )
         fields["encoding"]["text_column"] = name
         return fields
 

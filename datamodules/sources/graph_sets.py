@@ -25,7 +25,7 @@ from datamodules.table import read_table
 _FOLDS = 10
 
 
-def read(name: str, entry: Entry) -> GraphCollection:
+def read(name: str, entry: Entry, chiral_scaffolds: bool = False) -> GraphCollection:
     assert entry.graphs is not None
     about = entry.graphs
     if entry.reader == "MoleculeNet":
@@ -33,7 +33,8 @@ def read(name: str, entry: Entry) -> GraphCollection:
         require(len(files) == 1, f"{raw.find(entry)} must hold one CSV file, not {len(files)}.")
         table = read_table(files[0])
         labels = roles.read_labels(table, list(about.targets), about.kind, None)
-        return molecules.from_table(table, "smiles", **labels)
+        scaffolds = partial(smiles.scaffolds, chiral=chiral_scaffolds)
+        return molecules.from_table(table, "smiles", scaffolds=scaffolds, **labels)
     if entry.reader == "trees":
         return tree_match.generate(entry.arguments["depth"])
     if entry.reader == "cycles":

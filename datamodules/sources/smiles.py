@@ -1,13 +1,16 @@
 """SMILES strings to graphs, with the atom and bond features of the Open Graph Benchmark."""
 
+import hashlib
+import re
 from array import array
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any
 
 import numpy as np
 import torch
 
+from datamodules import limits
 from datamodules.cache import Cache, Tensors, fingerprint
 from datamodules.errors import import_extra
 from datamodules.graph import offsets
@@ -18,60 +21,91 @@ from datamodules.progress import progress
 ATOM_CATEGORIES = (119, 5, 12, 12, 10, 6, 6, 2, 2)
 # Order, stereo, conjugated.
 BOND_CATEGORIES = (5, 6, 2)
-MAX_LENGTH = 20_000
 _AT_ONCE = 256
+_SAMPLE = 200
+_KEY_BYTES = 12
 
+_LETTERS = re.compile(r"(?:\[[^\]]*\]|Cl|Br|[BCNOPSFIbcnops*\d()=#$:/\\.%-])++")
 _CHIRALITIES = ("CHI_UNSPECIFIED", "CHI_TETRAHEDRAL_CW", "CHI_TETRAHEDRAL_CCW", "CHI_OTHER")
 _HYBRIDISATIONS = ("SP", "SP2", "SP3", "SP3D", "SP3D2")
 _ORDERS = ("SINGLE", "DOUBLE", "TRIPLE", "AROMATIC")
 _STEREO = ("STEREONONE", "STEREOZ", "STEREOE", "STEREOCIS", "STEREOTRANS")
 
 
-def _rdkit() -> Any:
+def import_rdkit() -> Any:
     import_extra("rdkit.Chem.Scaffolds.MurckoScaffold", "chem", "Reading SMILES")
     return import_extra("rdkit", "chem", "Reading SMILES")
 
 
 def parse(strings: Sequence[str]) -> Iterator[Any]:
     """Yield RDKit's molecule for each string, or None if it is not one."""
-    rdkit = _rdkit()
+    rdkit = import_rdkit()
     options = rdkit.Chem.SmilesParserParams()
     options.parseName = False  # or "C CO" would be methane, named CO
     for text in strings:
         # RDKit skips characters that it does not know at either end of a string.
-        sound = text.isascii() and text.isprintable() and len(text) <= MAX_LENGTH
+        sound = text.isascii() and text.isprintable() and len(text) <= limits.SMILES.most
         with rdkit.rdBase.BlockLogs():
             molecule = rdkit.Chem.MolFromSmiles(text, options) if sound else None
         yield molecule if molecule is not None and molecule.GetNumAtoms() else None
 
 
-def to_graphs(strings: Sequence[str], cip: bool = False, keep: bool = True) -> Tensors:
+def mostly_parse(cells: Sequence[str]) -> bool:
+    """Whether a sample of the cells that are not blank is mostly molecules."""
+    filled = [cell for cell in cells if cell]
+    sample = filled[:: max(1, len(filled) // _SAMPLE)]
+    # A long one may be beyond the limits, so its letters must do.
+    parsed = sum(bool(_LETTERS.fullmatch(cell)) for cell in sample if len(cell) > limits.RINGS.most)
+    short = [cell for cell in sample if len(cell) <= limits.RINGS.most]
+    return 2 * (parsed + sum(molecule is not None for molecule in parse(short))) > len(sample)
+
+
+def check_sizes(strings: Sequence[str], place: Callable[[int], str]) -> None:
+    """Refuse a molecule beyond the limits, before its rings are searched. `place` names a row."""
+    rdkit = import_rdkit()
+    for row, text in enumerate(strings):
+        if len(text) > min(limits.RINGS.most, limits.ATOMS.most):  # each takes a character
+            limits.SMILES.check(len(text), place(row))
+            with rdkit.rdBase.BlockLogs():
+                molecule = rdkit.Chem.MolFromSmiles(text, sanitize=False)
+            if molecule is not None:
+                check_size(molecule, place(row))
+
+
+def check_size(molecule: Any, place: str) -> None:
+    limits.ATOMS.check(atoms := molecule.GetNumAtoms(), place)
+    fragments = len(import_rdkit().Chem.GetMolFrags(molecule))
+    limits.RINGS.check(molecule.GetNumBonds() - atoms + fragments, place)
+
+
+def to_graphs(
+    strings: Sequence[str], cip: bool = False, keep: bool = True, keys: bool = False
+) -> Tensors:
     """Return `x`, `edge_index`, `edge_attr` and `ptr`. What does not parse has no nodes.
 
     Each bond is listed once, and the features are codes: see the two tuples of categories. OGB's
     chirality depends on the order in which the atoms are written; with `cip` it is R or S instead.
-    Without `keep` the result is not added to the cache.
+    Without `keep` the result is not added to the cache. With `keys` it also has `keys`, a row
+    of bytes that is the same for every spelling of a molecule.
     """
-    return _cached("Molecules", _featurise, strings, cip, keep)
+    return _cached("Molecules", _featurise, strings, keep, cip=cip, keys=keys)
 
 
-def scaffolds(strings: Sequence[str], parent: bool = False) -> torch.Tensor:
+def scaffolds(strings: Sequence[str], parent: bool = False, chiral: bool = False) -> torch.Tensor:
     """Number the Bemis–Murcko scaffolds. Molecules without rings share one.
 
-    MoleculeNet's take in chirality and counter-ions; those of the `parent` compound do not.
+    Those of the `parent` compound leave out counter-ions. Stereoisomers differ only if `chiral`.
     """
-    return _cached("Scaffolds", _group, strings, parent)["scaffolds"]
+    return _cached("Scaffolds", _group, strings, True, parent=parent, chiral=chiral)["scaffolds"]
 
 
-def _cached(
-    name: str, build: Any, strings: Sequence[str], option: bool, keep: bool = True
-) -> Tensors:
-    parameters = {"rdkit": _rdkit().__version__, "strings": fingerprint(repr(list(strings)))}
+def _cached(name: str, build: Any, strings: Sequence[str], keep: bool, **options: bool) -> Tensors:
+    parameters = {"rdkit": import_rdkit().__version__, "strings": fingerprint(repr(list(strings)))}
     return Cache().fetch(
         name,
-        lambda: build(strings, option),
+        lambda: build(strings, **options),
         version=1,
-        parameters=parameters | {"option": option},
+        parameters=parameters | options,
         contents=[],
         keep=keep,
     )
@@ -84,13 +118,27 @@ def _handedness(atom: Any) -> int:
     return {"R": 1, "S": 2}.get(atom.HasProp("_CIPCode") and atom.GetProp("_CIPCode"), 3)
 
 
-def _featurise(strings: Sequence[str], cip: bool) -> Tensors:
+def _key(molecule: Any) -> bytes:
+    if molecule is None:
+        return bytes(_KEY_BYTES)
+    write = import_rdkit().Chem.MolToSmiles
+    if ":" in (canonical := write(molecule)):  # numbers that only label the atoms
+        for atom in molecule.GetAtoms():
+            atom.SetAtomMapNum(0)
+        canonical = write(next(parse([write(molecule)])) or molecule)
+    return hashlib.blake2b(canonical.encode(), digest_size=_KEY_BYTES).digest()
+
+
+def _featurise(strings: Sequence[str], cip: bool, keys: bool) -> Tensors:
     # Block by block into flat buffers, so that no temporary grows with the file.
     atoms, bonds, ends, sizes = array("B"), array("B"), array("i"), array("q")
-    molecules = parse(strings)
+    molecules, digests = parse(strings), array("B")
     with progress("Reading molecules", len(strings)) as advance:
         for _ in range(0, len(strings), _AT_ONCE):
-            x, pairs, edge_attr, counts = _block(islice(molecules, _AT_ONCE), cip)
+            block = list(islice(molecules, _AT_ONCE))
+            x, pairs, edge_attr, counts = _block(block, cip)
+            if keys:
+                digests.frombytes(b"".join(map(_key, block)))
             ends.frombytes((pairs + len(atoms) // len(ATOM_CATEGORIES)).tobytes())
             atoms.frombytes(x.tobytes())
             bonds.frombytes(edge_attr.tobytes())
@@ -101,6 +149,8 @@ def _featurise(strings: Sequence[str], cip: bool) -> Tensors:
         "edge_index": np.asarray(ends).reshape(-1, 2).T.astype(np.int64, order="C"),
         "edge_attr": np.asarray(bonds).reshape(-1, len(BOND_CATEGORIES)),
     }
+    if keys:
+        arrays["keys"] = np.asarray(digests).reshape(-1, _KEY_BYTES)
     tensors = {name: torch.from_numpy(values) for name, values in arrays.items()}
     return tensors | {"ptr": offsets(torch.from_numpy(np.asarray(sizes)))}
 
@@ -124,7 +174,7 @@ def _block(
             bonds.extend((start + b.GetBeginAtomIdx(), start + b.GetEndAtomIdx()))
             bonds.extend((b.GetBondType(), b.GetStereo(), b.GetIsConjugated()))
         start += sizes[-1]
-    chem = _rdkit().Chem
+    chem = import_rdkit().Chem
     atom_values = [
         range(1, 119),
         [chem.ChiralType.names[name] for name in _CHIRALITIES],
@@ -156,16 +206,19 @@ def _codes(table: np.ndarray, listed: Sequence[Any]) -> np.ndarray:
     return codes
 
 
-def _group(strings: Sequence[str], parent: bool) -> Tensors:
-    core = _rdkit().Chem.Scaffolds.MurckoScaffold.MurckoScaffoldSmiles
+def _group(strings: Sequence[str], parent: bool, chiral: bool) -> Tensors:
+    core = import_rdkit().Chem.Scaffolds.MurckoScaffold.MurckoScaffoldSmiles
     numbers: dict[str, int] = {}
     groups = []
     with progress("Finding scaffolds", len(strings)) as advance:
         for molecule in parse(strings):
             if parent and molecule is not None:
-                fragments = _rdkit().Chem.GetMolFrags(molecule, asMols=True)
-                molecule = max(fragments, key=lambda fragment: fragment.GetNumAtoms())
-            name = "" if molecule is None else core(mol=molecule, includeChirality=not parent)
+                fragments = import_rdkit().Chem.GetMolFrags(molecule, asMols=True)
+                most = max(fragment.GetNumAtoms() for fragment in fragments)
+                largest = [f for f in fragments if f.GetNumAtoms() == most]
+                # Between equals, the order in which they are written must not decide.
+                molecule = max(largest, key=lambda f: core(mol=f)) if largest[1:] else largest[0]
+            name = "" if molecule is None else core(mol=molecule, includeChirality=chiral)
             groups.append(numbers.setdefault(name, len(numbers)))
             advance(1)
     return {"scaffolds": torch.tensor(groups)}

@@ -1,41 +1,55 @@
 """A folder of documents, with a sub-folder for each class."""
 
-import logging
 import re
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
+from datamodules import limits
 from datamodules.errors import require, some
 from datamodules.graph import Split, kind_of_classes
+from datamodules.memory import require_memory
 from datamodules.sources.targets import no_target
 from datamodules.spec import Spec
-
-log = logging.getLogger(__name__)
+from datamodules.table import files
 
 _PART = re.compile(r"(?:.*[-_ ])?(?:(train|training)|(val|valid|validation|dev)|(test|testing))")
 _VALIDATION_SHARE = 0.3
 
 
+def read_document(path: Path, encoding: str | None) -> str:
+    if not path.stat().st_size:
+        return ""
+    return files.read_text(path, encoding, limits.DOCUMENT)
+
+
 def read_folder(
-    folder: Path, spec: Spec | None, seed: int, encoding: str = "utf-8-sig"
+    folder: Path,
+    spec: Spec | None,
+    seed: int,
+    read: Callable[[Path], str],
+    missing: Sequence[str] | None = None,
 ) -> tuple[list[str], dict[str, Any]]:
     """Return the texts of `[part/]class/file`, and the fields of `GraphData` that describe them.
 
-    A file outside any class's folder is unlabelled. Its id is its path within `folder`.
+    A file outside any class's folder, or in one that is named in `missing`, is unlabelled. Its id
+    is its path within `folder`.
     """
     paths = [path.relative_to(folder) for path in sorted(folder.rglob("*")) if path.is_file()]
-    paths = [path for path in paths if not any(name.startswith(".") for name in path.parts)]
+    paths = [path for path in paths if not files.is_clutter(path)]
     require(paths, f"{folder} holds no files.")
     ids = [path.as_posix() for path in paths]
-    texts = [(folder / path).read_text(encoding, errors="replace") for path in paths]
-    if garbled := [name for name, text in zip(ids, texts, strict=True) if "\ufffd" in text]:
-        log.warning("%s: bytes that are not UTF-8 count as spaces in %s.", folder, some(garbled, 3))
+    size = sum((folder / path).stat().st_size for path in paths)
+    limits.FILE.check(size, folder)
+    require_memory(2 * size, f"Reading {folder}", "Use a part of it.")
+    texts = [read(folder / path) for path in paths]
     parts = _parts(paths)
     depth = 0 if parts is None else 1
     labels = [path.parts[depth] if len(path.parts) > depth + 1 else "" for path in paths]
+    labels = ["" if label in (missing or ()) else label for label in labels]
     fields = _labels(folder, labels, spec) | {"ids": ids}
     fields["notes"] = [f"Each file in {folder} is a document, and its folder is its class."]
     if parts is not None:
@@ -64,6 +78,7 @@ def _labels(folder: Path, labels: list[str], spec: Spec | None) -> dict[str, Any
             len(found) > 1,
             f"{folder} needs a sub-folder of documents for each class, and has {len(found)}.",
         )
+        limits.CLASSES.check(len(found), folder)
         kind, classes, targets = kind_of_classes(len(found)), found, ["class"]
     else:
         kind, classes, targets = spec["target_kind"], spec["classes"], spec["targets"]

@@ -30,9 +30,9 @@ def read(
     if entry.reader == "reviews":
         texts, fields = read_reviews(folder / "mrd.txt")
     else:
-        texts, fields = read_folder(folder, spec, seed, "latin-1")
+        texts, fields = read_folder(folder, spec, seed, lambda path: path.read_text("latin-1"))
     fields |= {"default_split": entry.split, "metric": entry.metric}
-    return from_texts(texts, fields["ids"].__getitem__, options, spec, split, **fields)
+    return from_texts(texts, fields["ids"].__getitem__, options, spec, split, public=True, **fields)
 
 
 def read_reviews(path: Path) -> tuple[list[str], dict[str, Any]]:

@@ -1,5 +1,6 @@
 """Texts as a collection of graphs, with one node per token."""
 
+import hashlib
 import logging
 import unicodedata
 from collections import Counter
@@ -15,6 +16,8 @@ import torch
 
 from datamodules.errors import require, some
 from datamodules.graph import GraphCollection, Split, offsets
+from datamodules.sources.item_table import duplicates, keeps_duplicates_together
+from datamodules.sources.private_words import masked
 from datamodules.sources.word_vectors import read_vectors
 from datamodules.spec import Spec, pack_vectors
 
@@ -79,6 +82,7 @@ def from_texts(
     options: TextOptions,
     spec: Spec | None,
     split: Callable[[GraphCollection], Split],
+    public: bool = False,
     **fields: Any,
 ) -> GraphCollection:
     """Return graphs without edges, whose `x` [N, 1] holds word numbers; 0 is any unknown word.
@@ -89,12 +93,14 @@ def from_texts(
         options: How to tokenise, and which words to know.
         spec: A fitted model's, whose vocabulary is then kept.
         split: Tells the training documents, from which alone a new vocabulary is drawn.
+        public: The texts are a benchmark's, whose protocol neither hides words nor groups repeats.
         **fields: The labels, ids and so on.
     """
     require(spec is None or "tokens" in spec, "This model was not fitted on documents.")
     fitted = {} if spec is None else spec["encoding"]
     most = options.max_tokens or fitted.get("max_tokens", _MAX_TOKENS)
-    documents = [tokenise(text, most) for text in texts]
+    mask = not public if spec is None else fitted.get("masked", False)
+    documents = [tokenise(masked(text) if mask else text, most) for text in texts]
     lengths = torch.tensor([len(document) for document in documents])
     empty = [place(row) for row in (lengths == 0).nonzero()[:, 0].tolist()]
     require(len(empty) < len(texts), f"No document has a word in it: {some(empty, 3)}.")
@@ -107,13 +113,22 @@ def from_texts(
     graphs = GraphCollection(
         x=torch.empty(size, 1), ptr=offsets(lengths), edge_index=lengths.new_empty(2, 0), **fields
     )
+    if mask:
+        graphs.encoding["masked"] = True
+    if not public and keeps_duplicates_together(spec):
+        graphs.keys = list(map(_key, documents))
+        graphs.groups, graphs.encoding["grouped"] = duplicates(graphs.keys), True
     graphs.notes.append(
         f"A document has {int(lengths.median()):,} tokens at the median; "
         f"{int((lengths == most).sum()):,} reach max_tokens, {most:,}, and end there."
     )
     if spec is None:
-        training = (documents[row] for row in split(graphs).train.tolist())
-        _fit_vocabulary(graphs, Counter(chain.from_iterable(training)), options)
+        training = [documents[row] for row in split(graphs).train.tolist()]
+        counts = Counter(chain.from_iterable(training))
+        require(counts, "The split has no training documents. Label more, or choose another split.")
+        if not public and options.min_count != 1:
+            counts = _shared(counts, training)
+        _fit_vocabulary(graphs, counts, options)
     else:
         _keep_vocabulary(graphs, spec, options)
     graphs.encoding["max_tokens"] = most
@@ -122,13 +137,42 @@ def from_texts(
     graphs.x = torch.from_numpy(np.fromiter(numbers, np.int32, size))[:, None]
     unknown = float((graphs.x == 0).float().mean())
     graphs.notes.append(f"{unknown:.1%} of all tokens are outside the vocabulary.")
+    if spec is None:
+        graphs.encoding["unknown"] = unknown
+    elif "unknown" in fitted:
+        graphs.encoding["unknown"] = fitted["unknown"]
     if spec is not None and unknown > 0.5:
-        log.warning("%.0f%% of these tokens are words that the model never saw.", 100 * unknown)
+        _note_unknown_words(graphs, unknown, fitted.get("unknown"))
     return graphs
 
 
+def _key(document: list[str]) -> str:
+    digest = hashlib.blake2b(" ".join(document).encode(), digest_size=12)
+    return digest.hexdigest() if document else ""
+
+
+def _shared(counts: Counter[str], documents: list[list[str]]) -> Counter[str]:
+    """Keep the words of two different texts or more. A checkpoint must not give one text away."""
+    texts = Counter(word for text in set(map(tuple, documents)) for word in set(text))
+    shared = Counter({word: count for word, count in counts.items() if texts[word] > 1})
+    require(
+        shared,
+        "No word is in two different training texts, so none can be learned. Check the column of "
+        "text, or keep the words of single texts with --data.min_count 1.",
+    )
+    return shared
+
+
+def _note_unknown_words(graphs: GraphCollection, share: float, fitted: float | None) -> None:
+    said = f"{share:.0%} of these tokens are words that the model never saw."
+    # Another language or another column leaves the model a fraction of the words that it had.
+    if fitted is not None and 1 - share < (1 - fitted) / 4:
+        graphs.drift.append(f"{said} When it was fitted, {fitted:.0%} were.")
+    else:
+        log.warning(said)
+
+
 def _fit_vocabulary(graphs: GraphCollection, counts: Counter[str], options: TextOptions) -> None:
-    require(counts, "The split has no training documents. Label more, or choose another split.")
     commonest = max(counts.values())
     # Rare words stay unknown even in a small file, so that the unknown word's vector is trained.
     least = options.min_count or min(max(counts.total() // 100_000, 2), 10, commonest)
