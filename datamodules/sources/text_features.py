@@ -1,13 +1,14 @@
 """Free text as features: TF-IDF, or a sentence-transformers model's embeddings.
 
-Both encodings have a `width`. TF-IDF has `words` and `idf`. A model has `model` and `probe`, the
-start of one fixed sentence's embedding, by which a changed model is noticed.
+Both encodings have a `width`. TF-IDF has `words` and `idf`, and `masked` if addresses are hidden.
+A model has `model`, and the `revision` at which it was taken from its `source`. A changed model is
+noticed by `weights`, their hash, and by `probe`, the start of one fixed sentence's embedding.
+A run without `weights` was fitted on the beginnings of long texts, and still gets those.
 """
 
 import re
 import unicodedata
 from collections.abc import Sequence
-from functools import lru_cache
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -16,9 +17,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from datamodules.cache import Cache, Tensors, fingerprint
-from datamodules.errors import UsageError, import_extra, require
+from datamodules.errors import require
 from datamodules.progress import progress
+from datamodules.sources.private_words import masked
+from datamodules.sources.sentence_vectors import Encoder
 from datamodules.table import Table
 from datamodules.table.cells import coded
 
@@ -70,43 +72,57 @@ def is_prose(name: str, cells: Sequence[str]) -> bool:
 
 
 def fit(table: Table, name: str, model: str | None) -> dict[str, Any] | None:
-    """Return the column's encoding, or None if no word of it is in two rows."""
+    """Return the column's encoding, or None if no word of it is in two different texts."""
     if model is not None:
-        probe = _embed(model, [_PROBE])[0]
-        return {"name": name, "width": len(probe), "model": model, "probe": probe[:8].tolist()}
+        encoder = Encoder.find(model)
+        probe = encoder.embed([_PROBE])[0]
+        pin = {"source": model, "revision": encoder.revision, "weights": encoder.weights()}
+        return {"name": name, "width": len(probe), "model": model, "probe": probe[:8].tolist(), **pin}
     from sklearn.feature_extraction.text import TfidfVectorizer
 
     most = max(50, min(MAX_WORDS, _MAX_ENTRIES // len(table)))
+    # A text that is repeated counts once, so the checkpoint gets no word that is one text's own.
+    texts = dict.fromkeys(_for_counting(masked(text)) for text in coded(table.cells(name))[1])
     try:
-        fitted = TfidfVectorizer(preprocessor=_for_counting, min_df=2, max_features=most)
-        fitted.fit(table.column(name))
+        fitted = TfidfVectorizer(lowercase=False, min_df=2, max_features=most).fit(texts)
     except ValueError:
         return None
-    words = fitted.get_feature_names_out().tolist()
-    return {"name": name, "width": len(words), "words": words, "idf": fitted.idf_.tolist()}
+    words, idf = fitted.get_feature_names_out().tolist(), fitted.idf_.tolist()
+    return {"name": name, "width": len(words), "words": words, "idf": idf, "masked": True}
 
 
 def encode(table: Table, encoding: dict[str, Any]) -> Tensor:
     """Return [N, width]. A blank cell gives zeros."""
     codes, texts = coded(table.cells(encoding["name"]))
-    if (model := encoding.get("model")) is None:
+    if "model" not in encoding:
+        texts = list(map(masked, texts)) if "masked" in encoding else texts
         x = _tf_idf(texts, encoding["words"], encoding["idf"])
     else:
-        probe = _embed(model, [_PROBE])[0, :8]
-        require(
-            torch.allclose(probe, probe.new_tensor(encoding["probe"]), atol=2e-3),
-            f"The text model {model} is not the one that this model was fitted with.",
-        )
+        encoder = _fitted_encoder(encoding)
         # Sorted, so that the order of the rows changes neither the cache's keys nor the batches.
         order = sorted(range(len(texts)), key=lambda place: (len(texts[place]), texts[place]))
         x = torch.empty(len(texts), encoding["width"], dtype=torch.float32)
         with progress("Embedding text", len(texts)) as advance:
             for start in range(0, len(order), _TEXTS_AT_ONCE):
                 places = order[start : start + _TEXTS_AT_ONCE]
-                x[places] = _embed(model, [texts[place] for place in places])
+                x[places] = encoder.embed([texts[place] for place in places], "weights" in encoding)
                 advance(len(places))
         x[[place for place, text in enumerate(texts) if not text]] = 0
     return x.mul_(_LENGTH)[torch.tensor(codes)]
+
+
+def _fitted_encoder(encoding: dict[str, Any]) -> Encoder:
+    """The user may name the same model in another place, where the fitted revision means nothing."""
+    model = encoding["model"]
+    encoder = Encoder.find(model, encoding["revision"] if encoding.get("source") == model else None)
+    probe = encoder.embed([_PROBE])[0, :8]
+    require(
+        torch.allclose(probe, probe.new_tensor(encoding["probe"]), atol=2e-3)
+        and ("weights" not in encoding or encoding["weights"] == encoder.weights()),
+        f"The text model {model} is not the one that this model was fitted with. Name that one "
+        "with --data.text_model, or fit again.",
+    )
+    return encoder
 
 
 def _tf_idf(texts: list[str], words: list[str], idf: list[float]) -> Tensor:
@@ -125,33 +141,3 @@ def model_name(given: str) -> str:
     """Return a folder's absolute path, or else the name of a model on the Hugging Face hub."""
     folder = Path(given).expanduser()
     return str(folder.absolute()) if folder.is_dir() else given
-
-
-def _embed(model: str, texts: list[str]) -> Tensor:
-    files = sorted(Path(model).rglob("*")) if Path(model).is_absolute() else []
-    # A folder's weights are too large to hash for every block of texts.
-    stamp = fingerprint(*(f"{f} {f.stat().st_size} {f.stat().st_mtime_ns}" for f in files))
-
-    def build() -> Tensors:
-        # Whether the cache is warm must not change the run's random numbers.
-        with torch.random.fork_rng(devices=[]):
-            vectors = _load(model, stamp).encode(
-                texts, normalize_embeddings=True, show_progress_bar=False
-            )
-        return {"x": torch.from_numpy(vectors).float()}
-
-    parameters = {"model": model, "files": stamp, "texts": fingerprint(repr(texts))}
-    return Cache().fetch("Sentences", build, version=1, parameters=parameters, contents=[])["x"]
-
-
-@lru_cache(maxsize=1)
-def _load(model: str, stamp: str) -> Any:
-    library = import_extra("sentence_transformers", "text", "text_model")
-    try:
-        return library.SentenceTransformer(model, trust_remote_code=False)
-    except Exception as error:  # the hub, the network and the folder each fail in their own ways
-        cause = str(error).partition("\n")[0][:200]
-        raise UsageError(
-            f"The text model {model!r} is neither a model's folder nor a model that the Hugging "
-            f"Face hub gave us: {cause}"
-        ) from error
