@@ -37,6 +37,7 @@ GRAPH_FILE = Limit(512 * MB, "bytes, uncompressed", "Save its nodes and edges as
 PACKED_FREELY = 256 * MB
 PACKING = Limit(500, "times its packed size", "If it is sound, unpack it or save it uncompressed.")
 ARCHIVE_MEMBERS = Limit(10_000, "entries in an archive", "Pack only the file to read.")
+DOWNLOAD = Limit(32 * 1024 * MB, "bytes", "No benchmark is so large.")
 
 LINE = Limit(32 * MB, "bytes in a line", "Shorten its longest cell, or check that it is a table.")
 CELL = Limit(2**24, "characters in a cell", "Shorten the cell, or close its quotes.")
@@ -46,6 +47,7 @@ ROWS = Limit(200_000_000, "rows", _PART)
 SHEET_ROWS = Limit(2**20, "rows in a sheet", "Save it as CSV or Parquet.")
 SHEET_CELLS = Limit(50_000_000, "cells, blank ones included", "Delete stray cells, or use CSV.")
 EDGE_ATTRIBUTES = Limit(2**18, "characters in a line from networkx", "Save the edges as CSV.")
+GRAPH_CELLS = Limit(100_000_000, "cells, blank ones included", "Keep fewer attributes.")
 NESTING = Limit(100, "levels of nesting", "Flatten it.")
 NODES = Limit(100_000_000, "declared nodes", "Check the size that the file states.")
 

@@ -57,6 +57,7 @@ def sandbox(tmp_path, monkeypatch):
 
     monkeypatch.setattr("urllib.request.urlopen", refuse)
     monkeypatch.setattr("fsspec.implementations.http.HTTPFileSystem.__init__", refuse)
+    monkeypatch.setattr("requests.get", refuse)
     torch.manual_seed(0)
     yield
     os.environ.clear()

@@ -162,7 +162,7 @@ def test_a_set_on_disk_is_read_without_a_cache(monkeypatch, caplog):
 def test_an_ogb_archive_is_unpacked(monkeypatch, tmp_path):
     miniatures.write("ogbn-arxiv", tmp_path / "server" / "arxiv")
     archive = shutil.make_archive("arxiv", "zip", tmp_path / "server")
-    monkeypatch.setattr(raw, "download_url", lambda url, folder: shutil.copy(archive, folder))
+    monkeypatch.setattr(raw.downloads, "download", lambda url, folder: shutil.copy(archive, folder))
     assert Benchmark("ogbn-arxiv").spec["num_nodes"] == 60
     assert (raw.data_dir() / "ogb/ogbn_arxiv/raw/edge.csv.gz").is_file()
 

@@ -16,8 +16,9 @@ import platformdirs
 import torch
 from filelock import FileLock, Timeout
 from torch import Tensor
-from torch_geometric.data import Data, download_url, extract_zip
+from torch_geometric.data import Data, extract_zip
 
+from datamodules.benchmarks import downloads
 from datamodules.cache import APPLICATION, Cache, Tensors
 from datamodules.errors import UsageError, require
 from datamodules.graph import HeldOut
@@ -107,7 +108,7 @@ def _pyg_datasets(
                 dataset.process()
 
     kind = type(entry.reader, (base,), members | {"_process": process})
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), downloads.verified(base):
         warnings.simplefilter("ignore")  # deprecations inside PyG and inside its pickles
         splits = [{"split": part} for part in parts] or [{}]
         return [kind(scratch, **entry.arguments, **split) for split in splits]
@@ -198,12 +199,13 @@ def _download(name: str, entry: Entry) -> Path:
                 archive = entry.arguments["name"]
                 shelf = "nodeproppred" if entry.graphs is None else "graphproppred/csv_mol_download"
                 shelf = "linkproppred" if entry.reader == "ogb_links" else shelf
-                extract_zip(download_url(f"{OGB_URL}/{shelf}/{archive}.zip", scratch), scratch)
+                zipped = downloads.download(f"{OGB_URL}/{shelf}/{archive}.zip", scratch)
+                extract_zip(str(zipped), scratch)
                 fetched = Path(scratch) / archive
             else:
                 fetched = Path(scratch) / "raw"
                 _pyg_datasets(entry, fetched, scratch)
-        except Exception as error:  # urllib, aiohttp and the parsers share no base class
+        except Exception as error:  # requests, urllib3 and the parsers share no base class
             raise UsageError(
                 f"{name} is not in {data_dir() / entry.folder} and the download failed ({error}). "
                 "Put its files there, or point ZOO_DATA_DIR at the folder that has them."

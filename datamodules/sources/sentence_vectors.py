@@ -15,7 +15,6 @@ from torch import Tensor
 
 from datamodules.cache import Cache, Tensors, fingerprint
 from datamodules.errors import UsageError, import_extra
-from datamodules.memory import is_out_of_memory
 
 
 @dataclass(frozen=True)
@@ -117,7 +116,9 @@ def _latest_commit(name: str) -> str:
     cache = os.environ.get("SENTENCE_TRANSFORMERS_HOME")
     for repository in [name] if "/" in name else [f"sentence-transformers/{name}", name]:
         with suppress(hub.errors.EntryNotFoundError, hub.errors.HfHubHTTPError):
-            return Path(hub.hf_hub_download(repository, "modules.json", cache_dir=cache)).parent.name
+            return Path(
+                hub.hf_hub_download(repository, "modules.json", cache_dir=cache)
+            ).parent.name
     return Path(hub.hf_hub_download(name, "config.json", cache_dir=cache)).parent.name
 
 
@@ -134,7 +135,7 @@ def _loading(name: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # the hub, the network and the folder each fail in their own ways
-        if isinstance(error, UsageError) or is_out_of_memory(error):
+        if isinstance(error, (UsageError, MemoryError)):
             raise
         cause = str(error).partition("\n")[0][:200]
         raise UsageError(

@@ -77,7 +77,13 @@ def fit(table: Table, name: str, model: str | None) -> dict[str, Any] | None:
         encoder = Encoder.find(model)
         probe = encoder.embed([_PROBE])[0]
         pin = {"source": model, "revision": encoder.revision, "weights": encoder.weights()}
-        return {"name": name, "width": len(probe), "model": model, "probe": probe[:8].tolist(), **pin}
+        return {
+            "name": name,
+            "width": len(probe),
+            "model": model,
+            "probe": probe[:8].tolist(),
+            **pin,
+        }
     from sklearn.feature_extraction.text import TfidfVectorizer
 
     most = max(50, min(MAX_WORDS, _MAX_ENTRIES // len(table)))
