@@ -120,16 +120,18 @@ def test_a_known_checksum_decides(server, monkeypatch):
     assert Path("got/file").read_bytes() == BODY
 
 
-@pytest.mark.parametrize("name", ["Questions", "MUTAG"])
+@pytest.mark.parametrize("name", ["Questions", "COLLAB"])
 def test_a_benchmark_that_was_cut_short_is_fetched_again(name, server, monkeypatch):
-    if name == "MUTAG":
-        miniature_sets.write(name, Path("packed/MUTAG"))
-        shutil.make_archive("served/MUTAG", "zip", "packed")
+    if name == "COLLAB":  # which PyG fetches in another way
+        miniature_sets.write(name)
+        Path("packed").mkdir()
+        raw.find(CATALOGUE[name]).rename("packed/COLLAB")
+        shutil.make_archive("served/COLLAB", "zip", "packed")
     else:
         miniatures.write(name, Path("served"))
     option = f"torch_geometric.datasets.{CATALOGUE[name].reader}.url"
     monkeypatch.setattr(option, f"{server}/cut")
-    with pytest.raises(UsageError, match="download failed.*cut short"):
+    with pytest.raises(UsageError, match=r"download failed.*cut short"):
         _ = Benchmark(name).graph
     assert raw.find(CATALOGUE[name]) is None
     monkeypatch.setattr(option, f"{server}/whole")

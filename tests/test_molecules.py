@@ -142,13 +142,13 @@ def test_other_rows_or_labels_under_the_same_ids_are_noticed(cli):
     assert "labels" in cli("fit --ckpt_path run/last.ckpt", status=2).err
 
 
-def test_a_lab_table_with_replicates_bounds_and_its_own_words(caplog):
+def test_a_lab_table_with_replicates_bounds_and_its_own_words():
     parts = ["Training", "Training", "dev", "Testing"]
     rows = [[f"c{i // 2}", text, i + 0.5, parts[i % 4]] for i, text in enumerate(COMMON)]
     write_rows("m.csv", [["compound_id", "smiles", "y", "Split"], *rows])
     data = Molecules("m.csv")
     assert [len(part) for part in data.split] == [24, 12, 12]
-    assert data.graph.ids[1] == "1" and "has repeats" in caplog.text
+    assert data.graph.ids[:3] == ["c0", "c0", "c1"]
     write_rows("m.csv", [["smiles", "y"], *([r[1], r[2] if r[2] < 9 else ">10000"] for r in rows)])
     with pytest.raises(UsageError, match="line 11: '>10000'"):
         _ = Molecules("m.csv").split

@@ -70,7 +70,7 @@ class Encoder:
 
 
 def _pieces(model: Any, text: str) -> Iterator[tuple[str, int]]:
-    """Cut a text, between words, into even pieces that the model takes whole; count their tokens."""
+    """Yield even pieces, cut between words, that the model takes whole, with their token counts."""
     room = model.max_seq_length
     if not room or math.isinf(room):  # a model that averages word vectors has no such bound
         yield text, 1
@@ -81,7 +81,7 @@ def _pieces(model: Any, text: str) -> Iterator[tuple[str, int]]:
     if tokens <= room or len(text) < 2:
         yield text, max(tokens, 1)
         return
-    # With some slack, since words differ in their tokens. A piece that is still too long is cut again.
+    # With some slack, since words differ in their tokens. A piece that is too long is cut again.
     step, start = len(text) / math.ceil(1.1 * tokens / room), 0
     for number in range(1, round(len(text) / step) + 1):
         end = round(number * step)

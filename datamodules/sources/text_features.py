@@ -118,7 +118,7 @@ def encode(table: Table, encoding: dict[str, Any]) -> Tensor:
 
 
 def _fitted_encoder(encoding: dict[str, Any]) -> Encoder:
-    """The user may name the same model in another place, where the fitted revision means nothing."""
+    """The user may name the same model in another place, where its revision is another."""
     model = encoding["model"]
     encoder = Encoder.find(model, encoding["revision"] if encoding.get("source") == model else None)
     probe = encoder.embed([_PROBE])[0, :8]

@@ -50,7 +50,7 @@ def read_vectors(path: Path, words: Sequence[str]) -> tuple[Tensor, int]:
 
 
 def _entries(path: Path) -> Iterator[tuple[int, str, str]]:
-    """Yield each line's number, its word as `tokenise` would write it but for case, and the rest."""
+    """Yield each line's number, its word in the normal form that `tokenise` uses, and the rest."""
     garbled = number = 0
     with files.unpacked(path) as file:
         # Published files hold a few words that are not UTF-8, and words with other line breaks.

@@ -2,9 +2,10 @@
 
 import hashlib
 import logging
+import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
@@ -24,6 +25,7 @@ from datamodules.spec import Spec, pack_vectors
 log = logging.getLogger(__name__)
 
 _MAX_TOKENS, _MAX_WORDS = 1000, 10_000
+_SPACES = re.compile(r"\s{2,}")
 _UNSPACED = ("CJK UNIFIED", "HIRAGANA LETTER", "KATAKANA LETTER")
 
 
@@ -49,7 +51,14 @@ _SPACING = _Spacing()
 
 def tokenise(text: str, most: int = _MAX_TOKENS) -> list[str]:
     """Return the first words, in lower case. An emoji, an ideograph or a kana is a word."""
-    spaced = unicodedata.normalize("NFKC", text).lower().translate(_SPACING)
+    return _first_words(_spaced(text), most)
+
+
+def _spaced(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).lower().translate(_SPACING)
+
+
+def _first_words(spaced: str, most: int) -> list[str]:
     return list(map(intern, spaced.split(maxsplit=most)[:most]))
 
 
@@ -100,7 +109,10 @@ def from_texts(
     fitted = {} if spec is None else spec["encoding"]
     most = options.max_tokens or fitted.get("max_tokens", _MAX_TOKENS)
     mask = not public if spec is None else fitted.get("masked", False)
-    documents = [tokenise(masked(text) if mask else text, most) for text in texts]
+    documents, keys = [], []
+    for text in texts:
+        documents.append(_first_words(spaced := _spaced(masked(text) if mask else text), most))
+        keys.append(_key(spaced))
     lengths = torch.tensor([len(document) for document in documents])
     empty = [place(row) for row in (lengths == 0).nonzero()[:, 0].tolist()]
     require(len(empty) < len(texts), f"No document has a word in it: {some(empty, 3)}.")
@@ -116,18 +128,17 @@ def from_texts(
     if mask:
         graphs.encoding["masked"] = True
     if not public and keeps_duplicates_together(spec):
-        graphs.keys = list(map(_key, documents))
-        graphs.groups, graphs.encoding["grouped"] = duplicates(graphs.keys), True
+        graphs.keys, graphs.groups, graphs.encoding["grouped"] = keys, duplicates(keys), True
     graphs.notes.append(
         f"A document has {int(lengths.median()):,} tokens at the median; "
         f"{int((lengths == most).sum()):,} reach max_tokens, {most:,}, and end there."
     )
     if spec is None:
-        training = [documents[row] for row in split(graphs).train.tolist()]
-        counts = Counter(chain.from_iterable(training))
+        training = split(graphs).train.tolist()
+        counts = Counter(chain.from_iterable(documents[row] for row in training))
         require(counts, "The split has no training documents. Label more, or choose another split.")
         if not public and options.min_count != 1:
-            counts = _shared(counts, training)
+            counts = _shared(counts, {keys[row]: documents[row] for row in training}.values())
         _fit_vocabulary(graphs, counts, options)
     else:
         _keep_vocabulary(graphs, spec, options)
@@ -146,14 +157,15 @@ def from_texts(
     return graphs
 
 
-def _key(document: list[str]) -> str:
-    digest = hashlib.blake2b(" ".join(document).encode(), digest_size=12)
-    return digest.hexdigest() if document else ""
+def _key(spaced: str) -> str:
+    """Texts that differ only in case, spacing and punctuation are duplicates."""
+    words = _SPACES.sub(" ", spaced).strip()
+    return hashlib.blake2b(words.encode(), digest_size=12).hexdigest() if words else ""
 
 
-def _shared(counts: Counter[str], documents: list[list[str]]) -> Counter[str]:
+def _shared(counts: Counter[str], distinct: Iterable[list[str]]) -> Counter[str]:
     """Keep the words of two different texts or more. A checkpoint must not give one text away."""
-    texts = Counter(word for text in set(map(tuple, documents)) for word in set(text))
+    texts = Counter(chain.from_iterable(map(set, distinct)))
     shared = Counter({word: count for word, count in counts.items() if texts[word] > 1})
     require(
         shared,
