@@ -14,6 +14,7 @@ from lightning_fabric.utilities import registry
 from PIL import Image
 
 from zoo.cli.main import main
+from zoo.core import trust
 
 settings.register_profile(
     "quick",
@@ -58,6 +59,8 @@ def sandbox(tmp_path, monkeypatch):
     monkeypatch.setattr("urllib.request.urlopen", refuse)
     monkeypatch.setattr("fsspec.implementations.http.HTTPFileSystem.__init__", refuse)
     monkeypatch.setattr("requests.get", refuse)
+    # Checkpoints name the tests' own classes.
+    monkeypatch.setattr(trust, "PACKAGES", (*trust.PACKAGES, "tests"))
     torch.manual_seed(0)
     yield
     os.environ.clear()

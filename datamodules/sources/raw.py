@@ -22,6 +22,7 @@ from datamodules.benchmarks import downloads
 from datamodules.cache import APPLICATION, Cache, Tensors
 from datamodules.errors import UsageError, require
 from datamodules.graph import HeldOut
+from datamodules.memory import is_out_of_memory
 from datamodules.sources.catalogue import CATALOGUE, Entry
 
 log = logging.getLogger(__name__)
@@ -62,9 +63,9 @@ def load(name: str, entry: Entry, parser: Callable[[Entry, Path], Data]) -> Data
     def parse() -> Tensors:
         try:
             data = parser(entry, folder)
-        except (UsageError, MemoryError):
-            raise
         except Exception as error:  # each format's parser fails in ways of its own
+            if isinstance(error, UsageError) or is_out_of_memory(error):
+                raise
             fix = "" if entry.reader in NO_DOWNLOAD else " Delete the folder to download it anew."
             raise UsageError(f"Cannot read {name} from {folder}: {error}.{fix}") from error
         return _pack(data)

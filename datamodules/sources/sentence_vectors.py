@@ -15,6 +15,7 @@ from torch import Tensor
 
 from datamodules.cache import Cache, Tensors, fingerprint
 from datamodules.errors import UsageError, import_extra
+from datamodules.memory import is_out_of_memory
 
 
 @dataclass(frozen=True)
@@ -135,7 +136,7 @@ def _loading(name: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # the hub, the network and the folder each fail in their own ways
-        if isinstance(error, (UsageError, MemoryError)):
+        if isinstance(error, UsageError) or is_out_of_memory(error):
             raise
         cause = str(error).partition("\n")[0][:200]
         raise UsageError(

@@ -17,7 +17,7 @@ import pyarrow as pa
 from datamodules import limits
 from datamodules.errors import UsageError, require, some
 from datamodules.limits import Limit
-from datamodules.memory import require_memory
+from datamodules.memory import is_out_of_memory, require_memory
 
 PARQUET = (".parquet", ".pq")
 WORKBOOKS = (".xlsx", ".xlsm")
@@ -183,10 +183,10 @@ def as_format(path: Path, name: str) -> Iterator[None]:
     """Report a parser's failure as the file's. Each library fails in its own many ways."""
     try:
         yield
-    except (UsageError, MemoryError):
-        raise
     except RecursionError:
         raise limits.NESTING.error(path) from None
     except Exception as error:
+        if isinstance(error, UsageError) or is_out_of_memory(error):
+            raise
         cause = str(error).partition("\n")[0][:200] or type(error).__name__
         raise UsageError(f"{path} cannot be read as {name}: {cause}") from error
