@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -10,6 +10,7 @@ from torch_geometric.data import Data
 
 from datamodules import chunks, privacy, serving
 from datamodules.errors import require
+from datamodules.fitted import unlike
 from datamodules.graph import GraphCollection
 from datamodules.loaders import Batches, Shuffler
 from datamodules.precompute.knn import KNNGraph
@@ -20,6 +21,11 @@ from datamodules.spec import Level
 from datamodules.subgraphs import Cutter, SubgraphBatches
 
 log = logging.getLogger(__name__)
+
+
+class _Origin(NamedTuple):
+    data: "GraphDataModule"
+    part: str
 
 
 class GraphDataModule(Source):
@@ -89,10 +95,9 @@ class GraphDataModule(Source):
         shared = self._shared if self.graph is self._shared.graph else Shared()
         self._prepared = self._prepared or shared.prepared
         if self._prepared is None or self._prepared[0] != tuple(steps):
+            self._check_nearest_rows(steps)
             with privacy.like(self):
                 self._prepared = shared.prepared = tuple(steps), serving.attach(self.graph, steps)
-            if any(isinstance(step, KNNGraph) for step in steps):
-                self._note_few_rows()
         data = self._prepared[1]
         if self._sharding is not None and (self._cut is None or self._cut[0] is not data):
             self._sharding.check(self.graph, self._module)
@@ -100,21 +105,25 @@ class GraphDataModule(Source):
                 self._cut = data, self._sharding.cutter(data, steps)
         return data
 
-    def _note_few_rows(self) -> None:
-        rows, fitted = len(self.graph.x), (self._spec or {}).get("num_nodes", 0)
-        if 2 * rows < fitted:
-            log.warning(
-                "The graph of nearest rows is built from these %s rows alone, but had %s when the "
-                "model was fitted. Neighbours are then less alike, and predictions worse. Add the "
-                "fitted rows to the table.",
-                *(f"{rows:,}", f"{fitted:,}"),
+    def _check_nearest_rows(self, steps: Sequence[Step]) -> None:
+        rows, fitted = len(self.graph.x), (self._own_fit or {}).get("nodes", 0)
+        nearest = [step.k for step in steps if isinstance(step, KNNGraph)]
+        if nearest and unlike.too_few_rows(rows, fitted, nearest[0]) and not self._resuming:
+            problem = (
+                f"The graph of nearest rows would be built from these {rows:,} rows alone, but had "
+                f"{fitted:,} when the model was fitted, so unlike rows would be neighbours. Add "
+                "the fitted rows to the table, or fit an MLP, which takes each row alone."
             )
+            self._object([problem])
 
     def _prepare_fit(self, steps: Sequence[Step], validating: bool) -> None:
+        validated = len(self.split.val)
+        for part in ("val", "test"):
+            self._require_kept(part)
         require(
-            not validating or len(self.split.val),
+            not validating or validated,
             f"The split has no validation {self.graph.item_name} to select the best epoch on. "
-            "Mark some of the training rows as val, or give --data.split random.",
+            "Give --data.split a share for them, as in 60/20/20.",
         )
         self.precompute(steps)
 
@@ -144,6 +153,7 @@ class GraphDataModule(Source):
     def _follow_trainer(self) -> None:
         if (spec := getattr(self._module, "spec", None)) is not None:
             self.use_spec(spec)
+            self._recall(getattr(self._module, "_known", None) or self._known)
         if self.trainer is not None:
             self._enter(self.trainer.state.fn)
 
@@ -213,17 +223,23 @@ class GraphDataModule(Source):
         steps = self._prepared[0]
         return serving.loader(graph, steps, data, items, y, size=size, rank=rank, sampler=sampler)
 
+    def _handed_out(self, part: str) -> Batches:
+        """A loader that a model can ask for again, in its own encoding."""
+        loader = self._loader(part)
+        loader.origin = _Origin(self, part)  # type: ignore[attr-defined]
+        return loader
+
     def train_dataloader(self) -> Batches:
-        return self._loader("train")
+        return self._handed_out("train")
 
     def val_dataloader(self) -> Batches:
-        return self._loader("val")
+        return self._handed_out("val")
 
     def test_dataloader(self) -> Batches:
-        return self._loader("test")
+        return self._handed_out("test")
 
     def predict_dataloader(self) -> Batches:
-        return self._loader("predict")
+        return self._handed_out("predict")
 
     def transfer_batch_to_device(
         self, batch: Any, device: torch.device, dataloader_idx: int

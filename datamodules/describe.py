@@ -1,6 +1,5 @@
 """Describe data in the spec's terms, and check it against options and a fitted model's spec."""
 
-import logging
 from typing import Any
 
 import pyarrow as pa
@@ -8,13 +7,11 @@ import torch
 from torch import Tensor
 
 from datamodules.cache import fingerprint
-from datamodules.errors import require, some
+from datamodules.errors import UsageError, require, some
 from datamodules.graph import GraphCollection, GraphData, LinkGraph, NodeGraph, Split
 from datamodules.headline import usual_metric
 from datamodules.links import fingerprint_pairs
 from datamodules.spec import Level, Spec
-
-log = logging.getLogger(__name__)
 
 
 def level_of(graph: GraphData) -> Level:
@@ -54,15 +51,38 @@ def target_statistics(graph: GraphData, split: Split) -> dict[str, list[Any]]:
     y = graph.y[graph.rows_of(split.train)]
     if isinstance(graph, LinkGraph):  # each edge is paired with a fresh negative
         return {"class_counts": [len(y), len(y)]}
+    _require_something_to_learn(graph, y)
     if graph.has_classes:
         return {"class_counts": y[y >= 0].bincount(minlength=len(graph.classes)).tolist()}
-    if unseen := [graph.targets[column] for column in y.isnan().all(0).nonzero()[:, 0]]:
-        log.warning("No training item has a value for %s, so that is not learned.", some(unseen))
     if graph.target_kind == "multilabel":
         return {"class_counts": torch.stack([(y == 0).sum(0), (y == 1).sum(0)], dim=1).tolist()}
     mean, std = _moments(y)
     _, spread = _moments(torch.cat([y, graph.y[graph.rows_of(split.val)]]))
     return {"target_mean": mean, "target_std": std, "target_spread": spread}
+
+
+def _require_something_to_learn(graph: GraphData, y: Tensor) -> None:
+    items = f"training {graph.item_name}"
+    way_out = "Label more of the training rows, or give --data.split random."
+    if graph.has_classes:
+        if len(found := y[y >= 0].unique()) == 1:
+            raise UsageError(
+                f"All the {items} are of one class, {graph.classes[int(found)]!r}, so there is "
+                f"nothing to learn. {way_out}"
+            )
+        return
+    unseen = [graph.targets[column] for column in y.isnan().all(0).nonzero()[:, 0]]
+    require(
+        not unseen,
+        f"None of the {items} has a value for {some(unseen)}, so that cannot be learned. Leave it "
+        "out of --data.target, or choose another split.",
+    )
+    highest, lowest = y.nan_to_num(-torch.inf).amax(0), y.nan_to_num(torch.inf).amin(0)
+    require(
+        (highest > lowest).any(),
+        f"All the {items} have the same {some(graph.targets)}, so there is nothing to learn. "
+        f"{way_out}",
+    )
 
 
 def _moments(y: Tensor) -> tuple[list[float], list[float]]:

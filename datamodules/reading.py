@@ -4,8 +4,10 @@ import copy
 import logging
 import os
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, get_args
 
@@ -22,10 +24,14 @@ from datamodules.describe import (
     target_statistics,
 )
 from datamodules.errors import require
+from datamodules.fitted import unlike
+from datamodules.fitted.identity import differences, digest
+from datamodules.fitted.known_rows import KnownRows
+from datamodules.fitted.records import Record, Rows, from_spec
 from datamodules.graph import GraphData, LinkGraph, NodeGraph, Split
 from datamodules.headline import with_metric
 from datamodules.spec import Level, Spec
-from datamodules.splits import choose_split, names_a_file
+from datamodules.splits import Dealt, deal, names_a_file
 from datamodules.table.files import check_encoding
 
 log = logging.getLogger(__name__)
@@ -78,7 +84,9 @@ class Source(LightningDataModule, ABC):
         self._seed = int(os.environ.get("PL_GLOBAL_SEED", 0)) if seed is None else seed
         self._spec: Spec | None = None
         self._inherited: Spec | None = None
-        self._predicting = self._predicting_links = False
+        self._predicting = self._predicting_links = self._fitting = self._resuming = False
+        self._known: list[Record] = []  # of the fits that made the model's weights, latest first
+        self._edges_inherited = False  # whether new nodes were named, and the fit's edges kept
         self._forget()
 
     @classmethod
@@ -92,6 +100,7 @@ class Source(LightningDataModule, ABC):
     def _forget(self) -> None:
         self._graph: GraphData | None = None
         self._split: Split | None = None
+        self._dealt: Dealt | None = None
         self._edges_read: str | None = None
         self._shared = Shared()
 
@@ -114,6 +123,8 @@ class Source(LightningDataModule, ABC):
         """The graph or the collection, read on first use, with its edges cleaned."""
         if self._graph is None:
             graph = self._cleaned()
+            if self._spec is not None and not self._spec["has_edge_weights"]:
+                graph = _without_weights(graph)
             if graph.edge_index is not None and any(self._attack):
                 index, graph = graph.edge_index, copy.copy(graph)
                 graph.edge_index, graph.edge_weight = edges.attack(
@@ -123,10 +134,32 @@ class Source(LightningDataModule, ABC):
                 graph = self._hold_out(graph)
             if self._spec is not None:
                 check_fit(graph, self._spec)
-                drift = " ".join(self._cleaned().drift)
-                require(self.allow_drift or not drift, f"{drift} --allow_drift true goes on.")
+            if not self._resuming:  # which has its own check, and allows nothing
+                self._object(self._objections(graph))
             self._graph = graph
         return self._graph
+
+    def _objections(self, served: GraphData) -> list[str]:
+        """Say what a fitted model cannot serve in this data."""
+        graph, spec, own = self._cleaned(), self._spec, self._own_fit
+        if spec is None or own is None:
+            return graph.drift
+        rows, same_edges = Rows(graph), self._edge_fingerprint(served) == own["edges"]
+        found = [*graph.drift, *unlike.objections(rows, spec, own, same_edges)]
+        if self._edges_inherited and graph.edge_index is not None and not rows.resemble(own):
+            found.append(
+                "These are other nodes than the fit's, but the edges are the fit's, which know "
+                "them by number alone. Give their own edges as --data.edges, or the same file if "
+                "they are the same nodes."
+            )
+        return found
+
+    def _object(self, objections: Sequence[str]) -> None:
+        """Refuse, unless the user allows it, or the model is about to learn from this data."""
+        if text := " ".join(objections):
+            allowed = self.allow_drift or self._fitting or self._spec is None
+            require(allowed, f"{text} --allow_drift true goes on regardless.")
+            log.warning("%s", text)
 
     def _cleaned(self) -> GraphData:
         if (shared := self._shared).graph is None:
@@ -163,13 +196,16 @@ class Source(LightningDataModule, ABC):
         self._edges_read = links.fingerprint_pairs(graph.ids, graph.edge_index.T)
         split, file = self._split_option, self.input_files().get("split")
         # Predictions on the fitted graph repeat its scores. Another graph has nothing to hide.
-        if self._predicting_links and self._edges_read != self.spec["edge_fingerprint"]:
+        if self._predicting_links and self._edges_read != (self._own_fit or {})["edges"]:
             log.info("This is not the fitted graph, so all its edges are used.")
             split = "100/0/0"
         elif self._predicting_links and file is not None and not file.is_file():
-            log.warning("There is no split file %s, so all edges are used.", file)
+            log.info("There is no split file %s, so all edges are used.", file)
             split = "100/0/0"
-        return links.hold_out(graph, split, self._seed)
+        hold_out = partial(links.hold_out, graph, split, self._seed)
+        if self._predicting_links and split == "100/0/0":
+            return hold_out()
+        return self._known_rows.links(lambda known: hold_out(), Rows(graph))
 
     @property
     def split(self) -> Split:
@@ -179,27 +215,75 @@ class Source(LightningDataModule, ABC):
                 self._split = graph.splits[0]
             else:
                 self._split = self._choose_split(graph)
-            only_tested = not len(self._split.val if self._for_links else self._split.train)
-            fitted = self._spec and not only_tested and self._spec["split_fingerprint"]
-            if fitted and fitted != fingerprint_split(graph, self._split):
-                log.warning(
-                    "This is not the split that the model was fitted on, or its labels differ. If "
-                    "it is the same data, the model may have been trained on items that are scored "
-                    "here. If it is new data, --data.split %s tests on it.",
-                    "85/0/15" if self._for_links else "0/0/100",
-                )
         return self._split
 
     def _choose_split(self, graph: GraphData) -> Split:
-        return choose_split(graph, self._split_option, self._seed)
+        options = {"split": self._split_option, "seed": self._seed, "encoding": self._text_encoding}
+        self._dealt = dealt = self._known_rows.split(graph, partial(deal, **options))
+        graph.notes = list(dict.fromkeys([*graph.notes, *dealt.notes]))
+        if dealt.overruled:
+            log.warning("%s", " ".join(dealt.notes))
+        return dealt.split
+
+    @property
+    def _own_fit(self) -> Record | None:
+        """The record of the fit that the spec stands for. A new fit has none yet."""
+        if self._spec is None:
+            return None
+        return self._known[0] if self._known and self._inherited is None else from_spec(self._spec)
+
+    @property
+    def _known_rows(self) -> KnownRows:
+        own = self._own_fit if self._inherited is None else None
+        return KnownRows(self._known, own, self._resuming)
+
+    def _recall(self, known: Sequence[Record]) -> None:
+        """Take the records of the fits that made the model's weights."""
+        before, now = ([(r["split"], r["edges"]) for r in each] for each in (self._known, known))
+        self._known = list(known)
+        if before != now:
+            shared = self._shared
+            self._forget()
+            self._shared = shared
+
+    def _remember(self, module: object) -> list[Record]:
+        """Add the record of a fit of `module` on this data, and return all the records."""
+        graph, earlier = self.graph, self._known
+        if earlier and self._inherited is None and not self._changes(module):
+            if "digest" in earlier[0]:
+                return earlier
+            earlier = earlier[1:]
+        record = from_spec(self.spec) | Rows(graph).record(self.split)
+        record |= {
+            "nodes": len(graph.x),
+            "edges": self._edge_fingerprint(graph),
+            "split": fingerprint_split(graph, self.split),
+            "profile": unlike.profile(Rows(self._cleaned()), module),
+        }
+        self._known, self._inherited = [record, *earlier], None
+        return self._known
+
+    def _changes(self, module: object = None) -> list[str]:
+        """Name what differs from the data that the model was fitted on."""
+        _ = self.spec
+        graph, own = self.graph, self._own_fit
+        assert own is not None
+        found = []
+        if "digest" in own:
+            found = differences(own["digest"], digest(graph, self.split, Rows(graph).ids))
+        if "rows" in found:  # then all else differs too
+            return ["rows"]
+        if own["edges"] != self._edge_fingerprint(graph) and "edge weights" not in found:
+            return ["edges"]
+        if not found and own["split"] != fingerprint_split(graph, self.split):
+            found.append("split" if "digest" in own else "split or labels")
+        return found
 
     def matches_spec(self) -> bool:
-        """Whether the edges, the split and its labels are as the spec records."""
-        recorded = self.spec["edge_fingerprint"], self.spec["split_fingerprint"]
-        return recorded == (self._edge_fingerprint(), fingerprint_split(self.graph, self.split))
+        """Whether this is the data that the model was fitted on, with the same split."""
+        return not self._changes()
 
-    def _edge_fingerprint(self) -> str:
-        graph = self.graph
+    def _edge_fingerprint(self, graph: GraphData) -> str:
         return self._edges_read or fingerprint_edges(graph)
 
     @property
@@ -211,7 +295,7 @@ class Source(LightningDataModule, ABC):
                 **describe(self.graph),
                 **target_statistics(self.graph, self.split),
                 "directed": self._directed,
-                "edge_fingerprint": self._edge_fingerprint(),
+                "edge_fingerprint": self._edge_fingerprint(self.graph),
                 "split_seed": self._seed,
                 "split_fingerprint": fingerprint_split(self.graph, self.split),
             }
@@ -226,7 +310,7 @@ class Source(LightningDataModule, ABC):
         )
         spec = with_metric(spec, self._metric)
         if spec != self._spec:
-            self._spec = spec
+            self._spec, self._inherited, self._known = spec, None, []
             self._seed = spec["split_seed"] if self._own_seed is None else self._own_seed
             self._directed = spec["directed"] if self._own_directed is None else self._own_directed
             self._forget()
@@ -237,16 +321,32 @@ class Source(LightningDataModule, ABC):
         self._forget()
 
     def _enter(self, stage: str | None) -> None:
-        self._predicting = stage == "predict"
+        self._predicting, self._fitting = stage == "predict", stage == "fit"
         if self._for_links and self._spec and self._predicting != self._predicting_links:
             self._predicting_links = self._predicting
             self._forget()
 
+    def _require_kept(self, part: str) -> None:
+        require(
+            self._dealt is None or part not in self._dealt.emptied,
+            f"No {_PART_NAMES[part]} {self.graph.item_name} are left, as duplicates stay in one "
+            "part, and so do those that the model has met before. Add some that are new to it.",
+        )
+
     def _items(self, part: str) -> Tensor:
         items, name = getattr(self.split, part), self.graph.item_name
+        self._require_kept(part)
         require(
             len(items),
             f"The split has no {_PART_NAMES[part]} {name} ({int(self.graph.labelled.sum())} {name} "
             f"are labelled). Label more {name} or choose another split.",
         )
         return items
+
+
+def _without_weights(graph: GraphData) -> GraphData:
+    if graph.edge_weight is not None:
+        graph = copy.copy(graph)
+        graph.edge_weight = None
+        graph.notes = [*graph.notes, "Edge weights: left out, as the model was fitted without."]
+    return graph

@@ -3,8 +3,9 @@
 import logging
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -21,6 +22,11 @@ _NUMBER = r"\d*\.?\d+"
 SHARES = "/".join([_NUMBER] * 3)
 _NAMES = (("train", "training"), ("val", "valid", "validation", "dev"), ("test", "testing"))
 _PARTS = {"": -1} | {name: part for part, names in enumerate(_NAMES) for name in names}
+_VALIDATION = np.array([0.8, 1.0])  # where training and validation end, among listed training items
+
+UNKNOWN = -1
+"""The part of an item that is in none."""
+Groups = np.ndarray | None
 
 
 def names_a_file(split: int | str | None) -> bool:
@@ -28,35 +34,162 @@ def names_a_file(split: int | str | None) -> bool:
     return isinstance(split, str) and not re.fullmatch(pattern, split, re.IGNORECASE)
 
 
+class Dealt(NamedTuple):
+    """A split, and what was done beyond what was asked.
+
+    Attributes:
+        notes: Lines for the user.
+        overruled: Whether an item left a part that the user had put it in.
+        emptied: The parts that known items have left without any.
+    """
+
+    split: Split
+    notes: Sequence[str] = ()
+    overruled: bool = False
+    emptied: Sequence[str] = ()
+
+
 def choose_split(graph: GraphData, split: int | str | None, seed: int) -> Split:
     """Return the split that `split` names, over labelled items only."""
+    return deal(graph, split, seed).split
+
+
+def deal(
+    graph: GraphData,
+    split: int | str | None,
+    seed: int,
+    encoding: str | None = None,
+    recall: Callable[[bool], np.ndarray | None] | None = None,
+    mend: bool = True,
+) -> Dealt:
+    """`choose_split` in full.
+
+    Args:
+        encoding: That of a split file.
+        recall: Told whether training items are drawn, it returns the part that each item had when
+            the model's weights were trained, if that can be known.
+        mend: Whether to keep duplicates together, and to draw a validation part that a list lacks.
+    """
     require(graph.label_error is None, str(graph.label_error))
+    groups = None
+    if mend and graph.groups is not None:
+        groups = np.unique(graph.groups.numpy(), return_inverse=True)[1]
+    asked, drawn = _as_asked(graph, split, seed, encoding, groups)
+    asked = Split(*(part[graph.labelled[part]].sort().values for part in asked))
+    known = None if recall is None else recall(drawn and bool(len(asked.train)))
+    lacks_val = mend and not drawn and len(asked.train) > 1 and not len(asked.val)
+    if groups is None and known is None and not lacks_val:
+        return Dealt(asked)
+    parts, name, notes = parts_of(asked, graph.num_items), graph.item_name, []
+    used, overruled = parts != UNKNOWN, False
+    free = used & (drawn and bool(len(asked.train)))  # the items whose part the user left open
+    if groups is not None:
+        before, parts = parts, np.where(used, _first_in_group(parts, groups), parts)
+        if overruled := bool(moved := (parts != before).sum()):
+            notes.append(f"Split: {moved:,} {name} join their duplicates in an earlier part.")
+    if lacks_val:
+        free = parts == 0
+        val = _by_share(graph, torch.from_numpy(free), groups, _VALIDATION, seed).val
+        parts[val.numpy()] = 1
+    if known is not None:
+        known = known if groups is None else _first_in_group(known, groups)
+        known, before = np.where(used, known, UNKNOWN).astype(np.int8), parts
+        parts = np.where(free & (known != UNKNOWN), known, first_of([parts, known]))
+        if (moved := parts != before).any():
+            overruled = overruled or bool((moved & ~free).any())
+            count = (known != UNKNOWN).sum() if free.any() else moved.sum()
+            notes.append(
+                f"Split: {count:,} of the {used.sum():,} labelled {name} keep the part that they "
+                "had when the model was fitted, so that none is tested that it has learned from."
+            )
+    if lacks_val:
+        notes.append(
+            f"Split: it lists no validation {name}, so {(parts == 1).sum():,} are drawn from the "
+            "training rows."
+        )
+    dealt = split_of(parts)
+    sizes = zip(Split._fields, asked, dealt, strict=True)
+    return Dealt(dealt, notes, overruled, [n for n, was, now in sizes if len(was) and not len(now)])
+
+
+def _as_asked(
+    graph: GraphData, split: int | str | None, seed: int, encoding: str | None, groups: Groups
+) -> tuple[Split, bool]:
+    """Return the split, and whether it was drawn rather than listed."""
     if split is None:
         split = 0 if graph.splits else graph.default_split
     text = str(split) if names_a_file(split) else str(split).lower()
     usual = "80/10/10" if isinstance(graph, GraphCollection) else "60/20/20"
     text = {"random": usual, "public": "0", "scaffold": "scaffold:80/10/10"}.get(text, text)
     if text.isdecimal():
-        chosen = _standard(graph, int(text))
-    elif re.fullmatch(r"\d+/\d+", text):
+        return _standard(graph, int(text)), False
+    if re.fullmatch(SHARES, text):
+        return _by_share(graph, graph.labelled, groups, cumulative(text), seed), True
+    if found := re.fullmatch(f"scaffold:({SHARES})", text):
+        return _with_followers(_by_scaffold(graph, cumulative(found[1])), groups), True
+    leaders = _leaders(graph, graph.labelled, groups)
+    if re.fullmatch(r"\d+/\d+", text):
         train, val = map(int, text.split("/"))
-        chosen = _by_count(graph, train, val, seed)
-    elif re.fullmatch(SHARES, text):
-        ordered = _stratified_order(graph, seed)
-        bounds = np.rint(cumulative(text) * len(ordered)).astype(int)
-        chosen = Split(*map(torch.from_numpy, np.split(ordered, bounds)))
-    elif found := re.fullmatch(r"fold:(\d+)/(\d+)", text):
-        chosen = fold(graph, int(found[1]), int(found[2]), seed)
-    elif found := re.fullmatch(f"scaffold:({SHARES})", text):
-        chosen = _by_scaffold(graph, cumulative(found[1]))
-    elif Path(text).expanduser().is_file():
-        chosen = _from_file(graph, Path(text))
-    else:
-        raise UsageError(
-            f"split {text!r} is not a file, a standard split's number, 'random', 'scaffold', "
-            "three shares such as 60/20/20, two counts such as 10/20, or a fold such as fold:0/10."
-        )
-    return Split(*(part[graph.labelled[part]].sort().values for part in chosen))
+        return _with_followers(_by_count(graph, leaders, train, val, seed), groups), True
+    if found := re.fullmatch(r"fold:(\d+)/(\d+)", text):
+        chosen = fold(graph, int(found[1]), int(found[2]), seed, leaders)
+        return _with_followers(chosen, groups), True
+    require(
+        Path(text).expanduser().is_file(),
+        f"split {text!r} is not a file, a standard split's number, 'random', 'scaffold', "
+        "three shares such as 60/20/20, two counts such as 10/20, or a fold such as fold:0/10.",
+    )
+    return _from_file(graph, Path(text), encoding), False
+
+
+def parts_of(split: Split, size: int) -> np.ndarray:
+    """Return each item's part: 0, 1, 2 or `UNKNOWN`."""
+    parts = np.full(size, UNKNOWN, np.int8)
+    for part, items in enumerate(split):
+        parts[items.numpy()] = part
+    return parts
+
+
+def split_of(parts: np.ndarray) -> Split:
+    return Split(*(torch.from_numpy(np.flatnonzero(parts == part)) for part in range(3)))
+
+
+def first_of(parts: Sequence[np.ndarray]) -> np.ndarray:
+    """Return each item's earliest part: having been trained on outweighs having been scored."""
+    return np.min([each.view(np.uint8) for each in parts], axis=0).view(np.int8)
+
+
+def _first_in_group(parts: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    first = np.full(groups.max() + 1, UNKNOWN, np.int8)
+    np.minimum.at(first.view(np.uint8), groups, parts.view(np.uint8))
+    return first[groups]
+
+
+def _leaders(graph: GraphData, among: Tensor, groups: Groups) -> Tensor:
+    """Return the mask of one item for each group, to be drawn in its place."""
+    if groups is None:
+        return among
+    items = graph._by_id(among.nonzero()[:, 0])
+    first = np.unique(groups[items.numpy()], return_index=True)[1]
+    return torch.zeros_like(among).index_fill_(0, items[first], True)
+
+
+def _with_followers(split: Split, groups: Groups) -> Split:
+    if groups is None:
+        return split
+    return split_of(_first_in_group(parts_of(split, len(groups)), groups))
+
+
+def _by_share(
+    graph: GraphData, among: Tensor, groups: Groups, ends: np.ndarray, seed: int
+) -> Split:
+    ordered = _stratified_order(graph, _leaders(graph, among, groups), seed)
+    bounds = np.rint(ends * int(among.sum())).astype(int)
+    if groups is not None:
+        sizes = np.bincount(groups[among.numpy()])[groups[ordered]]
+        bounds = np.searchsorted(sizes.cumsum() - sizes, bounds)
+    chosen = _with_followers(Split(*map(torch.from_numpy, np.split(ordered, bounds))), groups)
+    return Split(*(part[among[part]] for part in chosen))
 
 
 def from_masks(train: Tensor, val: Tensor, test: Tensor) -> list[Split]:
@@ -76,7 +209,7 @@ def _standard(graph: GraphData, number: int) -> Split:
     return graph.splits[number]
 
 
-def _by_count(graph: GraphData, train: int, val: int, seed: int) -> Split:
+def _by_count(graph: GraphData, among: Tensor, train: int, val: int, seed: int) -> Split:
     """Two stratified scikit-learn splits: the protocol of IDGL's tabular benchmarks."""
     from sklearn.model_selection import train_test_split
 
@@ -85,7 +218,7 @@ def _by_count(graph: GraphData, train: int, val: int, seed: int) -> Split:
         return train_test_split(nodes, train_size=size, stratify=labels, random_state=seed)
 
     try:
-        known, test = divide(graph.labelled.nonzero()[:, 0].numpy(), train + val)
+        known, test = divide(among.nonzero()[:, 0].numpy(), train + val)
         return Split(*map(torch.from_numpy, (*divide(known, train), test)))
     except ValueError as error:
         raise UsageError(
@@ -104,18 +237,18 @@ def cumulative(text: str) -> np.ndarray:
     return np.cumsum(shares[:2]) / total
 
 
-def _shuffled(graph: GraphData, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    """Return the labelled items in a random order, and their classes."""
+def _shuffled(graph: GraphData, among: Tensor, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the items of a mask in a random order, and their classes."""
     # Drawn over the ids, so that reordering a file's rows moves no item to another part.
-    by_id = graph._by_id(graph.labelled.nonzero()[:, 0])
+    by_id = graph._by_id(among.nonzero()[:, 0])
     # RandomState's stream is frozen, so a stored seed gives the same split under any NumPy.
     items = np.random.RandomState(seed).permutation(by_id.numpy())
     return items, np.zeros(len(items)) if graph.strata is None else graph.strata.numpy()[items]
 
 
-def _stratified_order(graph: GraphData, seed: int) -> np.ndarray:
+def _stratified_order(graph: GraphData, among: Tensor, seed: int) -> np.ndarray:
     """Spread each class evenly along a random order. Even a tiny class has an item at the start."""
-    items, labels = _shuffled(graph, seed)
+    items, labels = _shuffled(graph, among, seed)
     position = np.empty(len(items))
     for label in np.unique(labels):
         members = labels == label
@@ -123,9 +256,11 @@ def _stratified_order(graph: GraphData, seed: int) -> np.ndarray:
     return items[position.argsort(kind="stable")]
 
 
-def fold(graph: GraphData, number: int, folds: int, seed: int) -> Split:
+def fold(
+    graph: GraphData, number: int, folds: int, seed: int, among: Tensor | None = None
+) -> Split:
     """Of so many stratified folds, test on one, validate on the next and train on the rest."""
-    items, labels = _shuffled(graph, seed)
+    items, labels = _shuffled(graph, graph.labelled if among is None else among, seed)
     require(
         3 <= folds <= len(items),
         f"{len(items)} labelled {graph.item_name} cannot make {folds} folds. Three are the fewest.",
@@ -161,8 +296,14 @@ def _by_scaffold(graph: GraphData, ends: np.ndarray) -> Split:
     return Split(*(torch.tensor(part, dtype=torch.long) for part in parts))
 
 
-def _from_file(graph: GraphData, path: Path) -> Split:
-    table = read_table(path, "split")
+def encoding_of(file: Path, given: str | None) -> str | None:
+    """A run's own split file is UTF-8, whatever the encoding of its data."""
+    own = file.name == "split.csv" and file.expanduser().with_name("config.yaml").is_file()
+    return None if own else given
+
+
+def _from_file(graph: GraphData, path: Path, encoding: str | None) -> Split:
+    table = read_table(path, "split", encoding_of(path, encoding))
     ids, row_of = table.column("id"), {node: row for row, node in enumerate(graph.ids)}
     table.require_unique(ids, "id")
     for row, node in enumerate(ids):

@@ -58,7 +58,12 @@ class DomainShift(GraphDataModule):
         self._folders = {role: place for role, place in places.items() if isinstance(place, Path)}
         require(self._folders or label is None, "label applies to folders, not to benchmarks.")
         self._domains = [
-            _Domain(place / "nodes.csv", place / "edges.csv", target=label)
+            _Domain(
+                place / "nodes.csv",
+                place / "edges.csv",
+                target=label,
+                text_encoding=self._text_encoding,
+            )
             if isinstance(place, Path)
             else Benchmark(place)
             for place in places.values()
@@ -99,6 +104,7 @@ class DomainShift(GraphDataModule):
             targets=source.targets,
             metric=source.metric,
             label_error=source.label_error,
+            drift=source.drift,  # the target is meant to differ
             **about,
         )
 

@@ -9,11 +9,12 @@ import numpy as np
 import torch
 from torch_geometric.data import Data
 
-from datamodules import edges
+from datamodules import edges, privacy
 from datamodules.base import GraphDataModule
 from datamodules.cache import Cache, fingerprint
 from datamodules.episodes import Episodes, SourceBatches, cut_piece, draw_examples
 from datamodules.errors import require
+from datamodules.fitted.records import Record
 from datamodules.graph import GraphCollection, GraphData, Split
 from datamodules.loaders import Batches, Shuffler, one_hot
 from datamodules.precompute.step import Step
@@ -75,6 +76,8 @@ class FewShot(GraphDataModule):
         self._shots, self._draws, self._limit, self._label = shots, draws, piece_nodes, label
         self._sources: tuple[tuple[Step, ...], list[Data]] | None = None
         self._fingerprints: dict[str, str] = {}
+        self._contents: dict[str, str] = {}
+        self._pretrained_on: list[str] | None = None
         named = all(find_name(str(name)) for name in (self._target, *self._names))
         require(label is None or not named, "label applies to folders, not to benchmarks.")
         for name in self._names:
@@ -123,9 +126,10 @@ class FewShot(GraphDataModule):
             graph = Benchmark(place, scaling="none").read(None)
         else:
             labelled = place == self._target or roles.has_target(
-                read_table(place / "nodes.csv"), self._label
+                read_table(place / "nodes.csv", encoding=self._text_encoding), self._label
             )
             options: dict[str, Any] = {"target": self._label} if labelled else {"task": "link"}
+            options["text_encoding"] = self._text_encoding
             graph = GraphFiles(place / "nodes.csv", place / "edges.csv", **options).read(None)
         require(graph.edge_index is not None, f"FewShot needs graphs, and {place} has no edges.")
         return graph
@@ -139,6 +143,22 @@ class FewShot(GraphDataModule):
 
     def use_spec(self, spec: Spec) -> None:
         require("few_shot" in spec, "FewShot scores only a model that was pretrained on FewShot.")
+
+    def _recall(self, known: Sequence[Record]) -> None:
+        """A pretraining's record is of its sources, and says nothing of the target's rows."""
+        self._pretrained_on = known[0].get("sources") if known else self._pretrained_on
+
+    def _remember(self, module: object) -> list[Record]:
+        return [{"sources": self._source_contents(module)}]
+
+    def _changes(self, module: object = None) -> list[str]:
+        if self._pretrained_on is None:
+            return []
+        return ["sources"] * (self._pretrained_on != self._source_contents(module))
+
+    def _source_contents(self, module: object) -> list[str]:
+        self._read_sources(getattr(module, "precompute_steps", list)())
+        return list(self._contents.values())
 
     @property
     def split(self) -> Split:
@@ -156,7 +176,8 @@ class FewShot(GraphDataModule):
 
     def precompute(self, steps: Sequence[Step]) -> Data:
         if self._prepared is None or self._prepared[0] != tuple(steps):
-            self._prepared = tuple(steps), self._align(self.graph, steps)
+            with privacy.like(self):
+                self._prepared = tuple(steps), self._align(self.graph, steps)
         return self._prepared[1]
 
     def _steps(self) -> Sequence[Step]:
@@ -167,10 +188,12 @@ class FewShot(GraphDataModule):
         if self._sources is None or self._sources[0] != tuple(steps):
             aligned = []
             for place in dict.fromkeys(find_place(name, "source") for name in self._names):
-                graph = self._read(place)  # one at a time, since only its SVD is kept
-                edges.clean_graph(graph, self._directed)
+                with privacy.like(self):
+                    graph = self._read(place)  # one at a time, since only its SVD is kept
+                    edges.clean_graph(graph, self._directed)
+                    aligned.append(self._align(graph, steps))
                 self._fingerprints[str(place)] = _fingerprint(graph)
-                aligned.append(self._align(graph, steps))
+                self._contents[str(place)] = fingerprint(graph.x, graph.edge_index, graph.y)[:16]
             self.require_unseen(self._fingerprints)
             self._sources = tuple(steps), aligned
             log.info("Sources: %s", ", ".join(self._fingerprints))

@@ -10,9 +10,8 @@ from typing import Any
 from pytorch_lightning import Callback, Trainer
 
 from datamodules import GraphDataModule
-from datamodules.errors import require
+from zoo import fitted
 from zoo.cli import optimizers
-from zoo.cli.leaks import warn_of_leaks
 from zoo.cli.notes import Notes
 from zoo.cli.parser import Command
 from zoo.cli.stored import check_resumable
@@ -61,7 +60,10 @@ def fit(
     optimizers.attach(model, config)
     if command.checkpoint is not None:
         check_resumable(command.checkpoint, config)
-        require(data.matches_spec(), "A resumed run must keep its graph, split and labels.")
+        fitted.require_same_options(model, command.checkpoint["hyper_parameters"])
+        if "few_shot" in model.spec:
+            data._recall(fitted.records_of(command.checkpoint))
+        fitted.require_same_data(data, model)
     folder, earlier = _choose_folder(command)
     recorder = Recorder(folder, config, config["patience"])
     with notes.held():
@@ -93,8 +95,6 @@ def _fit(
     with together():
         if first:
             log.info("Writing to %s", folder.path)
-            if command.origin is not None and command.origin_path is not None:
-                warn_of_leaks(command.origin, command.origin_path, data, config)
     trial = member is not None and member.trial
     with tracked(trainer.loggers):
         for logger in trainer.loggers:

@@ -18,22 +18,13 @@ DATA_NAMES = ("name", "path", "nodes", "edges", "graphs", "source")
 # Naming a file makes these stored ones stale: they are parts of other data.
 _REPLACES = {"path": ("nodes", "edges", "graphs"), "nodes": ("graphs",), "edges": ("graphs",)}
 _SUBGRAPHS = ("num_parts", "num_neighbors")
-# A resumed run's history would mean something else under another value of these.
+# A resumed run's history would mean something else under another value of these. The model's
+# options and the data's contents are compared in `zoo.fitted`.
 _FIXED_ON_RESUME = (
     "seed_everything",
     "freeze_encoder",
     "optimizer",
     "lr_scheduler",
-    "model.init_args.schedule",
-    "model.init_args.metric",
-    "model.init_args.class_weights",
-    "model.init_args.regression_loss",
-    "model.init_args.knn",
-    "model.init_args.pooling",
-    "model.init_args.label_smoothing",
-    "model.init_args.dann",
-    "model.init_args.ssreg",
-    "model.init_args.ssreg_margin",
     *(f"data.init_args.{name}" for name in ("metric", "batch_size", *_SUBGRAPHS)),
     *(f"data.init_args.{name}" for name in ("sources", "shots", "draws", "piece_nodes")),
 )

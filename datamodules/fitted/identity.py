@@ -1,0 +1,119 @@
+"""64-bit keys for items and pairs, by name or by content, and digests of whole data."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from pandas.util import hash_array
+from torch import Tensor
+
+from datamodules.fitted.filters import mix
+from datamodules.graph import GraphCollection, GraphData, LinkGraph, Split
+from datamodules.splits import parts_of
+
+_CELLS_AT_ONCE = 2**20
+_HOPS = 4  # enough to tell where on a ring two groups sit
+_ROUNDING = 1e-6  # another machine may compute a feature's last bits differently
+
+
+def name_keys(names: Sequence[str]) -> np.ndarray:
+    return hash_array(np.array(names, dtype=object), categorize=False)
+
+
+def counts_rows(ids: Sequence[str]) -> bool:
+    """Whether the ids only number the rows, so that another table would have the same ones."""
+    if not ids or ids[0] not in ("0", "1"):
+        return False
+    return all(name == str(number) for number, name in enumerate(ids, int(ids[0])))
+
+
+def pair_keys(nodes: np.ndarray, pairs: Tensor) -> np.ndarray:
+    """Return a key for each of [P, 2] pairs, from the nodes' keys. Its direction does not count."""
+    first, second = pairs.cpu().numpy().T
+    return mix(nodes[first] + nodes[second])
+
+
+def content_keys(graph: GraphData) -> np.ndarray:
+    """Return a key for each item's features; for a graph of a collection, with its shape."""
+    nodes = _row_keys(graph.x)
+    if not isinstance(graph, GraphCollection):
+        return nodes
+    source, target = graph.edge_index.cpu().numpy()
+    carried = np.uint64(0) if graph.edge_attr is None else _row_keys(graph.edge_attr)
+    for hop in range(_HOPS):
+        heard = mix(nodes, hop)
+        np.add.at(heard, target, mix(nodes[source] + carried))
+        nodes = heard
+    totals = np.concatenate([np.zeros(1, np.uint64), mix(nodes).cumsum()])
+    return mix(np.diff(totals[graph.ptr.cpu().numpy()]))
+
+
+def digest(graph: GraphData, split: Split, ids: np.ndarray) -> dict[str, Any]:
+    """Sum up the data, given its `name_keys`. With ids, the order of the rows does not count."""
+    nodes = items = rows = ids
+    if isinstance(graph, LinkGraph):
+        items = rows = pair_keys(ids, graph.pairs)
+    elif isinstance(graph, GraphCollection):
+        sizes = graph.ptr.diff().numpy()
+        places = np.arange(len(graph.x)) - graph.ptr[:-1].numpy().repeat(sizes)
+        nodes = mix(ids.repeat(sizes) + places.astype(np.uint64))
+        rows = ids if graph.level == "graph" else nodes
+    parts = parts_of(split, len(items)).astype(np.uint64)
+    found: dict[str, Any] = {
+        "rows": _total(ids),
+        "features": _sketch(graph.x, nodes),
+        "labels": _total(rows + _row_keys(graph.y.double().nan_to_num(-1.5))),
+        "split": _total(items + parts),
+    }
+    carried = {"edge weights": graph.edge_weight, "edge features": graph.edge_attr}
+    for name, values in carried.items():
+        if values is not None and graph.edge_index is not None:
+            found[name] = _sketch(values, pair_keys(nodes, graph.edge_index.T))
+    return found
+
+
+def differences(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
+    """Name what differs between two digests."""
+
+    def same(first: Any, second: Any) -> bool:
+        if not (isinstance(first, list) and isinstance(second, list)):
+            return first == second
+        return np.allclose(first, second, rtol=0, atol=_ROUNDING * first[0])
+
+    return [name for name in before | now if not same(before.get(name), now.get(name))]
+
+
+def _total(keys: np.ndarray) -> str:
+    return f"{int(mix(keys).sum()):016x}"
+
+
+def _blocks(values: Tensor) -> Iterator[tuple[slice, Tensor]]:
+    values = values[:, None] if values.dim() == 1 else values
+    step = max(1, _CELLS_AT_ONCE // max(1, values.size(1)))
+    for first in range(0, len(values), step):
+        yield slice(first, first + step), values[first : first + step].cpu()
+
+
+def _row_keys(values: Tensor) -> np.ndarray:
+    keys = np.empty(len(values), np.uint64)
+    for rows, block in _blocks(values):
+        block = block if block.dtype == torch.float64 else block.float()
+        words = np.ascontiguousarray((block + 0.0).numpy()).view(np.uint32)  # −0 becomes 0
+        keys[rows] = words @ mix(np.arange(words.shape[1], dtype=np.uint64))
+    return mix(keys)
+
+
+def _sketch(values: Tensor, keys: np.ndarray) -> list[float]:
+    """Return the norm and three random projections. Unlike a hash, they allow for rounding."""
+    total = np.zeros(4)
+    for rows, block in _blocks(values):
+        cells, columns = block.double().numpy(), np.arange(block.size(1), dtype=np.uint64)
+        total[0] += np.vdot(cells, cells)
+        for place in range(1, len(total)):
+            total[place] += _factors(keys[rows], place) @ cells @ _factors(columns, place)
+    return [float(np.sqrt(total[0])), *total[1:].tolist()]
+
+
+def _factors(keys: np.ndarray, salt: int) -> np.ndarray:
+    return mix(keys, salt).view(np.int64) / 2**62

@@ -1,0 +1,131 @@
+"""Split data so that a model is never scored on what its weights were trained on."""
+
+import logging
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+
+import numpy as np
+from torch import Tensor
+
+from datamodules.describe import fingerprint_split
+from datamodules.errors import UsageError, require
+from datamodules.fitted import identity
+from datamodules.fitted.filters import error_rate
+from datamodules.fitted.records import Record, Rows, pair_filters
+from datamodules.graph import GraphData, LinkGraph
+from datamodules.splits import UNKNOWN, Dealt, first_of, parts_of, split_of
+
+log = logging.getLogger(__name__)
+
+PairParts = Callable[[Tensor], np.ndarray]
+
+
+class KnownRows:
+    """Applies the records of earlier fits to a split.
+
+    Args:
+        records: Of all the fits that made the weights, the latest first.
+        own: The latest one, if the data may be that fit's own; None under fine-tuning.
+        resuming: Whether the data has to be that, so that any difference must show.
+    """
+
+    def __init__(self, records: Sequence[Record], own: Record | None, resuming: bool) -> None:
+        self._own = own
+        self._before_own = records if own is None else records[1:]
+        self._applied = self._before_own if resuming else records
+
+    def split(self, graph: GraphData, deal_by: Callable[..., Dealt]) -> Dealt:
+        """`deal_by` is `deal`, with the options of the split filled in."""
+        rows = Rows(graph)
+        if self._own is not None:
+            before = partial(self._recall, rows, self._before_own, silent=True)
+            # The first release neither kept duplicates together nor drew a validation part.
+            for mend in (True, False):
+                with suppress(UsageError):
+                    if self._is_own(rows, dealt := deal_by(graph, recall=before, mend=mend)):
+                        return dealt
+        return deal_by(graph, recall=partial(self._recall, rows, self._applied))
+
+    def _is_own(self, rows: Rows, dealt: Dealt) -> bool:
+        assert self._own is not None
+        if self._own["split"] != fingerprint_split(rows.graph, dealt.split):
+            return False
+        if "digest" not in self._own:
+            return True
+        now = identity.digest(rows.graph, dealt.split, rows.ids)
+        return not rows.counted or "features" not in identity.differences(self._own["digest"], now)
+
+    def _recall(
+        self, rows: Rows, records: Sequence[Record], drawn: bool, silent: bool = False
+    ) -> np.ndarray | None:
+        found = []
+        for record in records:
+            parts = rows.parts_in(record, presume_same=drawn)
+            if parts is not None and drawn and not _rows_in_place(record, rows, parts, self._own):
+                parts = None
+            if parts is not None:
+                found.append(parts)
+            elif not silent:
+                self._cannot_tell(record, rows.graph, drawn)
+        return first_of(found) if found else None
+
+    def _cannot_tell(self, record: Record, graph: GraphData, drawn: bool) -> None:
+        cause = "the rows have no ids, and too few features to tell them apart"
+        if "digest" not in record:
+            cause = "its checkpoint is from before such records, and has no split.csv beside it"
+            if "by_id" in record:
+                cause = "its checkpoint is from before such records, and the rows had no ids"
+        problem = f"There is no telling which {graph.item_name} the model was trained on: {cause}."
+        maybe_same = "digest" in record or record is self._own or record["nodes"] == len(graph.x)
+        way_out = "Give --data.split a file that says which to score"
+        if self._own is not None:
+            new = "85/0/15" if isinstance(graph, LinkGraph) else "0/0/100"
+            way_out += f", or, if all of them are new, --data.split {new}"
+        require(not (drawn and maybe_same), f"{problem} {way_out}.")
+        log.warning("%s These are taken to be new.", problem)
+
+    def links(self, hold_out: Callable[[PairParts | None], LinkGraph], rows: Rows) -> LinkGraph:
+        """Return what `hold_out` makes of the graph when it is told the known pairs' parts."""
+
+        def under(records: Sequence[Record]) -> LinkGraph:
+            return hold_out(partial(rows.pair_parts, records) if pair_filters(records) else None)
+
+        if self._own is not None:
+            links = under(self._before_own)
+            if self._own["split"] == fingerprint_split(links, links.splits[0]):
+                return links
+        links = under(self._applied)
+        self._check_links(links, rows)
+        return links
+
+    def _check_links(self, links: LinkGraph, rows: Rows) -> None:
+        split = links.splits[0]
+        same = fingerprint_split(links, split) if self._applied else None
+        records = [record for record in self._applied if record["split"] != same]
+        for record in records:
+            if record["items"] == "pairs" and "by_id" not in record:
+                self._cannot_tell(record, links, drawn=bool(len(split.val)))
+            elif record["items"] == "nodes" and record["nodes"] == len(links.x):
+                log.warning(
+                    "The earlier model may have passed messages along edges that are held out "
+                    "now, though it was never trained to predict them."
+                )
+        if not (stored := pair_filters(records)):
+            return
+        asked, known = parts_of(split, links.num_items), rows.pair_parts(records, links.pairs)
+        seen = int(((known != UNKNOWN) & (known < asked) & (links.y == 1).numpy()).sum())
+        require(
+            seen <= 2 * sum(error_rate(each) for _, each in stored) * int((asked > 0).sum()),
+            f"The split holds out {seen:,} links that the model was trained or selected on. Mark "
+            "them as in its split.csv, or give --data.split random, which keeps them in their part.",
+        )
+
+
+def _rows_in_place(record: Record, rows: Rows, parts: np.ndarray, own: Record | None) -> bool:
+    """A bare list of row numbers is right only while the rows are where they were."""
+    if "digest" in record or record.get("named", True) or record["items"] != rows.graph.item_name:
+        return True
+    if record is own:
+        return record["split"] == fingerprint_split(rows.graph, split_of(parts))
+    return record["nodes"] == len(rows.graph.x)

@@ -1,0 +1,146 @@
+"""Tell when a graph is too unlike the one that a model was fitted on."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from datamodules.fitted import filters, identity
+from datamodules.fitted.records import Record, Rows
+from datamodules.graph import GraphCollection, GraphData
+from datamodules.spec import Spec
+
+_FACTOR = 5  # by which the mean degree or the mean weight may differ
+_SAMPLED_EDGES = 4000
+_NEIGHBOURHOODS = 10  # with fewer rows than make so many, the nearest rows are just any rows
+_NEW_EDGES = "Give --data.edges a file with the edges of these nodes."
+
+
+def profile(rows: Rows, module: object) -> dict[str, Any]:
+    """Sum up the edges of a cleaned graph, as far as they matter to `module`."""
+    graph = rows.graph
+    found: dict[str, Any] = {}
+    structure = graph.encoding.get("structure", "none")
+    if _edges_given(graph) and (getattr(module, "uses_edges", True) or structure != "none"):
+        found |= {"edges": _edge_count(graph), "isolated": _isolated(graph)}
+    weights = graph.edge_weight
+    if weights is not None and len(weights):
+        used = getattr(module, "uses_edge_weights", None) is not False
+        found |= {"weight": float(weights.median())} if used else {}
+    if structure == "positions":
+        found["share"] = min(1.0, _SAMPLED_EDGES / max(1, _edge_count(graph)))
+        keys = _sample(rows, found["share"])
+        found["sample"] = filters.build(keys, np.zeros(len(keys), np.int8))
+    return found
+
+
+def objections(rows: Rows, spec: Spec, record: Record, same_edges: bool) -> list[str]:
+    """Return a sentence or two for each way in which the model cannot serve a cleaned graph."""
+    graph, fitted = rows.graph, record.get("profile")
+    if graph.edge_index is None:
+        return []
+    found = [_about_weights(graph, spec, fitted)]
+    if _edges_given(graph):
+        found.append(_about_degrees(graph, record, same_edges))
+    if spec["encoding"].get("structure") == "positions" and not _same_places(
+        rows, record, same_edges
+    ):
+        found.append(
+            "This model knows nodes by their positions in the graph that it was fitted on, and "
+            "these edges make another graph. Give that graph, with any new edges added; or fit "
+            "with --data.structure degrees, which carries over to other graphs."
+        )
+    return [sentence for sentence in found if sentence]
+
+
+def too_few_rows(rows: int, fitted: int, neighbours: int) -> bool:
+    return 2 * rows < fitted and rows < _NEIGHBOURHOODS * neighbours
+
+
+def _about_weights(graph: GraphData, spec: Spec, fitted: dict[str, Any] | None) -> str | None:
+    used = spec["has_edge_weights"] if fitted is None else "weight" in fitted
+    if not (used and _edge_count(graph)):
+        return None
+    if graph.edge_weight is None:
+        return (
+            "The model was fitted with edge weights, and these edges have none. Add their column, "
+            "or name it with --data.weight_column."
+        )
+    now = float(graph.edge_weight.median())
+    before = now if fitted is None else fitted["weight"]
+    if max(now, before) > 2 * _FACTOR * min(now, before):
+        return (
+            f"The median edge weight is {now:.3g}, and was {before:.3g} when the model was "
+            "fitted. Give the weights in the same units."
+        )
+    return None
+
+
+def _about_degrees(graph: GraphData, record: Record, same_edges: bool) -> str | None:
+    size, edges, fitted = len(graph.x), _edge_count(graph), record.get("profile")
+    if fitted is not None and not fitted.get("edges"):
+        return None
+    if not edges:
+        return f"The model was fitted with edges, and these nodes have none. {_NEW_EDGES}"
+    isolated, added = _isolated(graph), size - record["nodes"]
+    if fitted is None:  # all that an older checkpoint knows is the number of nodes
+        bare = added > 0 and same_edges
+        return f"No edge reaches the {added:,} new nodes. {_NEW_EDGES}" if bare else None
+    usual, bare = fitted["isolated"] / record["nodes"], isolated - fitted["isolated"]
+    # A few new nodes may well have no edges yet, if others have them or the fit had such nodes.
+    unlikely = usual ** max(added, 0) < 0.05 and (added >= 5 or edges <= fitted["edges"])
+    if unlikely and bare >= added * (1 + usual) / 2 > 0:
+        return f"No edge reaches {min(bare, added):,} of the {added:,} new nodes. {_NEW_EDGES}"
+    if isolated / size > (1 + usual) / 2:
+        return (
+            f"No edge reaches {isolated:,} of the {size:,} nodes, against {usual:.0%} when the "
+            f"model was fitted. {_NEW_EDGES}"
+        )
+    now, before = edges / size, fitted["edges"] / record["nodes"]
+    if max(now, before) > _FACTOR * min(now, before) and not isinstance(graph, GraphCollection):
+        return (
+            f"A node has {now:.3g} neighbours on average, and had {before:.3g} when the model was "
+            "fitted. Give --data.edges edges that were gathered in the same way, and the fitted "
+            "nodes that they lead to."
+        )
+    return None
+
+
+def _same_places(rows: Rows, record: Record, same_edges: bool) -> bool:
+    """Positions follow from the ids and the edges, so most edges must be the same ones."""
+    if (fitted := record.get("profile")) is not None:
+        keys = _sample(rows, fitted["share"])
+        kept = (filters.look_up(fitted["sample"], keys) == 0).sum()
+        return 2 * kept >= max(len(keys), fitted["sample"]["keys"])
+    if same_edges or "by_id" not in record:
+        return same_edges
+    if record["items"] == "pairs":
+        assert rows.graph.edge_index is not None
+        return (rows.pair_parts([record], rows.graph.edge_index.T) >= 0).mean() >= 0.5
+    kept = (filters.look_up(record["by_id"], rows.ids) >= 0).sum()
+    return not record["counted"] and 2 * kept >= record["by_id"]["keys"]
+
+
+def _sample(rows: Rows, share: float) -> np.ndarray:
+    """Choose edges by their keys, so that another graph's sample has the same ones."""
+    assert rows.graph.edge_index is not None
+    keys = identity.pair_keys(rows.ids, rows.graph.edge_index.T)
+    return np.unique(keys[(keys >> np.uint64(32)) < share * 2**32])
+
+
+def _edges_given(graph: GraphData) -> bool:
+    """The bonds of a molecule follow from its SMILES, and a document has none."""
+    derived = isinstance(graph, GraphCollection) and (graph.node_categories or graph.tokens)
+    return graph.edge_index is not None and not derived
+
+
+def _edge_count(graph: GraphData) -> int:
+    return 0 if graph.edge_index is None else graph.edge_index.size(1)
+
+
+def _isolated(graph: GraphData) -> int:
+    assert graph.edge_index is not None
+    alone = torch.ones(len(graph.x), dtype=torch.bool, device=graph.edge_index.device)
+    for ends in graph.edge_index:
+        alone.index_fill_(0, ends, False)
+    return int(alone.sum())

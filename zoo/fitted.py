@@ -1,0 +1,142 @@
+"""Keep a model and its data in step, however a `Trainer` is handed the two."""
+
+import inspect
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+from lightning_utilities.core.apply_func import apply_to_collection
+from pytorch_lightning import Trainer
+
+from datamodules import GraphDataModule, Spec
+from datamodules.errors import require, some
+from datamodules.fitted.records import Record, from_spec
+from datamodules.loaders import Batches
+from zoo import checkpoint_format
+from zoo.ranks import together
+from zoo.rehearsal import quietly
+
+if TYPE_CHECKING:
+    from zoo.method import Method
+
+MAY_CHANGE_ON_RESUME = ("lr", "weight_decay")
+"""Any other option of any method may alter the loss, and so what the run's scores mean."""
+
+
+def records_of(checkpoint: Mapping[str, Any]) -> list[Record]:
+    """Return what the fits that made a checkpoint's weights remember of their data."""
+    spec = checkpoint.get("hyper_parameters", {}).get("spec")
+    if spec is None or "few_shot" in spec:
+        return checkpoint["zoo"].get("known", [])
+    return checkpoint["zoo"].get("known") or [from_spec(spec)]
+
+
+def set_up(model: "Method", stage: str) -> None:
+    """Have the data served as the model needs it and, before a fit, remember it."""
+    with together():
+        data = _follow(model.trainer, stage)
+        if stage == "fit" and data is not None:
+            model._known = data._remember(model)
+
+
+def restore(model: "Method", checkpoint: dict[str, Any]) -> None:
+    """Take over what a checkpoint's weights were fitted on, whichever spec built the model."""
+    model._known = records_of(checkpoint)
+    if model._trainer is None or checkpoint_format.is_pretrained(checkpoint):
+        return
+    stage, stored = model.trainer.state.fn, checkpoint["hyper_parameters"]
+    assert stage is not None
+    if stage == "fit":
+        require_same_options(model, stored)
+    if stored["spec"] | {"metric": model.spec["metric"]} != model.spec:
+        _adopt(model, stored["spec"])
+    with together():
+        data = _follow(model.trainer, stage, resuming=stage == "fit")
+        if stage == "fit" and data is not None:
+            require_same_data(data, model)
+            model._known = data._remember(model)
+
+
+def require_same_options(model: "Method", stored: Mapping[str, Any]) -> None:
+    """Refuse to resume under other options than the `stored` ones. A later option has its default."""
+    before = _defaults(type(model)) | dict(stored)
+    changed = [
+        f"--model.{name} (it was {before.get(name)})"
+        for name, value in model.hparams.items()
+        if name not in ("spec", *MAY_CHANGE_ON_RESUME)
+        and not name.startswith("_")
+        and _as_stored(value) != _as_stored(before.get(name))
+    ]
+    require(
+        not changed,
+        f"{some(changed)} cannot change when a run resumes, as the loss would no longer be the "
+        "same. Leave it out, or start a new run from these weights with --init_from.",
+    )
+
+
+def require_same_data(data: GraphDataModule, model: "Method") -> None:
+    changed = data._changes(model) or ["seed"] * (data._seed != model.spec["split_seed"])
+    require(
+        not changed,
+        f"A resumed run must keep its graph, split and labels, but this data differs in its "
+        f"{' and '.join(changed)}. Give the fitted data, or start a new run from these weights "
+        "with --init_from.",
+    )
+
+
+def _defaults(kind: type) -> dict[str, Any]:
+    signatures = (inspect.signature(base.__init__) for base in reversed(kind.__mro__))  # type: ignore[misc]
+    return {name: p.default for each in signatures for name, p in each.parameters.items()}
+
+
+def _as_stored(value: Any) -> Any:
+    return list(value) if isinstance(value, tuple) else value
+
+
+def _adopt(model: "Method", spec: Spec) -> None:
+    with quietly():
+        twin = type(model)(**dict(model.hparams) | {"spec": spec})
+    shapes = [
+        {name: getattr(value, "shape", None) for name, value in each.state_dict().items()}
+        for each in (model, twin)
+    ]
+    require(
+        shapes[0] == shapes[1] and model._settled == twin._settled,
+        "The checkpoint was fitted on other data than this model was built for. Build the model "
+        f"with {type(model).__name__}.load_from_checkpoint(path).",
+    )
+    model.spec, model.task, model.hparams["spec"] = twin.spec, twin.task, twin.hparams["spec"]
+    model.metric = twin.metric
+
+
+def _follow(trainer: Trainer, stage: str, resuming: bool = False) -> GraphDataModule | None:
+    """Renew the loaders that were made before the model was known. Returns the first's data."""
+    found: list[GraphDataModule] = []
+
+    def follow(data: GraphDataModule) -> None:
+        data.trainer, data._resuming = trainer, data._resuming or resuming
+        data._follow_trainer()
+        found.append(data)
+
+    def renew(loader: Batches) -> Batches:
+        if (origin := getattr(loader, "origin", None)) is None:
+            return loader
+        follow(origin.data)
+        return origin.data._handed_out(origin.part)
+
+    for source in _sources(trainer, stage):
+        if isinstance(source.instance, GraphDataModule):
+            follow(source.instance)
+        else:
+            source.instance = apply_to_collection(source.instance, Batches, renew)
+    return found[0] if found else None
+
+
+def _sources(trainer: Trainer, stage: str) -> Iterator[Any]:
+    """Lightning shows its loaders in public only once it is too late to replace them."""
+    loops = {
+        "fit": (trainer.fit_loop, trainer.fit_loop.epoch_loop.val_loop),
+        "validate": (trainer.validate_loop,),
+        "test": (trainer.test_loop,),
+        "predict": (trainer.predict_loop,),
+    }
+    return (loop._data_source for name in loops if stage == name for loop in loops[name])
