@@ -145,14 +145,16 @@ class Source(LightningDataModule, ABC):
         if spec is None or own is None:
             return graph.drift
         rows, same_edges = Rows(graph), self._edge_fingerprint(served) == own["edges"]
-        found = [*graph.drift, *unlike.objections(rows, spec, own, same_edges)]
+        found = unlike.objections(rows, spec, own, same_edges)
+        if self.trainer is not None and not self._known:  # a model that was built, and not fitted
+            found = []
         if self._edges_inherited and graph.edge_index is not None and not rows.resemble(own):
             found.append(
                 "These are other nodes than the fit's, but the edges are the fit's, which know "
                 "them by number alone. Give their own edges as --data.edges, or the same file if "
                 "they are the same nodes."
             )
-        return found
+        return [*graph.drift, *found]
 
     def _object(self, objections: Sequence[str]) -> None:
         """Refuse, unless the user allows it, or the model is about to learn from this data."""

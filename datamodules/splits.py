@@ -1,8 +1,8 @@
 """Turn the `split` option into training, validation and test items."""
 
-import logging
 import math
 import re
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -15,8 +15,6 @@ from datamodules.errors import UsageError, require
 from datamodules.graph import GraphCollection, GraphData, Split
 from datamodules.table import Table, read_table
 from datamodules.table.cells import coded
-
-log = logging.getLogger(__name__)
 
 _NUMBER = r"\d*\.?\d+"
 SHARES = "/".join([_NUMBER] * 3)
@@ -304,21 +302,22 @@ def encoding_of(file: Path, given: str | None) -> str | None:
 
 def _from_file(graph: GraphData, path: Path, encoding: str | None) -> Split:
     table = read_table(path, "split", encoding_of(path, encoding))
-    ids, row_of = table.column("id"), {node: row for row, node in enumerate(graph.ids)}
-    table.require_unique(ids, "id")
-    for row, node in enumerate(ids):
-        if node not in row_of:
-            raise table.error(row, f"{node!r} is not a node or graph of the data.")
-    return from_column(table, [row_of[node] for node in ids])
-
-
-def has_split_column(table: Table) -> bool:
-    if table.find("split") is None:
-        return False
-    trains = any(cell.casefold() in _NAMES[0] for cell in coded(table.cells("split"))[1])
-    if not trains:
-        log.warning("%s: no row of column 'split' says train, so it is no split.", table.path)
-    return trains
+    ids, rows_of = table.column("id"), defaultdict(list)
+    for row, name in enumerate(graph.ids):
+        rows_of[name].append(row)
+    lines_of = defaultdict(list)
+    for line, name in enumerate(ids):
+        if name not in rows_of:
+            raise table.error(line, f"{name!r} is not a node or graph of the data.")
+        lines_of[name].append(line)
+    # Replicates share an id: one line stands for them all, or each has its own, in order.
+    line_of = np.full(graph.num_items, -1)
+    for name, lines in lines_of.items():
+        if len(lines) not in (1, len(rows_of[name])):
+            raise table.error(lines[1], f"id {name!r} is also on {table.place(lines[0])}.")
+        line_of[rows_of[name]] = lines
+    parts = parts_of(from_column(table, range(len(table))), len(table) + 1)
+    return split_of(parts[line_of])
 
 
 def from_column(table: Table, nodes: Sequence[int], column: str = "split") -> Split:

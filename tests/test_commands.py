@@ -285,7 +285,7 @@ def test_predictions_of_several_targets_are_in_their_own_units(cli):
     write_rows("t.csv", [["x", "p", "q"], *([i, 1000.5 + i, -i / 2] for i in range(40))])
     line = "fit --model MLP --data GraphFiles --data.nodes t.csv --data.target [p,q] --run_dir run"
     cli(line, "--trainer.max_epochs=60", "--model.dropout=0")
-    assert result("run")["metric"] == "mae"
+    assert result("run")["metric"] == "normalised_mae"
     cli("predict --ckpt_path run/best.ckpt --output out.csv")
     row = read_rows("out.csv")[30]
     assert list(row) == ["id", "prediction_p", "prediction_q"]

@@ -57,7 +57,7 @@ def restore(model: "Method", checkpoint: dict[str, Any]) -> None:
 
 
 def require_same_options(model: "Method", stored: Mapping[str, Any]) -> None:
-    """Refuse to resume under other options than the `stored` ones. A later option has its default."""
+    """Refuse other options than the `stored` ones. One that came later must have its default."""
     before = _defaults(type(model)) | dict(stored)
     changed = [
         f"--model.{name} (it was {before.get(name)})"

@@ -31,7 +31,7 @@ class KnownRows:
     """
 
     def __init__(self, records: Sequence[Record], own: Record | None, resuming: bool) -> None:
-        self._own = own
+        self._own, self._resuming = own, resuming
         self._before_own = records if own is None else records[1:]
         self._applied = self._before_own if resuming else records
 
@@ -45,7 +45,15 @@ class KnownRows:
                 with suppress(UsageError):
                     if self._is_own(rows, dealt := deal_by(graph, recall=before, mend=mend)):
                         return dealt
+            self._warn_without_records()
         return deal_by(graph, recall=partial(self._recall, rows, self._applied))
+
+    def _warn_without_records(self) -> None:
+        if not (self._applied or self._resuming):
+            log.warning(
+                "This is not the split that the model was fitted on, if it was fitted. It has no "
+                "record of its training rows, which load_from_checkpoint would give it."
+            )
 
     def _is_own(self, rows: Rows, dealt: Dealt) -> bool:
         assert self._own is not None
@@ -95,6 +103,7 @@ class KnownRows:
             links = under(self._before_own)
             if self._own["split"] == fingerprint_split(links, links.splits[0]):
                 return links
+            self._warn_without_records()
         links = under(self._applied)
         self._check_links(links, rows)
         return links
@@ -118,7 +127,7 @@ class KnownRows:
         require(
             seen <= 2 * sum(error_rate(each) for _, each in stored) * int((asked > 0).sum()),
             f"The split holds out {seen:,} links that the model was trained or selected on. Mark "
-            "them as in its split.csv, or give --data.split random, which keeps them in their part.",
+            "them as its split.csv does, or give --data.split random, which keeps their part.",
         )
 
 

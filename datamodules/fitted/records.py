@@ -67,7 +67,8 @@ class Rows:
             }
         used = parts != UNKNOWN
         record |= {"counted": self.counted, "named": self.named}
-        record["by_id"] = filters.build(self.ids[used], parts[used])
+        named = used & (self.ids != identity.name_keys([""])[0])
+        record["by_id"] = filters.build(self.ids[named], parts[named])
         if graph.keys:
             record["by_key"] = filters.build(identity.name_keys(graph.keys)[used], parts[used])
         keys = self._contents[used]

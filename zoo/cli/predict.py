@@ -17,7 +17,7 @@ from torch import Tensor
 from datamodules import DomainShift, FewShot, GraphFiles
 from datamodules.errors import UsageError, require
 from datamodules.graph import LinkGraph
-from datamodules.sources.edge_table import EdgeTable
+from datamodules.sources.edge_table import read_pairs
 from zoo.cli import coverage, ensemble, stored
 from zoo.cli.parser import Command
 from zoo.cli.trainers import build_trainer, launched
@@ -165,7 +165,7 @@ def _read(command: Command, files: dict[str, Path]) -> tuple[Sequence[str], Tens
         log.info("%s", note)
     ids, pairs = data.graph.row_ids, None
     if config.pairs:
-        pairs = EdgeTable(Path(config.pairs), also=("split", "label")).index(ids, "the data").T
+        pairs = read_pairs(Path(config.pairs), data.graph)
         require(len(pairs), f"{config.pairs} has a header but no rows. List the pairs to score.")
     elif command.model.task.links and "output" in files:
         links.require_searchable(len(ids))
