@@ -1,7 +1,7 @@
-"""Turn a graph into a link task: hold edges out, and draw pairs that are no edges."""
+"""Turn a graph into a link task: hold edges out, and give each part its negatives."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -10,57 +10,43 @@ from torch import Tensor
 
 from datamodules.cache import fingerprint
 from datamodules.errors import require
-from datamodules.graph import HeldOut, LinkGraph, NodeGraph, Split
-from datamodules.sources.edge_table import EdgeTable
-from datamodules.sources.numbers import numbers
-from datamodules.splits import SHARES, cumulative, from_column, names_a_file
+from datamodules.files.listed_pairs import read_split_file
+from datamodules.graph import HeldOut, LinkGraph, ListedPairs, NodeGraph, Split
+from datamodules.negatives import FreePairs, find_sides, key_pairs, pair_keys
+from datamodules.splits import SHARES, cumulative, names_a_file
 
-_DRAWS_AT_ONCE = 2**22
-
-
-def pair_keys(pairs: Tensor, size: int) -> np.ndarray:
-    """Number [P, 2] pairs of `size` nodes so that (u, v) and (v, u) are the same."""
-    return (pairs.amin(1) * size + pairs.amax(1)).numpy()
+Known = Callable[[Tensor], np.ndarray]
+"""Gives each of [P, 2] pairs the part that it must keep, 0, 1 or 2, or else −1."""
+_VALIDATED = 5 / 85  # of the training edges, where a table has no others to validate on
 
 
-def key_pairs(keys: np.ndarray, size: int) -> Tensor:
-    return torch.from_numpy(np.stack(np.divmod(keys, size), axis=1))
-
-
-def draw_free(
-    count: int, size: int, taken: np.ndarray, random: np.random.RandomState, distinct: bool
-) -> np.ndarray:
-    """Draw keys uniformly from the pairs of two nodes that the sorted keys `taken` leave free."""
-    free = size * (size - 1) // 2 - len(taken)
-    require(
-        free > count * distinct,
-        f"The graph is too dense for link prediction: only {free:,} pairs of its nodes are free "
-        "to serve as negatives.",
-    )
-    found = np.empty(0, np.int64)
-    while len(found) < count:
-        draws = min(_DRAWS_AT_ONCE, 16 + int(0.6 * count * size**2 / free))
-        pairs = torch.from_numpy(random.randint(size, size=(draws, 2), dtype=np.int64))
-        keys = pair_keys(pairs[pairs[:, 0] != pairs[:, 1]], size)
-        clash = taken[np.searchsorted(taken, keys).clip(max=len(taken) - 1)] == keys
-        found = np.concatenate([found, keys[~clash]])
-        if distinct:
-            found = found[np.sort(np.unique(found, return_index=True)[1])]
-    return found[:count]
-
-
-def hold_out(graph: NodeGraph, split: int | str | None, seed: int) -> LinkGraph:
+def hold_out(
+    graph: NodeGraph,
+    split: int | str | None,
+    seed: int,
+    known: Known | None = None,
+    text_encoding: str | None = None,
+) -> LinkGraph:
     """Return the link task on a cleaned, undirected graph."""
     assert graph.edge_index is not None
     size, text = len(graph.x), str(split).lower()
     listed = pair_keys(graph.edge_index.T, size)
     edges, kept = np.unique(listed), np.ones(len(listed), dtype=bool)
     require(len(edges), "Link prediction needs edges, and this graph has none.")
-    if graph.held_out is not None and text in ("none", "0", "public"):
+    sides = find_sides(graph.edge_index, size) if graph.sides is None else graph.sides
+    sides = sides if sides is not None and sides.any() else None
+    notes, standard = list(graph.notes), text in ("none", "0", "public")
+    if sides is not None:
+        counts = " and ".join(f"{int((sides == side).sum()):,}" for side in (1, -1))
+        notes.append(f"Every link joins two sides, of {counts} nodes, and so do the negatives")
+    if graph.held_out is not None and standard:
         held = graph.held_out  # later events; a pair may also have met before, in training
     else:
+        dealer = _Dealer(graph.ids, edges, sides, seed)
         if names_a_file(split):
-            held = _from_file(graph.ids, edges, Path(str(split)), seed)
+            held = dealer.fill(read_split_file(Path(str(split)), graph, edges, text_encoding))
+        elif standard and graph.listed is not None and graph.listed.part is not None:
+            held = dealer.as_listed(graph.listed, notes)
         else:
             shares = "80/5/15" if text in ("none", "random") else text
             require(
@@ -68,7 +54,7 @@ def hold_out(graph: NodeGraph, split: int | str | None, seed: int) -> LinkGraph:
                 f"For links, split must be 'random', three shares such as 80/5/15, or a file of "
                 f"source,target,split; not {split!r}.",
             )
-            held = _by_share(graph.ids, edges, cumulative(shares), seed)
+            held = dealer.by_share(cumulative(shares), graph.listed, known)
         kept = ~np.isin(listed, pair_keys(torch.cat([held.val, held.test]), size))
     require(kept.any(), f"The split {split} holds out every edge. Keep some, as in 85/0/15.")
     parts = [key_pairs(np.unique(listed[kept]), size), *held]
@@ -78,6 +64,7 @@ def hold_out(graph: NodeGraph, split: int | str | None, seed: int) -> LinkGraph:
         x=graph.x,
         y=torch.tensor([1, 1, 0, 1, 0]).repeat_interleave(torch.tensor([*map(len, parts)])),
         pairs=torch.cat(parts),
+        sides=sides,
         edge_index=graph.edge_index[:, keep],
         edge_weight=None if graph.edge_weight is None else graph.edge_weight[keep],
         edge_attr=None if graph.edge_attr is None else graph.edge_attr[keep],
@@ -88,7 +75,8 @@ def hold_out(graph: NodeGraph, split: int | str | None, seed: int) -> LinkGraph:
         splits=[Split(rows[0], torch.cat(rows[1:3]), torch.cat(rows[3:]))],
         metric="roc_auc" if graph.held_out is None else graph.metric,
         encoding=graph.encoding,
-        notes=graph.notes,
+        drift=graph.drift,
+        notes=notes,
     )
 
 
@@ -97,56 +85,81 @@ class _ById:
 
     def __init__(self, ids: Sequence[str]) -> None:
         self.size = len(ids)
-        self._nodes = torch.tensor(sorted(range(self.size), key=ids.__getitem__))
+        self.nodes = torch.tensor(sorted(range(self.size), key=ids.__getitem__))
 
-    def keys(self, keys: np.ndarray) -> np.ndarray:
-        return np.unique(pair_keys(self._nodes.argsort()[key_pairs(keys, self.size)], self.size))
+    def keys(self, pairs: Tensor) -> np.ndarray:
+        """Return the sorted, distinct keys of [P, 2] pairs."""
+        return np.unique(pair_keys(self.nodes.argsort()[pairs], self.size))
 
     def pairs(self, keys: np.ndarray) -> Tensor:
-        return self._nodes[key_pairs(keys, self.size)]
+        return self.nodes[key_pairs(keys, self.size)]
 
 
 def fingerprint_pairs(ids: Sequence[str], *parts: Tensor) -> str:
     """Hash sets of undirected [P, 2] pairs by their nodes' ids, whatever the order of the rows."""
     order = _ById(ids)
-    keys = (torch.from_numpy(order.keys(pair_keys(pairs, len(ids)))) for pairs in parts)
+    keys = (torch.from_numpy(order.keys(pairs)) for pairs in parts)
     return fingerprint("\n".join(sorted(ids)), *keys)[:16]
 
 
-def _by_share(ids: Sequence[str], edges: np.ndarray, ends: np.ndarray, seed: int) -> HeldOut:
-    order, random = _ById(ids), np.random.RandomState(seed)
-    taken = order.keys(edges)
-    _, val, test = np.split(random.permutation(taken), np.rint(ends * len(taken)).astype(int))
-    count = len(val) + len(test)
-    free = draw_free(count, len(ids), taken, random, distinct=True) if count else val
-    return HeldOut(*map(order.pairs, (val, free[: len(val)], test, free[len(val) :])))
+class _Dealer:
+    """Deals a graph's edges, and pairs that are none, to validation and test."""
 
+    def __init__(
+        self, ids: Sequence[str], edges: np.ndarray, sides: Tensor | None, seed: int
+    ) -> None:
+        self._order, self._random = _ById(ids), np.random.RandomState(seed)
+        self._edges = self._order.keys(key_pairs(edges, len(ids)))
+        self._sides = None if sides is None else sides[self._order.nodes]
 
-def _from_file(ids: Sequence[str], edges: np.ndarray, path: Path, seed: int) -> HeldOut:
-    file = EdgeTable(path, also=("split", "label"))
-    pairs = file.index(ids, "the data").T
-    table, size = file.table, len(ids)
-    keys = pair_keys(pairs, size)
-    labels = numbers(table, "label") if table.find("label") else np.ones(len(table))
-    train, val, test = from_column(table, range(len(table)))
-    trained, linked = set(train.tolist()), np.isin(keys, edges)
-    seen: dict[int, int] = {}
-    for row, (key, label) in enumerate(zip(keys.tolist(), labels, strict=True)):
-        if label not in (0, 1):
-            raise table.error(row, "the label must be 1 for a link or 0 for none.")
-        if key // size == key % size:
-            raise table.error(row, "a pair needs two different nodes.")
-        if seen.setdefault(key, row) != row:
-            raise table.error(row, f"this pair is also on {table.place(seen[key])}.")
-        if label == 0 and linked[row]:
-            raise table.error(row, "this pair has the label 0, but is an edge of the graph.")
-        if row in trained and not linked[row]:
-            raise table.error(row, "a training pair must be an edge of the graph.")
-    positive = torch.from_numpy(labels == 1)
-    held = [pairs[rows[mask[rows]]] for rows in (val, test) for mask in (positive, ~positive)]
-    order, random = _ById(ids), np.random.RandomState(seed)
-    for place in (1, 3):  # a part without negatives gets as many as it has links
-        if len(held[place - 1]) and not len(held[place]):
-            taken = order.keys(np.concatenate([edges, pair_keys(torch.cat(held), size)]))
-            held[place] = order.pairs(draw_free(len(held[place - 1]), size, taken, random, True))
-    return HeldOut(*held)
+    def _draw(self, count: int, also_taken: np.ndarray) -> np.ndarray:
+        taken = np.union1d(self._edges, also_taken) if len(also_taken) else self._edges
+        return FreePairs(self._order.size, taken, self._sides).draw(count, self._random, True)
+
+    def _unlinked(self, pairs: Tensor) -> np.ndarray:
+        """A pair that is listed both as a link and as none is a link."""
+        return np.setdiff1d(self._order.keys(pairs[pairs[:, 0] != pairs[:, 1]]), self._edges)
+
+    def by_share(
+        self, ends: np.ndarray, listed: ListedPairs | None, known: Known | None
+    ) -> HeldOut:
+        """Negatives are the pairs `listed` as no links, and drawn ones if those run out."""
+        order, edges = self._order, self._edges
+        part = np.full(len(edges), -1) if known is None else known(order.pairs(edges))
+        new = self._random.permutation(edges[part < 0])
+        dealt = np.split(new, np.rint(ends * len(new)).astype(int))
+        val, test = (np.concatenate([edges[part == n], dealt[n]]) for n in (1, 2))
+        count, given = len(val) + len(test), edges[:0]
+        if listed is not None:
+            given = self._random.permutation(self._unlinked(listed.pairs[~listed.linked]))[:count]
+        free = np.concatenate([given, self._draw(count - len(given), given)])
+        free = self._random.permutation(free) if len(given) else free
+        return HeldOut(*map(order.pairs, (val, free[: len(val)], test, free[len(val) :])))
+
+    def as_listed(self, listed: ListedPairs, notes: list[str]) -> HeldOut:
+        """A pair that is listed in several parts is in the first of them, so nothing leaks."""
+        order, (pairs, linked, part) = self._order, listed
+        links = [
+            np.intersect1d(order.keys(pairs[linked & (part == n)]), self._edges) for n in range(3)
+        ]
+        others = [self._unlinked(pairs[~linked & (part == n)]) for n in range(3)]
+        before = sum(map(len, links))
+        for own in (links, others):
+            own[1:] = np.setdiff1d(own[1], own[0]), np.setdiff1d(own[2], np.union1d(*own[:2]))
+        if repeated := before - sum(map(len, links)):
+            notes.append(f"{repeated:,} links are listed in several parts, and stay in the first")
+        require(len(links[0]), "The edges' split has no training links. Mark some as train.")
+        if not len(links[1]) and len(links[2]):
+            count = max(1, round(_VALIDATED * len(links[0])))
+            links[1], others[1] = (self._random.permutation(o[0])[:count] for o in (links, others))
+            notes.append(f"The split has no validation links, so {count:,} training links serve")
+        return self.fill(HeldOut(*map(order.pairs, (links[1], others[1], links[2], others[2]))))
+
+    def fill(self, given: HeldOut) -> HeldOut:
+        """Give a part without negatives as many as it has links."""
+        held = list(given)
+        for place in (1, 3):
+            if len(held[place - 1]) and not len(held[place]):
+                drawn = self._draw(len(held[place - 1]), self._order.keys(torch.cat(held)))
+                held[place] = self._order.pairs(drawn)
+        return HeldOut(*held)

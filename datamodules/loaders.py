@@ -11,7 +11,7 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from datamodules.graph import GraphCollection, LinkGraph, edge_bounds, members
-from datamodules.links import draw_free, key_pairs, pair_keys
+from datamodules.negatives import FreePairs, key_pairs, pair_keys
 
 
 @dataclass
@@ -109,10 +109,11 @@ class TrainingLinks(Batches):
     ) -> None:
         super().__init__(links.splits[0].train, batch_size, sampler)
         self._graph, self._pairs, self._size = graph, links.pairs, len(links.x)
-        self._taken = np.unique(pair_keys(links.pairs, self._size))
+        taken = np.unique(pair_keys(links.pairs, self._size))
+        self._free = FreePairs(self._size, taken, links.sides)
 
     def _collate(self, items: Tensor) -> Data:
-        free = draw_free(len(items), self._size, self._taken, self._random, distinct=False)
+        free = self._free.draw(len(items), self._random, distinct=False)
         batch = copy(self._graph)
         batch.target_index = torch.cat([self._pairs[items], key_pairs(free, self._size)])
         batch.y = torch.cat([torch.ones_like(items), torch.zeros_like(items)])

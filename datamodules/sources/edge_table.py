@@ -7,33 +7,27 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 import torch
 from torch import Tensor
 
-from datamodules.errors import UsageError, require, some
+from datamodules.errors import UsageError, require
+from datamodules.files import spellings
+from datamodules.files.end_names import HEADER_WORDS, named_pairs, two_kinds, usual_ends
+from datamodules.files.ends import FEW_ROWS, find_ends, flags
+from datamodules.files.headers import shape
 from datamodules.graph import GraphData
-from datamodules.sources.ids import chain, drop_comments, positions
+from datamodules.sources.ids import chain, drop_comments, positions, prefixed
 from datamodules.sources.numbers import is_numeric, numbers
 from datamodules.table import Table, read_grid
-from datamodules.table.cells import Cells, key, text_cells
+from datamodules.table.cells import Cells, as_text, key, text_cells
 from datamodules.table.rows import is_number
 
 log = logging.getLogger(__name__)
 
-ENDS = (
-    ("source", "target"),
-    ("from", "to"),
-    ("src", "dst"),
-    ("source_id", "target_id"),
-    ("from_id", "to_id"),
-    ("node1", "node2"),
-    ("node_1", "node_2"),
-)
-END_NAMES = [name for pair in ENDS for name in pair]
 Ends = tuple[str | None, str | None]
 _TIMESTAMPS = 1e8
-_FEW = 10  # rows, too few to show a pattern
 _MATRIX = 20_000
 _TITLE = (
     "this is unlike the edges below, so it could be a title. Delete it, or add the header line "
@@ -41,64 +35,68 @@ _TITLE = (
 )
 
 
-def usual_ends(header: Sequence[str]) -> tuple[str, str] | None:
-    return next((pair for pair in ENDS if set(pair) <= set(map(key, header))), None)
-
-
-def _shape(cell: str) -> str:
-    """`Aa9` for `Node17`."""
-    for pattern, mark in ((r"[A-Z]+", "A"), (r"[^\W\dA-Z_]+", "a"), (r"\d+", "9")):
-        cell = re.sub(pattern, mark, cell)
-    return cell
-
-
-def _counts_rows(table: Table, name: str) -> bool:
-    """Whether a column is the edges' own number."""
-    if len(table) < _FEW or not re.search(r"(?i)(^|[_ ])(id|index|no|row)$", name):
-        return False
-    opening = table.cells(name).slice(0, 99).to_pylist()
-    return any(opening == [str(n + start) for n in range(len(opening))] for start in (0, 1))
-
-
 class EdgeTable:
     """Two columns of ids, with or without a header.
 
     Args:
-        source: A table from `read_grid`, or a file, whose columns beyond `also` draw a warning.
-        also: Columns that are not the ends.
+        table: From `read_grid`.
+        also: Names that only a header holds. These columns are not the ends.
         ends: The user's names for the ends.
+        fitted: The ends that a fitted model read, which serve again if they are there. Empty if
+            it did not record them; it was then fitted on the likeliest.
+        others: More columns that are not the ends.
+
+    Attributes:
+        prefixes: What is put before the ids of each end, to keep two kinds of node apart.
     """
 
     def __init__(
-        self, source: Path | Table, also: Sequence[str] = (), ends: Ends = (None, None)
+        self,
+        table: Table,
+        also: Sequence[str] = (),
+        ends: Ends = (None, None),
+        fitted: list[str] | None = None,
+        others: Sequence[str] = (),
     ) -> None:
-        self._alone = isinstance(source, Path)
-        table = read_grid(source, "edges", END_NAMES) if isinstance(source, Path) else source
-        self._also, self._named = set(map(key, also)), ends
+        self._named, self._fitted = ends, fitted
+        self._others = set(map(key, [*also, *others]))
         if table.header_line is None:
             top = table.row(0)
-            known = (len(top) > 2 and self._also & set(map(key, top))) or usual_ends(top)
+            known = (len(top) > 2 and set(map(key, also)) & set(map(key, top))) or usual_ends(top)
             if known or not all(top[:2]) or any(n and not table.find(n) for n in ends):
                 table = table.headed()
-        self.table, self._settled = table, False
-        self._choose_ends()
+        self.table, self._settled, self.prefixes = table, False, ["", ""]
+        self._choose_ends(None)
 
-    def _choose_ends(self) -> None:
+    @classmethod
+    def of_pairs(cls, path: Path, text_encoding: str | None) -> "EdgeTable":
+        """Open a file that lists pairs of some graph's nodes."""
+        return cls(read_grid(path, "edges", HEADER_WORDS, text_encoding), also=("split", "label"))
+
+    def _choose_ends(self, ids: Cells | None) -> list[tuple[str, str]]:
+        """Take the likeliest ends, and return every reading."""
         table = self.table
         given = [name and table.name(name) for name in self._named]
-        usual = usual_ends(table.header)
-        free = [n for n in table.header if n and key(n) not in self._also and n not in given]
-        if len(free) > 2 and not self.headless and _counts_rows(table, free[0]):
-            free = free[1:]
-        found = [table.name(name) for name in usual] if usual else free
-        self._by_position = usual is None and not all(given)
-        others = iter([name for name in found if name not in given])
-        self.ends = [name or next(others, "") for name in given]
+        free = [n for n in table.header if n and (n in given or key(n) not in self._others)]
+        before = [table.find(name) for name in self._fitted or ()]
         require(
-            all(self.ends) and self.ends[0] != self.ends[1],
+            len(set(free)) > 1 and (given[0] is None or given[0] != given[1]),
             f"{table.path} needs two columns, source and target, parted by commas, semicolons, "
             "tabs or spaces.",
         )
+        if given[0] and given[1]:
+            readings = [(given[0], given[1])]
+        elif before and before[0] and before[1]:
+            readings = [(before[0], before[1])]
+        else:
+            readings = find_ends(table, free, ids)
+        if one := given[0] or given[1]:
+            other = next(
+                n for ends in sorted(readings, key=lambda r: one not in r) for n in ends if n != one
+            )
+            readings = [(given[0] or other, given[1] or other)]
+        self.ends = list(readings[0])
+        return readings
 
     @property
     def headless(self) -> bool:
@@ -106,29 +104,33 @@ class EdgeTable:
 
     def sample(self, size: int = 5000) -> Cells:
         """Return the ends of the first edges, without a row that may be the header."""
-        return chain(*(self.table.cells(end).slice(self.headless, size) for end in self.ends))
+        return chain(
+            *(as_text(self.table.stored(end).slice(self.headless, size)) for end in self.ends)
+        )
 
     def settle(self, ids: Cells | None) -> None:
-        """Decide whether the first row is an edge, by the nodes' `ids` if there are any."""
+        """Decide on the ends and whether the first row is an edge, by the nodes' `ids` if given."""
         if self._settled:
             return
         self.table = drop_comments(self.table, ids, self.ends[1])
-        self._settled, table = True, self.table
+        self._settled, table, readings = True, self.table, self._choose_ends(ids)
         if self.headless and not self._starts_with_an_edge(ids):
             self.table = table.headed()
-            self._choose_ends()
+            readings = self._choose_ends(ids)
         require(
-            self.table.header[1:] != self.table.columns[0].slice(0, _MATRIX).to_pylist(),
+            not _is_matrix(self.table),
             f"{table.path} looks like an adjacency matrix. List its edges as source,target rows, "
             "or save it as Matrix Market.",
         )
+        require(
+            len(readings) == 1 or self._fitted == [],
+            f"{table.path}: which two columns are an edge's ends? Give "
+            f"{', or '.join(map(flags, readings[:4]))}.",
+        )
+        for end in self.ends:
+            spellings.require_exact(self.table, end)
         if self.headless:
             log.info("%s has no header: %s is taken as an edge.", table.path, table.place(0))
-        elif self._by_position:
-            log.info("%s: edges run from column %r to column %r.", table.path, *self.ends)
-        unused = [n for n in self.table.header if n and n not in self.ends]
-        if self._alone and (unused := [name for name in unused if key(name) not in self._also]):
-            log.warning("%s: these columns are not used: %s.", table.path, some(unused))
 
     def _starts_with_an_edge(self, ids: Cells | None) -> bool:
         table, top = self.table, self.table.row(0)
@@ -136,8 +138,8 @@ class EdgeTable:
         known = chain(*(table.cells(end).slice(1) for end in self.ends)) if ids is None else ids
         if any(pc.index(known, end).as_py() >= 0 for end in ends):
             return True
-        shapes = set(map(_shape, known.slice(0, 5000).to_pylist()))
-        alike = len(table) < _FEW or set(map(_shape, ends)) <= shapes
+        shapes = set(map(shape, known.slice(0, 5000).to_pylist()))
+        alike = len(table) < FEW_ROWS or set(map(shape, ends)) <= shapes
         if all(map(is_number, ends)):  # pandas numbers the columns that have no names
             return alike or top != [str(place) for place in range(len(top))]
         if ids is not None or len(table) == 1:
@@ -147,7 +149,8 @@ class EdgeTable:
                 raise table.error(0, _TITLE)
             return True
         # Words above numbers, two words for the two ends of one thing, or the usual words.
-        named = re.search(r"(?i)node|(\b|_)id\b|source|target|from|src", " ".join(ends))
+        named: object = re.search(r"(?i)node|(\b|_)id\b|source|target|from|src", " ".join(ends))
+        named = named or named_pairs(ends) or two_kinds(*ends) or self._tops_a_short_list()
         if named or any(map(is_number, table.row(1))) or self._unlike_the_ids(ends):
             return False
         raise table.error(
@@ -155,6 +158,14 @@ class EdgeTable:
             f"{ends[0]!r} and {ends[1]!r} could be an edge or the header. Add the header line "
             "source,target, or name them with --data.source_column and --data.target_column.",
         )
+
+    def _tops_a_short_list(self) -> bool:
+        """Whether a column of a few words, which keep recurring, opens with another."""
+        for cells in self.table.columns if len(self.table.header) > 2 else ():
+            top, *below = cells.slice(0, 5000).to_pylist()
+            if FEW_ROWS * len(set(below)) <= len(below) and top not in below:
+                return True
+        return False
 
     def _unlike_the_ids(self, ends: list[str]) -> bool:
         numbered = pc.all(pc.match_substring_regex(self.sample(), r"\d")).as_py()
@@ -164,16 +175,32 @@ class EdgeTable:
     def cells(self) -> Cells:
         """All sources, then all targets."""
         assert self._settled
-        return chain(*map(self.table.cells, self.ends))
+        return chain(*map(prefixed, self.prefixes, map(self.table.cells, self.ends)))
 
-    def index(self, ids: Sequence[str], nodes_file: str) -> Tensor:
-        """Return edge_index [2, E] over the positions in `ids`."""
-        known = text_cells(ids)
-        self.settle(known)
+    def keep(self, rows: np.ndarray) -> None:
+        self.table = self.table.take(rows)
+        vars(self).pop("cells", None)
+
+    def keep_apart(self, prefixes: Sequence[str]) -> None:
+        self.prefixes = list(prefixes)
+        vars(self).pop("cells", None)
+
+    def pairs_in(self, graph: GraphData) -> Tensor:
+        """Return [P, 2] of a graph's nodes, whose ids may be written without their prefixes."""
+        known = text_cells(graph.ids)
+        prefixes = graph.encoding.get("id_prefixes") or ["", ""]
+        bare = pc.replace_substring_regex(known, f"^({'|'.join(map(re.escape, prefixes))})", "")
+        if (ends := graph.encoding.get("ends")) and not ends[0].startswith("column "):
+            self._fitted = ends
+        self.settle(chain(known, bare) if any(prefixes) else known)
         index = positions(self.cells, known).reshape(2, -1)
+        if any(prefixes) and (index < 0).any():
+            self.keep_apart(prefixes)
+            index = positions(self.cells, known).reshape(2, -1)
         if (index < 0).any():
-            raise self.unknown(index, f"{nodes_file}.")
-        return torch.from_numpy(index.astype(np.int64))
+            hint = spellings.respelled(self.cells.filter(pa.array(index.ravel() < 0)), known)
+            raise self.unknown(index, f"the data. {hint or ''}".strip())
+        return torch.from_numpy(index.T.astype(np.int64))
 
     def unknown(self, index: np.ndarray, where: str) -> UsageError:
         """Return the error for the first −1 in `index` [2, E]."""
@@ -193,6 +220,16 @@ class EdgeTable:
         return name if 0 < np.nanmin(numbers(table, name)) < _TIMESTAMPS else None
 
 
+def _is_matrix(table: Table) -> bool:
+    """Whether the columns are named as the rows are, or form a square with an even diagonal."""
+    if table.header_line is not None:
+        return table.header[1:] == as_text(table.columns[0].slice(0, _MATRIX)).to_pylist()
+    if not 3 < len(table) == len(table.header):
+        return False
+    diagonal = {table.cell(name, row) for row, name in enumerate(table.header)}
+    return len(diagonal) == 1 and is_number(diagonal.pop())
+
+
 def read_weights(table: Table, name: str) -> Tensor:
     weight = torch.tensor(numbers(table, name), dtype=torch.float32)
     if len(bad := (~((weight > 0) & weight.isfinite())).nonzero()):
@@ -205,6 +242,6 @@ def read_weights(table: Table, name: str) -> Tensor:
     return weight
 
 
-def read_pairs(path: Path, graph: GraphData) -> Tensor:
+def read_pairs(path: Path, graph: GraphData, text_encoding: str | None = None) -> Tensor:
     """Return the [P, 2] pairs of a graph's nodes that a file lists."""
-    return EdgeTable(path, also=("split", "label")).index(graph.ids, "the data").T
+    return EdgeTable.of_pairs(path, text_encoding).pairs_in(graph)

@@ -29,6 +29,10 @@ def within(graphs: Cells, ids: Cells, joint: str = _JOINT) -> Cells:
     return pc.binary_join_element_wise(graphs, ids, pa.scalar(joint, TEXT))
 
 
+def prefixed(prefix: str, ids: Cells) -> Cells:
+    return within(pa.scalar(prefix, TEXT), ids, "") if prefix else ids
+
+
 def positions(cells: Cells, ids: Cells) -> np.ndarray:
     """Return the first position of each cell among `ids`, or −1. Both are compared as text."""
     cells, ids = chain(cells), chain(ids).combine_chunks()
@@ -109,13 +113,6 @@ def drop_comments(table: Table, ids: Cells | None = None, other_end: str | None 
         return table
     log.warning("%s: skipped %d comment(s), from %s.", table.path, len(rows), table.place(rows[0]))
     return table.take(np.delete(np.arange(len(table)), rows))
-
-
-def warn_of_twins(path: object, ids: Cells) -> None:
-    """pandas writes 16 as 16.0 in a column that has held a gap."""
-    whole = pc.utf8_slice_codeunits(ids.filter(pc.ends_with(ids, ".0")), 0, -2)
-    if len(twins := whole.filter(pc.is_in(whole, ids))):
-        log.warning("%s: %s and %s.0 are two nodes, as are all such ids.", path, *[twins[0]] * 2)
 
 
 def merge_repeats(table: Table, keys: Cells, name: str) -> Table:

@@ -3,13 +3,19 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import torch
+from torch import Tensor
 
 from datamodules.errors import UsageError, require, some
+from datamodules.files import id_spaces, joining, listed_pairs, spellings
+from datamodules.files.ends import FEW_ROWS
+from datamodules.files.joining import Joined, UnknownNodes, with_blank_rows
+from datamodules.graph import ListedPairs
 from datamodules.sources import ids as matching
 from datamodules.sources import roles
 from datamodules.sources.edge_table import EdgeTable, Ends
@@ -19,8 +25,7 @@ from datamodules.table.cells import Cells, as_text, mask
 
 log = logging.getLogger(__name__)
 
-UnknownNodes = Literal["refuse", "drop", "add"]
-IDS = ("id", "node_id", "node id", "nodeid", "node")
+IDS = ("id", "node_id", "node id", "nodeid", "node", "vertex_id", "vertex")
 GRAPH_IDS = ("graph_id", "graph id", "graphid", "graph")
 
 
@@ -55,6 +60,10 @@ class Layout:
         edge_index: [2, E] rows of `nodes`.
         owner: For many graphs, [N] each node's row of `graphs`.
         graph_ids: For many graphs, [G].
+        has_node_table: Whether anything is known of the nodes but their ids.
+        edge_roles: The edges' columns that are no features, with what they are instead.
+        listed, sides: Those of a `NodeGraph`, for a link task.
+        encoding: What a fitted model needs to read new edges in the same way.
     """
 
     def __init__(
@@ -75,28 +84,86 @@ class Layout:
         self.edge_roles: dict[str, str] = {}
         self.encoding: dict[str, Any] = {}
         self.notes: list[str] = []
-        self.listed: Any = None
-        self.sides: Any = None
+        self.listed: ListedPairs | None = None
+        self.sides: Tensor | None = None
+        self._side_of_table: tuple[int, int] | None = None  # its end, and its number of rows
         if parts.edges is not None:
             also = ["weight", *GRAPH_IDS, *filter(None, [names.weight_column, names.graph_column])]
-            self.edges = EdgeTable(parts.edges, also, names.ends)
+            others = [*names.features, *names.drop, names.split_column, names.link_column]
+            before = fitted.get("ends", []) if fitted else None
+            self.edges = EdgeTable(parts.edges, also, names.ends, before, [*filter(None, others)])
         self.many = self._has_many(parts.nodes) if many is None else many
         require(self.edges or not self.many, "Many graphs need their edges. Give --data.edges.")
-        self.has_node_table = parts.nodes is not None and bool(parts.nodes.header)
+        require(
+            not names.bipartite or (parts.edges and not self.many and parts.edges.unit != "edge"),
+            "bipartite needs one graph's table of edges, with a column for each kind of node.",
+        )
         if parts.nodes is None:
             self._nodes_from_edges()
         else:
-            self.nodes = parts.nodes
-            self._find_ids(taken, by_edges=parts.matrix_size is None)
-        if self.edges is not None:
+            self.nodes = self._given_nodes = parts.nodes
+            self._find_ids(names.id_column, taken, by_edges=parts.matrix_size is None)
+        self.has_node_table = any(name != self.id_column for name in self.nodes.header)
+        if self.edges is not None and self.edge_index is None:
             self._join_edges(self.edges, taken, parts.matrix_size)
         if self.many:
             self._join_graphs()
 
     def read_pairs(self, for_links: bool, fitted: dict[str, Any]) -> None:
-        """Read what the edges' table says of each pair, once the task is known."""
-        if self.edges is not None:
-            self.edge_roles |= dict(zip(self.edges.ends, ("from", "to"), strict=True))
+        """Read what the edges' table says of each pair. `fitted` is a model's spec, or empty."""
+        edges, index, names = self.edges, self.edge_index, self._names
+        require(
+            names.link_column is None or (edges and not self.many),
+            "link_column needs one graph's table of edges.",
+        )
+        if edges is None or index is None:
+            return
+        self.edge_roles |= dict(zip(edges.ends, ("from", "to"), strict=True))
+        self.encoding |= {"ends": edges.ends}
+        if any(edges.prefixes):
+            self.encoding["id_prefixes"] = edges.prefixes
+            marked = " and ".join(f"{prefix}1" for prefix in edges.prefixes if prefix)
+            self.notes.append(f"Two kinds of node share ids, so they are told apart as in {marked}")
+        if self.many:
+            return
+        taken = [*edges.ends, *names.features, *names.drop, names.weight_column or "weight"]
+        split_column = names.split_column if for_links else None
+        said = listed_pairs.read_columns(
+            edges.table, taken, names.link_column, split_column, for_links, fitted.get("encoding")
+        )
+        self.edge_roles |= said.roles
+        self.encoding |= said.encoding
+        if for_links:
+            self.listed = said.pairs(index)
+            self.sides = self._sides(edges, index, said.linked)
+        if said.linked is not None:
+            self.notes.append(f"{np.count_nonzero(~said.linked):,} listed pairs are no links")
+            edges.keep(np.flatnonzero(said.linked))
+            self.edge_index = index[:, said.linked]
+
+    def _sides(
+        self, edges: EdgeTable, index: np.ndarray, linked: np.ndarray | None
+    ) -> Tensor | None:
+        size, said = len(self.ids), self._names.bipartite
+        if said is False:
+            return torch.zeros(size, dtype=torch.int8)
+        said = said or any(edges.prefixes) or id_spaces.two_kinds(edges)
+        sides = id_spaces.sides_of(index, size, said)
+        if sides is None and linked is not None:
+            sides = id_spaces.sides_of(index[:, linked], size, said)
+        if sides is not None and self._side_of_table is not None:
+            end, rows = self._side_of_table
+            sides[:rows] = -1 if end else 1
+        return None if sides is None else torch.from_numpy(sides)
+
+    def _kinds(self, edges: EdgeTable) -> tuple[bool | None, Sequence[str]]:
+        """Return whether the ends are known to be two kinds of node, and any fitted prefixes."""
+        said, fitted = self._names.bipartite, self._fitted
+        if said is False or not fitted or fitted.get("ends", edges.ends) != edges.ends:
+            return said, ("", "")
+        prefixes = fitted.get("id_prefixes", ("", ""))
+        by_name = "ends" in fitted and id_spaces.two_kinds(edges)
+        return bool(said or any(prefixes) or by_name), prefixes
 
     def graph_column(self, table: Table | None) -> str | None:
         usual = [self._names.graph_column or self._fitted.get("graph_column"), *GRAPH_IDS]
@@ -144,26 +211,29 @@ class Layout:
         edges.settle(None)
         table = edges.table
         table.require_rows()
-        _require_ends(edges)
+        joining.require_ends(edges)
         if self.many:
             graphs = self._require_graph_column(table)
             both = pa.table({"graph": matching.chain(graphs, graphs), "id": edges.cells})
             both = both.group_by(["graph", "id"], use_threads=False).aggregate([])
             self.ids, self._node_graphs = both["id"], both["graph"]
+            spellings.refuse_twins(table, edges.ends, pc.unique(self.ids))
         else:
-            self.ids = matching.in_natural_order(pc.unique(edges.cells))
-            matching.warn_of_twins(table.path, self.ids)
+            self.ids, self.edge_index = joining.from_edges(edges, *self._kinds(edges))
         self.nodes = Table(table.path, [], [], range(len(self.ids)), unit="node")
 
-    def _find_ids(self, taken: Sequence[str], by_edges: bool) -> None:
-        nodes, given = self.nodes, self._names.id_column
+    def _find_ids(self, given: str | None, taken: Sequence[str], by_edges: bool) -> None:
+        nodes = self.nodes = self._given_nodes
         if self.many:
             self._node_graphs = self._require_graph_column(nodes)
             taken = [*taken, str(self.graph_column(nodes))]
         before = self._fitted.get("id_column")
-        given = None if given == before else given  # a new file may lack what the fit named
+        given = (
+            None if given == before and not nodes.find(given or "") else given
+        )  # a new file may lack it
         holding = self.edges.sample() if self.edges and by_edges else None
-        name = roles.find_ids(nodes, given, [before, *IDS], taken, holding)
+        ends = self.edges.ends if self.edges and id_spaces.two_kinds(self.edges) else []
+        name = roles.find_ids(nodes, given, [before, *IDS, *ends], taken, holding)
         unlinked = not (self.edges and len(self.edges.table))
         if name is None and unlinked and (before is not None or not self._fitted):
             name = roles.find_codes(nodes, [*taken, *self._names.features])
@@ -184,6 +254,7 @@ class Layout:
         if name == nodes.header[0] and not self.many:
             nodes = matching.drop_comments(nodes, holding)
         matching.require_filled(nodes, name, "id")
+        spellings.require_exact(nodes, name)
         self.ids = nodes.cells(name)
         self.nodes = matching.merge_repeats(nodes, self._keys(), name)
         self.ids = self.nodes.cells(name)
@@ -200,40 +271,58 @@ class Layout:
                 raise edges.unknown(inside - 1, f"the {matrix_size:,} rows of its nodes.")
             self.edge_index = rows[numbers]
             return
-        index = matching.positions(self._edge_keys(edges), self._keys()).reshape(2, -1)
+        self._add_other_side(edges)
+        index = self._index(edges)
         if index.min(initial=0) < 0:
             index = self._with_unknown_nodes(edges, index, taken)
         elif self.has_node_table and self.id_column is None:
-            log.warning("%s has no id column, so edges name its rows, from 0.", self.nodes.path)
+            require(
+                not index.size or not index.min() or self._fitted,
+                f"{self.nodes.path} has no id column, and no edge names row 0, so the edges could "
+                "count its rows from 0 or from 1. Add a column named id, or name one with "
+                "--data.id_column.",
+            )
+            self.notes.append(f"{self.nodes.path} has no ids, so the edges name its rows, from 0")
         self.edge_index = index
+
+    def _index(self, edges: EdgeTable) -> np.ndarray:
+        return matching.positions(self._edge_keys(edges), self._keys()).reshape(2, -1)
+
+    def _add_other_side(self, edges: EdgeTable) -> None:
+        """Where the table holds one of two kinds of node, the edges give the other."""
+        said, prefixes = self._kinds(edges)
+        if self.many or not (id_spaces.two_kinds(edges) if said is None else said):
+            return
+        if (side := id_spaces.side_of_nodes(edges, self.id_column, self.ids)) is not None:
+            new = joining.other_side(edges, side, self.ids, prefixes)
+            self._side_of_table = side, len(self.ids)
+            self.notes.append(f"{len(new):,} nodes are added from column {edges.ends[1 - side]}")
+            self._grow(matching.chain(self.ids, new))
+
+    def _grow(self, ids: Cells) -> None:
+        self.ids, self.nodes = ids, with_blank_rows(self.nodes, len(ids) - len(self.ids))
 
     def _with_unknown_nodes(
         self, edges: EdgeTable, index: np.ndarray, taken: Sequence[str]
     ) -> np.ndarray:
-        where = f"its ids are in column {self.id_column!r}"
+        where = f"{self.nodes.path} (its ids are in column {self.id_column!r})"
         if self.id_column is None:
-            where = "it has no id column, so its ids are row numbers from 0; set id_column"
-        better = roles.holders(self.nodes, taken, edges.sample())
+            where = f"{self.nodes.path} (it has no id column, so its ids are row numbers from 0; "
+            where += "set id_column)"
+        better = [] if self._side_of_table else roles.holders(self.nodes, taken, edges.sample())
         if better and self.id_column not in better:
+            # An `id` that the edges hardly use is some other system's.
+            unused = index.shape[1] >= FEW_ROWS and (index < 0).mean() > 0.9
+            if unused and len(better) == 1 and self._names.id_column is None:
+                self._find_ids(better[0], taken, by_edges=True)
+                index = self._index(edges)
+                return index if index.min() >= 0 else self._with_unknown_nodes(edges, index, taken)
             way_out = f"Column {better[0]!r} fits the edges: try --data.id_column {better[0]}."
-            raise edges.unknown(index, f"{self.nodes.path} ({where}). {way_out}")
-        unknown = index < 0
-        if self._unknown_nodes == "refuse" or unknown.all():
-            way_out = "" if unknown.all() else " --data.unknown_nodes drop or add would go on."
-            raise edges.unknown(index, f"{self.nodes.path} ({where}).{way_out}")
-        first = str(edges.unknown(index, f"{self.nodes.path}."))
-        if self._unknown_nodes == "drop":
-            log.warning("%s Those edges are dropped.", first)
-            kept = np.flatnonzero(~unknown.any(0))
-            edges.table = edges.table.take(kept)
-            return index[:, kept]
-        require(not self.many, f"{first} Among many graphs, unknown nodes cannot be added.")
-        _require_ends(edges)
-        new = matching.in_natural_order(pc.unique(edges.cells.filter(pa.array(unknown.ravel()))))
-        log.warning("%s Added %d node(s), without features or labels.", first, len(new))
-        self.ids = matching.chain(self.ids, new)
-        self.nodes = _with_blank_rows(self.nodes, len(new))
-        return matching.positions(edges.cells, self.ids).reshape(2, -1)
+            raise edges.unknown(index, f"{where}. {way_out}")
+        known = Joined(self.ids, index)
+        ids, index = joining.with_unknown_nodes(edges, known, self._unknown_nodes, where, self.many)
+        self._grow(ids)
+        return index
 
     def _join_graphs(self) -> None:
         self.graph_ids = used = pc.unique(self._node_graphs)
@@ -252,7 +341,7 @@ class Layout:
                         "%s: these graphs %s: %s.", graphs.path, what, some(ids.to_pylist())
                     )
             self.graph_ids = matching.chain(listed, new)
-            self.graphs = _with_blank_rows(graphs, len(new))
+            self.graphs = with_blank_rows(graphs, len(new))
         self.owner = matching.positions(self._node_graphs, self.graph_ids)
         assert self.edges is not None and self.edge_index is not None
         ends = self.owner[self.edge_index]
@@ -297,12 +386,3 @@ def _no_graph_column(table: Table) -> UsageError:
         f"Many graphs need a column that says which graph a row of {table.path} is in. "
         f"Name it with --data.graph_column. The table has: {some(table.header, 30)}."
     )
-
-
-def _require_ends(edges: EdgeTable) -> None:
-    for end in edges.ends:
-        matching.require_filled(edges.table, end, "end of an edge")
-
-
-def _with_blank_rows(table: Table, count: int) -> Table:
-    return table.take(np.pad(np.arange(len(table)), (0, count), constant_values=-1))

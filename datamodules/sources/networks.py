@@ -1,81 +1,91 @@
-"""GraphML, GML and GEXF, read by networkx and turned into a node table and an edge table."""
+"""GraphML, GML, GEXF and Pajek, read by networkx and turned into a node table and an edge table."""
 
-import io
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
-from xml.etree import ElementTree
 
-from datamodules.errors import require
+import numpy as np
+
+from datamodules import limits
+from datamodules.files import gml, graph_xml, pajek
+from datamodules.memory import require_memory
 from datamodules.table import Table, files
-from datamodules.table.cells import text_cells
+from datamodules.table.cells import Cells, text_cells
 
-FORMATS = {".graphml": "GraphML", ".gml": "GML", ".gexf": "GEXF"}
-MAX_BYTES = 2**29
+FORMATS = {".graphml": "GraphML", ".gml": "GML", ".gexf": "GEXF", ".net": "Pajek", ".paj": "Pajek"}
 # How a graph is drawn or edited, and not what it says.
-_LAYOUT = ("viz", "graphics", "spells", "parents", "networkx_key")
+_LAYOUT = ("viz", "graphics", "LabelGraphics", "spells", "parents", "networkx_key")
+_BYTES_PER_BYTE = 20  # of the file, as a tree and then as networkx's dicts
 
 
-def read(path: Path) -> tuple[Table, Table, bool]:
-    """Return the nodes, the edges, and whether the file says that those are directed."""
-    import networkx as nx
+def read(path: Path, text_encoding: str | None) -> tuple[Table, Table, bool] | None:
+    """Return the nodes, the edges, and whether the file says that those are directed.
 
-    data, suffix = files.read_bytes(path, MAX_BYTES), files.suffix(path)
-    with files.as_format(path, FORMATS[suffix]):
-        if suffix == ".gml":
-            graph = nx.parse_gml(data.decode("utf-8-sig"), label=None)
-            names = [about.get("label") for about in graph.nodes.values()]
-            if None not in names and len(set(map(str, names))) == len(names):
-                graph = nx.relabel_nodes(graph, dict(zip(graph, map(str, names), strict=True)))
+    A `.net` file may also be a plain list of edges, and then there is nothing to return.
+    """
+    data, name = files.read_bytes(path, limits.GRAPH_FILE), FORMATS[files.suffix(path)]
+    require_memory(_BYTES_PER_BYTE * len(data), f"Reading {path}", limits.GRAPH_FILE.remedy)
+    with files.as_format(path, name):
+        if name in ("GraphML", "GEXF"):  # XML declares its own encoding
+            xml = files.decode(path, data, text_encoding) if text_encoding else data
+            reader = graph_xml.read_gexf if name == "GEXF" else graph_xml.read_graphml
+            graph = reader(path, xml.lstrip())
         else:
-            _check_ids(path, data)
-            graph = (nx.read_gexf if suffix == ".gexf" else nx.read_graphml)(io.BytesIO(data))
+            text = files.decode(path, data, text_encoding).replace("\r\n", "\n").replace("\r", "\n")
+            if name == "Pajek" and not pajek.VERTICES.search(text):
+                return None
+            graph = (gml.read if name == "GML" else pajek.read)(path, text)
+    return (*_tables(path, graph), graph.is_directed())
+
+
+def _tables(path: Path, graph: Any) -> tuple[Table, Table]:
     node_default, edge_default = (graph.graph.get(f"{k}_default", {}) for k in ("node", "edge"))
-    nodes = [node_default | about for about in graph.nodes.values()]
-    ids = [str(node) for node in graph]
-    if all(str(about.get("label", node)) == node for node, about in zip(ids, nodes, strict=True)):
-        nodes = [{k: v for k, v in about.items() if k != "label"} for about in nodes]
-    listed = list(graph.edges(data=True))
-    edges = [edge_default | about for _, _, about in listed]
-    if any("weight" in about for about in edges):  # these formats leave out a weight of 1
-        edges = [{"weight": 1} | about for about in edges]
-    edges = [{k: v for k, v in about.items() if k != "id"} for about in edges]
+    ids, listed = [str(node) for node in graph], list(graph.edges(data=True))
+    nodes = _columns(path, list(graph.nodes.values()), node_default)
+    if "label" in nodes:
+        labels = zip(ids, nodes["label"].to_pylist(), strict=True)
+        if all(label in (node, "") for node, label in labels):
+            del nodes["label"]
+    rows = [about for _, _, about in listed]
+    weights = {name for about in rows for name in about if str(name).casefold() == "weight"}
+    # These formats leave out a weight of 1.
+    edges = _columns(path, rows, dict.fromkeys(weights, 1) | edge_default)
+    edges.pop("id", None)
     sources, targets = ([str(edge[end]) for edge in listed] for end in (0, 1))
     pairs = [f"{u!r} to {v!r}" for u, v in zip(sources, targets, strict=True)]
     return (
         _table(path, {"id": ids}, nodes, list(map(repr, ids)), "node"),
         _table(path, {"source": sources, "target": targets}, edges, pairs, "edge"),
-        graph.is_directed(),
     )
 
 
-def _check_ids(path: Path, data: bytes) -> None:
-    """networkx would merge nodes that share an id, invent missing ones and skip later graphs."""
-    root = ElementTree.fromstring(data)
-    graphs = len(root.findall("{*}graph"))
-    require(graphs <= 1, f"{path} holds {graphs} graphs. Give many graphs as tables.")
-    seen: set[str | None] = set()
-    for node in root.iterfind(".//{*}node"):
-        require(node.get("id") not in seen, f"{path}: two nodes have the id {node.get('id')!r}.")
-        seen.add(node.get("id"))
-    for edge in root.iterfind(".//{*}edge"):
-        source, target = edge.get("source"), edge.get("target")
-        require(
-            {source, target} <= seen,
-            f"{path}, edge {source!r} to {target!r}: one end is not a node of the file.",
-        )
+def _columns(
+    path: Path, rows: Sequence[Mapping[Any, Any]], defaults: Mapping[Any, Any]
+) -> dict[str, Cells]:
+    filled: dict[Any, dict[int, str]] = defaultdict(dict, {name: {} for name in defaults})
+    for row, about in enumerate(rows):
+        for name, value in about.items():
+            if value is not None and name not in _LAYOUT:
+                filled[name][row] = str(value).strip()
+    limits.COLUMNS.check(len(filled), path)
+    limits.GRAPH_CELLS.check(len(filled) * len(rows), path)
+    columns = {}
+    for name, cells in filled.items():
+        usual, places = str(defaults.get(name, "")).strip(), np.zeros(len(rows), dtype=np.int32)
+        limits.GRAPH_FILE.check(len(usual) * len(rows), f"{path}, with its defaults written out,")
+        places[list(cells)] = np.arange(1, len(cells) + 1)
+        columns[str(name)] = text_cells([usual, *cells.values()]).take(places)
+    return columns
 
 
 def _table(
-    path: Path,
-    first: dict[str, list[str]],
-    rows: Sequence[Mapping[Any, Any]],
-    places: list[str],
-    unit: str,
+    path: Path, first: dict[str, list[str]], others: dict[str, Cells], places: list[str], unit: str
 ) -> Table:
-    columns = dict(first)
-    for name in dict.fromkeys(name for row in rows for name in row if name not in _LAYOUT):
-        cells = [str(row.get(name, "")).strip() for row in rows]
-        if cells != first.get(str(name).casefold()):
-            columns[f"attribute {name}" if str(name).casefold() in first else str(name)] = cells
-    return Table(path, list(columns), list(map(text_cells, columns.values())), places, unit=unit)
+    columns = {name: text_cells(cells) for name, cells in first.items()}
+    for name, cells in others.items():
+        if name.casefold() not in first:
+            columns[name] = cells
+        elif cells != columns[name.casefold()]:
+            columns[f"attribute {name}"] = cells
+    return Table(path, list(columns), list(columns.values()), places, unit=unit)

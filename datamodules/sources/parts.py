@@ -5,14 +5,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from datamodules.errors import require, some
+from datamodules.files.end_names import HEADER_WORDS, usual_ends
+from datamodules.files.headers import headed_nodes
 from datamodules.sources import matrices, networks
-from datamodules.sources.edge_table import END_NAMES, usual_ends
 from datamodules.sources.ids import positions, row_numbers
 from datamodules.table import Table, files, read_grid, read_table, workbook
 from datamodules.table.cells import Cells
 
 ROLES = ("nodes", "edges", "graphs")
-_EDGE_LISTS = (".edges", ".edgelist", ".el", ".ncol")
+_EDGE_LISTS = (".edges", ".edgelist", ".el", ".ncol", ".cites")
 
 
 @dataclass
@@ -50,7 +51,7 @@ def _files_in(folder: Path) -> dict[str, Path]:
     return found
 
 
-def open_parts(given: Mapping[str, Path]) -> Parts:
+def open_parts(given: Mapping[str, Path], text_encoding: str | None = None) -> Parts:
     """Read `path`, then let each file that is named for its role replace that part."""
     parts, named, path = Parts(), dict(given), given.get("path")
     if path is not None and path.is_dir():
@@ -58,22 +59,28 @@ def open_parts(given: Mapping[str, Path]) -> Parts:
     elif path is not None and (roles := _sheets(path)):
         named = dict.fromkeys(roles, path) | named
     elif path is not None:
-        parts = _whole_graph(path) or _one_table(path)
+        parts = _whole_graph(path, text_encoding) or _one_table(path, text_encoding)
     if "edges" in named:
-        whole = _whole_graph(named["edges"])
-        whole = whole or Parts(edges=read_grid(named["edges"], "edges", END_NAMES))
+        whole = _whole_graph(named["edges"], text_encoding)
+        whole = whole or Parts(
+            edges=read_grid(named["edges"], "edges", HEADER_WORDS, text_encoding)
+        )
         parts = replace(whole, nodes=whole.nodes if parts.nodes is None else parts.nodes)
     if "nodes" in named:
-        whole = _whole_graph(named["nodes"])
-        parts.nodes = read_table(named["nodes"], "nodes") if whole is None else whole.nodes
+        whole = _whole_graph(named["nodes"], text_encoding)
+        parts.nodes = _node_table(named["nodes"], text_encoding) if whole is None else whole.nodes
         if whole is not None and parts.edges is None:
             parts = whole
     if "graphs" in named:
-        parts.graphs = read_table(named["graphs"], "graphs")
+        parts.graphs = read_table(named["graphs"], "graphs", text_encoding)
     for table in (parts.nodes, parts.graphs):
         if table is not None:
             table.require_rows()
     return parts
+
+
+def _node_table(path: Path, text_encoding: str | None) -> Table:
+    return headed_nodes(read_grid(path, "nodes", encoding=text_encoding), path)
 
 
 def _sheets(path: Path) -> list[str]:
@@ -82,23 +89,23 @@ def _sheets(path: Path) -> list[str]:
     return [name for name in workbook.sheet_names(path, files.read_bytes(path)) if name in ROLES]
 
 
-def _whole_graph(path: Path) -> Parts | None:
-    if files.suffix(path) in networks.FORMATS:
-        nodes, edges, directed = networks.read(path)
+def _whole_graph(path: Path, text_encoding: str | None) -> Parts | None:
+    if files.suffix(path) in networks.FORMATS and (found := networks.read(path, text_encoding)):
+        nodes, edges, directed = found
         return Parts(nodes, edges, undirected=not directed)
     if files.suffix(path) in matrices.FORMATS:
-        nodes, edges = matrices.read(path)
+        nodes, edges = matrices.read(path, text_encoding)
         return Parts(nodes, edges, matrix_size=len(nodes))
     return None
 
 
-def _one_table(path: Path) -> Parts:
-    table = read_grid(path, names=END_NAMES)
+def _one_table(path: Path, text_encoding: str | None) -> Parts:
+    table = read_grid(path, names=HEADER_WORDS, encoding=text_encoding)
     top = table.row(0) if table.header_line is None else table.header
     numbered = len(top) in (2, 3) and all(cell.isdecimal() for cell in top[:2])
     if usual_ends(top) or numbered or files.suffix(path) in _EDGE_LISTS:
         return Parts(edges=table)
-    return Parts(nodes=table.headed())
+    return Parts(nodes=headed_nodes(table, path))
 
 
 def matrix_ids(nodes: Table, ids: Cells, size: int) -> Cells:

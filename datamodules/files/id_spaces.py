@@ -1,0 +1,89 @@
+"""Keep two kinds of node apart when both are numbered from 1, as users and items often are."""
+
+import numpy as np
+import pyarrow.compute as pc
+
+from datamodules.errors import UsageError
+from datamodules.files import end_names as named
+from datamodules.files.ends import FEW_ROWS
+from datamodules.sources.edge_table import EdgeTable
+from datamodules.sources.ids import positions
+from datamodules.table.cells import Cells
+
+Prefixes = tuple[str, str]
+"""What is put before the ids of each end."""
+_BY_CHANCE = 5  # so many expected pairs of equal ids are all absent once in 150 tables
+
+
+def two_kinds(edges: EdgeTable) -> bool | None:
+    """Whether the ends are two kinds of node, or None if their names do not say."""
+    return None if edges.headless else named.two_kinds(*edges.ends)
+
+
+def prefixes(edges: EdgeTable) -> Prefixes:
+    kinds = [named.kind_of(end) for end in edges.ends]
+    first, second = kinds if all(kinds) and kinds[0] != kinds[1] else ("source", "target")
+    return ("source:", "target:") if edges.headless else (f"{first}:", f"{second}:")
+
+
+def must_part(edges: EdgeTable, ids: Cells, index: np.ndarray, bipartite: bool | None) -> bool:
+    """Whether an id that stands at both ends is two nodes. `index` [2, E] numbers the `ids`."""
+    said = two_kinds(edges) if bipartite is None else bipartite
+    if said is False or (said is None and not pc.all(pc.ascii_is_decimal(ids)).as_py()):
+        return False  # names and codes do not recur by chance
+    counts = [np.bincount(end, minlength=len(ids)) for end in index]
+    shared = np.flatnonzero((counts[0] > 0) & (counts[1] > 0))
+    if not len(shared) or said:
+        return bool(len(shared))
+    if index.shape[1] < FEW_ROWS or not _may_be_two(edges, ids, index, counts):
+        return False
+    source, target = edges.ends
+    raise UsageError(
+        f"{edges.table.path}: the id {ids[int(shared[0])].as_py()!r} is in both {source!r} and "
+        f"{target!r}. If those are two kinds of node, such as users and items, give "
+        "--data.bipartite true. If it is one node, give --data.bipartite false."
+    )
+
+
+def _may_be_two(edges: EdgeTable, ids: Cells, index: np.ndarray, counts: list[np.ndarray]) -> bool:
+    loops = np.count_nonzero(index[0] == index[1])
+    if not loops and counts[0] @ counts[1] / index.shape[1] >= _BY_CHANCE:
+        return False  # user 3 would have met item 3
+    fewer, more = sorted(np.count_nonzero(count) for count in counts)
+    if not edges.headless:
+        # Nearly the same ids at both ends are one kind of node.
+        return bool(np.count_nonzero(counts[0] * counts[1]) < 0.9 * more)
+    # Most lists without a header are plain graphs. Two kinds each count up, to different ends.
+    counted = all(count[: np.count_nonzero(count)].all() for count in counts)
+    return bool(loops and counted and ids[0].as_py() in "01" and fewer < 0.9 * more)
+
+
+def side_of_nodes(edges: EdgeTable, id_column: str | None, ids: Cells) -> int | None:
+    """Return the end whose kind of node a table holds, or None if it holds both, or neither."""
+    ends = [pc.unique(edges.table.cells(end)) for end in edges.ends]
+    held = [float((positions(end, ids) >= 0).mean()) if len(end) else 0.0 for end in ends]
+    overlap = pc.any(pc.is_in(ends[0], ends[1])).as_py()
+    if not overlap:
+        return held.index(max(held)) if min(held) == 0 < max(held) else None
+    kinds, kind = [named.kind_of(end) for end in edges.ends], named.kind_of(id_column or "")
+    if kind in kinds and kinds[0] != kinds[1]:
+        return kinds.index(kind)
+    if min(held) < 0.9 and max(held) == 1:
+        return held.index(1)
+    source, target = edges.ends
+    raise UsageError(
+        f"{edges.table.path}: {source!r} and {target!r} are two kinds of node that share ids, and "
+        "it is not clear which kind the table of nodes holds. Name its id column like one of the "
+        "two, or give each kind its own ids. If they are one kind, give --data.bipartite false."
+    )
+
+
+def sides_of(index: np.ndarray, size: int, said: bool | None) -> np.ndarray | None:
+    """Return [N]: 1 for sources, −1 for targets and 0 for the rest, if no node is both.
+
+    In a handful of edges that may be chance, unless it is `said` that there are two kinds.
+    """
+    starts, ends = np.zeros((2, size), dtype=np.int8)
+    starts[index[0]], ends[index[1]] = 1, 1
+    recurring = index.size - starts.sum() - ends.sum()
+    return None if (starts & ends).any() or not (said or recurring >= FEW_ROWS) else starts - ends

@@ -1,0 +1,162 @@
+"""What a table says of its pairs of nodes: which are links, and which part each is in."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from shlex import quote
+from typing import Any
+
+import numpy as np
+import pyarrow.compute as pc
+import torch
+
+from datamodules.errors import require
+from datamodules.files.names import words
+from datamodules.files.split_columns import find_split, read_parts, spare_splits
+from datamodules.graph import HeldOut, ListedPairs, NodeGraph
+from datamodules.negatives import pair_keys
+from datamodules.sources.edge_table import EdgeTable
+from datamodules.table import Table
+from datamodules.table.cells import as_text, coded, key
+
+_FLAGS = dict.fromkeys(("1", "1.0", "1,0", "true", "t", "yes", "y"), True)
+_FLAGS |= dict.fromkeys(("0", "0.0", "0,0", "false", "f", "no", "n"), False)
+# In a signed network these mark a hostile link, and elsewhere the lack of one.
+_SIGNS = dict.fromkeys(("+1", "pos", "positive", "link", "edge"), True)
+_SIGNS |= dict.fromkeys(("-1", "-1.0", "neg", "negative", "none", "no link", "no edge"), False)
+_EXISTS = {"link", "linked", "edge", "exists", "exist", "connected", "connection", "adjacent"}
+_LABELS = {"label", "labels", "y", "class", "target", "truth", "gt"}
+_PERHAPS = {"interaction", "interacts", "interact", "binds", "binding", "match", "matched", "tie"}
+_PERHAPS |= {"friend", "friends", "related", "click", "clicked", "bought", "purchased", "positive"}
+_PERHAPS |= {"present", "observed", "outcome", "duplicate", "value"}
+_FILLERS = {"is", "are", "has", "true", "ground", "flag"}
+_OPENING = 200
+
+
+@dataclass
+class Said:
+    """Whether each row is `linked`, its `part`, and the `roles` of the columns that say so."""
+
+    linked: np.ndarray | None = None
+    part: np.ndarray | None = None
+    roles: dict[str, str] = field(default_factory=dict)
+    encoding: dict[str, Any] = field(default_factory=dict)
+
+    def pairs(self, index: np.ndarray) -> ListedPairs | None:
+        """Return that for the rows' ends, `index` [2, R]. A row in no part trains."""
+        if self.linked is None and self.part is None:
+            return None
+        linked = np.ones(index.shape[1], dtype=bool) if self.linked is None else self.linked
+        part = None if self.part is None else torch.from_numpy(self.part.clip(min=0))
+        return ListedPairs(
+            torch.from_numpy(index.T.astype(np.int64)), torch.from_numpy(linked), part
+        )
+
+
+def read_columns(
+    table: Table,
+    taken: Sequence[str],
+    link_column: str | None,
+    split_column: str | None,
+    for_links: bool,
+    fitted: dict[str, Any] | None,
+) -> Said:
+    """Read the labels and the split of an edge table. `fitted` is a fitted model's encoding."""
+    said, before = Said(), fitted or {}
+    if fitted is not None and "ends" not in fitted:  # such a model read neither
+        return said
+    others = set(map(key, [*taken, *(column["name"] for column in before.get("edge_columns", ()))]))
+    free = [name for name in table.header if name and key(name) not in others]
+    name = table.find(*filter(None, [link_column or before.get("link_column")]))
+    if name is None and link_column is not None and fitted is None:
+        name = table.name(link_column)
+    name = name or find_link_column(table, free, for_links, asks=fitted is None)
+    if name is not None:
+        said.linked, said.encoding["link_column"] = read_links(table, name), name
+        said.roles[name] = "link or none"
+    if for_links:
+        known = None if fitted is None else {"split_columns": before.get("link_split_columns", [])}
+        names = find_split(table, split_column, [*others, *said.roles], known)
+        if names:
+            said.part, said.encoding["link_split_columns"] = read_parts(table, names)[0], names
+            said.roles |= dict.fromkeys(names, "split")
+    spare = spare_splits(table, [*others, *said.roles])
+    said.roles |= dict.fromkeys(spare, "left out, as a split of links")
+    return said
+
+
+def _meanings(table: Table, name: str) -> set[str]:
+    """Return a column's values, or none if they are more than a link's label has."""
+    for cells in (table.stored(name).slice(0, _OPENING), table.stored(name)):
+        values = {value.casefold() for value in as_text(pc.unique(cells)).slice(0, 20).to_pylist()}
+        if not values <= {"", *_FLAGS, *_SIGNS}:
+            return set()
+    return values - {""}
+
+
+def find_link_column(table: Table, free: list[str], for_links: bool, asks: bool) -> str | None:
+    """Return the column that says whether a row is a link at all.
+
+    Args:
+        free: The columns that have no other role.
+        for_links: Whether links are predicted, so that a label is that of the link.
+        asks: Whether to refuse a column that may or may not say so.
+    """
+    for name in free:
+        own = set(words(name).split()) - _FILLERS
+        unnamed = table.header_line is None
+        if not (unnamed or (own and own <= _EXISTS | _LABELS | _PERHAPS)):
+            continue
+        values = _meanings(table, name)
+        sure = own <= _EXISTS or (for_links and own <= _EXISTS | _LABELS)
+        if sure and values <= _FLAGS.keys() and any(map(_FLAGS.get, values)):
+            return name
+        if {(_FLAGS | _SIGNS)[value] for value in values} != {True, False}:
+            continue
+        lacking = min(value for value in values if not (_FLAGS | _SIGNS)[value])
+        signed = unnamed and not values <= _FLAGS.keys()
+        require(
+            not asks or signed or not (for_links or own <= _EXISTS | _LABELS),
+            f"{table.path}: are the rows with {lacking!r} in column {name!r} links? If they are "
+            f"not, give --data.link_column {quote(name)}. If they are, give --data.categorical "
+            f"{quote(name)} to keep the column as a feature, or --data.drop {quote(name)}.",
+        )
+    return None
+
+
+def read_links(table: Table, name: str) -> np.ndarray:
+    """Return [R]: whether each row is a link."""
+    codes, values = coded(table.cells(name))
+    meanings = [(_FLAGS | _SIGNS).get(value.casefold()) for value in values]
+    if None in meanings:
+        row = int((codes == meanings.index(None)).argmax())
+        raise table.error(
+            row, f"the label must be 1 for a link or 0 for none, not {table.cell(name, row)!r}."
+        )
+    return np.array(meanings, dtype=bool)[codes]
+
+
+def read_split_file(
+    path: Path, graph: NodeGraph, edges: np.ndarray, text_encoding: str | None
+) -> HeldOut:
+    """Return the pairs that a file holds out of a graph whose edges have the keys `edges`."""
+    file = EdgeTable.of_pairs(path, text_encoding)
+    pairs, table, size = file.pairs_in(graph), file.table, len(graph.ids)
+    free = [name for name in table.header if name not in file.ends]
+    label = table.find("label") or find_link_column(table, free, for_links=True, asks=False)
+    positive = np.ones(len(table), dtype=bool) if label is None else read_links(table, label)
+    part = read_parts(table, find_split(table, taken=file.ends) or [table.name("split")])[0]
+    keys = pair_keys(pairs, size)
+    _, first, inverse = np.unique(keys, return_index=True, return_inverse=True)
+    earlier, linked = first[inverse], np.isin(keys, edges)
+    if len(again := np.flatnonzero(earlier != np.arange(len(keys)))):
+        raise table.error(again[0], f"this pair is also on {table.place(earlier[again[0]])}.")
+    for wrong, fault in (
+        (keys // size == keys % size, "a pair needs two different nodes."),
+        (~positive & linked, "this pair has the label 0, but is an edge of the graph."),
+        (positive & (part == 0) & ~linked, "a training pair must be an edge of the graph."),
+    ):
+        if wrong.any():
+            raise table.error(int(wrong.argmax()), fault)
+    chosen = ((part == n) & own for n in (1, 2) for own in (positive, ~positive))
+    return HeldOut(*(pairs[torch.from_numpy(rows)] for rows in chosen))
