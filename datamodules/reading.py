@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
+from numbers import Integral
 from pathlib import Path
 from typing import Any, get_args
 
@@ -31,7 +32,7 @@ from datamodules.fitted.records import Record, Rows, from_spec
 from datamodules.graph import GraphData, LinkGraph, NodeGraph, Split
 from datamodules.headline import with_metric
 from datamodules.spec import Level, Spec
-from datamodules.splits import Dealt, deal, names_a_file
+from datamodules.splits import Dealt, deal, encoding_of, names_a_file
 from datamodules.table.files import check_encoding
 
 log = logging.getLogger(__name__)
@@ -75,6 +76,10 @@ class Source(LightningDataModule, ABC):
         for name, p in zip(("delete_edges", "add_edges"), attack, strict=True):
             require(0 <= p <= 1, f"{name} is a probability and must lie in [0, 1], not {p}.")
             require(not (p and directed), f"{name} works on undirected graphs only.")
+        require(
+            isinstance(split, Integral | str | Path | None),
+            f"split must be a number, a rule or a file, not a {type(split).__name__}.",
+        )
         check_encoding(text_encoding)
         self._task, self._metric = task, metric
         self._text_encoding, self.allow_drift = text_encoding, allow_drift
@@ -204,10 +209,11 @@ class Source(LightningDataModule, ABC):
         elif self._predicting_links and file is not None and not file.is_file():
             log.info("There is no split file %s, so all edges are used.", file)
             split = "100/0/0"
-        hold_out = partial(links.hold_out, graph, split, self._seed)
+        encoding = None if file is None else encoding_of(file, self._text_encoding)
+        hold_out = partial(links.hold_out, graph, split, self._seed, text_encoding=encoding)
         if self._predicting_links and split == "100/0/0":
             return hold_out()
-        return self._known_rows.links(lambda known: hold_out(), Rows(graph))
+        return self._known_rows.links(hold_out, Rows(graph))
 
     @property
     def split(self) -> Split:

@@ -18,6 +18,7 @@ from datamodules import DomainShift, FewShot, GraphFiles
 from datamodules.errors import UsageError, require
 from datamodules.graph import LinkGraph
 from datamodules.sources.edge_table import read_pairs
+from datamodules.splits import encoding_of
 from zoo.cli import coverage, ensemble, stored
 from zoo.cli.parser import Command
 from zoo.cli.trainers import build_trainer, launched
@@ -165,7 +166,8 @@ def _read(command: Command, files: dict[str, Path]) -> tuple[Sequence[str], Tens
         log.info("%s", note)
     ids, pairs = data.graph.row_ids, None
     if config.pairs:
-        pairs = read_pairs(Path(config.pairs), data.graph)
+        file = Path(config.pairs).expanduser()
+        pairs = read_pairs(file, data.graph, encoding_of(file, data._text_encoding))
         require(len(pairs), f"{config.pairs} has a header but no rows. List the pairs to score.")
     elif command.model.task.links and "output" in files:
         links.require_searchable(len(ids))
