@@ -129,11 +129,11 @@ def test_sentence_embeddings(cli, monkeypatch):
 @pytest.mark.parametrize(
     ("columns", "warned"),
     [
-        ({"code": ["p", "q"] * 30}, True),
+        ({"code": ["p", "q", "r", "s"] * 15}, True),
         ({"code": np.arange(SIZE) % 2 * 100 + np.arange(SIZE) / 7}, True),
         ({"code": ["p", "q"] * 24 + ["q", "p"] * 6}, False),
         ({"code": 5, "label": ["a"] * 30 + ["b"] * 30}, False),
-        ({"code": np.arange(SIZE) ** 2, "label": np.arange(SIZE) / 7}, True),
+        ({"code": np.arange(SIZE) - np.arange(SIZE) % 2 * 3.5, "label": np.arange(SIZE) / 7}, True),
         ({"code": np.arange(SIZE) // 20, "label": np.arange(SIZE) / 7}, False),
     ],
 )

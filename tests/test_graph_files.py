@@ -147,7 +147,7 @@ def test_several_targets():
         (NODES.replace("2.5", '"2,500"'), EDGES, "one decimal mark"),
         ('x,y\n"1,500",a\n20,b\n', None, "'1,500' .* thousands"),
         ("x;z;y\n1.500;0,5;a\n20;1;b\n", None, "'1.500' .* thousands"),
-        ("x,y\n$5,a\n$7,b\n", None, r"'\$5' in column 'x'"),
+        ("x,y\n$5,a\n€7,b\n", None, "line 3: .* in one unit"),
         (NODES.replace("flag", "size"), EDGES, "two columns named 'size'"),
         (NODES.replace(",no\n", ",yes\n"), EDGES, "only the class 'yes'"),
         (NODES.replace("label", "outcome"), EDGES, "--data.target"),

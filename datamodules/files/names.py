@@ -1,6 +1,9 @@
 """What a column's name says, however it is spelled and whatever marks a database has put on it."""
 
+import json
 import re
+import shlex
+from collections.abc import Sequence
 
 # Neo4j and Neptune put a type or a role after a colon: `age:int`, `personId:ID(Person)`.
 _TYPE = re.compile(
@@ -10,6 +13,8 @@ _TYPE = re.compile(
 _ROLE = re.compile(r":((START_|END_)?ID|LABEL|TYPE)(\(.*\))?(\{.*\})?$")
 _HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
 _WORD = re.compile(r"[^\W\d_]+|\d+")
+# What YAML reads as the text that it is.
+_BARE = re.compile(r"(?i)(?!(null|true|false|yes|no|on|off)$)[^\W\d][\w ./-]*")
 
 
 def words(name: str) -> str:
@@ -20,3 +25,16 @@ def words(name: str) -> str:
     """
     name = role[1] if (role := _ROLE.search(name)) else _TYPE.sub("", name)
     return " ".join(_WORD.findall(_HUMP.sub(" ", name))).casefold()
+
+
+def as_flag(names: Sequence[str]) -> str:
+    """Return names as the value of an option that takes a list, ready to paste into a shell."""
+    items = (
+        name if _BARE.fullmatch(name) else json.dumps(name, ensure_ascii=False) for name in names
+    )
+    return shlex.quote(f"[{', '.join(items)}]")
+
+
+def as_name(name: str) -> str:
+    """The same for one column, which an option takes without brackets if its name is plain."""
+    return shlex.quote(name) if _BARE.fullmatch(name) else as_flag([name])

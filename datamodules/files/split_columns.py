@@ -21,14 +21,14 @@ _NAMES = (
     ("val", "valid", "validation", "validate", "dev"),
     ("test", "testing", "tst"),
 )
-_PART = {name: part for part, names in enumerate(_NAMES) for name in names}
+PART = {name: part for part, names in enumerate(_NAMES) for name in names}
 _NO_PART = {*GAPS, "unlabeled", "unlabelled", "unused", "unassigned"}
 _MASK = re.compile(
-    rf"(?P<before>(is|in|mask) )?(?P<part>{'|'.join(_PART)})(?P<after> ?(mask|set|flag|split)s?)?"
+    rf"(?P<before>(is|in|mask) )?(?P<part>{'|'.join(PART)})(?P<after> ?(mask|set|flag|split)s?)?"
     r"( (?P<number>\d+))?"
 )
 _OPENING = 200
-_PLAIN = text_cells([*_PART, *_NO_PART])
+_PLAIN = text_cells([*PART, *_NO_PART])
 
 
 def find_split(
@@ -84,7 +84,7 @@ def _require_one_reading(table: Table, free: list[str], found: list[str], masks:
         require(
             False,
             f"{table.path}: column {name!r} could be the split or a feature. Choose with "
-            f"--data.split_column {name!r} or --data.numeric {name!r}.",
+            f"--data.split_column {name!r} or --data.categorical {name!r}.",
         )
     for name in free:
         require(
@@ -105,7 +105,7 @@ def _counts(table: Table, name: str) -> Counter[int | None]:
     counts: Counter[int | None] = Counter()
     for entry in pc.value_counts(table.cells(name)).to_pylist():
         if (value := entry["values"].casefold()) not in _NO_PART:
-            counts[_PART.get(value)] += entry["counts"]
+            counts[PART.get(value)] += entry["counts"]
     return counts
 
 
@@ -134,7 +134,7 @@ def _masks(table: Table, free: Sequence[str]) -> list[str]:
     flags = {name: flags for name in named if (flags := _flags(table, name)) is not None}
     if marked := [name for name in flags if named[name]["before"] or named[name]["after"]]:
         return marked
-    parts = {_PART[named[name]["part"]] for name in flags}
+    parts = {PART[named[name]["part"]] for name in flags}
     apart = 0 in parts and len(parts) == len(flags) > 1 and np.max(sum(flags.values())) <= 1
     return list(flags) if apart else []
 
@@ -153,20 +153,20 @@ def read_parts(table: Table, names: Sequence[str]) -> np.ndarray:
     for name in names:
         found = _mask_of(name)
         assert found is not None
-        by_number[int(found["number"] or 0)][_PART[found["part"]]] = name
+        by_number[int(found["number"] or 0)][PART[found["part"]]] = name
     return np.stack([_read_masks(table, by_number[number]) for number in sorted(by_number)])
 
 
 def _read_column(table: Table, name: str) -> np.ndarray:
     codes, values = coded(table.cells(name))
     for code, value in enumerate(values):
-        if value.casefold() not in _PART and value.casefold() not in _NO_PART:
+        if value.casefold() not in PART and value.casefold() not in _NO_PART:
             raise table.error(
                 int((codes == code).argmax()),
                 f"the split must be train, val, test or blank, not {value!r}. Correct column "
                 f"{name!r}.",
             )
-    return np.array([_PART.get(value.casefold(), -1) for value in values], dtype=np.int8)[codes]
+    return np.array([PART.get(value.casefold(), -1) for value in values], dtype=np.int8)[codes]
 
 
 def _read_masks(table: Table, masks: dict[int, str]) -> np.ndarray:
@@ -180,7 +180,8 @@ def _read_masks(table: Table, masks: dict[int, str]) -> np.ndarray:
                 f"both {masks[parts[row]]!r} and {name!r} are set. A row may be in one part only.",
             )
         parts[chosen] = part
-    if 0 not in masks or len(masks) == 1:  # the rows that are left are the part without a mask
+    # The rows in no mask are for training if that has no mask, and else for testing.
+    if 0 not in masks or 2 not in masks:
         parts[parts < 0] = 2 if 0 in masks else 0
     return parts
 

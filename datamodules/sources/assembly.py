@@ -4,24 +4,30 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pyarrow.compute as pc
 import torch
 from torch import Tensor
 
-from datamodules.errors import UsageError, require, some, suggest
+from datamodules.errors import UsageError, require, some
+from datamodules.files import drift, vectors
+from datamodules.files.choices import Choices
+from datamodules.files.feature_roles import Features, refuse_faults
+from datamodules.files.repeats import group_table
 from datamodules.files.split_columns import find_split, read_splits, spare_splits
 from datamodules.graph import GraphCollection, GraphData, NodeGraph, Split, no_labels, offsets
-from datamodules.sources import footers, roles
+from datamodules.sources import footers, leaks, roles
 from datamodules.sources.edge_table import read_weights
-from datamodules.sources.features import Choices, Encoding, encode_features, fit_features
+from datamodules.sources.features import Encoding, encode_features
 from datamodules.sources.layout import Layout
-from datamodules.sources.leaks import warn_of_leaks
 from datamodules.sources.structure import Structure, structure_features
+from datamodules.sources.targets import NamesRows
 from datamodules.spec import Level, Spec, TargetKind
 from datamodules.table import Table
 from datamodules.table.cells import key
 
 # The encoding's key for each table's features.
 _FEATURES = {"nodes": "columns", "graphs": "graph_columns", "edges": "edge_columns"}
+_FEWEST_IDS = 5
 
 
 @dataclass(frozen=True)
@@ -73,18 +79,12 @@ class Assembly:
             "splits": self._splits(level),
             "edge_weight": self._weights(),
         }
-        encodings = self._encodings(notes, edge_features)
-        blocks = {role: self._encode(role, found) for role, found in encodings.items() if found}
         owner = None if layout.owner is None else torch.tensor(layout.owner, dtype=torch.long)
-        if self._fresh and level != "link":
-            role = "graphs" if level == "graph" else "nodes"
-            if role in blocks:
-                warn_of_leaks(blocks[role], encodings[role], labels["y"], labels["targets"])
-            if level == "graph" and "nodes" in blocks and owner is not None:
-                first = torch.from_numpy(np.unique(owner.numpy(), return_index=True)[1])
-                x, y = blocks["nodes"][first], labels["y"][owner[first]]
-                warn_of_leaks(x, encodings["nodes"], y, labels["targets"])
-        ids, structure = layout.ids.to_pylist(), self._structure("nodes" in blocks)
+        encodings = self._encodings(notes, edge_features, level, labels)
+        blocks = {role: self._encode(role, found) for role, found in encodings.items() if found}
+        self._refuse_summaries(labels)
+        fields["drift"] = self._compare_with_training(encodings, blocks)
+        ids, structure = layout.ids.to_pylist(), self._structure("nodes" in blocks, notes)
         columns = [blocks["nodes"]] if "nodes" in blocks else []
         columns += [blocks["graphs"][owner]] if "graphs" in blocks else []
         if layout.edge_index is not None:
@@ -101,15 +101,16 @@ class Assembly:
         encoding: dict[str, Any] = {_FEATURES[role]: found for role, found in encodings.items()}
         encoding |= {"id_column": layout.id_column, "structure": structure} | layout.encoding
         encoding.setdefault("split_columns", self._split_columns)
+        if (missing := self._options.choices.missing) is not None:
+            encoding["missing"] = list(missing)
         if owner is not None:
             encoding["graph_column"] = layout.graph_column(layout.nodes)
         fields |= {"encoding": encoding, "notes": notes + layout.notes}
         if owner is not None:
             return self._collection(fields, owner, level)
-        graph = NodeGraph(**fields, ids=ids, listed=layout.listed, sides=layout.sides)
-        if not graph.has_classes or not graph.labelled[-1]:
-            footers.refuse_last_row(layout.nodes, layout.edge_index)
-        return graph
+        unnamed = layout.edges is None and not layout.id_column  # pandas's index has no name
+        groups = group_table(self._tables["nodes"], self._roles["nodes"]) if unnamed else None
+        return NodeGraph(**fields, ids=ids, groups=groups, listed=layout.listed, sides=layout.sides)
 
     def _collection(self, fields: dict[str, Any], owner: Tensor, level: Level) -> GraphCollection:
         """Group the nodes and the edges by graph."""
@@ -123,9 +124,6 @@ class Assembly:
             fields |= {"y": fields["y"][order], "input_order": place}
             fields["node_ids"] = [names[node] for node in order.tolist()]
         ids = layout.graph_ids.to_pylist()
-        if footers.TOTALS.fullmatch(ids[-1]):
-            where = self._tables.get("graphs", layout.nodes).path
-            raise UsageError(f"{where}: {footers.about_totals(ids[-1])}")
         ptr = offsets(owner.bincount(minlength=len(ids)))
         return GraphCollection(**fields, ptr=ptr, ids=ids, level=level)
 
@@ -183,7 +181,23 @@ class Assembly:
         if spec is not None and self._fresh:
             clash = sorted(roles.folded(names) & self._fitted_columns().keys())
             require(not clash, f"The encoder reads {some(clash)}, so that cannot be the target.")
-        return level, roles.read_labels(table, names, options.target_kind, spec)
+        try:
+            if self._fresh and options.target_kind is None and self._copies_ids(role, names[0]):
+                raise NamesRows.of(table, names[0])
+            kind, missing = options.target_kind, options.choices.missing
+            return level, roles.read_labels(table, names, kind, spec, missing)
+        except NamesRows as error:
+            linked = layout.edges is not None and not layout.many
+            links = " Or predict the missing edges with --data.task link." * linked
+            raise UsageError(f"{error}{links}") from None
+
+    def _copies_ids(self, role: str, name: str) -> bool:
+        """Gephi gives a node without a name its id as its label."""
+        table, ids = self._tables[role], self._layout.id_column
+        if role != "nodes" or ids is None or len(table) < _FEWEST_IDS:
+            return False
+        alike = table.cell(name, 1) == table.cell(ids, 1)
+        return alike and pc.all(pc.equal(table.cells(name), table.cells(ids))).as_py()
 
     def _splits(self, level: Level) -> list[Split]:
         """Find the split, and keep every other column that holds one out of the features."""
@@ -225,26 +239,50 @@ class Assembly:
         self._roles["edges"][name] = "weight"
         return read_weights(edges.table, name)
 
-    def _encodings(self, notes: list[str], edge_features: bool) -> dict[str, list[Encoding]]:
+    def _encodings(
+        self, notes: list[str], edge_features: bool, level: Level, labels: dict[str, Any]
+    ) -> dict[str, list[Encoding]]:
         if self._spec is not None:
-            return {role: self._fitted.get(name, []) for role, name in _FEATURES.items()}
-        encodings: dict[str, list[Encoding]] = {role: [] for role in _FEATURES}
-        choices = self._options.choices
+            encodings = {role: self._fitted.get(name, []) for role, name in _FEATURES.items()}
+            for role, table in self._tables.items():
+                self._tables[role] = vectors.as_fitted(table, (e["name"] for e in encodings[role]))
+            return encodings
+        choices, found = self._options.choices, dict[str, Features]()
+        labelled = "graphs" if level == "graph" else "nodes"
+        targets = [] if level == "link" else leaks.sample_targets(labels)
         for role, table in self._tables.items():
-            if table.header:
-                notes.append(f"{table.path}: {len(table):,} {role}")
-            by_role: dict[str, list[str]] = {}
-            for name, what in self._roles[role].items():
-                by_role.setdefault(what, []).append(name or "the first column")
-            notes += [f"  {what}: {some(names)}" for what, names in by_role.items()]
+            own = self._roles[role]
+            copies = [n for n in table.header if n and n not in own and not choices.role_of(n)]
+            own |= {n: "left out, as the ids again" for n in copies if self._copies_ids(role, n)}
+            notes += _about_roles(table, role, own)
             if role != "edges" or edge_features:
-                taken = set(self._roles[role])
-                encodings[role] = fit_features(table, taken, choices, notes, edges=role == "edges")
+                aligned, alone = targets if role == labelled else [], self._layout.edges is None
+                found[role] = Features(
+                    table, own, choices, aligned, edges=role == "edges", needed=alone
+                )
+                self._tables[role] = found[role].table
+                notes += found[role].notes()
+        refuse_faults(list(found.values()), choices)
+        for role, features in found.items():
+            if role == labelled:
+                features.refuse_copies(targets)
+            elif level == "graph":
+                features.refuse_copies(targets, self._first_rows(role))
+        encodings = {role: found[role].encodings if role in found else [] for role in _FEATURES}
         require(
             not choices.text_model or any("model" in e for own in encodings.values() for e in own),
             "text_model has no free text to embed. Name the column with --data.text.",
         )
         return encodings
+
+    def _first_rows(self, role: str) -> np.ndarray:
+        """Return each graph's first row among the nodes or the edges, or −1."""
+        layout = self._layout
+        assert layout.owner is not None and layout.edge_index is not None
+        owner = layout.owner if role == "nodes" else layout.owner[layout.edge_index[0]]
+        first = np.full(len(layout.graph_ids), -1)
+        first[owner[::-1]] = np.arange(len(owner))[::-1]
+        return first
 
     def _encode(self, role: str, encodings: list[Encoding]) -> Tensor:
         table = self._tables.get(role)
@@ -253,7 +291,36 @@ class Assembly:
             raise UsageError(f"This model reads the columns {names}. Give them in --data.{role}.")
         return encode_features(table, encodings)
 
-    def _structure(self, has_features: bool) -> Structure:
+    def _compare_with_training(
+        self, encodings: dict[str, list[Encoding]], blocks: dict[str, Tensor]
+    ) -> list[str]:
+        """Return how the columns have drifted. Data that is to be trained on is recorded."""
+        sentences = []
+        for role, x in blocks.items():
+            if self._spec is not None:
+                sentences += drift.check(self._tables[role], encodings[role], x)
+            if self._fresh:
+                encodings[role] = drift.record(self._tables[role], encodings[role], x)
+        return sentences
+
+    def _refuse_summaries(self, labels: dict[str, Any]) -> None:
+        layout, y = self._layout, labels["y"]
+
+        def is_node(row: int) -> bool:
+            classed = labels.get("classes") and y[row] >= 0 and (y == y[row]).sum() > 1
+            return bool(classed) or (layout.edge_index is not None and row in layout.edge_index)
+
+        if layout.owner is not None:
+            last, where = layout.graph_ids[-1].as_py(), self._tables.get("graphs", layout.nodes)
+            require(
+                not footers.TOTALS.fullmatch(last), f"{where.path}: {footers.about_totals(last)}"
+            )
+            if "graphs" in self._tables:
+                footers.refuse_summaries(where, layout.owner.__contains__)
+        elif layout.nodes.header:
+            footers.refuse_summaries(self._tables["nodes"], is_node)
+
+    def _structure(self, has_features: bool, notes: list[str]) -> Structure:
         layout, asked = self._layout, self._options.structure
         usual: Structure = "degrees" if layout.many or self._spec else self._options.usual_structure
         structure = self._fitted.get("structure") or asked or ("none" if has_features else usual)
@@ -262,7 +329,8 @@ class Assembly:
         )
         require(
             has_features or (structure != "none" and layout.edges is not None),
-            f"{layout.nodes.path} has no column of numbers, categories or text to learn from.",
+            f"{layout.nodes.path} has no column of numbers, categories or text to learn from."
+            + "".join(f"\n{note}" for note in notes if note.startswith("  left out")),
         )
         require(structure == "none" or layout.edges, f"structure {structure} needs --data.edges.")
         return structure
@@ -274,20 +342,8 @@ class Assembly:
     def _check_choices(self) -> None:
         """Refuse options that name no column, or that ask a fitted model for other features."""
         choices, used = self._options.choices, self._fitted_columns()
-        named = [key(name) for name, _ in choices.roles]
         header = [name for table in self._tables.values() for name in table.header]
-        for name, role in choices.roles:
-            require(named.count(key(name)) == 1, f"Column {name!r} is given two roles.")
-            if self._spec is None:
-                found = key(name) in map(key, header)
-                require(found, f"The data has no column {name!r}. {suggest(name, header)}")
-            elif (encoding := used.get(key(name))) is not None:
-                require(
-                    name not in choices.drop,
-                    f"This model was fitted on {name}, so it cannot be dropped.",
-                )
-                mark = {"numbers": "fill", "categories": "categories", "text": "width"}[role]
-                require(mark in encoding, f"This model was not fitted on {name} as {role}.")
+        choices.check(header, None if self._spec is None else used)
         if self._task == "link":
             kept = sorted(used.keys() & roles.folded(self._options.targets))
             require(not kept, f"This model was fitted on {some(kept)}, so it cannot be dropped.")
@@ -304,3 +360,11 @@ class Assembly:
                 any("model" in e for e in used.values()),
                 "This model was fitted without a text_model.",
             )
+
+
+def _about_roles(table: Table, role: str, columns: dict[str, str]) -> list[str]:
+    by_role: dict[str, list[str]] = {}
+    for name, what in columns.items():
+        by_role.setdefault(what, []).append(name or "the first column")
+    counted = [f"{table.path}: {len(table):,} {role}"] if table.header else []
+    return counted + [f"  {what}: {some(names)}" for what, names in by_role.items()]

@@ -9,11 +9,12 @@ import torch
 
 from datamodules.base import GraphDataModule
 from datamodules.errors import require, some
+from datamodules.files.choices import Choices
+from datamodules.files.joining import UnknownNodes
 from datamodules.graph import GraphData, LinkGraph
 from datamodules.sources import roles
 from datamodules.sources.assembly import Assembly, Options
-from datamodules.sources.features import Choices
-from datamodules.sources.layout import Layout, Names, UnknownNodes
+from datamodules.sources.layout import Layout, Names
 from datamodules.sources.parts import open_parts
 from datamodules.sources.structure import Structure, structure_features
 from datamodules.sources.text_features import model_name
@@ -44,13 +45,15 @@ class GraphFiles(GraphDataModule):
         split_column: A column of train, val, test or blank, or one of the parts' masks. Defaults
             to the column that holds those words, or to masks named like `train_mask`.
         drop: Columns to leave out.
-        numeric: Columns to read as numbers, whatever their names.
+        numeric: Columns to read as numbers, even if they seem to be ids or a copy of the target.
         categorical: Columns to read as categories, even if they are numbers.
         text: Columns to read as free text.
         text_model: A sentence-transformers model or its folder, to embed text in place of TF-IDF.
         structure: Features from the edges. By default, nodes without features get `positions` in
             one graph and `degrees` in many.
         unknown_nodes: If an edge's end is not in `nodes`: refuse, drop the edge, or add the node.
+        missing: Cells that mark a target or a number as not known, such as `[NA]`. With `[]`, such
+            a word in the target is a class.
         target_kind: Overrides what the target's values suggest.
         **options: The options of `GraphDataModule`.
     """
@@ -81,6 +84,7 @@ class GraphFiles(GraphDataModule):
         text_model: str | None = None,
         structure: Structure | None = None,
         unknown_nodes: UnknownNodes = "refuse",
+        missing: str | list[str] | None = None,
         target_kind: TargetKind | None = None,
         **options: Any,
     ) -> None:
@@ -91,7 +95,9 @@ class GraphFiles(GraphDataModule):
         _require_choice("structure", structure or "none", get_args(Structure))
         _require_choice("unknown_nodes", unknown_nodes, get_args(UnknownNodes))
         drop, numeric, categorical, text = map(roles.as_list, (drop, numeric, categorical, text))
-        choices = Choices(drop, numeric, categorical, text, text_model and model_name(text_model))
+        gaps = None if missing is None else roles.as_list(missing)
+        model = text_model and model_name(text_model)
+        choices = Choices(drop, numeric, categorical, text, model, gaps)
         ends, features = (source_column, target_column), [*numeric, *categorical, *text]
         self._names = Names(
             id_column,
@@ -128,7 +134,7 @@ class GraphFiles(GraphDataModule):
         fitted = {} if spec is None else spec["encoding"]
         require(spec is None or "columns" in fitted, "This model was not fitted on GraphFiles.")
         fixed = spec if spec is not None and "new_target" not in spec else {}
-        options, parts = self._options, open_parts(self._files)
+        options, parts = self._options, open_parts(self._files, self._text_encoding)
         taken = [*options.targets, *fixed.get("targets", ())]
         taken += [column["name"] for column in fitted.get("columns", ())]
         many = True if self._task == "graph" else fixed.get("collection", False if fixed else None)

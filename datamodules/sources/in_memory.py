@@ -1,16 +1,22 @@
 """PyG `Data` objects as a datamodule."""
 
-from collections.abc import Sequence
+import logging
+from collections.abc import Mapping, Sequence
 from copy import copy
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch_geometric.data import Data, Dataset
+from torch_geometric.data import Data, Dataset, HeteroData
+from torch_geometric.data.data import BaseData
 
+from datamodules import limits
 from datamodules.base import GraphDataModule
 from datamodules.edges import degree_features
-from datamodules.errors import UsageError, require
+from datamodules.errors import UsageError, require, some
+from datamodules.files import drift, tensor_labels
+from datamodules.files.repeats import group_tensor
+from datamodules.files.split_columns import PART
 from datamodules.graph import (
     GraphCollection,
     GraphData,
@@ -20,11 +26,15 @@ from datamodules.graph import (
     no_labels,
     offsets,
 )
+from datamodules.sources import leaks
 from datamodules.spec import Level, Spec, TargetKind
 from datamodules.splits import from_masks
 
+log = logging.getLogger(__name__)
+
 _MASKS = ("train_mask", "val_mask", "test_mask")
 _JOINED = ("x", "y", "edge_attr", "edge_weight")
+_COLUMNS_CHECKED, _TARGETS_CHECKED = 256, 8
 
 
 class InMemory(GraphDataModule):
@@ -32,13 +42,14 @@ class InMemory(GraphDataModule):
 
     Args:
         data: A `Data` with `x` and `y`, or a list or dataset of them. `edge_index`, `edge_weight`,
-            `edge_attr` and a single graph's three masks are used if present. Among many graphs,
-            `y` has a row per graph or per node. An unlabelled row of `y` is −1, or NaN in floats.
+            `edge_attr` and a single graph's masks are used if present, and other tensors are named
+            as left out. Among many graphs, `y` has a row per graph or per node. An unlabelled row
+            of `y` is −1, or NaN in floats; but −1 and +1 alone are two classes.
             Without `x`, many graphs get a constant feature, and one graph its one-hot degrees.
-        target_kind: By default one column of integers is classes, several columns of 0 and 1 are
-            multi-label, and anything else is regression.
+        target_kind: By default, the kind that a file of the same values gets.
         classes: A name for each class number.
-        **options: The options of `GraphDataModule`.
+        **options: The options of `GraphDataModule`. `split` may also be a `Split`, or a dict with
+            the numbers or the masks of `train`, `val` and `test`.
     """
 
     def __init__(
@@ -49,17 +60,50 @@ class InMemory(GraphDataModule):
         classes: Sequence[str] | None = None,
         **options: Any,
     ) -> None:
-        super().__init__(**options)
-        self._given = [data] if isinstance(data, Data) else list(data)
+        split = options.get("split")
+        split = split._asdict() if isinstance(split, Split) else split
+        self._parts = split if isinstance(split, Mapping) else None
+        super().__init__(**options | ({} if self._parts is None else {"split": None}))
+        self._given = [data] if isinstance(data, BaseData | Mapping) else list(data)
         require(self._given, "InMemory needs at least one graph.")
+        for graph in self._given:
+            require(
+                not isinstance(graph, HeteroData),
+                "HeteroData has several types of node or edge, and the methods take one. Convert "
+                "it with to_homogeneous(), or pick one type of node and its edges.",
+            )
+            require(isinstance(graph, Data), f"InMemory takes Data, not {type(graph).__name__}.")
         self._target_kind, self._classes = target_kind, classes
 
     def read(self, spec: Spec | None) -> GraphData:
-        graphs, kind, classes, level = self._given, self._target_kind, self._classes, self._task
+        fitted = None if spec is None or "new_target" in spec else spec
         if self._for_links:
-            require(len(graphs) == 1, "Link prediction needs a single graph with edges.")
-            require(not (kind or classes), "target_kind and classes do not apply to links.")
-            return from_data(graphs[0], labelled=False)
+            require(len(self._given) == 1, "Link prediction needs a single graph with edges.")
+            require(
+                not (self._target_kind or self._classes),
+                "target_kind and classes do not apply to links.",
+            )
+            require(self._parts is None, "For links, split takes shares or a file of pairs.")
+            graph: GraphData = from_data(self._given[0], labelled=False)
+        else:
+            graph = self._read_labelled(fitted)
+        if self._parts is not None:
+            graph.splits = _from_parts(self._parts, graph)
+        if spec is not None and graph.num_features == spec["num_features"]:
+            graph.drift = drift.check_tensor(graph.x, spec["encoding"].get("features", []))
+        if fitted is None:
+            graph.encoding["features"] = drift.record_tensor(graph.x)
+        else:
+            graph.encoding = fitted["encoding"]
+        if isinstance(graph, NodeGraph) and graph.edge_index is None:
+            graph.groups = group_tensor(graph.x)
+        if isinstance(graph, NodeGraph) and fitted is None and not self._for_links:
+            _warn_of_copies(graph)
+        self._name_unused(graph)
+        return graph
+
+    def _read_labelled(self, spec: Spec | None) -> GraphData:
+        graphs, kind, classes, level = self._given, self._target_kind, self._classes, self._task
         if spec is not None:
             kind, classes = kind or spec["target_kind"], classes or spec["classes"]
             level, width = spec["level"], 1 if classes else spec["num_outputs"]
@@ -68,12 +112,62 @@ class InMemory(GraphDataModule):
                 if graph.y is None:
                     rows = 1 if level == "graph" else graph.num_nodes
                     graph.y = torch.full((rows, width), torch.nan)
-        if len(graphs) == 1 and level != "graph":
-            return from_data(graphs[0], kind, classes)
-        union = join(graphs, level)
-        union.x = torch.ones(int(union.ptr[-1]), 1) if union.x is None else union.x
-        union.x = _features(union.x, "x")
-        return from_union(union, kind, classes)
+        single = len(graphs) == 1 and level != "graph"
+        data = copy(graphs[0]) if single else join(graphs, level)
+        require(data.y is not None, "The graph needs one row of y per node.")
+        y = torch.atleast_1d(torch.as_tensor(data.y))
+        if spec is None or kind is None:
+            kind, classes, coding = tensor_labels.fit(y, kind, classes)
+        else:
+            coding = spec["encoding"].get("labels", {})
+        data.y = tensor_labels.encode(y, kind, coding)
+        if single:
+            read: GraphData = from_data(data, kind, classes)
+        else:
+            data.x = _features(torch.ones(int(data.ptr[-1]), 1) if data.x is None else data.x, "x")
+            read = from_union(data, kind, classes)
+        read.encoding["labels"] = coding
+        return read
+
+    def _name_unused(self, graph: GraphData) -> None:
+        used = {*_JOINED, "edge_index", *(_MASKS if isinstance(graph, NodeGraph) else ())}
+        names = {name for own in self._given for name, v in own.items() if torch.is_tensor(v)}
+        if unused := some(sorted(names - used), 20):
+            graph.notes.append(f"Left out: {unused}")
+            log.warning(
+                "These tensors are left out: %s. To learn from them, join them to x or edge_attr.",
+                unused,
+            )
+
+
+def _warn_of_copies(graph: NodeGraph) -> None:
+    """The user has made `x` in code, so every column of it counts as asked for."""
+    x = graph.x.numpy()[:, :_COLUMNS_CHECKED]
+    columns = {f"{place} of x": column.__getitem__ for place, column in enumerate(x.T)}
+    for target in leaks.sample_targets(vars(graph))[:_TARGETS_CHECKED]:
+        copies, _ = leaks.find_copies(columns, set(columns), target)
+        leaks.warn_of(copies, target.name, "take it out")
+
+
+def _from_parts(parts: Mapping[str, Any], graph: GraphData) -> list[Split]:
+    """Read a split that is given as a dict, as OGB's `get_idx_split` returns one."""
+    size, masks = graph.num_items, torch.zeros(3, graph.num_items, dtype=torch.bool)
+    for name, given in parts.items():
+        part = PART.get(str(name).casefold().removesuffix("_mask").removesuffix("_idx"))
+        require(part is not None, f"split has the key {name!r}; its keys are train, val and test.")
+        items = torch.as_tensor(given).cpu().flatten()
+        if items.dtype == torch.bool:
+            require(len(items) == size, f"The mask split[{name!r}] needs {size:,} rows.")
+            items = items.nonzero()[:, 0]
+        inside = ((items >= 0) & (items < size) & (items % 1 == 0)).all()
+        require(inside, f"split[{name!r}] must number {graph.item_name}, from 0 to {size - 1:,}.")
+        repeats = len(items.unique()) < len(items)
+        require(not repeats, f"split[{name!r}] has a number twice. A mask must be of type bool.")
+        masks[part, items.long()] = True
+    require(
+        masks.sum(0).max() <= 1, f"The parts of split overlap: some {graph.item_name} are in two."
+    )
+    return from_masks(*masks)
 
 
 def join(graphs: Sequence[Data], level: Level | None = None) -> Data:
@@ -109,7 +203,7 @@ def join(graphs: Sequence[Data], level: Level | None = None) -> Data:
 
 def from_union(
     union: Data,
-    kind: TargetKind | None = None,
+    kind: TargetKind,
     classes: Sequence[str] | None = None,
     node_categories: Sequence[int] = (),
     edge_categories: Sequence[int] = (),
@@ -133,7 +227,7 @@ def from_union(
 
 def from_data(
     data: Data,
-    kind: TargetKind | None = None,
+    kind: TargetKind = "multiclass",
     classes: Sequence[str] | None = None,
     labelled: bool = True,
 ) -> NodeGraph:
@@ -164,13 +258,13 @@ def _features(values: Tensor, name: str) -> Tensor:
     return values
 
 
-def _labels(y: Tensor, kind: TargetKind | None, classes: Sequence[str] | None) -> dict[str, Any]:
+def _labels(y: Tensor, kind: TargetKind, classes: Sequence[str] | None) -> dict[str, Any]:
     y = y.detach().cpu().reshape(len(y), -1)
-    kind = kind or _infer_kind(y)
     if kind in ("binary", "multiclass"):
         y = y.double().nan_to_num(-1)
         require(y.size(1) == 1 and (y == y.round()).all(), "Classes need one whole number a row.")
         y, targets = y[:, 0].long().clamp_min(-1), ["y"]
+        limits.CLASSES.check(len(classes or ()) or int(y.max()) + 1, "y")
         classes = [str(name) for name in classes or range(int(y.max()) + 1)]
         require(len(classes) >= 2, "There is only one class, so there is nothing to learn.")
         require(
@@ -188,12 +282,6 @@ def _labels(y: Tensor, kind: TargetKind | None, classes: Sequence[str] | None) -
 
 def _is_binary(y: Tensor) -> bool:
     return bool(((y == 0) | (y == 1) | y.isnan()).all())
-
-
-def _infer_kind(y: Tensor) -> TargetKind:
-    if y.size(1) == 1:
-        return "regression" if y.is_floating_point() else "multiclass"
-    return "multilabel" if _is_binary(y) else "regression"
 
 
 def _edges(data: Data, size: int) -> dict[str, Any]:
@@ -222,7 +310,10 @@ def _splits(data: Data, size: int) -> list[Split]:
     present = [name for name in _MASKS if name in data]
     if not present:
         return []
-    require(len(present) == 3, f"The graph has only {' and '.join(present)}; give all three masks.")
-    for name in _MASKS:
+    for name in present:
         require(len(data[name]) == size, f"{name} must have one row per node.")
-    return from_masks(*(data[name].cpu() for name in _MASKS))
+    masks = {name: data[name].cpu().bool().view(size, -1) for name in present}
+    # The nodes in no mask are for training if that has no mask, and else for testing.
+    rest = ~torch.stack(torch.broadcast_tensors(*masks.values())).any(0)
+    masks.setdefault("test_mask" if "train_mask" in masks else "train_mask", rest)
+    return from_masks(*(masks.get(name, torch.zeros_like(rest)) for name in _MASKS))

@@ -2,12 +2,14 @@
 
 import logging
 import re
+import shlex
 from collections.abc import Container, Sequence
 from typing import Any
 
 import pyarrow.compute as pc
 
 from datamodules.errors import UsageError, require, some
+from datamodules.files.names import words
 from datamodules.sources import targets
 from datamodules.sources.ids import positions, row_numbers
 from datamodules.spec import Spec, TargetKind
@@ -38,10 +40,14 @@ def read_labels(
     spec: Spec | None,
     missing: Sequence[str] | None = None,
 ) -> dict[str, Any]:
-    """Return the fields of `GraphData` that describe the labels. A `spec` fixes their encoding."""
+    """Return the fields of `GraphData` that describe the labels. A `spec` fixes their encoding.
+
+    Args:
+        missing: Cells that mean "not known". Defaults to the `missing` of the spec's encoding.
+    """
     if spec is None or "new_target" in spec:
         names = find_targets(table, names)
-        kind, classes = targets.fit_target(table, names, kind)
+        kind, classes = targets.fit_target(table, names, kind, missing)
     else:
         require(
             not names or folded(names) == folded(spec["targets"]),
@@ -53,9 +59,10 @@ def read_labels(
             f"This model's target is {spec['target_kind']}, which cannot change after fitting.",
         )
         names, kind, classes = spec["targets"], spec["target_kind"], spec["classes"]
+        missing = spec["encoding"].get("missing") if missing is None else missing
     assert kind is not None
     try:
-        y, problem = targets.encode_target(table, names, kind, classes), None
+        y, problem = targets.encode_target(table, names, kind, classes, missing), None
     except UsageError as error:  # predicting does not need the labels
         y, problem = targets.no_target(len(table), names, classes), str(error)
     labels = {"y": y, "target_kind": kind, "classes": classes, "targets": names}
@@ -72,6 +79,8 @@ def find_targets(table: Table, names: list[str], taken: Container[str] = ()) -> 
     if names:
         return list(dict.fromkeys(map(table.name, names)))
     found = [name for name in table.header if key(name) in TARGETS and name not in taken]
+    if len(found) > 1:  # a display name gives way
+        found = [name for name in found if not targets.names_rows(table, name)] or found
     require(
         len(found) == 1,
         "Name the column to predict with --data.target. "
@@ -97,7 +106,7 @@ def find_ids(
     """
     if given is not None:
         return table.name(given)
-    if (name := table.find(*(name for name in usual if name is not None))) is not None:
+    if (name := _by_name(table, [name for name in usual if name is not None], taken)) is not None:
         return name
     found = [] if holding is None else holders(table, taken, holding)
     for first in table.header[:1]:
@@ -106,15 +115,25 @@ def find_ids(
             found = [first]
     if not found:
         return None
-    cells = table.cells(found[0])
+    first, cells = found[0], table.cells(found[0])
     if rivals := [n for n in found[1:] if not pc.all(pc.equal(table.cells(n), cells)).as_py()]:
-        log.warning(
-            "%s: the edges' ids are taken from column %r, but %s has them too. "
-            "--data.id_column chooses.",
-            *(table.path, found[0], some(map(repr, rivals))),
+        found = [name for name in found if name and _ID_LIKE.search(name)] or found
+        require(
+            len(found) == 1,
+            f"{table.path}: the edges' ids are in {some(map(repr, [first, *rivals]))} alike, but "
+            f"on different rows. Choose one, as with --data.id_column {shlex.quote(found[0])}.",
         )
     log.info("%s: column %r holds the ids.", table.path, found[0])
     return found[0]
+
+
+def _by_name(table: Table, usual: Sequence[str], taken: Sequence[str]) -> str | None:
+    """A name as it is written comes before its marked forms, such as `~id` and `nodeId`."""
+    if (name := table.find(*usual)) is not None:
+        return name
+    others = folded(taken)
+    marked = {words(name): name for name in reversed(table.header) if key(name) not in others}
+    return next((marked[own] for own in map(words, usual) if own and own in marked), None)
 
 
 def find_codes(table: Table, taken: Sequence[str]) -> str | None:

@@ -1,108 +1,229 @@
-"""Turn a table's target columns into labels, repeatably."""
+"""Turn a table's target columns into labels, repeatably.
+
+`missing` is the user's list of the cells that mean "not known", or None if there is no word on it.
+"""
 
 import logging
 import re
-from collections import Counter
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 import pyarrow.compute as pc
 import torch
 from torch import Tensor
 
-from datamodules.errors import require, some
+from datamodules import limits
+from datamodules.errors import UsageError, require, some
+from datamodules.files import class_names, target_kinds
+from datamodules.files.names import as_flag
 from datamodules.graph import kind_of_classes
-from datamodules.sources.numbers import (
-    DRESSED,
-    GAPS,
-    NUMBER,
-    TRUTH,
-    is_numeric,
-    numbers,
-    warn_of_units,
-)
+from datamodules.sources.numbers import GAPS, NUMBER, TRUTH, is_numeric, numbers, unit_of
 from datamodules.spec import TargetKind
 from datamodules.table import Table
 from datamodules.table.cells import coded
 
 log = logging.getLogger(__name__)
 
-MAX_WHOLE_NUMBER_CLASSES = 50
-MAX_CLASSES = 10_000
+Missing = Sequence[str] | None
 _CENSORED = re.compile(r"[<>≤≥~]=?\s?[+-]?\d")
+_UNLABELLED = {*GAPS, "unlabeled", "unlabelled"}
+_INDICATORS = TRUTH | {"-1": -1.0}
+_FEWEST_NAMES = 5
 
 
-def fit_target(
-    table: Table, names: list[str], kind: TargetKind | None
-) -> tuple[TargetKind, list[str]]:
-    """Return the kind of target, inferred if `kind` is None, and its classes."""
-    distinct = [set(pc.unique(table.cells(name)).to_pylist()) - {""} for name in names]
-    for name, values in zip(names, distinct, strict=True):
-        require(values, f"{table.path}: column {name!r} is blank in every row.")
-    if kind is None and len(names) > 1:
-        known = {*TRUTH, *GAPS}
-        binary = all(cell.casefold() in known for values in distinct for cell in values)
-        kind = "multilabel" if binary else "regression"
-    if kind in ("multilabel", "regression"):
-        return kind, []
-    require(len(names) == 1, f"A {kind} target is one column, not {len(names)}.")
-    name, values = names[0], distinct[0]
-    if kind is None and _holds_amounts(table, name, values):
-        return "regression", []
-    classes = sorted(values, key=lambda label: (len(label) * label.isdecimal(), label))
-    require(len(classes) > 1, f"{table.path}: column {name!r} has only the class {classes[0]!r}.")
-    require(kind != "binary" or len(classes) == 2, f"{name!r} has {len(classes)} classes, not two.")
-    require(
-        len(classes) <= MAX_CLASSES,
-        f"{table.path}: column {name!r} has {len(classes):,} classes; the limit is "
-        f"{MAX_CLASSES:,}. Is it the column to predict?",
-    )
-    _warn_of_odd_classes(table, name, classes)
-    return kind_of_classes(len(classes)), classes
+class NamesRows(UsageError):
+    """The column is a display name, with another value in nearly every row."""
 
-
-def _holds_amounts(table: Table, name: str, values: set[str]) -> bool:
-    if any(map(_CENSORED.match, values)) and sum(bool(NUMBER.fullmatch(v)) for v in values) > 2:
-        return True  # reading the values then names the first bound
-    if not is_numeric(table, name):
-        return False
-    numeric = (label for label in values if NUMBER.fullmatch(label) or DRESSED.fullmatch(label))
-    for count, label in enumerate(numeric, start=1):
-        if count > MAX_WHOLE_NUMBER_CLASSES or not re.fullmatch(r"[+-]?\d+([.,]0{1,2})?", label):
-            return True
-    log.info("%r is taken as classes; --data.target_kind regression overrides.", name)
-    return False
-
-
-def _warn_of_odd_classes(table: Table, name: str, classes: list[str]) -> None:
-    warn_of_units(table, name)
-    spellings = Counter(label.casefold().removesuffix(".0") for label in classes)
-    if alike := [c for c in classes if spellings[c.casefold().removesuffix(".0")] > 1]:
-        log.warning("Column %r: these are separate classes, as written: %s.", name, some(alike))
-    if gaps := [label for label in classes if label.casefold() in (*GAPS, "-1")]:
-        log.warning("Column %r: %s is a class. Only a blank cell is unlabelled.", name, some(gaps))
-    codes, values = coded(table.cells(name))
-    alone = np.flatnonzero(np.bincount(codes)[codes] == 1).tolist()
-    if lone := [f"{values[codes[r]]!r} ({table.place(r)})" for r in alone if values[codes[r]]]:
-        log.warning(
-            "%s: these classes have one example, so they cannot be both learned and scored: %s.",
-            *(table.path, some(lone)),
+    @classmethod
+    def of(cls, table: Table, name: str) -> "NamesRows":
+        return cls(
+            f"{table.path}: column {name!r} differs in nearly every row, as a name does, so it "
+            "holds no classes to learn. Name the column to predict with --data.target."
         )
 
 
-def encode_target(table: Table, names: list[str], kind: TargetKind, classes: list[str]) -> Tensor:
+def fit_target(
+    table: Table, names: list[str], kind: TargetKind | None, missing: Missing = None
+) -> tuple[TargetKind, list[str]]:
+    """Return the kind of target, inferred if `kind` is None, and its classes."""
+    for name in names:
+        filled = pc.any(pc.not_equal(table.cells(name), "")).as_py()
+        require(
+            filled,
+            f"{table.path}: column {name!r} is blank in every row. Name another with --data.target "
+            "or, to predict edges, give --data.task link.",
+        )
+    if kind is None and len(names) > 1:
+        kind = _kind_of_several(table, names, missing)
+    if kind is None and _holds_amounts(table, names[0], missing):
+        kind = "regression"
+    if kind == "regression":
+        for name in names if missing is None else ():
+            _ask_of_stand_in(table, name)
+    if kind in ("multilabel", "regression"):
+        return kind, []
+    require(len(names) == 1, f"A {kind} target is one column, not {len(names)}.")
+    classes = _fit_classes(table, names[0], kind, missing)
+    return kind_of_classes(len(classes)), classes
+
+
+def _counts(table: Table, name: str, missing: Missing) -> dict[str, int]:
+    """Count the labelled rows by their cell."""
+    gaps, found = _gaps(missing), pc.value_counts(table.cells(name))
+    pairs = zip(found.field("values").to_pylist(), found.field("counts").to_pylist(), strict=True)
+    return {
+        cell: n for cell, n in pairs if cell and not (gaps and class_names.meaning(cell) in gaps)
+    }
+
+
+def _gaps(missing: Missing) -> set[str]:
+    return set(map(class_names.meaning, missing or ()))
+
+
+def names_rows(table: Table, name: str) -> bool:
+    """Whether a column is text that differs from row to row, as Gephi's `Label` does."""
+    if is_numeric(table, name):
+        return False
+    counts = pc.value_counts(table.cells(name).filter(pc.not_equal(table.cells(name), "")))
+    counts = counts.field("counts").to_numpy()
+    return target_kinds.mostly_distinct(counts) or _FEWEST_NAMES <= len(counts) == counts.sum()
+
+
+def _kind_of_several(table: Table, names: list[str], missing: Missing) -> TargetKind:
+    try:
+        y = np.stack([_indicators(table, name, missing) for name in names], axis=1)
+    except UsageError:
+        return "regression"
+    require(
+        target_kinds.read_indicators(y) == "labels",
+        f"{table.path}: among the 0s and 1s of {some(names)}, -1 could be a gap or a value. Choose "
+        f"with --data.missing {as_flag(['-1'])} or --data.target_kind regression.",
+    )
+    return "multilabel"
+
+
+def _holds_amounts(table: Table, name: str, missing: Missing) -> bool:
+    opening = pc.unique(table.cells(name).slice(0, 100_000)).to_pylist()
+    plain = sum(bool(NUMBER.fullmatch(cell)) for cell in opening)
+    if plain > 2 and any(map(_CENSORED.match, opening)):
+        return True  # reading the values then names the first bound
+    if not is_numeric(table, name, _gaps(missing)):
+        return False
+    try:
+        values = _amounts(table, name, missing)
+    except UsageError:  # a few words may be classes among numbered ones, as in 1, 2, 3 and "4+"
+        written = [cell for cell in opening if NUMBER.fullmatch(cell)]
+        if 0 < plain <= 10 and all(class_names.meaning(c).lstrip("-").isdecimal() for c in written):
+            return False
+        raise
+    values = values[~np.isnan(values)]
+    if unit_of(table, name):
+        return True
+    if missing is None and (stand_in := target_kinds.stand_in(values)) is not None:
+        values = values[values != stand_in]  # that is asked about next
+    reading = target_kinds.read_numbers(name, values)
+    if reading == "either":
+        raise UsageError(
+            f"{table.path}: column {name!r} has {len(np.unique(values)):,} different whole "
+            f"numbers, from {values.min():.0f} to {values.max():.0f}, which could be amounts or "
+            "classes. Choose with --data.target_kind regression or --data.target_kind multiclass."
+        )
+    return reading == "amounts"
+
+
+def _ask_of_stand_in(table: Table, name: str) -> None:
+    try:
+        values = numbers(table, name)
+    except UsageError:  # encoding the target reports that
+        return
+    stand_in = target_kinds.stand_in(values)
+    # A single −1 or −9 is as likely the lowest value.
+    if stand_in is not None and (stand_in <= -99 or (values == stand_in).sum() > 1):
+        row = int((values == stand_in).argmax())
+        raise _could_be_a_gap(table, name, row, [table.cell(name, row)], "a value")
+
+
+def _could_be_a_gap(table: Table, name: str, row: int, cells: list[str], or_: str) -> UsageError:
+    return table.error(
+        row,
+        f"{some(map(repr, cells))} in column {name!r} could mark an unlabelled row or be {or_}. "
+        f"Choose with --data.missing {as_flag(cells)} (unlabelled) or --data.missing '[]' ({or_}).",
+    )
+
+
+def _fit_classes(table: Table, name: str, kind: TargetKind | None, missing: Missing) -> list[str]:
+    if kind is None and names_rows(table, name):
+        raise NamesRows.of(table, name)
+    limits.CLASSES.check(
+        pc.count_distinct(table.cells(name)).as_py() - _has_blanks(table, name),
+        f"{table.path}: column {name!r}",
+    )
+    counts = _counts(table, name, missing)
+    require(counts, f"{table.path}: every row of column {name!r} is blank or in --data.missing.")
+    merged = class_names.merge(counts)
+    for alike in list(merged.values()):
+        if kind != "binary" and class_names.may_differ(alike):
+            require(
+                kind,
+                f"{table.path}: {some(map(repr, alike))} in column {name!r} could be one class or "
+                "several. Write them alike, or keep them apart with --data.target_kind multiclass.",
+            )
+            merged |= {label: [label] for label in alike}
+    classes = class_names.in_order(merged)
+    if missing is None and not _has_blanks(table, name):
+        _ask_of_gap_words(table, name, classes)
+    require(len(classes) > 1, f"{table.path}: column {name!r} has only the class {classes[0]!r}.")
+    require(kind != "binary" or len(classes) == 2, f"{name!r} has {len(classes)} classes, not two.")
+    if several := [" = ".join(map(repr, own)) for own in merged.values() if len(own) > 1]:
+        log.info("Column %r: these spellings are one class: %s.", name, some(several))
+    _warn_of_lone_classes(table, name, [c for c in classes if sum(map(counts.get, merged[c])) == 1])
+    return classes
+
+
+def _has_blanks(table: Table, name: str) -> bool:
+    """Rows that were added for ids that the file lacks stand on no line, and do not count."""
+    row = pc.index(table.cells(name), "").as_py()
+    return row == 0 or (row > 0 and table.lines[row] != 0)
+
+
+def _ask_of_gap_words(table: Table, name: str, classes: list[str]) -> None:
+    doubtful = [label for label in classes if label.casefold() in _UNLABELLED]
+    rest = [label for label in classes if label not in doubtful]
+    if len(rest) < 2:  # without those rows there would be nothing to learn
+        return
+    meanings = {class_names.meaning(label): label for label in rest}
+    whole = [int(own) for own in meanings if re.fullmatch(r"-?\d{1,18}", own)]
+    # Among words, −1 stands in for a gap just as it does among numbers.
+    values = np.array(whole + list(range(len(rest) - len(whole))))
+    if (stand_in := target_kinds.stand_in(values)) is not None:
+        doubtful.append(meanings[str(stand_in)])
+    if doubtful:
+        row = pc.index(table.cells(name), doubtful[0]).as_py()
+        raise _could_be_a_gap(table, name, row, doubtful, "a class")
+
+
+def _warn_of_lone_classes(table: Table, name: str, lone: list[str]) -> None:
+    if lone:
+        codes, values = coded(table.cells(name))
+        row_of = dict(zip(values, np.unique(codes, return_index=True)[1].tolist(), strict=True))
+        log.warning(
+            "%s: these classes have one example, so they cannot be both learned and scored: %s.",
+            *(table.path, some(f"{label!r} ({table.place(row_of[label])})" for label in lone)),
+        )
+
+
+def encode_target(
+    table: Table, names: list[str], kind: TargetKind, classes: list[str], missing: Missing = None
+) -> Tensor:
     """Return class numbers [N] or values [N, T]. A missing column counts as unlabelled."""
     if classes:
-        number: dict[str, Any] = {label: i for i, label in enumerate(classes)} | {"": -1}
-        return torch.from_numpy(_look_up(table, names[0], number, f"one of {some(classes)}"))
-    columns: list[Any] = []
-    for name in names:
-        if kind == "regression" and table.find(name):
-            columns.append(numbers(table, name))
-        else:
-            truth = TRUTH | dict.fromkeys(GAPS, np.nan)
-            columns.append(_look_up(table, name, truth, "0 or 1", fold=True))
-    return torch.from_numpy(np.stack(columns, axis=1))
+        if table.find(names[0]) is None:
+            return no_target(len(table), names, classes)
+        return torch.from_numpy(_class_numbers(table, names[0], classes, missing))
+    read = _amounts if kind == "regression" else _indicators
+    gaps = np.full(len(table), np.nan)
+    y = np.stack([read(table, name, missing) if table.find(name) else gaps for name in names], 1)
+    return torch.from_numpy(y if kind == "regression" else target_kinds.as_indicators(y))
 
 
 def no_target(size: int, names: list[str], classes: list[str]) -> Tensor:
@@ -110,15 +231,35 @@ def no_target(size: int, names: list[str], classes: list[str]) -> Tensor:
     return torch.full((size,), -1) if classes else torch.full((size, len(names)), torch.nan)
 
 
-def _look_up(
-    table: Table, name: str, meanings: dict[str, Any], expected: str, fold: bool = False
-) -> np.ndarray:
-    if table.find(name) is None:
-        return np.full(len(table), meanings[""])
+def _class_numbers(table: Table, name: str, classes: list[str], missing: Missing) -> np.ndarray:
     codes, values = coded(table.cells(name))
-    keys = [value.casefold() for value in values] if fold else values
-    for code, key in enumerate(keys):
-        if key not in meanings:
-            row = int((codes == code).argmax())
-            raise table.error(row, f"{values[code]!r} in column {name!r} is not {expected}.")
-    return np.array([meanings[key] for key in keys])[codes]
+    gaps, found = _gaps(missing) | {""}, class_names.class_numbers(values, classes)
+    for code, value in enumerate(values):
+        if class_names.meaning(value) in gaps:
+            found[code] = -1
+        elif found[code] is None:
+            raise table.error(
+                int((codes == code).argmax()),
+                f"{value!r} in column {name!r} is not one of {some(classes)}. If it marks an "
+                f"unlabelled row, give --data.missing {as_flag([*(missing or ()), value])}.",
+            )
+    return np.array(found)[codes]
+
+
+def _amounts(table: Table, name: str, missing: Missing) -> np.ndarray:
+    gaps = _gaps(missing)
+    values = numbers(table, name, gaps)
+    stand_ins = [float(gap.replace(",", ".")) for gap in gaps if NUMBER.fullmatch(gap)]
+    return np.where(np.isin(values, stand_ins), np.nan, values) if stand_ins else values
+
+
+def _indicators(table: Table, name: str, missing: Missing) -> np.ndarray:
+    cells, gaps, found = table.cells(name), GAPS | _gaps(missing), []
+    values = pc.unique(cells)
+    for value in (cell.as_py() for cell in values):
+        own = class_names.meaning(value)
+        if own not in gaps and own not in _INDICATORS:
+            row = pc.index(cells, value).as_py()
+            raise table.error(row, f"{value!r} in column {name!r} is not 0 or 1.")
+        found.append(np.nan if own in gaps else _INDICATORS[own])
+    return np.array(found)[pc.index_in(cells, values).to_numpy()]
