@@ -8,12 +8,13 @@ from typing import Any, ClassVar, Literal, TypeVar, get_args
 import torch
 from torch import Tensor
 from torch.optim import Adam, Optimizer
-from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
+from torch.optim.lr_scheduler import LambdaLR, LRScheduler, ReduceLROnPlateau
 from torch_geometric.data import Data
 
 from datamodules import GraphDataModule, Spec, Step
 from datamodules.errors import require
 from zoo import checkpoint_format
+from zoo.arguments import require_storable
 from zoo.freezing import freeze
 from zoo.memory import Need, Size, require_room
 from zoo.optimisation import (
@@ -22,6 +23,7 @@ from zoo.optimisation import (
     for_lightning,
     make_scheduler,
     refresh_rates,
+    require_long_enough,
 )
 from zoo.options import RATES, knn_steps, note_unused_edges, require_at_least, require_choice
 from zoo.output import NonFiniteLoss as NonFiniteLoss
@@ -35,6 +37,7 @@ from zoo.tasks.task import ClassWeights, RegressionLoss, Task
 
 Trace = TypeVar("Trace")
 PATIENCE = 100
+_SCORED_PARTS = {"fit": ("val", "test"), "validate": ("val",), "test": ("test",)}
 
 
 class Method(Stepping, ABC):
@@ -54,7 +57,7 @@ class Method(Stepping, ABC):
         pooling: How a graph task gathers its nodes. Defaults to `mean`.
         link_head: What scores a link's z_u ⊙ z_v: an `mlp` (the default), or `dot`, its scaled sum.
         metric: The validation score that selects the checkpoint: `loss` or one of the task's
-            scores. Defaults to the data's headline score.
+            scores. Defaults to the data's `metric`.
     """
 
     seed: Tensor
@@ -114,8 +117,17 @@ class Method(Stepping, ABC):
         self.spec, self.schedule, self._lr_warmup = spec, schedule, lr_warmup_epochs
         self.lr, self.weight_decay = float(lr), float(weight_decay)
         self.task = Task(spec, class_weights, pooling, regression_loss, link_head)
+        require(
+            spec["metric"] != "loss",
+            "--data.metric names a score. To select the checkpoint on the loss, give "
+            "--model.metric loss.",
+        )
+        require_choice("--data.metric", spec["metric"], list(self.task.scores))
+        self._named_metric = metric
         self.metric: str = metric or spec["metric"]
         require_choice("metric", self.metric, ["loss", *self.task.scores])
+        # The scores of each validation during a fit. All of them would slow a small graph's epoch.
+        self._watched = [name for name in (spec["metric"], self.metric) if name != "loss"]
         # Drawn once and stored, so that a resumed or reloaded model repeats its random choices.
         self.register_buffer("seed", torch.randint(2**31, ()))
         self._make_optimizer: Callable[..., Optimizer] | None = None
@@ -186,16 +198,24 @@ class Method(Stepping, ABC):
 
     def setup(self, stage: str) -> None:
         super().setup(stage)
+        if stage == "fit" and self.trainer.checkpoint_callbacks:
+            # Lightning has by now dropped from `hparams` what it cannot pickle.
+            require_storable(type(self).__name__, self._hparams_initial)
         data = getattr(self.trainer, "datamodule", None)
         if isinstance(data, GraphDataModule) and "few_shot" not in self.spec:
             size = Size.of(data, self, training=stage == "fit" and not self._frozen)
             gpu = self.trainer.strategy.root_device.type == "cuda"
             with together():  # machines may differ
                 require_room(self, size, 1, self.trainer.precision, gpu)
+                if stage == "fit":
+                    self.task.require_enough_negatives(data, "val", self._named_metric)
+                for part in _SCORED_PARTS.get(stage, ()):
+                    self.task.require_enough_negatives(data, part, data._metric)
 
     def on_train_start(self) -> None:
-        if self.schedule == "cosine":
-            refresh_rates(self.lr_schedulers())
+        # Weight averaging puts a scheduler of its own in the curve's place.
+        if self.schedule == "cosine" and isinstance(curve := self.lr_schedulers(), LambdaLR):
+            refresh_rates(curve)
         for logger in self.loggers:
             logger.log_hyperparams({k: v for k, v in self.hparams.items() if k != "spec"})
 
@@ -215,8 +235,8 @@ class Method(Stepping, ABC):
 
     def on_validation_epoch_end(self) -> None:
         self._validated = True
-        quick = dict.fromkeys(name for name in (self.spec["metric"], self.metric) if name != "loss")
-        self._log_epoch("val", quick if self.trainer.state.fn == "fit" else self.task.scores)
+        fitting = self.trainer.state.fn == "fit"
+        self._log_epoch("val", dict.fromkeys(self._watched) if fitting else self.task.scores)
 
     def on_test_epoch_end(self) -> None:
         self._log_epoch("test", self.task.scores)
@@ -249,6 +269,7 @@ class Method(Stepping, ABC):
             )
         else:
             scheduler = self._make_scheduler(optimizer)
+            require_long_enough(scheduler, self.trainer)
         return for_lightning(optimizer, scheduler, self.schedule)
 
     def lr_scheduler_step(self, scheduler: Any, metric: Any) -> None:

@@ -1,11 +1,12 @@
 """Learning-rate schedules, and what a resumed optimiser takes from new settings."""
 
+import inspect
 import math
 from typing import Any, Literal
 
 from pytorch_lightning import Trainer
 from torch.optim import Optimizer
-from torch.optim.lr_scheduler import LambdaLR, LRScheduler, ReduceLROnPlateau
+from torch.optim.lr_scheduler import CyclicLR, LambdaLR, LRScheduler, OneCycleLR, ReduceLROnPlateau
 
 from datamodules.errors import require
 
@@ -41,8 +42,29 @@ def for_lightning(optimizer: Optimizer, scheduler: LRScheduler | None, schedule:
         return optimizer
     # The method steps a plateau scheduler itself; Lightning only needs a key that always exists.
     how = {"monitor": "train/loss"} if isinstance(scheduler, ReduceLROnPlateau) else {}
-    how |= {"interval": "step"} if schedule in CURVES else {}
+    how |= {"interval": "step"} if schedule in CURVES or _counts_steps(scheduler) else {}
     return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, **how}}
+
+
+def _counts_steps(scheduler: LRScheduler) -> bool:
+    """torch's two cycles do, and so does a class with an argument such as `warmup_steps`."""
+    return (
+        isinstance(scheduler, CyclicLR | OneCycleLR)
+        or any(name.endswith("_steps") for name in inspect.signature(type(scheduler)).parameters)
+        or any(map(_counts_steps, getattr(scheduler, "_schedulers", ())))  # a chain or a sequence
+    )
+
+
+def require_long_enough(scheduler: LRScheduler, trainer: Trainer) -> None:
+    """`OneCycleLR` would raise an error in the middle of the fit."""
+    if isinstance(scheduler, OneCycleLR):
+        own, steps = scheduler.total_steps, trainer.estimated_stepping_batches
+        longer = f", or give the scheduler total_steps {steps}" if steps > 0 else ""
+        require(
+            0 <= steps <= own,
+            f"OneCycleLR ends after {own} steps, and this fit may take more. Give "
+            f"--trainer.max_steps {own}{longer}.",
+        )
 
 
 def _warm_cosine(step: int, warm: int, steps: float) -> float:

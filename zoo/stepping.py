@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import Any, ClassVar
 
@@ -17,6 +17,7 @@ from datamodules.errors import require
 from zoo import ranks
 from zoo.layers.memo import Memo
 from zoo.output import NonFiniteLoss, Output
+from zoo.strategies import require_whole_weights
 from zoo.tasks.tally import Tally
 from zoo.tasks.task import Task
 
@@ -38,12 +39,14 @@ class Stepping(LightningModule):
         self._cast: Memo[Tensor] = Memo()
         self._refusals = ranks.Refusals()
         self._filler = False  # whether this step's batch only keeps the rank in step
+        self._tallied = 0  # the training steps of this epoch that have been counted
 
     def loss_terms(self, output: Output, batch: Data) -> dict[str, Tensor]:
-        """Return the named terms whose sum is the loss."""
+        """Return the named terms whose sum is the loss. Override it to change the loss."""
         return {"task": self.task.loss(output.logits, batch.y), **output.losses}
 
     def setup(self, stage: str) -> None:
+        require_whole_weights(self.trainer.strategy)
         # Warm-ups and data-dependent stopping leave parameters without a gradient on some steps.
         if isinstance(self.trainer.strategy, DDPStrategy):
             self.trainer.strategy._ddp_kwargs.setdefault("find_unused_parameters", True)
@@ -84,6 +87,23 @@ class Stepping(LightningModule):
             return self._step("train", batch)
         self._refusals.shares([0, 0])  # where the other ranks wait; it raises on all
         raise AssertionError
+
+    def on_train_batch_end(self, outputs: Any, batch: Data, batch_idx: int) -> None:
+        """Count the loss that a subclass's own `training_step` returned."""
+        if type(self).training_step is Stepping.training_step:
+            return
+        tally = self._tallies["train"]
+        if (loss := outputs.get("loss") if isinstance(outputs, Mapping) else outputs) is not None:
+            # Lightning has divided it among the batches that it accumulates.
+            value = loss.item() * (
+                self.trainer.accumulate_grad_batches if self.automatic_optimization else 1
+            )
+            self._require_finite("train", {"training_step": value})
+            if len(tally) == self._tallied:
+                tally.add(0 if "filler" in batch else len(batch.y), {"task": value})
+            elif not ranks.several():  # there, it is weighted by the rank's share
+                tally.settle(value)
+        self._tallied = len(tally)
 
     def validation_step(self, batch: Data, batch_idx: int) -> None:
         self._evaluate("val", batch)
@@ -147,12 +167,7 @@ class Stepping(LightningModule):
     ) -> Tensor:
         """Each term is a mean over `count` targets; any but the task's, over `graphs` if given."""
         values = {name: term.item() for name, term in terms.items()}
-        broken = [name for name, value in values.items() if not math.isfinite(value)]
-        if broken and self.trainer.state.fn == "fit":
-            named = ", ".join(f"{stage}/loss/{name} is {values[name]}" for name in broken)
-            raise NonFiniteLoss(
-                f"The loss is not finite at epoch {self.current_epoch}: {named}. Try a lower lr."
-            )
+        self._require_finite(stage, values)
         if stage == "train" and ranks.several():
             count, graphs = (0, 0) if self._filler else (count, graphs or count)
             task, other = self._refusals.shares([count, graphs])
@@ -161,9 +176,18 @@ class Stepping(LightningModule):
         first, *others = terms.values()
         return sum(others, first)
 
+    def _require_finite(self, stage: str, values: dict[str, float]) -> None:
+        broken = [name for name, value in values.items() if not math.isfinite(value)]
+        if broken and self.trainer.state.fn == "fit":
+            named = ", ".join(f"{stage}/loss/{name} is {values[name]}" for name in broken)
+            raise NonFiniteLoss(
+                f"The loss is not finite at epoch {self.current_epoch}: {named}. Try a lower lr."
+            )
+
     def _log_epoch(self, stage: str, scores: Iterable[str] = ()) -> None:
         self._refusals.raise_any()
         terms, scored = self._tallies[stage].finish()
+        self._tallied = len(self._tallies["train"])
         if not terms:
             return
         if stage == "test":

@@ -2,7 +2,6 @@
 
 import json
 import logging
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -10,7 +9,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, ClassVar
 
-from pytorch_lightning import Callback, LightningModule, Trainer, seed_everything
+from pytorch_lightning import Callback, seed_everything
 
 from datamodules import GraphDataModule
 from datamodules.cache import fingerprint
@@ -170,31 +169,11 @@ class Fit:
         command.config.run_dir = str(folder.path)
         if not self.alone:
             command.config_init.trainer.enable_progress_bar = False
-        clock = _Clock(command.checkpoint)
-        callbacks = [clock] if trial is None else [clock, trial]
-        member = Member(self.group, self.name, trial is not None, callbacks)
+        member = Member(self.group, self.name, trial is not None, [] if trial is None else [trial])
         with lightning_refusals():
             outcome = fit(command, Notes(), member)
         assert outcome is not None
-        result, _ = outcome
-        if clock.earlier:
-            result["seconds"] = round(result["seconds"] + clock.earlier, 3)
-            folder.write_result(result)
-        return result
-
-
-class _Clock(Callback):
-    """Carries the time that a run has taken over an interruption."""
-
-    def __init__(self, checkpoint: dict[str, Any] | None) -> None:
-        self.earlier = 0.0 if checkpoint is None else checkpoint["zoo"].get("seconds", 0.0)
-        self._start = time.perf_counter()
-
-    def on_save_checkpoint(
-        self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
-    ) -> None:
-        seconds = self.earlier + time.perf_counter() - self._start
-        checkpoint.setdefault("zoo", {})["seconds"] = seconds
+        return outcome[0]
 
 
 class _Warnings(logging.Handler):

@@ -15,6 +15,7 @@ from pytorch_lightning import Callback, Trainer
 from pytorch_lightning.callbacks import ProgressBar
 from pytorch_lightning.plugins.environments import TorchElasticEnvironment
 from pytorch_lightning.strategies.launchers import _SubprocessScriptLauncher
+from pytorch_lightning.trainer.connectors.checkpoint_connector import _CheckpointConnector
 
 from datamodules.errors import UsageError, require
 from zoo import plugins, ranks
@@ -57,9 +58,18 @@ def build_trainer(
             chosen.append(EpochBar())
     if settings.accelerator == "auto" and torch.backends.mps.is_available():
         overrides["accelerator"] = "cpu"  # Apple's backend lacks float64 and the sparse kernels
-    return command.instantiate_trainer(
+    trainer = command.instantiate_trainer(
         callbacks=chosen, logger=loggers or False, default_root_dir=folder, **overrides
     )
+    trainer._checkpoint_connector = _NamedCheckpointsOnly(trainer)
+    return trainer
+
+
+class _NamedCheckpointsOnly(_CheckpointConnector):
+    """Given no path, Lightning would load any `hpc_ckpt_*.ckpt` that a SLURM job left behind."""
+
+    def _parse_ckpt_path(self, state_fn: Any, ckpt_path: Any, *_: Any, **__: Any) -> Any:
+        return ckpt_path
 
 
 @contextmanager

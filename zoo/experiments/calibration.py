@@ -32,7 +32,9 @@ def stored_errors(checkpoint: dict[str, Any]) -> Tensor | None:
 
 
 class Calibrator(Callback):
-    """Takes the errors from each validation, and puts them in the checkpoints of those weights.
+    """Takes the errors from each validation, and puts them in the checkpoints.
+
+    The `Recorder` takes them out again where a checkpoint holds other weights.
 
     Attributes:
         errors: [n, T], with NaN for gaps. Models of one split have the same items in each row.
@@ -68,12 +70,6 @@ class Calibrator(Callback):
         place = torch.searchsorted(rows, self._rows).clamp_max(len(rows) - 1)
         skipped = rows[place] != self._rows  # under `limit_val_batches`
         self.errors = errors[order[place]].masked_fill(skipped[:, None], torch.nan)
-
-    def on_train_batch_start(self, *_: Any) -> None:
-        self.errors = None
-
-    def on_train_end(self, *_: Any) -> None:
-        self.errors = None  # weight averaging swaps the weights now
 
     def on_save_checkpoint(
         self, trainer: Trainer, pl_module: Any, checkpoint: dict[str, Any]

@@ -6,15 +6,27 @@ import time
 from collections import deque
 from contextlib import suppress
 from pathlib import Path
+from time import perf_counter
 from typing import Any, cast
 
 from pytorch_lightning import LightningModule, Trainer
 from pytorch_lightning.callbacks import Checkpoint
+from torch import Tensor
 
+from datamodules.errors import require
 from zoo import checkpoint_format, interrupts
+from zoo.experiments.calibration import Calibrator
 from zoo.experiments.folder import RunFolder
 from zoo.experiments.metrics_file import MetricsFile
 from zoo.experiments.mistakes import summarise_errors
+from zoo.experiments.weights import (
+    Weights,
+    averaged,
+    averaging_lies_ahead,
+    copy_weights,
+    same_weights,
+    validate_after_training,
+)
 from zoo.method import Method
 
 log = logging.getLogger(__name__)
@@ -25,7 +37,8 @@ _SAVE_SECONDS = 5.0
 class Recorder(Checkpoint):
     """Writes `best.ckpt` on every improvement, and `last.ckpt` and `metrics.csv` by the clock.
 
-    An epoch's rank is (past warm-up, validation score, −validation loss); the highest is the best.
+    A validation's rank is (past warm-up, score, −loss); the highest is the best. Its weights are
+    copied while it runs, since training or a callback may change them before they are written.
     `last.ckpt` is written after an epoch unless the next, were it as long as any recent one, would
     still end within `_SAVE_SECONDS` of the latest write.
     """
@@ -35,28 +48,47 @@ class Recorder(Checkpoint):
         self.metrics = MetricsFile(folder.metrics)
         self._best: list[float] | None = None
         self._waited = 0
-        self._latest: dict[str, Any] = {}
+        self._latest: dict[str, Any] = {}  # the latest validation's epoch, rank and scores
+        self._chosen = self._latest  # the same of `best.ckpt`
         self._written: list[float] | None = None
-        self._validated = False
+        self._scored: Weights | None = None  # the weights of the latest validation
+        # A new best's weights and validation errors, until its epoch has ended.
+        self._unwritten: tuple[Weights | None, Tensor | None] | None = None
+        self._trained = False
+        self._clock = perf_counter()
         self._new_config = self._was_stopped = self._stopped = False
         self._saved_at = -math.inf
         self._began = 0.0  # the fit, and then the latest epoch
         self._lengths: deque[float] = deque(maxlen=100)
 
+    def start_clock(self, earlier: float) -> None:
+        """Count on from the seconds that the run took before it was resumed."""
+        self._clock = perf_counter() - earlier
+
+    @property
+    def seconds(self) -> float:
+        return perf_counter() - self._clock
+
     def on_save_checkpoint(
         self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
     ) -> None:
-        selection = {"best": self._best, "waited": self._waited, **self._latest}
-        checkpoint.setdefault("zoo", {}).update(config=self.config, selection=selection)
+        own, selection = (
+            checkpoint.setdefault("zoo", {}),
+            {"best": self._best, "waited": self._waited},
+        )
+        own.update(config=self.config, selection=selection, seconds=self.seconds)
+        if same_weights(self._scored, checkpoint["state_dict"]):
+            selection.update(self._latest)
+        else:
+            own.pop("calibration", None)
         if self._stopped:
-            checkpoint["zoo"]["stopped"] = True
+            own["stopped"] = True
 
     def on_load_checkpoint(
         self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
     ) -> None:
-        selection = dict(checkpoint["zoo"].get("selection", {}))
-        self._best, self._waited = selection.pop("best", None), selection.pop("waited", 0)
-        self._latest = selection
+        selection = checkpoint["zoo"].get("selection", {})
+        self._best, self._waited = selection.get("best"), selection.get("waited", 0)
         self._new_config = checkpoint["zoo"].get("config") != self.config
         self._was_stopped = checkpoint["zoo"].get("stopped", False)
         self.metrics.restart_at(checkpoint_format.epochs_done(checkpoint))
@@ -91,14 +123,23 @@ class Recorder(Checkpoint):
             self._save_last(trainer)
 
     def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._validated, self._began = False, time.monotonic()
+        self._began = time.monotonic()
+
+    def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._scored = None
+
+    def on_validation_batch_start(
+        self, trainer: Trainer, pl_module: LightningModule, *_: Any, **__: Any
+    ) -> None:
+        if self._scored is None and not trainer.sanity_checking:
+            self._scored = copy_weights(pl_module)
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._validated = True
+        if self._scored is not None:
+            self._select(trainer, cast(Method, pl_module))
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if self._validated:
-            self._select(trainer, cast(Method, pl_module))
+        self._close_selection(trainer)
         if trainer.strategy.broadcast(self._is_due(trainer, cast(Method, pl_module))):
             # Lightning hands this epoch's training values to the loggers only after this hook.
             logged = trainer.callback_metrics
@@ -108,9 +149,15 @@ class Recorder(Checkpoint):
             self._save_last(trainer)
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if self._written is None:  # validation never ran
-            self._save(trainer, self.folder.best)
-        self._stopped = trainer.should_stop
+        self._trained, stopped = True, trainer.should_stop
+        with averaged(trainer):
+            scored = same_weights(self._scored, pl_module.state_dict())
+            if trainer.enable_validation and not trainer.strategy.broadcast(scored):
+                validate_after_training(trainer)
+                self._close_selection(trainer)
+            if self._written is None:  # there is no validation
+                self._save(trainer, self.folder.best)
+        self._stopped = stopped
         self._save_last(trainer)
 
     def on_test_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -146,26 +193,55 @@ class Recorder(Checkpoint):
 
     def _select(self, trainer: Trainer, model: Method) -> None:
         scores = {k: float(v) for k, v in trainer.callback_metrics.items() if k.startswith("val/")}
-        score = scores[model.monitor]
+        require(
+            "val/loss" in scores,
+            f"{type(model).__name__}'s validation logs no val/loss to select the checkpoint by. "
+            "Call super() in the validation hooks that it overrides.",
+        )
+        score = scores.get(model.monitor, math.nan)
         if math.isnan(score):
             score = 0.0  # every epoch ties, and so the loss decides
             if self._best is None:
                 log.warning(
-                    "%s is undefined, as the validation labels all have one value. The loss "
-                    "selects the checkpoint instead; another split would be better.",
+                    "%s is undefined, as the validation labels %s. The loss selects the checkpoint "
+                    "instead; another split would be better.",
                     model.monitor,
+                    "all have one value" if model.monitor in scores else "are too few",
                 )
         warm = trainer.current_epoch >= model.warmup_epochs
         rank = [float(warm), score if model.mode == "max" else -score, -scores["val/loss"]]
         self._latest = {"epoch": trainer.current_epoch, "rank": rank, "scores": scores}
-        if self._best is None or rank > self._best:
-            self._best, self._waited = rank, 0
-        else:
-            self._waited += warm
-        self._stop_if_patience_is_spent(trainer)
+        if not self._trained:  # a run that goes on counts as if it had never ended
+            if self._best is None or rank > self._best:
+                self._best, self._waited = rank, 0
+            else:
+                self._waited += warm and not averaging_lies_ahead(trainer)
+            self._stop_if_patience_is_spent(trainer)
         if self._written is None or rank > self._written:
-            self._save(trainer, self.folder.best)
-            self._written = rank
+            self._written, self._chosen = rank, self._latest
+            errors = next(c.errors for c in trainer.callbacks if isinstance(c, Calibrator))  # type: ignore[attr-defined]
+            self._unwritten = self._scored, errors
+            if not (trainer.is_last_batch or self._trained):  # the epoch's end may be far off
+                self._save_best(trainer)
+
+    def _close_selection(self, trainer: Trainer) -> None:
+        """Write the best so far as a checkpoint of a whole epoch, from which a run can go on."""
+        if self._unwritten is not None:
+            self._save_best(trainer)
+            self._unwritten = None
+        if self._chosen is not self._latest and self._chosen.get("epoch") == self._latest["epoch"]:
+            # An epoch has one row in the curve, however often it validates.
+            self.metrics.log_metrics(self._chosen["scores"] | {"epoch": self._chosen["epoch"]})
+
+    def _save_best(self, trainer: Trainer) -> None:
+        assert self._unwritten is not None
+        checkpoint = _dump(trainer)
+        checkpoint["state_dict"], errors = self._unwritten
+        checkpoint["zoo"]["selection"].update(self._chosen)
+        if errors is not None:
+            checkpoint["zoo"]["calibration"] = {"errors": errors}
+        if trainer.is_global_zero:
+            checkpoint_format.save(checkpoint, self.folder.best)
 
     def _stop_if_patience_is_spent(self, trainer: Trainer) -> None:
         if self.patience is not None and self._waited >= self.patience:
@@ -179,10 +255,14 @@ class Recorder(Checkpoint):
         self._saved_at = time.monotonic()
 
     def _save(self, trainer: Trainer, path: Path) -> None:
-        # On every rank, since a strategy or a callback may gather its state.
-        checkpoint = trainer._checkpoint_connector.dump_checkpoint(weights_only=False)
+        checkpoint = _dump(trainer)
         if trainer.is_global_zero:
             checkpoint_format.save(checkpoint, path)
+
+
+def _dump(trainer: Trainer) -> dict[str, Any]:
+    """Call it on every rank, since a strategy or a callback may gather its state."""
+    return trainer._checkpoint_connector.dump_checkpoint(weights_only=False)
 
 
 def _close_epoch(loop: dict[str, Any]) -> None:

@@ -10,6 +10,7 @@ from pytorch_lightning import Trainer
 
 from datamodules import GraphDataModule
 from zoo import checkpoint_format
+from zoo.experiments.baselines import guessing
 from zoo.experiments.recorder import Recorder
 from zoo.method import Method, NonFiniteLoss
 
@@ -23,7 +24,8 @@ def fit(
     test: bool = True,
 ) -> dict[str, Any]:
     """Train, then test the best checkpoint once. Returns the contents of `result.json`."""
-    start, best = time.perf_counter(), recorder.folder.best
+    best = recorder.folder.best
+    recorder.start_clock(checkpoint_format.load(resume)["zoo"].get("seconds", 0) if resume else 0)
     try:
         trainer.fit(model, datamodule=data, ckpt_path=resume, weights_only=True)
     except NonFiniteLoss as error:
@@ -41,14 +43,16 @@ def fit(
         selection = checkpoint["zoo"].get("selection", {})
     trainer.loggers = [logger for logger in trainer.loggers if logger is not recorder.metrics]
     scores = selection.get("scores", {}) | (_score(trainer, model, data, "test") if test else {})
-    return _result(model, scores, start) | {"epochs": done, "best_epoch": selection.get("epoch")}
+    result = _result(trainer, model, data, scores, recorder.seconds)
+    return result | {"epochs": done, "best_epoch": selection.get("epoch")}
 
 
 def evaluate(trainer: Trainer, model: Method, data: GraphDataModule, test: bool) -> dict[str, Any]:
     """Score the validation split and, with `test`, the test split."""
     start = time.perf_counter()
     scores = _score(trainer, model, data, "val")
-    return _result(model, scores | (_score(trainer, model, data, "test") if test else {}), start)
+    scores |= _score(trainer, model, data, "test") if test else {}
+    return _result(trainer, model, data, scores, time.perf_counter() - start)
 
 
 def _score(trainer: Trainer, model: Method, data: GraphDataModule, part: str) -> dict[str, float]:
@@ -60,16 +64,34 @@ def _score(trainer: Trainer, model: Method, data: GraphDataModule, part: str) ->
     }
 
 
-def _result(model: Method, scores: dict[str, float], start: float) -> dict[str, Any]:
-    metric = model.spec["metric"]
-    return {
+def _result(
+    trainer: Trainer, model: Method, data: GraphDataModule, scores: dict[str, float], seconds: float
+) -> dict[str, Any]:
+    baselines: dict[str, float] = {}
+    for part in ("val", "test"):
+        scored = [name for name in dict.fromkeys(model._watched) if f"{part}/{name}" in scores]
+        baselines |= guessing(model.task, data, part, scored)
+    result = {
         "model": type(model).__name__,
+        **dict.fromkeys(("metric", "val", "test", "baseline")),
+        "selected_on": model.metric,
+        "device": str(trainer.strategy.root_device),
+        "seconds": round(seconds, 3),
+        "peak_memory_mb": round(peak_memory_mb(), 1),
+        "scores": scores,
+        "baselines": baselines,
+    }
+    return with_headline(result, model.spec["metric"])
+
+
+def with_headline(result: dict[str, Any], metric: str) -> dict[str, Any]:
+    """Return `result` with `metric`'s figures in front. The baseline is the test's, if any."""
+    scores, baselines = result["scores"], result.get("baselines", {})
+    return result | {
         "metric": metric,
         "val": scores.get(f"val/{metric}"),
         "test": scores.get(f"test/{metric}"),
-        "seconds": round(time.perf_counter() - start, 3),
-        "peak_memory_mb": round(peak_memory_mb(), 1),
-        "scores": scores,
+        "baseline": baselines.get(f"test/{metric}", baselines.get(f"val/{metric}")),
     }
 
 

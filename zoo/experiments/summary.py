@@ -59,7 +59,14 @@ def _labels(graph: GraphData, y: Tensor) -> str:
         if graph.target_kind == "multilabel":
             about.append(f"{name} in {int(values.sum()):,} of {len(values):,}")
         elif len(values):
-            about.append(f"{name} from {values.min():.6g} to {values.max():.6g}")
+            about.append(f"{name} from {_range(values)}")
         else:
             about.append(f"{name} never given")
     return some(about, _SHOWN)
+
+
+def _range(values: Tensor) -> str:
+    """With more digits where six would not tell the ends apart."""
+    low, high = float(values.min()), float(values.max())
+    style = ".6g" if high - low > 1e-4 * abs(high) else ".14g"
+    return f"{low:{style}} to {high:{style}}"

@@ -1,4 +1,4 @@
-"""The scores for each kind of target, computed by torchmetrics over a whole split."""
+"""The scores for each kind of target, computed over a whole split."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -12,22 +12,40 @@ from torchmetrics.functional import classification as tc
 Score = Callable[[Tensor, Tensor], Tensor]
 LOWER_IS_BETTER = {"loss", "mae", "rmse", "normalised_mae"}
 NEED_VARIETY = {"roc_auc", "ap", "r2"}
+HITS = {f"hits@{k}": k for k in (10, 20, 50, 100)}
+"""The negatives that each needs. Among fewer, every link would be a hit."""
 
 _UNDEFINED = torch.nan
 
 
 def _accuracy(probs: Tensor, y: Tensor) -> Tensor:
-    return tc.multiclass_accuracy(probs.argmax(1), y, probs.size(1), "micro", validate_args=False)
+    return (probs.argmax(1) == y).double().mean()
+
+
+def _class_counts(probs: Tensor, y: Tensor) -> tuple[Tensor, ...]:
+    """Count each class's right predictions, items and predictions.
+
+    In deterministic mode, torchmetrics' counting takes memory of rows × classes².
+    """
+    chosen = probs.argmax(1)
+    return tuple(v.bincount(minlength=probs.size(1)).double() for v in (y[chosen == y], y, chosen))
 
 
 def _macro_f1(probs: Tensor, y: Tensor) -> Tensor:
-    return tc.multiclass_f1_score(probs.argmax(1), y, probs.size(1), "macro", validate_args=False)
+    """The mean over the classes that occur or are predicted."""
+    right, true, chosen = _class_counts(probs, y)
+    return (2 * right / (true + chosen)).nanmean()
 
 
 def _balanced_accuracy(probs: Tensor, y: Tensor) -> Tensor:
     """The mean recall of the classes that occur."""
-    recall = tc.multiclass_recall(probs.argmax(1), y, probs.size(1), "none", validate_args=False)
-    return recall[y.unique()].mean()
+    right, true, _ = _class_counts(probs, y)
+    return (right / true).nanmean()
+
+
+def _r2(values: Tensor, y: Tensor) -> Tensor:
+    """torchmetrics takes a small variance for none, and loses one beside a large mean."""
+    return 1 - (y - values).square().sum() / (y - y.mean()).square().sum()
 
 
 def uniform_columns(y: Tensor, width: int) -> list[int]:
@@ -83,7 +101,7 @@ SCORES: dict[str, dict[str, Score]] = {
     "regression": {
         "mae": partial(_per_column, tm.mean_absolute_error),
         "rmse": partial(_per_column, partial(tm.mean_squared_error, squared=False)),
-        "r2": partial(_per_column, tm.r2_score, needs_variety=True),
+        "r2": partial(_per_column, _r2, needs_variety=True),
     },
 }
 
@@ -97,6 +115,8 @@ def _ranks(logits: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
 
 def _hits(k: int, logits: Tensor, y: Tensor) -> Tensor:
     """The share of links that score above the k-th best negative."""
+    if (y == 0).sum() < k:
+        return logits.new_tensor(_UNDEFINED)
     return (_ranks(logits, y)[1] < k).double().mean()
 
 
@@ -114,7 +134,7 @@ def _by_rank(score: Score, logits: Tensor, y: Tensor) -> Tensor:
 
 LINK_SCORES: dict[str, Score] = {
     **{name: partial(_by_rank, score) for name, score in _RANKINGS.items()},
-    **{f"hits@{k}": partial(_hits, k) for k in (10, 20, 50, 100)},
+    **{name: partial(_hits, k) for name, k in HITS.items()},
     "mrr": _reciprocal_rank,
 }
 

@@ -7,6 +7,8 @@ from torch import Tensor
 
 from zoo.ranks import from_all_ranks
 
+_ROUNDING = 1e-6
+
 
 class Tally:
     """Loss terms, weighted by the number of items scored, and optionally the predictions."""
@@ -18,6 +20,16 @@ class Tally:
         self, count: int, terms: dict[str, float], scored: tuple[Tensor, Tensor] | None = None
     ) -> None:
         self._steps.append((count, terms, scored))
+
+    def __len__(self) -> int:
+        return len(self._steps)
+
+    def settle(self, loss: float) -> None:
+        """Add to the last step, as the term `other`, what its terms lack to come to `loss`."""
+        terms = self._steps[-1][1]
+        total, scale = sum(terms.values()), sum(map(abs, terms.values()))
+        if abs(loss - total) > _ROUNDING * scale:
+            terms["other"] = terms.get("other", 0.0) + loss - total
 
     @property
     def latest(self) -> tuple[Tensor, Tensor] | None:

@@ -10,12 +10,20 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch_geometric.data import Data
 
+from datamodules import GraphDataModule
 from datamodules.errors import require, some
 from datamodules.spec import Spec
 from zoo.options import require_choice
 from zoo.precision import precise
 from zoo.tasks.heads import Head, HeadKind, LinkHead, LinkHeadKind, Pooling, read_out
-from zoo.tasks.scores import LINK_SCORES, NEED_VARIETY, SCORES, normalised_mae, uniform_columns
+from zoo.tasks.scores import (
+    HITS,
+    LINK_SCORES,
+    NEED_VARIETY,
+    SCORES,
+    normalised_mae,
+    uniform_columns,
+)
 
 log = logging.getLogger(__name__)
 
@@ -109,6 +117,8 @@ class Task(nn.Module):
 
     def score(self, names: Iterable[str], part: str, values: Tensor, y: Tensor) -> dict[str, float]:
         """Score a whole part of the split, and name once what a score has to leave out."""
+        if self.links:
+            names = [name for name in names if HITS.get(name, 0) <= (y == 0).sum()]
         scores = {name: float(self.scores[name](values, y)) for name in names}
         if part not in self._warned and (affected := sorted(NEED_VARIETY & scores.keys())):
             self._warned.add(part)
@@ -122,6 +132,16 @@ class Task(nn.Module):
                     *(" and ".join(affected), part, some(left_out, 20)),
                 )
         return scores
+
+    def require_enough_negatives(self, data: GraphDataModule, part: str, name: str | None) -> None:
+        if name in HITS and len(items := getattr(data.split, part)):
+            negatives = int((data.graph.y[items] == 0).sum())
+            require(
+                negatives >= HITS[name],
+                f"{name} needs {HITS[name]} pairs that are not links, and the {part} split has "
+                f"{negatives}. Name another metric, such as mrr, or hold out more edges with "
+                "--data.split.",
+            )
 
     def predict(self, logits: Tensor) -> Tensor:
         """Return probabilities, or values in the target's own units: float64 [R, C] on the CPU.

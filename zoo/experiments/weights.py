@@ -1,0 +1,58 @@
+"""Follow a fit's weights, which a callback may swap for an average at any time."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from pytorch_lightning import LightningModule, Trainer
+from pytorch_lightning.callbacks import StochasticWeightAveraging
+from torch import Tensor
+
+Weights = dict[str, Any]
+
+
+def copy_weights(model: LightningModule) -> Weights:
+    state = model.state_dict()
+    state.update({name: v.clone() for name, v in state.items() if isinstance(v, Tensor)})
+    return state
+
+
+def same_weights(first: Mapping[str, Any] | None, second: Mapping[str, Any]) -> bool:
+    return first is not None and all(
+        name in second and torch.equal(value, second[name].to(value.device))
+        for name, value in first.items()
+        if isinstance(value, Tensor)
+    )
+
+
+def _averaging(trainer: Trainer) -> list[StochasticWeightAveraging]:
+    callbacks = trainer.callbacks  # type: ignore[attr-defined]
+    return [one for one in callbacks if isinstance(one, StochasticWeightAveraging)]
+
+
+def averaging_lies_ahead(trainer: Trainer) -> bool:
+    return any(trainer.current_epoch < one.swa_start for one in _averaging(trainer))
+
+
+@contextmanager
+def averaged(trainer: Trainer) -> Iterator[None]:
+    """Hold the averaged weights, if any. Lightning drops them when a fit stops early."""
+    model = trainer.lightning_module
+    averages = [one._average_model for one in _averaging(trainer) if one.n_averaged]
+    own = copy_weights(model) if averages else None
+    for average in filter(None, averages):
+        StochasticWeightAveraging.transfer_weights(average, model)
+    yield
+    if own is not None:
+        model.load_state_dict(own)
+
+
+def validate_after_training(trainer: Trainer) -> None:
+    """Run a fit's validation once more, from `on_train_end`, as a part of its last epoch."""
+    epochs = trainer.fit_loop.epoch_progress.current
+    epochs.completed -= 1
+    trainer.validating = True
+    trainer.fit_loop.epoch_loop.val_loop.run()
+    trainer.training = True
+    epochs.completed += 1
