@@ -256,10 +256,10 @@ class Method(Stepping, ABC):
     def configure_optimizers(self) -> Any:
         parameters = list(self.parameters())
         make = self._make_optimizer or type(self).optimizer_class
-        # Small batches spend a fifth of their time in the unfused update. Lightning refuses to
-        # clip a fused optimiser's gradients in mixed precision.
+        # Small batches, and any on a GPU, spend much of their time in the unfused update. Lightning
+        # refuses to clip a fused optimiser's gradients in mixed precision.
         exact = self.trainer.precision in ("32-true", "64-true")
-        batched = self.spec["collection"] or self.default_batch_size
+        batched = self.spec["collection"] or self.default_batch_size or self.device.type != "cpu"
         if self._make_optimizer is None and batched and exact:
             make = partial(make, fused=True)
         optimizer = make(parameters, lr=self.lr, weight_decay=self.weight_decay)

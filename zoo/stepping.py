@@ -166,7 +166,8 @@ class Stepping(LightningModule):
         graphs: int | None = None,
     ) -> Tensor:
         """Each term is a mean over `count` targets; any but the task's, over `graphs` if given."""
-        values = {name: term.item() for name, term in terms.items()}
+        joined = torch.stack([t.detach().reshape(()).to(self.device) for t in terms.values()])
+        values = dict(zip(terms, joined.tolist(), strict=True))  # a GPU is waited for once
         self._require_finite(stage, values)
         if stage == "train" and ranks.several():
             count, graphs = (0, 0) if self._filler else (count, graphs or count)

@@ -3,16 +3,19 @@
 import argparse
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 from datamodules.errors import require
-from zoo.cli import entries, groups, members, studies
+from zoo.cli import earlier, entries, groups, members, studies
 from zoo.cli.entries import Entry
-from zoo.cli.members import Fit
+from zoo.cli.members import Fit, Plan
+from zoo.cli.notes import Notes
 from zoo.cli.tracking import log_summary
+from zoo.experiments.folder import RunFolder
 from zoo.experiments.ranking import RESULT_COLUMNS, Comparison, Run, Spread
 from zoo.experiments.report import write_comparison
 from zoo.experiments.summary import describe_data
@@ -31,8 +34,9 @@ def run(arguments: Sequence[str]) -> None:
         splits = entries.check_splits(chosen, options.splits)
         if options.trials:
             chosen = entries.for_tuning(chosen, studies.read_space(options.search_space))
-        first = next(entry.plan for entry in chosen if entry.plan)
-        data, metric = describe_data(first.datamodule), first.model.spec["metric"]
+        plans = {entry.name: entry.plan for entry in chosen if entry.plan}
+        first = next(iter(plans.values()))
+        data = describe_data(first.datamodule)
         log.info("%s", "\n".join(data))
         parts: dict[str, Any] = {
             entry.name: entry.plan.identity()
@@ -43,18 +47,23 @@ def run(arguments: Sequence[str]) -> None:
         parts["the task"] = {"labels": first.labels()}
         parts |= {f"split {split or 'as usual'}": {"items": own} for split, own in splits.items()}
         seeds = [first.config.seed_everything + number for number in range(options.seeds)]
-        with groups.claimed("compare", options.run_dir, first, parts) as folder:
+        with groups.claimed("compare", options.run_dir, plans, parts) as (folder, metric):
+            _check_earlier_splits(folder, plans, splits, seeds, bool(options.trials))
             grid = _Grid(folder, metric, workers)
             for entry in chosen:
                 for split in splits:
                     grid.add(entry, split, seeds, options.trials)
             line = groups.command_line("compare", arguments)
-            caveats = [*entries.other_inputs(chosen), *grid.caveats]
+            caveats = [*entries.other_inputs(chosen), *entries.other_metrics(chosen, metric)]
+            caveats += grid.caveats
             comparison = Comparison(folder, metric, grid.run(), line, [*data, *caveats])
             page = write_comparison(comparison)
             results = [RESULT_COLUMNS, *(run.row() for run in comparison.runs)]
-            log_summary(first, folder, {"ranking": comparison.table(), "results": results})
-    print(_aligned(comparison.table()), comparison.verdict(), *caveats, sep="\n")
+            guessed = [["val", "test"], list(comparison.baselines())]
+            tables = {"ranking": comparison.table(), "results": results, "guessing": guessed}
+            log_summary(first, folder, tables)
+    lines = [_aligned(comparison.table()), comparison.verdict(), comparison.guessing(), *caveats]
+    print(*filter(None, lines), sep="\n")
     print(f"results: {folder / 'results.csv'}")
     if page.is_file():
         print(f"report: {page}")
@@ -84,6 +93,23 @@ def _parse(arguments: Sequence[str]) -> tuple[argparse.Namespace, list[str]]:
     return options, rest
 
 
+def _place(name: str, split: str) -> str:
+    """What the names of an entry's run folders on one split start with."""
+    return f"{name}/" + (f"split{entries.as_name(split)}-" if split else "")
+
+
+def _check_earlier_splits(
+    folder: Path, plans: dict[str, Plan], splits: Iterable[str], seeds: Sequence[int], tuned: bool
+) -> None:
+    first = next(iter(plans.values()))
+    for split, seed in product(splits, seeds):
+        runs = [RunFolder(folder / f"{_place(name, split)}seed{seed}") for name in plans]
+        if runs := [run for run in runs if run.split.is_file()]:
+            with Notes().held():  # the seeds of a tuned model share the first one's split
+                data = first.rebuild(seeds[0] if tuned else seed, split).datamodule
+            earlier.require_same_split(runs, data, folder)
+
+
 class _Grid:
     """The runs, in the order of `results.csv`, which is written again as each one ends."""
 
@@ -95,11 +121,12 @@ class _Grid:
         self._waiting: dict[str, Fit] = {}
 
     def add(self, entry: Entry, split: str, seeds: Sequence[int], trials: int | None) -> None:
-        place = f"{entry.name}/" + (f"split{entries.as_name(split)}-" if split else "")
-        alone, error = self._workers.size == 1, entry.error
-        fit = Fit(entry.arguments, seeds[0], split, self._folder, f"{place}tune", alone)
+        place, alone, error = _place(entry.name, split), self._workers.size == 1, entry.error
+        fit = Fit(
+            entry.arguments, seeds[0], split, self._folder, f"{place}tune", alone, self._metric
+        )
         if trials and entry.space:
-            study = studies.Study(fit, entry.space, self._metric, trials)
+            study = studies.Study(fit, entry.space, trials)
             if isinstance(best := study.run(self._workers, self._teller), Failure):
                 error = best.reason
             else:
@@ -132,6 +159,10 @@ class _Grid:
     def _collect(self, fit: Fit) -> bool:
         if (result := fit.result()) is not None:
             figures = {key: result[key] for key in _FIGURES}
+            for part in ("val", "test"):
+                figures[f"{part}_baseline"] = result.get("baselines", {}).get(
+                    f"{part}/{fit.metric}"
+                )
             self._runs[fit.name] = replace(self._runs[fit.name], **figures)
         return result is not None
 

@@ -124,6 +124,16 @@ def other_inputs(chosen: Sequence[Entry]) -> list[str]:
     return [f"Other features or edges than {leader}'s are given to {some(names)}."] if names else []
 
 
+def other_metrics(chosen: Sequence[Entry], metric: str) -> list[str]:
+    """Say which entries select their checkpoints on another score than ranks them."""
+    names = [e.name for e in chosen if e.plan and e.plan.model.metric not in (metric, "loss")]
+    return (
+        [f"{metric} ranks the runs, but another score selects the epochs of {some(names)}."]
+        if names
+        else []
+    )
+
+
 def for_tuning(chosen: Sequence[Entry], changes: dict[str, Any]) -> list[Entry]:
     """Give each its space. `changes` holds options for all, and a model's name for its own."""
     names = {entry.name for entry in chosen}

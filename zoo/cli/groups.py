@@ -4,24 +4,22 @@ import argparse
 import json
 import logging
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from filelock import FileLock, Timeout
 
 from datamodules.atomic import atomic_path
 from datamodules.cache import fingerprint
 from datamodules.errors import UsageError, require
+from zoo.cli import earlier
 from zoo.cli.main import COMMANDS
 from zoo.cli.members import Fit, Plan
 from zoo.experiments.workers import Failure
 
 log = logging.getLogger(__name__)
-
-_FORMAT = 1
-_RECORD = "plan.json"
 
 
 def parser_for(name: str) -> argparse.ArgumentParser:
@@ -61,18 +59,33 @@ def require_validation(plan: Plan) -> None:
     )
 
 
-@contextmanager
-def claimed(name: str, run_dir: str | None, first: Plan, parts: dict[str, Any]) -> Iterator[Path]:
-    """Yield the folder, which only this process then uses.
+def ranking_metric(plans: Sequence[Plan]) -> str:
+    """Return the score that `--data.metric` names, or else `--model.metric`, or the headline."""
+    named = {plan.model._named_metric for plan in plans} - {None, "loss"}
+    if len(named) == 1 and not any(plan.datamodule._metric for plan in plans):
+        return str(named.pop())
+    return plans[0].model.spec["metric"]
 
-    It may hold earlier work, if the `parts` that it has in common with that are the same.
+
+class Group(NamedTuple):
+    folder: Path
+    metric: str
+
+
+@contextmanager
+def claimed(
+    name: str, run_dir: str | None, plans: Mapping[str, Plan], parts: dict[str, Any]
+) -> Iterator[Group]:
+    """Yield the folder, which only this process then uses, and the score that ranks its runs.
+
+    It may hold earlier work, if the `parts` that it has in common with that are the same. `plans`
+    are keyed by their subfolders; one whose code has changed starts again.
     """
-    root = Path(first.config.trainer.default_root_dir or "runs")
-    usual = root / f"{name}-{fingerprint(json.dumps(parts, sort_keys=True))[:8]}"
+    first, metric = next(iter(plans.values())), ranking_metric(list(plans.values()))
     run_dir = run_dir or first.config.run_dir
-    folder = Path(run_dir).expanduser() if run_dir else usual
+    folder = Path(run_dir).expanduser() if run_dir else _usual_folder(name, first, metric, parts)
     require(not folder.is_file(), f"{folder} is a file; run_dir must be a folder.")
-    record = folder / _RECORD
+    record = folder / earlier.RECORD
     # A kill may have left the lock, or the record's scratch file.
     others = (path for path in folder.glob("*") if not path.name.startswith("."))
     require(
@@ -85,43 +98,43 @@ def claimed(name: str, run_dir: str | None, first: Plan, parts: dict[str, Any]) 
     except Timeout:
         raise UsageError(f"Another {name} is running in {folder}.") from None
     with lock:
-        known = _earlier(record, name)
-        for key, part in parts.items():
-            if change := _change(known.get(key, part), part):
-                raise UsageError(
-                    f"{folder} holds earlier runs, which differ in {change} ({key}). "
-                    "Choose another --run_dir."
-                )
-        with atomic_path(record) as scratch:
-            text = json.dumps(
-                {"format": _FORMAT, "command": name, "parts": known | parts}, indent=2
+        stored = earlier.read_record(folder, name)
+        require(
+            stored or not record.is_file(), f"{folder} is not a folder that this {name} can resume."
+        )
+        stored = stored or {"parts": {}, "metric": metric}
+        if "metric" not in stored:  # format 1 ranked by the headline
+            metric = first.model.spec["metric"]
+        change = earlier.difference(stored["parts"], parts)
+        if change or stored.get("metric", metric) != metric:
+            raise UsageError(
+                f"{folder} holds earlier runs, which differ in "
+                f"{change or 'the score that ranks them'}. Choose another --run_dir."
             )
+        code = stored.get("code", {})
+        for key, plan in plans.items():
+            if (own := plan.code()) != code.get(key, ""):
+                earlier.set_aside(folder, key, code.get(key, ""))
+            code[key] = own
+        known = {"metric": metric, "code": code, "parts": stored["parts"] | parts}
+        with atomic_path(record) as scratch:
+            text = json.dumps({"format": earlier.FORMAT, "command": name, **known}, indent=2)
             scratch.write_text(text, encoding="utf-8")
         log.info("Writing to %s", folder)
-        yield folder
+        yield Group(folder, metric)
 
 
-def _earlier(record: Path, name: str) -> dict[str, Any]:
-    if not record.is_file():
-        return {}
-    try:
-        stored = json.loads(record.read_bytes())
-        ours = stored["command"] == name and stored["format"] <= _FORMAT
-    except (ValueError, KeyError, TypeError):
-        ours = False
-    require(ours, f"{record.parent} is not a folder that this {name} can resume.")
-    return stored["parts"]
-
-
-def _change(old: Any, new: Any, growing: bool = False) -> str:
-    """Return the name of the first entry that differs. A later release may add arguments."""
-    if not (isinstance(old, dict) and isinstance(new, dict)):
-        return "" if old == new else "value"
-    for key in old if growing else old | new:
-        if found := _change(old.get(key), new.get(key), key == "init_args"):
-            path = f"{key}.{found}".removesuffix(".value")
-            return path.removeprefix("config.").replace("init_args.", "")
-    return ""
+def _usual_folder(name: str, first: Plan, metric: str, parts: dict[str, Any]) -> Path:
+    """It is named for its settings. One from before an option was added has another name."""
+    root = Path(first.config.trainer.default_root_dir or "runs")
+    usual = root / f"{name}-{fingerprint(json.dumps(parts, sort_keys=True), metric)[:8]}"
+    for folder in () if usual.exists() else sorted(root.glob(f"{name}-{'[0-9a-f]' * 8}")):
+        if (stored := earlier.read_record(folder, name)) is not None:
+            alike = stored["parts"].keys() == parts.keys()
+            ranked_by = stored.get("metric", first.model.spec["metric"])
+            if alike and ranked_by == metric and not earlier.difference(stored["parts"], parts):
+                return folder
+    return usual
 
 
 class Teller:

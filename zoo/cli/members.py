@@ -20,14 +20,14 @@ from zoo.cli.main import configure_logging
 from zoo.cli.notes import Notes
 from zoo.cli.parser import Command
 from zoo.cli.refusals import lightning_refusals
+from zoo.cli.source_code import class_paths, outside_code
 from zoo.experiments.folder import RunFolder
-
-log = logging.getLogger(__name__)
+from zoo.experiments.runs import with_headline
 
 # What a first fit would import, in every worker.
 _LATE_IMPORTS = ("torch._dynamo", "matplotlib.figure", "matplotlib.backends.backend_agg")
 _FOR_SHOW = ("logger", "enable_progress_bar", "enable_model_summary", "default_root_dir")
-_PER_RUN = ("split", "seed", "batch_size")
+_PER_RUN = ("split", "seed", "batch_size", "metric")
 
 
 class Plan(Command):
@@ -36,9 +36,9 @@ class Plan(Command):
     kept: ClassVar[dict[tuple[str, ...], "Plan"]] = {}
     shelf: ClassVar[dict[str, Shared]] = {}
 
-    def __init__(self, arguments: Sequence[str]) -> None:
+    def __init__(self, arguments: Sequence[str], named: Sequence[str] = ()) -> None:
         with lightning_refusals(), Notes().held():
-            super().__init__("fit", arguments)
+            super().__init__("fit", arguments, named)
         self._asked = self.config.clone()
 
     def _spec(self, data: GraphDataModule) -> Any:
@@ -63,8 +63,20 @@ class Plan(Command):
         """The config and the data's content: all that decides a run, but the split and the code."""
         config = self.resolved_config()
         config["trainer"] = {k: v for k, v in config["trainer"].items() if k not in _FOR_SHOW}
-        config["data"].get("init_args", {}).pop("split", None)
+        for name in ("split", "metric"):  # `items` and `labels` have what they come to
+            config["data"].get("init_args", {}).pop(name, None)
         return json.loads(json.dumps({"config": config, "data": self.inputs()}))
+
+    def code(self) -> str:
+        """Hash the outside code that a run uses. It is blank for the zoo's own."""
+        config = self.resolved_config()
+        config["trainer"].pop("logger", None)
+        # Runs from before plans had a hash tested other weights, or stepped too seldom, with these.
+        mended = config["trainer"].get("val_check_interval") or any(
+            path.endswith(("WeightAveraging", "OneCycleLR", "CyclicLR"))
+            for path in class_paths(config)
+        )
+        return outside_code(config) or ("zoo" if mended else "")
 
     def inputs(self) -> str:
         """Hash the features and the edges, with the settings of any attack on them."""
@@ -103,11 +115,6 @@ def plan(arguments: Sequence[str]) -> Plan:
         or (isinstance(trainer.devices, list) and not trainer.devices[1:]),
         "Each run takes one device. Leave out --trainer.devices; --jobs runs several at once.",
     )
-    if "--model.metric" in made.flags and made.model.metric != made.model.spec["metric"]:
-        log.info(
-            "%s: %s selects each run's epoch, and %s ranks the runs.",
-            *(type(made.model).__name__, made.model.metric, made.model.spec["metric"]),
-        )
     return Plan.kept.setdefault(tuple(arguments), made)
 
 
@@ -127,6 +134,7 @@ class Fit:
         group: The folder of the comparison or the search.
         name: Its run folder, relative to `group`.
         alone: No other runs beside it, so it may draw a progress bar.
+        metric: The score that ranks it.
     """
 
     arguments: tuple[str, ...]
@@ -135,6 +143,7 @@ class Fit:
     group: Path
     name: str
     alone: bool
+    metric: str
 
     @property
     def kind(self) -> tuple[str, ...]:
@@ -145,9 +154,9 @@ class Fit:
         return RunFolder(self.group / self.name)
 
     def result(self) -> dict[str, Any] | None:
-        """Return what a finished run wrote."""
+        """Return what a finished run wrote, with the figures of `metric` in front."""
         try:
-            return json.loads(self.folder.result.read_bytes())
+            return with_headline(json.loads(self.folder.result.read_bytes()), self.metric)
         except (FileNotFoundError, ValueError):
             return None
 
@@ -160,20 +169,21 @@ class Fit:
         """Fit with further flags. With a `trial`, which may stop it early, nothing is tested."""
         folder, arguments = self.folder, (*self.arguments, *settings)
         if folder.last.is_file() and trial is None:
-            command = Plan(["--ckpt_path", str(folder.last)])
+            command = Plan(["--ckpt_path", str(folder.last)], self.arguments)
         else:
             for file in folder.files():  # of an attempt that cannot go on
                 file.unlink(missing_ok=True)
             command = (Plan.kept.get(arguments) or Plan(arguments)).rebuild(self.seed, self.split)
         (folder.path / "error.txt").unlink(missing_ok=True)
         command.config.run_dir = str(folder.path)
+        command.model._watched.append(self.metric)
         if not self.alone:
             command.config_init.trainer.enable_progress_bar = False
         member = Member(self.group, self.name, trial is not None, [] if trial is None else [trial])
         with lightning_refusals():
             outcome = fit(command, Notes(), member)
         assert outcome is not None
-        return outcome[0]
+        return with_headline(outcome[0], self.metric)
 
 
 class _Warnings(logging.Handler):

@@ -80,7 +80,6 @@ class _Trial:
     study: Path
     number: int
     space: Space
-    metric: str
 
     @property
     def kind(self) -> tuple[str, ...]:
@@ -90,13 +89,13 @@ class _Trial:
         from optuna.trial import TrialState
 
         # Seeded by the trial, so that a search that is interrupted draws as one that is not.
-        study = search.open_study(self.study, self.metric, self.fit.seed * 7919 + self.number)
+        study = search.open_study(self.study, self.fit.metric, self.fit.seed * 7919 + self.number)
         trial = study.ask()
         trial.set_user_attr("number", self.number)
         kept = {} if self.number else self.space.start
         setting = search.draw(trial, {k: v for k, v in self.space.values.items() if k not in kept})
         trial.set_user_attr("setting", setting)
-        pruner = search.Pruner(trial, self.metric)
+        pruner = search.Pruner(trial, self.fit.metric)
         with warnings_kept() as warnings:
             val = self.fit.run(as_flags(setting), pruner)["val"]
         require(val is not None and not math.isnan(val), "its validation score is undefined")
@@ -120,18 +119,20 @@ class Best:
 class Study:
     """A search in the folder of `fit`, whose arguments, seed and split every trial has."""
 
-    def __init__(self, fit: Fit, space: Space, metric: str, trials: int) -> None:
-        self._fit, self._space, self._metric, self._trials = fit, space, metric, trials
+    def __init__(self, fit: Fit, space: Space, trials: int) -> None:
+        self._fit, self._space, self._metric, self._trials = fit, space, fit.metric, trials
         self.folder = fit.folder.path
 
     def run(self, workers: Workers, teller: Teller) -> Best | Failure:
         """Run the trials that have not ended. One that was cut off starts again."""
+        search.mend_journal(self.folder)
         study = search.open_study(self.folder, self._metric)
         _fail(study, study.trials)
         ended = _ended(study)
         jobs = [self._job(number) for number in range(self._trials) if number not in ended]
         for job, outcome in workers.run(jobs):
             if isinstance(outcome, Failure):
+                search.mend_journal(self.folder)  # the worker may have died while it wrote
                 _fail(study, (t for t in study.trials if t.user_attrs.get("number") == job.number))
                 study.set_user_attr(f"error {job.number}", outcome.reason)
                 teller.failed(job.fit, outcome)
@@ -159,7 +160,7 @@ class Study:
 
     def _job(self, number: int) -> _Trial:
         name = (Path(self._fit.name) / f"trial{number}").as_posix()
-        return _Trial(replace(self._fit, name=name), self.folder, number, self._space, self._metric)
+        return _Trial(replace(self._fit, name=name), self.folder, number, self._space)
 
     def _best(self, study: Any) -> Best | Failure:
         ended = sorted(_ended(study).items())

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 from pytorch_lightning import Callback, Trainer
+from pytorch_lightning.accelerators import MPSAccelerator
 from pytorch_lightning.callbacks import ProgressBar
 from pytorch_lightning.plugins.environments import TorchElasticEnvironment
 from pytorch_lightning.strategies.launchers import _SubprocessScriptLauncher
@@ -29,6 +30,8 @@ if TYPE_CHECKING:
     from zoo.cli.fitting import Member
 
 log = logging.getLogger(__name__)
+
+_NOT_MPS = "Apple's GPU backend, MPS, has neither float64 nor the sparse kernels that the zoo uses"
 
 
 def build_trainer(
@@ -57,9 +60,14 @@ def build_trainer(
         if settings.enable_progress_bar is not False and not has_bar:
             chosen.append(EpochBar())
     if settings.accelerator == "auto" and torch.backends.mps.is_available():
-        overrides["accelerator"] = "cpu"  # Apple's backend lacks float64 and the sparse kernels
+        log.info("Running on the CPU: %s.", _NOT_MPS)
+        overrides["accelerator"] = "cpu"
     trainer = command.instantiate_trainer(
         callbacks=chosen, logger=loggers or False, default_root_dir=folder, **overrides
+    )
+    require(
+        not isinstance(trainer.accelerator, MPSAccelerator),
+        f"{_NOT_MPS}. Give --trainer.accelerator cpu.",
     )
     trainer._checkpoint_connector = _NamedCheckpointsOnly(trainer)
     return trainer

@@ -10,7 +10,7 @@ from typing import Any
 
 from datamodules.atomic import atomic_path
 from datamodules.errors import UsageError, require
-from zoo.cli import groups, members, studies
+from zoo.cli import earlier, groups, members, studies
 from zoo.cli.parser import Command
 from zoo.cli.results import show_result
 from zoo.cli.tracking import log_summary
@@ -39,18 +39,20 @@ def run(arguments: Sequence[str]) -> None:
             "the search": plan.identity()
             | {"space": str(space), "split": plan.items(), "labels": plan.labels()}
         }
-        with groups.claimed("tune", options.run_dir, plan, parts) as folder:
-            seed, metric = plan.config.seed_everything, plan.model.spec["metric"]
+        with groups.claimed("tune", options.run_dir, {"": plan}, parts) as (folder, metric):
+            seed = plan.config.seed_everything
             fit = members.Fit(
-                members.on_one_split(plan, rest), seed, "", folder, "", options.jobs == 1
+                members.on_one_split(plan, rest), seed, "", folder, "", options.jobs == 1, metric
             )
-            study = studies.Study(fit, space, metric, options.trials)
+            if tried := [RunFolder(path.parent) for path in folder.glob("trial*/split.csv")]:
+                earlier.require_same_split(tried[:1], plan.datamodule, folder)
+            study = studies.Study(fit, space, options.trials)
             best = study.run(workers, groups.Teller())
             if isinstance(best, Failure):
                 raise UsageError(f"Nothing was found: {best.reason}")
             result = _finish(workers, best, folder)
-            shown = ("trial", "metric", "val", "test")
-            chosen = [shown, [result[key] for key in shown]]
+            shown = ("trial", "metric", "val", "test", "baseline")
+            chosen = [shown, [result.get(key) for key in shown]]
             log_summary(plan, folder, {"trials": study.table(), "best": chosen})
     setting = " ".join(studies.as_flags(best.setting)) or "the settings as they were given"
     print(f"best: trial {best.number}, {setting}")
@@ -61,8 +63,8 @@ def run(arguments: Sequence[str]) -> None:
 def _finish(workers: Workers, best: studies.Best, folder: Path) -> dict[str, Any]:
     """Copy out the best trial and test it, unless that has been done."""
     file, own = RunFolder(folder).result, best.fit.folder
-    earlier = json.loads(file.read_bytes()) if file.is_file() else {}
-    same = earlier.get("trial") == best.number
+    before = json.loads(file.read_bytes()) if file.is_file() else {}
+    same = before.get("trial") == best.number
     for source, name in ((own.config, "best.yaml"), (own.best, "best.ckpt")):
         if not (same and (folder / name).exists()):  # the user may have edited the recipe
             require(
@@ -71,11 +73,15 @@ def _finish(workers: Workers, best: studies.Best, folder: Path) -> dict[str, Any
             with atomic_path(folder / name) as scratch:
                 shutil.copyfile(source, scratch)
     if same:
-        return earlier
-    [(_, tested)] = workers.run([_Test(own.best)])
+        return before
+    [(_, tested)] = workers.run([_Test(own.best, best.fit.arguments)])
     if isinstance(tested, Failure):
         raise UsageError(f"{own.best} was not tested: {tested.reason}")
-    result = (best.fit.result() or {}) | {key: tested[key] for key in ("test", "scores")}
+    result = best.fit.result() or {}
+    # The validation scores stay those that the trial was chosen by.
+    for key in ("scores", "baselines"):
+        result[key] = tested[key] | result.get(key, {})
+    result = runs.with_headline(result, best.fit.metric)
     result |= {"trial": best.number, "setting": best.setting}
     RunFolder(folder).write_result(result)
     return result
@@ -84,10 +90,11 @@ def _finish(workers: Workers, best: studies.Best, folder: Path) -> dict[str, Any
 @dataclass(frozen=True)
 class _Test:
     checkpoint: Path
+    arguments: tuple[str, ...]
     kind: str = "test"
 
     def __call__(self) -> dict[str, Any]:
         with members.warnings_kept():
-            command = Command("test", ["--ckpt_path", str(self.checkpoint)])
+            command = Command("test", ["--ckpt_path", str(self.checkpoint)], self.arguments)
             trainer = build_trainer(command, None)
             return runs.evaluate(trainer, command.model, command.datamodule, test=True)

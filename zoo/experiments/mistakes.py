@@ -70,10 +70,13 @@ def _residuals(name: str, predicted: Tensor, y: Tensor) -> dict[str, Any]:
     size = len(order)
     ranks = torch.arange(min(size, _POINTS), device=y.device)
     ranks = ranks * (size - 1) // max(len(ranks) - 1, 1)
+    # Beside a large mean, the predictions differ in their last digits only.
+    close = size and predicted[-1] - predicted[0] < 1e-4 * predicted[-1].abs()
+    style = ".15g" if close else ".8g"
     return {
         "name": name,
         "items": size,
         "mae": float(residual.abs().mean()) if size else None,
-        "predicted": [float(f"{value:.8g}") for value in predicted[order[ranks]].tolist()],
+        "predicted": [float(f"{value:{style}}") for value in predicted[order[ranks]].tolist()],
         "residual": [float(f"{value:.4g}") for value in residual[ranks].tolist()],
     }

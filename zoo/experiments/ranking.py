@@ -26,6 +26,7 @@ class Run:
         model: The model's or the recipe's name in the comparison.
         split: The `--data.split` that it was given; blank for the data's usual one.
         folder: Its run folder, relative to the comparison's.
+        val_baseline: What guessing scores on its validation items; likewise `test_baseline`.
     """
 
     model: str
@@ -39,6 +40,8 @@ class Run:
     peak_memory_mb: float | None = None
     epochs: int | None = None
     error: str = ""
+    val_baseline: float | None = None
+    test_baseline: float | None = None
 
     def row(self) -> list[Any]:
         return [getattr(self, name) for name in RESULT_COLUMNS]
@@ -127,6 +130,24 @@ class Comparison:
         if rest := [one for one in others if one.model not in better]:
             return f"{passed_over} Of the rest, {_lead(first, rest)}"
         return f"{passed_over} That leaves {first.model}."
+
+    def baselines(self) -> tuple[float | None, ...]:
+        """Return what guessing scores on validation and on test, as means over the splits."""
+        known = {(r.split, r.seed): r for r in self.runs if r.val_baseline is not None}
+        found = (_spread(list(known.values()), f"{part}_baseline") for part in ("val", "test"))
+        return tuple(None if spread is None else spread.mean for spread in found)
+
+    def guessing(self) -> str:
+        """Say what guessing scores, and which models do no better on validation."""
+        val, test = self.baselines()
+        if val is None:
+            return ""
+        tested = "" if test is None else f" and {Spread(test, None)} on test"
+        line = f"Guessing scores {Spread(val, None)} on validation{tested}."
+        bar = self._cost(Spread(val, None))
+        bar -= 1e-6 * abs(bar)  # logged scores are rounded to float32
+        behind = [one.model for one in self.standings() if one.val and self._cost(one.val) >= bar]
+        return f"{line} Not better on validation: {', '.join(behind)}." if behind else line
 
     def table(self) -> list[list[str]]:
         """Return the ranking as text cells, under a header."""

@@ -3,8 +3,10 @@
 A space maps a model's options to a list of choices or a range: `low`, `high`, `log`, `step`.
 """
 
+import json
 import math
 from collections.abc import Container, Mapping
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +16,7 @@ from pytorch_lightning import Callback, LightningModule, Trainer
 from datamodules.errors import import_extra, require
 from zoo.tasks.scores import LOWER_IS_BETTER
 
+_JOURNAL = "study.log"
 _FIRST_RUNG = 10
 _RANDOM_TRIALS = 5
 
@@ -81,13 +84,11 @@ def draw(trial: Any, space: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def open_study(folder: Path, metric: str, seed: int = 0) -> Any:
-    """Return the folder's study. Any process may open it, and a kill leaves it whole."""
+    """Return the folder's study. Any process may open it."""
     optuna = import_extra("optuna", "tune", "Tuning")
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     folder.mkdir(parents=True, exist_ok=True)
-    # Optuna's own lock is a file that outlives a killed process.
-    lock = FileLock(folder / "study.lock")
-    journal = optuna.storages.journal.JournalFileBackend(str(folder / "study.log"), lock)
+    journal = optuna.storages.journal.JournalFileBackend(str(folder / _JOURNAL), _lock(folder))
     return optuna.create_study(
         storage=optuna.storages.JournalStorage(journal),
         sampler=optuna.samplers.TPESampler(
@@ -100,6 +101,25 @@ def open_study(folder: Path, metric: str, seed: int = 0) -> Any:
     )
 
 
+def _lock(folder: Path) -> FileLock:
+    return FileLock(folder / "study.lock")  # Optuna's own is a file that outlives a killed process
+
+
+def mend_journal(folder: Path) -> None:
+    """Cut the journal off where a kill or a full disk tore a line. Its trial then runs again."""
+    if not (path := folder / _JOURNAL).is_file():
+        return
+    with _lock(folder), path.open("r+b") as file:
+        file.truncate(sum(map(len, takewhile(_is_whole, file))))
+
+
+def _is_whole(line: bytes) -> bool:
+    try:
+        return line.endswith(b"\n") and isinstance(json.loads(line), dict)
+    except ValueError:
+        return False
+
+
 class Pruner(Callback):
     """After 10, 20, 40, … epochs, stops a trial whose best is behind the finished ones' median."""
 
@@ -109,10 +129,12 @@ class Pruner(Callback):
         self._better = min if metric in LOWER_IS_BETTER else max
         self._best: float | None = None
 
-    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         score = float(trainer.callback_metrics.get(self._key, math.nan))
-        if not math.isnan(score):
+        if not (math.isnan(score) or trainer.sanity_checking):
             self._best = score if self._best is None else self._better(self._best, score)
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if (epochs := trainer.current_epoch + 1) != self._rung:
             return
         self._rung *= 2

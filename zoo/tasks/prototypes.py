@@ -6,6 +6,7 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from zoo.precision import precise
+from zoo.tasks.scores import SCORES, Score
 
 SHARPNESS = 10.0  # logits are this times the cosines; it is not calibrated
 
@@ -29,13 +30,18 @@ def first_draw(h: Tensor, batch: Data) -> Tensor:
     )
 
 
-def accuracies(h: Tensor, y: Tensor, draws: Tensor) -> Tensor:
+def score_draws(score: Score, h: Tensor, y: Tensor, draws: Tensor) -> Tensor:
     """Score each draw on the labelled items that it does not hold.
 
     Shapes: h [R, d], y [R] with −1 for no label, draws [D, S] of rows -> [D].
     """
     unit, classes, scores = F.normalize(h.double(), dim=1), int(y.max()) + 1, []
     for support in draws:
-        right = _logits(unit, support, y[support], classes).argmax(1) == y
-        scores.append(right[(y >= 0).index_fill(0, support, False)].double().mean())
-    return torch.stack(scores)
+        scored = (y >= 0).index_fill(0, support, False)
+        probs = _logits(unit, support, y[support], classes)[scored].softmax(1)
+        scores.append(score(probs.cpu(), y[scored].cpu()).double())
+    return torch.stack(scores).to(h.device)
+
+
+def accuracies(h: Tensor, y: Tensor, draws: Tensor) -> Tensor:
+    return score_draws(SCORES["multiclass"]["accuracy"], h, y, draws)

@@ -113,15 +113,15 @@ def _learning_curves(
     ]
 
 
-def _curves_of(run: StoredRun) -> list[Chart]:
+def _curves_of(run: StoredRun, metric: str) -> list[Chart]:
     """One run's validation score, its loss, and the terms of its training loss."""
-    curves, best, metric = run.curves, run.result.get("best_epoch"), run.result.get("metric")
+    curves, best = run.curves, run.result.get("best_epoch")
     score = {"validation": curves.get(f"val/{metric}", [])}
     losses = {"validation": curves.get("val/loss", []), "training": curves.get("train/loss", [])}
     prefix = "train/loss/"
     terms = {k.removeprefix(prefix): curve for k, curve in curves.items() if k.startswith(prefix)}
     drawn = (
-        charts.named_curves(str(metric), score, best, metric in LOWER_IS_BETTER),
+        charts.named_curves(metric, score, best, metric in LOWER_IS_BETTER),
         charts.named_curves("loss", losses, best, may_log=True),
         charts.named_curves("terms of the training loss", terms, None, may_log=True),
     )
