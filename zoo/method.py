@@ -13,8 +13,9 @@ from torch_geometric.data import Data
 
 from datamodules import GraphDataModule, Spec, Step
 from datamodules.errors import require
-from zoo import checkpoint_format
+from zoo import checkpoint_format, fitted
 from zoo.arguments import require_storable
+from zoo.core.trust import Guarded
 from zoo.freezing import freeze
 from zoo.memory import Need, Size, require_room
 from zoo.optimisation import (
@@ -40,7 +41,7 @@ PATIENCE = 100
 _SCORED_PARTS = {"fit": ("val", "test"), "validate": ("val",), "test": ("test",)}
 
 
-class Method(Stepping, ABC):
+class Method(Stepping, Guarded, ABC):
     """Steps, optimiser, seeding and logging. A subclass builds its layers and writes `forward`.
 
     Args:
@@ -126,8 +127,7 @@ class Method(Stepping, ABC):
         self._named_metric = metric
         self.metric: str = metric or spec["metric"]
         require_choice("metric", self.metric, ["loss", *self.task.scores])
-        # The scores of each validation during a fit. All of them would slow a small graph's epoch.
-        self._watched = [name for name in (spec["metric"], self.metric) if name != "loss"]
+        self._ranked_by: str | None = None  # in a comparison or a search
         # Drawn once and stored, so that a resumed or reloaded model repeats its random choices.
         self.register_buffer("seed", torch.randint(2**31, ()))
         self._make_optimizer: Callable[..., Optimizer] | None = None
@@ -136,6 +136,7 @@ class Method(Stepping, ABC):
         # What the defaults that depend on the data came to. A fine-tuned model must keep them.
         self._settled: dict[str, Any] = {}
         self._frozen: list[str] = []
+        self._known: list[dict[str, Any]] = []  # what each fit so far remembers of its data
         # Options that other settings have switched off. A recipe may hold them; a flag may not.
         self._idle: dict[str, str] = {}
         if self.task.links:
@@ -180,6 +181,12 @@ class Method(Stepping, ABC):
             freeze(self, set(names))
 
     @property
+    def _watched(self) -> list[str]:
+        """The scores of each validation in a fit. All of them would slow a small graph's epoch."""
+        names = dict.fromkeys((self.spec["metric"], self.metric, self._ranked_by))
+        return [name for name in names if name not in (None, "loss")]
+
+    @property
     def monitor(self) -> str:
         """The logged key that should select the checkpoint."""
         return f"val/{self.metric}"
@@ -197,6 +204,7 @@ class Method(Stepping, ABC):
         return heads[0].score(*(z.to(self.device).to(self.dtype) for z in (source, target)))
 
     def setup(self, stage: str) -> None:
+        fitted.set_up(self, stage)
         super().setup(stage)
         if stage == "fit" and self.trainer.checkpoint_callbacks:
             # Lightning has by now dropped from `hparams` what it cannot pickle.
@@ -236,7 +244,7 @@ class Method(Stepping, ABC):
     def on_validation_epoch_end(self) -> None:
         self._validated = True
         fitting = self.trainer.state.fn == "fit"
-        self._log_epoch("val", dict.fromkeys(self._watched) if fitting else self.task.scores)
+        self._log_epoch("val", self._watched if fitting else self.task.scores)
 
     def on_test_epoch_end(self) -> None:
         self._log_epoch("test", self.task.scores)
@@ -278,10 +286,13 @@ class Method(Stepping, ABC):
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint_format.stamp(checkpoint, type(self))
+        if self._known:
+            checkpoint["zoo"]["known"] = self._known
         if self._frozen:
             checkpoint["zoo"]["frozen"] = self._frozen
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint_format.check(checkpoint, "The checkpoint")
+        fitted.restore(self, checkpoint)
         self._freeze(checkpoint["zoo"].get("frozen", self._frozen))
         apply_new_settings(checkpoint, self.lr, self.weight_decay)

@@ -176,7 +176,7 @@ class Fit:
             command = (Plan.kept.get(arguments) or Plan(arguments)).rebuild(self.seed, self.split)
         (folder.path / "error.txt").unlink(missing_ok=True)
         command.config.run_dir = str(folder.path)
-        command.model._watched.append(self.metric)
+        command.model._ranked_by = self.metric
         if not self.alone:
             command.config_init.trainer.enable_progress_bar = False
         member = Member(self.group, self.name, trial is not None, [] if trial is None else [trial])

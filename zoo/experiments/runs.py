@@ -69,7 +69,7 @@ def _result(
 ) -> dict[str, Any]:
     baselines: dict[str, float] = {}
     for part in ("val", "test"):
-        scored = [name for name in dict.fromkeys(model._watched) if f"{part}/{name}" in scores]
+        scored = [name for name in model._watched if f"{part}/{name}" in scores]
         baselines |= guessing(model.task, data, part, scored)
     result = {
         "model": type(model).__name__,

@@ -16,6 +16,8 @@ from typing import Any, Protocol, TypeVar
 import torch
 
 from datamodules import UsageError
+from datamodules.memory import is_out_of_memory
+from zoo.core import exhaustion
 
 
 class Job(Protocol):
@@ -39,9 +41,10 @@ class Failure:
         text = " ".join(str(error).split())
         if isinstance(error, UsageError):
             return cls(text)
-        full = isinstance(error, MemoryError | torch.OutOfMemoryError) or "allocate memory" in text
-        reason = f"{'out of memory' if full else type(error).__name__}: {text[:200]}"
-        return cls(reason.removesuffix(": "), "".join(traceback.format_exception(error)))
+        details = "".join(traceback.format_exception(error))
+        if is_out_of_memory(error):
+            return cls(exhaustion.explain(error), details)
+        return cls(f"{type(error).__name__}: {text[:200]}".removesuffix(": "), details)
 
 
 AnyJob = TypeVar("AnyJob", bound=Job)
@@ -121,7 +124,9 @@ class _Worker:
                 return self.pipe.recv()
         self.process.join()
         if (code := self.process.exitcode) == -9:
-            return Failure("killed, most likely for running out of memory")
+            return Failure(
+                f"killed, most likely for running out of memory. {exhaustion.GENERAL_ADVICE}"
+            )
         how = signal.strsignal(-code) if code < 0 else f"exit status {code}"
         return Failure(f"its process ended ({how})")
 
