@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test lint packages install
+.PHONY: demo test gpu-check lint packages install
 
 demo: install
 	$(BIN)/python -m zoo fit --config configs/idgl/wine.yaml
@@ -11,6 +11,9 @@ demo: install
 # Huge pages spare torch most of its page faults.
 test: $(VENV)/.installed-dev
 	THP_MEM_ALLOC_ENABLE=1 $(BIN)/python -m pytest -q -n 2 --dist worksteal
+
+gpu-check: $(VENV)/.installed-dev
+	$(BIN)/python benchmarks/gpu_check.py
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

@@ -13,6 +13,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+import rivals
 import torch
 import torch.nn.functional as F
 import yaml
@@ -24,10 +25,6 @@ from datamodules import Benchmark
 from zoo import IDGL
 from zoo.cli.main import main as zoo
 from zoo.experiments.runs import peak_memory_mb
-from zoo.layers.adjacency import symmetric_adjacency
-from zoo.layers.sparse import to_dense
-from zoo.methods.idgl import reference
-from zoo.methods.idgl.settings import combine
 
 CONFIGS = Path(__file__).parents[1] / "configs"
 GCN_EPOCHS, GCN_WARMUP = 420, 20
@@ -41,29 +38,12 @@ def idgl_step(recipe: str, plain: bool, steps: int, **overrides: Any) -> tuple[f
     model = IDGL(data.spec, **config["model"]["init_args"] | overrides)
     batch = next(iter(data.train_dataloader()))
     optimizer = torch.optim.Adam(model.parameters(), model.lr, weight_decay=model.weight_decay)
-    size, settings = len(batch.x), model.settings
-    if plain:
-        initial = to_dense(symmetric_adjacency(batch.edge_index, None, size, batch.x.dtype))
-        initial = initial.to_sparse() if model.anchors else initial.contiguous()
-
-    def plain_loss() -> torch.Tensor:
-        if model.anchors:
-            anchors = torch.randperm(size)[: model.anchors]
-            passes = reference.anchor_forward(model.network, batch.x, initial, settings, anchors)
-        else:
-            passes = reference.dense_forward(model.network, batch.x, initial, settings)
-        return combine(
-            [
-                F.cross_entropy(logits[batch.target_index], batch.y) + sum(terms.values())
-                for logits, terms in zip(passes.logits, passes.regularisers, strict=True)
-            ]
-        )
-
+    _, loss = (rivals.idgl if plain else rivals.ours)(model, batch)
     seconds = []
     for _ in range(steps):
         start = time.perf_counter()
         optimizer.zero_grad()
-        (plain_loss() if plain else sum(model.loss_terms(model(batch), batch).values())).backward()
+        loss().backward()
         optimizer.step()
         seconds.append(time.perf_counter() - start)
     # The first step also pays for memory that the process has not touched before.

@@ -1,7 +1,8 @@
-"""Every method on every kind of task: in bf16-mixed, and on a GPU where there is one."""
+"""Every method on every kind of task: in mixed precision, and on a GPU where there is one."""
 
 import pytest
 import torch
+from pytorch_lightning.plugins import MixedPrecision
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch_geometric.data import Data
 
@@ -67,8 +68,14 @@ def test_bf16_trains_to_a_finite_loss_and_keeps_its_totals_in_float32(name, task
     assert seen.count == 0
 
 
+@pytest.mark.parametrize(("name", "task", "options"), CASES, ids=IDS)
+def test_the_gpus_paths_train_to_a_finite_loss_in_float16(name, task, options, monkeypatch):
+    monkeypatch.setattr("zoo.devices.is_gpu", lambda _: True)
+    run(name, task, options, plugins=MixedPrecision("16-mixed", "cpu", torch.GradScaler("cpu")))
+
+
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize("precision", ["32-true", "bf16-mixed"])
+@pytest.mark.parametrize("precision", ["32-true", "bf16-mixed", "16-mixed"])
 @pytest.mark.parametrize(("name", "task", "options"), CASES, ids=IDS)
 def test_on_a_gpu(name, task, options, precision):
     run(name, task, options, accelerator="cuda", devices=1, precision=precision)

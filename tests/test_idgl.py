@@ -16,9 +16,9 @@ from tests.helpers import blobs, trainer
 from zoo import IDGL
 from zoo.layers.sparse import to_dense
 from zoo.methods.idgl import graphs, reference
-from zoo.methods.idgl.network import Walk
 from zoo.methods.idgl.regularisers import Features, regularisers
 from zoo.methods.idgl.similarity import Similarity
+from zoo.methods.idgl.walks import Walk
 
 seeds = st.integers(0, 999)
 

@@ -13,7 +13,7 @@ from torch.testing import assert_close
 from zoo.layers import dropout
 from zoo.layers.adjacency import symmetric_adjacency
 from zoo.layers.sparse import SparseMatrix, compress, to_dense
-from zoo.methods.idgl import graphs, network, reference, similarity
+from zoo.methods.idgl import graphs, network, reference, similarity, stacked
 from zoo.methods.idgl.graphs import Explicit, Factored
 from zoo.methods.idgl.network import IDGLNetwork
 from zoo.methods.idgl.regularisers import Features
@@ -53,6 +53,11 @@ def compare(settings, *, size=41, tile=8, keep=True, sparse=False, anchors=0, ro
         masks.append(draw(*arguments))
         return masks[-1]
 
+    def record_stack(*arguments):
+        mask = draw(*arguments)
+        masks.extend(mask._replace(keep=keep) for keep in mask.keep.flatten(0, 1))
+        return mask
+
     def replay(value, p, training):
         if not (p and training):
             return value
@@ -63,8 +68,10 @@ def compare(settings, *, size=41, tile=8, keep=True, sparse=False, anchors=0, ro
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(graphs, "TILE", tile)
-        for module in (dropout, network):
+        patch.setattr(graphs, "GPU_TILE", tile)
+        for module in (dropout, graphs, network):
             patch.setattr(module, "draw_mask", record)
+        patch.setattr(stacked, "draw_mask", record_stack)
         patch.setattr(F, "dropout", replay)
         if not keep:
             patch.setattr(similarity, "FEATURE_BUDGET", 0)
@@ -73,8 +80,13 @@ def compare(settings, *, size=41, tile=8, keep=True, sparse=False, anchors=0, ro
         if chosen is None:
             slow = reference.dense_forward(slow_net, x, to_dense(initial), settings)
         else:
+            regularised = settings.smoothness or settings.connectivity or settings.sparsity
+            if settings.input_dropout and not regularised:  # then we neither build B′ nor mask it
+                masks.insert(1, (x.new_ones(1, 1), 1))
             slow = reference.anchor_forward(slow_net, x, to_dense(initial), settings, chosen)
-        assert not masks
+        # A stack draws for all refinements, also those that the stop test leaves out.
+        unused = (settings.max_refinements - len(fast.changes)) * len(fast_net.norms)
+        assert len(masks) in (0, unused)
         assert fast.changes == pytest.approx(slow.changes, rel=1e-6, abs=1e-12)
         assert_close(fast.logits, [logits[index] for logits in slow.logits])
         assert_close(fast.hidden, slow.hidden)
@@ -132,16 +144,8 @@ def test_gradient_of_the_features(anchors):
     compare(SETTINGS, anchors=anchors, x=True)
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize("anchors", [0, 19])
-def test_on_a_gpu(anchors):
-    compare(replace(SETTINGS, input_dropout=0.3), anchors=anchors, sparse=True, on="cuda")
-
-
 weight = st.sampled_from([0.0, 0.3])
-
-
-@given(
+ANY_CASE = (
     st.builds(
         Settings,
         input_share=st.sampled_from([0.0, 0.5, 1.0]),
@@ -168,5 +172,8 @@ weight = st.sampled_from([0.0, 0.3])
         }
     ),
 )
+
+
+@given(*ANY_CASE)
 def test_any_settings(settings, options):
     compare(settings, **options)

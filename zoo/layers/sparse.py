@@ -30,7 +30,12 @@ class Pattern:
 
     @cached_property
     def row(self) -> Tensor:
-        return torch.repeat_interleave(self.ptr.diff())
+        return torch.repeat_interleave(self.ptr.diff(), output_size=len(self.col))
+
+    @cached_property
+    def host_ptr(self) -> Tensor:
+        """`ptr` on the CPU, where reading a bound makes no device wait."""
+        return self.ptr.cpu()
 
     @cached_property
     def transposed(self) -> tuple[Pattern, Tensor]:
@@ -97,8 +102,8 @@ class SparseMatrix:
         """Select rows. A slice, which needs both bounds, shares its values with this matrix."""
         ptr, col, width = self.pattern.ptr, self.pattern.col, self.pattern.width
         if isinstance(rows, slice):
-            ptr = ptr[rows.start : rows.stop + 1]
-            span = slice(int(ptr[0]), int(ptr[-1]))
+            ptr, bounds = ptr[rows.start : rows.stop + 1], self.pattern.host_ptr
+            span = slice(int(bounds[rows.start]), int(bounds[rows.stop]))
             return SparseMatrix(Pattern(ptr - span.start, col[span], width), self.values[span])
         counts = ptr[rows + 1] - ptr[rows]
         new_ptr = F.pad(counts.cumsum(0), (1, 0))

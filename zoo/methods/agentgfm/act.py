@@ -12,6 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from zoo import devices
 from zoo.layers.edgewise import edge_dots, edge_sums, row_sums
 from zoo.layers.sparse import Pattern, SparseMatrix
 from zoo.methods.agentgfm.parts import Parts
@@ -19,6 +20,11 @@ from zoo.methods.agentgfm.settings import TINY
 
 # At inference, the small networks' activations then stay in the processor's cache.
 NODES_AT_ONCE, EDGES_AT_ONCE = 2**12, 2**15
+_MORE_ON_GPU = 2**8  # there, blocks only bound the memory
+
+
+def at_once(rows: int, device: torch.device) -> int:
+    return rows * _MORE_ON_GPU if devices.is_gpu(device) else rows
 
 
 @dataclass
@@ -71,11 +77,12 @@ class _Receivers(NamedTuple):
     @classmethod
     def among(cls, graph: Pattern, nodes: Tensor | None) -> Iterator["_Receivers"]:
         """Yield these nodes block by block, or else all at once."""
-        if nodes is None or len(nodes) == graph.width <= NODES_AT_ONCE:
+        most = at_once(NODES_AT_ONCE, graph.col.device)
+        if nodes is None or len(nodes) == graph.width <= most:
             yield cls(graph)
             return
         numbered = SparseMatrix(graph, torch.arange(len(graph.col), device=nodes.device))
-        for block in nodes.split(NODES_AT_ONCE):
+        for block in nodes.split(most):
             part = numbered[block]
             yield cls(part.pattern, block, part.values)
 
@@ -185,4 +192,6 @@ def _receive(
 
 def in_blocks(tensors: Sequence[Tensor], rows: int | None) -> Iterable[Sequence[Tensor]]:
     """Cut the tensors alike, into so many rows at a time. None leaves them whole."""
-    return [tensors] if rows is None else zip(*(t.split(rows) for t in tensors), strict=True)
+    if rows is None:
+        return [tensors]
+    return zip(*(t.split(at_once(rows, t.device)) for t in tensors), strict=True)

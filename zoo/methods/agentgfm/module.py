@@ -177,7 +177,11 @@ class AgentGFM(Method):
         settings, nodes = self._settings, size.nodes * chosen["hidden_channels"]
         gates = (self.variant != "no_reception") + (settings.channel is None)
         if not size.training:
-            return Need(7 * nodes + 10 * size.edges, stored, "Use GPM or GCN.")
+            return Need(
+                7 * nodes + 10 * size.edges,
+                stored,
+                "Lower --model.hidden_channels, or use GPM or GCN.",
+            )
         step = 12 * (1 + settings.learns_halting) * nodes + (10 + 45 * gates) * size.edges
         way_out = (
             "Lower --model.steps, --model.rounds or --model.hidden_channels; train only a head, "

@@ -66,11 +66,11 @@ class Parts(nn.Module):
     def planned_depths(self, like: Tensor, generator: torch.Generator | None) -> Tensor:
         """The steps [N] that each node takes under a stand-in; one too many if it never halts."""
         settings = self.settings
-        depths = torch.full((len(like),), settings.fixed_depth or settings.steps + 1)
         if settings.coin_depth:
             heads = torch.rand(len(like), settings.steps, generator=generator)
-            depths = (heads >= settings.stop_chance).cumprod(1).sum(1) + 1
-        return depths.to(like.device)
+            return ((heads >= settings.stop_chance).cumprod(1).sum(1) + 1).to(like.device)
+        depth = settings.fixed_depth or settings.steps + 1
+        return torch.full((len(like),), depth, device=like.device)
 
     def budget(self, strength: Tensor) -> Tensor:
         """b̃ = clip(η_b Σ μ, 0, 1), or 0 below b_min."""

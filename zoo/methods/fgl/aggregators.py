@@ -8,6 +8,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from datamodules.errors import require
+from zoo import devices
+from zoo.methods.fgl import doubling
 from zoo.methods.fgl.trees import Trees
 from zoo.precision import precise
 
@@ -23,7 +25,7 @@ class Algebra(Protocol):
 
 
 def sweep(algebra: Algebra, own: Tensor, trees: Trees) -> Tensor:
-    """Return each node's summary of a whole tree, in plain tensor operations on any device.
+    """Return each node's summary of a whole tree, in one round for each level.
 
     Up: S_u = M⁺(own_u, S_v of its children). Down: H′_v = M⁺(S_v, M⁻(H′_parent, S_v)).
     Shapes: own [N, ...] -> [T N, ...], for the nodes `trees.levels.node`.
@@ -101,7 +103,7 @@ class Aggregator(nn.Module, ABC):
         with torch.autocast(h.device.type, enabled=False):
             heard = self.aggregate(own, trees)
         require(
-            heard.sum().isfinite() or not own.square().sum().isfinite(),
+            bool(heard.sum().isfinite()) or not own.square().sum().isfinite(),
             "The sums along FGL's trees overflowed, as W_A grows faster than the path weights "
             "fade. Fit with a lower --model.gain, or with --model.max_gain 1.",
         )
@@ -119,8 +121,8 @@ class LinearAggregator(Aggregator):
         super().__init__(width, (width, width) if full else (width,), gain, max_gain)
 
     def aggregate(self, own: Tensor, trees: Trees) -> Tensor:
-        if own.device.type != "cpu":
-            return fuse(sweep(Sums(self.transition()), own, trees), trees)
+        if devices.is_gpu(own.device):
+            return fuse(doubling.sweep(own, self.transition(), trees), trees)
         from zoo.methods.fgl import compiled  # numba takes a while to import
 
         return compiled.aggregate(own, self.transition(), trees)
@@ -138,5 +140,9 @@ class AttentionAggregator(Aggregator):
 
     def aggregate(self, own: Tensor, trees: Trees) -> Tensor:
         query, key = (1 + F.elu(own @ self.query_key.to(own.dtype))).chunk(2, dim=1)
-        heard = sweep(Sums(self.transition()), key[:, :, None] * own[:, None], trees)
+        summaries, w = key[:, :, None] * own[:, None], self.transition()
+        if devices.is_gpu(own.device):
+            heard = doubling.sweep(summaries, w, trees)
+        else:
+            heard = sweep(Sums(w), summaries, trees)
         return fuse((query[trees.levels.node, :, None] * heard).sum(1), trees)

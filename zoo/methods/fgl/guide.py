@@ -88,7 +88,7 @@ class Guide(nn.Module):
             graph, target = SparseMatrix(graph, graph.col)[rows].pattern, target[rows]
             train, val = train.among(rows), val.among(rows)
 
-        def losses() -> tuple[Tensor, float]:
+        def losses() -> tuple[Tensor, Tensor]:
             logits, _ = self.estimator(inputs.x, graph, rows)
             if settings.from_labels:
                 loss = _loss(task, logits, train)
@@ -96,7 +96,7 @@ class Guide(nn.Module):
                 loss = task.loss(logits, target)
             else:
                 loss = F.cross_entropy(logits, target)
-            return loss, float(_loss(task, logits.detach(), val))
+            return loss, _loss(task, logits.detach(), val)
 
         rates = settings.estimator_lr, settings.estimator_decay
         descend(self.estimator.weight, losses, settings.stage_epochs, *rates)
@@ -106,9 +106,9 @@ class Guide(nn.Module):
         rows = torch.cat([train.nodes, val.nodes]).unique()
         train, val = train.among(rows), val.among(rows)
 
-        def losses(predict: Callable[[], Tensor]) -> tuple[Tensor, float]:
+        def losses(predict: Callable[[], Tensor]) -> tuple[Tensor, Tensor]:
             logits = predict()
-            return _loss(task, logits, train), float(_loss(task, logits.detach(), val))
+            return _loss(task, logits, train), _loss(task, logits.detach(), val)
 
         for kind in (False, True) if settings.homophilous is None else (settings.homophilous,):
             labeller.homophilous.fill_(kind)

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import asdict
 from typing import Any, ClassVar, NamedTuple, cast, get_args
 
@@ -10,7 +11,7 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from callbacks import ForestTrace
-from datamodules import Spec, Step
+from datamodules import Spec, Step, privacy
 from datamodules.cache import fingerprint
 from datamodules.errors import require, some
 from zoo.layers.memo import Memo
@@ -218,7 +219,7 @@ class FGL(Method):
         inputs = Inputs.of(
             train.x, train.edge_index, train.edge_weight, self.guide.settings.unit_rows
         )
-        with torch.no_grad():
+        with torch.no_grad(), self._privately():
             edges = self.guide.fit(inputs, self.task, *known)
         if train.edge_weight is not None and not self.guide.labeller.homophilous:
             log.warning(
@@ -276,7 +277,7 @@ class FGL(Method):
     @torch.no_grad()
     def _build(self, x: Tensor, edge_index: Tensor, weight: Tensor | None) -> _Prepared:
         structure, key = self._fitted, _graph_key(x, edge_index, weight)
-        with torch.autocast(x.device.type, enabled=False):
+        with torch.autocast(x.device.type, enabled=False), self._privately():
             inputs = Inputs.of(x, edge_index, weight, self.guide.settings.unit_rows)
             if structure is None or structure.key != key:
                 structure = self._attend(key, inputs, self.guide.augment(inputs))
@@ -296,7 +297,12 @@ class FGL(Method):
     def _with_trees(self, structure: Structure, size: int) -> Structure:
         if self._sampling is None:
             return structure
-        return structure.with_trees(size, *self._sampling, int(self.seed))
+        with self._privately():
+            return structure.with_trees(size, *self._sampling, int(self.seed))
+
+    def _privately(self) -> AbstractContextManager[None]:
+        """What the stages put in the cache is as private as the data's files."""
+        return privacy.like(getattr(self._trainer, "datamodule", None))
 
 
 def _graph_key(x: Tensor, edge_index: Tensor, weight: Tensor | None) -> str:

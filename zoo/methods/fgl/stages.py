@@ -9,6 +9,7 @@ from torch_geometric.utils import softmax
 
 from zoo.layers.edgewise import edge_dots, edge_sums
 from zoo.layers.sparse import Matrix, Pattern
+from zoo.precision import precise
 
 
 class PseudoLabeller(nn.Module):
@@ -64,23 +65,22 @@ class Estimator(nn.Module):
 
 def descend(
     weight: nn.Parameter,
-    losses: Callable[[], tuple[Tensor, float]],
+    losses: Callable[[], tuple[Tensor, Tensor]],
     epochs: int,
     lr: float,
     weight_decay: float,
 ) -> float:
     """Run Adam on the first of `losses()`. Keep the weight of the lowest second; return that."""
     optimizer = torch.optim.Adam([weight], lr=lr, weight_decay=weight_decay, fused=True)
-    lowest, best = math.inf, weight.detach().clone()
+    lowest, best = precise(weight).new_full((), math.inf), weight.detach().clone()
     with torch.enable_grad():
         weight.requires_grad_()
         for _ in range(epochs):
             loss, held_out = losses()
-            if held_out < lowest:
-                lowest = held_out
-                best.copy_(weight.detach())
+            better = held_out < lowest  # no `if`, which would wait for a GPU
+            lowest, best = held_out.where(better, lowest), weight.detach().where(better, best)
             loss.backward()
             optimizer.step()
             optimizer.zero_grad()
     weight.requires_grad_(False).copy_(best)
-    return lowest
+    return float(lowest)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate
 from typing import NamedTuple
 
 import torch
@@ -22,6 +23,19 @@ class Levels(NamedTuple):
     parent: tuple[Tensor, ...]
     up: tuple[Tensor, ...]
     down: tuple[Tensor, ...]
+
+
+class Jumps(NamedTuple):
+    """All trees at once, in the order of `Levels.node`, for pointer doubling.
+
+    Attributes:
+        ancestors: For k = 0, 1, …: where the ancestor 2ᵏ edges up stands, for the entries that
+            have one. Those are the last ones, since the entries are sorted by depth.
+        weights: [2, M], `up` and `down` of the M entries that are not roots.
+    """
+
+    ancestors: list[Tensor]
+    weights: Tensor
 
 
 @dataclass(frozen=True)
@@ -51,3 +65,16 @@ class Trees:
         sizes = depth.bincount().tolist()
         parts = (values.flatten()[order].split(sizes) for values in (parent, self.up, self.down))
         return Levels(self.forest.node.flatten()[order], *parts)
+
+    @cached_property
+    def jumps(self) -> Jumps:
+        node, parents, up, down = self.levels
+        starts = [0, *accumulate(map(len, parents))]
+        # Roots point to themselves.
+        above = [torch.arange(starts[1], device=node.device)]
+        above += [parent + start for parent, start in zip(parents[1:], starts, strict=False)]
+        pointer, ancestors = torch.cat(above), []
+        for k in range((len(parents) - 1).bit_length()):
+            ancestors.append(pointer[starts[2**k] :].int())
+            pointer = pointer[pointer]
+        return Jumps(ancestors, torch.stack([torch.cat(up), torch.cat(down)])[:, starts[1] :])

@@ -6,10 +6,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from zoo import devices
 from zoo.layers.dropout import dropout
 from zoo.layers.rows import repeat_rows
 from zoo.methods.gpm.bags import distinct_rows, first_visits
 from zoo.methods.gpm.transformer import FeedForward
+from zoo.precision import recur
 
 SemanticKind = Literal["transformer", "gru", "mean"]
 AnonymousKind = Literal["gru", "mean"]
@@ -30,8 +32,9 @@ class Summary(nn.Module):
         if self.gru is None:
             return self.output(sequences.mean(1))
         size = max(1, _ENTRIES_AT_ONCE // (sequences.size(1) * self.gru.hidden_size))
-        chunks = sequences.split(size) if sequences.is_cpu and not self.training else [sequences]
-        return self.output(torch.cat([self.gru(chunk)[0].mean(1) for chunk in chunks]))
+        whole = self.training or devices.is_gpu(sequences.device)
+        chunks = [sequences] if whole else sequences.split(size)
+        return self.output(torch.cat([recur(self.gru, chunk).mean(1) for chunk in chunks]))
 
 
 class Anonymous(Summary):
@@ -42,11 +45,15 @@ class Anonymous(Summary):
         self.length = length
 
     def encode(self, nodes: Tensor, weight: float) -> Tensor:
-        """Return weight · ρ_a: [W, t] -> [W, d]. Each distinct anonymous path is read once."""
+        """Return weight · ρ_a: [W, t] -> [W, d]. On the CPU, each distinct path is read once."""
+        if devices.is_gpu(nodes.device):
+            return weight * self._read(nodes)
         paths, inverse = distinct_rows(first_visits(nodes), self.length)
+        return repeat_rows(weight * self._read(paths), inverse)
+
+    def _read(self, paths: Tensor) -> Tensor:
         loops = (paths[:, :, None] == paths[:, None]).to(self.output.weight.dtype)
-        encoded = weight * self(F.pad(loops, (0, self.length - nodes.size(1))))
-        return repeat_rows(encoded, inverse)
+        return self(F.pad(loops, (0, self.length - paths.size(1))))
 
 
 class Semantic(nn.Module):
@@ -92,14 +99,12 @@ class SemanticTransformer(Semantic):
         return inputs, queries, self.value(inputs) @ self.output.weight.T
 
     def encode(self, table: Table, tokens: Tensor, kept: int) -> Tensor:
-        if self.training:
+        if self.training or devices.is_gpu(tokens.device):
             return self._finish(self._attend(table, tokens, kept)).mean(1)
         # Without dropout, walks that met the same inputs in any order agree.
         parts = [part.sort(1).values for part in tokens.tensor_split([kept], dim=1)]
         tokens, inverse = distinct_rows(torch.cat(parts, dim=1), len(table[0]))
         chunks = tokens.split(max(1, _ENTRIES_AT_ONCE // (tokens.size(1) * table[0].size(1))))
-        if tokens.device.type != "cpu":
-            chunks = (tokens,)
         means = [self._mean_over_distinct(table, chunk, kept) for chunk in chunks]
         return torch.cat(means).index_select(0, inverse)
 

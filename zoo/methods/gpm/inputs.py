@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch_geometric.data import Data
 
 from datamodules import Spec
+from zoo import devices
 from zoo.layers.encoders import embedding
 from zoo.layers.memo import Memo
 from zoo.layers.rows import repeat_rows
@@ -49,7 +50,8 @@ class Inputs(nn.Module):
         return repeat_rows(self._nodes(batch, nodes), row) + arrivals, tokens
 
     def _nodes(self, batch: Data, nodes: Tensor) -> Tensor:
-        x = self._compressed(compress, batch.x) if self._recurring else batch.x
+        sparse = self._recurring and not devices.is_gpu(nodes.device)  # picking its rows waits
+        x = self._compressed(compress, batch.x) if sparse else batch.x
         # An evaluation's many walks often meet most nodes, whose wide rows are dear to copy.
         most = not self.training and 2 * len(nodes) > len(batch.x)
         weight = self.features.weight.T

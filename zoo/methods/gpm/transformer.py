@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from zoo import devices
 from zoo.layers.dropout import dropout
 
 Layout = Literal["release", "paper"]
@@ -91,7 +92,7 @@ class PatternTransformer(nn.Module):
 
     def forward(self, patterns: Tensor) -> Tensor:
         """Shapes: [R, m, d] -> [R, d]."""
-        whole = self.training or patterns.device.type != "cpu"
+        whole = self.training or devices.is_gpu(patterns.device)
         size = len(patterns) if whole else max(1, _ENTRIES_AT_ONCE // patterns[0].numel())
         rows = 1 if self.class_token else None  # all that the read-out takes of the last block
         return torch.cat(

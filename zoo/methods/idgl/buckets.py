@@ -6,14 +6,17 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from zoo import devices
 from zoo.layers.sparse import Matrix, SparseMatrix
 
 # A bucket's own overhead costs about as much as so many padded entries of its [B, n, n] arrays.
 _SLACK = 2**16
+_CHEAPER_ON_GPU = 2**8  # padding, against the overhead of one more group
 
 
-def by_size(costs: Sequence[int], slack: int) -> Iterator[list[int]]:
+def by_size(costs: Sequence[int], slack: int, device: torch.device) -> Iterator[list[int]]:
     """Group items so that padding a group to its dearest member wastes `slack` at most."""
+    slack *= _CHEAPER_ON_GPU if devices.is_gpu(device) else 1
     group: list[int] = []
     waste = 0
     for item in sorted(range(len(costs)), key=costs.__getitem__, reverse=True):
@@ -60,7 +63,7 @@ class Nodes:
     initial: Matrix | None = None
 
     def buckets(self) -> Iterator[Tensor]:
-        for graphs in by_size(self.ptr.diff().square().tolist(), _SLACK):
+        for graphs in by_size(self.ptr.diff().square().tolist(), _SLACK, self.ptr.device):
             yield self.ptr.new_tensor(graphs)
 
     def initial_blocks(self, index: Tensor, real: Tensor) -> Matrix:

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 
 import torch
 from torch import Tensor
 
-from zoo.layers.dropout import Mask
+from zoo import devices
+from zoo.layers.dropout import Mask, draw_mask
 from zoo.layers.sparse import Matrix
 from zoo.precision import precise
 
 TINY = 1e-12
 TILE = 384  # float32 tiles of this side stay in a core's cache
+GPU_TILE = 4096  # 64 MB, which fills a GPU
 
 
 def inverse(x: Tensor) -> Tensor:
@@ -22,20 +24,34 @@ def inverse(x: Tensor) -> Tensor:
     return (x > 0) / x.clamp_min(TINY)
 
 
-def spans(size: int) -> list[slice]:
-    return [slice(start, min(start + TILE, size)) for start in range(0, size, TILE)]
+def spans(shape: tuple[int, int], device: torch.device) -> tuple[list[slice], list[slice]]:
+    """Return the tiles' rows and columns. On a GPU, a narrow matrix gets taller tiles."""
+    height = width = TILE
+    if devices.is_gpu(device):
+        width = min(shape[1], GPU_TILE)
+        height = GPU_TILE**2 // width
+    return _cut(shape[0], height), _cut(shape[1], width)
+
+
+def _cut(size: int, step: int) -> list[slice]:
+    return [slice(start, min(start + step, size)) for start in range(0, size, step)]
 
 
 def dot(a: Tensor, b: Tensor) -> Tensor:
-    """Return ⟨a, b⟩ for two matrices, without a copy when both are transposed views."""
-    if not a.is_contiguous():
+    """Return ⟨a, b⟩ for two matrices, or for each in a stack. Shapes: [..., N, S] -> [...]."""
+    if a.dim() > 2:
+        return (precise(a) * b).sum((-2, -1))
+    if not a.is_contiguous():  # two transposed views then need no copy
         a, b = a.T, b.T
     a = precise(a)  # a long sum, even in mixed precision
     return torch.dot(a.reshape(-1), b.reshape(-1).to(a.dtype))
 
 
 class Graph(ABC):
-    """A non-negative [N, S] matrix A: nodes against nodes (S = N) or against anchors."""
+    """A non-negative [N, S] matrix A: nodes against nodes (S = N) or against anchors.
+
+    `Explicit` and `Factored` may also hold a stack [T, N, S]. Every result then has that axis too.
+    """
 
     shape: tuple[int, int]
     symmetric: bool = False
@@ -87,20 +103,19 @@ class Explicit(Graph):
 
     def __init__(self, matrix: Tensor) -> None:
         self.matrix = self.like = matrix
-        self.shape = (matrix.size(0), matrix.size(1))
+        self.shape = (matrix.size(-2), matrix.size(-1))
 
     def matmul(self, f: Tensor, rows: Tensor | None = None) -> Tensor:
-        product = self.matrix @ f
-        return product if rows is None else product[rows]
+        return select(self.matrix @ f, rows)
 
     def rmatmul(self, f: Tensor) -> Tensor:
-        return self.matrix.T @ f
+        return self.matrix.mT @ f
 
     def rows(self, rows: Tensor | None) -> Tensor:
-        return self.matrix if rows is None else self.matrix[rows]
+        return select(self.matrix, rows)
 
     def block(self, rows: slice, cols: slice) -> Tensor:
-        return self.matrix.detach()[rows, cols]
+        return self.matrix.detach()[..., rows, cols]
 
     def square_norm(self) -> Tensor:
         return dot(self.matrix, self.matrix)
@@ -109,11 +124,11 @@ class Explicit(Graph):
         return dot(self.matrix, gram.rows(None))
 
     def two_step(self) -> Graph:
-        return Explicit(self.matrix.T @ (inverse(self.row_sums) * self.matrix))
+        return Explicit(self.matrix.mT @ (inverse(self.row_sums) * self.matrix))
 
     @cached_property
     def row_sums(self) -> Tensor:
-        return self.matrix.sum(1, keepdim=True)
+        return self.matrix.sum(-1, keepdim=True)
 
 
 class Factored(Graph):
@@ -124,62 +139,88 @@ class Factored(Graph):
 
     def __init__(self, u: Tensor, v: Tensor) -> None:
         self.u, self.v, self.like = u, v, u
-        self.shape, self.symmetric = (len(u), len(v)), u is v
+        self.shape, self.symmetric = (u.size(-2), v.size(-2)), u is v
 
     def matmul(self, f: Tensor, rows: Tensor | None = None) -> Tensor:
-        return (self.u if rows is None else self.u[rows]) @ (self.v.T @ f)
+        return select(self.u, rows) @ (self.v.mT @ f)
 
     def rmatmul(self, f: Tensor) -> Tensor:
-        return self.v @ (self.u.T @ f)
+        return self.v @ (self.u.mT @ f)
 
     def rows(self, rows: Tensor | None) -> Tensor:
-        return (self.u if rows is None else self.u[rows]) @ self.v.T
+        return select(self.u, rows) @ self.v.mT
 
     def block(self, rows: slice, cols: slice) -> Tensor:
-        return self.u.detach()[rows] @ self.v.detach()[cols].T
+        return self.u.detach()[..., rows, :] @ self.v.detach()[..., cols, :].mT
 
     def square_norm(self) -> Tensor:
-        left = self.u.T @ self.u
-        return dot(left, left if self.symmetric else self.v.T @ self.v)
+        left = self.u.mT @ self.u
+        return dot(left, left if self.symmetric else self.v.mT @ self.v)
 
     def inner(self, x: Matrix, gram: Graph) -> Tensor:
-        transposed = x.T
-        left = transposed @ self.u
-        return dot(left, left if self.symmetric else transposed @ self.v)
+        project = x.T.__matmul__
+        left = side_by_side(project, self.u)
+        return dot(left, left if self.symmetric else side_by_side(project, self.v))
 
     def two_step(self) -> Graph:
-        return Factored(self.v @ (self.u.T @ (inverse(self.row_sums) * self.u)), self.v)
+        return Factored(self.v @ (self.u.mT @ (inverse(self.row_sums) * self.u)), self.v)
 
     @cached_property
     def row_sums(self) -> Tensor:
-        return (self.u @ self.v.sum(0))[:, None]
+        return self.u @ self.v.sum(-2)[..., None]
 
-    def exact_inner(self, other: Factored) -> float:
+    def exact_inner(self, other: Factored) -> Tensor:
         """Return ⟨A, B⟩ in float64, since distances are differences of such near-equal sums."""
-        left = self.u.double().T @ other.u.double()
+        left = self.u.double().mT @ other.u.double()
         both = self.symmetric and other.symmetric
-        return float(dot(left, left if both else self.v.double().T @ other.v.double()))
+        return dot(left, left if both else self.v.double().mT @ other.v.double())
 
     @cached_property
-    def exact_square_norm(self) -> float:
+    def exact_square_norm(self) -> Tensor:
         return self.exact_inner(self)
 
 
-def grid(shape: tuple[int, int], upper: bool) -> Iterator[tuple[slice, slice]]:
+def select(matrix: Tensor, rows: Tensor | None) -> Tensor:
+    """Shapes: [..., N, K], rows [R] -> [..., R, K]. None stands for all rows."""
+    return matrix if rows is None else matrix.index_select(-2, rows)
+
+
+def dropped(graph: Graph, p: float) -> Graph:
+    return graph.dropped(draw_mask(graph.shape, p, graph.like.device)) if p else graph
+
+
+def side_by_side(apply: Callable[[Tensor], Tensor], f: Tensor) -> Tensor:
+    """Apply a linear map on the rows to a whole stack at once. [..., N, K] -> [..., R, K]."""
+    if f.dim() == 2:
+        return apply(f)
+    return apply(f.transpose(0, 1).flatten(1)).unflatten(1, (len(f), -1)).transpose(0, 1)
+
+
+def grid(
+    shape: tuple[int, int], upper: bool, device: torch.device
+) -> Iterator[tuple[slice, slice]]:
     """Yield each tile's span, column by column; with `upper`, none below the diagonal."""
-    for cols in spans(shape[1]):
-        for rows in spans(shape[0]):
+    all_rows, all_cols = spans(shape, device)
+    for cols in all_cols:
+        for rows in all_rows:
             if not upper or rows.start <= cols.start:
                 yield rows, cols
 
 
 @torch.no_grad()
-def square_distance(a: Graph, b: Graph) -> float:
+def square_distance(a: Graph, b: Graph) -> Tensor:
     """Return ‖A − B‖²."""
     if isinstance(a, Factored) and isinstance(b, Factored):
-        return max(0.0, a.exact_square_norm + b.exact_square_norm - 2 * a.exact_inner(b))
+        return (a.exact_square_norm + b.exact_square_norm - 2 * a.exact_inner(b)).clamp_min(0)
     upper, parts = a.symmetric and b.symmetric, []
-    for rows, cols in grid(a.shape, upper):
+    for rows, cols in grid(a.shape, upper, a.like.device):
         gap = b.block(rows, cols) - a.block(rows, cols)
         parts.append(dot(gap, gap) * (2 if upper and rows != cols else 1))
-    return float(torch.stack(parts).sum())
+    return torch.stack(parts).sum(0)
+
+
+@torch.no_grad()
+def square_size(graph: Graph) -> Tensor:
+    """Return ‖A‖² as the divisor of a `square_distance`."""
+    size = graph.exact_square_norm if isinstance(graph, Factored) else graph.square_norm()
+    return size.clamp_min(TINY)

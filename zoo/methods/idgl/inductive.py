@@ -89,8 +89,9 @@ class InductiveNetwork(nn.Module):
             state = _start(nodes, index, real, x, signal, settings, knn)
             part = _gather(self._passes(state, x, settings), state.rows, pooling)
             if pooling is None:
-                part.outputs = [output[real] for output in part.outputs]
-                rows.append(index[real])
+                slots = real.flatten().nonzero()[:, 0]
+                part.outputs = [z.flatten(0, 1).index_select(0, slots) for z in part.outputs]
+                rows.append(index.flatten()[slots])
             parts.append(part)
         order = torch.cat(graphs).argsort()
         row_order = order if pooling else torch.cat(rows).argsort()

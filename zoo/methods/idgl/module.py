@@ -13,18 +13,20 @@ from callbacks import GraphTrace
 from datamodules import KNNGraph, Spec, Step
 from zoo.layers.adjacency import symmetric_adjacency
 from zoo.layers.memo import Memo
-from zoo.layers.sparse import Matrix, compress, square_matrix
+from zoo.layers.sparse import Matrix, square_matrix
 from zoo.memory import Need, Size
 from zoo.method import Method, Output, Trace
 from zoo.methods.idgl import options as checks
 from zoo.methods.idgl.anchors import Anchors
 from zoo.methods.idgl.collection import CollectionNetwork, loss_over_passes
-from zoo.methods.idgl.network import IDGLNetwork, LearnedGraph
+from zoo.methods.idgl.network import IDGLNetwork
 from zoo.methods.idgl.regularisers import Features
 from zoo.methods.idgl.settings import Passes, Settings, combine
 from zoo.methods.idgl.similarity import Kind, Similarity
 from zoo.methods.idgl.trace import trace_graph
+from zoo.methods.idgl.walks import LearnedGraph
 from zoo.options import DROPOUT, RATES, knn_steps
+from zoo.precision import without_float16
 from zoo.tasks.heads import Head
 
 
@@ -194,7 +196,8 @@ class IDGL(Method):
         assert isinstance(self.head, Head)
         self._require_room(batch.ptr.diff().tolist())
         anchors, rows = self._anchors.draw_each(batch.ptr, self._anchor_seed), batch.target_index
-        outcome = self.network(batch, self._current_settings, anchors, self.task.pooling)
+        with without_float16(batch.x.device):
+            outcome = self.network(batch, self._current_settings, anchors, self.task.pooling)
         outputs = [z.index_select(0, rows) for z in outcome.outputs]
         logits = [self.head.logits(z) for z in outputs]
         return _Output(
@@ -209,7 +212,10 @@ class IDGL(Method):
     def loss_terms(self, output: Output, batch: Data) -> dict[str, Tensor]:
         output, loss = cast(_Output, output), partial(self.task.loss, y=batch.y)
         if output.refinements is None:
-            task = combine([loss(logits) for logits in output.pass_logits])
+            first, *later = output.pass_logits
+            task = loss(first)
+            if later:  # their mean is one loss over all their rows
+                task = task + loss(torch.cat(later), y=torch.cat([batch.y] * len(later)))
         else:
             task = loss_over_passes(loss, output.pass_logits, output.refinements)
         return {"task": task, **output.losses}
@@ -224,11 +230,12 @@ class IDGL(Method):
 
     def _run(self, batch: Data) -> tuple[Passes, LearnedGraph]:
         self._require_room([len(batch.x)])
-        features = self._features(lambda x: Features(compress(x)), batch.x)
+        features = self._features(Features.of, batch.x)
         anchors = self._anchors.draw(batch.x, self._anchor_seed)
         rows = None if self.task.links else batch.target_index
         initial = self._initial_graph(batch)
-        return self.network(features, initial, self._current_settings, anchors, rows)
+        with without_float16(batch.x.device):
+            return self.network(features, initial, self._current_settings, anchors, rows)
 
     @property
     def _current_settings(self) -> Settings:

@@ -1,7 +1,5 @@
 """The IDGL network on its fast path. `reference.py` is the same computation, written literally."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
 
@@ -11,51 +9,12 @@ from torch import Tensor, nn
 from zoo.layers.dropout import Mask, draw_mask, dropout
 from zoo.layers.norm import BatchNorm
 from zoo.layers.sparse import Matrix
-from zoo.methods.idgl.graphs import TINY, Factored, Graph, inverse, square_distance
-from zoo.methods.idgl.regularisers import Features, connectivity, regularisers
+from zoo.methods.idgl.graphs import dropped, select, square_distance, square_size
+from zoo.methods.idgl.regularisers import Features, anchor_regularisers, regularisers
 from zoo.methods.idgl.settings import Passes, Settings
 from zoo.methods.idgl.similarity import Kind, Similarity
-
-# (F [N, K], rows) -> (Ã F)[rows]
-Propagate = Callable[[Tensor, Tensor | None], Tensor]
-
-
-@dataclass
-class Walk:
-    """One step of a random walk on a learned graph: f(A), or Δ⁻¹ R Λ⁻¹ Rᵀ through anchors."""
-
-    graph: Graph
-    row_scale: Tensor
-    anchor_scale: Tensor | None
-
-    @classmethod
-    def on(cls, graph: Graph, anchored: bool) -> "Walk":
-        return cls(graph, inverse(graph.row_sums), inverse(graph.column_sums) if anchored else None)
-
-    def __call__(self, f: Tensor, rows: Tensor | None) -> Tensor:
-        if self.anchor_scale is not None:
-            f = self.anchor_scale * self.graph.rmatmul(f)
-        return _select(self.row_scale, rows) * self.graph.matmul(f, rows)
-
-    def rows(self, rows: Tensor) -> Tensor:
-        """Return the transition weights from all nodes into `rows`. Shape [R, N]."""
-        weights = self.row_scale[rows] * self.graph.rows(rows)
-        if self.anchor_scale is None:
-            return weights
-        return self.graph.matmul(self.anchor_scale * weights.T).T
-
-
-@dataclass
-class LearnedGraph:
-    """The learned part of the last pass's graph: η f(A(t)) + (1 − η) f(A(1))."""
-
-    first: Walk
-    last: Walk
-    refined_share: float
-
-    def rows(self, rows: Tensor) -> Tensor:
-        eta = self.refined_share
-        return eta * self.last.rows(rows) + (1 - eta) * self.first.rows(rows)
+from zoo.methods.idgl.stacked import Refiner, suits
+from zoo.methods.idgl.walks import LearnedGraph, Propagate, Walk
 
 
 class IDGLNetwork(nn.Module):
@@ -114,8 +73,8 @@ class IDGLNetwork(nn.Module):
         graph = self.feature_similarity(x, anchors, settings.threshold, hidden=False)
         passes, first_initial = Passes(), initial
         if anchored:
-            passes.regularisers.append(_anchor_regularisers(graph, features, settings, p))
-            graph = _dropped(graph, p)
+            passes.regularisers.append(anchor_regularisers(graph, features, settings, p))
+            graph = dropped(graph, p)
             first_walk = Walk.on(graph, anchored)
         else:
             first_walk = Walk.on(graph, anchored)
@@ -123,7 +82,7 @@ class IDGLNetwork(nn.Module):
                 # One mask for both parts of Ã(1); the row sums are those from before dropout.
                 mask = draw_mask(graph.shape, p, graph.like.device)
                 first_walk.graph, first_initial = graph.dropped(mask), _masked(initial, mask)
-            graph = _dropped(graph, p if settings.max_refinements else 0.0)
+            graph = dropped(graph, p if settings.max_refinements else 0.0)
             passes.regularisers.append(regularisers(graph, features, settings))
 
         first, walk = partial(mix, first_initial, first_walk), first_walk
@@ -135,23 +94,31 @@ class IDGLNetwork(nn.Module):
 
         # The part of the first layer's input that no refinement changes.
         fixed = (1 - eta) * first_message + (eta * lam) * (initial @ projected)
-        scale = 0.0 if anchored else _square_norm(graph)
+
+        def steady(f: Tensor, rows: Tensor | None) -> Tensor:
+            return (eta * lam) * _multiply(initial, f, rows) + (1 - eta) * first(f, rows)
 
         def refined(f: Tensor, rows: Tensor | None) -> Tensor:
-            return eta * mix(initial, walk, f, rows) + (1 - eta) * first(f, rows)
+            return steady(f, rows) + (eta * (1 - lam)) * walk(f, rows)
 
+        # A refinement that is run in vain would leave its trace in the norms' statistics.
+        tracking = self.training and isinstance(self.norms[0], BatchNorm)
+        if not tracking and suits(self.hidden_similarity, passes.hidden, anchors, settings):
+            refiner = Refiner(self.hidden_similarity, self.weights, self.norms, settings, anchors)
+            walk = refiner.run(passes, graph, projected, fixed, steady, features, rows)
+            return passes, LearnedGraph(first_walk, walk, eta)
+
+        scale = None if anchored else square_size(graph)
         for _ in range(settings.max_refinements):
             previous = graph
             graph = self.hidden_similarity(passes.hidden, anchors, settings.threshold, hidden=True)
             walk = Walk.on(graph, anchored)
             message = fixed + (eta * (1 - lam)) * walk(projected, None)
             self._run_gcn(passes, message, refined, settings.refinement_dropout, rows)
-            if anchored:
-                passes.regularisers.append(_anchor_regularisers(graph, features, settings, 0.0))
-                scale = _square_norm(graph)
-            else:
-                passes.regularisers.append(regularisers(graph, features, settings))
-            passes.changes.append(square_distance(graph, previous) / max(scale, TINY))
+            regularise = anchor_regularisers if anchored else regularisers
+            passes.regularisers.append(regularise(graph, features, settings))
+            size = square_size(graph) if scale is None else scale
+            passes.changes.append(float(square_distance(graph, previous) / size))
             if passes.changes[-1] <= settings.tolerance:
                 break
         return passes, LearnedGraph(first_walk, walk, eta)
@@ -167,29 +134,10 @@ class IDGLNetwork(nn.Module):
         passes.logits.append(message)
 
 
-def _anchor_regularisers(
-    graph: Graph, features: Features, settings: Settings, p: float
-) -> dict[str, Tensor]:
-    """Regularise B′ = Rᵀ Δ⁻¹ R, which costs N S² and is built only if a term needs it."""
-    if settings.smoothness or settings.sparsity or (p and settings.connectivity):
-        return regularisers(_dropped(graph.two_step(), p), features, settings)
-    if settings.connectivity:
-        return {"connectivity": connectivity(graph.column_sums, settings)}  # B′ 1 = Rᵀ 1
-    return {}
-
-
-def _select(matrix: Tensor, rows: Tensor | None) -> Tensor:
-    return matrix if rows is None else matrix.index_select(0, rows)
-
-
 def _multiply(matrix: Matrix, f: Tensor, rows: Tensor | None) -> Tensor:
     if isinstance(matrix, Tensor):
-        return _select(matrix, rows) @ f
-    return _select(matrix @ f, rows)
-
-
-def _dropped(graph: Graph, p: float) -> Graph:
-    return graph.dropped(draw_mask(graph.shape, p, graph.like.device)) if p else graph
+        return select(matrix, rows) @ f
+    return select(matrix @ f, rows)
 
 
 def _masked(matrix: Matrix, mask: Mask) -> Matrix:
@@ -197,8 +145,3 @@ def _masked(matrix: Matrix, mask: Mask) -> Matrix:
         return (matrix * mask.keep).mul_(mask.scale)
     keep = mask.keep[matrix.pattern.row, matrix.pattern.col]
     return matrix.with_values(matrix.values * keep * mask.scale)
-
-
-@torch.no_grad()
-def _square_norm(graph: Graph) -> float:
-    return graph.exact_square_norm if isinstance(graph, Factored) else float(graph.square_norm())

@@ -5,30 +5,13 @@ Padding weighs 0, which keeps it out of every sum. A word weighs the number of i
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from zoo.methods.idgl.graphs import TINY, inverse
 from zoo.methods.idgl.settings import Settings
-from zoo.methods.idgl.similarity import Similarity
-
-
-class _Thresholded(torch.autograd.Function):
-    """U Uᵀ above a threshold. Its backward pass is one product, where autograd would run two."""
-
-    @staticmethod
-    def forward(ctx: Any, u: Tensor, threshold: float) -> Tensor:
-        a = torch.threshold_(u @ u.mT, threshold, 0.0)
-        ctx.save_for_backward(u, a)
-        return a
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
-        u, a = ctx.saved_tensors
-        grad = torch.ops.aten.threshold_backward(grad, a, 0.0)
-        return (grad + grad.mT).to(u.dtype) @ u, None
+from zoo.methods.idgl.similarity import Similarity, thresholded_gram
 
 
 def pick(values: Tensor, anchors: Tensor | None) -> Tensor:
@@ -41,14 +24,12 @@ def pick(values: Tensor, anchors: Tensor | None) -> Tensor:
 def compare(module: Similarity, v: Tensor, anchors: Tensor | None, threshold: float) -> Tensor:
     """Return S where it is above `threshold`. Shapes: v [B, n, D] -> [B, n, n] or [B, n, s]."""
     if module.kind == "rbf":
-        chosen = [None] * len(v) if anchors is None else anchors
-        scores = torch.stack([module.rbf(*pair) for pair in zip(v, chosen, strict=True)])
-        return torch.threshold(scores, threshold, 0.0)
+        return torch.threshold(module.rbf(v, anchors), threshold, 0.0)
     u = module.factor(v.flatten(0, 1))
     assert isinstance(u, Tensor)
     u = u.unflatten(0, v.shape[:2])
     if anchors is None:
-        return _Thresholded.apply(u, threshold)
+        return thresholded_gram(u, threshold)
     return torch.threshold_(u @ pick(u, anchors).mT, threshold, 0.0)
 
 

@@ -4,11 +4,14 @@ from functools import cached_property
 
 from torch import Tensor
 
-from zoo.layers.sparse import Matrix
-from zoo.methods.idgl.graphs import TINY, Graph, dot
+from zoo import devices
+from zoo.layers.sparse import Matrix, compress
+from zoo.methods.idgl.graphs import TINY, Graph, dot, dropped
 from zoo.methods.idgl.settings import Settings
 from zoo.methods.idgl.similarity import FEATURE_BUDGET, squared
 from zoo.methods.idgl.tiles import Tiled
+
+_DENSE_ON_GPU = 2**24  # entries; the similarity holds several times as many
 
 
 class Features:
@@ -16,6 +19,12 @@ class Features:
 
     def __init__(self, x: Matrix) -> None:
         self.x = x
+
+    @classmethod
+    def of(cls, x: Tensor) -> "Features":
+        """Hold X in whichever form is quicker on its device."""
+        whole = devices.is_gpu(x.device) and x.numel() <= _DENSE_ON_GPU
+        return cls(x if whole else compress(x))
 
     @cached_property
     def square_norms(self) -> Tensor:
@@ -31,7 +40,7 @@ class Features:
     def agreement(self, graph: Graph) -> Tensor:
         """Return ⟨A, X Xᵀ⟩."""
         if isinstance(self.x, Tensor) and self.x.requires_grad:  # `inner` takes X as a constant
-            return dot(self.x, graph.matmul(self.x))
+            return dot(graph.matmul(self.x), self.x)
         return graph.inner(self.x, self.gram)
 
 
@@ -44,7 +53,7 @@ def regularisers(graph: Graph, features: Features, settings: Settings) -> dict[s
     """
     terms, size = {}, graph.shape[0] ** 2
     if settings.smoothness:
-        spread = (graph.row_sums * features.square_norms).sum()
+        spread = (graph.row_sums * features.square_norms).sum((-2, -1))
         energy = spread - features.agreement(graph)
         terms["smoothness"] = energy * (settings.smoothness / size)
     if settings.connectivity:
@@ -54,5 +63,19 @@ def regularisers(graph: Graph, features: Features, settings: Settings) -> dict[s
     return terms
 
 
+def anchor_regularisers(
+    graph: Graph, features: Features, settings: Settings, p: float = 0.0
+) -> dict[str, Tensor]:
+    """Regularise B′ = Rᵀ Δ⁻¹ R, which costs N S² and is built only if a term needs it.
+
+    `p` is the rate of dropout on B′.
+    """
+    if settings.smoothness or settings.sparsity or (p and settings.connectivity):
+        return regularisers(dropped(graph.two_step(), p), features, settings)
+    if settings.connectivity:
+        return {"connectivity": connectivity(graph.column_sums, settings)}  # B′ 1 = Rᵀ 1
+    return {}
+
+
 def connectivity(degrees: Tensor, settings: Settings) -> Tensor:
-    return -settings.connectivity * (degrees + TINY).log().mean()
+    return -settings.connectivity * (degrees + TINY).log().mean((-2, -1))

@@ -1,15 +1,16 @@
 """The learnable similarities, and the choice of how each one's graph is held."""
 
 import math
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.autograd.function import once_differentiable
 
+from zoo import devices
 from zoo.layers.sparse import Matrix, SparseMatrix, to_dense
-from zoo.methods.idgl import graphs
-from zoo.methods.idgl.graphs import TINY, Explicit, Factored, Graph
+from zoo.methods.idgl.graphs import TINY, Explicit, Factored, Graph, inverse, spans
 from zoo.methods.idgl.tiles import Tiled
 
 Kind = Literal["cosine", "rbf", "attention"]
@@ -48,8 +49,10 @@ class Similarity(nn.Module):
         other = None if anchors is None else u[anchors]
         if hidden and threshold == 0:
             return Factored(to_dense(u), to_dense(u if other is None else other))
-        if u.shape[0] <= graphs.TILE:
-            scores = to_dense(u) @ to_dense(u if other is None else other).T
+        if in_one_tile(u.shape[0], anchors, self.weight.device):
+            if other is None:
+                return Explicit(thresholded_gram(to_dense(u), threshold))
+            scores = to_dense(u) @ to_dense(other).T
             return Explicit(F.threshold(scores, threshold, 0.0))
         return Tiled.of(u, other, threshold, REFINEMENT_BUDGET if hidden else FEATURE_BUDGET)
 
@@ -59,6 +62,8 @@ class Similarity(nn.Module):
 
     def _cosine_factor(self, v: Matrix) -> Matrix:
         """Return U [N, m D] with S = U Uᵀ: each head's unit vectors side by side, over √m."""
+        if isinstance(v, Tensor) and devices.is_gpu(v.device):
+            return _UnitHeads.apply(v[:, None] * self.weight).flatten(1)
         square_norms = squared(v) @ self.weight.square().T
         scale = (square_norms > 0) * square_norms.clamp_min(TINY**2).rsqrt() / math.sqrt(self.heads)
         if isinstance(v, Tensor):
@@ -72,11 +77,57 @@ class Similarity(nn.Module):
         return (v @ self.weight).relu() / math.sqrt(self.heads * math.sqrt(key_channels))
 
     def rbf(self, v: Tensor, anchors: Tensor | None) -> Tensor:
+        """Shapes: v [..., N, D], anchors [..., S] -> [..., N, S]."""
         # −‖a − b‖² / 2 = ⟨a, b⟩ − ‖a‖² / 2 − ‖b‖² / 2; centring limits the cancellation.
-        a = (v - v.mean(0)) * self.weight[:, None]
-        b = a if anchors is None else a[:, anchors]
+        a = (v - v.mean(-2, keepdim=True)).unsqueeze(-3) * self.weight[:, None]
+        b = a if anchors is None else a.take_along_dim(anchors[..., None, :, None], -2)
+        heads, a, b = a.shape[:-2], a.flatten(0, -3), b.flatten(0, -3)
         lengths = a.square().sum(2)[:, :, None] + b.square().sum(2)[:, None]
-        return torch.baddbmm(lengths, a, b.mT, beta=-0.5).exp().mean(0)
+        return torch.baddbmm(lengths, a, b.mT, beta=-0.5).exp().unflatten(0, heads).mean(-3)
+
+
+def in_one_tile(size: int, anchors: Tensor | None, device: torch.device) -> bool:
+    """Whether the graph of `size` nodes is held as one tensor."""
+    return len(spans((size, size if anchors is None else len(anchors)), device)[0]) == 1
+
+
+def thresholded_gram(u: Tensor, threshold: float) -> Tensor:
+    """Return U Uᵀ where it is above `threshold`. Shapes: [..., N, K] -> [..., N, N]."""
+    return _ThresholdedGram.apply(u, threshold)
+
+
+class _ThresholdedGram(torch.autograd.Function):
+    """Its backward pass is one product, where autograd would run two."""
+
+    @staticmethod
+    def forward(ctx: Any, u: Tensor, threshold: float) -> Tensor:
+        a = torch.threshold_(u @ u.mT, threshold, 0.0)
+        ctx.save_for_backward(u, a)
+        return a
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+        u, a = ctx.saved_tensors
+        grad = torch.ops.aten.threshold_backward(grad, a, 0.0)
+        return (grad + grad.mT).to(u.dtype) @ u, None
+
+
+class _UnitHeads(torch.autograd.Function):
+    """u = a / (√m ‖a‖), or 0 where a is 0, on [N, m, D], in a third of autograd's operations."""
+
+    @staticmethod
+    def forward(ctx: Any, a: Tensor) -> Tensor:
+        scale = inverse(a.norm(dim=2, keepdim=True).mul_(math.sqrt(a.size(1))))
+        u = a * scale
+        ctx.save_for_backward(u, scale)
+        return u
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> Tensor:
+        u, scale = ctx.saved_tensors
+        along = (grad * u).sum(2, keepdim=True)
+        return grad.addcmul(u, along, value=-u.size(1)).mul_(scale)
 
 
 def squared(v: Matrix) -> Matrix:

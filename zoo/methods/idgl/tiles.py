@@ -1,4 +1,4 @@
-"""A thresholded inner-product graph, worked through in cache-sized tiles.
+"""A thresholded inner-product graph, worked through in tiles that suit the device.
 
 Stock autograd would keep several [N, N] arrays for each operation on A. Here an operation's
 backward pass only notes its share of ∂L/∂A, which is of low rank or a multiple of a known matrix.
@@ -16,6 +16,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
+from zoo import devices
 from zoo.layers.dropout import Mask
 from zoo.layers.sparse import Matrix, SparseMatrix
 from zoo.methods.idgl.graphs import TINY, Graph, dot, grid, spans
@@ -48,8 +49,11 @@ class _Store:
                 self._tiles[rows.start, cols.start] = tile
         return tile
 
+    def grid(self) -> Iterator[tuple[slice, slice]]:
+        return grid(self.shape, self.symmetric, self.like.device)
+
     def sweep(self) -> Iterator[Tile]:
-        for rows, cols in grid(self.shape, self.symmetric):
+        for rows, cols in self.grid():
             tile = self.block(rows, cols)
             yield rows, cols, tile
             if self.symmetric and rows != cols:
@@ -111,14 +115,18 @@ class _Thresholded(_Store):
     def factor_gradients(self) -> tuple[Tensor, Tensor | None]:
         u, v = self.u, self.v
         if isinstance(u, SparseMatrix) and isinstance(v, SparseMatrix):
-            grad_v = _sampled_gradient(u, v, self._gradient)
+            rows_cut, cols_cut = spans(self.shape, self.like.device)
+            grad_v = _sampled_gradient(u, v, self._gradient, rows_cut, cols_cut)
             if self.symmetric:
                 return grad_v, None
-            return _sampled_gradient(v, u, lambda i, j: self._gradient(j, i).T), grad_v
+            grad_u = _sampled_gradient(
+                v, u, lambda i, j: self._gradient(j, i).T, cols_cut, rows_cut
+            )
+            return grad_u, grad_v
         assert isinstance(u, Tensor) and isinstance(v, Tensor)
         grad_u = torch.zeros_like(u)
         grad_v = grad_u if self.symmetric else torch.zeros_like(v)
-        for rows, cols in grid(self.shape, self.symmetric):
+        for rows, cols in self.grid():
             grad = self._gradient(rows, cols)
             grad_u[rows].addmm_(grad, v[cols])
             if not self.symmetric or rows != cols:
@@ -127,12 +135,16 @@ class _Thresholded(_Store):
 
 
 def _sampled_gradient(
-    u: SparseMatrix, v: SparseMatrix, gradient: Callable[[slice, slice], Tensor]
+    u: SparseMatrix,
+    v: SparseMatrix,
+    gradient: Callable[[slice, slice], Tensor],
+    all_rows: list[slice],
+    all_cols: list[slice],
 ) -> Tensor:
     """Return Gᵀ U at V's stored entries, given G tile by tile."""
     transposed, parts = u.T, []
-    for cols in spans(v.shape[0]):
-        strip = torch.cat([gradient(rows, cols) for rows in spans(u.shape[0])])
+    for cols in all_cols:
+        strip = torch.cat([gradient(rows, cols) for rows in all_rows])
         entries = v[cols].pattern
         parts.append((transposed @ strip).take(entries.col * strip.size(1) + entries.row))
     return torch.cat(parts)
@@ -226,7 +238,8 @@ class Tiled(Graph):
         return _Noted.apply(self._token, f, lambda: store.multiply(f, transposed), backward)
 
     def matmul(self, f: Tensor, rows: Tensor | None = None) -> Tensor:
-        if rows is not None and self._store.keep and 8 * len(rows) <= self.shape[0]:
+        few = rows is not None and self._store.keep and 8 * len(rows) <= self.shape[0]
+        if few and not devices.is_gpu(f.device):  # sorting them into tiles waits for each
             return self.rows(rows) @ f
         product = self._product(f, transposed=False)
         return product if rows is None else product[rows]
@@ -255,14 +268,15 @@ class Tiled(Graph):
 
     def _some_rows(self, index: Tensor) -> Tensor:
         store, wanted = self._store, {}
-        for rows in spans(self.shape[0]):
+        all_rows, all_cols = spans(self.shape, index.device)
+        for rows in all_rows:
             slots = ((index >= rows.start) & (index < rows.stop)).nonzero()[:, 0]
             if len(slots):
                 wanted[rows.start] = (rows, slots, index[slots] - rows.start)
 
         def gather() -> Tensor:
             out = store.like.new_empty(len(index), store.shape[1])
-            for cols in spans(store.shape[1]):
+            for cols in all_cols:
                 for rows, slots, local in wanted.values():
                     out[slots, cols] = store.block(rows, cols)[local]
             return out
@@ -288,13 +302,13 @@ class Tiled(Graph):
             parts = [
                 dot(store.block(rows, cols), other(rows, cols))
                 * (2 if store.symmetric and rows != cols else 1)
-                for rows, cols in grid(store.shape, store.symmetric)
+                for rows, cols in store.grid()
             ]
             return torch.stack(parts).sum()
 
         def backward(grad: Tensor) -> None:
-            alpha = slope * float(grad)
-            store.notes.append(lambda rows, cols, out: out.add_(other(rows, cols), alpha=alpha))
+            alpha = slope * grad
+            store.notes.append(lambda rows, cols, out: out.addcmul_(other(rows, cols), alpha))
 
         return _Noted.apply(self._token, None, total, backward)
 

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from callbacks import GraphTrace
 from zoo.layers.sparse import Matrix, to_dense
-from zoo.methods.idgl.network import LearnedGraph
+from zoo.methods.idgl.walks import LearnedGraph
 
 _ENTRIES_AT_ONCE = 2**23
 

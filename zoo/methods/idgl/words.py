@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from datamodules.graph import offsets
 from zoo.layers.dropout import dropout
 from zoo.methods.idgl.buckets import Nodes, by_size, pad, take
+from zoo.precision import recur
 
 _SLACK = 1024  # padded tokens that cost about as much as one more call of an LSTM
 
@@ -35,10 +36,10 @@ class WordEncoder(nn.Module):
         e = self._dropped(self.vectors.index_select(0, words), owner, len(sizes), p)
         mirror = (ptr[:-1] + ptr[1:] - 1)[owner] - torch.arange(len(owner), device=ptr.device)
         ahead, back, place, done = [], [], torch.empty_like(owner), 0
-        for documents in by_size(sizes.tolist(), _SLACK):
+        for documents in by_size(sizes.tolist(), _SLACK, ptr.device):
             index, real = pad(ptr, ptr.new_tensor(documents))
-            ahead.append(self.forwards(take(e, index))[0].flatten(0, 1))
-            back.append(self.backwards(take(e, mirror[index]))[0].flatten(0, 1))
+            ahead.append(recur(self.forwards, take(e, index)).flatten(0, 1))
+            back.append(recur(self.backwards, take(e, mirror[index])).flatten(0, 1))
             place[index[real]] = done + real.flatten().nonzero()[:, 0]
             done += real.numel()
         halves = [
@@ -86,10 +87,10 @@ def nearest_words(x: Tensor, count: Tensor, k: int) -> Tensor:
         return (count / length[:, None])[:, None].expand(-1, x.size(1), -1)
     unit = F.normalize(x, dim=2)
     scores = (unit @ unit.mT).masked_fill_(count[:, None] == 0, -2)
-    chosen = torch.ones_like(scores, dtype=count.dtype)
-    for own, repeats, row in zip(scores, count.long(), chosen, strict=True):
-        if repeats.sum() > k:
-            listed = own.repeat_interleave(repeats.clamp_max(k), dim=1)
-            row.copy_(own >= listed.kthvalue(listed.size(1) - k + 1, dim=1, keepdim=True).values)
+    # The k best words hold k tokens at least, unless the document is shorter.
+    best, words = scores.topk(min(k, x.size(1)))
+    tokens = count[:, None].expand_as(scores).gather(2, words).cumsum(2)
+    kth = best.masked_fill_(tokens < k, -3).amax(2, keepdim=True)
+    chosen = (scores >= kth).to(count.dtype)
     scale = (count[:, None] @ chosen).clamp_min(1).rsqrt()
     return chosen.mT * scale.mT * (scale * count[:, None])
