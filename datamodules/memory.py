@@ -16,8 +16,9 @@ _MOUNT = Path("/sys/fs/cgroup")
 # torch's CPU allocator, CUDA's libraries and C++ have no error class of their own.
 _NO_MEMORY = re.compile(
     r"DefaultCPUAllocator|[Cc]annot allocate memory|out of memory|bad_alloc|_ALLOC_FAILED|"
-    r"Could not allocate|failed to map segment"
+    r"Could not allocate|failed to map segment|MemoryError"
 )
+_TOLD_BY_TEXT = (RuntimeError, ImportError, torch.multiprocessing.ProcessRaisedException)
 
 
 def total_memory() -> int:
@@ -57,7 +58,7 @@ def is_out_of_memory(error: BaseException) -> bool:
     return any(
         isinstance(cause, MemoryError | torch.OutOfMemoryError)
         or (isinstance(cause, OSError) and cause.errno == errno.ENOMEM)
-        or (isinstance(cause, RuntimeError | ImportError) and bool(_NO_MEMORY.search(str(cause))))
+        or (isinstance(cause, _TOLD_BY_TEXT) and bool(_NO_MEMORY.search(str(cause))))
         for cause in causes(error)
     )
 

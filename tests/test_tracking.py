@@ -67,9 +67,12 @@ def test_without_an_account_a_run_goes_offline_with_its_best_checkpoint(cli, no_
     assert offline_runs("again")["again"].summary["result/test"] == result("run")["test"]
 
     # With a key, the logger is left online. It is only built, so no run starts.
-    Path("netrc").write_text("machine 127.0.0.1 login user password not-a-key")
-    (logger,) = tracking.build_loggers(Command("fit", f"{QUICK} {WANDB}".split()), Path("run"))
-    assert logger._wandb_init["mode"] is None
+    # W&B keeps it under the server's host and port, and would not find it under the host alone.
+    command, server = Command("fit", f"{QUICK} {WANDB}".split()), os.environ["WANDB_BASE_URL"]
+    for machine, mode in ((server.removeprefix("http://"), None), ("127.0.0.1", "offline")):
+        Path("netrc").write_text(f"machine {machine} login user password {'0' * 40}")
+        (logger,) = tracking.build_loggers(command, Path("run"))
+        assert logger._wandb_init["mode"] == mode
 
 
 def test_the_loggers_settings_do_not_overrule_the_offline_mode():

@@ -22,6 +22,7 @@ from typing import Any
 from pytorch_lightning import Callback
 
 from datamodules import GraphDataModule, UsageError
+from zoo.core.trust import paths_of
 from zoo.method import Method
 
 __all__ = ["callbacks", "models", "sources"]
@@ -80,6 +81,17 @@ def find(base: object, name: str) -> type | None:
 def is_declared(base: type, name: str) -> bool:
     """Whether a built-in class or a plug-in, even a broken one, has this short name."""
     return name in built_in(base) or any(point.name == name for point in _declared(base))
+
+
+def is_plug_in(path: str) -> bool:
+    """Whether an installed package declares the class with this path."""
+    points = [(point, base) for base in _KINDS for point in _declared(base)]
+    if any(path == point.value.replace(":", ".") for point, _ in points):
+        return True
+    # It may be declared under another of its paths. Its own package is the likeliest.
+    points.sort(key=lambda pair: pair[0].module.partition(".")[0] != path.partition(".")[0])
+    kinds = (_load(point, base) for point, base in points)
+    return any(isinstance(kind, type) and path in paths_of(kind) for kind in kinds)
 
 
 def class_path(kind: type) -> str:

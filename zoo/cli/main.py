@@ -62,22 +62,27 @@ def _run(command: str, rest: list[str]) -> int:
     # Imported late: these take seconds, and the answers above need none of them.
     with _without_collections():
         from datamodules import UsageError
-        from zoo.cli import commands, dashboard, overview, stored
+        from datamodules.memory import is_out_of_memory
+        from zoo.cli import commands, dashboard, modes, overview
+        from zoo.core import exhaustion
 
     configure_logging()
     try:
-        if command in ("list", "cache"):
-            overview.run(command, rest)
-        elif command in ("compare", "tune"):
-            import_module(f"zoo.cli.{command}").run(rest)
-        elif command == "dashboard":
-            dashboard.run(rest)
-        else:
-            commands.run(command, stored.with_restart(rest) if command == "fit" else rest)
-    except (UsageError, OSError) as error:
-        if interrupts.interrupted():
+        with modes.command():
+            if command in ("list", "cache"):
+                overview.run(command, rest)
+            elif command in ("compare", "tune"):
+                import_module(f"zoo.cli.{command}").run(rest)
+            elif command == "dashboard":
+                dashboard.run(rest)
+            else:
+                commands.run(command, rest)
+    except Exception as error:
+        full = is_out_of_memory(error)
+        if interrupts.interrupted() or not (full or isinstance(error, UsageError | OSError)):
             raise
-        return _refuse("\n".join([str(error), *getattr(error, "__notes__", ())]))
+        message = exhaustion.explain(error) if full else str(error)
+        return _refuse("\n".join([message, *getattr(error, "__notes__", ())]))
     return 0
 
 

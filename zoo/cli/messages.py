@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pkgutil import resolve_name
 from textwrap import shorten
 
-from jsonargparse import ArgumentParser
+from jsonargparse import ArgumentParser, Namespace
 
 from datamodules import UsageError
 from datamodules.errors import suggest
@@ -50,6 +50,20 @@ def explain(report: str, parser: ArgumentParser) -> UsageError:
         return UsageError(f"{option}: there is no class named {found[1]!r}. {hint}")
     causes = " or ".join(dict.fromkeys(_causes(report))).replace(" or Expected", " or")
     return UsageError(shorten(f"{option}: {causes}" if keys and causes else report, 400))
+
+
+def instantiate(parser: ArgumentParser, config: Namespace) -> Namespace:
+    """Build a config's objects, letting a constructor's own error through."""
+    try:
+        return parser.instantiate(config)
+    except ValueError as error:
+        # For an optional argument, jsonargparse reports any failure as a mismatch of types.
+        cause: BaseException = error
+        while not isinstance(cause, UsageError) and cause.__cause__ is not None:
+            cause = cause.__cause__
+        if isinstance(cause, ModuleNotFoundError):
+            raise UsageError(str(cause)) from cause
+        raise cause from None
 
 
 def _unknown(name: str, known: list[str], owner: str = "This command") -> UsageError:

@@ -3,27 +3,29 @@
 import argparse
 import inspect
 import json
+import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import Any, Literal
+from typing import Any
 
-from jsonargparse import ArgumentParser, Namespace
+from jsonargparse import ArgumentParser
 from pytorch_lightning import Trainer
-from pytorch_lightning.cli import LightningArgumentParser, LRSchedulerTypeTuple
-from torch.optim import Optimizer
+from pytorch_lightning.cli import LightningArgumentParser
 
-from datamodules import FewShot, GraphDataModule, Spec, UsageError
+from datamodules import FewShot, GraphDataModule, Spec, privacy
 from datamodules.errors import require
 from zoo import checkpoint_format, plugins
-from zoo.cli import names, recipes, stored
+from zoo.cli import earlier_fit, modes, names, preflight, recipes, stored, vetting
+from zoo.cli.flags import TRAINING, UNSTORED, add_flags
 from zoo.cli.main import COMMANDS
-from zoo.cli.messages import explain
+from zoo.cli.messages import explain, instantiate
 from zoo.cli.optimizers import move_rates_to_model
 from zoo.cli.refusals import check_flags, check_model_flags, check_task
 from zoo.cli.reuse import ReusingCLI, spec_from
 from zoo.cli.room import check_room
+from zoo.core import exhaustion
 from zoo.fine_tuning import Origin
 from zoo.method import Method
 
@@ -37,27 +39,7 @@ _TRAINER_DEFAULTS = {
     "enable_model_summary": False,
     "use_distributed_sampler": False,  # the loaders share items out themselves, without padding
 }
-_PREDICT_FILES = {
-    "output": "A CSV, Parquet or XLSX file for the predictions.",
-    "embeddings": "A .npy file for the embeddings, in the predictions' order; or a CSV, Parquet or "
-    "XLSX file, which has the ids too.",
-    "learned_graph": "A CSV, Parquet or XLSX file for the weighted edges of the learned graph.",
-    "patterns": "A CSV, Parquet or XLSX file for each item's most attended walks.",
-    "pairs": "A CSV of source,target to score. Without it, links are each node's best new ones.",
-}
-_PREDICT_COUNTS = {
-    "learned_graph_top": (20, "Learned edges to list per node."),
-    "patterns_top": (9, "Walks to list per item."),
-    "links_top": (10, "New links to list per node."),
-}
-_TRAINING = ("fit", "precompute")
 _UNUSED = "trainer.strategy.init_args.find_unused_parameters"
-# These belong to one invocation, so no stored config repeats them.
-_UNSTORED = (
-    *("config", "ckpt_path", "run_dir", "trust", "allow_drift"),
-    *_PREDICT_COUNTS,
-    *_PREDICT_FILES,
-)
 
 
 class Command(ReusingCLI):
@@ -71,6 +53,13 @@ class Command(ReusingCLI):
     datamodule: GraphDataModule
 
     def __init__(self, name: str, arguments: Sequence[str], named: Sequence[str] = ()) -> None:
+        """`named` is the user's command line, if the `arguments` are not."""
+        self._vetting = vetting.Vetting(_resolve_configs(named or arguments))
+        self._restart: Path | None = None
+        if name == "fit" and not named:
+            given, arguments = list(arguments), stored.with_restart(arguments)
+            if arguments != given:
+                self._restart = Path(arguments[0].removeprefix("--config="))
         self.name, self._arguments = name, _resolve_configs(arguments)
         self.flags = [
             a.partition("=")[0].replace(".init_args", "") for a in arguments if a.startswith("--")
@@ -103,58 +92,12 @@ class Command(ReusingCLI):
         )
 
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
-        parser.add_optimizer_args((Optimizer,))
-        parser.add_lr_scheduler_args(LRSchedulerTypeTuple)
-        add = parser.add_argument
-        add(
-            "--ckpt_path",
-            type=str | None,
-            help="A checkpoint, or agentgfm-base; its config comes before all others.",
-        )
-        add(
-            "--trust",
-            type=bool,
-            default=False,
-            help="Import whichever classes the checkpoint names. That runs their code.",
-        )
-        add(
-            "--allow_drift",
-            type=bool,
-            default=False,
-            help="Go on although a column is blank, or far outside what the model was fitted on.",
-        )
-        # Every command takes these two from a run's config.yaml.
-        trains = self.name in _TRAINING
-        add(
-            "--init_from",
-            type=str | None,
-            help="Fine-tune a checkpoint, or agentgfm-base: keep its encoder and make a new head."
-            if trains
-            else argparse.SUPPRESS,
-        )
-        add(
-            "--freeze_encoder",
-            type=bool,
-            default=False,
-            help="With --init_from, train the new head only." if trains else argparse.SUPPRESS,
-        )
-        add(
-            "--patience",
-            type=int | Literal["auto"] | None,
-            default="auto",
-            help="Stop after so many validations without a better one. auto is 100, or less for "
-            "the slowest methods on a large graph.",
-        )
-        add("--diagnostics", type=int, default=100, help="Epochs between diagnostics; 0 for none.")
-        if self.name == "predict":
-            for option, text in _PREDICT_FILES.items():
-                add(f"--{option}", type=str | None, help=text)
-            for option, (default, text) in _PREDICT_COUNTS.items():
-                add(f"--{option}", type=int, default=default, help=text)
-        elif self.name != "precompute":
-            add("--run_dir", type=str | None, help="The folder for this run's files.")
+        add_flags(parser, self.name)
 
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
+        exhaustion.advise(None)
+        if self._restart is not None:  # the user named its checkpoint, and has not chosen this file
+            self._vet(self._restart, self._restart)
         early = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
         early.add_argument("--ckpt_path")
         early.add_argument("--init_from", nargs="?")
@@ -164,11 +107,11 @@ class Command(ReusingCLI):
         self._parse(self._open(given.ckpt_path, given.init_from, given.data))
         if self.config.ckpt_path and self.checkpoint is None:  # named in a config file
             self._parse(self._open(self.config.ckpt_path, None, given.data))
-        elif self.config.init_from and not self._stored and self.name in _TRAINING:  # likewise
+        elif self.config.init_from and not self._stored and self.name in TRAINING:  # likewise
             self._parse(self._open(None, self.config.init_from, self.config.data.class_path))
         if self._stored:
             self._drop_stale_data()
-        if self.name in _TRAINING:
+        if self.name in TRAINING:
             self._check_fine_tuning()
         seed = self.config.seed_everything
         require(0 <= seed < 2**32, f"seed_everything must lie in [0, 2³²), not {seed}.")
@@ -177,15 +120,26 @@ class Command(ReusingCLI):
         """Load the checkpoint that the command names, if any, and return its config."""
         if ckpt_path and ckpt_path != "null":
             self.ckpt_path = checkpoint_format.locate(ckpt_path)
-            self.checkpoint = checkpoint_format.load(self.ckpt_path)
+            self.checkpoint = _load(self.ckpt_path)
             config = stored.stored_config(self.checkpoint, resuming=self.name == "fit")
-            return stored.for_source(config, source, self._pretrained)
+            config = {key: value for key, value in config.items() if key not in UNSTORED}
+            config = stored.for_source(config, source, self._pretrained)
+            self._vet(config, self.ckpt_path)
+            return config
         if init_from and init_from != "null":
             self.origin_path = checkpoint_format.locate(init_from)
-            self.origin = Origin(checkpoint_format.load(self.origin_path))
-            config = stored.fine_tuning_config(self.origin.checkpoint)
-            return self._with_settings(stored.for_source(config, source, self._pretrained), None)
+            checkpoint = _load(self.origin_path)
+            self._vetting.check_name(checkpoint["zoo"]["model"], self.origin_path)
+            self.origin = Origin(checkpoint)
+            config = stored.fine_tuning_config(checkpoint)
+            config = self._with_settings(stored.for_source(config, source, self._pretrained), None)
+            self._vet(config, self.origin_path)
+            return config
         return {}
+
+    @names.short_names()
+    def _vet(self, config: Config | Path, holder: Path) -> None:
+        self._vetting.check_config(config, holder, self.parser)
 
     def _with_settings(self, config: Config, spec: Spec | None) -> Config:
         assert self.origin is not None
@@ -262,6 +216,7 @@ class Command(ReusingCLI):
         elif self.checkpoint is not None and not self._pretrained:
             data._resuming = self.name == "fit"
             data.use_spec(self.checkpoint["hyper_parameters"]["spec"])
+            earlier_fit.inform(data, self.checkpoint, self.ckpt_path, self.flags)
             fitted = stored.arguments_of(self._stored, "data").get("num_parts")
             kept = fitted and "--data.num_parts" not in self.flags
             if kept and data._sharding and data._sharding.num_parts == fitted:
@@ -275,6 +230,10 @@ class Command(ReusingCLI):
 
     def _admit(self, data: GraphDataModule) -> None:
         """Apply the command's own options to a source that has read nothing yet."""
+        given = [*self.config.data.get("init_args", {}).values(), self.config.get("pairs")]
+        given += [self.ckpt_path, self.origin_path, *map(str, self.config.config or ())]
+        paths = [Path(os.path.expanduser(p)) for p in given if p and isinstance(p, str | Path)]  # noqa: PTH111
+        modes.follow([*privacy.inputs_of(data), *paths])
         if self.config.allow_drift:
             data.allow_drift = True
 
@@ -282,6 +241,7 @@ class Command(ReusingCLI):
         assert self.origin is not None
         if not (self._pretrained or isinstance(data, FewShot)):
             data._keep_encoding(self.origin.spec)
+            earlier_fit.inform(data, self.origin.checkpoint, self.origin_path, self.flags)
         self.origin.require_same_inputs(data.spec)
         return data
 
@@ -300,9 +260,15 @@ class Command(ReusingCLI):
             self._parse(config)
         self._read = data if self.config.data == before else None
 
+    def before_instantiate_classes(self) -> None:
+        super().before_instantiate_classes()
+        if self.name != "precompute":  # which may prepare a fit for another machine
+            preflight.check_loggers(self.config.trainer.logger)
+            preflight.check_trainer(self.config.trainer)
+
     def instantiate_classes(self) -> None:
         require(
-            self.checkpoint is not None or self.name in _TRAINING,
+            self.checkpoint is not None or self.name in TRAINING,
             f"{self.name} needs a trained model: give --ckpt_path runs/NAME/best.ckpt.",
         )
         check_task(self.config.data.get("init_args", {}))
@@ -342,21 +308,13 @@ class Command(ReusingCLI):
         if self.origin_path is not None and Path(config["init_from"]).expanduser().is_file():
             config["init_from"] = str(self.origin_path.absolute())
         unset = [key for key in ("init_from", "freeze_encoder") if not config.get(key)]
-        return {key: value for key, value in config.items() if key not in (*_UNSTORED, *unset)}
+        return {key: value for key, value in config.items() if key not in (*UNSTORED, *unset)}
 
 
-def instantiate(parser: ArgumentParser, config: Namespace) -> Namespace:
-    """Build a config's objects, letting a constructor's own error through."""
-    try:
-        return parser.instantiate(config)
-    except ValueError as error:
-        # For an optional argument, jsonargparse reports any failure as a mismatch of types.
-        cause: BaseException = error
-        while not isinstance(cause, UsageError) and cause.__cause__ is not None:
-            cause = cause.__cause__
-        if isinstance(cause, ModuleNotFoundError):
-            raise UsageError(str(cause)) from cause
-        raise cause from None
+def _load(path: Path) -> dict[str, Any]:
+    checkpoint = checkpoint_format.load(path)
+    vetting.check_shape(checkpoint, path)
+    return checkpoint
 
 
 def _resolve_configs(arguments: Sequence[str]) -> list[str]:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+import lightning_fabric
 import pytorch_lightning
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
@@ -31,7 +32,7 @@ _OF_TRAINING = (
 _IDLE = {
     "validate": _OF_TRAINING,
     "test": _OF_TRAINING,
-    "predict": (*_OF_TRAINING, "data.split", "data.draws"),
+    "predict": (*_OF_TRAINING, "data.split", "data.draws", "data.metric"),
 }
 _LISTS = [
     f"data.{name}" for name in ("target", "drop", "numeric", "categorical", "text", "sources")
@@ -65,10 +66,14 @@ def lightning_refusals() -> Iterator[None]:
     """Treat as the user's mistake an error that Lightning itself raises about its settings."""
     try:
         yield
-    except (MisconfigurationException, ValueError, RuntimeError) as error:
+    except (MisconfigurationException, ValueError, RuntimeError, TypeError, ImportError) as error:
         origin = traceback.extract_tb(error.__traceback__)[-1]
-        inside = Path(origin.filename).is_relative_to(Path(pytorch_lightning.__file__).parent)
+        inside = any(
+            Path(origin.filename).is_relative_to(package.__path__[0])
+            for package in (pytorch_lightning, lightning_fabric)
+        )
         deliberate = inside and (origin.line or "").startswith("raise ")
         if deliberate or isinstance(error, MisconfigurationException):
-            raise UsageError(f"The trainer's options do not work: {error}") from error
+            text = " ".join(str(error).split())
+            raise UsageError(f"The trainer's options do not work: {text}") from error
         raise

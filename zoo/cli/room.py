@@ -8,6 +8,7 @@ from jsonargparse import Namespace
 
 from datamodules import GraphDataModule, UsageError
 from zoo import memory
+from zoo.core import exhaustion
 from zoo.method import Method
 from zoo.rehearsal import rehearse
 
@@ -36,6 +37,7 @@ def check_room(
                 "--model.hidden_channels, or whichever width was raised."
             ) from None
         return  # an outside method may need its tensors' values; the real build reports errors
+    exhaustion.advise(memory.general_way_out(model))  # until its step has been sized
     fitting = command == "fit"
     training = fitting and not config.freeze_encoder
     copies = 1 if not training else 4 if config.optimizer is None else 2

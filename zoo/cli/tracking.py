@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 import os
-import re
 import secrets
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -18,7 +17,9 @@ from pytorch_lightning.loggers import Logger, WandbLogger
 from pytorch_lightning.utilities import rank_zero_only
 
 from datamodules.errors import UsageError, require
-from zoo.cli.parser import Command, instantiate
+from zoo.cli.messages import instantiate
+from zoo.cli.parser import Command
+from zoo.cli.preflight import is_wandb
 
 if TYPE_CHECKING:
     from zoo.cli.fitting import Member
@@ -26,7 +27,10 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 # Of result.json. Unlike `val/accuracy` or `val/mae`, these have one name on every task.
-_RESULTS = ("model", "metric", "val", "test", "seconds", "peak_memory_mb", "epochs", "best_epoch")
+_RESULTS = (
+    *("model", "metric", "val", "test", "baseline"),
+    *("device", "seconds", "peak_memory_mb", "epochs", "best_epoch"),
+)
 _MAX_JOB_TYPE = 64
 _MOST_FAILURES = 3
 
@@ -60,10 +64,6 @@ def _choices(command: Command) -> list[Namespace]:
     return given if isinstance(given, list) else [given]
 
 
-def _is_wandb(choice: Namespace) -> bool:
-    return choice.class_path.endswith(".WandbLogger")
-
-
 def _build(choices: list[Namespace], folder: Path | None, place: _Place | None) -> list[Logger]:
     if not choices:
         return []
@@ -71,11 +71,7 @@ def _build(choices: list[Namespace], folder: Path | None, place: _Place | None) 
         arguments = choice.get("init_args", {})
         if folder is not None and arguments.get("save_dir") == ".":
             arguments["save_dir"] = str(folder)
-        if _is_wandb(choice):
-            require(
-                re.fullmatch(r"[\w.-]*", arguments["checkpoint_name"] or "", re.ASCII),
-                "The logger's checkpoint_name may hold letters, digits, '-', '_' and '.' only.",
-            )  # W&B would say so only after the training
+        if is_wandb(choice):
             _choose_mode(arguments)
             if place is not None:
                 _join_group(arguments, place)
@@ -110,11 +106,19 @@ def _choose_mode(arguments: Namespace) -> None:
 
 def has_account(settings: Any) -> bool:
     """Whether W&B's `settings` or the netrc file hold a key. No server is asked."""
-    from requests.utils import get_netrc_auth
+    from wandb.errors import AuthenticationError
+    from wandb.sdk.lib.wbauth import read_netrc_auth  # which looks under host:port
 
-    return bool(
-        settings.api_key or settings.identity_token_file or get_netrc_auth(settings.base_url)
-    )
+    try:
+        return bool(
+            settings.api_key
+            or settings.identity_token_file
+            or read_netrc_auth(host=settings.base_url)
+        )
+    except AuthenticationError as error:
+        raise UsageError(
+            f"The W&B key in the netrc file is unfit. Run wandb login. {error}"
+        ) from None
 
 
 def _join_group(arguments: Namespace, place: _Place) -> None:
@@ -248,7 +252,7 @@ def log_summary(
 
     It starts W&B's threads in this process, so call it after the last worker has been forked.
     """
-    choices = [choice for choice in _choices(command) if _is_wandb(choice)]
+    choices = [choice for choice in _choices(command) if is_wandb(choice)]
     if not choices:
         return
     with _or_warn("the summary"):

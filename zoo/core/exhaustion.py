@@ -5,7 +5,7 @@ import traceback
 from contextvars import ContextVar
 
 from datamodules import GraphDataModule
-from datamodules.memory import causes, total_memory
+from datamodules.memory import causes
 
 GENERAL_ADVICE = (
     "Lower --model.hidden_channels or --data.batch_size, or take subgraphs of a single graph with "
@@ -31,7 +31,7 @@ def explain(error: BaseException) -> str:
     if re.search(r"CUDA|CUBLAS|CUDNN|CUSOLVER|CUSPARSE", text):
         where, last = "The GPU ran out of memory", " --trainer.accelerator cpu uses main memory."
     else:
-        where, last = f"Ran out of memory (this machine has {total_memory() / 1e9:,.1f} GB)", ""
+        where, last = "The machine ran out of memory", ""
     if asked := _ASKED.search(text):
         size = float(asked[1]) * 1024 ** _UNITS.index((asked[2] or "").lower())
         where += f" when {size / 1e9:,.1f} GB more was asked for" * (size >= 1e8)

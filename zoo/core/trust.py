@@ -9,6 +9,7 @@ from pkgutil import resolve_name
 from threading import RLock, get_ident
 from typing import Any, Self
 
+import yaml
 from jsonargparse import _typehints, _util
 from pytorch_lightning import LightningModule
 
@@ -51,6 +52,30 @@ def is_own(name: str) -> bool:
 def paths_of(kind: Any) -> set[str]:
     """Return where a class is defined, and the shortest path to it, which configs store."""
     return {f"{kind.__module__}.{kind.__qualname__}", str(_util.get_import_path(kind))}
+
+
+def loaded(text: str | bytes) -> Any:
+    """Return what the text stands for as YAML, or else the text."""
+    try:
+        return yaml.safe_load(text)
+    except (yaml.YAMLError, ValueError):
+        return text
+
+
+def class_paths(value: Any) -> Iterator[str]:
+    """Every `class_path`, also in a text that holds YAML, which the parser would unfold."""
+    if isinstance(value, str):
+        if ":" in value or "\\" in value:
+            inner = loaded(value)
+            yield from () if inner == value else class_paths(inner)
+    elif isinstance(value, dict):
+        for key, item in value.items():
+            if str(key).endswith("class_path") and isinstance(item, str):
+                yield item
+            yield from class_paths(item)
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from class_paths(item)
 
 
 def refusal(holder: object, names: Iterable[str], flag: str) -> UsageError:

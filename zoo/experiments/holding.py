@@ -13,9 +13,10 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from datamodules import GraphDataModule, UsageError
+from datamodules import GraphDataModule, UsageError, privacy
 from datamodules.atomic import remove_scratch
-from zoo import checkpoint_format
+from zoo import checkpoint_format, plugins
+from zoo.core import trust
 from zoo.experiments.folder import RunFolder
 from zoo.experiments.metrics_file import MetricsFile
 
@@ -46,6 +47,9 @@ def holding(
         with _locked(folder):
             names = [path.name for path in folder.files()]
             remove_scratch(folder.path, lambda name: name in names)
+            mask = privacy.mask_of([*privacy.inputs_of(data), *filter(None, [resumed])])
+            for path in (*folder.files(), folder.path / "figures"):  # from before a resume
+                privacy.restrict(path, mask)
             restarted, copied = folder.can_start_again(), None
             try:
                 if folder != earlier:
@@ -67,7 +71,9 @@ def holding(
                     folder.last.exists() or folder.can_start_again()
                 ):
                     place = shlex.quote(str(folder.last))
-                    error.add_note(f"To go on: python -m zoo fit --ckpt_path {place}")
+                    error.add_note(
+                        f"To go on: python -m zoo fit --ckpt_path {place}{_trust(config)}"
+                    )
                 raise
     finally:
         with suppress(OSError):  # it has files
@@ -95,6 +101,12 @@ def _locked(folder: RunFolder) -> Iterator[None]:
             yield
     finally:
         path.unlink(missing_ok=True)
+
+
+def _trust(config: dict[str, Any]) -> str:
+    """The flag that resuming needs, if the run has classes of the user's own."""
+    known = (trust.is_own(name) or plugins.is_plug_in(name) for name in trust.class_paths(config))
+    return "" if all(known) else " --trust true"
 
 
 def _versions(folder: RunFolder) -> list[tuple[int, int]]:
