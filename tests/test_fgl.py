@@ -274,9 +274,8 @@ def test_a_resumed_run_ends_as_an_unbroken_one(cli):
     assert "takes the graph as" not in outcome.err
     whole, parts = (checkpoint(f"{name}/last.ckpt")["state_dict"] for name in ("whole", "parts"))
     assert all(torch.equal(whole[key], parts[key]) for key in whole if key != "_extra_state")
-    cli("fit --ckpt_path parts/last.ckpt --trainer.max_epochs 7 --model.trees 3")
-    stored = checkpoint("parts/last.ckpt")["state_dict"]["_extra_state"]["structure"]
-    assert stored["tree_offset"].shape == (60, 3)
+    other = cli("fit --ckpt_path parts/last.ckpt --trainer.max_epochs 7 --model.trees 3", status=2)
+    assert "--model.trees (it was 8) cannot change" in other.err
 
 
 def test_precompute_says_what_it_leaves_to_fit(cli):
@@ -284,9 +283,9 @@ def test_precompute_says_what_it_leaves_to_fit(cli):
     assert "left to fit" in cli(QUICK.replace("fit", "precompute", 1)).out
 
 
-def test_one_class_in_training_and_validation_stays_finite():
+def test_a_class_that_only_the_test_has_leaves_all_finite():
     graph = blobs()
-    graph.train_mask, graph.test_mask = graph.y == 0, graph.y > 0
+    graph.train_mask, graph.test_mask = graph.y < 2, graph.y == 2
     graph.val_mask = graph.train_mask & (torch.arange(90) < 30)
     graph.train_mask &= ~graph.val_mask
     model, batch, _ = staged(graph)
