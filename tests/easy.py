@@ -38,7 +38,7 @@ class Easy(GraphDataModule):
     def read(self, spec):
         graph = blobs(180 if self.many else 90, self.width)
         graph.x = graph.x + torch.eye(3, self.width)[graph.y]
-        y = {"group": graph.y, "first": (graph.y == 0).long(), "value": 50.0 * graph.y}[self.target]
+        y = {"group": graph.y, "first": (graph.y == 0).long(), "value": 50.5 * graph.y}[self.target]
         if not self.many:
             return InMemory(Data(graph.x, graph.edge_index, y=y), task=self._task).read(None)
         path = torch.tensor([[0, 1], [1, 2]])
