@@ -113,7 +113,7 @@ def check_same(folder: Path, whole: Path) -> None:
 
 def start(scenario: Scenario, folder: Path, stretch: float) -> subprocess.Popen[bytes]:
     """Resume, if the fit has got as far as its config; otherwise give its first command again."""
-    line = f"--ckpt_path {folder}/last.ckpt"
+    line = f"--ckpt_path {folder}/last.ckpt --trust true"
     if not ((config := folder / "config.yaml").exists() and config.stat().st_size):
         line = (
             f"--data Benchmark --data.name Wine --model {scenario.model} --run_dir {folder} "

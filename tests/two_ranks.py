@@ -25,7 +25,7 @@ from tests.helpers import FILES, blobs, trainer, write_files, write_folder, writ
 from zoo.cli.main import main
 
 RANK = int(os.environ.get("RANK", 0))
-DDP = "--config configs/ddp.yaml --trainer.accelerator cpu --trainer.num_nodes 2"
+DDP = "--config configs/ddp.yaml --trainer.accelerator cpu --trainer.num_nodes 2 --trust true"
 TIMED = "--trainer.strategy DDPStrategy --trainer.strategy.timeout 0:05:00"
 BRIEF = "--trainer.max_epochs 2 --diagnostics 0"
 EASY = "--data tests.easy.Easy"

@@ -10,6 +10,7 @@ from pytorch_lightning import Trainer
 
 from datamodules.errors import UsageError, require
 from zoo.cli.messages import instantiate
+from zoo.strategies import require_whole_weights
 
 _OBJECTS = ("accelerator", "strategy", "plugins")
 _BARE: dict[str, Any] = {"callbacks": None, "profiler": None} | dict.fromkeys(
@@ -32,6 +33,7 @@ _WANDB = {
 
 def check_trainer(options: Namespace) -> None:
     """Build a trainer without callbacks and loggers, for what Lightning has to say of it."""
+    require_whole_weights(options.strategy)
     parser, declared = ArgumentParser(exit_on_error=False), inspect.signature(Trainer).parameters
     for name in _OBJECTS:
         parser.add_argument(f"--{name}", type=declared[name].annotation)
