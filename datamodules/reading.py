@@ -281,7 +281,8 @@ class Source(LightningDataModule, ABC):
             found = differences(own["digest"], digest(graph, self.split, Rows(graph).ids))
         if "rows" in found:  # then all else differs too
             return ["rows"]
-        if own["edges"] != self._edge_fingerprint(graph) and "edge weights" not in found:
+        rewired = own["edges"] != self._edge_fingerprint(graph) and "edge weights" not in found
+        if rewired or "edges" in found:
             return ["edges"]
         if not found and own["split"] != fingerprint_split(graph, self.split):
             found.append("split" if "digest" in own else "split or labels")

@@ -184,10 +184,23 @@ def _by_share(
     ordered = _stratified_order(graph, _leaders(graph, among, groups), seed)
     bounds = np.rint(ends * int(among.sum())).astype(int)
     if groups is not None:
-        sizes = np.bincount(groups[among.numpy()])[groups[ordered]]
-        bounds = np.searchsorted(sizes.cumsum() - sizes, bounds)
+        ordered, bounds = _cut_whole(ordered, np.bincount(groups, among.numpy())[groups], bounds)
     chosen = _with_followers(Split(*map(torch.from_numpy, np.split(ordered, bounds))), groups)
     return Split(*(part[among[part]] for part in chosen))
+
+
+def _cut_whole(leaders: np.ndarray, sizes: np.ndarray, bounds: np.ndarray) -> Sequence[np.ndarray]:
+    """Turn bounds among the items into bounds among the leaders of groups of these `sizes`."""
+    total = sizes[leaders].sum()
+    held = np.diff([*bounds, total])
+    # A group that would swallow a held-out part goes first, and those parts share what is left.
+    leaders = leaders[
+        np.argsort(sizes[leaders] <= held[held > 0].min(initial=total), kind="stable")
+    ]
+    starts = np.concatenate([[0], sizes[leaders].cumsum()])
+    first = np.searchsorted(starts, bounds[0])
+    middle = starts[first] + (total - starts[first]) * held[0] / max(held.sum(), 1)
+    return leaders, np.array([first, np.searchsorted(starts, round(middle))])
 
 
 def from_masks(train: Tensor, val: Tensor, test: Tensor) -> list[Split]:

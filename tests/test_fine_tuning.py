@@ -8,7 +8,7 @@ import torch
 import yaml
 
 from tests.easy import small_flags
-from tests.helpers import WINE, checkpoint, read_rows, result
+from tests.helpers import WINE, checkpoint, result
 from zoo import checkpoint_format
 
 EASY = "--data tests.easy.Easy"
@@ -60,6 +60,7 @@ def test_a_head_of_the_same_shape_is_new_too_and_the_encoder_trains(name, cli):
     before, after = weights("a/best.ckpt"), weights("b/last.ckpt")
     moved = {n: (after[n] - before[n]).abs().max() for n in after if after[n].is_floating_point()}
     assert 0 < max(step for n, step in moved.items() if not n.startswith(HEADS[name])) < 1e-3
+    moved.pop("guide.labeller.weight", None)  # the same training rows give the same one
     assert all(step > 1e-2 for n, step in moved.items() if n.startswith(HEADS[name]))
     assert name != "AgentGFM" or result("b")["test"] > 0.8  # solved, not left at random
 
@@ -148,13 +149,9 @@ def test_the_shipped_encoder_takes_any_width(cli):
     assert result("c")["scores"] == result("b")["scores"]
 
 
-def test_items_that_the_earlier_model_trained_on_are_counted(cli):
+def test_every_item_keeps_its_part_under_a_new_target_and_seed(cli):
     fit_first(cli)
     said = cli(f"{TUNE} --data.target first --data.seed 5 --run_dir b").err
-    old, new = ([row["split"] for row in read_rows(f"{run}/split.csv")] for run in "ab")
-    seen = sum(was == "train" and now != "train" for was, now in zip(old, new, strict=True))
-    assert f"trained on {seen} of the" in said and "--data.split a/split.csv" in said
-    assert "earlier" not in cli(f"{TUNE} --data.target first --data.split a/split.csv").err
+    assert Path("a/split.csv").read_text() == Path("b/split.csv").read_text()
+    assert "90 of the 90 labelled nodes keep the part" in said
     assert "edges that are held out" in cli(f"{TUNE} --data.task link").err
-    shutil.copy("a/best.ckpt", "alone.ckpt")
-    assert "perhaps on nodes" in cli(f"fit --init_from alone.ckpt {QUICK} --data.seed 5").err

@@ -66,10 +66,12 @@ def digest(graph: GraphData, split: Split, ids: np.ndarray) -> dict[str, Any]:
         "labels": _total(rows + _row_keys(graph.y.double().nan_to_num(-1.5))),
         "split": _total(items + parts),
     }
-    carried = {"edge weights": graph.edge_weight, "edge features": graph.edge_attr}
-    for name, values in carried.items():
-        if values is not None and graph.edge_index is not None:
-            found[name] = _sketch(values, pair_keys(nodes, graph.edge_index.T))
+    given = {"edge weights": graph.edge_weight, "edge features": graph.edge_attr}
+    carried = {name: values for name, values in given.items() if values is not None}
+    if carried and graph.edge_index is not None:
+        edges = pair_keys(nodes, graph.edge_index.T)
+        found |= {name: _sketch(values, edges) for name, values in carried.items()}
+        found["edges"] = _total(edges)
     return found
 
 
