@@ -26,7 +26,6 @@ from datamodules.describe import (
 )
 from datamodules.errors import require
 from datamodules.fitted import unlike
-from datamodules.fitted.identity import differences, digest
 from datamodules.fitted.known_rows import KnownRows
 from datamodules.fitted.records import Record, Rows, from_spec
 from datamodules.graph import GraphData, LinkGraph, NodeGraph, Split
@@ -128,8 +127,8 @@ class Source(LightningDataModule, ABC):
         """The graph or the collection, read on first use, with its edges cleaned."""
         if self._graph is None:
             graph = self._cleaned()
-            if self._spec is not None and not self._spec["has_edge_weights"]:
-                graph = _without_weights(graph)
+            if self._spec is not None:
+                graph = unlike.as_fitted(graph, self._spec)
             if graph.edge_index is not None and any(self._attack):
                 index, graph = graph.edge_index, copy.copy(graph)
                 graph.edge_index, graph.edge_weight = edges.attack(
@@ -149,16 +148,10 @@ class Source(LightningDataModule, ABC):
         graph, spec, own = self._cleaned(), self._spec, self._own_fit
         if spec is None or own is None:
             return graph.drift
-        rows, same_edges = Rows(graph), self._edge_fingerprint(served) == own["edges"]
-        found = unlike.objections(rows, spec, own, same_edges)
-        if self.trainer is not None and not self._known:  # a model that was built, and not fitted
-            found = []
-        if self._edges_inherited and graph.edge_index is not None and not rows.resemble(own):
-            found.append(
-                "These are other nodes than the fit's, but the edges are the fit's, which know "
-                "them by number alone. Give their own edges as --data.edges, or the same file if "
-                "they are the same nodes."
-            )
+        if self.trainer is not None and not self._known:  # the model was built, but not fitted
+            return graph.drift
+        same_edges = self._edge_fingerprint(served) == own["edges"]
+        found = unlike.objections(Rows(graph), spec, own, same_edges, self._edges_inherited)
         return [*graph.drift, *found]
 
     def _object(self, objections: Sequence[str]) -> None:
@@ -243,7 +236,7 @@ class Source(LightningDataModule, ABC):
     @property
     def _known_rows(self) -> KnownRows:
         own = self._own_fit if self._inherited is None else None
-        return KnownRows(self._known, own, self._resuming)
+        return KnownRows(self._known, own, self._resuming or self._predicting_links)
 
     def _recall(self, known: Sequence[Record]) -> None:
         """Take the records of the fits that made the model's weights."""
@@ -256,37 +249,21 @@ class Source(LightningDataModule, ABC):
 
     def _remember(self, module: object) -> list[Record]:
         """Add the record of a fit of `module` on this data, and return all the records."""
+        _ = self.spec
         graph, earlier = self.graph, self._known
         if earlier and self._inherited is None and not self._changes(module):
             if "digest" in earlier[0]:
                 return earlier
             earlier = earlier[1:]
-        record = from_spec(self.spec) | Rows(graph).record(self.split)
-        record |= {
-            "nodes": len(graph.x),
-            "edges": self._edge_fingerprint(graph),
-            "split": fingerprint_split(graph, self.split),
-            "profile": unlike.profile(Rows(self._cleaned()), module),
-        }
+        record = Rows(graph).record(self.split, self._edge_fingerprint(graph))
+        record["profile"] = unlike.profile(Rows(self._cleaned()), module)
         self._known, self._inherited = [record, *earlier], None
         return self._known
 
     def _changes(self, module: object = None) -> list[str]:
         """Name what differs from the data that the model was fitted on."""
-        _ = self.spec
-        graph, own = self.graph, self._own_fit
-        assert own is not None
-        found = []
-        if "digest" in own:
-            found = differences(own["digest"], digest(graph, self.split, Rows(graph).ids))
-        if "rows" in found:  # then all else differs too
-            return ["rows"]
-        rewired = own["edges"] != self._edge_fingerprint(graph) and "edge weights" not in found
-        if rewired or "edges" in found:
-            return ["edges"]
-        if not found and own["split"] != fingerprint_split(graph, self.split):
-            found.append("split" if "digest" in own else "split or labels")
-        return found
+        own = self._own_fit or from_spec(self.spec)
+        return Rows(self.graph).changes(own, self.split, self._edge_fingerprint(self.graph))
 
     def matches_spec(self) -> bool:
         """Whether this is the data that the model was fitted on, with the same split."""
@@ -351,11 +328,3 @@ class Source(LightningDataModule, ABC):
             f"are labelled). Label more {name} or choose another split.",
         )
         return items
-
-
-def _without_weights(graph: GraphData) -> GraphData:
-    if graph.edge_weight is not None:
-        graph = copy.copy(graph)
-        graph.edge_weight = None
-        graph.notes = [*graph.notes, "Edge weights: left out, as the model was fitted without."]
-    return graph

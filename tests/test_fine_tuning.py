@@ -8,7 +8,7 @@ import torch
 import yaml
 
 from tests.easy import small_flags
-from tests.helpers import WINE, checkpoint, result
+from tests.helpers import WINE, checkpoint, read_rows, result
 from zoo import checkpoint_format
 
 EASY = "--data tests.easy.Easy"

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 from lightning_utilities.core.apply_func import apply_to_collection
 from pytorch_lightning import Trainer
+from pytorch_lightning.utilities import CombinedLoader
+from torch import Tensor
 
 from datamodules import GraphDataModule, Spec
 from datamodules.errors import require, some
@@ -41,10 +43,10 @@ def set_up(model: "Method", stage: str) -> None:
 def restore(model: "Method", checkpoint: dict[str, Any]) -> None:
     """Take over what a checkpoint's weights were fitted on, whichever spec built the model."""
     model._known = records_of(checkpoint)
-    if model._trainer is None or checkpoint_format.is_pretrained(checkpoint):
+    stage = None if model._trainer is None else model.trainer.state.fn
+    if stage is None or checkpoint_format.is_pretrained(checkpoint):
         return
-    stage, stored = model.trainer.state.fn, checkpoint["hyper_parameters"]
-    assert stage is not None
+    stored = checkpoint["hyper_parameters"]
     if stage == "fit":
         require_same_options(model, stored)
     if stored["spec"] | {"metric": model.spec["metric"]} != model.spec:
@@ -53,7 +55,7 @@ def restore(model: "Method", checkpoint: dict[str, Any]) -> None:
         data = _follow(model.trainer, stage, resuming=stage == "fit")
         if stage == "fit" and data is not None:
             require_same_data(data, model)
-            model._known = data._remember(model)
+            model._known, data._resuming = data._remember(model), False
 
 
 def require_same_options(model: "Method", stored: Mapping[str, Any]) -> None:
@@ -89,6 +91,7 @@ def _defaults(kind: type) -> dict[str, Any]:
 
 
 def _as_stored(value: Any) -> Any:
+    value = value.tolist() if isinstance(value, Tensor) else value
     return list(value) if isinstance(value, tuple) else value
 
 
@@ -113,7 +116,7 @@ def _follow(trainer: Trainer, stage: str, resuming: bool = False) -> GraphDataMo
     found: list[GraphDataModule] = []
 
     def follow(data: GraphDataModule) -> None:
-        data.trainer, data._resuming = trainer, data._resuming or resuming
+        data.trainer, data._resuming = trainer, resuming
         data._follow_trainer()
         found.append(data)
 
@@ -126,6 +129,8 @@ def _follow(trainer: Trainer, stage: str, resuming: bool = False) -> GraphDataMo
     for source in _sources(trainer, stage):
         if isinstance(source.instance, GraphDataModule):
             follow(source.instance)
+        elif isinstance(source.instance, CombinedLoader):
+            source.instance.flattened = list(map(renew, source.instance.flattened))
         else:
             source.instance = apply_to_collection(source.instance, Batches, renew)
     return found[0] if found else None

@@ -27,13 +27,13 @@ class KnownRows:
     Args:
         records: Of all the fits that made the weights, the latest first.
         own: The latest one, if the data may be that fit's own; None under fine-tuning.
-        resuming: Whether the data has to be that, so that any difference must show.
+        repeating: Whether to draw the split as that fit did, and leave its record out of it.
     """
 
-    def __init__(self, records: Sequence[Record], own: Record | None, resuming: bool) -> None:
-        self._own, self._resuming = own, resuming
+    def __init__(self, records: Sequence[Record], own: Record | None, repeating: bool) -> None:
+        self._own, self._repeating = own, repeating
         self._before_own = records if own is None else records[1:]
-        self._applied = self._before_own if resuming else records
+        self._applied = self._before_own if repeating else records
 
     def split(self, graph: GraphData, deal_by: Callable[..., Dealt]) -> Dealt:
         """`deal_by` is `deal`, with the options of the split filled in."""
@@ -49,7 +49,7 @@ class KnownRows:
         return deal_by(graph, recall=partial(self._recall, rows, self._applied))
 
     def _warn_without_records(self) -> None:
-        if not (self._applied or self._resuming):
+        if not (self._applied or self._repeating):
             log.warning(
                 "This is not the split that the model was fitted on, if it was fitted. It has no "
                 "record of its training rows, which load_from_checkpoint would give it."

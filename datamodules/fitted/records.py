@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from datamodules.describe import fingerprint_split
 from datamodules.fitted import filters, identity
 from datamodules.graph import GraphCollection, GraphData, LinkGraph, Split
 from datamodules.spec import Spec
@@ -50,11 +51,17 @@ class Rows:
     def _contents(self) -> np.ndarray:
         return identity.content_keys(self.graph)
 
-    def record(self, split: Split) -> Record:
-        """Return the entries of a record that are about the rows."""
+    def record(self, split: Split, edges: str) -> Record:
+        """Return all but the profile of a fit's record. `edges` is their fingerprint."""
         graph = self.graph
         parts = parts_of(split, graph.num_items)
-        record: Record = {"digest": identity.digest(graph, split, self.ids)}
+        record: Record = {
+            "items": graph.item_name,
+            "nodes": len(graph.x),
+            "edges": edges,
+            "split": fingerprint_split(graph, split),
+            "digest": identity.digest(graph, split, self.ids),
+        }
         if isinstance(graph, LinkGraph):
             links = graph.y == 1
             ends = {"by_id": self.ids}
@@ -78,6 +85,20 @@ class Rows:
             record["chance"] = float(np.square(counts / len(keys)).sum())
             keys = keys + self.ids[used]
         return record | {"by_content": filters.build(keys, parts[used])}
+
+    def changes(self, record: Record, split: Split, edges: str) -> list[str]:
+        """Name what differs from the data of a fit."""
+        found = []
+        if "digest" in record:
+            now = identity.digest(self.graph, split, self.ids)
+            found = identity.differences(record["digest"], now)
+        if "rows" in found:  # then all else differs too
+            return ["rows"]
+        if "edges" in found or (record["edges"] != edges and "edge weights" not in found):
+            return ["edges"]
+        if not found and record["split"] != fingerprint_split(self.graph, split):
+            return ["split" if "digest" in record else "split or labels"]
+        return found
 
     def parts_in(self, record: Record, presume_same: bool) -> np.ndarray | None:
         """Return the part that each item had in a fit, or None if there is no telling.

@@ -1,5 +1,6 @@
 """Tell when a graph is too unlike the one that a model was fitted on."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -34,12 +35,34 @@ def profile(rows: Rows, module: object) -> dict[str, Any]:
     return found
 
 
-def objections(rows: Rows, spec: Spec, record: Record, same_edges: bool) -> list[str]:
-    """Return a sentence or two for each way in which the model cannot serve a cleaned graph."""
+def as_fitted(graph: GraphData, spec: Spec) -> GraphData:
+    """Do to the data what its own source cannot know that the fit's did."""
+    if graph.edge_weight is not None and not spec["has_edge_weights"]:
+        note = "Edge weights: left out, as the model was fitted without."
+        graph = replace(graph, edge_weight=None, notes=[*graph.notes, note])
+    if spec["encoding"].get("scaling") == "rows" and "scaling" not in graph.encoding:
+        graph = replace(graph, x=torch.nn.functional.normalize(graph.x, p=1, dim=1))
+    return graph
+
+
+def objections(
+    rows: Rows, spec: Spec, record: Record, same_edges: bool, inherited: bool
+) -> list[str]:
+    """Return a sentence or two for each way in which the model cannot serve a cleaned graph.
+
+    Its edges are `inherited` if the user named other nodes, and said nothing of the edges.
+    """
     graph, fitted = rows.graph, record.get("profile")
+    found = [_about_encoding(graph, spec["encoding"])]
     if graph.edge_index is None:
-        return []
-    found = [_about_weights(graph, spec, fitted)]
+        return list(filter(None, found))
+    if inherited and not rows.resemble(record):
+        found.append(
+            "These are other nodes than the fit's, but the edges are the fit's, which know them by "
+            "number alone. Give their own edges as --data.edges, or the same file if they are the "
+            "same nodes."
+        )
+    found.append(_about_weights(graph, spec, fitted))
     if _edges_given(graph):
         found.append(_about_degrees(graph, record, same_edges))
     if spec["encoding"].get("structure") == "positions" and not _same_places(
@@ -50,11 +73,28 @@ def objections(rows: Rows, spec: Spec, record: Record, same_edges: bool) -> list
             "these edges make another graph. Give that graph, with any new edges added; or fit "
             "with --data.structure degrees, which carries over to other graphs."
         )
-    return [sentence for sentence in found if sentence]
+    return list(filter(None, found))
 
 
 def too_few_rows(rows: int, fitted: int, neighbours: int) -> bool:
     return 2 * rows < fitted and rows < _NEIGHBOURHOODS * neighbours
+
+
+def _about_encoding(graph: GraphData, fitted: dict[str, Any]) -> str | None:
+    if fitted.get("columns") and "columns" not in graph.encoding:
+        return (
+            "This model was fitted on a table, whose columns it encodes and scales itself. Give "
+            "the new rows as a table too, with GraphFiles."
+        )
+    before, now = fitted.get("scaling"), graph.encoding.get("scaling")
+    if before and now and before != now:
+        return f"The model was fitted with scaling {before}. Leave out --data.scaling."
+    if before == "columns" and now is None and (graph.x.abs() > 4).float().mean() > 0.1:
+        return (
+            "The model was fitted on standardised features, and these are not. Standardise them "
+            "with the means and deviations of its benchmark."
+        )
+    return None
 
 
 def _about_weights(graph: GraphData, spec: Spec, fitted: dict[str, Any] | None) -> str | None:

@@ -1,17 +1,21 @@
 """`predict --coverage`: find a checkpoint's validation errors, or say why there are none."""
 
+import json
 import logging
 from collections.abc import Iterator, Sequence
 
 from torch import Tensor
 
-from datamodules import GraphDataModule, Spec
+from datamodules import DomainShift, GraphDataModule, Spec
 from datamodules.errors import UsageError, require
 from zoo.cli.parser import Command
+from zoo.cli.stored import arguments_of
 from zoo.cli.trainers import build_trainer
 from zoo.experiments import calibration, conformal
 
 log = logging.getLogger(__name__)
+
+_SERVING = ("num_parts", "num_neighbors", "batch_size")
 
 
 def check(command: Command, coverage: float, has_output: bool) -> None:
@@ -27,6 +31,12 @@ def check(command: Command, coverage: float, has_output: bool) -> None:
         "--coverage needs held-out labels, and a pretrained encoder predicts from all of them. "
         "Fit it first, with --init_from.",
     )
+    if isinstance(data := command.datamodule, DomainShift) and not data._target_val:
+        problem = (
+            "--coverage would be calibrated on the source, and so need not hold in the target. Fit "
+            "with --data.target_val 0.2, which validates on the target."
+        )
+        data._object([problem])
 
 
 def validation_errors(command: Command, coverage: float) -> Tensor:
@@ -37,10 +47,21 @@ def validation_errors(command: Command, coverage: float) -> Tensor:
     errors = calibration.stored_errors(command.checkpoint)
     if changed:
         errors = _validate(command, f"--model.{changed[0]} changes the model")
+    elif served := _served_otherwise(command):
+        errors = _validate(command, f"its errors were calibrated with the fit's --data.{served[0]}")
     elif errors is None:
         errors = _validate(command, "this checkpoint holds no validation errors")
     _require_enough(errors, command.model.spec, coverage)
     return errors
+
+
+def _served_otherwise(command: Command) -> list[str]:
+    """Name the options under which a node now sees other neighbours than in the fit."""
+    assert command.checkpoint is not None
+    fitted = arguments_of(command.checkpoint["zoo"].get("config", {}), "data")
+    now = command.config.data.get("init_args", {})
+    names = _SERVING if command.datamodule._sharding else _SERVING[:2]
+    return [name for name in names if fitted and fitted.get(name) != now.get(name)]
 
 
 def _validate(command: Command, reason: str) -> Tensor:
@@ -69,8 +90,12 @@ def _candidates(command: Command) -> Iterator[GraphDataModule]:
     """The data that the checkpoint names, then the command's: it may be the same, but moved."""
     assert command.checkpoint is not None
     if "config" in command.checkpoint["zoo"]:
+        now = command.config.data.get("init_args", {})
+        flags = [f"--ckpt_path={command.ckpt_path}"]
+        if _served_otherwise(command):
+            flags += [f"--data.{name}={json.dumps(now.get(name))}" for name in _SERVING]
         try:
-            yield Command("predict", [f"--ckpt_path={command.ckpt_path}"]).datamodule
+            yield Command("predict", flags, named=command._arguments).datamodule
         except (UsageError, OSError) as error:
             log.info("%s", error)
     yield command.datamodule
@@ -89,7 +114,7 @@ def _require_enough(errors: Tensor, spec: Spec, coverage: float) -> None:
     )
 
 
-def describe(splits: Sequence[conformal.Calibrated], spec: Spec, coverage: float) -> None:
+def describe(splits: Sequence[conformal.Calibrated], coverage: float) -> None:
     """Say where less is guaranteed than was asked for."""
     if len(splits) > 2:
         log.info(
@@ -97,5 +122,3 @@ def describe(splits: Sequence[conformal.Calibrated], spec: Spec, coverage: float
             "That aims at a coverage of %s, and guarantees %.4g.",
             *(len(splits), coverage, conformal.guaranteed(coverage, len(splits))),
         )
-    if spec.get("domains"):
-        log.warning("The coverage holds only in the domain that the validation nodes came from.")

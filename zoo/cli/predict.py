@@ -19,7 +19,7 @@ from datamodules.errors import UsageError, require
 from datamodules.graph import LinkGraph
 from datamodules.sources.edge_table import read_pairs
 from datamodules.splits import encoding_of
-from zoo.cli import coverage, ensemble, stored
+from zoo.cli import coverage, ensemble
 from zoo.cli.parser import Command
 from zoo.cli.trainers import build_trainer, launched
 from zoo.experiments import conformal, destinations, outputs, predicting, tables
@@ -142,16 +142,6 @@ def _errors(command: Command) -> Tensor | None:
     level = command.config.coverage
     if level is None:
         return None
-    assert command.checkpoint is not None
-    fitted = stored.arguments_of(command.checkpoint["zoo"].get("config", {}), "data")
-    now = command.config.data.get("init_args", {})
-    pair = ("num_parts", "num_neighbors")
-    names = (*pair, "batch_size") if command.datamodule._sharding else pair
-    if fitted and (changed := [name for name in names if fitted.get(name) != now.get(name)]):
-        log.warning(
-            "The coverage was calibrated with the fit's --data.%s, and may not hold with this one.",
-            changed[0],
-        )
     return coverage.validation_errors(command, level)
 
 
@@ -207,7 +197,7 @@ def _predictions(
         errors = [member.errors for member in members if member.errors is not None]
         splits = conformal.calibrate(values, errors, [member.split for member in members], level)
         if len(mean):  # and not just the header
-            coverage.describe(splits, spec, level)
+            coverage.describe(splits, level)
         columns += outputs.coverage(splits, mean, spec)
     return columns
 
@@ -216,7 +206,8 @@ def _best_links(command: Command, z: Tensor) -> Tensor:
     graph, model = command.datamodule.graph, command.model
     assert isinstance(graph, LinkGraph)
     z, known = z.to(model.device), graph.pairs[graph.y == 1].to(model.device)
-    return links.best_new_links(model.score_links, z, known, command.config.links_top).cpu()
+    top, sides = command.config.links_top, graph.sides
+    return links.best_new_links(model.score_links, z, known, top, sides).cpu()
 
 
 def _logits(model: Method, z: Tensor, pairs: Tensor) -> Tensor:
