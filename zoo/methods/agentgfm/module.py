@@ -132,10 +132,6 @@ class AgentGFM(Method):
         require_at_least(0, **{f"{name}_weight": w for name, w in self._weights.items()})
         settings = Settings(**{field.name: self.hparams[field.name] for field in fields(Settings)})
         self.variant, self.mask_ratio, self._few_shot = variant, mask_ratio, "few_shot" in spec
-        require(
-            not self._few_shot or self.metric in ("loss", "accuracy"),
-            f"On FewShot, metric is accuracy or loss, not {self.metric!r}.",
-        )
         self.encoder = Encoder(
             svd_channels, hidden_channels, key_channels, rounds, dropout, settings
         )
@@ -276,15 +272,17 @@ class AgentGFM(Method):
 
     def _log_draws(self, stage: str, batch: Data) -> None:
         h = read_out(self._encode(batch).h, batch, "mean" if "ptr" in batch else None)
-        scores = prototypes.accuracies(h, batch.y, batch.support_index)
-        shared = {"batch_size": 1, "sync_dist": self.trainer.world_size > 1}
-        self.log(f"{stage}/accuracy", scores.mean(), prog_bar=True, **shared)  # type: ignore[arg-type]
+        shared: dict[str, Any] = {"batch_size": 1, "sync_dist": self.trainer.world_size > 1}
+        for name in self._watched:
+            score = self.task.scores[name]
+            scores = prototypes.score_draws(score, h, batch.y, batch.support_index)
+            self.log(f"{stage}/{name}", scores.mean(), prog_bar=True, **shared)
+            if stage == "test" and len(scores) > 1:
+                self.log(f"test/{name}_std", scores.std(), **shared)
         if stage == "test":
             batch.num_classes = int(batch.y.max()) + 1
             scored = (batch.y >= 0).index_fill(0, batch.support_index[0], False)
             self._tested = [prototypes.first_draw(h, batch)[scored].cpu(), batch.y[scored].cpu()]
-        if stage == "test" and len(scores) > 1:
-            self.log("test/accuracy_std", scores.std(), **shared)  # type: ignore[arg-type]
 
     def setup(self, stage: str) -> None:
         super().setup(stage)
