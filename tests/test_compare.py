@@ -137,10 +137,11 @@ def test_a_run_that_fails_is_a_row(cli, faulty):
     write_files()
     models = "faulty.Raises faulty.Greedy faulty.Killed faulty.Unbuilt MLP"
     said = cli(f"compare --models {models} --seeds 1 {FILES} {QUICK} --run_dir c").out
-    assert {row["model"]: row["error"] for row in read_rows("c/results.csv")} == {
+    errors = {row["model"]: row["error"] for row in read_rows("c/results.csv")}
+    for name in ("Greedy", "Killed"):
+        assert "out of memory" in errors[name] and "--model.hidden_channels" in errors.pop(name)
+    assert errors == {
         "Raises": "RuntimeError: no good",
-        "Greedy": "out of memory",
-        "Killed": "killed, most likely for running out of memory",
         "Unbuilt": "KeyError: 'width'",
         "MLP": "",
     }

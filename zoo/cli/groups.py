@@ -103,10 +103,10 @@ def claimed(
             stored or not record.is_file(), f"{folder} is not a folder that this {name} can resume."
         )
         stored = stored or {"parts": {}, "metric": metric}
-        if "metric" not in stored:  # format 1 ranked by the headline
+        if stored.get("metric") is None:  # it dates from format 1, which ranked by the headline
             metric = first.model.spec["metric"]
         change = earlier.difference(stored["parts"], parts)
-        if change or stored.get("metric", metric) != metric:
+        if change or stored.get("metric") not in (None, metric):
             raise UsageError(
                 f"{folder} holds earlier runs, which differ in "
                 f"{change or 'the score that ranks them'}. Choose another --run_dir."
@@ -116,7 +116,7 @@ def claimed(
             if (own := plan.code()) != code.get(key, ""):
                 earlier.set_aside(folder, key, code.get(key, ""))
             code[key] = own
-        known = {"metric": metric, "code": code, "parts": stored["parts"] | parts}
+        known = {"metric": stored.get("metric"), "code": code, "parts": stored["parts"] | parts}
         with atomic_path(record) as scratch:
             text = json.dumps({"format": earlier.FORMAT, "command": name, **known}, indent=2)
             scratch.write_text(text, encoding="utf-8")
@@ -131,7 +131,7 @@ def _usual_folder(name: str, first: Plan, metric: str, parts: dict[str, Any]) ->
     for folder in () if usual.exists() else sorted(root.glob(f"{name}-{'[0-9a-f]' * 8}")):
         if (stored := earlier.read_record(folder, name)) is not None:
             alike = stored["parts"].keys() == parts.keys()
-            ranked_by = stored.get("metric", first.model.spec["metric"])
+            ranked_by = stored.get("metric") or first.model.spec["metric"]
             if alike and ranked_by == metric and not earlier.difference(stored["parts"], parts):
                 return folder
     return usual
