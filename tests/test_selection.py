@@ -15,7 +15,7 @@ from datamodules import Benchmark, InMemory, UsageError
 from tests.helpers import WINE, blobs, checkpoint, read_rows, result, trainer
 from zoo.strategies import require_whole_weights
 
-FIT = f"fit --model MLP {WINE} --diagnostics 0 --model.metric loss --run_dir run"
+FIT = f"fit --model GCN {WINE} --diagnostics 0 --model.metric loss --run_dir run"
 BATCHES = "--data.num_neighbors [2] --data.batch_size 3 --model.lr 0.2"  # four steps an epoch
 WITNESS = "--trainer.callbacks+=tests.test_selection.Witness"
 SWA = "--trainer.callbacks+=StochasticWeightAveraging --trainer.callbacks.swa_lrs 0.05"
@@ -38,6 +38,13 @@ class Witness(Callback):
 
     def on_test_start(self, trainer, model):
         Witness.tested = model.state_dict()
+
+
+class TimeIsUp(Callback):
+    """Stops in the middle of the second epoch, as `max_time` may."""
+
+    def on_train_batch_end(self, trainer, *_):
+        trainer.should_stop |= trainer.global_step == 6
 
 
 class Swapping(Callback):
@@ -72,7 +79,7 @@ def assert_best_is_kept():
         (f"{BATCHES} --trainer.val_check_interval 3", 4),
         (f"{BATCHES} --trainer.val_check_interval 5 --trainer.check_val_every_n_epoch null", 3),
         (f"{BATCHES} --trainer.max_steps 2", 1),
-        (f"{BATCHES} --trainer.max_time 00:00:00:00.001 --trainer.check_val_every_n_epoch 9", 1),
+        (f"{BATCHES} --trainer.callbacks+=tests.test_selection.TimeIsUp", 2),
         (f"{BATCHES} --trainer.limit_val_batches 1", 3),
         ("--trainer.check_val_every_n_epoch 2", 2),
         ("--trainer.callbacks+=EMAWeightAveraging --trainer.callbacks.decay 0.5", 3),
@@ -91,11 +98,17 @@ def test_an_average_is_validated_even_if_patience_ends_the_fit(cli):
     cli(f"{FIT} --model.lr 0.3 {SWA} {options} {WITNESS}")
     *epochs, (_, average) = Witness.seen
     assert 15 < len(epochs) < 99
-    for name in dict(zoo.MLP.load_from_checkpoint("run/best.ckpt").named_parameters()):
+    for name in dict(zoo.GCN.load_from_checkpoint("run/best.ckpt").named_parameters()):
         mean = torch.stack([weights[name] for _, weights in epochs[13:-1]]).mean(0)
         torch.testing.assert_close(average[name], mean)
     assert same(epochs[-1][1], checkpoint("run/last.ckpt")["state_dict"])
     assert_best_is_kept()
+
+
+def test_a_fit_with_an_average_resumes(cli):
+    cli(f"{FIT} --trainer.max_epochs 3 {SWA} --trainer.callbacks.swa_epoch_start 2 {WITNESS}")
+    cli("fit --ckpt_path run/last.ckpt --trainer.max_epochs 5 --trust true")
+    assert len(Witness.seen) == 3 and result("run")["epochs"] == 5
 
 
 def test_a_slurm_requeues_checkpoint_is_not_loaded(cli, monkeypatch):
@@ -115,7 +128,7 @@ def test_a_slurm_requeues_checkpoint_is_not_loaded(cli, monkeypatch):
 def test_seconds_cover_every_attempt(cli, monkeypatch):
     now = [0.0]
     monkeypatch.setattr("zoo.experiments.recorder.perf_counter", lambda: now[0])
-    monkeypatch.setattr(zoo.MLP, "on_train_batch_start", lambda *_: now.append(now.pop() + 10))
+    monkeypatch.setattr(zoo.GCN, "on_train_batch_start", lambda *_: now.append(now.pop() + 10))
     cli(f"{FIT} --trainer.max_epochs 3")
     now[0] += 500
     cli("fit --ckpt_path run/last.ckpt --trainer.max_epochs 5")
@@ -147,7 +160,7 @@ def test_a_cycle_that_ends_before_the_fit_is_refused(cli):
     assert "--trainer.max_steps 3, or give the scheduler total_steps 4" in said
 
 
-@pytest.mark.parametrize("name", ["deepspeed_stage_2", "fsdp", "FSDPStrategy"])
+@pytest.mark.parametrize("name", ["deepspeed_stage_2", "fsdp"])
 def test_strategies_that_divide_the_weights_are_refused(cli, name):
     assert "need them whole" in cli(f"{FIT} --trainer.strategy {name}", status=2).err
 

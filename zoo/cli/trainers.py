@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import torch
+from jsonargparse.typing import register_type
 from pytorch_lightning import Callback, Trainer
 from pytorch_lightning.accelerators import MPSAccelerator
 from pytorch_lightning.callbacks import ProgressBar
@@ -32,6 +33,9 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _NOT_MPS = "Apple's GPU backend, MPS, has neither float64 nor the sparse kernels that the zoo uses"
+
+# Weight averaging has a device among its options, which a stored config must be able to spell.
+register_type(torch.device)
 
 
 def build_trainer(
