@@ -13,7 +13,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import zoo
 from datamodules import Benchmark, GraphDataModule, NodeGraph, UsageError
 from datamodules.headline import usual_metric
-from tests.helpers import read_rows, result, write_rows
+from tests.helpers import read_rows, result, write_folder, write_rows
 from zoo.experiments.baselines import guessing
 from zoo.tasks.scores import SCORES
 
@@ -191,3 +191,12 @@ def test_hits_need_as_many_negatives_as_their_number(cli):
 def test_a_headline_that_the_target_lacks_is_refused(metric, message):
     with pytest.raises(UsageError, match=message):
         zoo.MLP(Benchmark("Wine", metric=metric).spec)
+
+
+def test_few_shot_is_scored_by_the_named_metric(cli):
+    write_folder("target", 30)
+    line = "test --ckpt_path agentgfm-base --data FewShot --data.target target --data.draws 3"
+    said = cli(f"{line} --data.metric roc_auc --run_dir run").out
+    found = result("run")
+    assert said.startswith("roc_auc: test") and "over the draws" in said
+    assert found["test"] > found["baseline"] == 0.5

@@ -19,6 +19,7 @@ log = logging.getLogger(__name__)
 FORMAT = 2
 RECORD = "plan.json"
 _OUTDATED = "outdated"
+_IN_WORDS = {"labels": "labels or --data.metric"}
 
 
 def read_record(folder: Path, command: str) -> dict[str, Any] | None:
@@ -34,7 +35,8 @@ def read_record(folder: Path, command: str) -> dict[str, Any] | None:
 def difference(known: dict[str, Any], parts: dict[str, Any]) -> str:
     """Name the first setting in which `parts` differ from the `known` ones of the same name."""
     changes = ((key, _change(known.get(key, part), part)) for key, part in parts.items())
-    return next((f"{change} ({key})" for key, change in changes if change), "")
+    named = (f"{_IN_WORDS.get(change, change)} ({key})" for key, change in changes if change)
+    return next(named, "")
 
 
 def _change(old: Any, new: Any) -> str:

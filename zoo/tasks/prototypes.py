@@ -6,7 +6,7 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from zoo.precision import precise
-from zoo.tasks.scores import SCORES, Score
+from zoo.tasks.scores import Score
 
 SHARPNESS = 10.0  # logits are this times the cosines; it is not calibrated
 
@@ -41,7 +41,3 @@ def score_draws(score: Score, h: Tensor, y: Tensor, draws: Tensor) -> Tensor:
         probs = _logits(unit, support, y[support], classes)[scored].softmax(1)
         scores.append(score(probs.cpu(), y[scored].cpu()).double())
     return torch.stack(scores).to(h.device)
-
-
-def accuracies(h: Tensor, y: Tensor, draws: Tensor) -> Tensor:
-    return score_draws(SCORES["multiclass"]["accuracy"], h, y, draws)
