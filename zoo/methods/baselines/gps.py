@@ -29,6 +29,7 @@ from zoo.options import (
     require_choice,
     require_rates,
 )
+from zoo.precision import without_float16
 from zoo.tasks.heads import HeadKind
 
 log = logging.getLogger(__name__)
@@ -51,6 +52,10 @@ class MaskedPerformer(PerformerAttention):
 
     def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
         """Shapes: x [G, n, H], mask [G, n] -> [G, n, H]."""
+        with without_float16(x.device):  # it sums over all of a graph's nodes
+            return self._attend(x.to(self.q.weight.dtype), mask)
+
+    def _attend(self, x: Tensor, mask: Tensor | None) -> Tensor:
         if mask is None or len(x) == 1:  # no padding
             return super().forward(x, mask)
         q, k, v = (
