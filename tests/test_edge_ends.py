@@ -72,7 +72,7 @@ def test_the_order_of_the_columns_does_not_matter(columns):
     assert listed(edges=write("e.csv", *map(",".join, zip(*columns, strict=True)))) == named()
 
 
-@pytest.mark.parametrize("header", ["", "subject\tpredicate\tobject", "a1\tverb\tb2"])
+@pytest.mark.parametrize("header", ["", "subject\tpredicate\tobject", "who\tverb\twhom"])
 def test_a_triples_relation_is_an_edge_feature(header):
     graph = GraphFiles(edges=write("train.txt", header, "e{u}\t{w}\te{v}")).read(None)
     assert len(graph.ids) == 30 and graph.edge_attr.sum(0).tolist() == [20, 20, 20]
@@ -145,6 +145,19 @@ def test_ends_that_may_be_two_kinds_are_refused(header):
     assert sizes == [27, 15]
 
 
+def test_a_table_of_nodes_does_not_settle_the_kinds():
+    nodes = node_table("bee,size,label", ids=range(1, 16))
+    edges = write("r.csv", "bee,flower", "{u},{v}", RATED)
+    with pytest.raises(UsageError, match=r"--data\.bipartite true"):
+        listed(nodes=nodes, edges=edges)
+    assert listed(nodes=nodes, edges=edges, bipartite=True) == [(str(u), f"flower:{v}") for u, v in RATED]
+
+
+def test_ends_with_any_names_are_one_kind_if_their_cells_say_so():
+    for pairs in (PAIRS, sorted(map(sorted, PAIRS))):
+        assert listed(edges=write("e.csv", "ann,bob", "{u},{v}", pairs)) == named(pairs=pairs)
+
+
 @pytest.mark.parametrize("header", ["source,target", "user_id,friend_id", "user1,user2"])
 def test_ends_of_one_kind_share_their_ids(header):
     assert listed(edges=write("r.csv", header, "{u},{v}", RATED)) == named(pairs=RATED)
@@ -171,6 +184,31 @@ def test_a_table_of_one_kind_gets_the_other_from_the_edges():
 def test_one_number_in_two_spellings_is_refused(row, message):
     with pytest.raises(UsageError, match=message):
         listed(edges=write("e.csv", "source,target", row))
+
+
+@pytest.mark.parametrize(
+    ("row", "place", "message"),
+    [
+        (("NaN", 3), 9, "line 11: 'NaN' stands among"),
+        ((3, "#REF!"), 9, "'#REF!' stands among"),
+        (("no.", "no."), 0, "line 2: 'no.' stands among"),
+        (("Total", 870), 60, "line 62: 'Total'"),
+        (("Zoe\u03081", "Zo\u00eb1"), 9, "look the same"),
+    ],
+)
+def test_a_stray_cell_is_no_node(row, place, message):
+    with pytest.raises(UsageError, match=message):
+        listed(edges=write("e.csv", "from,to", "{u},{v}", [*PAIRS[:place], row, *PAIRS[place:]]))
+
+
+def test_a_lone_hashtag_is_no_comment():
+    pairs = [*named("n"), ("#tag", "n3")]
+    assert listed(edges=write("e.csv", "from,to", "{u},{v}", [*pairs, ("#n3", "n9")])) == pairs
+
+
+def test_a_table_that_lacks_an_end_is_refused():
+    with pytest.raises(UsageError, match="no two columns of ids"):
+        listed(edges=write("e.csv", "target,weight,date", "{u},{k},2024-01-0{k}"))
 
 
 def test_ids_that_only_look_alike_stay_apart():

@@ -114,6 +114,12 @@ def test_pajek(edges, expected):
     assert [" ".join([number[u] + number[v], *rest]) for u, v, *rest in found] == expected
 
 
+def test_a_graph_without_attributes_is_read_for_its_links():
+    Path("g.net").write_text("*Vertices 30\n*Edges\n" + "".join(f"{n} {n + 1}\n" for n in range(1, 30)))
+    graph = GraphFiles(path="g.net").graph
+    assert (len(graph.ids), graph.targets, int(graph.y.sum())) == (30, ("link",), 29)
+
+
 def test_pajek_with_repeated_and_missing_labels_and_a_partition():
     text = "*Vertices 3 1\n1 x\n2 x\n*Edges\n1 3\n*Partition team\n*Vertices 3\n5\n5\n6\n"
     nodes, edges, _ = read("g.paj", text)

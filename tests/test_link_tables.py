@@ -60,6 +60,11 @@ def test_a_column_that_may_say_so_is_asked_about(name, no):
     assert set.union(*links(kept)) == as_set(PAIRS) and kept.graph.num_edge_features == 2
 
 
+def test_a_gap_among_the_labels_is_refused():
+    with pytest.raises(UsageError, match=r"line 2: the label must be .* not 'NaN'"):
+        _ = GraphFiles(edges=table(label=["NaN", "0.0E+00", *[1, 0] * 69])).graph
+
+
 def test_a_node_task_asks_about_the_edges_label():
     write_rows("n.csv", [["id", "label"], *([f"n{i}", "ab"[i % 2]] for i in range(30))])
     with pytest.raises(UsageError, match=r"--data\.link_column label"):

@@ -15,6 +15,7 @@ _PLAIN = [
 ]
 _DIRECTED = [("start", "end"), ("out", "in"), ("origin", "destination"), ("origin", "dest")]
 _DIRECTED += [("orig", "dest"), ("source", "sink"), ("src", "trg")]
+_DIRECTED += [("von", "nach"), ("quelle", "ziel"), ("source", "cible"), ("origen", "destino")]
 _ROLES = [
     ("head", "tail"),
     ("subject", "object"),
@@ -58,7 +59,7 @@ _THINGS = _set(
 _KIN = _set(
     "friend follower followee followed following follows parent child manager boss supervisor "
     "mentor neighbor neighbour contact peer partner colleague coauthor referrer cited citing "
-    "reference other related similar next previous prev trustee spouse"
+    "reference other related similar next previous prev trustee spouse knows trusts cites"
 )
 _MEASURES = _set(
     "weight rating score value amount price cost count quantity qty distance length duration "
@@ -162,12 +163,17 @@ def kind_of(name: str) -> str:
     return " ".join(w[:-1] if w.endswith("s") and w[:-1] in _KNOWN else w for w in own)
 
 
+def _bare_kind(name: str) -> str:
+    """`user` for `source_user` too."""
+    return " ".join(w for w in kind_of(name).split() if not any(w in marks for marks in _PLAIN))
+
+
 def is_actor(name: str) -> bool:
-    return kind_of(name) in _ACTORS
+    return _bare_kind(name) in _ACTORS
 
 
 def is_thing(name: str) -> bool:
-    return kind_of(name) in _THINGS
+    return _bare_kind(name) in _THINGS
 
 
 def is_kin(name: str) -> bool:

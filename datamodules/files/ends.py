@@ -79,7 +79,7 @@ class _Column:
 
 
 def find_ends(table: Table, free: Sequence[str], ids: Cells | None) -> list[Reading]:
-    """Return the ways to read the table, the likeliest first. Several leave the choice open.
+    """Return the ways to read the table, the likeliest first. There may be none, or several.
 
     Args:
         table: The edges. If it has no header, its first row is not looked at.
@@ -102,8 +102,8 @@ def find_ends(table: Table, free: Sequence[str], ids: Cells | None) -> list[Read
     if ids is not None and len(held := [c for c in rest if _held(c, ids)]) > 1:
         rest = held
     if len(rest) < 2:  # then fractions are ids, as those of arXiv are
-        rest = [c for c in columns.values() if not named.is_measure(c.name)][:2]
-        return [_names(*(rest if len(rest) == 2 else list(columns.values())[:2]))]
+        rest = [c for c in columns.values() if not (named.is_measure(c.name) or c.mostly(_DATE))]
+        return [_names(*rest[:2])] if len(rest) > 1 else []
     if len(rest) > 2 and rest[0].distinct:
         first, second, third = rest[:3]
         by_name = named.is_own_id(first.name) and not named.is_kin(second.name)

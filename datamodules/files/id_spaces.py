@@ -1,6 +1,7 @@
 """Keep two kinds of node apart when both are numbered from 1, as users and items often are."""
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from datamodules.errors import UsageError
@@ -27,35 +28,44 @@ def prefixes(edges: EdgeTable) -> Prefixes:
 
 
 def must_part(edges: EdgeTable, ids: Cells, index: np.ndarray, bipartite: bool | None) -> bool:
-    """Whether an id that stands at both ends is two nodes. `index` [2, E] numbers the `ids`."""
+    """Whether an id stands at both ends, and is two nodes. `index` [2, E] numbers the `ids`."""
+    if bipartite is None:
+        require_one_kind(edges, ids, index)
     said = two_kinds(edges) if bipartite is None else bipartite
-    if said is False or (said is None and not pc.all(pc.ascii_is_decimal(ids)).as_py()):
-        return False  # names and codes do not recur by chance
+    return bool(said) and sides_of(index, len(ids), said) is None
+
+
+def require_one_kind(edges: EdgeTable, ids: Cells, index: np.ndarray) -> None:
+    """Refuse ends whose names do not say, if their numbers may be those of two kinds of node."""
+    if two_kinds(edges) is not None or index.shape[1] < FEW_ROWS:
+        return
+    if not pc.all(pc.ascii_is_decimal(ids)).as_py():
+        return  # names and codes do not recur by chance
     counts = [np.bincount(end, minlength=len(ids)) for end in index]
     shared = np.flatnonzero((counts[0] > 0) & (counts[1] > 0))
-    if not len(shared) or said:
-        return bool(len(shared))
-    if index.shape[1] < FEW_ROWS or not _may_be_two(edges, ids, index, counts):
-        return False
-    source, target = edges.ends
-    raise UsageError(
-        f"{edges.table.path}: the id {ids[int(shared[0])].as_py()!r} is in both {source!r} and "
-        f"{target!r}. If those are two kinds of node, such as users and items, give "
-        "--data.bipartite true. If it is one node, give --data.bipartite false."
-    )
+    if len(shared) and _may_be_two(edges, ids, index, counts):
+        source, target = edges.ends
+        raise UsageError(
+            f"{edges.table.path}: the id {ids[int(shared[0])].as_py()!r} is in both {source!r} and "
+            f"{target!r}. If those are two kinds of node, such as users and items, give "
+            "--data.bipartite true. If it is one node, give --data.bipartite false."
+        )
 
 
 def _may_be_two(edges: EdgeTable, ids: Cells, index: np.ndarray, counts: list[np.ndarray]) -> bool:
     loops = np.count_nonzero(index[0] == index[1])
     if not loops and counts[0] @ counts[1] / index.shape[1] >= _BY_CHANCE:
         return False  # user 3 would have met item 3
-    fewer, more = sorted(np.count_nonzero(count) for count in counts)
-    if not edges.headless:
-        # Nearly the same ids at both ends are one kind of node.
-        return bool(np.count_nonzero(counts[0] * counts[1]) < 0.9 * more)
-    # Most lists without a header are plain graphs. Two kinds each count up, to different ends.
-    counted = all(count[: np.count_nonzero(count)].all() for count in counts)
-    return bool(loops and counted and ids[0].as_py() in "01" and fewer < 0.9 * more)
+    values = ids.cast(pa.float64()).to_numpy()
+    low, high = sorted(values[count > 0].max() for count in counts)
+    if edges.headless:
+        # Most lists without a header are plain graphs. Two kinds each count up to their own end.
+        used = (values[count > 0] for count in counts)
+        counted = all(own.min() <= 1 and own.max() - own.min() < len(own) for own in used)
+        return bool(loops and counted and low < 0.9 * high)
+    # A list of undirected edges often puts the lesser id first.
+    ordered = np.count_nonzero(values[index[0]] < values[index[1]]) in (0, index.shape[1])
+    return bool(loops or (low < 0.9 * high and not ordered))
 
 
 def side_of_nodes(edges: EdgeTable, id_column: str | None, ids: Cells) -> int | None:

@@ -35,6 +35,7 @@ def require_ends(edges: EdgeTable) -> None:
 def from_edges(edges: EdgeTable, bipartite: bool | None, prefixes: Sequence[str]) -> Joined:
     """Make a node of each id. A fitted model's `prefixes` keep its two kinds of node apart."""
     ids = matching.in_natural_order(pc.unique(edges.cells))
+    spellings.refuse_strays(edges.table, edges.ends, ids)
     spellings.refuse_twins(edges.table, edges.ends, ids)
     index = matching.positions(edges.cells, ids).reshape(2, -1)
     if not any(prefixes) and not id_spaces.must_part(edges, ids, index, bipartite):

@@ -18,12 +18,13 @@ from datamodules.negatives import pair_keys
 from datamodules.sources.edge_table import EdgeTable
 from datamodules.table import Table
 from datamodules.table.cells import as_text, coded, key
+from datamodules.table.rows import is_number
 
-_FLAGS = dict.fromkeys(("1", "1.0", "1,0", "true", "t", "yes", "y"), True)
-_FLAGS |= dict.fromkeys(("0", "0.0", "0,0", "false", "f", "no", "n"), False)
+_FLAGS = dict.fromkeys(("1", "true", "t", "yes", "y"), True)
+_FLAGS |= dict.fromkeys(("0", "false", "f", "no", "n"), False)
 # In a signed network these mark a hostile link, and elsewhere the lack of one.
-_SIGNS = dict.fromkeys(("+1", "pos", "positive", "link", "edge"), True)
-_SIGNS |= dict.fromkeys(("-1", "-1.0", "neg", "negative", "none", "no link", "no edge"), False)
+_SIGNS = dict.fromkeys(("pos", "positive", "link", "edge"), True)
+_SIGNS |= dict.fromkeys(("-1", "neg", "negative", "none", "no link", "no edge"), False)
 _EXISTS = {"link", "linked", "edge", "exists", "exist", "connected", "connection", "adjacent"}
 _LABELS = {"label", "labels", "y", "class", "target", "truth", "gt"}
 _PERHAPS = {"interaction", "interacts", "interact", "binds", "binding", "match", "matched", "tie"}
@@ -31,6 +32,7 @@ _PERHAPS |= {"friend", "friends", "related", "click", "clicked", "bought", "purc
 _PERHAPS |= {"present", "observed", "outcome", "duplicate", "value"}
 _FILLERS = {"is", "are", "has", "true", "ground", "flag"}
 _OPENING = 200
+_MOST_SPELLINGS = 20
 
 
 @dataclass
@@ -85,13 +87,22 @@ def read_columns(
     return said
 
 
+def _plain(value: str) -> str:
+    """`1` for `1.0` and `1e+00`, and other text in lower case."""
+    number = float(value.replace(",", ".")) if is_number(value) else None
+    return value.casefold() if number is None else f"{number + 0.0:g}"
+
+
 def _meanings(table: Table, name: str) -> set[str]:
-    """Return a column's values, or none if they are more than a link's label has."""
+    """Return a column's values if it is a link's label. A few gaps and words are then mistakes."""
     for cells in (table.stored(name).slice(0, _OPENING), table.stored(name)):
-        values = {value.casefold() for value in as_text(pc.unique(cells)).slice(0, 20).to_pylist()}
-        if not values <= {"", *_FLAGS, *_SIGNS}:
+        if len(counts := pc.value_counts(as_text(cells))) > _MOST_SPELLINGS:
             return set()
-    return values - {""}
+        found = [(_plain(entry["values"]), entry["counts"]) for entry in counts.to_pylist()]
+        strays = {value: n for value, n in found if value not in _FLAGS | _SIGNS and value}
+        if any(map(is_number, strays)) or 10 * sum(strays.values()) > len(cells):
+            return set()
+    return {value for value, _ in found} - {"", *strays}
 
 
 def find_link_column(table: Table, free: list[str], for_links: bool, asks: bool) -> str | None:
@@ -127,7 +138,7 @@ def find_link_column(table: Table, free: list[str], for_links: bool, asks: bool)
 def read_links(table: Table, name: str) -> np.ndarray:
     """Return [R]: whether each row is a link."""
     codes, values = coded(table.cells(name))
-    meanings = [(_FLAGS | _SIGNS).get(value.casefold()) for value in values]
+    meanings = [(_FLAGS | _SIGNS).get(_plain(value)) for value in values]
     if None in meanings:
         row = int((codes == meanings.index(None)).argmax())
         raise table.error(

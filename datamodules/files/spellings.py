@@ -1,6 +1,7 @@
-"""Refuse ids that are one number written in two ways, or that have lost digits."""
+"""Refuse ids that are one id written in two ways, that have lost digits, or that are none."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from decimal import Decimal
 
@@ -10,14 +11,19 @@ import pyarrow.compute as pc
 
 from datamodules.errors import UsageError
 from datamodules.sources.ids import positions
+from datamodules.sources.numbers import GAPS
 from datamodules.table import Table
 from datamodules.table.cells import Cells, mask, text_cells
+from datamodules.table.rows import is_number
 
 # Only a whole number has a second spelling: 1.1 and 1.10 may well be two sections or versions.
 _DRESSED = r"^[+-]?\d+([.,]0*|(\.\d+)?[eE]\+?\d\d?)$"
 _ROUNDED = r"^\d([.,]\d{1,5})?E\+[1-9]\d$"  # as a spreadsheet shows a long number
 _PADDED = r"^0\d+$"
+_NO_ID = re.compile(r"(?i)#[a-z/0]+[!?]|-?inf(inity)?|\\N|<na>|.*\s\d+|[^\D0-9]+")
+_TOTALS = re.compile(r"(?i)((grand )?totals?|sum):?")
 _FEWEST_PADDED = 3
+_FEWEST_NUMBERS = 10
 _LOOKED_AT = 1000
 _ALIKE = "Ids are text, so write each the same way everywhere."
 
@@ -42,6 +48,7 @@ def _first_row(table: Table, names: Sequence[str], cell: str) -> int:
 
 def refuse_twins(table: Table, ends: Sequence[str], ids: Cells) -> None:
     """Check the distinct `ids` of an edge table that has no table of nodes to tell them apart."""
+    _refuse_unicode_twins(table, ends, ids)
     dressed = _matching(ids, _DRESSED)
     if len(rounded := _matching(dressed, _ROUNDED)):
         cell = rounded[0].as_py()
@@ -66,6 +73,37 @@ def refuse_twins(table: Table, ends: Sequence[str], ids: Cells) -> None:
     has_none = (not pc.any(pc.is_in(table.cells(end), padded)).as_py() for end in ends)
     if len(padded) >= _FEWEST_PADDED and any(has_none):
         raise _twins(table, ends, padded[0].as_py(), _plain(padded[0].as_py()))
+
+
+def _refuse_unicode_twins(table: Table, ends: Sequence[str], ids: Cells) -> None:
+    """macOS writes é as e and an accent."""
+    accented = ids.filter(pc.invert(pc.string_is_ascii(ids)))
+    composed = text_cells([unicodedata.normalize("NFC", cell) for cell in accented.to_pylist()])
+    first = positions(composed, composed)
+    for place in np.flatnonzero(first != np.arange(len(first)))[:1].tolist():
+        cell, other = accented[place].as_py(), accented[int(first[place])].as_py()
+        raise table.error(
+            _first_row(table, ends, cell),
+            f"{cell!a} and {other!a} look the same, but would be two nodes. {_ALIKE}",
+        )
+
+
+def refuse_strays(table: Table, ends: Sequence[str], ids: Cells) -> None:
+    """Among numbers, a gap such as NaN would become a hub, and a row of units or totals an edge."""
+    words = ids.filter(pc.invert(pc.ascii_is_decimal(ids)))
+    if len(words) <= max(2, len(ids) / 10):
+        outer = {table.cell(end, row) for end in ends for row in (0, len(table) - 1)}
+        for cell in words.slice(0, _LOOKED_AT).to_pylist() if len(ids) >= _FEWEST_NUMBERS else ():
+            gap = cell.casefold() in GAPS or _NO_ID.fullmatch(cell)
+            if gap or (cell in outer and not re.search(r"\d", cell) and len(words) <= 2):
+                raise table.error(
+                    _first_row(table, ends, cell),
+                    f"{cell!r} stands among ids that are numbers. Correct or delete that row. If "
+                    "it is a node, list it in --data.nodes.",
+                )
+    last = table.row(len(table) - 1)
+    if _TOTALS.fullmatch(last[0]) and is_number(table.cell(ends[1], len(table) - 1)):
+        raise table.error(-1, f"{last[0]!r} looks like a row of totals. Delete or rename it.")
 
 
 def _twins(table: Table, ends: Sequence[str], cell: str, other: str) -> UsageError:

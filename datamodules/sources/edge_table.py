@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 import torch
 from torch import Tensor
 
-from datamodules.errors import UsageError, require
+from datamodules.errors import UsageError, require, some
 from datamodules.files import spellings
 from datamodules.files.end_names import HEADER_WORDS, named_pairs, two_kinds, usual_ends
 from datamodules.files.ends import FEW_ROWS, find_ends, flags
@@ -90,6 +90,11 @@ class EdgeTable:
             readings = [(before[0], before[1])]
         else:
             readings = find_ends(table, free, ids)
+        require(
+            readings,
+            f"{table.path} has no two columns of ids, only {some(table.header)}. Name an edge's "
+            "ends with --data.source_column and --data.target_column.",
+        )
         if one := given[0] or given[1]:
             other = next(
                 n for ends in sorted(readings, key=lambda r: one not in r) for n in ends if n != one
@@ -143,14 +148,15 @@ class EdgeTable:
         if all(map(is_number, ends)):  # pandas numbers the columns that have no names
             return alike or top != [str(place) for place in range(len(top))]
         if ids is not None or len(table) == 1:
-            return ids is None
+            return ids is None and not (named_pairs(ends) or two_kinds(*ends))
         if any(map(is_number, top)):
             if not alike:
                 raise table.error(0, _TITLE)
             return True
         # Words above numbers, two words for the two ends of one thing, or the usual words.
         named: object = re.search(r"(?i)node|(\b|_)id\b|source|target|from|src", " ".join(ends))
-        named = named or named_pairs(ends) or two_kinds(*ends) or self._tops_a_short_list()
+        named = named or named_pairs(ends) or two_kinds(*ends)
+        named = named or (not re.search(r"\d", "".join(ends)) and self._tops_a_short_list())
         if named or any(map(is_number, table.row(1))) or self._unlike_the_ids(ends):
             return False
         raise table.error(

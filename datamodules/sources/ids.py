@@ -95,16 +95,22 @@ def drop_comments(table: Table, ids: Cells | None = None, other_end: str | None 
     first = table.columns[0]
     if first.type != TEXT or table.unit != "line":
         return table
-    rows = np.flatnonzero(mask(pc.or_(*(pc.starts_with(first, mark) for mark in MARKS))))
+    marked = pc.or_(*(pc.starts_with(first, mark) for mark in MARKS))
+    rows = np.flatnonzero(mask(marked))
     if not len(rows):
         return table
-    cells, rare = first.take(rows), len(rows) <= len(table) / 10
+    cells = first.take(rows)
+    rare: bool | np.ndarray = len(rows) <= len(table) / 10
     if other_end is None:
         if not rare:  # that is how these nodes are named
             return table
         rare = False
     elif rare:
         rare = not pc.any(pc.match_substring_regex(table.cells(other_end), "^[#%]")).as_py()
+    if rare and other_end is not None:  # but an id that leads to a known one is a hashtag
+        known = chain(*(c.filter(pc.invert(marked)) for c in (first, table.cells(other_end))))
+        leads = positions(table.cells(other_end).take(rows), known) >= 0
+        rare = ~leads | (positions(pc.utf8_ltrim(cells, "#%"), known) >= 0)
     found = rare | mask(pc.match_substring_regex(cells, r"^[#%]+\s"))
     rows = rows[found if ids is None else found & (positions(cells, ids) < 0)]
     if table.header_line is None and len(rows) and not rows[0]:  # perhaps the commented header

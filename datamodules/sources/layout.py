@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from datamodules.errors import UsageError, require, some
-from datamodules.files import id_spaces, joining, listed_pairs, spellings
+from datamodules.files import id_spaces, joining, listed_pairs, many_graphs, spellings
 from datamodules.files.ends import FEW_ROWS
 from datamodules.files.joining import Joined, UnknownNodes, with_blank_rows
 from datamodules.graph import ListedPairs
@@ -21,7 +21,7 @@ from datamodules.sources import roles
 from datamodules.sources.edge_table import EdgeTable, Ends
 from datamodules.sources.parts import Parts, matrix_ids
 from datamodules.table import Table
-from datamodules.table.cells import Cells, as_text, mask
+from datamodules.table.cells import Cells
 
 log = logging.getLogger(__name__)
 
@@ -283,6 +283,8 @@ class Layout:
                 "--data.id_column.",
             )
             self.notes.append(f"{self.nodes.path} has no ids, so the edges name its rows, from 0")
+        if self._kinds(edges)[0] is None and not (self.many or edges.headless):
+            id_spaces.require_one_kind(edges, self.ids, index)
         self.edge_index = index
 
     def _index(self, edges: EdgeTable) -> np.ndarray:
@@ -329,19 +331,7 @@ class Layout:
         if (graphs := self.graphs) is not None:
             if (name := self.graph_key()) is None:
                 raise _no_graph_column(graphs)
-            matching.require_filled(graphs, name, "graph")
-            graphs = matching.merge_repeats(graphs, graphs.cells(name), name)
-            listed = graphs.cells(name)
-            new = used.filter(pa.array(matching.positions(used, listed) < 0))
-            require(len(new) < len(used), f"No graph of {self.nodes.path} is in {graphs.path}.")
-            empty = listed.filter(pa.array(matching.positions(listed, used) < 0))
-            for ids, what in ((new, "are not in it, and so unlabelled"), (empty, "have no nodes")):
-                if len(ids):
-                    log.warning(
-                        "%s: these graphs %s: %s.", graphs.path, what, some(ids.to_pylist())
-                    )
-            self.graph_ids = matching.chain(listed, new)
-            self.graphs = with_blank_rows(graphs, len(new))
+            self.graphs, self.graph_ids = many_graphs.join_graphs(graphs, name, used, self.nodes)
         self.owner = matching.positions(self._node_graphs, self.graph_ids)
         assert self.edges is not None and self.edge_index is not None
         ends = self.owner[self.edge_index]
@@ -362,23 +352,7 @@ class Layout:
         """Return a row per graph of columns that the nodes or the edges repeat within it."""
         assert self.owner is not None and self.edge_index is not None
         owner = self.owner if table is self.nodes else self.owner[self.edge_index[0]]
-        columns, first = [], np.full(len(self.graph_ids), -1)
-        for name in names:
-            cells = table.cells(name)
-            filled = np.flatnonzero(mask(pc.not_equal(cells, "")))
-            rows = np.full(len(self.graph_ids), -1)
-            rows[owner[filled[::-1]]] = filled[::-1]
-            differ = mask(pc.not_equal(cells.take(filled), cells.take(rows[owner[filled]])))
-            if differ.any():
-                row = filled[differ.argmax()]
-                raise table.error(
-                    row,
-                    f"{name!r} differs from {table.place(rows[owner[row]])}, in the same graph.",
-                )
-            columns.append(as_text(cells.take(pa.array(rows, mask=rows < 0))).fill_null(""))
-            first = np.where(first < 0, rows, first)
-        lines = np.append(table.lines, 0)[first]
-        return replace(table, header=list(names), columns=columns, lines=lines)
+        return many_graphs.per_graph(table, names, owner, len(self.graph_ids))
 
 
 def _no_graph_column(table: Table) -> UsageError:

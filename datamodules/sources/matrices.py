@@ -65,7 +65,8 @@ def _matrix_market(path: Path, text: str) -> Any:
     from scipy.io import mminfo, mmread
 
     # The Network Repository's files open with one % too few.
-    data = re.sub(r"(?i)\A\s*%+MatrixMarket", "%%MatrixMarket", text).rstrip().encode() + b"\n"
+    text = re.sub(r"(?i)\A\s*%+MatrixMarket", "%%MatrixMarket", text)
+    data = text.replace("\r\n", "\n").replace("\r", "\n").rstrip().encode() + b"\n"
     rows, columns, entries, form, field, _ = mminfo(io.BytesIO(data))
     require_nodes(max(rows, columns), path)
     require(
@@ -75,7 +76,7 @@ def _matrix_market(path: Path, text: str) -> Any:
     # SciPy reads as much of a line as it can, so 0,5 would be 0 and no edge.
     cells = [r"\d+"] * 2 * (form == "coordinate")
     cells += [r"[-+]?\d+(\.0*)?" if "integer" in field else _REAL] * _VALUES.get(field, 1)
-    entry = r"[ \t]*(" + r"[ \t]+".join(cells) + r")?[ \t\r]*\n"
+    entry = r"[ \t]*(" + r"[ \t]+".join(cells) + r")?[ \t]*\n"
     head = re.match(rb"(\s*+%.*+)*+\s*+.*+\n", data)
     assert head is not None
     body = pa.array([data[head.end() :]], pa.large_binary())
