@@ -95,6 +95,21 @@ def test_graphml_with_groups_defaults_and_undeclared_keys():
     assert edges == [["g", "a", "3"]] * 2
 
 
+def test_streets_with_lists_where_ways_were_merged():
+    body = "".join(
+        f'<node id="{n}"><data key="kind">{"ab"[n % 2]}</data></node>' for n in range(30)
+    )
+    for n in range(29):
+        lanes, osmid = ("['1', '2']", "[7, 8]") if n % 9 == 4 else (n % 3, 900 + n)
+        data = f'<data key="lanes">{lanes}</data><data key="osmid">{osmid}</data>'
+        body += f'<edge source="{n}" target="{n + 1}">{data}</edge>'
+    Path("g.graphml").write_text(graphml(body))
+    with pytest.raises(UsageError, match=r"(?s)lanes.*osmid"):
+        _ = GraphFiles(path="g.graphml", target="kind").graph
+    graph = GraphFiles(path="g.graphml", target="kind", drop=["lanes", "osmid"]).graph
+    assert graph.edge_index.size(1) == 58
+
+
 VERTICES = '% A network\n*Vertices 3\n1 "O\'Neil x" 0.1 0.2 0.5\n2 b\n3 "é" 0.1 0.2 box team red\n'
 
 

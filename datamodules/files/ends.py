@@ -89,6 +89,8 @@ def find_ends(table: Table, free: Sequence[str], ids: Cells | None) -> list[Read
     columns = {name: _Column(table, name) for name in free}
     pairs = [] if table.header_line is None else named.named_pairs(free)
     if len(free) == 2:
+        if len(table.header) > 2 and not pairs and any(c.mostly(_DATE) for c in columns.values()):
+            return []
         return [pairs[0].ends if pairs else (free[0], free[1])]
     sure = [p.ends for p in pairs if p.sure and not _are_times(columns, p.ends)]
     if len(sure) > 1 and ids is not None:
