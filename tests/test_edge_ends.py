@@ -18,7 +18,7 @@ RATED = sorted({(Random(n).randint(1, 12), Random(-n - 999).randint(1, 15)) for 
 def write(name, header, row, pairs=PAIRS):
     """`row` has the ends u and v, the row's number n, a small number k and a word w."""
     rows = (
-        row.format(u=u, v=v, n=n, k=n % 3 + 1, w=("likes", "knows", "pays")[n % 3])
+        row.format(u=u, v=v, n=n, k=n % 3 + 1, w=("likes", "knows", "pays")[n // 2 % 3])
         for n, (u, v) in enumerate(pairs)
     )
     Path(name).write_text("\n".join([header, *rows]).strip() + "\n")
@@ -150,7 +150,9 @@ def test_a_table_of_nodes_does_not_settle_the_kinds():
     edges = write("r.csv", "bee,flower", "{u},{v}", RATED)
     with pytest.raises(UsageError, match=r"--data\.bipartite true"):
         listed(nodes=nodes, edges=edges)
-    assert listed(nodes=nodes, edges=edges, bipartite=True) == [(str(u), f"flower:{v}") for u, v in RATED]
+    assert listed(nodes=nodes, edges=edges, bipartite=True) == [
+        (str(u), f"flower:{v}") for u, v in RATED
+    ]
 
 
 def test_ends_with_any_names_are_one_kind_if_their_cells_say_so():

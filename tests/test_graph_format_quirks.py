@@ -100,13 +100,13 @@ def test_streets_with_lists_where_ways_were_merged():
         f'<node id="{n}"><data key="kind">{"ab"[n % 2]}</data></node>' for n in range(30)
     )
     for n in range(29):
-        lanes, osmid = ("['1', '2']", "[7, 8]") if n % 9 == 4 else (n % 3, 900 + n)
-        data = f'<data key="lanes">{lanes}</data><data key="osmid">{osmid}</data>'
+        lanes, speed = ("['1', '2']", "['30', '50']") if n % 9 == 4 else (n % 3, 30 + n % 2 * 20)
+        data = f'<data key="lanes">{lanes}</data><data key="speed">{speed}</data>'
         body += f'<edge source="{n}" target="{n + 1}">{data}</edge>'
     Path("g.graphml").write_text(graphml(body))
-    with pytest.raises(UsageError, match=r"(?s)lanes.*osmid"):
+    with pytest.raises(UsageError, match=r"(?s)lanes.*speed"):
         _ = GraphFiles(path="g.graphml", target="kind").graph
-    graph = GraphFiles(path="g.graphml", target="kind", drop=["lanes", "osmid"]).graph
+    graph = GraphFiles(path="g.graphml", target="kind", drop=["lanes", "speed"]).graph
     assert graph.edge_index.size(1) == 58
 
 
@@ -130,7 +130,9 @@ def test_pajek(edges, expected):
 
 
 def test_a_graph_without_attributes_is_read_for_its_links():
-    Path("g.net").write_text("*Vertices 30\n*Edges\n" + "".join(f"{n} {n + 1}\n" for n in range(1, 30)))
+    Path("g.net").write_text(
+        "*Vertices 30\n*Edges\n" + "".join(f"{n} {n + 1}\n" for n in range(1, 30))
+    )
     graph = GraphFiles(path="g.net").graph
     assert (len(graph.ids), graph.targets, int(graph.y.sum())) == (30, ("link",), 29)
 
@@ -167,6 +169,13 @@ def test_npz_with_a_split_of_numbers():
     ends = np.array([[0.0, 1, 2], [1, 2, 3]])
     np.savez("g.npz", edges=ends, y=[0, 1, 0, 1], idx_train=[0, 3], valid_idx=[1], test_idx=[2])
     assert [part.tolist() for part in GraphFiles(path="g.npz").split] == [[0, 3], [1], [2]]
+
+
+def test_npz_labels_of_minus_one_are_a_class_if_they_are_trained_on():
+    arrays = {"edges": [[0, 1, 2], [1, 2, 3]], "y": [0, 1, -1, 1]}
+    for train, labels in (([0, 1], ["0", "1", "", "1"]), ([0, 2], ["0", "1", "-1", "1"])):
+        np.savez("g.npz", **arrays, train_idx=train)
+        assert open_parts({"path": Path("g.npz")}).nodes.column("label") == labels
 
 
 def saved(**arrays):

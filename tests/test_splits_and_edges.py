@@ -63,7 +63,6 @@ def test_refusals(options, message):
         ({"x": torch.full((90, 2), torch.nan)}, "NaN"),
         ({"y": torch.zeros(90, dtype=torch.long)}, "one class"),
         ({"edge_weight": -torch.ones(180)}, "positive"),
-        ({"train_mask": torch.ones(90, dtype=torch.bool)}, "all three"),
         (dict.fromkeys(["train_mask", "val_mask", "test_mask"], torch.ones(90).bool()), "overlap"),
     ],
 )

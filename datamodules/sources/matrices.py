@@ -15,6 +15,7 @@ import scipy.sparse as sp
 
 from datamodules import limits
 from datamodules.errors import UsageError, require, some
+from datamodules.files.target_kinds import stand_in
 from datamodules.memory import require_memory
 from datamodules.table import Table, files
 from datamodules.table.parquet import plain_columns
@@ -174,10 +175,13 @@ def _node_columns(path: Path, arrays: _Arrays) -> Named:
         require_memory(size, f"The features in {path}", "Keep fewer of them.")
         x = sparse.astype(np.float32).toarray(order="F")
     nodes = _columns("id", arrays.take("id", "ids", "node_ids")) + _columns("x", x)
-    if y is not None and y.dtype.kind == "i" and y.min(initial=0) == -1 and len(np.unique(y)) > 2:
-        y = np.where(y < 0, np.nan, y)  # PyG's mark for an unlabelled node
-    nodes += _columns("label", y)
-    return nodes + (_split(path, arrays, len(nodes[0][1])) if nodes else [])
+    first = nodes[0][1] if nodes else y
+    split = [] if first is None else _split(path, arrays, len(first))
+    if y is not None and y.dtype.kind == "i" and stand_in(y) == -1:
+        # That is PyG's mark for an unlabelled node, unless the split trains on one.
+        trained = y[split[0][1] == "train"] if split and len(y) == len(first) else y[:0]
+        y = y if (trained < 0).any() else np.where(y < 0, np.nan, y)
+    return nodes + _columns("label", y) + split
 
 
 def _split(path: Path, arrays: _Arrays, size: int) -> Named:
