@@ -28,8 +28,6 @@ from zoo.layers.adjacency import symmetric_adjacency
 from zoo.layers.dropout import dropout
 from zoo.layers.sparse import compress, to_dense
 from zoo.methods.fgl import compiled, reference
-from zoo.methods.fgl.aggregators import Sums, fuse, sweep
-from zoo.methods.fgl.trees import Trees
 
 WIDTH = 64
 
@@ -80,10 +78,8 @@ def cora() -> Iterator[str]:
         trees, own = model._prepare(train).trees, torch.randn(len(train.x), WIDTH)
         inputs = own.requires_grad_(), model.network.aggregator.transition().detach(), trees
         inputs[1].requires_grad_()
-        forms = {"compiled": compiled.aggregate, "in tensor operations": tensor_path}
-        for name, form in forms.items():
-            sides = partial(reference.aggregate, *inputs), partial(form, *inputs)
-            yield race(f"Aggregation, {kind} W_A, {name}", *sides)
+        sides = partial(reference.aggregate, *inputs), partial(compiled.aggregate, *inputs)
+        yield race(f"Aggregation, {kind} W_A, compiled", *sides)
     deep = GCNII(train)
     slow = epoch(deep, deep, train, val)
     for kind, model in models.items():
@@ -104,10 +100,6 @@ def cora() -> Iterator[str]:
     plain = seconds(lambda: nx.random_spanning_tree(weighted, "weight", multiplicative=True), 1)
     ours = seconds(partial(SpanningTrees().compute, part), 1)
     yield ratio("8 trees of 100 nodes of Cora, against networkx", 8 * plain, ours)
-
-
-def tensor_path(own: Tensor, transition: Tensor, trees: Trees) -> Tensor:
-    return fuse(sweep(Sums(transition), own, trees), trees)
 
 
 def fit_large(size: int = 170_000, edges: int = 1_200_000, classes: int = 40) -> str:

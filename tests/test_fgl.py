@@ -230,10 +230,12 @@ def test_a_checkpoint_refuses_a_variant_that_needs_an_untrained_part(cli):
     assert "aggregator took no part" in refusal.err
 
 
-def test_untrained_early_stages_draw_a_warning(caplog):
-    _, batch, _ = staged(stage_epochs=1)
-    FGL(InMemory(blobs()).spec)(batch)
-    assert "added edges are random" in caplog.text and "call fit_stages" in caplog.text
+def test_constant_pseudo_labels_add_no_neighbours_and_untrained_stages_are_refused():
+    model, batch, _ = staged(stage_epochs=1)
+    without = staged(stage_epochs=1, neighbours=0)[0]
+    assert torch.equal(model._fitted.edge_index, without._fitted.edge_index)
+    with pytest.raises(UsageError, match="call fit_stages"):
+        FGL(InMemory(blobs()).spec)(batch)
 
 
 @pytest.mark.usefixtures("blank_figures")

@@ -65,7 +65,9 @@ class Guide(nn.Module):
     def augment(self, inputs: Inputs) -> Tensor:
         """Return Ĝ's edges, through the cache."""
         graph = Data(self.pseudo_labels(inputs).cpu(), inputs.edge_index.cpu())
-        edges = Augmentation(self.settings.neighbours).run(graph, Cache())["edge_index"]
+        # Among constant pseudo-labels, the nearest nodes would be random ones.
+        neighbours = self.settings.neighbours if self.labeller.weight.any() else 0
+        edges = Augmentation(neighbours).run(graph, Cache())["edge_index"]
         return edges.to(inputs.edge_index.device)
 
     def fit(self, inputs: Inputs, task: Task, train: Labels, val: Labels) -> Tensor:
@@ -122,8 +124,8 @@ class Guide(nn.Module):
         labeller.weight.copy_(fitted[chosen][1])
         if not labeller.weight.any():
             log.warning(
-                "FGL's pseudo-labels never beat a constant on validation, so the added edges are "
-                "random. Try a lower --model.pseudo_label_lr, or more --model.stage_epochs."
+                "FGL's pseudo-labels never beat a constant on validation, so it adds no nearest "
+                "neighbours. Try a lower --model.pseudo_label_lr, or more --model.stage_epochs."
             )
         elif len(fitted) > 1:
             log.info(

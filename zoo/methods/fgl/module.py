@@ -276,15 +276,17 @@ class FGL(Method):
 
     @torch.no_grad()
     def _build(self, x: Tensor, edge_index: Tensor, weight: Tensor | None) -> _Prepared:
+        require(
+            self._fitted is not None or not self.training,
+            "FGL's early stages are untrained: call fit_stages first, or use Trainer.fit.",
+        )
         structure, key = self._fitted, _graph_key(x, edge_index, weight)
         with torch.autocast(x.device.type, enabled=False), self._privately():
             inputs = Inputs.of(x, edge_index, weight, self.guide.settings.unit_rows)
             if structure is None or structure.key != key:
                 structure = self._attend(key, inputs, self.guide.augment(inputs))
         structure = self._with_trees(structure, len(x))
-        if self._fitted is None and self.training:
-            log.warning("FGL's early stages are untrained: call fit_stages, or use Trainer.fit.")
-        elif self._fitted is not None and self._fitted.key == key:
+        if self._fitted is not None and self._fitted.key == key:
             self._fitted = structure  # its trees may have been drawn again
         local = local_operator(structure.augmented(x), len(x), self.network.fuser)
         trees = structure.trees(x, self._path_weights) if self._sampling else None
