@@ -70,7 +70,7 @@ def test_a_fitted_spec_encodes_new_files():
     spec, expected = fitted.spec, fitted.graph.x[[1, 0]]
     expected[1, :2] = 0
     new = "extra,COLOUR,flag,size,id\nx,blue,1,2.5,p\ny,green,0,1.5,q\n"
-    graph = load(new, "from,to\np,q\n", spec).graph
+    graph = load(new, "from,to,weight\np,q,1\n", spec).graph
     assert_close(graph.x, expected)
     assert graph.y.tolist() == [-1, -1]
     with pytest.raises(UsageError, match="no column 'size'"):

@@ -169,7 +169,7 @@ def test_other_lists_of_numbers_are_no_vectors(write):
 @pytest.mark.parametrize(
     ("cell", "message"),
     [
-        ("[" + "0.5 " * 2_000_000 + "]", "10,000 numbers in a vector"),
+        ("[" + "0.5 " * 200_000 + "]", "10,000 numbers in a vector"),
         ("[" * 1_000_000 + "0.5" + "]" * 1_000_000, "no column of numbers"),
     ],
     ids=["wide", "nested"],

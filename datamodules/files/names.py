@@ -3,7 +3,10 @@
 import json
 import re
 import shlex
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from datamodules.table.cells import Table, key
 
 # Neo4j and Neptune put a type or a role after a colon: `age:int`, `personId:ID(Person)`.
 _TYPE = re.compile(
@@ -25,6 +28,12 @@ def words(name: str) -> str:
     """
     name = role[1] if (role := _ROLE.search(name)) else _TYPE.sub("", name)
     return " ".join(_WORD.findall(_HUMP.sub(" ", name))).casefold()
+
+
+def free_columns(table: Table, taken: Iterable[str]) -> list[str]:
+    """Return the columns that are not `taken`, and whose name no other has."""
+    others = set(map(key, taken))
+    return [name for name, n in Counter(table.header).items() if n == 1 and key(name) not in others]
 
 
 def as_flag(names: Sequence[str]) -> str:

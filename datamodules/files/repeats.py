@@ -1,7 +1,7 @@
 """Find the rows that repeat each other, in a table that has no ids or edges to tell them apart."""
 
 import math
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pyarrow as pa
@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 import torch
 from torch import Tensor
 
-from datamodules.files.names import words
+from datamodules.files.names import free_columns, words
 from datamodules.sources.leaks import is_counter
 from datamodules.table import Table
 from datamodules.table.cells import Cells
@@ -20,19 +20,19 @@ _USUAL_REPEATS = 5
 _CROWDED = 20
 
 
-def group_table(table: Table, taken: Container[str]) -> Tensor | None:
+def group_table(table: Table, taken: Iterable[str]) -> Tensor | None:
     """Group the rows that differ in nothing but their number and the columns that are `taken`.
 
     A name or a date shows two rows to differ, though it is no feature.
     """
 
     def columns() -> Iterator[Cells]:
-        names = [name for name in table.header if name and name not in taken]
+        names = filter(None, free_columns(table, taken))
         for name in sorted(names, key=lambda name: name not in table.parsed):
             if name in table.parsed:
                 if not is_counter(name, table.parsed[name]):
                     yield pa.array(table.parsed[name], from_pandas=True)
-            elif words(name) not in _COUNTERS and table.header.count(name) == 1:
+            elif words(name) not in _COUNTERS:
                 yield table.cells(name)
 
     return _group_rows(columns(), len(table))

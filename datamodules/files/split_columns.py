@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 import torch
 
 from datamodules.errors import require, some
-from datamodules.files.names import words
+from datamodules.files.names import free_columns, words
 from datamodules.graph import Split
 from datamodules.sources.numbers import GAPS, TRUTH
 from datamodules.table import Table
@@ -44,8 +44,7 @@ def find_split(
         taken: Columns with another role.
         fitted: A fitted model's encoding, whose `split_columns` this function once returned.
     """
-    others = set(map(key, taken))
-    free = [name for name in table.header if name and key(name) not in others]
+    free = list(filter(None, free_columns(table, taken)))
     if given is not None and (fitted is None or table.find(given)):
         name = table.name(given)
         return [name] if name not in (masks := _masks(table, [name, *free])) else masks
@@ -64,8 +63,7 @@ def find_split(
 
 def spare_splits(table: Table, taken: Iterable[str]) -> list[str]:
     """Return the columns beside the chosen split that also hold one, and so are no features."""
-    others = set(map(key, taken))
-    free = [name for name in table.header if name and key(name) not in others]
+    free = list(filter(None, free_columns(table, taken)))
     return [name for name in free if _names_parts(table, name)] + _masks(table, free)
 
 
@@ -111,7 +109,7 @@ def _counts(table: Table, name: str) -> Counter[int | None]:
 
 def _names_parts(table: Table, name: str) -> bool:
     """A few other words among the parts are mistakes. Many make it a feature, as of transport."""
-    if table.header.count(name) > 1 or table.stored(name).type != TEXT:
+    if table.stored(name).type != TEXT:
         return False
     opening, named = table.cells(name).slice(0, _OPENING), words(name) == "split"
     plain = pc.sum(pc.is_in(pc.ascii_lower(opening), _PLAIN)).as_py() or 0

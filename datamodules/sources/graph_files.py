@@ -84,7 +84,7 @@ class GraphFiles(GraphDataModule):
         text_model: str | None = None,
         structure: Structure | None = None,
         unknown_nodes: UnknownNodes = "refuse",
-        missing: str | list[str] | None = None,
+        missing: roles.Gaps = None,
         target_kind: TargetKind | None = None,
         **options: Any,
     ) -> None:
@@ -95,9 +95,8 @@ class GraphFiles(GraphDataModule):
         _require_choice("structure", structure or "none", get_args(Structure))
         _require_choice("unknown_nodes", unknown_nodes, get_args(UnknownNodes))
         drop, numeric, categorical, text = map(roles.as_list, (drop, numeric, categorical, text))
-        gaps = None if missing is None else roles.as_list(missing)
         model = text_model and model_name(text_model)
-        choices = Choices(drop, numeric, categorical, text, model, gaps)
+        choices = Choices(drop, numeric, categorical, text, model, roles.as_missing(missing))
         ends, features = (source_column, target_column), [*numeric, *categorical, *text]
         self._names = Names(
             id_column,

@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow.compute as pc
 
 from datamodules.errors import UsageError, require, some
-from datamodules.files.names import words
+from datamodules.files.names import free_columns, words
 from datamodules.sources import targets
 from datamodules.sources.ids import positions, row_numbers
 from datamodules.spec import Spec, TargetKind
@@ -18,6 +18,7 @@ from datamodules.table.cells import Cells, as_text, key
 
 log = logging.getLogger(__name__)
 
+Gaps = str | list[str | float | None] | None
 _CODE = re.compile(r"0\d+|[^\W\d][\w-]*\d[\w-]*")
 _FEWEST_CODES = 10  # fewer values are often distinct by chance
 TARGETS = ("label", "target", "class", "y")
@@ -27,6 +28,14 @@ _ID_LIKE = re.compile(r"(^|(?i:[_ ]id|^name)|[a-z]I[dD])$")
 
 def as_list(names: str | Sequence[str] | None) -> list[str]:
     return [names] if isinstance(names, str) else list(names or ())
+
+
+def as_missing(given: Gaps) -> list[str] | None:
+    """YAML has made numbers of `[-1]` and None of `[null]`; cells are compared as text."""
+    if given is None:
+        return None
+    cells = [given] if isinstance(given, str | int | float) else given
+    return ["null" if cell is None else str(cell) for cell in cells]
 
 
 def folded(names: Sequence[str]) -> set[str]:
@@ -138,10 +147,7 @@ def _by_name(table: Table, usual: Sequence[str], taken: Sequence[str]) -> str | 
 
 def find_codes(table: Table, taken: Sequence[str]) -> str | None:
     """Return a column of distinct codes, as A17 and 0042 are. Plain numbers may be a feature."""
-    others = folded(taken)
-    for name in table.header if len(table) >= _FEWEST_CODES else ():
-        if key(name) in others or table.header.count(name) > 1:
-            continue
+    for name in free_columns(table, taken) if len(table) >= _FEWEST_CODES else ():
         opening = as_text(table.stored(name).slice(0, _FEWEST_CODES)).to_pylist()
         found = len(set(opening)) == _FEWEST_CODES and all(map(_CODE.fullmatch, opening))
         if found and len(set(table.column(name)) - {""}) == len(table):
@@ -152,10 +158,8 @@ def find_codes(table: Table, taken: Sequence[str]) -> str | None:
 
 def holders(table: Table, taken: Sequence[str], ids: Cells) -> list[str]:
     """Return the columns that hold most of `ids`, if that is no fewer than row numbers explain."""
-    ids, others, held = pc.unique(ids), folded(taken), {}
-    for name in table.header:
-        if key(name) not in others and table.header.count(name) == 1:
-            held[name] = int((positions(ids, table.cells(name)) >= 0).sum())
+    ids, free = pc.unique(ids), free_columns(table, taken)
+    held = {name: int((positions(ids, table.cells(name)) >= 0).sum()) for name in free}
     least = max(len(ids) / 2, 1, (positions(ids, row_numbers(len(table))) >= 0).sum())
     found = [
         name
