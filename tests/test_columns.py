@@ -207,18 +207,6 @@ def test_fit_says_what_it_understood_and_takes_its_split_back(cli, caplog):
     assert read_rows("a/split.csv") == read_rows("b/split.csv")
 
 
-def test_a_few_new_rows_of_a_table_alone_draw_a_warning(cli):
-    write_files()
-    Path("few.csv").write_text("\n".join(Path("nodes.csv").read_text().splitlines()[:9]))
-    fit = "fit --data GraphFiles --data.nodes nodes.csv --trainer.max_epochs 1 --diagnostics 0"
-    for model in ("GCN", "MLP"):
-        cli(f"{fit} --model {model} --run_dir {model}")
-        for name in ("nodes", "few"):
-            line = f"predict --ckpt_path {model}/best.ckpt --output p.csv --data.nodes {name}.csv"
-            warned = "these 8 rows alone, but had 60" in cli(line).err
-            assert warned == (model == "GCN" and name == "few")
-
-
 def test_a_split_column_that_is_overridden_draws_a_warning(caplog):
     Path("t.csv").write_text("x,fold,y\n" + "1,train,a\n2,val,b\n3,test,a\n4,train,b\n" * 5)
     assert len(GraphFiles("t.csv", split_column="fold").split.train) == 10

@@ -42,8 +42,3 @@ def as_flag(names: Sequence[str]) -> str:
         name if _BARE.fullmatch(name) else json.dumps(name, ensure_ascii=False) for name in names
     )
     return shlex.quote(f"[{', '.join(items)}]")
-
-
-def as_name(name: str) -> str:
-    """The same for one column, which an option takes without brackets if its name is plain."""
-    return shlex.quote(name) if _BARE.fullmatch(name) else as_flag([name])

@@ -27,12 +27,19 @@ _CALENDAR = re.compile(r"\b(month|week|day|hour)$")
 _STAND_INS = (-1, -9, -99, -100, -999, -9999)
 
 
-def read_numbers(name: str, values: np.ndarray) -> Reading:
-    """Say whether the known `values` [R] of a target name classes or measure something."""
+def read_numbers(name: str, values: np.ndarray, floats: bool) -> Reading:
+    """Say whether the known `values` [R] of a target name classes or measure something.
+
+    Args:
+        floats: They are stored or written as floats, though the column has no gap that needs it.
+    """
     if (values != np.rint(values)).any():
         return "amounts"
     distinct, counts = np.unique(values, return_counts=True)
     said = words(name)
+    span = distinct[-1] - distinct[0] + 1 if len(distinct) else 0
+    if floats and 2 * len(distinct) < span and not (said == "label" or _CLASS_NAME.search(said)):
+        return "amounts"
     if len(distinct) <= 2:
         return "classes"
     if _AMOUNT_NAME.search(said) and not _CALENDAR.search(said):
@@ -42,7 +49,7 @@ def read_numbers(name: str, values: np.ndarray) -> Reading:
     if len(distinct) <= _FEW:
         return "classes"
     # Classes are numbered from 0 or 1, and few numbers are skipped.
-    numbered = distinct[0] in (0, 1) and len(distinct) >= 0.9 * (distinct[-1] - distinct[0] + 1)
+    numbered = distinct[0] in (0, 1) and len(distinct) >= 0.9 * span
     if _CLASS_NAME.search(said) or (numbered and said == "label" and not _tails_off(counts)):
         return "classes"
     if len(distinct) > _MANY:

@@ -51,7 +51,8 @@ def fit(
     coding: dict[str, Any] = {"gap": int(distinct[0])} if marked else {}
     if marked or gap is not None:
         known, distinct = known[known >= 0], distinct[1:]
-    reading = target_kinds.read_numbers("label" if whole else "y", known)
+    floats = not whole and len(known) == len(values)
+    reading = target_kinds.read_numbers("label" if whole else "y", known, floats)
     require(
         reading != "either",
         f"y has {len(distinct):,} different whole numbers, which could be amounts or classes. "

@@ -94,7 +94,9 @@ class InMemory(GraphDataModule):
         if fitted is None:
             graph.encoding["features"] = drift.record_tensor(graph.x)
         else:
-            graph.encoding = fitted["encoding"]
+            graph.encoding = {
+                k: v for k, v in fitted["encoding"].items() if k in ("features", "labels")
+            }
         if isinstance(graph, NodeGraph) and graph.edge_index is None:
             graph.groups = group_tensor(graph.x)
         if isinstance(graph, NodeGraph) and fitted is None and not self._for_links:

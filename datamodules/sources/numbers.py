@@ -105,8 +105,8 @@ def unit_of(table: Table, name: str) -> str:
     """Return the unit or the currency that a column of numbers is written with, if any."""
     if table.stored(name).type != TEXT:
         return ""
-    opening = table.cells(name).slice(0, _RUN).to_pylist()
-    for cell in [c for c in opening if c.casefold() not in GAPS] or sample(table, name)[:_RUN]:
+    opening = [c for c in table.cells(name).slice(0, 5).to_pylist() if c.casefold() not in GAPS]
+    for cell in opening or sample(table, name)[:_RUN]:
         if not NUMBER.fullmatch(cell) and (found := _undress(cell)):
             return _unit((found["before"] or "") + (found["unit"] or ""))
     return ""

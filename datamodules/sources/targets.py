@@ -121,7 +121,8 @@ def _holds_amounts(table: Table, name: str, missing: Missing) -> bool:
         return True
     if missing is None and (stand_in := target_kinds.stand_in(values)) is not None:
         values = values[values != stand_in]  # that is asked about next
-    reading = target_kinds.read_numbers(name, values)
+    floats = len(values) == len(table) and all("." in cell or "," in cell for cell in opening)
+    reading = target_kinds.read_numbers(name, values, floats)
     if reading == "either":
         raise UsageError(
             f"{table.path}: column {name!r} has {len(np.unique(values)):,} different whole "
