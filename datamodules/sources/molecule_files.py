@@ -20,6 +20,7 @@ _LISTS = (".smi", ".smiles", ".ism", ".can", ".cxsmiles")
 _TITLE_ROWS = 10
 # ChemAxon's extension stands between bars, after a space.
 _ENTRY = re.compile(r"([^\s,;]+(?: \|[^|]*\|)?)[\s,;]*(.*)")
+_WORD = re.compile(r'[\w"]+(?<!\d)"?')
 _RECORD_END = re.compile(r"^\$\$\$\$.*\n?", re.MULTILINE)
 _V3000_COUNTS = re.compile(r"^M  V30 COUNTS +(\d{1,18}) +(\d{1,18})", re.MULTILINE)
 
@@ -52,22 +53,34 @@ def _below_titles(table: Table, names: set[str]) -> Table:
 
 
 def _listed(path: Path, text: str, names: set[str], sure: bool) -> Table | None:
-    """Read lines of a SMILES string and perhaps its name, unless the file has a header."""
-    lines, strings, titles = [], [], []
+    """Read lines of a SMILES string and perhaps its name. Return None if the file is a table."""
+    lines: list[int] = []
+    strings, titles, header = [], [], None
     for number, line in enumerate(text.split("\n"), start=1):
-        if not (line := line.strip()) or (line.startswith("#") and "smiles" not in line.casefold()):
+        if not (line := line.strip()) or line.startswith("#"):
             continue
         entry = _ENTRY.fullmatch(line)
         string, rest = entry.groups() if entry else (line, "")
-        if len(lines) < _TITLE_ROWS and ("smiles" in line.casefold() or key(string) in names):
+        if len(lines) < _TITLE_ROWS and ("smiles" in string.casefold() or key(string) in names):
+            # Only the names of a list in two columns may hold spaces.
+            if not sure or not rest.isidentifier() or lines:
+                return None
+            header = string, rest
+            continue
+        if (
+            not lines
+            and not header
+            and (_WORD.fullmatch(string) or not sure)
+            and not smiles.mostly_parse([string])
+        ):
             return None
-        if not lines and (string.isalpha() or not sure) and not smiles.mostly_parse([string]):
+        if not lines and "smiles" in rest.casefold():
             return None
         lines.append(number)
         strings.append(string)
         titles.append(rest.partition("\t")[0].strip())
     require(lines, f"{path} is empty.")
-    return _table(path, {SMILES: strings, TITLE: titles}, lines)
+    return _table(path, dict(zip(header or (SMILES, TITLE), (strings, titles), strict=True)), lines)
 
 
 def _records(text: str) -> Iterator[tuple[int, str]]:

@@ -31,6 +31,7 @@ _MAX_ENTRIES = 2**28  # of the dense [N, words] block
 _TEXTS_AT_ONCE = 2048
 _PROBE = "A graph has nodes and edges."
 _UNSPACED = re.compile(r"[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]{2,}")
+_TOKEN = re.compile(r"\w\w+")  # as scikit-learn cuts them
 _NAMED = re.compile(
     r"\b(text|title|description|abstract|bio|comment|review|summary|note|message|body|content|"
     r"keyword|tag|tweet|post)s?$"
@@ -88,7 +89,8 @@ def fit(table: Table, name: str, model: str | None) -> dict[str, Any] | None:
 
     most = max(50, min(MAX_WORDS, _MAX_ENTRIES // len(table)))
     # A text that is repeated counts once, so the checkpoint gets no word that is one text's own.
-    texts = dict.fromkeys(_for_counting(masked(text)) for text in coded(table.cells(name))[1])
+    counted = (_for_counting(masked(text)) for text in coded(table.cells(name))[1])
+    texts = dict.fromkeys(" ".join(_TOKEN.findall(text)) for text in counted)
     try:
         fitted = TfidfVectorizer(lowercase=False, min_df=2, max_features=most).fit(texts)
     except ValueError:
