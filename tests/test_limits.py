@@ -90,10 +90,10 @@ TABLES = {
     "large file in a tar": ("FILE", huge_member),
     "compressed cell": ("LINE", lambda: packed("t.csv.gz", b"id,x\n1,", b"a", 1024)),
     "plain cell": ("LINE", lambda: sparse("t.csv", 1024 * MB)),
-    "compressed rows": ("PACKING", lambda: packed("t.csv.gz", b"a,b\n", b"1,2\n", 3000)),
+    "compressed rows": ("PACKING", lambda: packed("t.csv.gz", b"a,b\n", b"1,2\n", 600)),
     "cell of many lines": (
         "PACKING",
-        lambda: packed("t.csv.bz2", b'a,b\n1,"', b"a" * 63 + b"\n", 1024, bz2),
+        lambda: packed("t.csv.bz2", b'a,b\n1,"', b"a" * 63 + b"\n", 300, bz2),
     ),
     "entries": ("ARCHIVE_MEMBERS", many_entries),
     "long cell": ("CELL", lambda: write("t.csv", "id,x\n1,", "a" * (2**24 + 1))),
@@ -149,7 +149,7 @@ V3000 = "\n\n\n  0  0  0  0  0  0  0  0  0  0999 V3000\nM  V30 BEGIN CTAB\nM  V3
     [
         ("SMILES", "m.csv", "smiles,y\nC,1.5\n" + "C" * 10**6 + ",2"),
         ("ATOMS", "m.csv", "compound,y\nC,1.5\n" + "C" * 5001 + ",2"),
-        ("RINGS", "m.smi", "C1CC1" * 501),
+        ("RINGS", "m.smi", "smiles y\nC 1.5\n" + "C1CC1" * 501 + " 2"),
         ("ATOMS", "m.sdf", V3000.format("2000000000 0")),
         ("RINGS", "m.sdf", V3000.format("9 2000000000")),
     ],
@@ -172,7 +172,7 @@ def test_word_vectors(limit, megabytes):
 
 
 def test_what_is_just_within_a_limit_is_read(monkeypatch):
-    assert len(read_table(write("t.csv", "id,x\n1,", "é" * 2**23)).cell("x", 0)) == 2**23
+    assert len(read_table(write("t.csv", "id,x\n1,", "a" * 2**24)).cell("x", 0)) == 2**24
     assert Molecules(write("m.csv", "smiles,y\nC,1.5\n", "C" * 5000, ",2")).graph.ptr[-1] == 5001
     monkeypatch.setattr("datamodules.table.files._HELD", 10)  # so the file is read twice
     assert len(read_table(packed("t.csv.gz", b"a,b\n", b"1,2\n", 1))) == MB // 4

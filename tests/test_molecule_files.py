@@ -50,9 +50,8 @@ def test_repeated_ids_come_back_from_a_run(cli):
     write_rows(
         "m.csv", [["id", "smiles", "y"], *zip(ids, COMMON, torch.rand(48).tolist(), strict=True)]
     )
-    cli(
-        "fit --model GIN --data Molecules --data.path m.csv --trainer.max_epochs 1 --run_dir run --diagnostics 0"
-    )
+    line = "fit --model GIN --data Molecules --data.path m.csv --trainer.max_epochs 1"
+    cli(line, "--run_dir=run", "--diagnostics=0")
     cli("predict --ckpt_path run/best.ckpt --output out.csv")
     assert [row["id"] for row in read_rows("out.csv")] == ids
     again = Molecules("m.csv", split="run/split.csv").split
@@ -152,7 +151,7 @@ def test_scaffolds_ignore_chirality_and_the_order_of_fragments():
 def test_a_column_that_is_mostly_not_smiles_is_not_trained_on():
     rows = [[s if i < 9 else f"compound {i}", i + 0.5] for i, s in enumerate(COMMON)]
     write_rows("m.csv", [["smiles", "y"], *rows])
-    with pytest.raises(UsageError, match="most of column 'smiles' does not parse.*line 11"):
+    with pytest.raises(UsageError, match=r"most of column 'smiles' does not parse.*line 11"):
         _ = Molecules("m.csv").split
 
 
