@@ -162,3 +162,10 @@ def test_a_word_for_a_missing_target():
         _ = Molecules("m.csv").split
     assert Molecules("m.csv", missing=["NA"]).graph.y[:3].tolist() == [1, 0, -1]
     assert len(Molecules("m.csv", missing=[]).graph.classes) == 3
+
+
+def test_rows_of_units_and_totals_add_no_class():
+    rows = [[s, i % 2] for i, s in enumerate(COMMON)]
+    write_rows("m.csv", [["smiles", "y"], ["", "(0/1)"], *rows, ["Total", 24]])
+    graph = Molecules("m.csv").graph
+    assert graph.classes == ["0", "1"] and graph.y[[0, 1, 2, -1]].tolist() == [-1, 0, 1, -1]

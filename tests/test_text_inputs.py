@@ -150,3 +150,13 @@ def test_pieces_fit_the_model_and_lose_nothing(tiny, text):
     pieces = [piece for piece, _ in sentence_vectors._pieces(model, text)]
     assert "".join("".join(pieces).split()) == "".join(text.split())
     assert all(len(model.tokenizer(piece)["input_ids"]) <= 8 for piece in pieces)
+
+
+def test_a_folder_of_unlabelled_documents_is_no_class():
+    for i, name in enumerate(["train/neg", "train/Pos", "train/unsup", "test/NEG", "test/pos"] * 3):
+        Path("films", name).mkdir(parents=True, exist_ok=True)
+        Path("films", name, f"{i}.txt").write_text(f"film {i}")
+    with pytest.raises(UsageError, match=r"--data\.missing '\[unsup\]'"):
+        _ = Documents("films").spec
+    graph = Documents("films", missing=["unsup"]).graph
+    assert graph.classes == ["NEG", "Pos"] and int(graph.labelled.sum()) == 12

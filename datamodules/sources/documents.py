@@ -129,6 +129,7 @@ class Documents(GraphDataModule):
             id_column=id_column,
             usual_ids=_IDS,
             split_column=split_column,
+            missing=self._missing,
         )
         fields["encoding"]["text_column"] = name
         return fields

@@ -34,7 +34,8 @@ def read(name: str, entry: Entry, chiral_scaffolds: bool = False) -> GraphCollec
         table = read_table(files[0])
         labels = roles.read_labels(table, list(about.targets), about.kind, None)
         scaffolds = partial(smiles.scaffolds, chiral=chiral_scaffolds)
-        return molecules.from_table(table, "smiles", scaffolds=scaffolds, **labels)
+        parsed = molecules.parse_column(table, "smiles")
+        return molecules.collect(table, "smiles", scaffolds, **parsed, **labels)
     if entry.reader == "trees":
         return tree_match.generate(entry.arguments["depth"])
     if entry.reader == "cycles":

@@ -46,6 +46,7 @@ def read_items(
     id_column: str | None,
     usual_ids: Sequence[str],
     split_column: str | None,
+    missing: Sequence[str] | None,
 ) -> dict[str, Any]:
     """Return the fields of `GraphData` that follow from the table's other columns.
 
@@ -54,14 +55,15 @@ def read_items(
         contents: What a note calls its cells.
         labels: The fields that `roles.read_labels` gave.
         spec: A fitted model's.
-        id_column, split_column: The user's choices.
+        id_column, split_column, missing: The user's choices.
         usual_ids: Names to look for otherwise, in order.
     """
     fitted = None if spec is None else spec["encoding"]
     taken, grouped = [column, *labels["targets"]], keeps_duplicates_together(spec)
     fitted_ids = (fitted or {}).get("id_column")
     given = unless_fitted(id_column, fitted_ids)
-    id_column = roles.find_ids(table, given, [fitted_ids, *usual_ids], taken)
+    usual = [name for name in usual_ids if key(name) not in roles.folded(taken)]
+    id_column = roles.find_ids(table, given, [fitted_ids, *usual], taken)
     if id_column is None and grouped:
         id_column = _named_like_ids(table, taken)
     ids = [] if id_column is None else table.column(id_column)
@@ -83,9 +85,11 @@ def read_items(
     used = roles.folded([*taken, *names])
     if unused := [repr(name) for name in table.header if name and key(name) not in used]:
         notes.append(f"Columns that are not used: {some(unused, _SHOWN)}.")
-    encoding = {"id_column": id_column} | (
+    encoding: dict[str, Any] = {"id_column": id_column} | (
         {"split_columns": names, "grouped": True} if grouped else {}
     )
+    if missing is not None:
+        encoding["missing"] = list(missing)
     return labels | {
         "label_error": problem,
         "ids": ids,
@@ -102,4 +106,4 @@ def _named_like_ids(table: Table, taken: Sequence[str]) -> str | None:
     distinct = {n: len(set(table.column(n)) - {""}) for n in named if table.header.count(n) == 1}
     best = max(distinct, key=distinct.__getitem__, default=None)
     items = len(set(table.column(taken[0])))
-    return best if best is not None and 2 * distinct[best] > items else None
+    return best if best is not None and distinct[best] >= 0.8 * items else None

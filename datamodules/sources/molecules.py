@@ -1,11 +1,12 @@
 """A user's molecules."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from torch import Tensor
 
 from datamodules.base import GraphDataModule
@@ -83,7 +84,13 @@ class Molecules(GraphDataModule):
         else:
             targets = self._targets if spec is None or "new_target" in spec else spec["targets"]
             name = _find_smiles(table, targets, fitted.get("smiles_column"))
-        labels = roles.read_labels(table, self._targets, self._target_kind, spec, self._missing)
+        cip = spec is None or fitted.get("cip", False)  # a benchmark's model knows OGB's tags
+        grouped = keeps_duplicates_together(spec)
+        parsed = parse_column(table, name, cip, not self._predicting, grouped)
+        # A row without a molecule, such as one of totals or of units, has no say in the target.
+        rows = np.where(parsed["ptr"].diff() > 0, np.arange(len(table)), -1)
+        labelled = table.take(rows) if rows.min() < 0 else table
+        labels = roles.read_labels(labelled, self._targets, self._target_kind, spec, self._missing)
         fields = read_items(
             table,
             name,
@@ -91,57 +98,53 @@ class Molecules(GraphDataModule):
             labels,
             spec,
             id_column=self._id_column,
-            usual_ids=[*_IDS, molecule_files.TITLE],
+            usual_ids=[*_IDS, molecule_files.TITLE] if grouped else _IDS,
             split_column=self._split_column,
+            missing=self._missing,
         )
-        cip = spec is None or fitted.get("cip", False)  # a benchmark's model knows OGB's tags
         fields["encoding"] |= {"smiles_column": name, "cip": cip}
         fields["metric"] = "roc_auc" if labels["target_kind"] in ("binary", "multilabel") else None
-        return from_table(
-            table,
-            name,
-            cip=cip,
-            grouped=keeps_duplicates_together(spec),
-            keep=not self._predicting,
-            scaffolds=partial(smiles.scaffolds, parent=True),
-            **fields,
-        )
+        return collect(table, name, partial(smiles.scaffolds, parent=True), **parsed, **fields)
 
 
-def from_table(
-    table: Table,
-    column: str,
-    *,
-    cip: bool = False,
-    grouped: bool = False,
-    keep: bool = True,
-    scaffolds: Callable[[Sequence[str]], Tensor] = smiles.scaffolds,
-    **fields: Any,
-) -> GraphCollection:
-    """Read a column of SMILES, and report the rows that do not parse.
+def parse_column(
+    table: Table, column: str, cip: bool = False, keep: bool = True, grouped: bool = False
+) -> dict[str, Any]:
+    """Return the fields of `GraphCollection` that hold the molecules. See `smiles` for options.
 
-    With `grouped`, the spellings of one molecule are duplicates. See `smiles` for the rest.
+    With `grouped`, the spellings of one molecule are duplicates.
     """
     strings = table.column(column)
     smiles.check_sizes(strings, lambda row: f"{table.path}, {table.place(row)}")
-    fields |= smiles.to_graphs(strings, cip, keep, keys=grouped)
-    failed = (fields["ptr"].diff() == 0).nonzero()[:, 0].tolist()
+    fields: dict[str, Any] = smiles.to_graphs(strings, cip, keep, keys=grouped)
+    require(
+        fields["ptr"][-1],
+        f"{table.path}: nothing in column {column!r} parses as SMILES: "
+        f"{some(_named(table, strings, range(min(len(table), 3))))}.",
+    )
     if grouped:
-        fields["keys"] = keys = [digest.tobytes().hex() for digest in fields["keys"].numpy()]
-        for row in failed:
-            keys[row] = ""
-        fields["groups"] = duplicates(keys)
+        keys = [own.tobytes().hex() if own.any() else "" for own in fields["keys"].numpy()]
+        fields |= {"keys": keys, "groups": duplicates(keys)}
+    return fields
+
+
+def _named(table: Table, strings: Sequence[str], rows: Iterable[int]) -> list[str]:
+    return [f"{table.place(row)} ({strings[row][:40]!r})" for row in rows]
+
+
+def collect(
+    table: Table, column: str, scaffolds: Callable[[Sequence[str]], Tensor], **fields: Any
+) -> GraphCollection:
+    """Join the fields of `parse_column` with the others, and report the rows that do not parse."""
+    strings = table.column(column)
     graphs = GraphCollection(
         **fields,
         node_categories=smiles.ATOM_CATEGORIES,
         edge_categories=smiles.BOND_CATEGORIES,
         scaffolds=partial(scaffolds, strings),
     )
-    lines = [f"{table.place(row)} ({strings[row][:40]!r})" for row in failed]
-    require(
-        len(failed) < len(strings),
-        f"{table.path}: nothing in column {column!r} parses as SMILES: {some(lines, 3)}.",
-    )
+    failed = (graphs.ptr.diff() == 0).nonzero()[:, 0].tolist()
+    lines = _named(table, strings, failed)
     if sum(bool(strings[row]) for row in failed) > len(strings) - len(failed):
         graphs.label_error = graphs.label_error or (  # a blank prediction speaks for itself
             f"{table.path}: most of column {column!r} does not parse as SMILES: {some(lines, 3)}. "

@@ -13,17 +13,18 @@ from datamodules.errors import require, some
 from datamodules.graph import Split, kind_of_classes
 from datamodules.memory import require_memory
 from datamodules.sources.targets import no_target
+from datamodules.sources.text_features import plain
 from datamodules.spec import Spec
 from datamodules.table import files
 
 _PART = re.compile(r"(?:.*[-_ ])?(?:(train|training)|(val|valid|validation|dev)|(test|testing))")
+_UNLABELLED = ("na", "unlabeled", "unlabelled", "unsup", "unsupervised")
 _VALIDATION_SHARE = 0.3
 
 
 def read_document(path: Path, encoding: str | None) -> str:
-    if not path.stat().st_size:
-        return ""
-    return files.read_text(path, encoding, limits.DOCUMENT)
+    limits.DOCUMENT.check(path.stat().st_size, path)
+    return files.decode(path, path.read_bytes(), encoding)
 
 
 def read_folder(
@@ -49,8 +50,7 @@ def read_folder(
     parts = _parts(paths)
     depth = 0 if parts is None else 1
     labels = [path.parts[depth] if len(path.parts) > depth + 1 else "" for path in paths]
-    labels = ["" if label in (missing or ()) else label for label in labels]
-    fields = _labels(folder, labels, spec) | {"ids": ids}
+    fields = _labels(folder, labels, spec, missing) | {"ids": ids}
     fields["notes"] = [f"Each file in {folder} is a document, and its folder is its class."]
     if parts is not None:
         if 1 not in parts:
@@ -71,9 +71,23 @@ def _parts(paths: list[Path]) -> np.ndarray | None:
     return np.array([number.get(top or "", -1) for top in tops])
 
 
-def _labels(folder: Path, labels: list[str], spec: Spec | None) -> dict[str, Any]:
+def _labels(
+    folder: Path, labels: list[str], spec: Spec | None, missing: Sequence[str] | None
+) -> dict[str, Any]:
+    fitted = None if spec is None or "new_target" in spec else spec
+    # `train/Spam` and `test/spam` are one class, and macOS writes accents in its own way.
+    known = [] if fitted is None else fitted["classes"]
+    spelling = {plain(name): name for name in (*sorted(set(labels), reverse=True), *known)}
+    spelling |= dict.fromkeys(map(plain, missing or ()), "")
+    labels = [label if label in known else spelling[plain(label)] for label in labels]
     found = sorted(set(labels) - {""})
-    if spec is None or "new_target" in spec:
+    if fitted is None:
+        for name in found if missing is None else ():
+            require(
+                plain(name) not in _UNLABELLED,
+                f"{folder}: the folder {name!r} could be a class, or hold documents without one. "
+                f"Give --data.missing '[{name}]' if they are unlabelled, or '[]' if it is a class.",
+            )
         require(
             len(found) > 1,
             f"{folder} needs a sub-folder of documents for each class, and has {len(found)}.",
@@ -81,7 +95,7 @@ def _labels(folder: Path, labels: list[str], spec: Spec | None) -> dict[str, Any
         limits.CLASSES.check(len(found), folder)
         kind, classes, targets = kind_of_classes(len(found)), found, ["class"]
     else:
-        kind, classes, targets = spec["target_kind"], spec["classes"], spec["targets"]
+        kind, classes, targets = fitted["target_kind"], known, fitted["targets"]
     number = {label: i for i, label in enumerate(classes)}
     y = torch.tensor([number.get(label, -1) for label in labels])
     unknown = [label for label in found if label not in number]

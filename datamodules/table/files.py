@@ -118,7 +118,6 @@ def check_zip(path: Path, data: bytes, limit: Limit) -> int:
 
 def read_bytes(path: Path, limit: Limit = limits.FILE, lines: bool = False) -> bytes:
     """Return a file's uncompressed bytes. With `lines`, each line's length is limited too."""
-    limit = limit if isinstance(limit, Limit) else limits.GRAPH_FILE
     blocks: list[bytes] = []
     size = open_line = 0
     with unpacked(path) as file:
@@ -154,9 +153,9 @@ def check_encoding(encoding: str | None) -> None:
         ) from None
 
 
-def not_text(path: Path, encoding: str | None, line: int | None = None) -> UsageError:
+def _not_text(path: Path, encoding: str | None, line: int) -> UsageError:
     return UsageError(
-        f"{path}{f', line {line:,}' if line else ''} is not {encoding or 'UTF-8'} text. Name the "
+        f"{path}, line {line:,} is not {encoding or 'UTF-8'} text. Name the "
         "file's encoding with --data.text_encoding, such as cp1252 or utf-16, or save it as UTF-8."
     )
 
@@ -168,9 +167,9 @@ def decode(path: Path, data: bytes, encoding: str | None) -> str:
         text = codecs.getincrementaldecoder(encoding or "utf-8")().decode(data, final=True)
     except UnicodeError as error:
         line = data.count(b"\n", 0, getattr(error, "start", 0)) + 1
-        raise not_text(path, encoding, line) from None
+        raise _not_text(path, encoding, line) from None
     if "\0" in text:
-        raise not_text(path, encoding)
+        raise _not_text(path, encoding, text.count("\n", 0, text.index("\0")) + 1)
     return text.removeprefix("\ufeff")
 
 
