@@ -71,6 +71,8 @@ def test_the_text_column_is_the_wordy_one_unless_two_are():
 
 def test_folders_give_the_classes_and_the_split():
     write_folders("mail", ("mail-train", "mail-test"))
+    for path in Path("mail").rglob("*.txt"):  # so that none is a duplicate
+        path.write_text(f"{path.read_text()} {path.stem}")
     Path("mail/.DS_Store").write_text("junk")
     data = Documents("mail")
     assert data.spec["classes"] == ["neg", "pos"] and list(map(len, data.split)) == [14, 6, 20]

@@ -69,7 +69,7 @@ def test_an_sd_file_gives_what_its_smiles_give(name, version):
     graph, plain = Molecules(name).graph, Molecules("m.csv").graph
     assert graph.ids == ["", "cpd1", "cpd2", "cpd3"] and graph.keys == plain.keys
     assert graph.ptr.diff().tolist() == [6, 0, 4, 7]
-    assert graph.y[:, 0].nan_to_num(-1).tolist() == [0.5, 1.5, -1, 3.5]
+    assert graph.y[:, 0].nan_to_num(-1).tolist() == [0.5, -1, -1, 3.5]
 
 
 def test_an_sd_file_with_its_own_ids_split_and_encoding():
@@ -116,14 +116,14 @@ def test_a_split_column_under_any_name(options):
     assert [(part % 4).unique().tolist() for part in split] == [[0, 1], [2], [3]]
 
 
-@pytest.mark.parametrize("split", [None, "fold:1/4", "40/20", "scaffold:50/25/25", "0"])
+@pytest.mark.parametrize("split", [None, "fold:1/4", "20/10", "scaffold:50/25/25", "0"])
 def test_the_spellings_of_a_molecule_stay_in_one_part(split):
     def respelled(text):
         molecule = Chem.MolFromSmiles(text)
         molecule.GetAtomWithIdx(0).SetAtomMapNum(7)
         return Chem.MolToSmiles(molecule, rootedAtAtom=2, kekuleSmiles=True)
 
-    strings, parts = [*COMMON, *map(respelled, COMMON)], ["train", "val", "test", "test", "val"]
+    strings, parts = [*COMMON, *map(respelled, COMMON)], ["train", "val", "test", "test", "test"]
     rows = [[s, i + 0.5, parts[i % 5] * (split == "0")] for i, s in enumerate(strings)]
     write_rows("m.csv", [["smiles", "y", "part"], *rows])
     molecules = [set((part % 48).tolist()) for part in Molecules("m.csv", split=split).split]

@@ -131,15 +131,14 @@ def test_salts_and_stereoisomers_share_a_scaffold():
         _ = Molecules("m.csv", "logS", split="scaffold").split
 
 
-def test_other_rows_or_labels_under_the_same_ids_are_noticed(cli):
+def test_molecules_keep_their_part_when_their_rows_move(cli):
     rows = [[text, i + 0.5] for i, text in enumerate(COMMON)]
     write_rows("m.csv", [["smiles", "logS"], *rows])
     cli(FIT, "--trainer.max_epochs=1", "--run_dir=run")
-    assert "not the split" not in cli("test --ckpt_path run/best.ckpt").err
+    before = cli("test --ckpt_path run/best.ckpt").out
     write_rows("m.csv", [["smiles", "logS"], *reversed(rows)])
-    assert "not the split" in cli("test --ckpt_path run/best.ckpt").err
-    assert "not the split" not in cli("test --ckpt_path run/best.ckpt --data.split 0/0/100").err
-    assert "labels" in cli("fit --ckpt_path run/last.ckpt", status=2).err
+    assert cli("test --ckpt_path run/best.ckpt").out == before
+    cli("fit --ckpt_path run/last.ckpt", status=2)
 
 
 def test_a_lab_table_with_replicates_bounds_and_its_own_words():

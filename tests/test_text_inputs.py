@@ -160,3 +160,10 @@ def test_a_folder_of_unlabelled_documents_is_no_class():
         _ = Documents("films").spec
     graph = Documents("films", missing=["unsup"]).graph
     assert graph.classes == ["NEG", "Pos"] and int(graph.labelled.sum()) == 12
+
+
+def test_a_row_of_totals_is_no_document():
+    rows = [[f"the film number {i}", i * 7 % 10 + 0.5] for i in range(20)]
+    write_rows("t.csv", [["text", "y"], *rows, ["Summe", 100]])
+    with pytest.raises(UsageError, match="line 22"):
+        _ = Documents("t.csv").spec

@@ -8,7 +8,7 @@ from typing import Any
 from datamodules.base import GraphDataModule
 from datamodules.errors import require, some
 from datamodules.graph import GraphCollection
-from datamodules.sources import roles
+from datamodules.sources import footers, roles
 from datamodules.sources.item_table import read_items, unless_fitted
 from datamodules.sources.text_folders import read_document, read_folder
 from datamodules.sources.words import TextOptions, from_texts, tokenise
@@ -53,7 +53,7 @@ class Documents(GraphDataModule):
         id_column: str | None = None,
         split_column: str | None = None,
         target_kind: TargetKind | None = None,
-        missing: list[str] | None = None,
+        missing: roles.Gaps = None,
         vectors: str | Path | None = None,
         max_tokens: int | None = None,
         min_count: int | None = None,
@@ -68,7 +68,7 @@ class Documents(GraphDataModule):
             "id_column": id_column,
             "split_column": split_column,
         }
-        self._target_kind, self._missing = target_kind, missing
+        self._target_kind, self._missing = target_kind, roles.as_missing(missing)
         file = None if vectors is None else Path(vectors).expanduser()
         self._text = TextOptions(file, max_tokens, min_count, max_words)
 
@@ -120,6 +120,8 @@ class Documents(GraphDataModule):
             key(name) not in roles.folded(targets),
             f"Column {name!r} cannot be both the text and the target.",
         )
+        if spec is None or "new_target" in spec:
+            footers.refuse_summaries(table, lambda row: len(tokenise(table.cell(name, row))) > 2)
         fields = read_items(
             table,
             name,

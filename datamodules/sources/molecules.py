@@ -55,14 +55,18 @@ class Molecules(GraphDataModule):
         id_column: str | None = None,
         split_column: str | None = None,
         target_kind: TargetKind | None = None,
-        missing: list[str] | None = None,
+        missing: roles.Gaps = None,
         **options: Any,
     ) -> None:
         super().__init__(**options)
         require(not self._directed, "directed does not apply: bonds have no direction.")
         self._path, self._targets = Path(path).expanduser(), roles.as_list(target)
         self._smiles_column, self._id_column = smiles_column, id_column
-        self._split_column, self._target_kind, self._missing = split_column, target_kind, missing
+        self._split_column, self._target_kind, self._missing = (
+            split_column,
+            target_kind,
+            roles.as_missing(missing),
+        )
 
     def input_files(self) -> dict[str, Path]:
         return super().input_files() | {"path": self._path.absolute()}

@@ -2,6 +2,7 @@
 
 import bz2
 import codecs
+import gc
 import gzip
 import io
 import lzma
@@ -175,6 +176,18 @@ def decode(path: Path, data: bytes, encoding: str | None) -> str:
 
 def read_text(path: Path, encoding: str | None, limit: Limit = limits.FILE) -> str:
     return decode(path, read_bytes(path, limit), encoding)
+
+
+@contextmanager
+def without_collection() -> Iterator[None]:
+    """Pause the garbage collector, whose passes grow with the objects that a parser has made."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if collecting:
+            gc.enable()
 
 
 @contextmanager

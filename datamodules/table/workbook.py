@@ -11,7 +11,7 @@ from typing import Any
 from datamodules import limits
 from datamodules.errors import UsageError, import_extra, require, some
 from datamodules.table.cells import Table
-from datamodules.table.files import as_format, check_zip
+from datamodules.table.files import as_format, check_zip, without_collection
 from datamodules.table.rows import Row, from_rows
 
 log = logging.getLogger(__name__)
@@ -29,6 +29,7 @@ def sheet_names(path: Path, data: bytes) -> list[str]:
         return [name.strip().casefold() for name in _open(path, data).sheetnames]
 
 
+@without_collection()
 def read(path: Path, data: bytes, wanted: str | None, names: Sequence[str]) -> Table:
     """Read the sheet named `wanted`, or else the first that is visible and holds anything."""
     with as_format(path, "XLSX"):
