@@ -19,7 +19,7 @@ def mask_of(inputs: Iterable[Path]) -> int:
     """Return the mask that shuts out whoever cannot read all of these files and folders."""
     mask = 0
     for path in _with_contents(inputs):
-        with suppress(OSError):  # its reader will say what is wrong
+        with suppress(OSError, ValueError):  # its reader will say what is wrong
             mask |= _closed_to(path.stat())
         if mask == _ALL_BUT_OWNER:
             break
@@ -62,12 +62,6 @@ def like(source: Any) -> Iterator[None]:
         yield
     finally:
         _mask.reset(token)
-
-
-def umask() -> int:
-    """Return the process's. It can only be read by setting it."""
-    os.umask(before := os.umask(_ALL_BUT_OWNER))
-    return before
 
 
 def current_mask() -> int:

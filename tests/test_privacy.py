@@ -8,7 +8,7 @@ import pytest
 
 import zoo
 from datamodules import Cache, GraphFiles, privacy
-from tests.easy import small_flags
+from tests.easy import Easy, small_flags
 from tests.helpers import FILES, trainer, write_files, write_folder
 from tests.offline import WANDB
 
@@ -62,6 +62,21 @@ def test_predictions_follow_each_input_and_public_files_give_public_ones(cli):
     Path("run/best.ckpt").chmod(0o600)
     cli(f"fit --init_from run/best.ckpt {BRIEF} --run_dir tuned")
     assert modes("tuned") == PRIVATE
+
+
+class Unlisted(Easy):
+    def __init__(self, file: str):
+        super().__init__()
+
+
+def test_a_config_and_the_file_of_a_source_that_does_not_list_it(cli):
+    Path("own.yaml").write_text("model: GCN")
+    for name in ("own.yaml", "nodes.csv"):
+        Path(name).chmod(0o600)
+        source = f"--data {__name__}.Unlisted --data.file nodes.csv"
+        cli(f"fit --config own.yaml {source} {BRIEF} --run_dir {name}.run")
+        assert modes(f"{name}.run") == PRIVATE
+        Path(name).chmod(0o644)
 
 
 def test_a_resumed_run_follows_data_that_has_become_private(cli):

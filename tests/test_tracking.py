@@ -139,7 +139,8 @@ def test_a_search_is_one_group_whose_trials_see_no_test_score(cli):
         trial = runs.pop(f"trial{number}")
         assert (trial.header.job_type, trial.summary["result/val"]) == ("trial", val)
         assert not trial.artifacts and not any("test" in k for k in trial.summary | trial.latest)
-    assert not runs and summary.table("summary/best")[1][-1] == result("search")["test"]
+    best = dict(zip(*summary.table("summary/best"), strict=True))
+    assert not runs and best["test"] == result("search")["test"]
 
 
 @pytest.mark.parametrize("flag", [True, False])

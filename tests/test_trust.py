@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import pytorch_lightning
 import torch
 import yaml
 from jsonargparse import _util
@@ -208,6 +209,8 @@ def test_an_installed_plug_in_needs_no_trust_but_its_packages_other_classes_do(c
         ("torch.nn.functional.gelu", True),
         ("torch.nn.functional.math", False),
         ("torch.hub.load", False),
+        ("pytorch_lightning.cli.LightningCLI", False),
+        ("zoo.cli.parser.Command", False),
         ("torch_geometric.nn.GCN", False),
         ("zoo_sign.SIGN", False),
         ("zoo.__main__.Path", False),
@@ -219,6 +222,14 @@ def test_an_installed_plug_in_needs_no_trust_but_its_packages_other_classes_do(c
 )
 def test_a_path_must_end_in_a_class_of_the_packages(name, own):
     assert trust.is_own(name) == own
+
+
+def test_no_part_that_lightning_exports_needs_trust():
+    for name in ("callbacks", "loggers", "strategies", "accelerators", "profilers", "plugins"):
+        package = getattr(pytorch_lightning, name)
+        classes = [n for n in package.__all__ if isinstance(getattr(package, n), type)]
+        refused = {n for n in classes if not trust.is_own(f"{package.__name__}.{n}")}
+        assert classes and not refused
 
 
 def test_lightnings_and_torchs_classes_resume_without_trust(cli):

@@ -1,9 +1,8 @@
 """What the zoo adds to a Lightning checkpoint, and how one is opened safely.
 
 `checkpoint["zoo"]` holds `format`, the `model` class's path and, if a command wrote it, the
-resolved `config` and the `selection` state. `frozen` names the weights that fine-tuning holds
-still, if any, and `calibration` the validation errors. `stopped` marks the last checkpoint of a
-fit that ended early. Everything is a tensor or a plain value.
+resolved `config` and the `selection` state; docs/architecture.md lists its optional keys.
+Everything is a tensor or a plain value.
 """
 
 import io

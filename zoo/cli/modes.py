@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
 
-from datamodules import privacy
+from datamodules import GraphDataModule, privacy
 
 _in_command: ContextVar[bool] = ContextVar("in_command", default=False)
 
@@ -17,7 +17,7 @@ _in_command: ContextVar[bool] = ContextVar("in_command", default=False)
 @contextmanager
 def command() -> Iterator[None]:
     """Let `follow` change the umask until the block ends."""
-    before, token = privacy.umask(), _in_command.set(True)
+    before, token = _umask(), _in_command.set(True)
     try:
         yield
     finally:
@@ -25,7 +25,14 @@ def command() -> Iterator[None]:
         os.umask(before)
 
 
-def follow(inputs: Iterable[Path]) -> None:
-    """From now on, keep new files from whoever cannot read all of `inputs`."""
+def follow(data: GraphDataModule, named: Iterable[object]) -> None:
+    """From now on, keep new files from whoever cannot read the data's and the `named` files."""
     if _in_command.get():
-        os.umask(privacy.umask() | privacy.mask_of(inputs))
+        texts = (os.fspath(name) for name in named if name and isinstance(name, str | os.PathLike))
+        paths = [Path(os.path.expanduser(text)) for text in texts]  # noqa: PTH111 (it bears ~id)
+        os.umask(_umask() | privacy.mask_of([*privacy.inputs_of(data), *paths]))
+
+
+def _umask() -> int:
+    os.umask(before := os.umask(0o077))  # it can only be read by setting it
+    return before

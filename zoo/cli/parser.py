@@ -3,7 +3,6 @@
 import argparse
 import inspect
 import json
-import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -14,7 +13,7 @@ from jsonargparse import ArgumentParser
 from pytorch_lightning import Trainer
 from pytorch_lightning.cli import LightningArgumentParser
 
-from datamodules import FewShot, GraphDataModule, Spec, privacy
+from datamodules import FewShot, GraphDataModule, Spec
 from datamodules.errors import require
 from zoo import checkpoint_format, plugins
 from zoo.cli import earlier_fit, modes, names, preflight, recipes, stored, vetting
@@ -230,10 +229,11 @@ class Command(ReusingCLI):
 
     def _admit(self, data: GraphDataModule) -> None:
         """Apply the command's own options to a source that has read nothing yet."""
-        given = [*self.config.data.get("init_args", {}).values(), self.config.get("pairs")]
-        given += [self.ckpt_path, self.origin_path, *map(str, self.config.config or ())]
-        paths = [Path(os.path.expanduser(p)) for p in given if p and isinstance(p, str | Path)]  # noqa: PTH111
-        modes.follow([*privacy.inputs_of(data), *paths])
+        named = [self.ckpt_path, self.origin_path, self.config.get("pairs")]
+        named += self.config.config or []
+        if not type(data).__module__.startswith("datamodules."):  # it may not list its files
+            named += self.config.data.get("init_args", {}).values()
+        modes.follow(data, named)
         if self.config.allow_drift:
             data.allow_drift = True
 

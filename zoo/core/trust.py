@@ -9,15 +9,29 @@ from pkgutil import resolve_name
 from threading import RLock, get_ident
 from typing import Any, Self
 
+import torch
 import yaml
 from jsonargparse import _typehints, _util
-from pytorch_lightning import LightningModule
+from lightning_fabric.loggers import Logger
+from pytorch_lightning import Callback, LightningDataModule, LightningModule
+from pytorch_lightning.accelerators import Accelerator
+from pytorch_lightning.callbacks.progress.rich_progress import RichProgressBarTheme
+from pytorch_lightning.plugins import CheckpointIO, ClusterEnvironment, LayerSync, Precision
+from pytorch_lightning.profilers import Profiler
+from pytorch_lightning.strategies import Strategy
 
+from datamodules import Step
 from datamodules.errors import UsageError, some
 
 PACKAGES: tuple[str, ...] = (
     *("zoo", "datamodules", "callbacks"),
     *("pytorch_lightning", "lightning_fabric", "torch"),
+)
+# Of their classes, only a run's parts. Another, such as LightningCLI, imports what it is told to.
+_PARTS = (
+    *(torch.nn.Module, torch.optim.Optimizer, torch.optim.lr_scheduler.LRScheduler, torch.device),
+    *(LightningDataModule, Step, Callback, Logger, Profiler, RichProgressBarTheme),
+    *(Accelerator, Strategy, Precision, CheckpointIO, ClusterEnvironment, LayerSync),
 )
 _ACTIVATIONS = ("torch.nn.functional", "torch._C._nn")
 _OF_WANDB_LOGGER = ("wandb.Settings", "wandb.sdk.wandb_settings.Settings")
@@ -46,7 +60,9 @@ def is_own(name: str) -> bool:
                 return False
     except (ImportError, AttributeError, ValueError):
         return False
-    return inspect.isclass(found) and found.__module__.partition(".")[0] in PACKAGES
+    if not inspect.isclass(found) or found.__module__.partition(".")[0] not in PACKAGES:
+        return False
+    return issubclass(found, _PARTS)
 
 
 def paths_of(kind: Any) -> set[str]:
@@ -81,8 +97,9 @@ def class_paths(value: Any) -> Iterator[str]:
 def refusal(holder: object, names: Iterable[str], flag: str) -> UsageError:
     shown = some(ascii(name[:200]) for name in dict.fromkeys(names))
     return UsageError(
-        f"{holder} names {shown}, which is not part of the zoo, Lightning, torch or an installed "
-        f"plug-in. Importing it would run its code. If you trust the file, add {flag}."
+        f"{holder} names {shown}, which is not a class that the zoo, Lightning, torch or an "
+        f"installed plug-in offers. Importing it would run its code. "
+        f"If you trust the file, add {flag}."
     )
 
 
