@@ -7,6 +7,7 @@ import zipfile
 from pathlib import Path
 
 import numpy as np
+import openpyxl
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -107,3 +108,29 @@ def test_a_parquet_column_that_cannot_be_read_is_named():
     pq.write_table(pa.table({"when": pa.array([1], pa.timestamp("s", "Mars/Base"))}), "t.parquet")
     with pytest.raises(UsageError, match="because of column 'when'"):
         read_table(Path("t.parquet"))
+
+
+def write_sheets(**sheets):
+    book = openpyxl.Workbook()
+    for title, rows in sheets.items():
+        for row in rows:
+            (book[title] if title in book else book.create_sheet(title)).append(row)
+    book.save("t.xlsx")
+    return Path("t.xlsx")
+
+
+def test_a_sheet_is_not_chosen_by_guess():
+    rows, notes = [["id", "x"], ["007", 1.5], ["NA"]], [["Read me"], ["From the lab"]]
+    assert contents(read_table(write_sheets(May=rows, Notes=notes))) == COLUMNS
+    assert contents(read_table(write_sheets(Notes=notes * 3, Data=rows))) == COLUMNS
+    for sheets in ({"May": rows, "June": rows[:2]}, {"Notes": notes, "May": rows}):
+        with pytest.raises(UsageError, match=r"could each hold the table.*name that 'nodes'"):
+            read_table(write_sheets(**sheets), "nodes")
+
+
+def test_a_merged_cell_holds_for_each_of_its_rows():
+    rows = [["id", "team"], ["a", "red"], ["b"], ["c"], ["d", "blue"]]
+    book = openpyxl.load_workbook(write_sheets(data=rows))
+    book["data"].merge_cells("B2:B3")
+    book.save("t.xlsx")
+    assert read_table(Path("t.xlsx")).column("team") == ["red", "red", "", "blue"]

@@ -5,6 +5,7 @@ import logging
 import re
 import warnings
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,9 @@ from datamodules.table.files import as_format, check_zip, without_collection
 from datamodules.table.rows import Row, from_rows
 
 log = logging.getLogger(__name__)
+
+_ANY_TABLE = "data"
+_MERGED_DOWN = re.compile(rb'mergeCell ref="([A-Z]{1,3})(\d+):\1(\d+)"')
 
 
 def _open(path: Path, data: bytes, values: bool = True) -> Any:
@@ -31,27 +35,59 @@ def sheet_names(path: Path, data: bytes) -> list[str]:
 
 @without_collection()
 def read(path: Path, data: bytes, wanted: str | None, names: Sequence[str]) -> Table:
-    """Read the sheet named `wanted`, or else the first that is visible and holds anything."""
+    """Read the sheet named `wanted` or `data`, or else the first that is visible and holds anything."""
     with as_format(path, "XLSX"):
         sheets = _open(path, data).worksheets
         for sheet in sheets:
             sheet.reset_dimensions()  # some writers record wrong ones
-        named = [sheet for sheet in sheets if sheet.title.strip().casefold() == wanted]
+        titled = {sheet.title.strip().casefold(): sheet for sheet in reversed(sheets)}
+        named = [titled[title] for title in (wanted, _ANY_TABLE) if title in titled][:1]
         visible = (sheet for sheet in sheets if sheet.sheet_state == "visible")
         sheets = named or [sheet for sheet in visible if any(_rows(path, sheet, set()))]
         require(sheets, f"{path} is empty.")
         sheet, blanks = sheets[0], set[str]()
-        if len(sheets) > 1:
-            others = some(repr(other.title) for other in sheets[1:])
-            hint = " Sheets named nodes and edges are both read." * (wanted is None)
-            log.warning("%s: reading sheet %r, and not %s.%s", path, sheet.title, others, hint)
         where, rows = f"{path} (sheet {sheet.title})", list(_rows(path, sheet, blanks))
+        if len(sheets) > 1:
+            _require_no_rival(path, sheets, rows, wanted)
+        _fill_merged(path, sheet, dict(rows))
         if blanks:
             _require_results(where, _open(path, data, values=False)[sheet.title], blanks)
     width = max((len(cells) for _, cells in rows), default=0)
     limits.SHEET_CELLS.check(width * len(rows), where)
     padded = ((line, cells + [""] * (width - len(cells))) for line, cells in rows)
     return from_rows(where, padded, names, None, "row")
+
+
+def _require_no_rival(path: Path, sheets: list[Any], rows: list[Row], wanted: str | None) -> None:
+    """Notes and look-up tables are shorter than the data, and have other columns."""
+    for other in sheets[1:]:
+        own = list(islice(_rows(path, other, set()), len(rows) + 1))
+        require(
+            len(own) <= len(rows) and own[0][1] != rows[0][1],
+            f"{path}: the sheets {sheets[0].title!r} and {other.title!r} could each hold the "
+            f"table. Put all its rows on one sheet, and name that {wanted or _ANY_TABLE!r}."
+            + " Sheets named nodes and edges are both read."
+            * (wanted is None),
+        )
+    others = some(repr(other.title) for other in sheets[1:])
+    log.info("%s: reading sheet %r, and not %s.", path, sheets[0].title, others)
+
+
+def _fill_merged(path: Path, sheet: Any, rows: dict[int, list[str]]) -> None:
+    """A cell that is merged down a column is stored once, and holds for each of its rows."""
+    from openpyxl.utils import column_index_from_string
+
+    with sheet._get_source() as source:  # a sheet that is streamed does not list them
+        merged = _MERGED_DOWN.findall(source.read())
+    last, size = max(rows, default=0), 0
+    for letters, top, bottom in merged:
+        column = column_index_from_string(letters.decode())
+        lines = range(int(top) + 1, min(int(bottom), last) + 1)
+        limits.SHEET_CELLS.check(size := size + len(lines), path)
+        if value := rows.get(int(top), [])[column - 1 : column]:
+            for cells in filter(None, map(rows.get, lines)):
+                cells += [""] * (column - len(cells))
+                cells[column - 1] = value[0]
 
 
 def _rows(path: Path, sheet: Any, blanks: set[str]) -> Iterator[Row]:
