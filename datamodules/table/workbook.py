@@ -35,13 +35,12 @@ def sheet_names(path: Path, data: bytes) -> list[str]:
 
 @without_collection()
 def read(path: Path, data: bytes, wanted: str | None, names: Sequence[str]) -> Table:
-    """Read the sheet named `wanted` or `data`, or else the first that is visible and holds anything."""
+    """Read the sheet named `wanted`, or else the first that is visible and holds anything."""
     with as_format(path, "XLSX"):
         sheets = _open(path, data).worksheets
         for sheet in sheets:
             sheet.reset_dimensions()  # some writers record wrong ones
-        titled = {sheet.title.strip().casefold(): sheet for sheet in reversed(sheets)}
-        named = [titled[title] for title in (wanted, _ANY_TABLE) if title in titled][:1]
+        named = [s for s in sheets if s.title.strip().casefold() == (wanted or _ANY_TABLE)]
         visible = (sheet for sheet in sheets if sheet.sheet_state == "visible")
         sheets = named or [sheet for sheet in visible if any(_rows(path, sheet, set()))]
         require(sheets, f"{path} is empty.")
