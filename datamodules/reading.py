@@ -257,7 +257,7 @@ class Source(LightningDataModule, ABC):
             earlier = earlier[1:]
         record = Rows(graph).record(self.split, self._edge_fingerprint(graph))
         record["profile"] = unlike.profile(Rows(self._cleaned()), module)
-        self._known, self._inherited = [record, *earlier], None
+        self._known, self._inherited = [record, *(r for r in earlier if "by_id" in r)], None
         return self._known
 
     def _changes(self, module: object = None) -> list[str]:

@@ -12,14 +12,12 @@ import torch
 from torch import Tensor
 
 from datamodules.errors import UsageError, require
+from datamodules.files.split_columns import read_parts
 from datamodules.graph import GraphCollection, GraphData, Split
-from datamodules.table import Table, read_table
-from datamodules.table.cells import coded
+from datamodules.table import read_table
 
 _NUMBER = r"\d*\.?\d+"
 SHARES = "/".join([_NUMBER] * 3)
-_NAMES = (("train", "training"), ("val", "valid", "validation", "dev"), ("test", "testing"))
-_PARTS = {"": -1} | {name: part for part, names in enumerate(_NAMES) for name in names}
 _VALIDATION = np.array([0.8, 1.0])  # where training and validation end, among listed training items
 
 UNKNOWN = -1
@@ -329,17 +327,5 @@ def _from_file(graph: GraphData, path: Path, encoding: str | None) -> Split:
         if len(lines) not in (1, len(rows_of[name])):
             raise table.error(lines[1], f"id {name!r} is also on {table.place(lines[0])}.")
         line_of[rows_of[name]] = lines
-    parts = parts_of(from_column(table, range(len(table))), len(table) + 1)
+    parts = np.append(read_parts(table, [table.name("split")])[0], UNKNOWN)
     return split_of(parts[line_of])
-
-
-def from_column(table: Table, nodes: Sequence[int], column: str = "split") -> Split:
-    """Read a table's column of parts, whose rows stand for `nodes`."""
-    codes, names = coded(table.cells(column))
-    for code, name in enumerate(names):
-        if name.casefold() not in _PARTS:
-            row = int((codes == code).argmax())
-            raise table.error(row, f"the split must be train, val, test or blank, not {name!r}.")
-    parts = np.array([_PARTS[name.casefold()] for name in names])[codes]
-    items = np.asarray(nodes, dtype=np.int64)
-    return Split(*(torch.from_numpy(items[parts == part]) for part in range(3)))

@@ -217,6 +217,12 @@ def test_a_released_run_knows_its_rows_from_its_folder(cli):
     shutil.copy("run/best.ckpt", "alone.ckpt")
     cli("test --ckpt_path alone.ckpt --run_dir same")
     cli("test --ckpt_path run/best.ckpt --data.seed 5 --run_dir other")
+    assert (
+        "its run's folder" in cli("test --ckpt_path alone.ckpt --data.split 0/0/100", status=2).err
+    )
+    tune = "fit --init_from alone.ckpt --trainer.max_epochs 1 --diagnostics 0"
+    assert "no telling" in cli(tune, "--data.seed=5", status=2).err
+    cli(tune, "--data.split=run/split.csv")
     assert listed("same") == listed("other") == listed("run")
     assert (
         "no split.csv beside it" in cli("test --ckpt_path alone.ckpt --data.seed 5", status=2).err

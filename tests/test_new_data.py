@@ -8,8 +8,8 @@ import torch
 from torch_geometric.data import Data
 
 import zoo
-from datamodules import GraphFiles, InMemory, UsageError
-from tests.helpers import FILES, blobs, read_rows, trainer, write_rows
+from datamodules import Benchmark, GraphFiles, InMemory, UsageError
+from tests.helpers import FILES, blobs, read_rows, trainer, write_folder, write_rows
 
 X = np.random.RandomState(0).normal(50, 10, 200).round(3)
 RING = [(row, (row + step) % 60) for row in range(60) for step in (1, 2, 3)]
@@ -190,3 +190,25 @@ def test_the_fitted_edges_are_not_lent_to_other_nodes_with_the_same_numbers(cli)
     for flags in ("copy.csv", "new.csv --data.edges edges.csv", "new.csv --allow_drift true"):
         cli(f"{predict} {flags}")
         assert len(read_rows("out.csv")) == 60
+
+
+def test_a_source_that_cannot_encode_as_the_fit_did_is_refused():
+    write_nodes(range(60))
+    fit_mlp(GraphFiles("nodes.csv", target="price"))
+    with pytest.raises(UsageError, match="as a table too"):
+        predicted(zoo.MLP.load_from_checkpoint("m.ckpt"), InMemory(Data(torch.rand(60, 4))))
+    raw = InMemory(Data(Benchmark("Wine", scaling="none").graph.x))
+    fit_mlp(Benchmark("Wine", scaling="columns"))
+    with pytest.raises(UsageError, match="standardised"):
+        predicted(zoo.MLP.load_from_checkpoint("m.ckpt"), raw)
+    expected = fit_mlp(Benchmark("Wine", scaling="rows"))
+    torch.testing.assert_close(predicted(zoo.MLP.load_from_checkpoint("m.ckpt"), raw), expected)
+
+
+def test_coverage_from_the_source_is_not_claimed_for_the_target(cli):
+    for name in ("source", "goal"):
+        write_folder(name, 60)
+    data = "--data DomainShift --data.source source --data.target goal"
+    cli(f"fit --model GCN {data} --trainer.max_epochs 1 --diagnostics 0 --run_dir a")
+    predict = "predict --ckpt_path a/best.ckpt --output out.csv --coverage 0.8"
+    assert "--data.target_val" in cli(predict, status=2).err

@@ -1,12 +1,23 @@
 """A resume refuses any change to the data or to the loss."""
 
+import shutil
+
 import pytest
 import torch
 from torch_geometric.data import Data
 
 import zoo
 from datamodules import InMemory, UsageError
-from tests.helpers import FILES, blobs, read_rows, trainer, write_files, write_folder, write_rows
+from tests.helpers import (
+    FILES,
+    ROOT,
+    blobs,
+    read_rows,
+    trainer,
+    write_files,
+    write_folder,
+    write_rows,
+)
 from zoo.fitted import require_same_options
 
 
@@ -48,6 +59,14 @@ def test_another_machines_rounding_is_no_change():
     rounded = whole()
     rounded.x = rounded.x.nextafter(torch.randn(90, 6))
     assert changes(whole(), rounded) == []
+
+
+def test_a_column_of_large_numbers_hides_no_change():
+    graphs = whole(), whole()
+    for graph in graphs:
+        graph.x[:, 0] += 1.7e9
+    graphs[1].x[5, 1] += 0.01
+    assert changes(*graphs) == ["features"]
 
 
 def test_a_change_within_one_of_many_graphs_is_noticed():
@@ -115,3 +134,12 @@ def test_a_pretraining_keeps_its_sources(cli):
     edges = read_rows("source/edges.csv")
     write_rows("source/edges.csv", [edges[0], *map(dict.values, edges[:40])])
     assert "in its sources" in cli("fit --ckpt_path run/last.ckpt", status=2).err
+
+
+def test_a_released_run_is_held_to_the_means_of_its_columns(cli):
+    shutil.copytree(ROOT / "tests/checkpoints/format1", ".", dirs_exist_ok=True)
+    rows = read_rows("nodes.csv")
+    name = list(rows[0])[1]
+    rows[0][name] = float(rows[0][name]) + 0.01
+    write_rows("nodes.csv", [rows[0], *map(dict.values, rows)])
+    assert f"differs in {name}" in cli("fit --ckpt_path run/last.ckpt", status=2).err

@@ -81,7 +81,7 @@ def differences(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
     def same(first: Any, second: Any) -> bool:
         if not (isinstance(first, list) and isinstance(second, list)):
             return first == second
-        return np.allclose(first, second, rtol=0, atol=_ROUNDING * first[0])
+        return np.allclose(first, second, rtol=0, atol=first[0])
 
     return [name for name in before | now if not same(before.get(name), now.get(name))]
 
@@ -106,15 +106,22 @@ def _row_keys(values: Tensor) -> np.ndarray:
     return mix(keys)
 
 
-def _sketch(values: Tensor, keys: np.ndarray) -> list[float]:
-    """Return the norm and three random projections. Unlike a hash, they allow for rounding."""
-    total = np.zeros(4)
+def _sketch(values: Tensor, keys: np.ndarray) -> list[float] | str:
+    """Return the room for rounding, and three random projections. Whole numbers need no room."""
+    if not values.is_floating_point():
+        return _total(keys + _row_keys(values))
+    width = 1 if values.dim() == 1 else values.size(1)
+    squares, sums = np.full(width, 1e-30), np.zeros((3, width))
     for rows, block in _blocks(values):
-        cells, columns = block.double().numpy(), np.arange(block.size(1), dtype=np.uint64)
-        total[0] += np.vdot(cells, cells)
-        for place in range(1, len(total)):
-            total[place] += _factors(keys[rows], place) @ cells @ _factors(columns, place)
-    return [float(np.sqrt(total[0])), *total[1:].tolist()]
+        cells = block.double().numpy()
+        squares += np.einsum("ij,ij->j", cells, cells)
+        sums += np.stack([_factors(keys[rows], salt) for salt in range(3)]) @ cells
+    # In its own units, so that a column of large numbers hides no change in another.
+    columns = sums / np.sqrt(squares) + np.log(squares) / 2
+    return [
+        _ROUNDING * width**0.5,
+        *(columns @ _factors(np.arange(width, dtype=np.uint64), 3)).tolist(),
+    ]
 
 
 def _factors(keys: np.ndarray, salt: int) -> np.ndarray:

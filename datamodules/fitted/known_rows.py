@@ -8,12 +8,13 @@ from functools import partial
 import numpy as np
 from torch import Tensor
 
-from datamodules.describe import fingerprint_split
+from datamodules.describe import fingerprint_edges, fingerprint_split
 from datamodules.errors import UsageError, require
 from datamodules.fitted import identity
 from datamodules.fitted.filters import error_rate
 from datamodules.fitted.records import Record, Rows, pair_filters
 from datamodules.graph import GraphData, LinkGraph
+from datamodules.links import fingerprint_pairs
 from datamodules.splits import UNKNOWN, Dealt, first_of, parts_of, split_of
 
 log = logging.getLogger(__name__)
@@ -46,7 +47,11 @@ class KnownRows:
                     if self._is_own(rows, dealt := deal_by(graph, recall=before, mend=mend)):
                         return dealt
             self._warn_without_records()
-        return deal_by(graph, recall=partial(self._recall, rows, self._applied))
+        records = self._applied
+        if self._own is None and any("by_id" not in record for record in records):
+            same = fingerprint_split(graph, deal_by(graph).split)
+            records = [each for each in records if "by_id" in each or each["split"] != same]
+        return deal_by(graph, recall=partial(self._recall, rows, records))
 
     def _warn_without_records(self) -> None:
         if not (self._applied or self._repeating):
@@ -75,10 +80,10 @@ class KnownRows:
             if parts is not None:
                 found.append(parts)
             elif not silent:
-                self._cannot_tell(record, rows.graph, drawn)
+                self._cannot_tell(record, rows.graph, drawn, _same_edges(record, rows.graph))
         return first_of(found) if found else None
 
-    def _cannot_tell(self, record: Record, graph: GraphData, drawn: bool) -> None:
+    def _cannot_tell(self, record: Record, graph: GraphData, drawn: bool, same: bool) -> None:
         cause = "the rows have no ids, and too few features to tell them apart"
         if "digest" not in record:
             cause = "its checkpoint is from before such records, and has no split.csv beside it"
@@ -87,6 +92,8 @@ class KnownRows:
         problem = f"There is no telling which {graph.item_name} the model was trained on: {cause}."
         maybe_same = "digest" in record or record is self._own or record["nodes"] == len(graph.x)
         way_out = "Give --data.split a file that says which to score"
+        if same and record is self._own and "by_id" not in record:
+            raise UsageError(f"{problem} Put it back in its run's folder, or fit again.")
         if self._own is not None:
             new = "85/0/15" if isinstance(graph, LinkGraph) else "0/0/100"
             way_out += f", or, if all of them are new, --data.split {new}"
@@ -114,7 +121,9 @@ class KnownRows:
         records = [record for record in self._applied if record["split"] != same]
         for record in records:
             if record["items"] == "pairs" and "by_id" not in record:
-                self._cannot_tell(record, links, drawn=bool(len(split.val)))
+                self._cannot_tell(
+                    record, links, bool(len(split.val)), _same_edges(record, rows.graph)
+                )
             elif record["items"] == "nodes" and record["nodes"] == len(links.x):
                 log.warning(
                     "The earlier model may have passed messages along edges that are held out "
@@ -129,6 +138,14 @@ class KnownRows:
             f"The split holds out {seen:,} links that the model was trained or selected on. Mark "
             "them as its split.csv does, or give --data.split random, which keeps their part.",
         )
+
+
+def _same_edges(record: Record, graph: GraphData) -> bool:
+    if graph.edge_index is None or not graph.edge_index.numel():
+        return False
+    if record["items"] == "pairs":
+        return record["edges"] == fingerprint_pairs(graph.ids, graph.edge_index.T)
+    return record["edges"] == fingerprint_edges(graph)
 
 
 def _rows_in_place(record: Record, rows: Rows, parts: np.ndarray, own: Record | None) -> bool:

@@ -68,9 +68,10 @@ def objections(
     if spec["encoding"].get("structure") == "positions" and not _same_places(
         rows, record, same_edges
     ):
+        verb = "make" if "by_id" in record else "may make"
         found.append(
             "This model knows nodes by their positions in the graph that it was fitted on, and "
-            "these edges make another graph. Give that graph, with any new edges added; or fit "
+            f"these edges {verb} another graph. Give that graph, with any new edges added; or fit "
             "with --data.structure degrees, which carries over to other graphs."
         )
     return list(filter(None, found))

@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 
 from datamodules import GraphDataModule, Spec
+from datamodules.errors import require, some
 from datamodules.fitted.records import Record, from_list
-from datamodules.graph import Split
+from datamodules.graph import LinkGraph, Split
+from datamodules.sources.features import width
 from datamodules.splits import UNKNOWN
 from zoo.experiments.folder import RunFolder
 from zoo.fitted import records_of
@@ -29,6 +31,33 @@ def inform(
     kept = any(name in now and now[name] == before.get(name) for name in {"edges", "path"} - named)
     data._edges_inherited = (
         kept and "edges" not in named and now.get("nodes") != before.get("nodes")
+    )
+
+
+def check_unrecorded(data: GraphDataModule, checkpoint: dict[str, Any]) -> None:
+    """Hold the resume of a run that has no record to what else is known of its data."""
+    if "known" in checkpoint["zoo"] or "few_shot" in data.spec:
+        return
+    graph = data.graph
+    require(
+        not isinstance(graph, LinkGraph) or graph.sides is None or data.matches_spec(),
+        "This run cannot resume: either its data has changed, or it was validated against pairs "
+        "within one side of the graph, which flattered it. Start a new run from its weights with "
+        "--init_from.",
+    )
+    if checkpoint["zoo"].get("config", {}).get("init_from"):  # it has another table's scaling
+        return
+    place, moved = 0, []
+    for column in data.spec["encoding"].get("columns", ()):
+        if "fill" in column:  # the mean of the fitted rows
+            expected = (column["fill"] - column["centre"]) / column["scale"]
+            if abs(graph.x[:, place].double().mean() - expected) > 1e-5:
+                moved.append(column["name"])
+        place += width(column)
+    require(
+        not moved,
+        f"A resumed run must keep its data, but this differs in {some(moved)}. Give the fitted "
+        "data, or start a new run from these weights with --init_from.",
     )
 
 

@@ -11,7 +11,7 @@ from pytorch_lightning import Callback, Trainer
 
 from datamodules import GraphDataModule
 from zoo import fitted
-from zoo.cli import optimizers
+from zoo.cli import earlier_fit, optimizers
 from zoo.cli.notes import Notes
 from zoo.cli.parser import Command
 from zoo.cli.stored import check_resumable
@@ -63,6 +63,7 @@ def fit(
         fitted.require_same_options(model, command.checkpoint["hyper_parameters"])
         if "few_shot" in model.spec:
             data._recall(fitted.records_of(command.checkpoint))
+        earlier_fit.check_unrecorded(data, command.checkpoint)
         fitted.require_same_data(data, model)
     folder, earlier = _choose_folder(command)
     recorder = Recorder(folder, config, config["patience"])

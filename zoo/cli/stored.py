@@ -25,6 +25,10 @@ _FIXED_ON_RESUME = (
     "freeze_encoder",
     "optimizer",
     "lr_scheduler",
+    *(
+        f"trainer.{name}"
+        for name in ("limit_train_batches", "limit_val_batches", "overfit_batches")
+    ),
     *(f"data.init_args.{name}" for name in ("metric", "batch_size", *_SUBGRAPHS)),
     *(f"data.init_args.{name}" for name in ("sources", "shots", "draws", "piece_nodes")),
 )
