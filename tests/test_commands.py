@@ -64,6 +64,9 @@ def test_every_recipe(recipe, cli, monkeypatch):
     flags += [f"--trainer.max_epochs={epochs}", "--trainer.limit_train_batches=2"]
     outcome = cli(f"fit --config {recipe} --run_dir run", *flags)
     scored = result("run")
+    if scored["metric"] == "hits@50":  # the miniature has too few negatives for it
+        assert scored["test"] is None
+        scored["test"] = scored["scores"]["test/roc_auc"]
     assert scored["test"] <= 1 if scored["metric"] == "r2" else scored["test"] >= 0
     assert scored["epochs"] == epochs
     assert "failed" not in outcome.err
@@ -284,7 +287,7 @@ def test_predict(blank_figures, cli, monkeypatch, tmp_path):
 def test_predictions_of_several_targets_are_in_their_own_units(cli):
     write_rows("t.csv", [["x", "p", "q"], *([i, 1000.5 + i, -i / 2] for i in range(40))])
     line = "fit --model MLP --data GraphFiles --data.nodes t.csv --data.target [p,q] --run_dir run"
-    cli(line, "--trainer.max_epochs=60", "--model.dropout=0")
+    cli(line, "--data.numeric=x", "--trainer.max_epochs=60", "--model.dropout=0")
     assert result("run")["metric"] == "normalised_mae"
     cli("predict --ckpt_path run/best.ckpt --output out.csv")
     row = read_rows("out.csv")[30]

@@ -43,7 +43,7 @@ def test_a_path_replaces_the_stored_tables(cli):
 
 def test_new_nodes_replace_the_stored_table_of_graphs(cli):
     def write(stem, graphs):
-        nodes = [[g, f"{g}.{k}", g % 2 + k / 10] for g in graphs for k in range(2)]
+        nodes = [[g, f"{g}.{k}", g % 3 + k / 10] for g in graphs for k in range(2)]
         write_rows(f"{stem}_nodes.csv", [["graph", "id", "x"], *nodes])
         edges = [[g, f"{g}.0", f"{g}.1"] for g in graphs]
         write_rows(f"{stem}_edges.csv", [["graph", "source", "target"], *edges])

@@ -161,7 +161,7 @@ def test_shuffled_tables_of_many_graphs_come_back_in_their_own_order(level, cli,
 def test_no_document_of_a_folder_is_replaced(cli):
     for i in range(20):
         (file := Path("texts", "ab"[i % 2], f"{i}.csv")).parent.mkdir(parents=True, exist_ok=True)
-        file.write_text("some plain words")
+        file.write_text(f"some plain words {i}")
     fit(cli, "IDGL", "--data Documents --data.path texts")
     assert "overwrite" in cli(f"{PREDICT} --output {file}", status=2).err
-    assert file.read_text() == "some plain words"
+    assert file.read_text() == "some plain words 19"
