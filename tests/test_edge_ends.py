@@ -83,6 +83,7 @@ def test_a_triples_relation_is_an_edge_feature(header):
     ("header", "row", "ends"),
     [
         ("", "{u} {k} {v}", ("column 1", "column 3")),
+        ("source,target,src,dst", "{w},{w},{u},{v}", ("src", "dst")),
         ("team,ann,bob", "{w},p{u},p{v}", ("ann", "bob")),
         ("user,item,from_city,to_city", "u{k},i{n},{u},{v}", ("from_city", "to_city")),
     ],

@@ -96,7 +96,9 @@ def find_ends(table: Table, free: Sequence[str], ids: Cells | None) -> list[Read
     if len(sure) > 1 and ids is not None:
         sure = [ends for ends in sure if all(_held(columns[end], ids) for end in ends)] or sure
     if sure:
-        return sure[:1]
+        # A pair with far fewer values than another may hold the ends' types.
+        sizes = [len(columns[ends[0]].values) for ends in sure] if len(sure) > 1 else [0]
+        return [sure[0], *(ends for ends, n in zip(sure, sizes, strict=True) if n > 3 * sizes[0])]
     paired = {end for pair in pairs if pair.likely for end in pair.ends}
     times = {end for pair in pairs if _are_times(columns, pair.ends) for end in pair.ends}
     looked_at = [n for place, n in enumerate(free) if place < _MOST_COLUMNS or n in paired]

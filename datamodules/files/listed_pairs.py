@@ -26,6 +26,7 @@ _FLAGS |= dict.fromkeys(("0", "false", "f", "no", "n"), False)
 _SIGNS = dict.fromkeys(("pos", "positive", "link", "edge"), True)
 _SIGNS |= dict.fromkeys(("-1", "neg", "negative", "none", "no link", "no edge"), False)
 _EXISTS = {"link", "linked", "edge", "exists", "exist", "connected", "connection", "adjacent"}
+_ABSENT = {"negative", "neg"}  # a column named so is 1 for a pair that is no link
 _LABELS = {"label", "labels", "y", "class", "target", "truth", "gt"}
 _PERHAPS = {"interaction", "interacts", "interact", "binds", "binding", "match", "matched", "tie"}
 _PERHAPS |= {"friend", "friends", "related", "click", "clicked", "bought", "purchased", "positive"}
@@ -115,6 +116,7 @@ def find_link_column(table: Table, free: list[str], for_links: bool, asks: bool)
     """
     for name in free:
         own = set(words(name).split()) - _FILLERS
+        own = {"label" if word in _ABSENT else word for word in own}
         unnamed = table.header_line is None
         if not (unnamed or (own and own <= _EXISTS | _LABELS | _PERHAPS)):
             continue
@@ -124,7 +126,7 @@ def find_link_column(table: Table, free: list[str], for_links: bool, asks: bool)
             return name
         if {(_FLAGS | _SIGNS)[value] for value in values} != {True, False}:
             continue
-        lacking = min(value for value in values if not (_FLAGS | _SIGNS)[value])
+        lacking = min(value for value in values if (_FLAGS | _SIGNS)[value] == _is_inverted(name))
         signed = unnamed and not values <= _FLAGS.keys()
         require(
             not asks or signed or not (for_links or own <= _EXISTS | _LABELS),
@@ -144,7 +146,11 @@ def read_links(table: Table, name: str) -> np.ndarray:
         raise table.error(
             row, f"the label must be 1 for a link or 0 for none, not {table.cell(name, row)!r}."
         )
-    return np.array(meanings, dtype=bool)[codes]
+    return np.array(meanings, dtype=bool)[codes] ^ _is_inverted(name)
+
+
+def _is_inverted(name: str) -> bool:
+    return bool(_ABSENT & set(words(name).split()))
 
 
 def read_split_file(
