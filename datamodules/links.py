@@ -12,7 +12,7 @@ from datamodules.cache import fingerprint
 from datamodules.errors import require
 from datamodules.files.listed_pairs import read_split_file
 from datamodules.graph import HeldOut, LinkGraph, ListedPairs, NodeGraph, Split
-from datamodules.negatives import FreePairs, find_sides, key_pairs, pair_keys
+from datamodules.negatives import FreePairs, among, distinct_keys, find_sides, key_pairs, pair_keys
 from datamodules.splits import SHARES, cumulative, names_a_file
 
 Known = Callable[[Tensor], np.ndarray]
@@ -31,7 +31,7 @@ def hold_out(
     assert graph.edge_index is not None
     size, text = len(graph.x), str(split).lower()
     listed = pair_keys(graph.edge_index.T, size)
-    edges, kept = np.unique(listed), np.ones(len(listed), dtype=bool)
+    edges, kept = distinct_keys(listed), np.ones(len(listed), dtype=bool)
     require(len(edges), "Link prediction needs edges, and this graph has none.")
     sides = find_sides(graph.edge_index, size) if graph.sides is None else graph.sides
     sides = sides if sides is not None and sides.any() else None
@@ -55,9 +55,9 @@ def hold_out(
                 f"source,target,split; not {split!r}.",
             )
             held = dealer.by_share(cumulative(shares), graph.listed, known)
-        kept = ~np.isin(listed, pair_keys(torch.cat([held.val, held.test]), size))
+        kept = ~among(listed, np.sort(pair_keys(torch.cat([held.val, held.test]), size)))
     require(kept.any(), f"The split {split} holds out every edge. Keep some, as in 85/0/15.")
-    parts = [key_pairs(np.unique(listed[kept]), size), *held]
+    parts = [key_pairs(distinct_keys(listed[kept]), size), *held]
     rows = torch.arange(sum(map(len, parts))).split([len(part) for part in parts])
     keep = torch.from_numpy(kept)
     return LinkGraph(
@@ -89,7 +89,7 @@ class _ById:
 
     def keys(self, pairs: Tensor) -> np.ndarray:
         """Return the sorted, distinct keys of [P, 2] pairs."""
-        return np.unique(pair_keys(self.nodes.argsort()[pairs], self.size))
+        return distinct_keys(pair_keys(self.nodes.argsort()[pairs], self.size))
 
     def pairs(self, keys: np.ndarray) -> Tensor:
         return self.nodes[key_pairs(keys, self.size)]
@@ -100,6 +100,10 @@ def fingerprint_pairs(ids: Sequence[str], *parts: Tensor) -> str:
     order = _ById(ids)
     keys = (torch.from_numpy(order.keys(pairs)) for pairs in parts)
     return fingerprint("\n".join(sorted(ids)), *keys)[:16]
+
+
+def _without(keys: np.ndarray, known: np.ndarray) -> np.ndarray:
+    return keys[~among(keys, known)]
 
 
 class _Dealer:
@@ -113,12 +117,12 @@ class _Dealer:
         self._sides = None if sides is None else sides[self._order.nodes]
 
     def _draw(self, count: int, also_taken: np.ndarray) -> np.ndarray:
-        taken = np.union1d(self._edges, also_taken) if len(also_taken) else self._edges
+        taken = distinct_keys(self._edges, also_taken) if len(also_taken) else self._edges
         return FreePairs(self._order.size, taken, self._sides).draw(count, self._random, True)
 
     def _unlinked(self, pairs: Tensor) -> np.ndarray:
         """A pair that is listed both as a link and as none is a link."""
-        return np.setdiff1d(self._order.keys(pairs[pairs[:, 0] != pairs[:, 1]]), self._edges)
+        return _without(self._order.keys(pairs[pairs[:, 0] != pairs[:, 1]]), self._edges)
 
     def by_share(
         self, ends: np.ndarray, listed: ListedPairs | None, known: Known | None
@@ -140,12 +144,12 @@ class _Dealer:
         """A pair that is listed in several parts is in the first of them, so nothing leaks."""
         order, (pairs, linked, part) = self._order, listed
         links = [
-            np.intersect1d(order.keys(pairs[linked & (part == n)]), self._edges) for n in range(3)
+            order.keys(pairs[linked & (part == n) & (pairs[:, 0] != pairs[:, 1])]) for n in range(3)
         ]
         others = [self._unlinked(pairs[~linked & (part == n)]) for n in range(3)]
         before = sum(map(len, links))
         for own in (links, others):
-            own[1:] = np.setdiff1d(own[1], own[0]), np.setdiff1d(own[2], np.union1d(*own[:2]))
+            own[1:] = _without(own[1], own[0]), _without(own[2], distinct_keys(*own[:2]))
         if repeated := before - sum(map(len, links)):
             notes.append(f"{repeated:,} links are listed in several parts, and stay in the first")
         require(len(links[0]), "The edges' split has no training links. Mark some as train.")

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from datamodules.graph import GraphCollection, LinkGraph, edge_bounds, members
-from datamodules.negatives import FreePairs, key_pairs, pair_keys
+from datamodules.negatives import FreePairs, distinct_keys, key_pairs, pair_keys
 
 
 @dataclass
@@ -109,7 +109,7 @@ class TrainingLinks(Batches):
     ) -> None:
         super().__init__(links.splits[0].train, batch_size, sampler)
         self._graph, self._pairs, self._size = graph, links.pairs, len(links.x)
-        taken = np.unique(pair_keys(links.pairs, self._size))
+        taken = distinct_keys(pair_keys(links.pairs, self._size))
         self._free = FreePairs(self._size, taken, links.sides)
 
     def _collate(self, items: Tensor) -> Data:

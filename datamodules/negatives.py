@@ -22,6 +22,17 @@ def key_pairs(keys: np.ndarray, size: int) -> Tensor:
     return torch.from_numpy(np.stack(np.divmod(keys, size), axis=1))
 
 
+def distinct_keys(*keys: np.ndarray) -> np.ndarray:
+    """Return them sorted, each once. `np.unique` hashes, which is several times slower here."""
+    joined = np.sort(np.concatenate(keys))
+    return joined[np.diff(joined, prepend=-1) != 0]
+
+
+def among(keys: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """Return whether each of `keys` is one of the sorted keys `known`."""
+    return np.append(known, -1)[np.searchsorted(known, keys)] == keys
+
+
 class FreePairs:
     """The pairs of two nodes that the sorted keys `taken` leave free.
 

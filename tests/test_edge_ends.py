@@ -204,6 +204,13 @@ def test_a_stray_cell_is_no_node(row, place, message):
         listed(edges=write("e.csv", "from,to", "{u},{v}", [*PAIRS[:place], row, *PAIRS[place:]]))
 
 
+@pytest.mark.parametrize("prefix", ["n", "user"])
+def test_a_first_edge_is_not_dropped_as_a_header(prefix):
+    pairs = named(prefix, [(1, 2), *((u + 3, v + 3) for u, v in PAIRS)])
+    with pytest.raises(UsageError, match="could be an edge or the header"):
+        listed(edges=write("e.csv", "", "{u},{v}", pairs))
+
+
 def test_a_lone_hashtag_is_no_comment():
     pairs = [*named("n"), ("#tag", "n3")]
     assert listed(edges=write("e.csv", "from,to", "{u},{v}", [*pairs, ("#n3", "n9")])) == pairs

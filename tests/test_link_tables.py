@@ -41,7 +41,8 @@ def links(data):
 
 
 @pytest.mark.parametrize(
-    ("name", "yes", "no"), [("label", 1, 0), ("Y", 1.0, 0.0), ("is_link", True, False), ("is_negative", 0, 1)]
+    ("name", "yes", "no"),
+    [("label", 1, 0), ("Y", 1.0, 0.0), ("is_link", True, False), ("is_negative", 0, 1)],
 )
 def test_pairs_labelled_zero_are_negatives(name, yes, no):
     data = GraphFiles(edges=table(**{name: [yes, no] * 70}))

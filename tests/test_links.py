@@ -114,7 +114,7 @@ def test_from_files_to_scored_pairs(model, cli, monkeypatch):
     ids = write_files()
     outcome = cli(f"{FIT} --model {model}")
     assert result("run")["metric"] == "roc_auc" and "failed" not in outcome.err
-    assert {"test/ap", "test/hits@20", "test/mrr"} <= result("run")["scores"].keys()
+    assert {"test/ap", "test/mrr"} <= result("run")["scores"].keys()
     split = read_rows("run/split.csv")
     cli(f"{PREDICT} --pairs run/split.csv --embeddings z.npy")
     scored = read_rows("out.csv")

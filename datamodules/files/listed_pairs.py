@@ -14,7 +14,7 @@ from datamodules.errors import require
 from datamodules.files.names import words
 from datamodules.files.split_columns import find_split, read_parts, spare_splits
 from datamodules.graph import HeldOut, ListedPairs, NodeGraph
-from datamodules.negatives import pair_keys
+from datamodules.negatives import among, pair_keys
 from datamodules.sources.edge_table import EdgeTable
 from datamodules.table import Table
 from datamodules.table.cells import as_text, coded, key
@@ -156,7 +156,7 @@ def _is_inverted(name: str) -> bool:
 def read_split_file(
     path: Path, graph: NodeGraph, edges: np.ndarray, text_encoding: str | None
 ) -> HeldOut:
-    """Return the pairs that a file holds out of a graph whose edges have the keys `edges`."""
+    """Return the pairs that a file holds out of a graph. `edges` are its sorted keys."""
     file = EdgeTable.of_pairs(path, text_encoding)
     pairs, table, size = file.pairs_in(graph), file.table, len(graph.ids)
     free = [name for name in table.header if name not in file.ends]
@@ -165,7 +165,7 @@ def read_split_file(
     part = read_parts(table, find_split(table, taken=file.ends) or [table.name("split")])[0]
     keys = pair_keys(pairs, size)
     _, first, inverse = np.unique(keys, return_index=True, return_inverse=True)
-    earlier, linked = first[inverse], np.isin(keys, edges)
+    earlier, linked = first[inverse], among(keys, edges)
     if len(again := np.flatnonzero(earlier != np.arange(len(keys)))):
         raise table.error(again[0], f"this pair is also on {table.place(earlier[again[0]])}.")
     for wrong, fault in (

@@ -147,15 +147,18 @@ class EdgeTable:
         alike = len(table) < FEW_ROWS or set(map(shape, ends)) <= shapes
         if all(map(is_number, ends)):  # pandas numbers the columns that have no names
             return alike or top != [str(place) for place in range(len(top))]
+        numbered_ids = all("9" in shape(end) and shape(end) in shapes for end in ends)
+        paired = any(pair.likely for pair in named_pairs(ends)) or two_kinds(*ends)
+        paired = paired and not numbered_ids  # user1 and user2 may be two users
         if ids is not None or len(table) == 1:
-            return ids is None and not (named_pairs(ends) or two_kinds(*ends))
+            return ids is None and not paired
         if any(map(is_number, top)):
             if not alike:
                 raise table.error(0, _TITLE)
             return True
         # Words above numbers, two words for the two ends of one thing, or the usual words.
         named: object = re.search(r"(?i)node|(\b|_)id\b|source|target|from|src", " ".join(ends))
-        named = named or named_pairs(ends) or two_kinds(*ends)
+        named = named or paired
         named = named or (not re.search(r"\d", "".join(ends)) and self._tops_a_short_list())
         if named or any(map(is_number, table.row(1))) or self._unlike_the_ids(ends):
             return False

@@ -19,6 +19,7 @@ _LAYOUT = ("viz", "graphics", "LabelGraphics", "spells", "parents", "networkx_ke
 _BYTES_PER_BYTE = 20  # of the file, as a tree and then as networkx's dicts
 
 
+@files.without_collection()
 def read(path: Path, text_encoding: str | None) -> tuple[Table, Table, bool] | None:
     """Return the nodes, the edges, and whether the file says that those are directed.
 
