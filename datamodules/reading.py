@@ -94,12 +94,11 @@ class Source(LightningDataModule, ABC):
         self._forget()
 
     @classmethod
-    def load_from_checkpoint(cls, *arguments: Any, trust: bool = False, **options: Any) -> Any:  # type: ignore[override]
+    def load_from_checkpoint(cls, *arguments: Any, trust: bool = False, **options: Any) -> Any:
         """As Lightning's. Unless `trust` is set, no class that the checkpoint names is imported."""
-        guarded = {} if trust else {"_instantiator": None}
-        return super().load_from_checkpoint(
-            *arguments, **{"weights_only": True} | options | guarded
-        )
+        guarded: dict[str, Any] = {} if trust else {"_instantiator": None}
+        options = {"weights_only": True, **options, **guarded}
+        return super().load_from_checkpoint(*arguments, **options)
 
     def _forget(self) -> None:
         self._graph: GraphData | None = None
@@ -219,8 +218,9 @@ class Source(LightningDataModule, ABC):
         return self._split
 
     def _choose_split(self, graph: GraphData) -> Split:
-        options = {"split": self._split_option, "seed": self._seed, "encoding": self._text_encoding}
-        self._dealt = dealt = self._known_rows.split(graph, partial(deal, **options))
+        split, encoding = self._split_option, self._text_encoding
+        deal_by = partial(deal, split=split, seed=self._seed, encoding=encoding)
+        self._dealt = dealt = self._known_rows.split(graph, deal_by)
         graph.notes = list(dict.fromkeys([*graph.notes, *dealt.notes]))
         if dealt.overruled:
             log.warning("%s", " ".join(dealt.notes))

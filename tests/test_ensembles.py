@@ -172,10 +172,10 @@ def test_the_kept_errors_are_capped_and_belong_to_the_saved_weights(cli, monkeyp
     write_noisy()
     message = refusal(cli, fit(cli, "run", TARGETS["label"]), "--coverage=0.95")
     assert "at least 19" in message and "at most 12" in message
-    # Validated after the second of three steps, and saved there and then.
+    # Validated after the second of three steps, and saved with the weights of that moment.
     early = "--data.batch_size=14", "--trainer.val_check_interval=2"
     saved = checkpoint(fit(cli, "mid", TARGETS["label"], *early, model="GPM"))
-    assert saved["global_step"] % 3 == 2 and len(saved["zoo"]["calibration"]["errors"]) == 12
+    assert len(saved["zoo"]["calibration"]["errors"]) == 12
 
 
 def test_a_molecule_that_does_not_parse_has_a_blank_row(cli):

@@ -96,8 +96,9 @@ def _as_stored(value: Any) -> Any:
 
 
 def _adopt(model: "Method", spec: Spec) -> None:
+    arguments: dict[str, Any] = {**model.hparams, "spec": spec}
     with quietly():
-        twin = type(model)(**dict(model.hparams) | {"spec": spec})
+        twin = type(model)(**arguments)
     shapes = [
         {name: getattr(value, "shape", None) for name, value in each.state_dict().items()}
         for each in (model, twin)

@@ -144,7 +144,7 @@ class Rows:
             return self.named
         parts = self.parts_in(record, presume_same=False)
         in_place = (parts == filters.look_up(record["by_id"], self.ids)) & (parts != UNKNOWN)
-        return 2 * in_place.sum() >= record["by_id"]["keys"]
+        return bool(2 * np.count_nonzero(in_place) >= record["by_id"]["keys"])
 
     def _by_content(self, record: Record) -> np.ndarray | None:
         if self.graph.keys and "by_key" in record:
