@@ -78,7 +78,9 @@ def test_unlabelled_rows_are_no_class_and_a_benchmark_keeps_its_own_score():
 def test_a_rare_class_is_scored_beside_guessing(cli):
     rows = [[f"n{i}", i * 37 % 11, "yes" if i % 20 == 7 else "no"] for i in range(200)]
     write_rows("nodes.csv", [["id", "size", "label"], *rows])
-    said = cli(f"{FIT} --data.nodes nodes.csv").out
+    outcome = cli(f"{FIT} --data.nodes nodes.csv")
+    assert "Score: roc_auc, since a class is rare" in outcome.err
+    said = outcome.out
     found = result("run")
     assert (found["metric"], found["baseline"], found["device"]) == ("roc_auc", 0.5, "cpu")
     assert said.startswith("roc_auc: val") and "guessing scores 0.5000" in said

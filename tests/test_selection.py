@@ -105,6 +105,14 @@ def test_an_average_is_validated_even_if_patience_ends_the_fit(cli):
     assert_best_is_kept()
 
 
+def test_pruned_weights_are_stored_as_they_were_scored(cli):
+    pruning = "--trainer.callbacks+=ModelPruning --trainer.callbacks.pruning_fn l1_unstructured"
+    cli(f"{FIT} --trainer.max_epochs 4 {pruning} --trainer.callbacks.amount 0.05")
+    cli("validate --ckpt_path run/best.ckpt --run_dir again")
+    assert result("run")["best_epoch"] > 0
+    assert result("again")["scores"]["val/loss"] == result("run")["scores"]["val/loss"]
+
+
 def test_a_fit_with_an_average_resumes(cli):
     cli(f"{FIT} --trainer.max_epochs 3 {SWA} --trainer.callbacks.swa_epoch_start 2 {WITNESS}")
     cli("fit --ckpt_path run/last.ckpt --trainer.max_epochs 5 --trust true")

@@ -21,6 +21,7 @@ from zoo.experiments.metrics_file import MetricsFile
 from zoo.experiments.mistakes import summarise_errors
 from zoo.experiments.weights import (
     Weights,
+    as_stored,
     averaged,
     averaging_lies_ahead,
     copy_weights,
@@ -53,7 +54,7 @@ class Recorder(Checkpoint):
         self._written: list[float] | None = None
         self._scored: Weights | None = None  # the weights of the latest validation
         # A new best's weights and validation errors, until its epoch has ended.
-        self._unwritten: tuple[Weights | None, Tensor | None] | None = None
+        self._unwritten: tuple[Weights, Tensor | None] | None = None
         self._trained = False
         self._clock = perf_counter()
         self._new_config = self._was_stopped = self._stopped = False
@@ -72,10 +73,8 @@ class Recorder(Checkpoint):
     def on_save_checkpoint(
         self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
     ) -> None:
-        own, selection = (
-            checkpoint.setdefault("zoo", {}),
-            {"best": self._best, "waited": self._waited},
-        )
+        own = checkpoint.setdefault("zoo", {})
+        selection = {"best": self._best, "waited": self._waited}
         own.update(config=self.config, selection=selection, seconds=self.seconds)
         if same_weights(self._scored, checkpoint["state_dict"]):
             selection.update(self._latest)
@@ -136,7 +135,7 @@ class Recorder(Checkpoint):
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self._scored is not None:
-            self._select(trainer, cast(Method, pl_module))
+            self._select(trainer, cast(Method, pl_module), self._scored)
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._close_selection(trainer)
@@ -191,7 +190,7 @@ class Recorder(Checkpoint):
         longer = done == model.warmup_epochs or done + 1 == trainer.check_val_every_n_epoch
         return longer or now + max(self._lengths, default=0) - self._saved_at >= _SAVE_SECONDS
 
-    def _select(self, trainer: Trainer, model: Method) -> None:
+    def _select(self, trainer: Trainer, model: Method, weights: Weights) -> None:
         scores = {k: float(v) for k, v in trainer.callback_metrics.items() if k.startswith("val/")}
         require(
             "val/loss" in scores,
@@ -220,7 +219,7 @@ class Recorder(Checkpoint):
         if self._written is None or rank > self._written:
             self._written, self._chosen = rank, self._latest
             errors = next(c.errors for c in trainer.callbacks if isinstance(c, Calibrator))  # type: ignore[attr-defined]
-            self._unwritten = self._scored, errors
+            self._unwritten = weights, errors
             if not (trainer.is_last_batch or self._trained):  # the epoch's end may be far off
                 self._save_best(trainer)
 
@@ -236,7 +235,8 @@ class Recorder(Checkpoint):
     def _save_best(self, trainer: Trainer) -> None:
         assert self._unwritten is not None
         checkpoint = _dump(trainer)
-        checkpoint["state_dict"], errors = self._unwritten
+        weights, errors = self._unwritten
+        checkpoint["state_dict"].update(as_stored(weights, checkpoint["state_dict"]))
         checkpoint["zoo"]["selection"].update(self._chosen)
         if errors is not None:
             checkpoint["zoo"]["calibration"] = {"errors": errors}

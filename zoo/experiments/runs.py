@@ -13,6 +13,7 @@ from zoo import checkpoint_format
 from zoo.experiments.baselines import guessing
 from zoo.experiments.recorder import Recorder
 from zoo.method import Method, NonFiniteLoss
+from zoo.tasks.scores import HITS
 
 
 def fit(
@@ -67,9 +68,13 @@ def _score(trainer: Trainer, model: Method, data: GraphDataModule, part: str) ->
 def _result(
     trainer: Trainer, model: Method, data: GraphDataModule, scores: dict[str, float], seconds: float
 ) -> dict[str, Any]:
+    metric = model.spec["metric"]
+    if metric in HITS and not scores.keys() & {f"val/{metric}", f"test/{metric}"}:
+        metric = "mrr"  # a source's own score, on a split with too few negatives for it
+    names = dict.fromkeys([metric, *model._watched])
     baselines: dict[str, float] = {}
     for part in ("val", "test"):
-        scored = [name for name in model._watched if f"{part}/{name}" in scores]
+        scored = [name for name in names if f"{part}/{name}" in scores]
         baselines |= guessing(model.task, data, part, scored)
     result = {
         "model": type(model).__name__,
@@ -81,7 +86,7 @@ def _result(
         "scores": scores,
         "baselines": baselines,
     }
-    return with_headline(result, model.spec["metric"])
+    return with_headline(result, metric)
 
 
 def with_headline(result: dict[str, Any], metric: str) -> dict[str, Any]:

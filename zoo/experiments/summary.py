@@ -8,6 +8,11 @@ from datamodules.graph import GraphData, LinkGraph
 from zoo.method import Method
 
 _SHOWN = 12
+_WHY = {
+    "roc_auc": "a class is rare",
+    "balanced_accuracy": "a class is rare",
+    "normalised_mae": "the targets may differ in their units",
+}
 
 
 def summarise(data: GraphDataModule, model: Method) -> str:
@@ -44,6 +49,8 @@ def describe_data(data: GraphDataModule) -> list[str]:
             )
         elif len(items):
             lines.append(f"  {part}: {_labels(graph, graph.y[graph.rows_of(items)])}")
+    if not (graph.metric or data._metric) and (why := _WHY.get(spec["metric"])):
+        lines.append(f"Score: {spec['metric']}, since {why}; --data.metric names another")
     return lines
 
 

@@ -1,6 +1,6 @@
 """Follow a fit's weights, which a callback may swap for an average at any time."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -16,6 +16,17 @@ def copy_weights(model: LightningModule) -> Weights:
     state = model.state_dict()
     state.update({name: v.clone() for name, v in state.items() if isinstance(v, Tensor)})
     return state
+
+
+def as_stored(weights: Weights, names: Container[str]) -> Weights:
+    """Return those under a checkpoint's `names`, in which pruning has applied its masks."""
+    pruned = [name.removesuffix("_mask") for name in weights if name.endswith("_mask")]
+    masked = {
+        name: weights[f"{name}_orig"] * weights[f"{name}_mask"]
+        for name in pruned
+        if f"{name}_orig" in weights
+    }
+    return {name: value for name, value in (weights | masked).items() if name in names}
 
 
 def same_weights(first: Mapping[str, Any] | None, second: Mapping[str, Any]) -> bool:
