@@ -138,7 +138,7 @@ class Guarded(LightningModule):
     """A module whose `load_from_checkpoint` runs no code of the checkpoint's choosing."""
 
     @classmethod
-    def load_from_checkpoint(  # type: ignore[override]
+    def load_from_checkpoint(
         cls, checkpoint_path: Any, *arguments: Any, trust: bool = False, **options: Any
     ) -> Self:
         """As Lightning's. With `trust`, the hyperparameters may name other packages' classes."""
