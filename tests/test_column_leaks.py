@@ -39,7 +39,11 @@ def test_a_split_under_any_name(columns):
 
 @pytest.mark.parametrize(
     "columns",
-    [{"by": ["train", "bus", "car"] * 20}, {"train": ROWS % 3 // 2, "bus": ROWS % 5 // 4}],
+    [
+        {"by": ["train", "bus", "car"] * 20},
+        {"on": ["dev", "test", "prod"] * 20},
+        {"train": ROWS % 3 // 2, "bus": ROWS % 5 // 4},
+    ],
 )
 def test_a_train_may_be_a_vehicle(columns):
     data = load(labelled(**columns))
@@ -56,6 +60,8 @@ def test_doubtful_splits_are_refused():
     assert used(load(lone, **as_feature)) == ["is_test", "x"]
     assert "line 2" in refusal(load(labelled(train_mask=ROWS < 30, test_mask=ROWS % 7 == 0)))
     assert "line 3" in refusal(load(labelled(fold=["train", "tets", *PARTS[2:]])))
+    for words in (["train", "holdout"], ["fit", "val", "test"]):
+        assert "must be train, val, test" in refusal(load(labelled(fold=(words * 30)[:SIZE])))
     assert "which part is which" in refusal(load(labelled(split=ROWS % 3)))
 
 
@@ -182,6 +188,10 @@ def mean(values, name):
 )
 def test_a_summary_is_known_by_its_arithmetic(columns, line):
     assert f"line {line}: this row holds the" in refusal(load(columns))
+
+
+def test_a_rule_below_the_header_is_no_row():
+    assert "line 2" in refusal(load({"x": ["-", *noise()], "y": ["-", *noise(seed=1)]}))
 
 
 def test_a_node_may_be_the_sum_of_the_others():

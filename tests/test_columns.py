@@ -13,7 +13,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from torch.testing import assert_close
 
 from datamodules import GraphFiles, UsageError
-from datamodules.sources import text_features
+from datamodules.sources import sentence_vectors, text_features
 from tests.helpers import FILES, read_rows, result, write_files
 
 SIZE = 60
@@ -27,7 +27,7 @@ def people(**columns):
 
 
 def sentences():
-    return [f"we talked about {TOPICS[i % 2][i // 2 % 4]} for {i} hours" for i in range(SIZE)]
+    return [f"we talked about {TOPICS[i % 2][i // 2 % 4]} for {i + 10} hours" for i in range(SIZE)]
 
 
 def load(frame, spec=None, edges=None, **options):
@@ -105,7 +105,7 @@ def test_tf_idf_is_scikit_learns_and_is_kept():
 
 def test_sentence_embeddings(cli, monkeypatch):
     try:
-        model = text_features._load.__wrapped__(MODEL, "")
+        model = sentence_vectors._load.__wrapped__(sentence_vectors.Encoder.find(MODEL))
     except UsageError as error:
         pytest.skip(str(error))
     model.save("model")
@@ -119,10 +119,10 @@ def test_sentence_embeddings(cli, monkeypatch):
     assert "neither a model's folder" in cli(predict, status=2).err
     cli(predict, "--data.text_model", MODEL)  # the same model, from another place
     assert [row["prediction"] for row in read_rows("p.csv")] == ["a", "b"]
-    monkeypatch.setattr(text_features, "_load", None)  # the cache has all that is needed
+    monkeypatch.setattr(sentence_vectors, "_load", None)  # the cache has all that is needed
     cli(predict, "--data.text_model", MODEL)
     monkeypatch.setattr(text_features, "_PROBE", "my kitten and my puppy")
-    monkeypatch.setattr(text_features, "_load", lambda *_: model)
+    monkeypatch.setattr(sentence_vectors, "_load", lambda *_: model)
     assert "is not the one" in cli(predict, "--data.text_model", MODEL, status=2).err
 
 
@@ -133,7 +133,13 @@ def test_sentence_embeddings(cli, monkeypatch):
         ({"code": np.arange(SIZE) % 2 * 100 + np.arange(SIZE) / 7}, True),
         ({"code": ["p", "q"] * 24 + ["q", "p"] * 6}, False),
         ({"code": 5, "label": ["a"] * 30 + ["b"] * 30}, False),
-        ({"code": np.arange(SIZE) - np.arange(SIZE) % 2 * 3.5, "label": np.arange(SIZE) / 7}, True),
+        (
+            {
+                "code": np.arange(SIZE) + 1.1 * np.random.RandomState(1).randn(SIZE),
+                "label": np.arange(SIZE) / 7,
+            },
+            True,
+        ),
         ({"code": np.arange(SIZE) // 20, "label": np.arange(SIZE) / 7}, False),
     ],
 )

@@ -62,6 +62,7 @@ def test_any_amounts_survive_their_dress(cents, dress):
         (["1,234,567", "2,500"], [1234567, 2500]),
         (["₹12,34,567"], [1234567]),
         (["1 day", "2 days", "0"], [1, 2, 0]),
+        (["１７０．４", "5"], [170.4, 5]),
         (["1.5e−3", "−2"], [0.0015, -2]),
     ],
 )
@@ -84,6 +85,12 @@ def test_numbers_with_one_reading(cells, values):
 def test_numbers_with_two_readings(cells, message):
     with pytest.raises(UsageError, match=message):
         read(*cells)
+
+
+def test_commas_are_thousands_in_a_file_with_decimal_points():
+    counts = 7 * np.arange(SIZE) ** 2
+    grouped = [f"{count:,}" for count in counts]
+    assert torch.equal(load(labelled(v=grouped)).graph.x, load(labelled(v=counts)).graph.x)
 
 
 @pytest.mark.parametrize("cells", [["3G", "4G", "5G"], ["1st", "2nd", "3rd"], ["1.0.2", "1.1.0"]])

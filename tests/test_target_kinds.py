@@ -86,7 +86,7 @@ def test_nodes_that_are_added_do_not_settle_what_na_is():
     "cells",
     [
         ["0", "1", "0", "1", "0.0", "1.0"],
-        ["no", "yes", "no", "yes", "No", "YES "],
+        ["no", "yes", "no", "yes", "No.", "YES "],
         ["False", "True", "False", "True", "0", "1"],
         ["café noir", "thé", "café noir", "thé", "cafe\u0301  noir", "Thé"],
     ],

@@ -15,6 +15,7 @@ _SHORT = 2
 def meaning(label: str) -> str:
     """Return what is left of a label without its spelling. `007` stays a code of its own."""
     label = " ".join(plain(label).replace("−", "-").split())
+    label = re.sub(r"(?<=[^\W\d]{2})\.$", "", label)
     return whole[1] if (whole := _WHOLE.fullmatch(label)) else label
 
 

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 import torch
 
 from datamodules.errors import require, some
-from datamodules.files.names import free_columns, words
+from datamodules.files.names import as_flag, free_columns, words
 from datamodules.graph import Split
 from datamodules.sources.numbers import GAPS, TRUTH
 from datamodules.table import Table
@@ -23,12 +23,14 @@ _NAMES = (
 )
 PART = {name: part for part, names in enumerate(_NAMES) for name in names}
 _NO_PART = {*GAPS, "unlabeled", "unlabelled", "unused", "unassigned"}
+# These show a column to be a split, but could mean validation or test.
+_HELD_OUT = {"holdout", "hold-out", "hold_out", "heldout", "held-out", "held_out", "eval"}
 _MASK = re.compile(
     rf"(?P<before>(is|in|mask) )?(?P<part>{'|'.join(PART)})(?P<after> ?(mask|set|flag|split)s?)?"
     r"( (?P<number>\d+))?"
 )
 _OPENING = 200
-_PLAIN = text_cells([*PART, *_NO_PART])
+_PLAIN = text_cells([*PART, *_NO_PART, *_HELD_OUT])
 
 
 def find_split(
@@ -49,11 +51,12 @@ def find_split(
         name = table.name(given)
         return [name] if name not in (masks := _masks(table, [name, *free])) else masks
     if fitted is not None and "split_columns" not in fitted:  # such a model knew only this name
-        return [name for name in free if key(name) == "split" and _counts(table, name)[0]]
+        named = [name for name in free if key(name) == "split"]
+        return [name for name in named if _counts(table, name).keys() & set(_NAMES[0])]
     found = [name for name in free if _names_parts(table, name)]
     for usual in (*(fitted or {}).get("split_columns", ()), "split"):
-        if (name := table.find(usual)) in found:
-            return [name]
+        if (own := table.find(usual)) is not None and own in found:
+            return [own]
     masks = _masks(table, free)
     if fitted is not None:  # predicting needs no split, so nothing is asked
         return found[:1] or (masks if len(masks) > 1 or masks == fitted["split_columns"] else [])
@@ -98,12 +101,12 @@ def _holds_codes(table: Table, name: str) -> bool:
     return len(values) > 1 and values <= {"-1", "0", "1", "2", "3"}
 
 
-def _counts(table: Table, name: str) -> Counter[int | None]:
-    """Count the rows of each part, and under None those that hold another word."""
-    counts: Counter[int | None] = Counter()
+def _counts(table: Table, name: str) -> Counter[str]:
+    """Count the rows of each word, in lower case, but for those that mean no part."""
+    counts: Counter[str] = Counter()
     for entry in pc.value_counts(table.cells(name)).to_pylist():
         if (value := entry["values"].casefold()) not in _NO_PART:
-            counts[PART.get(value)] += entry["counts"]
+            counts[value] += entry["counts"]
     return counts
 
 
@@ -113,13 +116,17 @@ def _names_parts(table: Table, name: str) -> bool:
         return False
     opening, named = table.cells(name).slice(0, _OPENING), words(name) == "split"
     plain = pc.sum(pc.is_in(pc.ascii_lower(opening), _PLAIN)).as_py() or 0
-    if not named and 2 * plain <= len(opening):
+    if not named and 5 * plain <= len(opening):
         return False
     counts = _counts(table, name)
-    strays = counts.pop(None, 0)
+    parts = {PART[value] for value in counts if value in PART}
+    strays = counts.keys() - PART.keys()
     if named:
-        return bool(counts)
-    return 0 in counts and len(counts) > 1 and strays < counts.total() / 4
+        return bool(parts)
+    # Beside test and prod, dev is a stage of software.
+    staged = 0 not in parts and ("dev" in counts or not strays)
+    few = len(strays) <= 1 or 5 * sum(counts[value] for value in strays) < counts.total()
+    return len(parts | (strays & _HELD_OUT)) > 1 and bool(parts) and few and not staged
 
 
 def _mask_of(name: str) -> re.Match[str] | None:
@@ -162,7 +169,7 @@ def _read_column(table: Table, name: str) -> np.ndarray:
             raise table.error(
                 int((codes == code).argmax()),
                 f"the split must be train, val, test or blank, not {value!r}. Correct column "
-                f"{name!r}.",
+                f"{name!r}, or leave it out with --data.drop {as_flag([name])}.",
             )
     return np.array([PART.get(value.casefold(), -1) for value in values], dtype=np.int8)[codes]
 

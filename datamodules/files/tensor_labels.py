@@ -29,12 +29,12 @@ def fit(
     if values.shape[1] > 1:
         if kind is not None:
             return kind, classes, {}
-        reading = target_kinds.read_indicators(values)
+        several = target_kinds.read_indicators(values)
         require(
-            reading != "either",
+            several != "either",
             f"Among the 0s and 1s of y, -1 could be a value or a gap. {_ASK.format('multilabel')}",
         )
-        if reading == "labels":
+        if several == "labels":
             return "multilabel", classes, {}
         rows = (values == -1).all(1)
         unlabelled = whole and gap == -1 and rows.sum() * values.shape[1] == (known < 0).sum()

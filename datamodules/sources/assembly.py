@@ -11,10 +11,11 @@ from torch import Tensor
 from datamodules.errors import UsageError, require, some
 from datamodules.files import drift, vectors
 from datamodules.files.choices import Choices
+from datamodules.files.collection import as_collection, first_rows
 from datamodules.files.feature_roles import Features, refuse_faults
 from datamodules.files.repeats import group_table
 from datamodules.files.split_columns import find_split, read_splits, spare_splits
-from datamodules.graph import GraphCollection, GraphData, NodeGraph, Split, no_labels, offsets
+from datamodules.graph import GraphData, NodeGraph, Split, no_labels
 from datamodules.sources import footers, leaks, roles
 from datamodules.sources.edge_table import read_weights
 from datamodules.sources.features import Encoding, encode_features
@@ -107,25 +108,10 @@ class Assembly:
             encoding["graph_column"] = layout.graph_column(layout.nodes)
         fields |= {"encoding": encoding, "notes": notes + layout.notes}
         if owner is not None:
-            return self._collection(fields, owner, level)
+            return as_collection(layout, fields, level)
         unnamed = layout.edges is None and not layout.id_column  # pandas's index has no name
         groups = group_table(self._tables["nodes"], self._roles["nodes"]) if unnamed else None
         return NodeGraph(**fields, ids=ids, groups=groups, listed=layout.listed, sides=layout.sides)
-
-    def _collection(self, fields: dict[str, Any], owner: Tensor, level: Level) -> GraphCollection:
-        """Group the nodes and the edges by graph."""
-        layout, order = self._layout, owner.argsort(stable=True)
-        place, by_graph = order.argsort(), owner[fields["edge_index"][0]].argsort(stable=True)
-        fields |= {"x": fields["x"][order], "edge_index": place[fields["edge_index"][:, by_graph]]}
-        for name in ("edge_weight", "edge_attr"):
-            fields[name] = None if fields[name] is None else fields[name][by_graph]
-        if level == "node":
-            names = layout.node_names()
-            fields |= {"y": fields["y"][order], "input_order": place}
-            fields["node_ids"] = [names[node] for node in order.tolist()]
-        ids = layout.graph_ids.to_pylist()
-        ptr = offsets(owner.bincount(minlength=len(ids)))
-        return GraphCollection(**fields, ptr=ptr, ids=ids, level=level)
 
     def _holder(self, *names: str) -> str | None:
         """Return the first table in which one of these columns has no other role."""
@@ -267,22 +253,13 @@ class Assembly:
             if role == labelled:
                 features.refuse_copies(targets)
             elif level == "graph":
-                features.refuse_copies(targets, self._first_rows(role))
+                features.refuse_copies(targets, first_rows(self._layout, role))
         encodings = {role: found[role].encodings if role in found else [] for role in _FEATURES}
         require(
             not choices.text_model or any("model" in e for own in encodings.values() for e in own),
             "text_model has no free text to embed. Name the column with --data.text.",
         )
         return encodings
-
-    def _first_rows(self, role: str) -> np.ndarray:
-        """Return each graph's first row among the nodes or the edges, or −1."""
-        layout = self._layout
-        assert layout.owner is not None and layout.edge_index is not None
-        owner = layout.owner if role == "nodes" else layout.owner[layout.edge_index[0]]
-        first = np.full(len(layout.graph_ids), -1)
-        first[owner[::-1]] = np.arange(len(owner))[::-1]
-        return first
 
     def _encode(self, role: str, encodings: list[Encoding]) -> Tensor:
         table = self._tables.get(role)

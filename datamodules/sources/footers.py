@@ -1,4 +1,4 @@
-"""Refuse what a spreadsheet has beside its data: a row of totals or of averages, or a note."""
+"""Refuse what a spreadsheet has beside its data: totals, averages, a note or a rule."""
 
 import re
 from collections.abc import Callable
@@ -12,6 +12,7 @@ from datamodules.table import Table
 TOTALS = re.compile(r"(?i)((grand )?totals?|sum):?")
 _AVERAGES = re.compile(r"(?i)(average|mean):?")
 _NOTE = re.compile(r"(?i)(sources?|notes?|exported|generated|created|printed)\b.*[: ].*")
+_DASHES = re.compile(r"[-–—]+")
 _LAST_ROWS = 4
 _FEWEST_TERMS = 3
 _MANY_TERMS = 6
@@ -26,6 +27,11 @@ def about_totals(cell: str) -> str:
 
 def refuse_summaries(table: Table, is_data: IsData) -> None:
     """Call this once the columns of numbers have been read."""
+    first = [cell for cell in table.row(0) if cell]
+    if len(first) > 1 and all(map(_DASHES.fullmatch, first)) and not is_data(0):
+        raise table.error(
+            0, "this looks like a rule or a row of units below the header. Delete it."
+        )
     last = len(table) - 1
     while last > 0 and table.lines[last] == 0:  # added for an id that the file lacks
         last -= 1
@@ -69,7 +75,7 @@ def _by_arithmetic(
             value = float(values[row])
             # More summaries may stand below this one.
             below = values[row + 1 :] if row and row in ends else values[:0]
-            count = terms - 1 - np.count_nonzero(below)
+            count = int(terms - 1 - np.count_nonzero(below))
             if not value or count < _FEWEST_TERMS:
                 continue
             rest, room = whole - value, (_rounding(value, count) if row == largest else 1e-9)

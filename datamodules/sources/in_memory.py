@@ -63,8 +63,10 @@ class InMemory(GraphDataModule):
         split = options.get("split")
         split = split._asdict() if isinstance(split, Split) else split
         self._parts = split if isinstance(split, Mapping) else None
-        super().__init__(**options | ({} if self._parts is None else {"split": None}))
-        self._given = [data] if isinstance(data, BaseData | Mapping) else list(data)
+        if self._parts is not None:
+            options["split"] = None
+        super().__init__(**options)
+        self._given: list[Any] = [data] if isinstance(data, BaseData | Mapping) else list(data)
         require(self._given, "InMemory needs at least one graph.")
         for graph in self._given:
             require(

@@ -40,6 +40,8 @@ def _digits(mark: str, group: str) -> re.Pattern[str]:
 
 
 _DIGITS = {".": _digits(r"\.", ","), ",": _digits(",", r"\.")}
+_WIDE = "０１２３４５６７８９．，－％"
+_NARROW = str.maketrans(_WIDE, "0123456789.,-%")
 _OTHER_MARK = {".": ",", ",": "."}
 _GROUPED = re.compile(r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}")
 _SAMPLE = 2000
@@ -63,7 +65,7 @@ def sample(table: Table, name: str, gaps: Collection[str] = ()) -> list[str]:
 
 
 def _undress(cell: str) -> re.Match[str] | None:
-    found = _DRESSED.fullmatch(cell) if len(cell) < 100 else None
+    found = _DRESSED.fullmatch(cell.translate(_NARROW)) if len(cell) < 100 else None
     return found if found and any(d.fullmatch(found["digits"]) for d in _DIGITS.values()) else None
 
 
@@ -78,11 +80,10 @@ def is_numeric(table: Table, name: str, gaps: Collection[str] = ()) -> bool:
         return cells.null_count < len(cells)
     counts = Counter(sample(table, name, gaps))
     numeric = {cell for cell in counts if NUMBER.fullmatch(cell)}
-    dressed = [found for cell in counts.keys() - numeric if (found := _undress(cell))]
-    lettered = [found for found in dressed if (found["unit"] or "").isalpha()]
-    if not _are_measured(lettered):
-        dressed = [found for found in dressed if not (found["unit"] or "").isalpha()]
-    numeric |= {found.string for found in dressed}
+    dressed = {cell: found for cell in counts.keys() - numeric if (found := _undress(cell))}
+    lettered = {cell for cell, found in dressed.items() if (found["unit"] or "").isalpha()}
+    measured = _are_measured([dressed[cell] for cell in lettered])
+    numeric |= dressed.keys() - (set() if measured else lettered)
     if 2 * sum(counts[cell] for cell in numeric) > counts.total():
         return True
     # One word for "not known" may fill most of the rows.
@@ -148,8 +149,11 @@ def _cast(cells: Cells) -> np.ndarray | None:
 
 def _read_dressed(table: Table, name: str, cells: Cells, filled: np.ndarray) -> np.ndarray:
     """Read the `cells` of the rows that are `filled`."""
-    rows, digits, negative, units = np.flatnonzero(filled), cells, False, None
+    rows, digits, units = np.flatnonzero(filled), cells, None
+    negative = np.zeros(len(rows), dtype=bool)
     if not pc.all(_matches(cells, NUMBER)).as_py():
+        if pc.any(pc.match_substring_regex(cells, f"[{_WIDE}]")).as_py():
+            cells = text_cells([cell.translate(_NARROW) for cell in cells.to_pylist()])
         found = pc.extract_regex(cells, f"^{_DRESSED.pattern}$")
         part = {group: pc.struct_field(found, group).fill_null("") for group in _DRESSED.groupindex}
         opened = pc.or_(pc.equal(part["open"], "("), pc.equal(part["inner"], "("))
@@ -188,9 +192,19 @@ def _decimal_mark(table: Table, name: str, digits: Cells, rows: np.ndarray, doll
         )
     if len(possible) == 1 or (dollars and comma >= 0):
         return possible[0]
+    if comma >= 0 and _groups_with_commas(table, digits):
+        return "."
     mark = "," if comma >= 0 else "."
     _require_one_reading(table, name, digits, mark)
     return mark
+
+
+def _groups_with_commas(table: Table, digits: Cells) -> bool:
+    """Whether 1,500 is thousands: all long numbers have commas, and other decimals points."""
+    if pc.any(pc.match_substring_regex(digits, "[0-9]{4}")).as_py():
+        return False
+    texts = [column.slice(0, _SAMPLE) for column in table.columns if column.type == TEXT]
+    return any(_shows(c, ".") for c in texts) and not any(_shows(c, ",") for c in texts)
 
 
 def _require_one_unit(
@@ -225,7 +239,7 @@ def _require_one_reading(table: Table, name: str, cells: Cells, mark: str) -> No
     else:
         clear = not commas and (table.separator != ";" or any(_shows(c, ".") for c in texts))
     if not clear:
-        row = pc.index(pc.match_substring_regex(table.cells(name), rf"\d[{mark}]"), True).as_py()
+        row = pc.index(pc.match_substring_regex(table.cells(name), r"\pN[.,．，]"), True).as_py()
         raise table.error(
             row,
             f"{table.cell(name, row)!r} in column {name!r} could be a decimal or a number of "

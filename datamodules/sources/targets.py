@@ -177,7 +177,9 @@ def _fit_classes(table: Table, name: str, kind: TargetKind | None, missing: Miss
     require(kind != "binary" or len(classes) == 2, f"{name!r} has {len(classes)} classes, not two.")
     if several := [" = ".join(map(repr, own)) for own in merged.values() if len(own) > 1]:
         log.info("Column %r: these spellings are one class: %s.", name, some(several))
-    _warn_of_lone_classes(table, name, [c for c in classes if sum(map(counts.get, merged[c])) == 1])
+    _warn_of_lone_classes(
+        table, name, [c for c in classes if sum(counts[s] for s in merged[c]) == 1]
+    )
     return classes
 
 
