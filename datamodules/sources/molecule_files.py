@@ -111,8 +111,8 @@ def _structures(path: Path, text: str) -> Table:
             lines.append(line)
             strings.append("" if molecule is None else chem.MolToSmiles(molecule))
             titles.append(record.partition("\n")[0].strip())
-            names = () if drawn is None else drawn.GetPropNames()
-            rows.append({name.strip(): drawn.GetProp(name).strip() for name in names})
+            own = {} if drawn is None else {n: drawn.GetProp(n) for n in drawn.GetPropNames()}
+            rows.append({name.strip(): value.strip() for name, value in own.items()})
     if not any(strings):
         raise UsageError(f"{path} cannot be read as an SD file: no record holds a valid molecule.")
     names = dict.fromkeys(name for row in rows for name in row)
