@@ -94,8 +94,13 @@ def server(no_account, monkeypatch):
     return send
 
 
+def log_in():
+    host = os.environ["WANDB_BASE_URL"].removeprefix("http://")
+    Path("netrc").write_text(f"machine {host} login user password {'0' * 40}")
+
+
 def test_saving_sends_the_layout(cli, server):
-    Path("netrc").write_text("machine 127.0.0.1 login user password not-a-key")
+    log_in()
     overlay = yaml.safe_load((ROOT / "configs/wandb.yaml").read_text())
     project = overlay["trainer"]["logger"]["init_args"]["project"]
     assert cli("dashboard").out == f"saved: https://example.org/ada/{project}?nw=abc\n"
@@ -116,7 +121,7 @@ def test_refusals_send_nothing(cli, server, wandb, monkeypatch):
     assert "--project" in cli("dashboard --project=", status=2).err
 
     wandb.teardown()
-    Path("netrc").write_text("machine 127.0.0.1 login user password not-a-key")
+    log_in()
     os.environ["WANDB_MODE"] = "offline"
     assert "mode is offline" in cli("dashboard", status=2).err
 
