@@ -1,7 +1,9 @@
 """Refuse what a spreadsheet has beside its data: totals, averages, a note or a rule."""
 
 import re
-from collections.abc import Callable
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from typing import Literal
 
 import numpy as np
 import pyarrow.compute as pc
@@ -16,7 +18,10 @@ _DASHES = re.compile(r"[-–—]+")
 _LAST_ROWS = 4
 _FEWEST_TERMS = 3
 _MANY_TERMS = 6
+_LARGE = 50
 
+Match = Literal["sure", "likely", "small", "mean"]
+"""How well a total shows that its row is one, or else that the cell is a mean."""
 IsData = Callable[[int], bool]
 """Whether something else shows a row to be data, as an edge that names it does."""
 
@@ -60,54 +65,60 @@ def _by_its_words(table: Table, last: int) -> str | None:
 
 def _by_arithmetic(
     table: Table, columns: dict[str, np.ndarray], last: int
-) -> list[tuple[int, str, list[str]]]:
-    """Return the rows that sum up the others, each with how and in which columns."""
-    ends = {0, *range(max(last + 1 - _LAST_ROWS, 0), last + 1)}
-    sums: dict[int, dict[str, int]] = {}
-    means: dict[int, list[str]] = {}
+) -> Iterator[tuple[int, str, list[str]]]:
+    """Yield the rows that sum up the others, each with how and in which columns."""
+    matches: dict[int, dict[str, Match]] = defaultdict(dict)
     for name, values in columns.items():
-        gaps = np.isnan(values)
-        values, filled = np.where(gaps, 0, values) if gaps.any() else values, len(gaps) - gaps.sum()
-        whole, terms = float(values.sum()), np.count_nonzero(values)
-        top, bottom = int(values.argmax()), int(values.argmin())
-        largest = top if values[top] >= -values[bottom] else bottom
-        for row in {*ends, largest}:
-            value = float(values[row])
-            # More summaries may stand below this one.
-            below = values[row + 1 :] if row and row in ends else values[:0]
-            count = int(terms - 1 - np.count_nonzero(below))
-            if not value or count < _FEWEST_TERMS:
-                continue
-            rest, room = whole - value, (_rounding(value, count) if row == largest else 1e-9)
-            # Below subtotals, the others add up to twice the total.
-            totals = (rest, rest - below.sum(), *[rest / 2] * (row == largest == last))
-            if any(abs(value - total) <= room * abs(value) for total in totals):
-                sums.setdefault(row, {})[name] = count
-            elif row and row in ends:
-                mean, spread = (
-                    totals[1] / (filled - 1 - (~gaps[row + 1 :]).sum()),
-                    values[top] - values[bottom],
-                )
-                if abs(value - mean) < spread / 200 and _is_mean(
-                    table.cell(name, row), value, mean, spread
-                ):
-                    means.setdefault(row, []).append(name)
-    found = []
-    for row in sorted({*sums, *means}):
-        own, averaged = sums.get(row, {}), means.get(row, [])
-        others = sum(not np.isnan(v[row]) for v in columns.values()) - len(own) - len(averaged)
-        # In one column among many, a value may be the sum of the others by chance.
-        many = max(own.values(), default=0) >= _MANY_TERMS
-        if len(own) > max(1, others - 1) or (many and others <= 3 * (row in ends)):
-            found.append((row, "total", list(own)))
-        elif len(averaged) > 1 and not others:
-            found.append((row, "average", averaged))
-    return found
+        for row, match in _matches(table, name, values, last):
+            matches[row][name] = match
+    for row, found in sorted(matches.items()):
+        counts = Counter(found.values())
+        blank = sum(np.isnan(values[row]) for values in columns.values())
+        others, totals = len(columns) - blank - len(found), counts["sure"] + counts["likely"]
+        # In a single column, a value may be the sum of the others by chance.
+        if (
+            (totals > 1 and len(found) >= others)
+            or (counts["sure"] and others <= 3 * (row == last))
+            or (totals and row == last and (blank or counts["mean"]) and not others)
+        ):
+            yield row, "total", [name for name in found if found[name] != "mean"]
+        elif counts["mean"] > 1 and not others:
+            yield row, "average", list(found)
 
 
-def _rounding(total: float, terms: int) -> float:
-    """The relative error of a total whose terms were rounded after they had been added."""
-    return 1e-3 if total % 1 and terms >= _MANY_TERMS else 1e-4
+def _matches(table: Table, name: str, values: np.ndarray, last: int) -> Iterator[tuple[int, Match]]:
+    """Compare a column's largest value, and those at its ends, with the others' sum and mean."""
+    gaps = np.isnan(values)
+    values = np.where(gaps, 0, values) if gaps.any() else values
+    whole, terms, filled = float(values.sum()), np.count_nonzero(values), len(gaps) - gaps.sum()
+    top, bottom = int(values.argmax()), int(values.argmin())
+    largest, spread = (
+        top if values[top] >= -values[bottom] else bottom,
+        values[top] - values[bottom],
+    )
+    ends = range(max(last + 1 - _LAST_ROWS, 1), last + 1)
+    for row in {0, *ends, largest}:
+        # More summaries may stand below this one.
+        value, below = float(values[row]), slice(row + 1 if row in ends else len(values), None)
+        count = terms - 1 - np.count_nonzero(values[below])
+        if not value or count < _FEWEST_TERMS:
+            continue
+        above = whole - value - values[below].sum()
+        # Below subtotals, the others add up to twice the total.
+        totals = (above, whole - value, *[above / 2] * (row == largest == last))
+        error = min(abs(value - total) for total in totals) / abs(value)
+        # Terms may have been rounded after they were added.
+        rounded = row == largest and error <= (1e-3 if value % 1 else 1e-4)
+        if row == largest and count >= _MANY_TERMS and (error <= 1e-9 or (rounded and row == last)):
+            yield row, "sure"
+        elif rounded or error <= 1e-9:
+            yield row, "likely" if rounded or value % 1 or abs(value) >= _LARGE else "small"
+        elif row in ends:
+            mean = above / (filled - 1 - (~gaps[below]).sum())
+            if abs(value - mean) < spread / 200 and _is_mean(
+                table.cell(name, row), value, mean, spread
+            ):
+                yield row, "mean"
 
 
 def _is_mean(cell: str, value: float, mean: float, spread: float) -> bool:
