@@ -47,7 +47,7 @@ def test_the_split_follows_the_domains():
 def test_edge_features_draw_a_warning(caplog):
     assert DomainShift("old", "new").spec and "edges' features" not in caplog.text
     for file in ("old/edges.csv", "new/edges.csv"):
-        rows = [row | {"minutes": number} for number, row in enumerate(read_rows(file))]
+        rows = [row | {"minutes": number % 7} for number, row in enumerate(read_rows(file))]
         write_rows(file, [rows[0], *(row.values() for row in rows)])
     assert DomainShift("old", "new").spec["num_edge_features"] == 0
     assert "DomainShift does not use the edges' features" in caplog.text
