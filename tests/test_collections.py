@@ -57,7 +57,9 @@ def predictions(model, data):
 )
 def test_it_learns(name, kind):
     data = InMemory(labelled(kind), batch_size=12, split="60/20/20")
-    model, run = make(name, data), trainer(max_epochs=15, limit_val_batches=0)
+    # A norm's statistics lag behind the weights, unless the rate falls to zero.
+    schedule = "constant" if name in NO_NORM else "cosine"
+    model, run = make(name, data, schedule=schedule), trainer(max_epochs=15, limit_val_batches=0)
     run.fit(model, data)
     scores = run.test(model, data, verbose=False)[0]
     if kind == "regression":

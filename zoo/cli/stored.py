@@ -83,7 +83,9 @@ def fine_tuning_config(checkpoint: dict[str, Any]) -> dict[str, Any]:
 
 def replaced_files(named: Collection[str]) -> set[str]:
     """Return the stored data arguments that give way to the files that the user has `named`."""
-    return {stale for key in named for stale in _REPLACES.get(key, ())}
+    stale = {stale for key in named for stale in _REPLACES.get(key, ())}
+    # An old file's encoding could garble a new one without a word; UTF-8 is right or refuses.
+    return stale | ({"text_encoding"} if set(named) & set(DATA_NAMES) else set())
 
 
 def bound_to_old_task(stored: dict[str, Any], named: set[str], new_source: bool) -> set[str]:

@@ -117,6 +117,8 @@ class _Baseline(Method):
 class MLP(_Baseline):
     """A multilayer perceptron: what the features give without the graph."""
 
+    uses_edges = False
+
     def _make_layer(self, in_channels: int, out_channels: int, last: bool) -> nn.Module:
         return LinearLayer(in_channels, out_channels)
 
