@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch_geometric.data import Data
 
-from datamodules import InMemory
+from datamodules import InMemory, UsageError
 from tests.tables import SIZE, labelled, load, noise, offers, refusal, used
 
 ROWS = np.arange(SIZE)
@@ -91,10 +91,12 @@ def test_a_copy_of_a_graphs_target_on_its_nodes_is_refused():
     assert "'was' repeats the target" in refusal(load(nodes, edges=edges))
 
 
-def test_a_copy_in_a_tensor_is_named(caplog):
+def test_a_copy_in_a_tensor_is_refused_unless_it_is_kept():
     x = torch.tensor(np.stack([noise(), ROWS % 2], axis=1))
-    _ = InMemory(Data(x, y=torch.tensor(ROWS % 2))).graph
-    assert "Column 1 of x nearly gives away" in caplog.text
+    graph = Data(x, y=torch.tensor(ROWS % 2))
+    with pytest.raises(UsageError, match=r"Column 1 of x repeats y.*keep=\[1\]"):
+        _ = InMemory(graph).graph
+    assert InMemory(graph, keep=[1]).spec["num_features"] == 2
 
 
 @pytest.mark.parametrize("counter", [ROWS, ROWS + 1, 5000 - 10 * ROWS, ROWS + ROWS // 3])

@@ -74,6 +74,19 @@ def test_a_folder_in_another_encoding_is_not_garbled():
     assert Documents("mail", text_encoding="cp1252").spec["encoding"]["vocabulary"] == ["café"]
 
 
+def test_a_fits_encoding_serves_its_own_files_and_garbles_no_new_one(cli):
+    text = "id,town,label\n" + "".join(
+        f"é{i},{'Köln' if i % 3 else 'Zürich'},{'ab'[i % 2]}\n" for i in range(40)
+    )
+    Path("old.csv").write_text(text, "cp1252")
+    Path("new.csv").write_text(text, "utf-8")
+    data = "--data GraphFiles --data.nodes old.csv --data.text_encoding cp1252"
+    cli(f"fit --model MLP {data} --trainer.max_epochs 1 --run_dir run")
+    cli("predict --ckpt_path run/best.ckpt --output a.csv")
+    cli("predict --ckpt_path run/best.ckpt --output b.csv --data.nodes new.csv")
+    assert Path("a.csv").read_text("utf-8") == Path("b.csv").read_text("utf-8")
+
+
 def test_word_vectors_may_be_compressed_but_must_be_utf8():
     Path("v.vec.gz").write_bytes(gzip.compress("2 2\ncafe\u0301 1 2\ndog 3 4\n".encode()))
     assert read_vectors(Path("v.vec.gz"), ["café", "dog"])[0][1:].tolist() == [[1, 2], [3, 4]]

@@ -148,7 +148,7 @@ class Features:
             if unasked := [name for name in copies if not self._choices.role_of(name)]:
                 raise self._copied(unasked, ordered, target.name)
             named = list(map(repr, copies + strong))
-            leaks.warn_of(named, target.name, "leave it out with --data.drop")
+            leaks.warn_of(named, target.name)
 
     def _values(self, name: str, numeric: bool, rows: np.ndarray) -> np.ndarray:
         if numeric:

@@ -48,6 +48,7 @@ class InMemory(GraphDataModule):
             Without `x`, many graphs get a constant feature, and one graph its one-hot degrees.
         target_kind: By default, the kind that a file of the same values gets.
         classes: A name for each class number.
+        keep: The numbers of columns of `x` to use although they repeat `y`.
         **options: The options of `GraphDataModule`. `split` may also be a `Split`, or a dict with
             the numbers or the masks of `train`, `val` and `test`.
     """
@@ -58,6 +59,7 @@ class InMemory(GraphDataModule):
         *,
         target_kind: TargetKind | None = None,
         classes: Sequence[str] | None = None,
+        keep: Sequence[int] = (),
         **options: Any,
     ) -> None:
         split = options.get("split")
@@ -75,7 +77,7 @@ class InMemory(GraphDataModule):
                 "it with to_homogeneous(), or pick one type of node and its edges.",
             )
             require(isinstance(graph, Data), f"InMemory takes Data, not {type(graph).__name__}.")
-        self._target_kind, self._classes = target_kind, classes
+        self._target_kind, self._classes, self._keep = target_kind, classes, keep
 
     def read(self, spec: Spec | None) -> GraphData:
         fitted = None if spec is None or "new_target" in spec else spec
@@ -102,7 +104,7 @@ class InMemory(GraphDataModule):
         if isinstance(graph, NodeGraph) and graph.edge_index is None:
             graph.groups = group_tensor(graph.x)
         if isinstance(graph, NodeGraph) and fitted is None and not self._for_links:
-            _warn_of_copies(graph)
+            _refuse_copies(graph, self._keep)
         self._name_unused(graph)
         return graph
 
@@ -144,13 +146,16 @@ class InMemory(GraphDataModule):
             )
 
 
-def _warn_of_copies(graph: NodeGraph) -> None:
-    """The user has made `x` in code, so every column of it counts as asked for."""
+def _refuse_copies(graph: NodeGraph, keep: Sequence[int]) -> None:
     x = graph.x.numpy()[:, :_COLUMNS_CHECKED]
-    columns = {f"{place} of x": column.__getitem__ for place, column in enumerate(x.T)}
+    columns = {str(i): column.__getitem__ for i, column in enumerate(x.T) if i not in keep}
     for target in leaks.sample_targets(vars(graph))[:_TARGETS_CHECKED]:
         copies, _ = leaks.find_copies(columns, set(columns), target)
-        leaks.warn_of(copies, target.name, "take it out")
+        require(
+            not copies,
+            f"Column {some(copies)} of x repeats y, so any score would be nearly perfect. Take it "
+            f"out. If it will be known when you predict, give keep={[*keep, *map(int, copies)]}.",
+        )
 
 
 def _from_parts(parts: Mapping[str, Any], graph: GraphData) -> list[Split]:

@@ -127,12 +127,12 @@ def find_copies(
     return copies, [name for name in strong if name not in copies]
 
 
-def warn_of(columns: Sequence[str], target: str, remedy: str) -> None:
+def warn_of(columns: Sequence[str], target: str) -> None:
     if columns:
         log.warning(
             "Column %s nearly gives away the target %r. If it will not be known when you predict, "
-            "%s.",
-            *(some(columns), target, remedy),
+            "leave it out with --data.drop.",
+            *(some(columns), target),
         )
 
 
