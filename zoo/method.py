@@ -208,7 +208,7 @@ class Method(Stepping, Guarded, ABC):
         super().setup(stage)
         if stage == "fit" and self.trainer.checkpoint_callbacks:
             # Lightning has by now dropped from `hparams` what it cannot pickle.
-            require_storable(type(self).__name__, self._hparams_initial)
+            require_storable(type(self).__name__, self.hparams_initial)
         data = getattr(self.trainer, "datamodule", None)
         if isinstance(data, GraphDataModule) and "few_shot" not in self.spec:
             size = Size.of(data, self, training=stage == "fit" and not self._frozen)

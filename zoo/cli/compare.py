@@ -59,9 +59,11 @@ def run(arguments: Sequence[str]) -> None:
             comparison = Comparison(folder, metric, grid.run(), line, [*data, *caveats])
             page = write_comparison(comparison)
             results = [RESULT_COLUMNS, *(run.row() for run in comparison.runs)]
-            guessed = [["val", "test"], list(comparison.baselines())]
-            tables = {"ranking": comparison.table(), "results": results, "guessing": guessed}
-            log_summary(first, folder, tables)
+            guessed: list[list[Any]] = [["val", "test"], list(comparison.baselines())]
+            ranking = comparison.table()
+            log_summary(
+                first, folder, {"ranking": ranking, "results": results, "guessing": guessed}
+            )
     lines = [_aligned(comparison.table()), comparison.verdict(), comparison.guessing(), *caveats]
     print(*filter(None, lines), sep="\n")
     print(f"results: {folder / 'results.csv'}")
