@@ -66,6 +66,8 @@ class Method(Stepping, Guarded, ABC):
     """Epochs whose checkpoints give way to any later one, and which use up no patience."""
     optimizer_class: ClassVar[Callable[..., Optimizer]] = Adam
     """Adam or AdamW; what is used unless the user names an optimiser."""
+    uses_edges: ClassVar[bool] = True
+    """Whether `forward` reads the edges. If False, new nodes need none."""
     uses_edge_features: ClassVar[bool | None] = None
     """Whether `forward` reads `edge_attr`. If False, data that has it draws a note."""
     uses_edge_weights: ClassVar[bool | None] = None

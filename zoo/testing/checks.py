@@ -126,7 +126,7 @@ def degenerate_graphs_stay_finite(trial: Trial) -> None:
         fit = trial.fit(trial.data(given), epochs=2)
         _expect_finite(trial.predict(fit.model, fit.data), description)
     if trial.level != "link":
-        lone = InMemory([graphs.lone_node(trial.level)])
+        lone = InMemory([graphs.lone_node(trial.level)], allow_drift=True)
         _expect_finite(trial.predict(trial.fitted.model, lone), "a graph of one node")
 
 
