@@ -49,7 +49,7 @@ class FreePairs:
             first = side[side != 0][0]  # so that the draw is the same whichever side is called 1
             self._sides = [np.flatnonzero(side == own) for own in (first, -first)]
             crossing = len(self._sides[0]) * len(self._sides[1])
-            self._free = crossing - np.count_nonzero(side[taken // size] * side[taken % size] < 0)
+            self._free = crossing - int((side[taken // size] * side[taken % size] < 0).sum())
             self._outcomes = 2 * crossing
 
     def draw(self, count: int, random: np.random.RandomState, distinct: bool) -> np.ndarray:

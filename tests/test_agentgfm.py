@@ -200,7 +200,7 @@ def test_a_fitted_model_puts_new_files_on_its_own_axes(cli):
     rows = [list(row.values())[:-1] for row in read_rows("nodes.csv")]
     rows += [[f"far{i}", 50 * i, -9, 3, "r"] for i in range(5)]
     write_rows("nodes.csv", [["id", "a", "b", "c", "colour"], *rows])
-    cli("predict --ckpt_path run/best.ckpt --output after.csv")
+    cli("predict --ckpt_path run/best.ckpt --output after.csv --allow_drift true")
     before, after = (
         [float(r["prob_cat"]) for r in read_rows(f)] for f in ("before.csv", "after.csv")
     )

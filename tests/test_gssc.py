@@ -32,7 +32,9 @@ EQUIVARIANT = [name for name in OPTIONS if name not in ("lappe", "random")]
 
 
 def make(graphs, **options):
-    return GSSC(collection(graphs).spec, hidden_channels=16, num_layers=2, **options).eval()
+    other = graphs[0].clone().update({"y": graphs[0].y + 1})  # one graph leaves nothing to learn
+    spec = collection([*graphs, other]).spec
+    return GSSC(spec, hidden_channels=16, num_layers=2, **options).eval()
 
 
 def embed(model, graphs):

@@ -25,7 +25,7 @@ def read_graphml(path: Path, data: bytes | str) -> Any:
     import networkx as nx
 
     root = _parse(path, data, "graphml")
-    keys = {key.get("id"): key for key in root.findall("key")}
+    keys = {key.get("id", ""): key for key in root.findall("key")}
     for holder in root.iter():
         for child in list(holder):
             blank = child.tag in ("data", "default") and not len(child) and not _text(child)
@@ -36,7 +36,7 @@ def read_graphml(path: Path, data: bytes | str) -> Any:
                 if (name := child.get("key", "")) not in keys:  # Neo4j declares none
                     keys[name] = Element("key", id=name)
     for name, key in keys.items():
-        key.set("attr.name", key.get("attr.name", name or ""))
+        key.set("attr.name", key.get("attr.name", name))
         key.set("attr.type", kind if (kind := key.get("attr.type", "")) in _TYPES else "string")
     declared = list(keys.values())
     for key in keys.values():

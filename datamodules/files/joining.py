@@ -21,10 +21,10 @@ UnknownNodes = Literal["refuse", "drop", "add"]
 
 
 class Joined(NamedTuple):
-    """The nodes' `ids` [N], and the edges as places among them, `index` [2, E]."""
+    """The nodes' `ids` [N], and the edges as places among them, `edge_index` [2, E]."""
 
     ids: Cells
-    index: np.ndarray
+    edge_index: np.ndarray
 
 
 def require_ends(edges: EdgeTable) -> None:
@@ -62,7 +62,7 @@ def other_side(edges: EdgeTable, side: int, ids: Cells, prefixes: Sequence[str])
 def with_unknown_nodes(
     edges: EdgeTable, known: Joined, choice: UnknownNodes, where: str, many: bool
 ) -> Joined:
-    """Refuse the −1 in `known.index`, or drop those edges, or add their nodes after the others."""
+    """Refuse the −1 in `known.edge_index`, or drop those edges, or add their nodes after the others."""
     ids, index = known
     unknown = index < 0
     cells = edges.cells.filter(pa.array(unknown.ravel()))
