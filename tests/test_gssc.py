@@ -132,7 +132,7 @@ def test_the_gate_starts_as_the_plain_block():
 )
 def test_options_that_do_not_go_together(options, message):
     with pytest.raises(UsageError, match=message):
-        GSSC(collection([from_nx(nx.path_graph(3))]).spec, **options)
+        GSSC(collection([from_nx(nx.path_graph(n)) for n in (3, 4)]).spec, **options)
 
 
 def test_random_features_need_no_eigenvectors():

@@ -87,10 +87,12 @@ def nearest_words(x: Tensor, count: Tensor, k: int) -> Tensor:
         return (count / length[:, None])[:, None].expand(-1, x.size(1), -1)
     unit = F.normalize(x, dim=2)
     scores = (unit @ unit.mT).masked_fill_(count[:, None] == 0, -2)
-    # The k best words hold k tokens at least, unless the document is shorter.
-    best, words = scores.topk(min(k, x.size(1)))
-    tokens = count[:, None].expand_as(scores).gather(2, words).cumsum(2)
-    kth = best.masked_fill_(tokens < k, -3).amax(2, keepdim=True)
+    # A column for each token, or for k of a word's. A shorter document is padded, and takes all.
+    ends = count.long().clamp_max(k).cumsum(1)
+    tokens = torch.arange(int(ends[:, -1].max()), device=x.device).expand(len(x), -1)
+    word = torch.searchsorted(ends, tokens.contiguous(), right=True)
+    listed = F.pad(scores, (0, 1), value=-2).gather(2, word[:, None].expand(-1, x.size(1), -1))
+    kth = listed.topk(k, sorted=False).values.amin(2, keepdim=True)
     chosen = (scores >= kth).to(count.dtype)
     scale = (count[:, None] @ chosen).clamp_min(1).rsqrt()
     return chosen.mT * scale.mT * (scale * count[:, None])
