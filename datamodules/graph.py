@@ -63,6 +63,7 @@ class GraphData:
         metric: The headline score. Defaults to the usual one for the kind of target.
         encoding: Plain values that the source needs to encode new data in the same way.
         label_error: Why the labels could not be read; raised only when they are needed.
+        split_error: The same for the standard split.
         drift: A sentence for each column that is too unlike what a fitted model was trained on.
         notes: What the source understood, dropped and merged, as lines for the user.
     """
@@ -83,6 +84,7 @@ class GraphData:
     metric: str | None = None
     encoding: dict[str, Any] = field(default_factory=dict)
     label_error: str | None = None
+    split_error: str | None = None
     drift: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 

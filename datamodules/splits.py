@@ -113,7 +113,7 @@ def _as_asked(
 ) -> tuple[Split, bool]:
     """Return the split, and whether it was drawn rather than listed."""
     if split is None:
-        split = 0 if graph.splits else graph.default_split
+        split = 0 if graph.splits or graph.split_error else graph.default_split
     text = str(split) if names_a_file(split) else str(split).lower()
     usual = "80/10/10" if isinstance(graph, GraphCollection) else "60/20/20"
     text = {"random": usual, "public": "0", "scaffold": "scaffold:80/10/10"}.get(text, text)
@@ -212,6 +212,7 @@ def from_masks(train: Tensor, val: Tensor, test: Tensor) -> list[Split]:
 
 
 def _standard(graph: GraphData, number: int) -> Split:
+    require(graph.split_error is None, str(graph.split_error))
     count = len(graph.splits)
     require(count, "This data has no standard split. Use split=random; the seed then varies it.")
     require(number < count, f"There is no split {number}: this data has splits 0 to {count - 1}.")

@@ -55,7 +55,7 @@ def test_doubtful_splits_are_refused():
     [option] = offers(refusal(load(two)))
     assert used(load(two, **option)) == ["x"]
     lone = labelled(is_test=PARTS == "test")
-    as_split, as_feature = offers(refusal(load(lone)))
+    as_split, as_feature, _ = offers(refusal(load(lone)))
     assert parts_of(load(lone, **as_split))[2] == ROWS[PARTS == "test"].tolist()
     assert used(load(lone, **as_feature)) == ["is_test", "x"]
     assert "line 2" in refusal(load(labelled(train_mask=ROWS < 30, test_mask=ROWS % 7 == 0)))

@@ -59,7 +59,8 @@ _THINGS = _set(
 _KIN = _set(
     "friend follower followee followed following follows parent child manager boss supervisor "
     "mentor neighbor neighbour contact peer partner colleague coauthor referrer cited citing "
-    "reference other related similar next previous prev trustee spouse knows trusts cites"
+    "reference other related similar next previous prev trustee spouse knows trusts cites "
+    "ref reports"
 )
 _MEASURES = _set(
     "weight rating score value amount price cost count quantity qty distance length duration "
@@ -163,6 +164,11 @@ def kind_of(name: str) -> str:
     return " ".join(w[:-1] if w.endswith("s") and w[:-1] in _KNOWN else w for w in own)
 
 
+def has_own_ids(name: str) -> bool:
+    """Whether an end names its space of ids, as Neo4j's `:START_ID(User)` does."""
+    return bool(_GROUP.search(name))
+
+
 def _bare_kind(name: str) -> str:
     """`user` for `source_user` too."""
     return " ".join(w for w in kind_of(name).split() if not any(w in marks for marks in _PLAIN))
@@ -183,7 +189,7 @@ def is_kin(name: str) -> bool:
 def two_kinds(first: str, second: str) -> bool | None:
     """Whether two ends are named for different kinds of node, or None if the names do not say."""
     kinds = kind_of(first), kind_of(second)
-    if all(map(_GROUP.search, (first, second))):
+    if all(map(has_own_ids, (first, second))):
         return kinds[0] != kinds[1]
     if (is_actor(first) and is_thing(second)) or (is_thing(first) and is_actor(second)):
         return True

@@ -179,7 +179,8 @@ def _by_cells(rest: list[_Column]) -> list[Reading]:
         relation = fewer is second and not fewer.numeric and not third.numeric
         if (more, third) in alike and fewer is second and not fewer.numeric:
             return [_names(first, third)]
-        if (more, third) in alike or (relation and fewer.name.startswith("column ")):
+        triple = fewer.name.startswith("column ") or (len(rest) == 3 and not third.distinct)
+        if (more, third) in alike or (relation and triple):
             return [leading, _names(more, third)]
     return [leading]
 

@@ -103,20 +103,20 @@ class Features:
             return role, None
         try:
             values = numbers(table, name, gaps)
-            if not asked and (leaks.is_counter(name, values) or self._is_sorted_by(values)):
+            if not asked and (leaks.is_counter(name, values) or self._is_sorted_by(name, values)):
                 return COUNTER, None
             return role, fit_numbers(table, name, gaps)
         except UsageError as error:
             self.faults[name] = str(error)
             return role, None
 
-    def _is_sorted_by(self, values: np.ndarray) -> bool:
-        return leaks.counts_sorted_rows(values, self._targets)
+    def _is_sorted_by(self, name: str, values: np.ndarray) -> bool:
+        return leaks.counts_sorted_rows(name, values, self._targets)
 
     def _keep_harmless_counters(self) -> None:
         """A table's only column is meant as its feature, even if that runs 1, 2, 3."""
         for name in [name for name, role in self.roles.items() if role == COUNTER]:
-            harmless = not self._is_sorted_by(numbers(self.table, name))
+            harmless = not self._is_sorted_by(name, numbers(self.table, name))
             if harmless and (encoding := fit_numbers(self.table, name, [])):
                 self.roles[name] = "numbers"
                 self.encodings.append(encoding)

@@ -32,40 +32,62 @@ def must_part(edges: EdgeTable, ids: Cells, index: np.ndarray, bipartite: bool |
     if bipartite is None:
         require_one_kind(edges, ids, index)
     said = two_kinds(edges) if bipartite is None else bipartite
-    return bool(said) and sides_of(index, len(ids), said) is None
+    if not said or sides_of(index, len(ids), said) is not None:
+        return False
+    if bipartite is None and not all(map(named.has_own_ids, edges.ends)):
+        # Two counts meet by chance, but an investor with a company's name may be that company.
+        both = np.logical_and(*(np.bincount(end, minlength=len(ids)) for end in index))
+        if not pc.any(pc.match_substring_regex(shared := ids.filter(both), r"\d")).as_py():
+            raise _one_or_two(edges, shared[0].as_py())
+    return True
 
 
-def require_one_kind(edges: EdgeTable, ids: Cells, index: np.ndarray) -> None:
-    """Refuse ends whose names do not say, if their numbers may be those of two kinds of node."""
+def require_one_kind(edges: EdgeTable, ids: Cells, index: np.ndarray, listed: bool = False) -> None:
+    """Refuse ends whose names do not say, if their numbers may be those of two kinds of node.
+
+    Args:
+        listed: A table lists the `ids`, under a name that is of neither end.
+    """
     if two_kinds(edges) is not None or index.shape[1] < FEW_ROWS:
         return
     if not pc.all(pc.ascii_is_decimal(ids)).as_py():
         return  # names and codes do not recur by chance
     counts = [np.bincount(end, minlength=len(ids)) for end in index]
     shared = np.flatnonzero((counts[0] > 0) & (counts[1] > 0))
-    if len(shared) and _may_be_two(edges, ids, index, counts):
-        source, target = edges.ends
-        raise UsageError(
-            f"{edges.table.path}: the id {ids[int(shared[0])].as_py()!r} is in both {source!r} and "
-            f"{target!r}. If those are two kinds of node, such as users and items, give "
-            "--data.bipartite true. If it is one node, give --data.bipartite false."
-        )
+    if len(shared) and _may_be_two(edges, ids, index, counts, listed):
+        raise _one_or_two(edges, ids[int(shared[0])].as_py())
 
 
-def _may_be_two(edges: EdgeTable, ids: Cells, index: np.ndarray, counts: list[np.ndarray]) -> bool:
+def _one_or_two(edges: EdgeTable, shared: str) -> UsageError:
+    source, target = edges.ends
+    return UsageError(
+        f"{edges.table.path}: the id {shared!r} is in both {source!r} and {target!r}. If those are "
+        "two kinds of node, such as users and items, give --data.bipartite true. If it is one "
+        "node, give --data.bipartite false."
+    )
+
+
+def _may_be_two(
+    edges: EdgeTable, ids: Cells, index: np.ndarray, counts: list[np.ndarray], listed: bool
+) -> bool:
     loops = np.count_nonzero(index[0] == index[1])
     if not loops and counts[0] @ counts[1] / index.shape[1] >= _BY_CHANCE:
         return False  # user 3 would have met item 3
     values = ids.cast(pa.float64()).to_numpy()
-    low, high = sorted(values[count > 0].max() for count in counts)
+    shorter, longer = sorted((values[count > 0] for count in counts), key=np.max)
+    uneven = shorter.max() < 0.9 * longer.max()
     if edges.headless:
-        # Most lists without a header are plain graphs. Two kinds each count up to their own end.
-        used = (values[count > 0] for count in counts)
-        counted = all(own.min() <= 1 and own.max() - own.min() < len(own) for own in used)
-        return bool(loops and counted and low < 0.9 * high)
+        # Most lists without a header are plain graphs. Users count up to their own end, and
+        # ratings have a third column.
+        counted = 0.9 * shorter.max() <= len(shorter)
+        suspect = uneven and counted and (loops or len(edges.table.header) > 2)
+    else:
+        suspect = uneven or (loops and not listed)
+    if not suspect:
+        return False
     # A list of undirected edges often puts the lesser id first.
-    ordered = np.count_nonzero(values[index[0]] < values[index[1]]) in (0, index.shape[1])
-    return bool(loops or (low < 0.9 * high and not ordered))
+    rising = np.count_nonzero(values[index[0]] < values[index[1]])
+    return rising not in (0, index.shape[1] - loops)
 
 
 def side_of_nodes(edges: EdgeTable, id_column: str | None, ids: Cells) -> int | None:
@@ -91,9 +113,10 @@ def side_of_nodes(edges: EdgeTable, id_column: str | None, ids: Cells) -> int | 
 def sides_of(index: np.ndarray, size: int, said: bool | None) -> np.ndarray | None:
     """Return [N]: 1 for sources, −1 for targets and 0 for the rest, if no node is both.
 
-    In a handful of edges that may be chance, unless it is `said` that there are two kinds.
+    In a handful of edges, or in a star, that may be chance, unless it is `said` to be so.
     """
     starts, ends = np.zeros((2, size), dtype=np.int8)
     starts[index[0]], ends[index[1]] = 1, 1
     recurring = index.size - starts.sum() - ends.sum()
-    return None if (starts & ends).any() or not (said or recurring >= FEW_ROWS) else starts - ends
+    shown = recurring >= FEW_ROWS and min(starts.sum(), ends.sum()) > 1
+    return None if (starts & ends).any() or not (said or shown) else starts - ends

@@ -30,7 +30,8 @@ _ABSENT = {"negative", "neg"}  # a column named so is 1 for a pair that is no li
 _LABELS = {"label", "labels", "y", "class", "target", "truth", "gt"}
 _PERHAPS = {"interaction", "interacts", "interact", "binds", "binding", "match", "matched", "tie"}
 _PERHAPS |= {"friend", "friends", "related", "click", "clicked", "bought", "purchased", "positive"}
-_PERHAPS |= {"present", "observed", "outcome", "duplicate", "value"}
+_PERHAPS |= {"present", "observed", "outcome", "duplicate", "value", "gold", "real"}
+_PERHAPS |= {"status", "sample", "pair", "existe", "existiert", "verbunden", "lien", "enlace"}
 _FILLERS = {"is", "are", "has", "true", "ground", "flag"}
 _OPENING = 200
 _MOST_SPELLINGS = 20
@@ -79,9 +80,10 @@ def read_columns(
         said.roles[name] = "link or none"
     if for_links:
         known = None if fitted is None else {"split_columns": before.get("link_split_columns", [])}
-        names = find_split(table, split_column, [*others, *said.roles], known)
+        names = find_split(table, split_column, [*others, *said.roles], known, features=True)
         if names:
-            said.part, said.encoding["link_split_columns"] = read_parts(table, names)[0], names
+            said.part = read_parts(table, names, features=True)[0]
+            said.encoding["link_split_columns"] = names
             said.roles |= dict.fromkeys(names, "split")
     spare = spare_splits(table, [*others, *said.roles])
     said.roles |= dict.fromkeys(spare, "left out, as a split of links")
@@ -118,6 +120,7 @@ def find_link_column(table: Table, free: list[str], for_links: bool, asks: bool)
         own = set(words(name).split()) - _FILLERS
         own = {"label" if word in _ABSENT else word for word in own}
         unnamed = table.header_line is None
+        own = own - {"type"} if own & {"sample", "pair"} else own
         if not (unnamed or (own and own <= _EXISTS | _LABELS | _PERHAPS)):
             continue
         values = _meanings(table, name)

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from datamodules.errors import UsageError
+from datamodules.sources.footers import TOTALS, about_totals
 from datamodules.sources.ids import positions
 from datamodules.sources.numbers import GAPS
 from datamodules.table import Table
@@ -21,7 +22,6 @@ _DRESSED = r"^[+-]?\d+([.,]0*|(\.\d+)?[eE]\+?\d\d?)$"
 _ROUNDED = r"^\d([.,]\d{1,5})?E\+[1-9]\d$"  # as a spreadsheet shows a long number
 _PADDED = r"^0\d+$"
 _NO_ID = re.compile(r"(?i)#[a-z/0]+[!?]|-?inf(inity)?|\\N|<na>|.*\s\d+|[^\D0-9]+")
-_TOTALS = re.compile(r"(?i)((grand )?totals?|sum):?")
 _FEWEST_PADDED = 3
 _FEWEST_NUMBERS = 10
 _LOOKED_AT = 1000
@@ -102,8 +102,8 @@ def refuse_strays(table: Table, ends: Sequence[str], ids: Cells) -> None:
                     "it is a node, list it in --data.nodes.",
                 )
     last = table.row(len(table) - 1)
-    if _TOTALS.fullmatch(last[0]) and is_number(table.cell(ends[1], len(table) - 1)):
-        raise table.error(-1, f"{last[0]!r} looks like a row of totals. Delete or rename it.")
+    if TOTALS.fullmatch(last[0]) and is_number(table.cell(ends[1], len(table) - 1)):
+        raise table.error(-1, about_totals(last[0]))
 
 
 def _twins(table: Table, ends: Sequence[str], cell: str, other: str) -> UsageError:

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow.compute as pc
 import torch
 
-from datamodules.errors import require, some
+from datamodules.errors import UsageError, require, some
 from datamodules.files.names import as_flag, free_columns, words
 from datamodules.graph import Split
 from datamodules.sources.numbers import GAPS, TRUTH
@@ -21,12 +21,15 @@ _NAMES = (
     ("val", "valid", "validation", "validate", "dev"),
     ("test", "testing", "tst"),
 )
-PART = {name: part for part, names in enumerate(_NAMES) for name in names}
+_BARE = {name: part for part, names in enumerate(_NAMES) for name in names}
+_SETS = ("", *(mark + word for mark in ("", " ", "_", "-") for word in ("set", "data")))
+PART = {name + suffix: part for name, part in _BARE.items() for suffix in _SETS}
 _NO_PART = {*GAPS, "unlabeled", "unlabelled", "unused", "unassigned"}
 # These show a column to be a split, but could mean validation or test.
 _HELD_OUT = {"holdout", "hold-out", "hold_out", "heldout", "held-out", "held_out", "eval"}
 _MASK = re.compile(
-    rf"(?P<before>(is|in|mask) )?(?P<part>{'|'.join(PART)})(?P<after> ?(mask|set|flag|split)s?)?"
+    r"(?P<before>(is|in|mask|split|subset|(used? )?for|used in|is in) )?"
+    rf"(?P<part>{'|'.join(_BARE)})(?P<after> ?(mask|set|flag|split|idx|index|node)s?)?"
     r"( (?P<number>\d+))?"
 )
 _OPENING = 200
@@ -38,6 +41,7 @@ def find_split(
     given: str | None = None,
     taken: Iterable[str] = (),
     fitted: dict[str, Any] | None = None,
+    features: bool = False,
 ) -> list[str]:
     """Return the one column, or the masks, that hold the split. There may be none.
 
@@ -45,6 +49,7 @@ def find_split(
         given: The user's choice.
         taken: Columns with another role.
         fitted: A fitted model's encoding, whose `split_columns` this function once returned.
+        features: Whether the other columns are features, so that there are options to name them.
     """
     free = list(filter(None, free_columns(table, taken)))
     if given is not None and (fitted is None or table.find(given)):
@@ -60,7 +65,7 @@ def find_split(
     masks = _masks(table, free)
     if fitted is not None:  # predicting needs no split, so nothing is asked
         return found[:1] or (masks if len(masks) > 1 or masks == fitted["split_columns"] else [])
-    _require_one_reading(table, free, found, masks)
+    _require_one_reading(table, free, found, masks, features)
     return found[:1] or masks
 
 
@@ -70,10 +75,12 @@ def spare_splits(table: Table, taken: Iterable[str]) -> list[str]:
     return [name for name in free if _names_parts(table, name)] + _masks(table, free)
 
 
-def _require_one_reading(table: Table, free: list[str], found: list[str], masks: list[str]) -> None:
+def _require_one_reading(
+    table: Table, free: list[str], found: list[str], masks: list[str], features: bool
+) -> None:
     readings = [[name] for name in found] + [masks] * (len(masks) > 1)
     if len(readings) > 1:
-        first, *rest = (read_parts(table, names) for names in readings)
+        first, *rest = (read_parts(table, names, features) for names in readings)
         require(
             all(np.array_equal(first, parts) for parts in rest),
             f"{table.path}: {some(repr(names[0]) for names in readings)} each hold a split. "
@@ -81,19 +88,26 @@ def _require_one_reading(table: Table, free: list[str], found: list[str], masks:
         )
     if readings:
         return
-    for name in masks:
-        require(
-            False,
-            f"{table.path}: column {name!r} could be the split or a feature. Choose with "
-            f"--data.split_column {name!r} or --data.categorical {name!r}.",
+    if masks:
+        raise UsageError(
+            f"{table.path}: column {masks[0]!r} could be the split. If it is, give "
+            f"--data.split_column {masks[0]!r}. {_if_no_split(masks[0], features)}"
         )
     for name in free:
         require(
             words(name) != "split" or not _holds_codes(table, name),
             f"{table.path}: column {name!r} could be a split, but its numbers do not say which "
-            f"part is which. Write train, val and test, or leave it out with --data.drop {name!r}, "
-            f"or keep it as a feature with --data.categorical {name!r}.",
+            f"part is which. Write train, val and test. {_if_no_split(name, features)}",
         )
+
+
+def _if_no_split(name: str, features: bool) -> str:
+    if not features:
+        return "To draw a split instead, give --data.split random."
+    return (
+        f"If it is no split, keep it as a feature with --data.categorical {as_flag([name])}, or "
+        f"leave it out with --data.drop {as_flag([name])}."
+    )
 
 
 def _holds_codes(table: Table, name: str) -> bool:
@@ -138,7 +152,8 @@ def _masks(table: Table, free: Sequence[str]) -> list[str]:
     named = {name: found for name in free if (found := _mask_of(name))}
     flags = {name: flags for name in named if (flags := _flags(table, name)) is not None}
     if marked := [name for name in flags if named[name]["before"] or named[name]["after"]]:
-        return marked
+        # A lone `is_valid` that holds for every row parts nothing.
+        return marked if len(marked) > 1 or np.ptp(flags[marked[0]]) else []
     parts = {PART[named[name]["part"]] for name in flags}
     apart = 0 in parts and len(parts) == len(flags) > 1 and np.max(sum(flags.values())) <= 1
     return list(flags) if apart else []
@@ -150,10 +165,10 @@ def _flags(table: Table, name: str) -> np.ndarray | None:
     return None if None in truth else np.array(truth, dtype=np.int8)[codes]
 
 
-def read_parts(table: Table, names: Sequence[str]) -> np.ndarray:
+def read_parts(table: Table, names: Sequence[str], features: bool = False) -> np.ndarray:
     """Return [K, R] for K splits: 0, 1 or 2 for train, val or test, and −1 for none of them."""
     if not _mask_of(names[0]) or _flags(table, names[0]) is None:
-        return _read_column(table, names[0])[None]
+        return _read_column(table, names[0], features)[None]
     by_number: dict[int, dict[int, str]] = defaultdict(dict)
     for name in names:
         found = _mask_of(name)
@@ -162,14 +177,15 @@ def read_parts(table: Table, names: Sequence[str]) -> np.ndarray:
     return np.stack([_read_masks(table, by_number[number]) for number in sorted(by_number)])
 
 
-def _read_column(table: Table, name: str) -> np.ndarray:
+def _read_column(table: Table, name: str, features: bool) -> np.ndarray:
     codes, values = coded(table.cells(name))
     for code, value in enumerate(values):
         if value.casefold() not in PART and value.casefold() not in _NO_PART:
+            otherwise = f" {_if_no_split(name, features)}" * (features or words(name) != "split")
             raise table.error(
                 int((codes == code).argmax()),
                 f"the split must be train, val, test or blank, not {value!r}. Correct column "
-                f"{name!r}, or leave it out with --data.drop {as_flag([name])}.",
+                f"{name!r}.{otherwise}",
             )
     return np.array([PART.get(value.casefold(), -1) for value in values], dtype=np.int8)[codes]
 
@@ -191,9 +207,9 @@ def _read_masks(table: Table, masks: dict[int, str]) -> np.ndarray:
     return parts
 
 
-def read_splits(table: Table, names: Sequence[str]) -> list[Split]:
+def read_splits(table: Table, names: Sequence[str], features: bool = False) -> list[Split]:
     """Return the rows' numbers in each split that the columns from `find_split` hold."""
     return [
         Split(*(torch.from_numpy(np.flatnonzero(parts == part)) for part in range(3)))
-        for parts in (read_parts(table, names) if names else ())
+        for parts in (read_parts(table, names, features) if names else ())
     ]

@@ -24,6 +24,8 @@ _AMOUNT_NAME = re.compile(
 )
 # In the singular, these number a place in the calendar.
 _CALENDAR = re.compile(r"\b(month|week|day|hour)$")
+# With a few values, these are as often a year of study and a level of education.
+_LEVELS = re.compile(r"\b(year|degree)$")
 _STAND_INS = (-1, -9, -99, -100, -999, -9999)
 
 
@@ -38,9 +40,11 @@ def read_numbers(name: str, values: np.ndarray, floats: bool) -> Reading:
     distinct, counts = np.unique(values, return_counts=True)
     said = words(name)
     span = distinct[-1] - distinct[0] + 1 if len(distinct) else 0
+    if len(distinct) <= 2:
+        return "classes"
     if floats and 2 * len(distinct) < span and not (said == "label" or _CLASS_NAME.search(said)):
         return "amounts"
-    if len(distinct) <= 2:
+    if len(distinct) <= _FEW and span <= _FEW and _LEVELS.search(said):
         return "classes"
     if _AMOUNT_NAME.search(said) and not _CALENDAR.search(said):
         return "amounts"
@@ -49,7 +53,8 @@ def read_numbers(name: str, values: np.ndarray, floats: bool) -> Reading:
     if len(distinct) <= _FEW:
         return "classes"
     # Classes are numbered from 0 or 1, and few numbers are skipped.
-    numbered = distinct[0] in (0, 1) and len(distinct) >= 0.9 * span
+    used = 0.7 if said == "label" else 0.9
+    numbered = distinct[0] in (0, 1) and len(distinct) >= used * span
     if _CLASS_NAME.search(said) or (numbered and said == "label" and not _tails_off(counts)):
         return "classes"
     if len(distinct) > _MANY:

@@ -18,7 +18,7 @@ from datamodules.files.split_columns import find_split, read_splits, spare_split
 from datamodules.graph import GraphData, NodeGraph, Split, no_labels
 from datamodules.sources import footers, leaks, roles
 from datamodules.sources.edge_table import read_weights
-from datamodules.sources.features import Encoding, encode_features
+from datamodules.sources.features import Encoding, encode_features, share_categories
 from datamodules.sources.layout import Layout
 from datamodules.sources.structure import Structure, structure_features
 from datamodules.sources.targets import NamesRows
@@ -95,12 +95,18 @@ class Assembly:
                 notes.append(f"Features from the edges: {structure}")
         fields["x"] = columns[0] if len(columns) == 1 else torch.cat(columns, dim=1)
         fields["edge_attr"] = blocks.get("edges")
+        # A model whose encoding lacks the key was fitted on each pair's first row.
+        every_relation = self._spec is None or "every_relation" in self._fitted
+        if every_relation and "edges" in blocks:
+            share_categories(blocks["edges"], encodings["edges"], index[0] * len(ids) + index[1])
         if both_ways:
             fields["edge_index"] = torch.cat([index, index.flip(0)], dim=1)
             twice = [name for name in ("edge_weight", "edge_attr") if fields[name] is not None]
             fields |= {name: torch.cat([fields[name]] * 2) for name in twice}
         encoding: dict[str, Any] = {_FEATURES[role]: found for role, found in encodings.items()}
         encoding |= {"id_column": layout.id_column, "structure": structure} | layout.encoding
+        if every_relation and "edges" in blocks:
+            encoding["every_relation"] = True
         encoding.setdefault("split_columns", self._split_columns)
         if (missing := self._options.choices.missing) is not None:
             encoding["missing"] = list(missing)
@@ -197,12 +203,11 @@ class Assembly:
             own = self._roles[role]
             splittable = level != "link" and (many or role == "nodes") and holder in (None, role)
             if splittable and not splits:
-                names = find_split(table, given, [*own, *named], fitted)
+                names = find_split(table, given, [*own, *named], fitted, features=True)
                 own |= dict.fromkeys(names, "split")
                 self._split_columns += names
-                splits = read_splits(
-                    self._per_graph(role, names) if many and names else table, names
-                )
+                rows = self._per_graph(role, names) if many and names else table
+                splits = read_splits(rows, names, features=True)
             if fitted is None:
                 own |= dict.fromkeys(spare_splits(table, [*own, *named]), "left out, as a split")
         require(
@@ -304,10 +309,13 @@ class Assembly:
         require(
             asked in (None, structure), f"structure was {structure} when this model was fitted."
         )
+        left_out = [note for note in notes if note.startswith("  left out")]
         require(
             has_features or (structure != "none" and layout.edges is not None),
             f"{layout.nodes.path} has no column of numbers, categories or text to learn from."
-            + "".join(f"\n{note}" for note in notes if note.startswith("  left out")),
+            + "".join(f"\n{note}" for note in left_out)
+            + "\nTo use such a column, name it in --data.numeric or --data.categorical."
+            * bool(left_out),
         )
         require(structure == "none" or layout.edges, f"structure {structure} needs --data.edges.")
         return structure

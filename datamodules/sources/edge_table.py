@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
+from shlex import quote
 
 import numpy as np
 import pyarrow as pa
@@ -177,8 +178,14 @@ class EdgeTable:
         return False
 
     def _unlike_the_ids(self, ends: list[str]) -> bool:
-        numbered = pc.all(pc.match_substring_regex(self.sample(), r"\d")).as_py()
-        return numbered and not any(re.search(r"\d", end) for end in ends)
+        """Whether these are words above codes, or in lower case above names such as Ann."""
+        sample = self.sample()
+        marks = [r"\d", *[r"[A-Z]"] * (len(self.table) > FEW_ROWS)]
+        return any(
+            pc.all(pc.match_substring_regex(sample, mark)).as_py()
+            and not any(re.search(mark, end) for end in ends)
+            for mark in marks
+        )
 
     @cached_property
     def cells(self) -> Cells:
@@ -243,10 +250,13 @@ def read_weights(table: Table, name: str) -> Tensor:
     weight = torch.tensor(numbers(table, name), dtype=torch.float32)
     if len(bad := (~((weight > 0) & weight.isfinite())).nonzero()):
         row = int(bad[0])
+        absent = f" If the rows with 0 are no links, give --data.link_column {quote(name)}."
         raise table.error(
             row,
             f"a weight must be above 0 and below 1e38, not {table.cell(name, row)!r}. Correct it, "
-            f"or read the column as an edge feature with --data.numeric '{name}'.",
+            f"or read the column as an edge feature with --data.numeric '{name}'."
+            + absent
+            * (weight.unique().tolist() == [0, 1]),
         )
     return weight
 

@@ -87,6 +87,18 @@ def encode_features(table: Table, encodings: list[Encoding]) -> Tensor:
     return x
 
 
+def share_categories(x: Tensor, encodings: list[Encoding], keys: Tensor) -> None:
+    """Give each row of `x` [R, D] the categories of all the rows with its key, in place."""
+    categorical = torch.tensor(["categories" in e for e in encodings])
+    columns = categorical.repeat_interleave(torch.tensor([*map(width, encodings)])).nonzero()[:, 0]
+    if not len(columns):
+        return
+    _, groups, counts = keys.unique(return_inverse=True, return_counts=True)
+    rows = (counts[groups] > 1).nonzero()
+    groups, own = groups[rows[:, 0]].unique(return_inverse=True)[1], x[rows, columns]
+    x[rows, columns] = torch.zeros_like(own).index_add_(0, groups, own).clamp_(max=1)[groups]
+
+
 def _standardised(table: Table, encoding: Encoding) -> np.ndarray:
     name = encoding["name"]
     values = numbers(table, name, encoding.get("gaps", ()))

@@ -70,12 +70,12 @@ def read_items(
     if not any(ids) or (not grouped and fitted_ids is None and len(set(ids)) < len(ids)):
         id_column, ids = None, [str(row) for row in range(len(table))]
     taken += [] if id_column is None else [id_column]
-    names, splits, problem = [], [], labels["label_error"]
+    names, splits, problem = [], [], None
     try:
         fixed = None if spec is None or "new_target" in spec else fitted
         splits = read_splits(table, names := find_split(table, split_column, taken, fixed))
-    except UsageError as error:  # predicting does not need the split
-        problem = problem or str(error)
+    except UsageError as error:  # neither predicting nor a drawn split needs it
+        names, problem = [], str(error)
     named = "row numbers" if id_column is None else f"in column {id_column!r}"
     notes = [f"Column {column!r} holds the {contents}.", f"The ids are {named}."]
     if repeats := len(ids) - len(set(ids)):
@@ -91,7 +91,7 @@ def read_items(
     if missing is not None:
         encoding["missing"] = list(missing)
     return labels | {
-        "label_error": problem,
+        "split_error": problem,
         "ids": ids,
         "splits": splits,
         "notes": notes,

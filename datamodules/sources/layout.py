@@ -284,7 +284,8 @@ class Layout:
             )
             self.notes.append(f"{self.nodes.path} has no ids, so the edges name its rows, from 0")
         if self._kinds(edges)[0] is None and not (self.many or edges.headless):
-            id_spaces.require_one_kind(edges, self.ids, index)
+            listed = (self.id_column or "id").casefold() in IDS
+            id_spaces.require_one_kind(edges, self.ids, index, listed)
         self.edge_index = index
 
     def _index(self, edges: EdgeTable) -> np.ndarray:

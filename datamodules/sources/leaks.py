@@ -2,6 +2,7 @@
 
 import logging
 import math
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -20,6 +21,12 @@ _FEWEST_ERRORS = 5  # of always guessing the commonest class; fewer are matched 
 _ERROR_LEFT = 0.1
 _SLIPS = 0.05
 _FEWEST_STEPS = 5
+_SAME_ORDER = 0.9999  # an honest cause of the target, measured with 3% noise, reaches 0.9995
+# These may rise in even steps, as in a time series or a dose-response curve, and still measure.
+_MEASURED = re.compile(
+    r"\b(age|year|month|week|day|hour|minute|second|time|tenure|duration|dose|concentration|"
+    r"temperature|price|income|salary|weight|height|length|depth|distance|speed)s?\b"
+)
 
 Column = Callable[[np.ndarray], np.ndarray]
 """Gives a column's numbers, or its categories' codes, in the chosen rows. NaN is a gap."""
@@ -51,14 +58,16 @@ def sample_targets(fields: Mapping[str, Any]) -> list[Target]:
 
 def is_counter(name: str, values: np.ndarray) -> bool:
     """Whether a column numbers the rows, from 0 or from 1."""
-    if len(values) < _FEWEST_COUNTED or values[0] not in (0, 1) or "rank" in words(name):
+    if len(values) < _FEWEST_COUNTED or values[0] not in (0, 1):
+        return False
+    if "rank" in words(name) or _MEASURED.search(words(name)):
         return False
     return bool(values[-1] - values[0] + 1 == len(values) and (np.diff(values) == 1).all())
 
 
-def counts_sorted_rows(values: np.ndarray, targets: list[Target]) -> bool:
+def counts_sorted_rows(name: str, values: np.ndarray, targets: list[Target]) -> bool:
     """Whether a column numbered the rows, from any start, while they were sorted by a target."""
-    if not targets or not _in_steps(values):
+    if not targets or _MEASURED.search(words(name)) or not _in_steps(values):
         return False
     for target in targets:
         ordered = target.labels[np.argsort(values[target.rows])]
@@ -178,7 +187,7 @@ def _rises_with(values: np.ndarray, labels: np.ndarray) -> bool:
     falls = np.diff(values[np.lexsort((-values, labels))])
     if ((steps >= 0).all() or (falls <= 0).all()) and len(np.unique(labels)) >= _FEWEST_STEPS:
         return len(np.unique(values)) >= _FEWEST_STEPS
-    return abs(_rank_correlation(values, labels)) >= 0.999
+    return abs(_rank_correlation(values, labels)) >= _SAME_ORDER
 
 
 def _rank_correlation(first: np.ndarray, second: np.ndarray) -> float:

@@ -23,8 +23,15 @@ NUMBER = re.compile(r"(?i)[+-]?(([0-9]+[.,]?[0-9]*|[.,][0-9]+)(e[+-]?[0-9]+)?|in
 _SPACE = "[ \u00a0\u202f\u2009]"
 _APART = "[ \u00a0\u202f\u2009'’]"
 _MINUS = "[−–-]"
-_CURRENCY = "[A-Z]{0,2}[$€£¥₹₩₽₺₪฿]|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD"
-_UNIT = "[%‰°$€£¥₹₩₽₺₪฿A-Za-zµμΩÅłč][A-Za-zµμΩÅłč/²³%]{0,9}"
+_CURRENCY = (
+    "[A-Z]{0,2}[$€£¥₹₩₽₺₪฿]|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|NZD|HKD|SGD|SEK|NOK|DKK|PLN|CZK|"
+    "BRL|MXN|ZAR|KRW|RUB|(?:Rs|Rp|kr)[.]?"
+)
+_LETTERS = "A-Za-zА-яµμΩÅłč"
+_UNIT = (
+    "(?:sq|cu|fl)[.]? [a-z]{1,4}[.]?|(?:[a-z]{1,2}/)?[ck]?m[23]|[万만]?[円元원]|[℃℉㎡岁歳세米克]|"
+    f"[%‰°$€£¥₹₩₽₺₪฿{_LETTERS}][{_LETTERS}/²³%]{{0,9}}[.]?"
+)
 _DRESSED = re.compile(
     rf"(?P<open>\()?(?P<sign>\+|{_MINUS})?(?P<before>{_CURRENCY})?{_SPACE}?(?P<inner>{_MINUS}|\()?"
     rf"(?P<digits>[.,]?[0-9](?:(?:[0-9.,]|{_APART})*[0-9])?(?:[eE](?:\+|{_MINUS})?[0-9]+)?)"
@@ -71,6 +78,7 @@ def _undress(cell: str) -> re.Match[str] | None:
 
 def _unit(written: str) -> str:
     """One day and two days have one unit."""
+    written = written.removesuffix(".")
     return written.removesuffix("s") if len(written) > 2 else written
 
 
@@ -81,7 +89,7 @@ def is_numeric(table: Table, name: str, gaps: Collection[str] = ()) -> bool:
     counts = Counter(sample(table, name, gaps))
     numeric = {cell for cell in counts if NUMBER.fullmatch(cell)}
     dressed = {cell: found for cell in counts.keys() - numeric if (found := _undress(cell))}
-    lettered = {cell for cell, found in dressed.items() if (found["unit"] or "").isalpha()}
+    lettered = {cell for cell, found in dressed.items() if _is_word(found["unit"] or "")}
     measured = _are_measured([dressed[cell] for cell in lettered])
     numeric |= dressed.keys() - (set() if measured else lettered)
     if 2 * sum(counts[cell] for cell in numeric) > counts.total():
@@ -89,6 +97,10 @@ def is_numeric(table: Table, name: str, gaps: Collection[str] = ()) -> bool:
     # One word for "not known" may fill most of the rows.
     fractions = sum("." in cell or "," in cell for cell in numeric)
     return len(numeric) + fractions > 5 * max(1, len(counts) - len(numeric))
+
+
+def _is_word(unit: str) -> bool:
+    return re.sub("[23. ]", "", unit).isalpha()
 
 
 def _are_measured(cells: list[re.Match[str]]) -> bool:

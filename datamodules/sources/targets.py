@@ -15,7 +15,7 @@ from torch import Tensor
 from datamodules import limits
 from datamodules.errors import UsageError, require, some
 from datamodules.files import class_names, target_kinds
-from datamodules.files.names import as_flag
+from datamodules.files.names import as_flag, words
 from datamodules.graph import kind_of_classes
 from datamodules.sources.numbers import GAPS, NUMBER, TRUTH, is_numeric, numbers, unit_of
 from datamodules.spec import TargetKind
@@ -26,7 +26,15 @@ log = logging.getLogger(__name__)
 
 Missing = Sequence[str] | None
 _CENSORED = re.compile(r"[<>≤≥~]=?\s?[+-]?\d")
-_UNLABELLED = {*GAPS, "unlabeled", "unlabelled"}
+_UNLABELLED = re.compile(
+    r"[(\[<]?(un(labell?ed|defined|specified|assigned|classified|known)|nil|tb[acd]|blank|empty|"
+    r"missing|no[ _](label|data|answer)|not[ _](labell?ed|available|applicable|known|set|recorded)|"
+    r"n[./] ?[ad]\.?|k\. ?a\.|#n[vd]|\?+|unbekannt|inconnue?|desconocid[oa]|onbekend|未知|不明)"
+    r"[)\]>]?"
+)
+_SIGNED = re.compile(r"\b(sentiment|polarity|stance|sign|direction|trend)\b")
+_OPENS_WITH_A_NUMBER = re.compile(r"[+-]?\d+(?:[.,]\d+)*\s+([^\d\s–-].*)")
+_FEW_AMOUNTS = 10
 _INDICATORS = TRUTH | {"-1": -1.0}
 _FEWEST_NAMES = 5
 
@@ -108,6 +116,7 @@ def _holds_amounts(table: Table, name: str, missing: Missing) -> bool:
     if plain > 2 and any(map(_CENSORED.match, opening)):
         return True  # reading the values then names the first bound
     if not is_numeric(table, name, _gaps(missing)):
+        _refuse_unread_amounts(table, name, opening)
         return False
     try:
         values = _amounts(table, name, missing)
@@ -130,6 +139,18 @@ def _holds_amounts(table: Table, name: str, missing: Missing) -> bool:
             "classes. Choose with --data.target_kind regression or --data.target_kind multiclass."
         )
     return reading == "amounts"
+
+
+def _refuse_unread_amounts(table: Table, name: str, values: list[str]) -> None:
+    """Many numbers that are followed by the same words, as in `7.2 ± 0.1`, are hardly classes."""
+    found = list(filter(None, map(_OPENS_WITH_A_NUMBER.fullmatch, values)))
+    tails = {re.sub(r"\d+", "0", match[1]) for match in found}
+    if len(found) > max(_FEW_AMOUNTS, 0.9 * len(values)) and len(tails) <= 2:
+        raise table.error(
+            pc.index(table.cells(name), found[0][0]).as_py(),
+            f"{found[0][0]!r} in column {name!r} could be an amount or a class. Write the column "
+            "as plain numbers, or give --data.target_kind multiclass.",
+        )
 
 
 def _ask_of_stand_in(table: Table, name: str) -> None:
@@ -190,7 +211,7 @@ def _has_blanks(table: Table, name: str) -> bool:
 
 
 def _ask_of_gap_words(table: Table, name: str, classes: list[str]) -> None:
-    doubtful = [label for label in classes if label.casefold() in _UNLABELLED]
+    doubtful = [c for c in classes if c.casefold() in GAPS or _UNLABELLED.fullmatch(c.casefold())]
     rest = [label for label in classes if label not in doubtful]
     if len(rest) < 2:  # without those rows there would be nothing to learn
         return
@@ -198,7 +219,8 @@ def _ask_of_gap_words(table: Table, name: str, classes: list[str]) -> None:
     whole = [int(own) for own in meanings if re.fullmatch(r"-?\d{1,18}", own)]
     # Among words, −1 stands in for a gap just as it does among numbers.
     values = np.array(whole + list(range(len(rest) - len(whole))))
-    if (stand_in := target_kinds.stand_in(values)) is not None:
+    stand_in = target_kinds.stand_in(values)
+    if stand_in is not None and not (stand_in == -1 and _SIGNED.search(words(name))):
         doubtful.append(meanings[str(stand_in)])
     if doubtful:
         row = pc.index(table.cells(name), doubtful[0]).as_py()
