@@ -103,6 +103,13 @@ def test_tf_idf_is_scikit_learns_and_is_kept():
     assert not x[1].any()
 
 
+def test_a_repeated_text_counts_towards_idf_each_time():
+    said = [*sentences()[:-4], *sentences()[:1] * 4]
+    [column] = (c for c in load(people(said=said)).spec["encoding"]["columns"] if "idf" in c)
+    expected = TfidfVectorizer(vocabulary=column["words"]).fit(said).idf_
+    assert column["idf"] == pytest.approx(expected) and "10" not in column["words"]
+
+
 def test_sentence_embeddings(cli, monkeypatch):
     try:
         model = sentence_vectors._load.__wrapped__(sentence_vectors.Encoder.find(MODEL))

@@ -8,6 +8,7 @@ A run without `weights` was fitted on the beginnings of long texts, and still ge
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import Path
@@ -85,17 +86,22 @@ def fit(table: Table, name: str, model: str | None) -> dict[str, Any] | None:
             "probe": probe[:8].tolist(),
             **pin,
         }
-    from sklearn.feature_extraction.text import TfidfVectorizer
+    from sklearn.feature_extraction.text import CountVectorizer
 
     most = max(50, min(MAX_WORDS, _MAX_ENTRIES // len(table)))
-    # A text that is repeated counts once, so the checkpoint gets no word that is one text's own.
-    counted = (_for_counting(masked(text)) for text in coded(table.cells(name))[1])
-    texts = dict.fromkeys(" ".join(_TOKEN.findall(text)) for text in counted)
+    codes, texts = coded(table.cells(name))
+    rows: Counter[str] = Counter()
+    for text, count in zip(texts, np.bincount(codes).tolist(), strict=True):
+        rows[" ".join(_TOKEN.findall(_for_counting(masked(text))))] += count
+    # The vocabulary takes each text once, so the checkpoint gets no word that is one text's own.
+    counter = CountVectorizer(lowercase=False, min_df=2, max_features=most)
     try:
-        fitted = TfidfVectorizer(lowercase=False, min_df=2, max_features=most).fit(texts)
+        holds = counter.fit_transform(rows.keys()).sign()
     except ValueError:
         return None
-    words, idf = fitted.get_feature_names_out().tolist(), fitted.idf_.tolist()
+    frequency = np.array(list(rows.values())) @ holds
+    words = counter.get_feature_names_out().tolist()
+    idf = (np.log((1 + len(table)) / (1 + frequency)) + 1).tolist()
     return {"name": name, "width": len(words), "words": words, "idf": idf, "masked": True}
 
 
