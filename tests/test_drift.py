@@ -63,6 +63,14 @@ def test_a_milder_shift_is_named(spec, changes, caplog):
     assert f"has shifted since training: {next(iter(changes))!r}" in caplog.text
 
 
+def test_a_single_row_may_have_a_gap_where_the_training_rows_had_some(spec):
+    with_gaps = load(table(income=["", "", *INCOME[2:]])).spec
+    one, five = (labelled(n, income="", city=CITIES[:n], said=SAID[:n]) for n in (1, 5))
+    assert load(one, with_gaps).graph.x.isfinite().all()
+    assert "'income' is blank" in refusal(load(five, with_gaps))
+    assert "'income' is blank" in refusal(load(one, spec))
+
+
 def test_another_unit_is_refused_though_the_numbers_are_alike():
     spec = load(table(income=[f"${v}" for v in INCOME])).spec
     assert "is in €, but was in $" in refusal(load(table(income=[f"€{v}" for v in INCOME]), spec))

@@ -143,8 +143,9 @@ def _power_of_ten(size: float) -> float:
 
 def _compare_gaps(filled: int, rows: int, seen: dict[str, Any]) -> Finding | None:
     share = seen.get("filled", 1.0)
-    if not filled:  # a column that was mostly blank may well be so in a few rows
-        return Finding(True, "is blank") if (1 - share) ** rows < 0.05 or share > 0.5 else None
+    if not filled:  # a column that had gaps may well have one in a single row, or in a few
+        by_chance = (1 - share) ** rows >= 0.05 and share <= 0.5
+        return None if by_chance or (rows == 1 and share < 1) else Finding(True, "is blank")
     if "filled" not in seen or rows * share < _FEW or filled > rows * share / 2:
         return None
     what = f"is blank in {1 - filled / rows:.0%} of the rows, against {1 - share:.0%} in training"
