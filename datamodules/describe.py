@@ -156,7 +156,7 @@ def check_fit(graph: GraphData, spec: Spec) -> None:
     )
     require(
         found["has_edges"] == spec["has_edges"],
-        "The model was fitted with edges, so this data needs them too."
+        "The model was fitted with edges, so this data needs them too. Give them as --data.edges."
         if spec["has_edges"]
         else "The model was fitted without edges, so it cannot use these. Fit it again with them.",
     )

@@ -212,3 +212,11 @@ def test_coverage_from_the_source_is_not_claimed_for_the_target(cli):
     cli(f"fit --model GCN {data} --trainer.max_epochs 1 --diagnostics 0 --run_dir a")
     predict = "predict --ckpt_path a/best.ckpt --output out.csv --coverage 0.8"
     assert "--data.target_val" in cli(predict, status=2).err
+
+
+def test_a_head_is_not_given_another_pooling(cli):
+    write_rows("m.csv", [["smiles", "y"], *(["C" * size, size / 7] for size in range(1, 21))])
+    data = "--data Molecules --data.path m.csv"
+    cli(f"fit --model GCN {data} --trainer.max_epochs 1 --diagnostics 0 --run_dir a")
+    test = "test --ckpt_path a/best.ckpt"
+    assert "--model.pooling (it was" in cli(test, "--model.pooling=sum", status=2).err

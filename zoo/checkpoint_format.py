@@ -156,6 +156,11 @@ def load_weights(model: LightningModule, checkpoint: dict[str, Any]) -> None:
         stored == wanted,
         f"The checkpoint's weights have other shapes. Leave out: {some(changed) or '--model.*'}.",
     )
+    require(
+        is_pretrained(checkpoint) or old.get("pooling") == model.hparams.get("pooling"),
+        f"--model.pooling (it was {old.get('pooling')}) cannot change, as the head was trained on "
+        "what that gives. Leave it out, or fit a new head with --init_from.",
+    )
     if changed:
         log.warning("The weights were fitted under other settings: %s.", some(changed))
     model.load_state_dict(weights)
