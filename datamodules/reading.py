@@ -6,11 +6,11 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Integral
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, cast, get_args
 
 from pytorch_lightning import LightningDataModule
 from torch import Tensor
@@ -260,8 +260,22 @@ class Source(LightningDataModule, ABC):
         self._known, self._inherited = [record, *(r for r in earlier if "by_id" in r)], None
         return self._known
 
+    def _had_easy_negatives(self) -> bool:
+        """Whether the fit held out these very links, but had negatives within a side too."""
+        graph, own = self.graph, self._own_fit
+        if own is None or "digest" in own or names_a_file(self._split_option):
+            return False
+        if not isinstance(graph, LinkGraph) or graph.sides is None:
+            return False
+        unsided = replace(cast(NodeGraph, self._cleaned()), sides=0 * graph.sides)
+        before = links.hold_out(unsided, self._split_option, self._seed)
+        then = fingerprint_split(before, before.splits[0])
+        return own["split"] == then != fingerprint_split(graph, self.split)
+
     def _changes(self, module: object = None) -> list[str]:
         """Name what differs from the data that the model was fitted on."""
+        if self._had_easy_negatives():
+            return []
         own = self._own_fit or from_spec(self.spec)
         return Rows(self.graph).changes(own, self.split, self._edge_fingerprint(self.graph))
 

@@ -1,18 +1,21 @@
 """A resume refuses any change to the data or to the loss."""
 
 import shutil
+from dataclasses import replace
 
 import pytest
 import torch
 from torch_geometric.data import Data
 
 import zoo
-from datamodules import InMemory, UsageError
+from datamodules import InMemory, UsageError, links
 from tests.helpers import (
     FILES,
     ROOT,
     blobs,
+    checkpoint,
     read_rows,
+    result,
     trainer,
     write_files,
     write_folder,
@@ -79,14 +82,16 @@ def test_a_change_within_one_of_many_graphs_is_noticed():
     assert changes(graphs(), graphs()) == [] and changes(graphs(), changed) == ["features"]
 
 
-def test_every_option_of_any_method_is_fixed_but_the_rates():
+def test_every_option_of_any_method_is_fixed_but_the_rates_and_dropout():
     class Own(zoo.GCN):
         def __init__(self, spec, pull: float = 1.0, **options):
             super().__init__(spec, **options)
 
     spec = InMemory(blobs()).spec
     stored = dict(Own(spec).hparams)
-    require_same_options(Own(spec, lr=0.5, weight_decay=0.1), stored)
+    require_same_options(
+        Own(spec, lr=0.5, weight_decay=0.1, dropout=0.1, input_dropout=0.1), stored
+    )
     with pytest.raises(UsageError, match=r"--model.pull \(it was 1.0\) cannot change"):
         require_same_options(Own(spec, pull=2.0), stored)
     del stored["pull"]  # as in a run from before that option
@@ -104,6 +109,8 @@ def test_the_command_refuses_other_values_and_another_loss(cli):
     write_rows("changed.csv", [rows[0], *map(dict.values, rows)])
     resume = "fit --ckpt_path run/last.ckpt --trainer.max_epochs 2"
     assert "differs in its features" in cli(resume, "--data.nodes=changed.csv", status=2).err
+    write_rows("sorted.csv", [rows[0], *map(dict.values, read_rows("moved.csv")[::-1])])
+    assert "the order of its rows" in cli(resume, "--data.nodes=sorted.csv", status=2).err
     assert "--model.smoothness (it was" in cli(resume, "--model.smoothness=5", status=2).err
     cli(resume, "--data.nodes=moved.csv")
     assert len(read_rows("run/metrics.csv")) == 2
@@ -143,3 +150,41 @@ def test_a_released_run_is_held_to_the_means_of_its_columns(cli):
     rows[0][name] = float(rows[0][name]) + 0.01
     write_rows("nodes.csv", [rows[0], *map(dict.values, rows)])
     assert f"differs in {name}" in cli("fit --ckpt_path run/last.ckpt", status=2).err
+
+
+@pytest.mark.parametrize("epochs", [2, 4])
+def test_a_released_run_on_two_sides_goes_on_with_negatives_that_cross(cli, monkeypatch, epochs):
+    bought = torch.rand(40, 12, generator=torch.Generator().manual_seed(0)) < 0.3
+    pairs = [[f"u{user}", f"i{item}"] for user, item in bought.nonzero().tolist()]
+    write_rows("edges.csv", [["source", "target"], *pairs])
+    hold_out = links.hold_out
+
+    def without_sides(graph, *arguments, **options):
+        return hold_out(replace(graph, sides=torch.zeros(len(graph.x))), *arguments, **options)
+
+    with monkeypatch.context() as released:
+        released.setattr(links, "hold_out", without_sides)
+        data = "--data GraphFiles --data.edges edges.csv --diagnostics 0"
+        cli(f"fit --model GCN {data} --trainer.max_epochs 2 --run_dir run")
+    for path in ("run/best.ckpt", "run/last.ckpt"):
+        stored = checkpoint(path)
+        del stored["zoo"]["known"]
+        unbeatable = {"best": [1.0, 1.0, 0.0], "rank": [1.0, 1.0, 0.0]}
+        stored["zoo"]["selection"] |= unbeatable | {"scores": {"val/roc_auc": 1.0}}
+        torch.save(stored, path)
+
+    def sides():
+        return {row["source"][0] == row["target"][0] for row in read_rows("run/split.csv")}
+
+    assert sides() == {True, False}
+    resume = f"fit --ckpt_path run/last.ckpt --trainer.max_epochs {epochs}"
+    write_rows("fewer.csv", [["source", "target"], *pairs[1:]])
+    assert "differs in its edges" in cli(resume, "--data.edges=fewer.csv", status=2).err
+    assert "differs in its split" in cli(resume, "--data.split=60/20/20", status=2).err
+    cli(resume)
+    cli("test --ckpt_path run/best.ckpt --data.split run/split.csv --run_dir again")
+    assert sides() == {False}
+    assert (result("run")["best_epoch"] >= 2) == (epochs > 2)
+    for part in ("val", "test"):
+        assert result("run")[part] == result("again")[part] < 1
+    cli("fit --ckpt_path run/last.ckpt --trainer.max_epochs 5")

@@ -1,5 +1,6 @@
 """Check that a checkpoint can give a model's arguments back."""
 
+import inspect
 import io
 from collections.abc import Mapping
 from typing import Any
@@ -33,3 +34,9 @@ def _opens(value: Any) -> bool:
     except Exception:  # pickling fails in many ways
         return False
     return True
+
+
+def defaults_of(kind: type) -> dict[str, Any]:
+    """Return the defaults of a class's arguments, and of those that it passes on to its bases."""
+    signatures = (inspect.signature(base.__init__) for base in reversed(kind.__mro__))  # type: ignore[misc]
+    return {name: p.default for each in signatures for name, p in each.parameters.items()}

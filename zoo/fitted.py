@@ -1,6 +1,6 @@
 """Keep a model and its data in step, however a `Trainer` is handed the two."""
 
-import inspect
+import re
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -14,14 +14,15 @@ from datamodules.errors import require, some
 from datamodules.fitted.records import Record, from_spec
 from datamodules.loaders import Batches
 from zoo import checkpoint_format
+from zoo.arguments import defaults_of
 from zoo.ranks import together
 from zoo.rehearsal import quietly
 
 if TYPE_CHECKING:
     from zoo.method import Method
 
-MAY_CHANGE_ON_RESUME = ("lr", "weight_decay")
-"""Any other option of any method may alter the loss, and so what the run's scores mean."""
+# These leave an evaluation as it was. Any other option of any method may alter the loss.
+_MAY_CHANGE_ON_RESUME = re.compile(r"lr|weight_decay|(\w+_)?dropout")
 
 
 def records_of(checkpoint: Mapping[str, Any]) -> list[Record]:
@@ -30,6 +31,12 @@ def records_of(checkpoint: Mapping[str, Any]) -> list[Record]:
     if spec is None or "few_shot" in spec:
         return checkpoint["zoo"].get("known", [])
     return checkpoint["zoo"].get("known") or [from_spec(spec)]
+
+
+def validated_alike(model: "Method", checkpoint: Mapping[str, Any]) -> bool:
+    """Whether the checkpoint's validation scores compare with those of the model's fit."""
+    then, now = records_of(checkpoint), model._known
+    return not (then and now) or then[0].get("split") == now[0].get("split")
 
 
 def set_up(model: "Method", stage: str) -> None:
@@ -60,12 +67,12 @@ def restore(model: "Method", checkpoint: dict[str, Any]) -> None:
 
 def require_same_options(model: "Method", stored: Mapping[str, Any]) -> None:
     """Refuse other options than the `stored` ones. One that came later must have its default."""
-    before = _defaults(type(model)) | dict(stored)
+    before = defaults_of(type(model)) | dict(stored)
     changed = [
         f"--model.{name} (it was {before.get(name)})"
         for name, value in model.hparams.items()
-        if name not in ("spec", *MAY_CHANGE_ON_RESUME)
-        and not name.startswith("_")
+        if name != "spec"
+        and not (name.startswith("_") or _MAY_CHANGE_ON_RESUME.fullmatch(name))
         and _as_stored(value) != _as_stored(before.get(name))
     ]
     require(
@@ -83,11 +90,6 @@ def require_same_data(data: GraphDataModule, model: "Method") -> None:
         f"{' and '.join(changed)}. Give the fitted data, or start a new run from these weights "
         "with --init_from.",
     )
-
-
-def _defaults(kind: type) -> dict[str, Any]:
-    signatures = (inspect.signature(base.__init__) for base in reversed(kind.__mro__))  # type: ignore[misc]
-    return {name: p.default for each in signatures for name, p in each.parameters.items()}
 
 
 def _as_stored(value: Any) -> Any:

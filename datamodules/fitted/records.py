@@ -94,8 +94,10 @@ class Rows:
             found = identity.differences(record["digest"], now)
         if "rows" in found:  # then all else differs too
             return ["rows"]
-        if "edges" in found or (record["edges"] != edges and "edge weights" not in found):
+        if "edges" in found:
             return ["edges"]
+        if record["edges"] != edges and "edge weights" not in found:
+            return ["edges" if record["items"] == "pairs" else "edges or the order of its rows"]
         if not found and record["split"] != fingerprint_split(self.graph, split):
             return ["split" if "digest" in record else "split or labels"]
         return found

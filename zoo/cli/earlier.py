@@ -1,7 +1,6 @@
 """Decide whether the runs that a comparison or a search has made before still count."""
 
 import csv
-import inspect
 import json
 import logging
 import shutil
@@ -12,6 +11,7 @@ from typing import Any
 
 from datamodules import GraphDataModule
 from datamodules.errors import require
+from zoo.arguments import defaults_of
 from zoo.experiments.folder import RunFolder
 
 log = logging.getLogger(__name__)
@@ -53,11 +53,11 @@ def _change(old: Any, new: Any) -> str:
 
 def _with_later_options(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
     """An option that was added since counts as having had its default."""
-    defaults = {}
-    for kind in reversed(inspect.getmro(resolve_name(new["class_path"]))):
-        for name, option in inspect.signature(kind.__init__).parameters.items():  # type: ignore[misc]
-            if option.default is None or type(option.default) in (bool, int, float, str):
-                defaults[name] = option.default
+    defaults = {
+        name: default
+        for name, default in defaults_of(resolve_name(new["class_path"])).items()
+        if default is None or type(default) in (bool, int, float, str)
+    }
     return {name: defaults.get(name, value) for name, value in new["init_args"].items()} | old
 
 

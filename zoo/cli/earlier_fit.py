@@ -10,7 +10,7 @@ import numpy as np
 from datamodules import GraphDataModule, Spec
 from datamodules.errors import require, some
 from datamodules.fitted.records import Record, from_list
-from datamodules.graph import LinkGraph, Split
+from datamodules.graph import Split
 from datamodules.sources.features import width
 from datamodules.splits import UNKNOWN
 from zoo.experiments.folder import RunFolder
@@ -39,12 +39,6 @@ def check_unrecorded(data: GraphDataModule, checkpoint: dict[str, Any]) -> None:
     if "known" in checkpoint["zoo"] or "few_shot" in data.spec:
         return
     graph = data.graph
-    require(
-        not isinstance(graph, LinkGraph) or graph.sides is None or data.matches_spec(),
-        "This run cannot resume: either its data has changed, or it was validated against pairs "
-        "within one side of the graph, which flattered it. Start a new run from its weights with "
-        "--init_from.",
-    )
     if checkpoint["zoo"].get("config", {}).get("init_from"):  # it has another table's scaling
         return
     place, moved = 0, []

@@ -30,6 +30,11 @@ from zoo.ranks import require_agreement, together
 
 log = logging.getLogger(__name__)
 
+_NEW_NEGATIVES = (
+    "So far, this run's negatives included pairs within one side of the graph, which flattered it. "
+    "From here on they cross the sides, and the best epoch is chosen anew."
+)
+
 
 @dataclass(frozen=True)
 class Member:
@@ -79,6 +84,9 @@ def fit(
         with together():
             if trainer.is_global_zero:
                 held.enter_context(holding(folder, earlier, command.ckpt_path, config, data))
+                if data._had_easy_negatives():
+                    log.info(_NEW_NEGATIVES)
+                    folder.write_split(data)
         return _fit(command, notes, member, trainer, recorder)
 
 

@@ -20,7 +20,8 @@ from zoo.cli.main import configure_logging
 from zoo.cli.notes import Notes
 from zoo.cli.parser import Command
 from zoo.cli.refusals import lightning_refusals
-from zoo.cli.source_code import class_paths, outside_code
+from zoo.cli.source_code import outside_code
+from zoo.core.trust import class_paths
 from zoo.experiments.folder import RunFolder
 from zoo.experiments.runs import with_headline
 

@@ -10,22 +10,13 @@ from pkgutil import resolve_name as find_class
 from typing import Any
 
 from datamodules.cache import fingerprint
+from zoo.core.trust import class_paths
 
 _NOT_FOLLOWED = {
     *("zoo", "datamodules", "callbacks"),
     *("torch", "torch_geometric", "pytorch_lightning", "lightning_fabric"),
     *sys.stdlib_module_names,
 }
-
-
-def class_paths(config: Any) -> Iterator[str]:
-    if isinstance(config, dict):
-        if isinstance(path := config.get("class_path"), str):
-            yield path
-        config = list(config.values())
-    if isinstance(config, list):
-        for part in config:
-            yield from class_paths(part)
 
 
 def outside_code(config: dict[str, Any]) -> str:

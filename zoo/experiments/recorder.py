@@ -14,7 +14,7 @@ from pytorch_lightning.callbacks import Checkpoint
 from torch import Tensor
 
 from datamodules.errors import require
-from zoo import checkpoint_format, interrupts
+from zoo import checkpoint_format, fitted, interrupts
 from zoo.experiments.calibration import Calibrator
 from zoo.experiments.folder import RunFolder
 from zoo.experiments.metrics_file import MetricsFile
@@ -86,7 +86,7 @@ class Recorder(Checkpoint):
     def on_load_checkpoint(
         self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
     ) -> None:
-        selection = checkpoint["zoo"].get("selection", {})
+        selection = _selection(pl_module, checkpoint)
         self._best, self._waited = selection.get("best"), selection.get("waited", 0)
         self._new_config = checkpoint["zoo"].get("config") != self.config
         self._was_stopped = checkpoint["zoo"].get("stopped", False)
@@ -97,8 +97,9 @@ class Recorder(Checkpoint):
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         # best.ckpt may be newer than last.ckpt, so it is the file that a new epoch has to beat.
         if trainer.is_global_zero and self.folder.best.exists():
-            stored = checkpoint_format.load(self.folder.best)["zoo"]
-            self._written = stored.get("selection", {}).get("rank")
+            self._written = _selection(pl_module, checkpoint_format.load(self.folder.best)).get(
+                "rank"
+            )
         # A fit that stopped early, and was killed before its report, has no training left.
         untested = self._was_stopped and not (self._new_config or self.folder.report.exists())
         self._written, untested = trainer.strategy.broadcast((self._written, untested))
@@ -258,6 +259,11 @@ class Recorder(Checkpoint):
         checkpoint = _dump(trainer)
         if trainer.is_global_zero:
             checkpoint_format.save(checkpoint, path)
+
+
+def _selection(model: LightningModule, checkpoint: dict[str, Any]) -> dict[str, Any]:
+    alike = fitted.validated_alike(cast(Method, model), checkpoint)
+    return checkpoint["zoo"].get("selection", {}) if alike else {}
 
 
 def _dump(trainer: Trainer) -> dict[str, Any]:

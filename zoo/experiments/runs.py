@@ -9,7 +9,7 @@ import psutil
 from pytorch_lightning import Trainer
 
 from datamodules import GraphDataModule
-from zoo import checkpoint_format
+from zoo import checkpoint_format, fitted
 from zoo.experiments.baselines import guessing
 from zoo.experiments.recorder import Recorder
 from zoo.method import Method, NonFiniteLoss
@@ -43,7 +43,10 @@ def fit(
         model.load_state_dict(checkpoint["state_dict"])
         selection = checkpoint["zoo"].get("selection", {})
     trainer.loggers = [logger for logger in trainer.loggers if logger is not recorder.metrics]
-    scores = selection.get("scores", {}) | (_score(trainer, model, data, "test") if test else {})
+    scores = selection.get("scores", {})
+    if checkpoint is not None and not fitted.validated_alike(model, checkpoint):
+        scores = _score(trainer, model, data, "val")
+    scores = scores | (_score(trainer, model, data, "test") if test else {})
     result = _result(trainer, model, data, scores, recorder.seconds)
     return result | {"epochs": done, "best_epoch": selection.get("epoch")}
 
