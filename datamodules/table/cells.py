@@ -1,7 +1,7 @@
 """A table whose cells remember where in their file they stand."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -141,14 +141,6 @@ class Table:
 
     def require_rows(self) -> None:
         require(len(self), f"{self.path} has a header but no rows.")
-
-    def require_unique(self, cells: Sequence[str], name: str) -> None:
-        seen: dict[str, int] = {}
-        for row, cell in enumerate(cells):
-            if not cell:
-                raise self.error(row, f"the {name} is blank.")
-            if seen.setdefault(cell, row) != row:
-                raise self.error(row, f"{name} {cell!r} is also on {self.place(seen[cell])}.")
 
     def take(self, rows: np.ndarray) -> "Table":
         """Return the table of these rows. A row of −1 is blank."""
