@@ -219,4 +219,5 @@ def test_a_head_is_not_given_another_pooling(cli):
     data = "--data Molecules --data.path m.csv"
     cli(f"fit --model GCN {data} --trainer.max_epochs 1 --diagnostics 0 --run_dir a")
     test = "test --ckpt_path a/best.ckpt"
-    assert "--model.pooling (it was" in cli(test, "--model.pooling=sum", status=2).err
+    assert "--model.pooling (it was mean)" in cli(test, "--model.pooling=sum", status=2).err
+    assert cli(test, "--model.pooling=mean").out == cli(test).out

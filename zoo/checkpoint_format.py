@@ -21,6 +21,7 @@ import zoo
 from datamodules.atomic import atomic_path
 from datamodules.errors import UsageError, require, some
 from datamodules.memory import is_out_of_memory
+from zoo.rehearsal import rehearse
 
 log = logging.getLogger(__name__)
 
@@ -156,11 +157,13 @@ def load_weights(model: LightningModule, checkpoint: dict[str, Any]) -> None:
         stored == wanted,
         f"The checkpoint's weights have other shapes. Leave out: {some(changed) or '--model.*'}.",
     )
-    require(
-        is_pretrained(checkpoint) or old.get("pooling") == model.hparams.get("pooling"),
-        f"--model.pooling (it was {old.get('pooling')}) cannot change, as the head was trained on "
-        "what that gives. Leave it out, or fit a new head with --init_from.",
-    )
+    if old.get("pooling") != model.hparams.get("pooling") and not is_pretrained(checkpoint):
+        pooling = rehearse(type(model), old, real=True).task.pooling
+        require(
+            pooling == model.task.pooling,
+            f"--model.pooling (it was {pooling}) cannot change, as the head was trained on what "
+            "that gives. Leave it out, or fit a new head with --init_from.",
+        )
     if changed:
         log.warning("The weights were fitted under other settings: %s.", some(changed))
     model.load_state_dict(weights)
