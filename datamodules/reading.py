@@ -236,7 +236,8 @@ class Source(LightningDataModule, ABC):
     @property
     def _known_rows(self) -> KnownRows:
         own = self._own_fit if self._inherited is None else None
-        return KnownRows(self._known, own, self._resuming or self._predicting_links)
+        targets = () if self._inherited is None or self.allow_drift else self._inherited["targets"]
+        return KnownRows(self._known, own, self._resuming or self._predicting_links, targets)
 
     def _recall(self, known: Sequence[Record]) -> None:
         """Take the records of the fits that made the model's weights."""

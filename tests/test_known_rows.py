@@ -10,9 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch_geometric.data import Data
 
+import zoo
 from datamodules import GraphFiles, InMemory, UsageError
 from datamodules.fitted import filters, identity
-from tests.helpers import ROOT, blobs, read_rows, write_rows
+from tests.helpers import ROOT, blobs, checkpoint, read_rows, trainer, write_rows
 
 RANDOM = np.random.RandomState(0)
 X, ORDER = RANDOM.normal(size=(150, 2)).round(4), RANDOM.permutation(150).tolist()
@@ -227,3 +228,35 @@ def test_a_released_run_knows_its_rows_from_its_folder(cli):
     assert (
         "no split.csv beside it" in cli("test --ckpt_path alone.ckpt --data.seed 5", status=2).err
     )
+
+
+def grow_the_released_run():
+    shutil.copytree(ROOT / "tests/checkpoints/format1", ".", dirs_exist_ok=True)
+    nodes, edges = read_rows("nodes.csv"), read_rows("edges.csv")
+    more = [row | {"id": f"new{at}"} for at, row in enumerate(nodes[:20])]
+    ties = [
+        edges[0] | dict(zip(edges[0], (row["id"], nodes[0]["id"]), strict=False)) for row in more
+    ]
+    for path, rows in (("nodes.csv", more + nodes), ("edges.csv", edges + ties)):
+        write_rows(path, [rows[0], *map(dict.values, rows)])
+
+
+def test_a_released_checkpoint_alone_is_not_fine_tuned_on_what_may_be_its_own_rows(cli):
+    grow_the_released_run()
+    shutil.copy("run/best.ckpt", "alone.ckpt")
+    tune = "fit --trainer.max_epochs 1 --diagnostics 0 --init_from"
+    assert "--allow_drift true" in cli(tune, "alone.ckpt", status=2).err
+    cli(tune, "alone.ckpt", "--allow_drift=true")
+    cli(tune, "run/best.ckpt", "--run_dir=tuned")
+    assert listed("run").items() < listed("tuned").items()
+
+
+@pytest.mark.parametrize("path", [None, "run/best.ckpt"])
+def test_a_plain_trainer_finds_a_released_runs_rows_in_its_folder(path):
+    grow_the_released_run()
+    kind = getattr(zoo, checkpoint("run/best.ckpt")["zoo"]["model"].removeprefix("zoo."))
+    data = GraphFiles("nodes.csv", "edges.csv")
+    trainer().test(kind.load_from_checkpoint("run/best.ckpt"), data, ckpt_path=path, verbose=False)
+    tested = {data.graph.ids[row] for row in data.split.test}
+    before = listed("run")
+    assert tested & before.keys() == {name for name, part in before.items() if part == "test"}

@@ -1,9 +1,12 @@
 """Keep a model and its data in step, however a `Trainer` is handed the two."""
 
+import csv
 import re
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from lightning_utilities.core.apply_func import apply_to_collection
 from pytorch_lightning import Trainer
 from pytorch_lightning.utilities import CombinedLoader
@@ -11,8 +14,10 @@ from torch import Tensor
 
 from datamodules import GraphDataModule, Spec
 from datamodules.errors import require, some
-from datamodules.fitted.records import Record, from_spec
+from datamodules.fitted.records import Record, from_list, from_spec
+from datamodules.graph import Split
 from datamodules.loaders import Batches
+from datamodules.splits import UNKNOWN
 from zoo import checkpoint_format
 from zoo.arguments import defaults_of
 from zoo.ranks import together
@@ -31,6 +36,25 @@ def records_of(checkpoint: Mapping[str, Any]) -> list[Record]:
     if spec is None or "few_shot" in spec:
         return checkpoint["zoo"].get("known", [])
     return checkpoint["zoo"].get("known") or [from_spec(spec)]
+
+
+def with_listed_rows(known: list[Record], spec: Spec, checkpoint: object) -> list[Record]:
+    """A checkpoint without a record may still lie beside its run's list of the split."""
+    if not known or "by_id" in known[0] or "few_shot" in spec:
+        return known
+    if not isinstance(checkpoint, str | Path):
+        return known
+    split, curve = (Path(checkpoint).parent / name for name in ("split.csv", "metrics.csv"))
+    if not (split.is_file() and curve.is_file()):
+        return known
+    with split.open(newline="", encoding="utf-8-sig") as file:
+        rows = [row for row in csv.DictReader(file, restval="") if row.get("label") != "0"]
+    ends = ("source", "target") if spec["level"] == "link" else ("id",)
+    if not rows or not {*ends, "split"} <= rows[0].keys():
+        return known
+    number = {name: part for part, name in enumerate(Split._fields)}
+    parts = np.array([number.get(row["split"], UNKNOWN) for row in rows], np.int8)
+    return [from_list(spec, [[row[end] for row in rows] for end in ends], parts), *known[1:]]
 
 
 def validated_alike(model: "Method", checkpoint: Mapping[str, Any]) -> bool:
@@ -54,6 +78,7 @@ def restore(model: "Method", checkpoint: dict[str, Any]) -> None:
     if stage is None or checkpoint_format.is_pretrained(checkpoint):
         return
     stored = checkpoint["hyper_parameters"]
+    model._known = with_listed_rows(model._known, stored["spec"], model.trainer.ckpt_path)
     if stage == "fit":
         require_same_options(model, stored)
     if stored["spec"] | {"metric": model.spec["metric"]} != model.spec:

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
-from typing import Any, ClassVar, Literal, TypeVar, get_args
+from typing import Any, ClassVar, Literal, Self, TypeVar, get_args
 
 import torch
 from torch import Tensor
@@ -145,6 +145,13 @@ class Method(Stepping, Guarded, ABC):
             self._idle = dict.fromkeys(("head", "head_layers"), "on links; see link_head")
         elif self.hparams.get("head") == "linear":
             self._idle = {"head_layers": "on a linear head"}
+
+    @classmethod
+    def load_from_checkpoint(cls, checkpoint_path: Any, *arguments: Any, **options: Any) -> Self:
+        """As Lightning's. With `trust=True`, the hyperparameters may name others' classes."""
+        model = super().load_from_checkpoint(checkpoint_path, *arguments, **options)
+        model._known = fitted.with_listed_rows(model._known, model.spec, checkpoint_path)
+        return model
 
     @abstractmethod
     def forward(self, batch: Data) -> Output:

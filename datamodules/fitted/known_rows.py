@@ -29,10 +29,17 @@ class KnownRows:
         records: Of all the fits that made the weights, the latest first.
         own: The latest one, if the data may be that fit's own; None under fine-tuning.
         repeating: Whether to draw the split as that fit did, and leave its record out of it.
+        earlier_targets: Under fine-tuning, data with these may be the earlier fit's, grown.
     """
 
-    def __init__(self, records: Sequence[Record], own: Record | None, repeating: bool) -> None:
-        self._own, self._repeating = own, repeating
+    def __init__(
+        self,
+        records: Sequence[Record],
+        own: Record | None,
+        repeating: bool,
+        earlier_targets: Sequence[str] = (),
+    ) -> None:
+        self._own, self._repeating, self._earlier_targets = own, repeating, earlier_targets
         self._before_own = records if own is None else records[1:]
         self._applied = self._before_own if repeating else records
 
@@ -98,6 +105,10 @@ class KnownRows:
             new = "85/0/15" if isinstance(graph, LinkGraph) else "0/0/100"
             way_out += f", or, if all of them are new, --data.split {new}"
         require(not (drawn and maybe_same), f"{problem} {way_out}.")
+        require(
+            not (drawn and list(graph.targets) == list(self._earlier_targets)),
+            f"{problem} {way_out}, or, if all of them are new, --allow_drift true.",
+        )
         log.warning("%s These are taken to be new.", problem)
 
     def links(self, hold_out: Callable[[PairParts | None], LinkGraph], rows: Rows) -> LinkGraph:

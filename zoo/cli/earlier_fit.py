@@ -1,30 +1,21 @@
 """Tell a command's data what the fits behind its checkpoint have seen."""
 
-import csv
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from datamodules import GraphDataModule, Spec
+from datamodules import GraphDataModule
 from datamodules.errors import require, some
-from datamodules.fitted.records import Record, from_list
-from datamodules.graph import Split
 from datamodules.sources.features import width
-from datamodules.splits import UNKNOWN
-from zoo.experiments.folder import RunFolder
-from zoo.fitted import records_of
+from zoo.fitted import records_of, with_listed_rows
 
 
 def inform(
     data: GraphDataModule, checkpoint: dict[str, Any], path: Path | None, flags: Sequence[str]
 ) -> None:
     """Call it once the data has the checkpoint's spec or encoding, and before it is read."""
-    known, spec = records_of(checkpoint), checkpoint["hyper_parameters"]["spec"]
-    if known and "by_id" not in known[0] and path is not None:
-        known = [_from_run(RunFolder(path.parent), spec) or known[0], *known[1:]]
-    data._recall(known)
+    spec = checkpoint["hyper_parameters"]["spec"]
+    data._recall(with_listed_rows(records_of(checkpoint), spec, path))
     named = {flag.removeprefix("--data.") for flag in flags}
     before = checkpoint["zoo"].get("config", {}).get("data", {}).get("init_args", {})
     now = data._stored_arguments()
@@ -53,17 +44,3 @@ def check_unrecorded(data: GraphDataModule, checkpoint: dict[str, Any]) -> None:
         f"A resumed run must keep its data, but this differs in {some(moved)}. Give the fitted "
         "data, or start a new run from these weights with --init_from.",
     )
-
-
-def _from_run(run: RunFolder, spec: Spec) -> Record | None:
-    """A checkpoint without a record may still lie beside its run's list of the split."""
-    if not run.holds_a_fit():
-        return None
-    with run.split.open(newline="", encoding="utf-8-sig") as file:
-        rows = [row for row in csv.DictReader(file, restval="") if row.get("label") != "0"]
-    ends = ("source", "target") if spec["level"] == "link" else ("id",)
-    if not rows or not {*ends, "split"} <= rows[0].keys():
-        return None
-    number = {name: part for part, name in enumerate(Split._fields)}
-    parts = np.array([number.get(row["split"], UNKNOWN) for row in rows], np.int8)
-    return from_list(spec, [[row[end] for row in rows] for end in ends], parts)
