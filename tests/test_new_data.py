@@ -71,8 +71,9 @@ def test_new_rows_are_encoded_and_scaled_as_the_fitted_ones(way):
 @pytest.mark.parametrize("way", ["positional", "loader", "ckpt_path"])
 def test_a_graph_in_memory_gets_the_fitted_targets_units(way):
     x = blobs().x
-    expected = fit_mlp(InMemory(Data(x, y=100 * x[:, 0] + 0.5)))
-    found = WAYS[way](zoo.MLP.load_from_checkpoint("m.ckpt"), InMemory(Data(x[:40], y=x[:40, 1])))
+    expected = fit_mlp(InMemory(Data(x, y=100 * x.sum(1) + 0.5)))
+    y = x[:40].mean(1)
+    found = WAYS[way](zoo.MLP.load_from_checkpoint("m.ckpt"), InMemory(Data(x[:40], y=y)))
     torch.testing.assert_close(found, expected[:40])
 
 

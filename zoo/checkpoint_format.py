@@ -11,17 +11,19 @@ import pickle
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 import numpy as np
 import torch
-from pytorch_lightning import LightningModule
 
 import zoo
 from datamodules.atomic import atomic_path
 from datamodules.errors import UsageError, require, some
 from datamodules.memory import is_out_of_memory
 from zoo.rehearsal import rehearse
+
+if TYPE_CHECKING:
+    from zoo.method import Method
 
 log = logging.getLogger(__name__)
 
@@ -135,7 +137,7 @@ def with_config(checkpoint: dict[str, Any], config: dict[str, Any]) -> dict[str,
     return checkpoint | {"zoo": kept | {"config": config}}
 
 
-def load_weights(model: LightningModule, checkpoint: dict[str, Any]) -> None:
+def load_weights(model: "Method", checkpoint: dict[str, Any]) -> None:
     fitted = checkpoint["zoo"]["model"].rpartition(".")[2]
     require(
         fitted == type(model).__name__,
