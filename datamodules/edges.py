@@ -14,7 +14,7 @@ from datamodules.graph import GraphCollection, GraphData, edge_bounds
 Edges = tuple[Tensor, Tensor | None]
 MAX_ADDED_EDGES = 50_000_000
 _EDGES_AT_ONCE = 2**15
-_DEGREES = 64
+DEGREES = 64
 
 
 def clean(edge_index: Tensor, weight: Tensor | None, num_nodes: int, directed: bool) -> Edges:
@@ -100,7 +100,7 @@ def degree_features(edge_index: Tensor, num_nodes: int) -> Tensor:
 
 
 def one_hot_degrees(degree: Tensor) -> Tensor:
-    return torch.eye(_DEGREES, device=degree.device)[degree.clamp_max(_DEGREES - 1)]
+    return torch.eye(DEGREES, device=degree.device)[degree.clamp_max(DEGREES - 1)]
 
 
 def attack(

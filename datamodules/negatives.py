@@ -15,7 +15,7 @@ _FEWEST_CYCLES = 20  # all are even by chance in one graph of a million
 
 def pair_keys(pairs: Tensor, size: int) -> np.ndarray:
     """Number [P, 2] pairs of `size` nodes so that (u, v) and (v, u) are the same."""
-    return (pairs.amin(1) * size + pairs.amax(1)).numpy()
+    return (torch.minimum(*pairs.T) * size + torch.maximum(*pairs.T)).numpy()
 
 
 def key_pairs(keys: np.ndarray, size: int) -> Tensor:

@@ -62,7 +62,7 @@ def other_side(edges: EdgeTable, side: int, ids: Cells, prefixes: Sequence[str])
 def with_unknown_nodes(
     edges: EdgeTable, known: Joined, choice: UnknownNodes, where: str, many: bool
 ) -> Joined:
-    """Refuse the −1 in `known.edge_index`, or drop those edges, or add their nodes after the others."""
+    """Refuse the ends that are −1, or drop those edges, or add their nodes after the others."""
     ids, index = known
     unknown = index < 0
     cells = edges.cells.filter(pa.array(unknown.ravel()))

@@ -20,7 +20,7 @@ from datamodules.sources import footers, leaks, roles
 from datamodules.sources.edge_table import read_weights
 from datamodules.sources.features import Encoding, encode_features, share_categories
 from datamodules.sources.layout import Layout
-from datamodules.sources.structure import Structure, structure_features
+from datamodules.sources.structure import Structure, blank_structure, structure_features
 from datamodules.sources.targets import NamesRows
 from datamodules.spec import Level, Spec, TargetKind
 from datamodules.table import Table
@@ -91,7 +91,11 @@ class Assembly:
         if layout.edge_index is not None:
             index = fields["edge_index"] = torch.from_numpy(layout.edge_index.astype(np.int64))
             if structure != "none":
-                columns.append(structure_features(structure, index, ids))
+                columns.append(
+                    blank_structure(structure, len(ids))
+                    if level == "link"
+                    else structure_features(structure, index, ids)
+                )
                 notes.append(f"Features from the edges: {structure}")
         fields["x"] = columns[0] if len(columns) == 1 else torch.cat(columns, dim=1)
         fields["edge_attr"] = blocks.get("edges")

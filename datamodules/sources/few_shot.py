@@ -23,6 +23,7 @@ from datamodules.sources import roles
 from datamodules.sources.benchmark import Benchmark, find_name
 from datamodules.sources.graph_files import GraphFiles
 from datamodules.sources.named import find_place
+from datamodules.sources.structure import with_structure
 from datamodules.spec import Spec
 from datamodules.table import read_table
 
@@ -131,6 +132,7 @@ class FewShot(GraphDataModule):
             options: dict[str, Any] = {"target": self._label} if labelled else {"task": "link"}
             options["text_encoding"] = self._text_encoding
             graph = GraphFiles(place / "nodes.csv", place / "edges.csv", **options).read(None)
+            graph.x = graph.x if labelled else with_structure(graph)  # no edge is held out here
         require(graph.edge_index is not None, f"FewShot needs graphs, and {place} has no edges.")
         return graph
 

@@ -5,8 +5,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, get_args
 
-import torch
-
 from datamodules.base import GraphDataModule
 from datamodules.errors import require, some
 from datamodules.files.choices import Choices
@@ -16,7 +14,7 @@ from datamodules.sources import roles
 from datamodules.sources.assembly import Assembly, Options
 from datamodules.sources.layout import Layout, Names
 from datamodules.sources.parts import open_parts
-from datamodules.sources.structure import Structure, structure_features
+from datamodules.sources.structure import Structure, with_structure
 from datamodules.sources.text_features import model_name
 from datamodules.spec import Level, Spec, TargetKind
 
@@ -150,10 +148,7 @@ class GraphFiles(GraphDataModule):
 
     def _hold_out(self, graph: GraphData) -> LinkGraph:
         links = super()._hold_out(graph)
-        assert links.edge_index is not None
-        # Features from all edges would give the held-out ones away.
-        own = structure_features(graph.encoding["structure"], links.edge_index, links.ids)
-        links.x = torch.cat([links.x[:, : links.x.size(1) - own.size(1)], own], dim=1)
+        links.x = with_structure(links)  # only now, or they would give the held-out edges away
         return links
 
 

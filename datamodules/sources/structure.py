@@ -9,20 +9,34 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor
 
-from datamodules.edges import clean, degree_features
+from datamodules.edges import DEGREES, clean, degree_features
+from datamodules.graph import GraphData
 
 Structure = Literal["none", "degrees", "positions"]
 _BITS = 64
 _HOPS = (2, 8)
 _LENGTH = 3.0
+_WIDTHS = {"degrees": DEGREES, "positions": DEGREES + len(_HOPS) * _BITS}
 
 
 def structure_features(kind: Structure, edge_index: Tensor, ids: Sequence[str]) -> Tensor:
-    """Return [N, 0], one-hot degrees [N, 64], or those and `positions`, [N, 192]."""
-    if kind == "none":
-        return torch.empty(len(ids), 0, device=edge_index.device)
+    """Return one-hot degrees [N, 64], or those and `positions`, [N, 192]."""
     degrees = degree_features(edge_index, len(ids))
     return degrees if kind == "degrees" else torch.cat([degrees, _positions(edge_index, ids)], 1)
+
+
+def blank_structure(kind: Structure, size: int) -> Tensor:
+    """Return zeros in place of `structure_features`, while the edges are yet to be split."""
+    return torch.zeros(size, _WIDTHS[kind])
+
+
+def with_structure(graph: GraphData) -> Tensor:
+    """Return the graph's `x`, with any features from the edges worked out from those it has now."""
+    kind = graph.encoding.get("structure", "none")
+    if kind == "none" or graph.edge_index is None:
+        return graph.x
+    own = structure_features(kind, graph.edge_index, graph.ids)
+    return torch.cat([graph.x[:, : -own.size(1)], own], dim=1)
 
 
 def _positions(edge_index: Tensor, ids: Sequence[str]) -> Tensor:

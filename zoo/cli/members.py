@@ -15,6 +15,7 @@ from datamodules import GraphDataModule
 from datamodules.cache import fingerprint
 from datamodules.errors import require
 from datamodules.reading import Shared
+from datamodules.sources.structure import with_structure
 from zoo.cli.fitting import Member, fit
 from zoo.cli.main import configure_logging
 from zoo.cli.notes import Notes
@@ -82,7 +83,8 @@ class Plan(Command):
     def inputs(self) -> str:
         """Hash the features and the edges, with the settings of any attack on them."""
         graph = self.datamodule._cleaned()
-        held = (graph.x, graph.edge_index, graph.edge_weight, graph.edge_attr)
+        x = with_structure(graph) if self.model.task.links else graph.x
+        held = (x, graph.edge_index, graph.edge_weight, graph.edge_attr)
         return fingerprint(*held, repr(self.datamodule._attack))[:16]
 
     def labels(self) -> str:
