@@ -291,15 +291,17 @@ class Source(LightningDataModule, ABC):
     def spec(self) -> Spec:
         """The description that a method is built from; see `Spec`."""
         if self._spec is None:
-            self._items("train")
-            spec = {
-                **describe(self.graph),
-                **target_statistics(self.graph, self.split),
-                "directed": self._directed,
-                "edge_fingerprint": self._edge_fingerprint(self.graph),
-                "split_seed": self._seed,
-                "split_fingerprint": fingerprint_split(self.graph, self.split),
-            }
+            with ThreadPoolExecutor(1) as beside:
+                of_edges = beside.submit(self._edge_fingerprint, self.graph)
+                self._items("train")
+                spec = {
+                    **describe(self.graph),
+                    **target_statistics(self.graph, self.split),
+                    "directed": self._directed,
+                    "split_seed": self._seed,
+                    "split_fingerprint": fingerprint_split(self.graph, self.split),
+                    "edge_fingerprint": of_edges.result(),
+                }
             self._spec = with_metric(spec, self._metric)
         return self._spec
 

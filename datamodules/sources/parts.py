@@ -10,8 +10,9 @@ from datamodules.files.headers import headed_nodes
 from datamodules.sources import matrices, networks
 from datamodules.sources.ids import positions, row_numbers
 from datamodules.table import Table, files, read_grid, read_table, workbook
-from datamodules.table.cells import Cells
+from datamodules.table.cells import Cells, in_threads
 
+_PLAIN = (".csv", ".tsv", ".txt")
 ROLES = ("nodes", "edges", "graphs")
 _EDGE_LISTS = (".edges", ".edgelist", ".el", ".ncol", ".cites")
 
@@ -60,17 +61,17 @@ def open_parts(given: Mapping[str, Path], text_encoding: str | None = None) -> P
         named = dict.fromkeys(roles, path) | named
     elif path is not None:
         parts = _whole_graph(path, text_encoding) or _one_table(path, text_encoding)
-    if "edges" in named:
-        whole = _whole_graph(named["edges"], text_encoding)
-        whole = whole or Parts(
-            edges=read_grid(named["edges"], "edges", HEADER_WORDS, text_encoding)
-        )
-        parts = replace(whole, nodes=whole.nodes if parts.nodes is None else parts.nodes)
-    if "nodes" in named:
-        whole = _whole_graph(named["nodes"], text_encoding)
-        parts.nodes = _node_table(named["nodes"], text_encoding) if whole is None else whole.nodes
-        if whole is not None and parts.edges is None:
-            parts = whole
+    roles = [role for role in ("edges", "nodes") if role in named]
+    # Much of reading a large table takes one core. Other formats' readers are not thread-safe.
+    each = in_threads if all(files.suffix(named[role]) in _PLAIN for role in roles) else map
+    opened = each(lambda role: _open(role, named[role], text_encoding), roles)
+    for role, own in zip(roles, opened, strict=True):
+        if role == "edges":
+            parts = replace(own, nodes=own.nodes if parts.nodes is None else parts.nodes)
+        elif own.edges is not None and parts.edges is None:
+            parts = own
+        else:
+            parts.nodes = own.nodes
     if "graphs" in named:
         parts.graphs = read_table(named["graphs"], "graphs", text_encoding)
     for table in (parts.nodes, parts.graphs):
@@ -79,8 +80,12 @@ def open_parts(given: Mapping[str, Path], text_encoding: str | None = None) -> P
     return parts
 
 
-def _node_table(path: Path, text_encoding: str | None) -> Table:
-    return headed_nodes(read_grid(path, "nodes", encoding=text_encoding), path)
+def _open(role: str, path: Path, text_encoding: str | None) -> Parts:
+    if (whole := _whole_graph(path, text_encoding)) is not None:
+        return whole
+    if role == "edges":
+        return Parts(edges=read_grid(path, "edges", HEADER_WORDS, text_encoding))
+    return Parts(nodes=headed_nodes(read_grid(path, "nodes", encoding=text_encoding), path))
 
 
 def _sheets(path: Path) -> list[str]:
