@@ -3,7 +3,6 @@
 from itertools import pairwise
 
 import numpy as np
-import scipy.sparse as sp
 import torch
 from torch import Tensor
 from torch_geometric.utils import coalesce, remove_self_loops, to_undirected
@@ -19,21 +18,29 @@ DEGREES = 64
 
 def clean(edge_index: Tensor, weight: Tensor | None, num_nodes: int, directed: bool) -> Edges:
     """Drop self-loops and merge repeats, keeping the largest weight."""
+    inside = not edge_index.numel() or 0 <= edge_index.min() <= edge_index.max() < num_nodes
+    require(inside, f"edge_index must number the nodes from 0 to {num_nodes - 1:,}.")
     if weight is None and num_nodes < 2**31 and edge_index.device.type == "cpu":
-        return torch.from_numpy(_distinct(edge_index.numpy(), num_nodes, directed)), None
+        return torch.from_numpy(_distinct(edge_index.numpy(), directed)), None
     edge_index, weight = remove_self_loops(edge_index, weight)
     merge = coalesce if directed else to_undirected
     return merge(edge_index, weight, num_nodes=num_nodes, reduce="max")
 
 
-def _distinct(edge_index: np.ndarray, size: int, directed: bool) -> np.ndarray:
-    """Without weights to carry along, SciPy's counting sort is several times faster."""
-    source, target = edge_index.astype(np.int32)
-    matrix = sp.csr_array((source != target, (source, target)), shape=(size, size))
-    matrix.eliminate_zeros()
-    matrix = matrix if directed else matrix + matrix.T
-    ends = np.empty((2, matrix.nnz), dtype=np.int64)
-    ends[0], ends[1] = matrix.tocoo(copy=False).coords
+def _distinct(edge_index: np.ndarray, directed: bool) -> np.ndarray:
+    """Without weights to carry along, sorting each edge as one integer is several times faster."""
+    source, target = edge_index.astype(np.int64, copy=False)
+    keys = np.empty((1 if directed else 2, len(source)), dtype=np.int64)
+    for row, high, low in zip(keys, (source, target), (target, source), strict=False):
+        np.left_shift(high, 32, out=row)
+        row |= low
+    keys[:, source == target] = -1
+    keys = keys.reshape(-1)
+    keys.sort()
+    keys = keys[np.concatenate([keys[:1] >= 0, keys[1:] != keys[:-1]])]
+    ends = np.empty((2, len(keys)), dtype=np.int64)
+    np.right_shift(keys, 32, out=ends[0])
+    np.bitwise_and(keys, 2**32 - 1, out=ends[1])
     return ends
 
 

@@ -12,6 +12,7 @@ from numbers import Integral
 from pathlib import Path
 from typing import Any, cast, get_args
 
+import pyarrow as pa
 from pytorch_lightning import LightningDataModule
 from torch import Tensor
 
@@ -164,6 +165,7 @@ class Source(LightningDataModule, ABC):
         if (shared := self._shared).graph is None:
             with privacy.like(self):
                 graph = self.read(self._spec or self._inherited)
+            pa.default_memory_pool().release_unused()  # the tables, before cleaning needs room
             task = "link" if self._for_links else self._task
             check_options(graph, task, self._directed, any(self._attack))
             if graph.edge_index is not None:

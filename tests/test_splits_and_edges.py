@@ -7,6 +7,7 @@ from torch_geometric.data import Data
 from torch_geometric.utils import contains_self_loops, is_undirected
 
 from datamodules import Benchmark, InMemory, UsageError
+from datamodules.edges import clean
 from tests.helpers import blobs, trainer
 
 
@@ -109,3 +110,9 @@ def test_it_serves_anyones_lightning_module():
     trainer().test(Theirs(), data, verbose=False)
     assert seen[0].x is data.graph.x and seen[0].num_edges > 0
     assert torch.equal(seen[0].y, data.graph.y[data.split.test])
+
+
+@pytest.mark.parametrize("end", [-1, 3])
+def test_a_sources_edge_to_no_node_is_refused(end):
+    with pytest.raises(UsageError, match="from 0 to 2"):
+        clean(torch.tensor([[0, end], [1, 2]]), None, 3, directed=False)
