@@ -30,12 +30,13 @@ def clean(edge_index: Tensor, weight: Tensor | None, num_nodes: int, directed: b
 def _distinct(edge_index: np.ndarray, directed: bool) -> np.ndarray:
     """Without weights to carry along, sorting each edge as one integer is several times faster."""
     source, target = edge_index.astype(np.int64, copy=False)
-    keys = np.empty((1 if directed else 2, len(source)), dtype=np.int64)
-    for row, high, low in zip(keys, (source, target), (target, source), strict=False):
+    ways = np.empty((1 if directed else 2, len(source)), dtype=np.int64)
+    for row, high, low in zip(ways, (source, target), (target, source), strict=False):
         np.left_shift(high, 32, out=row)
         row |= low
-    keys[:, source == target] = -1
-    keys = keys.reshape(-1)
+    ways[:, source == target] = -1
+    keys = ways.reshape(-1)
+    del ways, row  # so that the repeats are freed below
     keys.sort()
     keys = keys[np.concatenate([keys[:1] >= 0, keys[1:] != keys[:-1]])]
     ends = np.empty((2, len(keys)), dtype=np.int64)
