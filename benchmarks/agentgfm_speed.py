@@ -18,9 +18,9 @@ from timing import RATIOS, alone, main, ratio, seconds
 from datamodules import FewShot
 from zoo import AgentGFM
 from zoo.cli.main import main as zoo
-from zoo.experiments.runs import peak_memory_mb
 from zoo.methods.agentgfm import reference
 from zoo.methods.agentgfm.act import act
+from zoo.runs.scoring import peak_memory_mb
 
 
 def training_step(plain: bool) -> tuple[float, float]:

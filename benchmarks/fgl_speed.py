@@ -23,11 +23,11 @@ from torch_geometric.nn import GCN2Conv
 from callbacks import ForestLogger, ForestTrace
 from datamodules import Benchmark, InMemory, SpanningTrees
 from zoo import FGL
-from zoo.experiments.runs import peak_memory_mb
 from zoo.layers.adjacency import symmetric_adjacency
 from zoo.layers.dropout import dropout
 from zoo.layers.sparse import compress, to_dense
 from zoo.methods.fgl import compiled, reference
+from zoo.runs.scoring import peak_memory_mb
 
 WIDTH = 64
 

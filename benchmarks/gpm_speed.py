@@ -19,8 +19,8 @@ from torch_geometric.utils import to_undirected
 
 from datamodules import Benchmark, Walks
 from zoo import GPM
-from zoo.experiments.runs import peak_memory_mb
 from zoo.methods.gpm import reference
+from zoo.runs.scoring import peak_memory_mb
 
 # The reference needs gigabytes for a batch of 256, and is quicker per node on a small one.
 PLAIN_BATCH = 8

@@ -22,7 +22,7 @@ from torch_geometric.utils import to_undirected
 
 from datamodules import Benchmark, Eigenpairs, ReturnProbabilities
 from datamodules.graph import edge_bounds
-from datamodules.loaders import GraphBatches
+from datamodules.serving.loaders import GraphBatches
 from zoo import GSSC
 from zoo.layers.messages import Edges, two_layers
 from zoo.methods.gssc import reference

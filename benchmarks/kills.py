@@ -30,7 +30,7 @@ from matplotlib.image import imread
 from pytorch_lightning import Callback, Trainer
 
 from datamodules import cache
-from zoo import checkpoint_format
+from zoo.core import checkpoint_format
 
 ALLOWED_SECONDS = 10
 SIGNALS = (signal.SIGKILL, signal.SIGTERM, signal.SIGKILL, signal.SIGINT)

@@ -30,7 +30,7 @@ import timing
 import torch
 
 from datamodules import GraphFiles
-from zoo.experiments.runs import peak_memory_mb
+from zoo.runs.scoring import peak_memory_mb
 
 SIZES = (100_000, 1_000_000)
 FEATURES = 32

@@ -28,7 +28,7 @@ import torch.nn.functional as F
 from datamodules import Step
 from datamodules.precompute.nearest import approximate_neighbours
 from zoo.cli.main import main as zoo
-from zoo.experiments.runs import peak_memory_mb
+from zoo.runs.scoring import peak_memory_mb
 
 FEATURES, CLASSES, EDGES_PER_NODE, LABELS = 32, 10, 10, 10_000
 SIGNAL = 0.2  # the spread of the classes' means, beside noise of 1

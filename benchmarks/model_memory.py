@@ -17,7 +17,7 @@ from torch_geometric.data import Data
 
 import zoo
 from datamodules import InMemory
-from zoo.memory import Size
+from zoo.core.memory import Size
 
 # Method, nodes, directed edges, edge features, options.
 CASES: list[tuple[str, int, int, int, dict[str, Any]]] = [

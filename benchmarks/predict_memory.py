@@ -18,9 +18,9 @@ from pathlib import Path
 import pandas as pd
 import timing
 
-from datamodules.sources.raw import data_dir
+from datamodules.benchmarks.raw_files import data_dir
 from zoo.cli.main import main
-from zoo.experiments.runs import peak_memory_mb
+from zoo.runs.scoring import peak_memory_mb
 
 SIZES = (5_000, 50_000)
 FILES = ("MoleculeNet/hiv/raw/HIV.csv", "ZINC/zinc12k_smiles.csv")

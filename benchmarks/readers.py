@@ -34,7 +34,7 @@ import torch
 from rdkit import Chem
 
 from datamodules import Documents, GraphFiles, Molecules
-from datamodules.sources.word_vectors import read_vectors
+from datamodules.files.formats.word_vectors import read_vectors
 from zoo.cli.main import main as zoo
 
 MOST = 12

@@ -15,9 +15,9 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import Ridge
 
 from datamodules import Benchmark
-from datamodules.sources.raw import data_dir
-from datamodules.sources.text_sets import read_reviews
-from datamodules.sources.words import tokenise
+from datamodules.benchmarks.raw_files import data_dir
+from datamodules.benchmarks.text_sets import read_reviews
+from datamodules.files.encoders.words import tokenise
 from zoo.cli.main import main as zoo
 
 CONFIGS = Path(__file__).parents[1] / "configs" / "idgl"

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import torch
 
-from zoo import checkpoint_format
+from zoo.core import checkpoint_format
 
 KEPT = ("state_dict", "hyper_parameters", "hparams_name", "pytorch-lightning_version", "zoo")
 
@@ -19,6 +19,6 @@ if __name__ == "__main__":
     parser.add_argument("name")
     options = parser.parse_args()
     checkpoint = checkpoint_format.load(options.run / "best.ckpt")
-    target = Path(checkpoint_format.__file__).with_name("weights") / f"{options.name}.ckpt"
+    target = Path(checkpoint_format.__file__).parents[1] / "weights" / f"{options.name}.ckpt"
     torch.save({key: checkpoint[key] for key in KEPT}, target)
     print(f"wrote {target}, from epoch {checkpoint['epoch']}")

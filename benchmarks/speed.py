@@ -24,7 +24,7 @@ from torch_geometric.nn import GCNConv
 from datamodules import Benchmark
 from zoo import IDGL
 from zoo.cli.main import main as zoo
-from zoo.experiments.runs import peak_memory_mb
+from zoo.runs.scoring import peak_memory_mb
 
 CONFIGS = Path(__file__).parents[1] / "configs"
 GCN_EPOCHS, GCN_WARMUP = 420, 20

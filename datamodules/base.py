@@ -8,17 +8,18 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from datamodules import chunks, privacy, serving
+from datamodules import privacy
 from datamodules.errors import require
 from datamodules.fitted import unlike
 from datamodules.graph import GraphCollection
-from datamodules.loaders import Batches, Shuffler
 from datamodules.precompute.knn import KNNGraph
 from datamodules.precompute.step import Step
 from datamodules.reading import Shared, Source
-from datamodules.sharding import Sharding
+from datamodules.serving import attaching, chunks
+from datamodules.serving.loaders import Batches, Shuffler
+from datamodules.serving.sharding import Sharding
+from datamodules.serving.subgraphs import Cutter, SubgraphBatches
 from datamodules.spec import Level
-from datamodules.subgraphs import Cutter, SubgraphBatches
 
 log = logging.getLogger(__name__)
 
@@ -97,7 +98,7 @@ class GraphDataModule(Source):
         if self._prepared is None or self._prepared[0] != tuple(steps):
             self._check_nearest_rows(steps)
             with privacy.like(self):
-                self._prepared = shared.prepared = tuple(steps), serving.attach(self.graph, steps)
+                self._prepared = shared.prepared = tuple(steps), attaching.attach(self.graph, steps)
         data = self._prepared[1]
         if self._sharding is not None and (self._cut is None or self._cut[0] is not data):
             self._sharding.check(self.graph, self._module)
@@ -210,10 +211,10 @@ class GraphDataModule(Source):
     def _loader(self, part: str, items: Tensor | None = None) -> Batches:
         if part == "predict" and self._in_chunks():
             size = self.batch_size_for(self._module)
-            return serving.chunked_loader(self.graph, self._wanted_steps(), size, self._rank)
+            return attaching.chunked_loader(self.graph, self._wanted_steps(), size, self._rank)
         data, graph, rank = self._data(), self.graph, self._rank if items is None else (0, 1)
         if items is None:
-            items = serving.every_item(graph) if part == "predict" else self._items(part)
+            items = attaching.every_item(graph) if part == "predict" else self._items(part)
         y, size = None if part == "predict" else self._labels(), self.batch_size_for(self._module)
         sampler = Shuffler(self._seed, *rank) if part == "train" else None
         if self._cut is not None:
@@ -221,7 +222,7 @@ class GraphDataModule(Source):
             return SubgraphBatches(self._cut[1], is_target, y, size or 1, sampler, rank, self._seed)
         assert self._prepared is not None
         steps = self._prepared[0]
-        return serving.loader(graph, steps, data, items, y, size=size, rank=rank, sampler=sampler)
+        return attaching.loader(graph, steps, data, items, y, size=size, rank=rank, sampler=sampler)
 
     def _handed_out(self, part: str) -> Batches:
         """A loader that a model can ask for again, in its own encoding."""

@@ -10,8 +10,8 @@ from datamodules.cache import fingerprint
 from datamodules.errors import UsageError, require, some
 from datamodules.graph import GraphCollection, GraphData, LinkGraph, NodeGraph, Split
 from datamodules.headline import usual_metric
-from datamodules.links import fingerprint_pairs
 from datamodules.spec import Level, Spec
+from datamodules.splitting.links import fingerprint_pairs
 
 
 def level_of(graph: GraphData) -> Level:

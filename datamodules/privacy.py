@@ -35,7 +35,9 @@ def _closed_to(file: os.stat_result) -> int:
 
 
 def _with_contents(inputs: Iterable[Path]) -> Iterator[Path]:
-    from datamodules.sources.parts import role_of  # the readers import the cache, and so this
+    from datamodules.files.formats.opening import (
+        role_of,  # the readers import the cache, and so this
+    )
 
     for path in inputs:
         yield path

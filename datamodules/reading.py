@@ -16,7 +16,7 @@ import pyarrow as pa
 from pytorch_lightning import LightningDataModule
 from torch import Tensor
 
-from datamodules import edges, links, privacy
+from datamodules import edges, privacy
 from datamodules.describe import (
     check_fit,
     check_options,
@@ -26,14 +26,15 @@ from datamodules.describe import (
     target_statistics,
 )
 from datamodules.errors import require
+from datamodules.files.tables.files import check_encoding
 from datamodules.fitted import unlike
 from datamodules.fitted.known_rows import KnownRows
 from datamodules.fitted.records import Record, Rows, from_spec
 from datamodules.graph import GraphData, LinkGraph, NodeGraph, Split
 from datamodules.headline import with_metric
 from datamodules.spec import Level, Spec
-from datamodules.splits import Dealt, deal, encoding_of, names_a_file
-from datamodules.table.files import check_encoding
+from datamodules.splitting import links
+from datamodules.splitting.splits import Dealt, deal, encoding_of, names_a_file
 
 log = logging.getLogger(__name__)
 

@@ -9,8 +9,8 @@ import pytest
 import yaml
 
 import zoo
-from tests.helpers import ROOT, WINE, checkpoint, read_rows, run_python
-from tests.test_examples import follow
+from tests.docs.test_examples import follow
+from tests.support.helpers import ROOT, WINE, checkpoint, read_rows, run_python
 from zoo import plugins
 
 GOOD = """

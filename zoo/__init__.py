@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from zoo.method import Method, NonFiniteLoss, Output
+    from zoo.core.method import Method, NonFiniteLoss, Output
     from zoo.methods.agentgfm.module import AgentGFM
     from zoo.methods.baselines.gps import GPS
     from zoo.methods.baselines.modules import GAT, GCN, GIN, MLP, SAGE
@@ -50,7 +50,7 @@ def __getattr__(name: str) -> Any:
         return import_module(f"zoo.{name}")
     if name not in __all__:
         raise AttributeError(f"module 'zoo' has no attribute {name!r}")
-    return getattr(import_module(_MODELS.get(name, "zoo.method")), name)
+    return getattr(import_module(_MODELS.get(name, "zoo.core.method")), name)
 
 
 def __dir__() -> list[str]:

@@ -22,8 +22,8 @@ from typing import Any
 from pytorch_lightning import Callback
 
 from datamodules import GraphDataModule, UsageError
+from zoo.core.method import Method
 from zoo.core.trust import paths_of
-from zoo.method import Method
 
 __all__ = ["callbacks", "models", "sources"]
 

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from datamodules.files.layout import Layout
 from datamodules.graph import GraphCollection, offsets
-from datamodules.sources.layout import Layout
 from datamodules.spec import Level
 
 

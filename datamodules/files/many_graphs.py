@@ -9,10 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from datamodules.errors import require, some
-from datamodules.files.joining import with_blank_rows
-from datamodules.sources import ids as matching
-from datamodules.table import Table
-from datamodules.table.cells import Cells, as_text, mask
+from datamodules.files.edges import ids as matching
+from datamodules.files.edges.joining import with_blank_rows
+from datamodules.files.tables import Table
+from datamodules.files.tables.cells import Cells, as_text, mask
 
 log = logging.getLogger(__name__)
 

@@ -14,8 +14,8 @@ from datamodules.fitted import identity
 from datamodules.fitted.filters import error_rate
 from datamodules.fitted.records import Record, Rows, pair_filters
 from datamodules.graph import GraphData, LinkGraph
-from datamodules.links import fingerprint_pairs
-from datamodules.splits import UNKNOWN, Dealt, first_of, parts_of, split_of
+from datamodules.splitting.links import fingerprint_pairs
+from datamodules.splitting.splits import UNKNOWN, Dealt, first_of, parts_of, split_of
 
 log = logging.getLogger(__name__)
 

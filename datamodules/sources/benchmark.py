@@ -10,15 +10,15 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from datamodules.base import GraphDataModule
+from datamodules.benchmarks import graph_sets, raw_files, text_sets
+from datamodules.benchmarks.catalogue import CATALOGUE, Scaling
+from datamodules.benchmarks.own_formats import PARSERS
 from datamodules.errors import UsageError, require, suggest
+from datamodules.files.encoders.words import TextOptions
 from datamodules.graph import GraphData, HeldOut
-from datamodules.sources import graph_sets, raw, text_sets
-from datamodules.sources.catalogue import CATALOGUE, Scaling
 from datamodules.sources.in_memory import from_data
-from datamodules.sources.own_formats import PARSERS
-from datamodules.sources.words import TextOptions
 from datamodules.spec import Spec
-from datamodules.splits import choose_split
+from datamodules.splitting.splits import choose_split
 
 
 class Benchmark(GraphDataModule):
@@ -76,7 +76,7 @@ class Benchmark(GraphDataModule):
         return CATALOGUE[self.name].reader not in text_sets.READERS
 
     def read(self, spec: Spec | None) -> GraphData:
-        entry = raw.layout(CATALOGUE[self.name])
+        entry = raw_files.layout(CATALOGUE[self.name])
         if entry.reader in text_sets.READERS:
             split = partial(choose_split, split=self._split_option, seed=self._seed)
             return text_sets.read(self.name, entry, self._text, spec, split, self._seed)
@@ -96,7 +96,9 @@ class Benchmark(GraphDataModule):
             data = Data(torch.tensor(table.data), y=torch.tensor(table.target))
             graph = from_data(data, classes=[str(name) for name in table.target_names])
         else:
-            data = raw.load(self.name, entry, PARSERS.get(entry.reader, raw.parse_graph))
+            data = raw_files.load(
+                self.name, entry, PARSERS.get(entry.reader, raw_files.parse_graph)
+            )
             graph = from_data(data, "multiclass", labelled="y" in data)
             if "y" not in data:
                 graph.held_out = HeldOut(*(data[name] for name in HeldOut._fields))

@@ -7,14 +7,14 @@ from typing import Any
 
 from datamodules.base import GraphDataModule
 from datamodules.errors import require, some
+from datamodules.files.columns import roles
+from datamodules.files.columns.item_table import read_items, unless_fitted
+from datamodules.files.encoders.words import TextOptions, from_texts, tokenise
+from datamodules.files.formats.text_folders import read_document, read_folder
+from datamodules.files.tables import Table, footers, read_table
+from datamodules.files.tables.cells import key
 from datamodules.graph import GraphCollection
-from datamodules.sources import footers, roles
-from datamodules.sources.item_table import read_items, unless_fitted
-from datamodules.sources.text_folders import read_document, read_folder
-from datamodules.sources.words import TextOptions, from_texts, tokenise
 from datamodules.spec import Spec, TargetKind
-from datamodules.table import Table, read_table
-from datamodules.table.cells import key
 
 _IDS = ("id", "doc_id", "document_id", "text_id", "review_id")
 _TEXTS = ("text", "document", "review", "body", "content", "sentence", "message", "comment")

@@ -9,11 +9,11 @@ import torch
 from datamodules.base import GraphDataModule
 from datamodules.errors import UsageError, require
 from datamodules.graph import NodeGraph, Split
+from datamodules.sources._named_graphs import find_place
 from datamodules.sources.benchmark import Benchmark
 from datamodules.sources.graph_files import GraphFiles
-from datamodules.sources.named import find_place
 from datamodules.spec import Spec
-from datamodules.splits import choose_split, names_a_file
+from datamodules.splitting.splits import choose_split, names_a_file
 
 log = logging.getLogger(__name__)
 

@@ -12,20 +12,20 @@ from torch_geometric.data import Data
 from datamodules import edges, privacy
 from datamodules.base import GraphDataModule
 from datamodules.cache import Cache, fingerprint
-from datamodules.episodes import Episodes, SourceBatches, cut_piece, draw_examples
 from datamodules.errors import require
+from datamodules.files.columns import roles
+from datamodules.files.encoders.structure import with_structure
+from datamodules.files.tables import read_table
 from datamodules.fitted.records import Record
 from datamodules.graph import GraphCollection, GraphData, Split
-from datamodules.loaders import Batches, Shuffler, one_hot
 from datamodules.precompute.step import Step
 from datamodules.precompute.svd import SVDFeatures
-from datamodules.sources import roles
+from datamodules.serving.episodes import Episodes, SourceBatches, cut_piece, draw_examples
+from datamodules.serving.loaders import Batches, Shuffler, one_hot
+from datamodules.sources._named_graphs import find_place
 from datamodules.sources.benchmark import Benchmark, find_name
 from datamodules.sources.graph_files import GraphFiles
-from datamodules.sources.named import find_place
-from datamodules.sources.structure import with_structure
 from datamodules.spec import Spec
-from datamodules.table import read_table
 
 log = logging.getLogger(__name__)
 

@@ -7,15 +7,15 @@ from typing import Any, get_args
 
 from datamodules.base import GraphDataModule
 from datamodules.errors import require, some
-from datamodules.files.choices import Choices
-from datamodules.files.joining import UnknownNodes
+from datamodules.files.assembly import Assembly, Options
+from datamodules.files.columns import roles
+from datamodules.files.columns.choices import Choices
+from datamodules.files.edges.joining import UnknownNodes
+from datamodules.files.encoders.structure import Structure, with_structure
+from datamodules.files.encoders.text_features import model_name
+from datamodules.files.formats.opening import open_parts
+from datamodules.files.layout import Layout, Names
 from datamodules.graph import GraphData, LinkGraph
-from datamodules.sources import roles
-from datamodules.sources.assembly import Assembly, Options
-from datamodules.sources.layout import Layout, Names
-from datamodules.sources.parts import open_parts
-from datamodules.sources.structure import Structure, with_structure
-from datamodules.sources.text_features import model_name
 from datamodules.spec import Level, Spec, TargetKind
 
 log = logging.getLogger(__name__)

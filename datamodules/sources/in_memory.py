@@ -14,9 +14,9 @@ from datamodules import limits
 from datamodules.base import GraphDataModule
 from datamodules.edges import degree_features
 from datamodules.errors import UsageError, require, some
-from datamodules.files import drift, tensor_labels
-from datamodules.files.repeats import group_tensor
-from datamodules.files.split_columns import PART
+from datamodules.files.columns import drift, leaks, tensor_labels
+from datamodules.files.columns.repeats import group_tensor
+from datamodules.files.columns.split_columns import PART
 from datamodules.graph import (
     GraphCollection,
     GraphData,
@@ -26,9 +26,8 @@ from datamodules.graph import (
     no_labels,
     offsets,
 )
-from datamodules.sources import leaks
 from datamodules.spec import Level, Spec, TargetKind
-from datamodules.splits import from_masks
+from datamodules.splitting.splits import from_masks
 
 log = logging.getLogger(__name__)
 

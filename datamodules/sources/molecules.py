@@ -11,17 +11,19 @@ from torch import Tensor
 
 from datamodules.base import GraphDataModule
 from datamodules.errors import require, some
-from datamodules.graph import GraphCollection
-from datamodules.sources import molecule_files, roles, smiles
-from datamodules.sources.item_table import (
+from datamodules.files.columns import roles
+from datamodules.files.columns.item_table import (
     duplicates,
     keeps_duplicates_together,
     read_items,
     unless_fitted,
 )
+from datamodules.files.encoders import smiles
+from datamodules.files.formats import molecule_files
+from datamodules.files.tables import Table, files
+from datamodules.files.tables.cells import key
+from datamodules.graph import GraphCollection
 from datamodules.spec import Spec, TargetKind
-from datamodules.table import Table, files
-from datamodules.table.cells import key
 
 log = logging.getLogger(__name__)
 

@@ -2,7 +2,7 @@
 
     python tests/checkpoints/make.py
 
-Run it once when `zoo.checkpoint_format.FORMAT` rises. A folder that exists is the record of what
+Run it once when the format of stored runs rises. A folder that exists is the record of what
 users hold, and so is never written again.
 """
 
@@ -18,8 +18,8 @@ import numpy as np
 import torch
 import yaml
 
-from zoo.checkpoint_format import FORMAT
 from zoo.cli.main import main
+from zoo.core.checkpoint_format import FORMAT
 
 NODES = "--data GraphFiles --data.nodes nodes.csv --data.edges edges.csv --data.target label"
 TEXTS = "--data Documents --data.path texts.csv --data.target topic"
@@ -45,6 +45,9 @@ FITS = {
     "--model.svd_channels 4 --model.rounds 1",
 }
 RESUMABLE = f"GCN {NODES} {NARROW} --model.schedule plateau"
+WINE = "--data Benchmark --data.name Wine --trainer.max_epochs 4 --diagnostics 0"
+COMPARE = f"compare --models MLP GCN --seeds 2 {WINE} {NARROW}"
+TUNE = f"tune --model GCN {WINE} {NARROW} --model.num_layers 2"
 
 
 def write_inputs():
@@ -87,6 +90,21 @@ def fit(options, folder):
         Path(folder, "config.yaml").write_text(yaml.safe_dump(config, sort_keys=False))
 
 
+def stop_studies():
+    """Leave a comparison and a search half done, beside the tables that they end with."""
+    run(COMPARE)
+    run(f"{TUNE} --trials 2")
+    shutil.copytree("runs", "../whole/runs")
+    with chdir("../whole"):
+        run(f"{TUNE} --trials 4")
+    [compared], [tuned] = Path("runs").glob("compare-*"), Path("runs").glob("tune-*")
+    shutil.copy(Path("../whole", tuned, "trials.csv"), "tuned.csv")
+    (compared / "results.csv").rename("compared.csv")
+    shutil.rmtree(compared / "GCN/seed1")
+    for name in ("report.html", "GCN/seed0/result.json", "GCN/seed0/test_errors.json"):
+        (compared / name).unlink()
+
+
 def make(target):
     if target.exists():
         sys.exit(f"{target} exists, and later releases must open it as it is.")
@@ -105,6 +123,7 @@ def make(target):
             shutil.copytree("run", "../longer")
             run("fit --ckpt_path ../longer/last.ckpt --trainer.max_epochs 8")
             shutil.copy("../longer/metrics.csv", "resumed.csv")
+            stop_studies()
         shutil.copytree(made, target)
 
 

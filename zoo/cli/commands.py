@@ -9,18 +9,18 @@ from pytorch_lightning.utilities import rank_zero_only
 
 from datamodules import Cache
 from datamodules.errors import require
-from zoo.cli.fitting import fit
-from zoo.cli.notes import Notes
 from zoo.cli.parser import Command
-from zoo.cli.predict import predict
-from zoo.cli.refusals import lightning_refusals
 from zoo.cli.results import show_result
-from zoo.cli.tracking import log_result, tracked
-from zoo.cli.trainers import build_trainer, launched, silenced
-from zoo.experiments import runs
-from zoo.experiments.folder import RunFolder
-from zoo.experiments.summary import summarise
-from zoo.ranks import together
+from zoo.core.ranks import together
+from zoo.predict.predicting import predict
+from zoo.records.folder import RunFolder
+from zoo.runs import scoring
+from zoo.runs.fitting import fit
+from zoo.runs.notes import Notes
+from zoo.runs.refusals import lightning_refusals
+from zoo.runs.summary import summarise
+from zoo.runs.tracking import log_result, tracked
+from zoo.runs.trainers import build_trainer, launched, silenced
 
 log = logging.getLogger(__name__)
 
@@ -66,7 +66,7 @@ def _evaluate(command: Command) -> None:
                 folder.write_split(data)
         log.info("%s", summarise(data, model))
         with tracked(trainer.loggers):
-            result = runs.evaluate(trainer, model, data, test=part == "test")
+            result = scoring.evaluate(trainer, model, data, test=part == "test")
             if trainer.is_global_zero:
                 if folder is not None:
                     folder.write_result(result)

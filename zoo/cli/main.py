@@ -10,7 +10,7 @@ from difflib import get_close_matches
 from importlib import import_module
 
 import zoo
-from zoo import interrupts
+from zoo.runs import interrupts
 
 COMMANDS = {
     "fit": "Train a model, or resume with --ckpt_path; then test the best checkpoint.",
@@ -63,16 +63,17 @@ def _run(command: str, rest: list[str]) -> int:
     with _without_collections():
         from datamodules import UsageError
         from datamodules.memory import is_out_of_memory
-        from zoo.cli import commands, dashboard, modes, overview
-        from zoo.core import exhaustion
+        from zoo.cli import commands, overview
+        from zoo.core import out_of_memory
+        from zoo.runs import dashboard, file_modes
 
     configure_logging()
     try:
-        with modes.command():
+        with file_modes.command():
             if command in ("list", "cache"):
                 overview.run(command, rest)
             elif command in ("compare", "tune"):
-                import_module(f"zoo.cli.{command}").run(rest)
+                import_module(f"zoo.studies.{command}").run(rest)
             elif command == "dashboard":
                 dashboard.run(rest)
             else:
@@ -81,7 +82,7 @@ def _run(command: str, rest: list[str]) -> int:
         full = is_out_of_memory(error)
         if interrupts.interrupted() or not (full or isinstance(error, UsageError | OSError)):
             raise
-        message = exhaustion.explain(error) if full else str(error)
+        message = out_of_memory.explain(error) if full else str(error)
         return _refuse("\n".join([message, *getattr(error, "__notes__", ())]))
     return 0
 

@@ -5,11 +5,11 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 import datamodules
-from datamodules.sources import raw
-from datamodules.sources.catalogue import CATALOGUE
+from datamodules.benchmarks import raw_files
+from datamodules.benchmarks.catalogue import CATALOGUE
 from zoo import plugins
-from zoo.cli import recipes
 from zoo.cli.main import COMMANDS
+from zoo.runs import recipes
 
 
 def run(command: str, arguments: Sequence[str]) -> None:
@@ -36,8 +36,8 @@ def _list() -> None:
     print("Benchmarks (--data Benchmark --data.name)")
     for name, entry in CATALOGUE.items():
         split = "standard" if entry.split == "0" else entry.split
-        absent = "not on disk" if entry.reader in raw.NO_DOWNLOAD else "to download"
-        place = "on disk" if not entry.folder or raw.find(raw.layout(entry)) else absent
+        absent = "not on disk" if entry.reader in raw_files.NO_DOWNLOAD else "to download"
+        place = "on disk" if not entry.folder or raw_files.find(raw_files.layout(entry)) else absent
         level = "node" if entry.graphs is None else entry.graphs.level
         level = "link" if entry.reader == "ogb_links" else level
         print(f"  {name:<21}{level:<7}{entry.metric:<19}{split + ' split':<17}{place}")
@@ -53,6 +53,6 @@ def _cache(clear: bool) -> None:
         print(f"  {name:<18}{len(entries):>4} × {sum(entries) / len(entries):.1f} MB")
     if clear:
         cache.clear()
-        raw.remove_killed_downloads()
+        raw_files.remove_killed_downloads()
     count, total = sum(map(len, sizes.values())), sum(map(sum, sizes.values()))
     print(f"{'Cleared' if clear else 'In all'}: {count} entries, {total:.1f} MB")

@@ -15,18 +15,26 @@ from pytorch_lightning.cli import LightningArgumentParser
 
 from datamodules import FewShot, GraphDataModule, Spec
 from datamodules.errors import require
-from zoo import checkpoint_format, plugins
-from zoo.cli import earlier_fit, modes, names, preflight, recipes, stored, vetting
+from zoo import plugins
 from zoo.cli.flags import TRAINING, UNSTORED, add_flags
 from zoo.cli.main import COMMANDS
-from zoo.cli.messages import explain, instantiate
-from zoo.cli.optimizers import move_rates_to_model
-from zoo.cli.refusals import check_flags, check_model_flags, check_task
 from zoo.cli.reuse import ReusingCLI, spec_from
-from zoo.cli.room import check_room
-from zoo.core import exhaustion
-from zoo.fine_tuning import Origin
-from zoo.method import Method
+from zoo.core import checkpoint_format, out_of_memory
+from zoo.core.method import Method
+from zoo.runs import (
+    earlier_fit,
+    file_modes,
+    preflight,
+    recipes,
+    short_names,
+    stored_config,
+    vetting,
+)
+from zoo.runs.config_errors import explain, instantiate
+from zoo.runs.fine_tuning import Origin
+from zoo.runs.memory_check import check_room
+from zoo.runs.optimizers import move_rates_to_model
+from zoo.runs.refusals import check_flags, check_model_flags, check_task
 
 Config = dict[str, Any]
 
@@ -56,7 +64,7 @@ class Command(ReusingCLI):
         self._vetting = vetting.Vetting(_resolve_configs(named or arguments))
         self._restart: Path | None = None
         if name == "fit" and not named:
-            given, arguments = list(arguments), stored.with_restart(arguments)
+            given, arguments = list(arguments), stored_config.with_restart(arguments)
             if arguments != given:
                 self._restart = Path(arguments[0].removeprefix("--config="))
         self.name, self._arguments = name, _resolve_configs(arguments)
@@ -94,7 +102,7 @@ class Command(ReusingCLI):
         add_flags(parser, self.name)
 
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
-        exhaustion.advise(None)
+        out_of_memory.advise(None)
         if self._restart is not None:  # the user named its checkpoint, and has not chosen this file
             self._vet(self._restart, self._restart)
         early = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
@@ -102,7 +110,7 @@ class Command(ReusingCLI):
         early.add_argument("--init_from", nargs="?")
         early.add_argument("--data", nargs="?")
         given = early.parse_known_args(self._arguments)[0]
-        given.data = names.expand(GraphDataModule, given.data)
+        given.data = short_names.expand(GraphDataModule, given.data)
         self._parse(self._open(given.ckpt_path, given.init_from, given.data))
         if self.config.ckpt_path and self.checkpoint is None:  # named in a config file
             self._parse(self._open(self.config.ckpt_path, None, given.data))
@@ -120,9 +128,9 @@ class Command(ReusingCLI):
         if ckpt_path and ckpt_path != "null":
             self.ckpt_path = checkpoint_format.locate(ckpt_path)
             self.checkpoint = _load(self.ckpt_path)
-            config = stored.stored_config(self.checkpoint, resuming=self.name == "fit")
+            config = stored_config.stored_config(self.checkpoint, resuming=self.name == "fit")
             config = {key: value for key, value in config.items() if key not in UNSTORED}
-            config = stored.for_source(config, source, self._pretrained)
+            config = stored_config.for_source(config, source, self._pretrained)
             self._vet(config, self.ckpt_path)
             return config
         if init_from and init_from != "null":
@@ -130,27 +138,31 @@ class Command(ReusingCLI):
             checkpoint = _load(self.origin_path)
             self._vetting.check_name(checkpoint["zoo"]["model"], self.origin_path)
             self.origin = Origin(checkpoint)
-            config = stored.fine_tuning_config(checkpoint)
-            config = self._with_settings(stored.for_source(config, source, self._pretrained), None)
+            config = stored_config.fine_tuning_config(checkpoint)
+            config = self._with_settings(
+                stored_config.for_source(config, source, self._pretrained), None
+            )
             self._vet(config, self.origin_path)
             return config
         return {}
 
-    @names.short_names()
+    @short_names.short_names()
     def _vet(self, config: Config | Path, holder: Path) -> None:
         self._vetting.check_config(config, holder, self.parser)
 
     def _with_settings(self, config: Config, spec: Spec | None) -> Config:
         assert self.origin is not None
-        fitted = stored.arguments_of(stored.fine_tuning_config(self.origin.checkpoint), "model")
-        return stored.with_arguments(config, "model", self.origin.settings(fitted, spec))
+        fitted = stored_config.arguments_of(
+            stored_config.fine_tuning_config(self.origin.checkpoint), "model"
+        )
+        return stored_config.with_arguments(config, "model", self.origin.settings(fitted, spec))
 
     def _drop_stale_data(self) -> None:
         """Parse again without the stored data arguments that the user's own put out of date."""
         config, data = self._stored, self.config.data
         if self._pretrained or self.origin is not None:  # a config file may name the source
-            config = stored.for_source(config, data.class_path, self._pretrained)
-        before = stored.arguments_of(config, "data")
+            config = stored_config.for_source(config, data.class_path, self._pretrained)
+        before = stored_config.arguments_of(config, "data")
         named = {flag.removeprefix("--data.") for flag in self.flags if flag.startswith("--data.")}
         named |= {
             key for key, value in data.get("init_args", {}).items() if value != before.get(key)
@@ -161,12 +173,12 @@ class Command(ReusingCLI):
         resuming = self.name == "fit" and self.checkpoint is not None
         stale = {"batch_size", *pair} if switched and not resuming else set()
         named = {key for key in named if data.get(f"init_args.{key}") is not None}
-        stale |= stored.replaced_files(named)
+        stale |= stored_config.replaced_files(named)
         if self.origin is not None:
-            fitted = stored.fine_tuning_config(self.origin.checkpoint).get("data", {})
+            fitted = stored_config.fine_tuning_config(self.origin.checkpoint).get("data", {})
             new_source = fitted.get("class_path") != data.class_path
-            stale |= stored.bound_to_old_task(before, named, new_source)
-        if (config := stored.without_data(config, stale)) != self._stored:
+            stale |= stored_config.bound_to_old_task(before, named, new_source)
+        if (config := stored_config.without_data(config, stale)) != self._stored:
             self._parse(config)
 
     def _check_fine_tuning(self) -> None:
@@ -185,7 +197,7 @@ class Command(ReusingCLI):
             "resumes a run, but not both.",
         )
 
-    @names.short_names()
+    @short_names.short_names()
     def _parse(self, first: Config) -> None:
         self._stored, parser = first, self.parser
         arguments = [f"--config={json.dumps(first)}"] * bool(first) + self._arguments
@@ -216,7 +228,7 @@ class Command(ReusingCLI):
             data._resuming = self.name == "fit"
             data.use_spec(self.checkpoint["hyper_parameters"]["spec"])
             earlier_fit.inform(data, self.checkpoint, self.ckpt_path, self.flags)
-            fitted = stored.arguments_of(self._stored, "data").get("num_parts")
+            fitted = stored_config.arguments_of(self._stored, "data").get("num_parts")
             kept = fitted and "--data.num_parts" not in self.flags
             if kept and data._sharding and data._sharding.num_parts == fitted:
                 data._sharding = replace(data._sharding, fitted_nodes=data.spec["num_nodes"])
@@ -233,7 +245,7 @@ class Command(ReusingCLI):
         named += self.config.config or []
         if not type(data).__module__.startswith("datamodules."):  # it may not list its files
             named += self.config.data.get("init_args", {}).values()
-        modes.follow(data, named)
+        file_modes.follow(data, named)
         if self.config.allow_drift:
             data.allow_drift = True
 
@@ -255,7 +267,7 @@ class Command(ReusingCLI):
         spec = self._encode_as_before(data).spec
         config = self._with_settings(self._stored, spec)
         if any(spec[key] != old[key] for key in ("level", "collection")):
-            config = stored.without_data(config, ["batch_size"])
+            config = stored_config.without_data(config, ["batch_size"])
         if config != self._stored:
             self._parse(config)
         self._read = data if self.config.data == before else None

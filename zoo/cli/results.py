@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from zoo.experiments.folder import RunFolder
+from zoo.records.folder import RunFolder
 
 
 def show_result(result: dict[str, Any], folder: RunFolder | None) -> None:

@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from zoo.layers.precision import precise
 from zoo.layers.sparse import Pattern, SparseMatrix
-from zoo.precision import precise
 
 
 def edge_dots(pattern: Pattern, rows: Tensor, columns: Tensor) -> Tensor:

@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from zoo.precision import precise
+from zoo.layers.precision import precise
 
 
 def repeat_rows(table: Tensor, index: Tensor) -> Tensor:

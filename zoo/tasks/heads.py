@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch_geometric.data import Data
 from torch_geometric.utils import scatter
 
-from zoo.precision import precise
+from zoo.layers.precision import precise
 
 Pooling = Literal["mean", "sum", "max"]
 HeadKind = Literal["linear", "halving", "normalised"]

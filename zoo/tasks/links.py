@@ -7,7 +7,7 @@ from torch import Tensor
 
 from datamodules.errors import require
 from datamodules.progress import progress
-from zoo import devices
+from zoo.layers import devices
 
 MAX_NODES = 50_000
 _ENTRIES_AT_ONCE, _GPU_ENTRIES_AT_ONCE = 2**19, 2**27

@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch_geometric.data import Data
 
-from zoo.precision import precise
+from zoo.layers.precision import precise
 from zoo.tasks.scores import Score
 
 SHARPNESS = 10.0  # logits are this times the cosines; it is not calibrated

@@ -11,9 +11,9 @@ from typing import Any
 from unittest.mock import patch
 
 from datamodules.errors import UsageError, require
-from zoo.method import Method
-from zoo.options import require_choice
-from zoo.rehearsal import quietly
+from zoo.core.dry_build import quietly
+from zoo.core.method import Method
+from zoo.core.options import require_choice
 from zoo.testing.checks import BY_NAME
 from zoo.testing.graphs import LEVELS
 from zoo.testing.trial import Trial

@@ -13,8 +13,8 @@ from torch_geometric.data import Data
 
 from datamodules import InMemory
 from datamodules.spec import Level
-from zoo.method import Method
-from zoo.seeding import reseed
+from zoo.core.method import Method
+from zoo.core.seeding import reseed
 from zoo.testing import graphs
 
 Results = dict[str, Tensor]

@@ -12,7 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from zoo import devices
+from zoo.layers import devices
 from zoo.layers.edgewise import edge_dots, edge_sums, row_sums
 from zoo.layers.sparse import Pattern, SparseMatrix
 from zoo.methods.agentgfm.parts import Parts

@@ -14,12 +14,21 @@ from callbacks import HaltingTrace
 from datamodules import Spec, Step, SVDFeatures
 from datamodules.cache import fingerprint
 from datamodules.errors import require
-from zoo import checkpoint_format
+from zoo.core import checkpoint_format
+from zoo.core.memory import Need, Size
+from zoo.core.method import Method, Output, Trace
+from zoo.core.options import (
+    DROPOUT,
+    LOW_RATES,
+    knn_steps,
+    require_at_least,
+    require_choice,
+    require_rates,
+)
+from zoo.core.ranks import on_first_rank, together
 from zoo.layers.adjacency import symmetric_adjacency
 from zoo.layers.memo import Memo
 from zoo.layers.sparse import Pattern, SparseMatrix
-from zoo.memory import Need, Size
-from zoo.method import Method, Output, Trace
 from zoo.methods.agentgfm.adapter import Adapter
 from zoo.methods.agentgfm.network import Encoded, Encoder
 from zoo.methods.agentgfm.settings import (
@@ -29,15 +38,6 @@ from zoo.methods.agentgfm.settings import (
     Variant,
     idle_options,
 )
-from zoo.options import (
-    DROPOUT,
-    LOW_RATES,
-    knn_steps,
-    require_at_least,
-    require_choice,
-    require_rates,
-)
-from zoo.ranks import on_first_rank, together
 from zoo.tasks import prototypes
 from zoo.tasks.heads import read_out
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass, fields
 from typing import Literal
 
 from datamodules.errors import require
-from zoo.options import require_at_least
+from zoo.core.options import require_at_least
 
 Variant = Literal[
     "full",

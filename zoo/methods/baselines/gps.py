@@ -16,12 +16,9 @@ from torch_geometric.nn.attention.performer import generalized_kernel, linear_at
 
 from datamodules import ReturnProbabilities, Spec, Step
 from datamodules.errors import require
-from zoo.layers.encoders import EdgeEncoder, NodeEncoder, walk_settings
-from zoo.layers.memo import Memo
-from zoo.layers.messages import Edges, gine_sum, two_layers
-from zoo.memory import Need, Size
-from zoo.method import Method, Output
-from zoo.options import (
+from zoo.core.memory import Need, Size
+from zoo.core.method import Method, Output
+from zoo.core.options import (
     DROPOUT,
     LOW_RATES,
     knn_steps,
@@ -29,7 +26,10 @@ from zoo.options import (
     require_choice,
     require_rates,
 )
-from zoo.precision import without_float16
+from zoo.layers.encoders import EdgeEncoder, NodeEncoder, walk_settings
+from zoo.layers.memo import Memo
+from zoo.layers.messages import Edges, gine_sum, two_layers
+from zoo.layers.precision import without_float16
 from zoo.tasks.heads import HeadKind
 
 log = logging.getLogger(__name__)

@@ -10,16 +10,23 @@ from torch_geometric.data import Data
 
 from datamodules import Spec, Step
 from datamodules.errors import require
+from zoo.core.memory import Need, Size
+from zoo.core.method import Method, Output
+from zoo.core.options import (
+    DROPOUT,
+    RATES,
+    knn_steps,
+    require_at_least,
+    require_choice,
+    require_rates,
+)
 from zoo.layers.adjacency import mean_adjacency, symmetric_adjacency
 from zoo.layers.memo import Memo
 from zoo.layers.messages import Edges
 from zoo.layers.norm import Norm
 from zoo.layers.sparse import Matrix, compress
-from zoo.memory import Need, Size
-from zoo.method import Method, Output
 from zoo.methods.baselines.layers import GATLayer, GCNLayer, GINLayer, LinearLayer, SAGELayer
 from zoo.methods.baselines.network import Jump, Stack
-from zoo.options import DROPOUT, RATES, knn_steps, require_at_least, require_choice, require_rates
 
 _PER_EDGE = "Lower --model.hidden_channels, or use GCN or SAGE, which hold no vector per edge."
 

@@ -8,10 +8,10 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from datamodules.errors import require
-from zoo import devices
+from zoo.layers import devices
+from zoo.layers.precision import precise
 from zoo.methods.fgl import doubling
 from zoo.methods.fgl.trees import Trees
-from zoo.precision import precise
 
 
 class Algebra(Protocol):

@@ -14,10 +14,20 @@ from callbacks import ForestTrace
 from datamodules import Spec, Step, privacy
 from datamodules.cache import fingerprint
 from datamodules.errors import require, some
+from zoo.core.memory import Need, Size
+from zoo.core.method import Method, Output, Trace
+from zoo.core.options import (
+    DROPOUT,
+    RATES,
+    knn_steps,
+    require_at_least,
+    require_choice,
+    require_rates,
+)
+from zoo.core.ranks import from_all_ranks, on_first_rank
 from zoo.layers.memo import Memo
+from zoo.layers.precision import precise
 from zoo.layers.sparse import Matrix
-from zoo.memory import Need, Size
-from zoo.method import Method, Output, Trace
 from zoo.methods.fgl import settings
 from zoo.methods.fgl.aggregators import AttentionAggregator, LinearAggregator
 from zoo.methods.fgl.guide import Guide, Inputs, Labels
@@ -25,9 +35,6 @@ from zoo.methods.fgl.network import FGLNetwork
 from zoo.methods.fgl.settings import AggregatorKind, Fuser, PathWeights, StageSettings, Variant
 from zoo.methods.fgl.structure import Structure, local_operator, pattern_of
 from zoo.methods.fgl.trees import Trees
-from zoo.options import DROPOUT, RATES, knn_steps, require_at_least, require_choice, require_rates
-from zoo.precision import precise
-from zoo.ranks import from_all_ranks, on_first_rank
 
 log = logging.getLogger(__name__)
 

@@ -8,8 +8,8 @@ from torch import Tensor, nn
 from torch_geometric.utils import softmax
 
 from zoo.layers.edgewise import edge_dots, edge_sums
+from zoo.layers.precision import precise
 from zoo.layers.sparse import Matrix, Pattern
-from zoo.precision import precise
 
 
 class PseudoLabeller(nn.Module):

@@ -6,12 +6,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from zoo import devices
+from zoo.layers import devices
 from zoo.layers.dropout import dropout
+from zoo.layers.precision import recur
 from zoo.layers.rows import repeat_rows
 from zoo.methods.gpm.bags import distinct_rows, first_visits
 from zoo.methods.gpm.transformer import FeedForward
-from zoo.precision import recur
 
 SemanticKind = Literal["transformer", "gru", "mean"]
 AnonymousKind = Literal["gru", "mean"]

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch_geometric.data import Data
 
 from datamodules import Spec
-from zoo import devices
+from zoo.layers import devices
 from zoo.layers.encoders import embedding
 from zoo.layers.memo import Memo
 from zoo.layers.rows import repeat_rows

@@ -13,9 +13,18 @@ from callbacks import PatternTrace
 from datamodules import Eigenpairs, GraphWalks, ReturnProbabilities, Spec, Step, Walks
 from datamodules.errors import require
 from datamodules.precompute.walks import Neighbours
+from zoo.core.memory import Need, Size
+from zoo.core.method import Method, Output, Trace
+from zoo.core.options import (
+    DROPOUT,
+    LOW_RATES,
+    knn_steps,
+    require_at_least,
+    require_choice,
+    require_rates,
+)
+from zoo.core.ranks import from_all_ranks
 from zoo.layers.memo import Memo
-from zoo.memory import Need, Size
-from zoo.method import Method, Output, Trace
 from zoo.methods.gpm.adaptation import Discriminator, SpectralSmoothness, features_in_use
 from zoo.methods.gpm.bags import Bag, draw_bag, scale_blocks
 from zoo.methods.gpm.encoders import (
@@ -28,15 +37,6 @@ from zoo.methods.gpm.encoders import (
 from zoo.methods.gpm.inputs import Encoding, Inputs
 from zoo.methods.gpm.network import Network, ScaleMode
 from zoo.methods.gpm.transformer import Layout, PatternTransformer, ReadOut
-from zoo.options import (
-    DROPOUT,
-    LOW_RATES,
-    knn_steps,
-    require_at_least,
-    require_choice,
-    require_rates,
-)
-from zoo.ranks import from_all_ranks
 from zoo.tasks.heads import LinkHead
 
 Mix = Literal["sum", "convex"]

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from zoo import devices
+from zoo.layers import devices
 from zoo.layers.dropout import dropout
 
 Layout = Literal["release", "paper"]

@@ -11,17 +11,9 @@ from callbacks import SpectrumTrace
 from datamodules import Eigenpairs, RandomFeatures, ReturnProbabilities, Spec, Step
 from datamodules.errors import require
 from datamodules.precompute.eigenpairs import Laplacian
-from zoo.layers.encoders import EdgeEncoder, NodeEncoder, walk_settings
-from zoo.layers.norm import Norm
-from zoo.memory import Need, Size
-from zoo.method import Method, Output, Trace
-from zoo.methods.gssc.block import Block, Layout
-from zoo.methods.gssc.local import GINE, PNA, PNA_EDGE_CHANNELS, GatedGCN, Local
-from zoo.methods.gssc.network import Network
-from zoo.methods.gssc.operator import Gain, SelfTerm, SpectralConv
-from zoo.methods.gssc.spectrum import EigenvalueNetwork, FilterTable
-from zoo.methods.gssc.trace import spectrum_trace
-from zoo.options import (
+from zoo.core.memory import Need, Size
+from zoo.core.method import Method, Output, Trace
+from zoo.core.options import (
     DROPOUT,
     LOW_RATES,
     knn_steps,
@@ -29,6 +21,14 @@ from zoo.options import (
     require_choice,
     require_rates,
 )
+from zoo.layers.encoders import EdgeEncoder, NodeEncoder, walk_settings
+from zoo.layers.norm import Norm
+from zoo.methods.gssc.block import Block, Layout
+from zoo.methods.gssc.local import GINE, PNA, PNA_EDGE_CHANNELS, GatedGCN, Local
+from zoo.methods.gssc.network import Network
+from zoo.methods.gssc.operator import Gain, SelfTerm, SpectralConv
+from zoo.methods.gssc.spectrum import EigenvalueNetwork, FilterTable
+from zoo.methods.gssc.trace import spectrum_trace
 from zoo.tasks.heads import HeadKind
 
 _EIGENPAIRS, _PHI_CHANNELS = 16, 32

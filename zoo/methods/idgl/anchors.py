@@ -10,10 +10,10 @@ from torch import Tensor
 
 from datamodules import Spec
 from datamodules.errors import require
-from zoo.memory import Need, Size
+from zoo.core.memory import Need, Size
+from zoo.core.options import require_at_least
 from zoo.methods.idgl.settings import Settings
 from zoo.methods.idgl.similarity import Similarity
-from zoo.options import require_at_least
 
 log = logging.getLogger(__name__)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from zoo import devices
+from zoo.layers import devices
 from zoo.layers.sparse import Matrix, SparseMatrix
 
 # A bucket's own overhead costs about as much as so many padded entries of its [B, n, n] arrays.

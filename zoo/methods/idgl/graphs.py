@@ -9,10 +9,10 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from zoo import devices
+from zoo.layers import devices
 from zoo.layers.dropout import Mask, draw_mask
+from zoo.layers.precision import precise
 from zoo.layers.sparse import Matrix
-from zoo.precision import precise
 
 TINY = 1e-12
 TILE = 384  # float32 tiles of this side stay in a core's cache

@@ -11,11 +11,13 @@ from torch_geometric.data import Data
 
 from callbacks import GraphTrace
 from datamodules import KNNGraph, Spec, Step
+from zoo.core.memory import Need, Size
+from zoo.core.method import Method, Output, Trace
+from zoo.core.options import DROPOUT, RATES, knn_steps
 from zoo.layers.adjacency import symmetric_adjacency
 from zoo.layers.memo import Memo
+from zoo.layers.precision import without_float16
 from zoo.layers.sparse import Matrix, square_matrix
-from zoo.memory import Need, Size
-from zoo.method import Method, Output, Trace
 from zoo.methods.idgl import options as checks
 from zoo.methods.idgl.anchors import Anchors
 from zoo.methods.idgl.collection import CollectionNetwork, loss_over_passes
@@ -25,8 +27,6 @@ from zoo.methods.idgl.settings import Passes, Settings, combine
 from zoo.methods.idgl.similarity import Kind, Similarity
 from zoo.methods.idgl.trace import trace_graph
 from zoo.methods.idgl.walks import LearnedGraph
-from zoo.options import DROPOUT, RATES, knn_steps
-from zoo.precision import without_float16
 from zoo.tasks.heads import Head
 
 

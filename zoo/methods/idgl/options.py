@@ -4,8 +4,8 @@ from typing import Any, get_args
 
 from datamodules import Spec
 from datamodules.errors import require
+from zoo.core.options import require_at_least, require_choice, require_rates
 from zoo.methods.idgl.similarity import Kind
-from zoo.options import require_at_least, require_choice, require_rates
 
 # For one graph, for a collection, and for documents.
 _DEFAULTS = {

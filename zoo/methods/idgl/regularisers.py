@@ -4,7 +4,7 @@ from functools import cached_property
 
 from torch import Tensor
 
-from zoo import devices
+from zoo.layers import devices
 from zoo.layers.sparse import Matrix, compress
 from zoo.methods.idgl.graphs import TINY, Graph, dot, dropped
 from zoo.methods.idgl.settings import Settings

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
-from zoo import devices
+from zoo.layers import devices
 from zoo.layers.sparse import Matrix, SparseMatrix, to_dense
 from zoo.methods.idgl.graphs import TINY, Explicit, Factored, Graph, inverse, spans
 from zoo.methods.idgl.tiles import Tiled

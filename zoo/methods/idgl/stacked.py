@@ -14,7 +14,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
-from zoo import devices
+from zoo.layers import devices
 from zoo.layers.dropout import draw_mask
 from zoo.methods.idgl.graphs import (
     Explicit,

@@ -16,7 +16,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from zoo import devices
+from zoo.layers import devices
 from zoo.layers.dropout import Mask
 from zoo.layers.sparse import Matrix, SparseMatrix
 from zoo.methods.idgl.graphs import TINY, Graph, dot, grid, spans

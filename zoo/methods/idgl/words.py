@@ -6,8 +6,8 @@ from torch import Tensor, nn
 
 from datamodules.graph import offsets
 from zoo.layers.dropout import dropout
+from zoo.layers.precision import recur
 from zoo.methods.idgl.buckets import Nodes, by_size, pad, take
-from zoo.precision import recur
 
 _SLACK = 1024  # padded tokens that cost about as much as one more call of an LSTM
 

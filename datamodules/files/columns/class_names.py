@@ -1,0 +1,62 @@
+"""Tell when two cells name one class, as `1` and `1.0` do, or `Yes` and `yes`."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+
+from datamodules.files.encoders.text_features import plain
+
+_WHOLE = re.compile(r"\+?(-?(0|[1-9]\d*))([.,]0+)?")
+_ANSWERS = dict.fromkeys(("0", "false", "f", "no", "n"), "0")
+_ANSWERS |= dict.fromkeys(("1", "true", "t", "yes", "y"), "1")
+_SHORT = 2
+
+
+def meaning(label: str) -> str:
+    """Return what is left of a label without its spelling. `007` stays a code of its own."""
+    label = " ".join(plain(label).replace("−", "-").split())
+    label = re.sub(r"(?<=[^\W\d]{2})\.$", "", label)
+    return whole[1] if (whole := _WHOLE.fullmatch(label)) else label
+
+
+def _meanings(labels: Sequence[str]) -> list[str]:
+    """Where every label is a yes or a no, `True` and `1` are one too."""
+    meanings = list(map(meaning, labels))
+    answers = [_ANSWERS.get(own, "") for own in meanings]
+    return answers if set(answers) == {"0", "1"} else meanings
+
+
+def merge(counts: Mapping[str, int]) -> dict[str, list[str]]:
+    """Return each class's spellings, under the commonest of them."""
+    labels = sorted(counts, key=lambda label: (-counts[label], len(label), label))
+    spellings: dict[str, list[str]] = defaultdict(list)
+    for label, own in zip(labels, _meanings(labels), strict=True):
+        spellings[own].append(label)
+    return {alike[0]: alike for alike in spellings.values()}
+
+
+def in_order(labels: Iterable[str]) -> list[str]:
+    """Sort negative numbers by their value, then words, then other whole numbers."""
+
+    def place(label: str) -> tuple[int, str]:
+        negative = re.fullmatch(r"-\d{1,18}", label)
+        return int(label) if negative else len(label) * label.isdecimal(), label
+
+    return sorted(labels, key=place)
+
+
+def may_differ(spellings: Sequence[str]) -> bool:
+    """Whether letter case could be all that tells two classes apart, as with `Aa` and `aa`."""
+    short = all(len(label) <= _SHORT and label.isalpha() for label in spellings)
+    return short and len(spellings) > 1 and meaning(spellings[0]) not in _ANSWERS
+
+
+def class_numbers(labels: Sequence[str], classes: Sequence[str]) -> list[int | None]:
+    """Return each label's place among `classes`: that of its own spelling, or else of another."""
+    exact = {name: number for number, name in enumerate(classes)}
+    loose: dict[str, int | None] = {}
+    for number, own in enumerate(map(meaning, classes)):
+        loose[own] = None if own in loose else number
+    if len(classes) == 2 and sorted(answers := _meanings(classes)) == ["0", "1"]:
+        loose |= {word: answers.index(answer) for word, answer in _ANSWERS.items()}
+    return [exact[label] if label in exact else loose.get(meaning(label)) for label in labels]

@@ -1,0 +1,215 @@
+"""Find a table's split: a column of train, val and test under any name, or a mask for each."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow.compute as pc
+import torch
+
+from datamodules.errors import UsageError, require, some
+from datamodules.files.columns.names import as_flag, free_columns, words
+from datamodules.files.columns.numbers import GAPS, TRUTH
+from datamodules.files.tables import Table
+from datamodules.files.tables.cells import TEXT, coded, key, text_cells
+from datamodules.graph import Split
+
+_NAMES = (
+    ("train", "training", "trn"),
+    ("val", "valid", "validation", "validate", "dev"),
+    ("test", "testing", "tst"),
+)
+_BARE = {name: part for part, names in enumerate(_NAMES) for name in names}
+_SETS = ("", *(mark + word for mark in ("", " ", "_", "-") for word in ("set", "data")))
+PART = {name + suffix: part for name, part in _BARE.items() for suffix in _SETS}
+_NO_PART = {*GAPS, "unlabeled", "unlabelled", "unused", "unassigned"}
+# These show a column to be a split, but could mean validation or test.
+_HELD_OUT = {"holdout", "hold-out", "hold_out", "heldout", "held-out", "held_out", "eval"}
+_MASK = re.compile(
+    r"(?P<before>(is|in|mask|split|subset|(used? )?for|used in|is in) )?"
+    rf"(?P<part>{'|'.join(_BARE)})(?P<after> ?(mask|set|flag|split|idx|index|node)s?)?"
+    r"( (?P<number>\d+))?"
+)
+_OPENING = 200
+_PLAIN = text_cells([*PART, *_NO_PART, *_HELD_OUT])
+
+
+def find_split(
+    table: Table,
+    given: str | None = None,
+    taken: Iterable[str] = (),
+    fitted: dict[str, Any] | None = None,
+    features: bool = False,
+) -> list[str]:
+    """Return the one column, or the masks, that hold the split. There may be none.
+
+    Args:
+        given: The user's choice.
+        taken: Columns with another role.
+        fitted: A fitted model's encoding, whose `split_columns` this function once returned.
+        features: Whether the other columns are features, so that there are options to name them.
+    """
+    free = list(filter(None, free_columns(table, taken)))
+    if given is not None and (fitted is None or table.find(given)):
+        name = table.name(given)
+        return [name] if name not in (masks := _masks(table, [name, *free])) else masks
+    if fitted is not None and "split_columns" not in fitted:  # such a model knew only this name
+        named = [name for name in free if key(name) == "split"]
+        return [name for name in named if _counts(table, name).keys() & set(_NAMES[0])]
+    found = [name for name in free if _names_parts(table, name)]
+    for usual in (*(fitted or {}).get("split_columns", ()), "split"):
+        if (own := table.find(usual)) is not None and own in found:
+            return [own]
+    masks = _masks(table, free)
+    if fitted is not None:  # predicting needs no split, so nothing is asked
+        return found[:1] or (masks if len(masks) > 1 or masks == fitted["split_columns"] else [])
+    _require_one_reading(table, free, found, masks, features)
+    return found[:1] or masks
+
+
+def spare_splits(table: Table, taken: Iterable[str]) -> list[str]:
+    """Return the columns beside the chosen split that also hold one, and so are no features."""
+    free = list(filter(None, free_columns(table, taken)))
+    return [name for name in free if _names_parts(table, name)] + _masks(table, free)
+
+
+def _require_one_reading(
+    table: Table, free: list[str], found: list[str], masks: list[str], features: bool
+) -> None:
+    readings = [[name] for name in found] + [masks] * (len(masks) > 1)
+    if len(readings) > 1:
+        first, *rest = (read_parts(table, names, features) for names in readings)
+        require(
+            all(np.array_equal(first, parts) for parts in rest),
+            f"{table.path}: {some(repr(names[0]) for names in readings)} each hold a split. "
+            f"Choose one, as with --data.split_column {found[0]!r}.",
+        )
+    if readings:
+        return
+    if masks:
+        raise UsageError(
+            f"{table.path}: column {masks[0]!r} could be the split. If it is, give "
+            f"--data.split_column {masks[0]!r}. {_if_no_split(masks[0], features)}"
+        )
+    for name in free:
+        require(
+            words(name) != "split" or not _holds_codes(table, name),
+            f"{table.path}: column {name!r} could be a split, but its numbers do not say which "
+            f"part is which. Write train, val and test. {_if_no_split(name, features)}",
+        )
+
+
+def _if_no_split(name: str, features: bool) -> str:
+    if not features:
+        return "To draw a split instead, give --data.split random."
+    return (
+        f"If it is no split, keep it as a feature with --data.categorical {as_flag([name])}, or "
+        f"leave it out with --data.drop {as_flag([name])}."
+    )
+
+
+def _holds_codes(table: Table, name: str) -> bool:
+    values = set(pc.unique(table.cells(name)).slice(0, 9).to_pylist()) - {""}
+    return len(values) > 1 and values <= {"-1", "0", "1", "2", "3"}
+
+
+def _counts(table: Table, name: str) -> Counter[str]:
+    """Count the rows of each word, in lower case, but for those that mean no part."""
+    counts: Counter[str] = Counter()
+    for entry in pc.value_counts(table.cells(name)).to_pylist():
+        if (value := entry["values"].casefold()) not in _NO_PART:
+            counts[value] += entry["counts"]
+    return counts
+
+
+def _names_parts(table: Table, name: str) -> bool:
+    """A few other words among the parts are mistakes. Many make it a feature, as of transport."""
+    if table.stored(name).type != TEXT:
+        return False
+    opening, named = table.cells(name).slice(0, _OPENING), words(name) == "split"
+    plain = pc.sum(pc.is_in(pc.ascii_lower(opening), _PLAIN)).as_py() or 0
+    if not named and 5 * plain <= len(opening):
+        return False
+    counts = _counts(table, name)
+    parts = {PART[value] for value in counts if value in PART}
+    strays = counts.keys() - PART.keys()
+    if named:
+        return bool(parts)
+    # Beside test and prod, dev is a stage of software.
+    staged = 0 not in parts and ("dev" in counts or not strays)
+    few = len(strays) <= 1 or 5 * sum(counts[value] for value in strays) < counts.total()
+    return len(parts | (strays & _HELD_OUT)) > 1 and bool(parts) and few and not staged
+
+
+def _mask_of(name: str) -> re.Match[str] | None:
+    return _MASK.fullmatch(words(name))
+
+
+def _masks(table: Table, free: Sequence[str]) -> list[str]:
+    """A bare `train` or `test` is a mask only beside another that it does not overlap."""
+    named = {name: found for name in free if (found := _mask_of(name))}
+    flags = {name: flags for name in named if (flags := _flags(table, name)) is not None}
+    if marked := [name for name in flags if named[name]["before"] or named[name]["after"]]:
+        # A lone `is_valid` that holds for every row parts nothing.
+        return marked if len(marked) > 1 or np.ptp(flags[marked[0]]) else []
+    parts = {PART[named[name]["part"]] for name in flags}
+    apart = 0 in parts and len(parts) == len(flags) > 1 and np.max(sum(flags.values())) <= 1
+    return list(flags) if apart else []
+
+
+def _flags(table: Table, name: str) -> np.ndarray | None:
+    codes, values = coded(table.cells(name))
+    truth = [TRUTH.get(value.casefold() or "0") for value in values]
+    return None if None in truth else np.array(truth, dtype=np.int8)[codes]
+
+
+def read_parts(table: Table, names: Sequence[str], features: bool = False) -> np.ndarray:
+    """Return [K, R] for K splits: 0, 1 or 2 for train, val or test, and −1 for none of them."""
+    if not _mask_of(names[0]) or _flags(table, names[0]) is None:
+        return _read_column(table, names[0], features)[None]
+    by_number: dict[int, dict[int, str]] = defaultdict(dict)
+    for name in names:
+        found = _mask_of(name)
+        assert found is not None
+        by_number[int(found["number"] or 0)][PART[found["part"]]] = name
+    return np.stack([_read_masks(table, by_number[number]) for number in sorted(by_number)])
+
+
+def _read_column(table: Table, name: str, features: bool) -> np.ndarray:
+    codes, values = coded(table.cells(name))
+    for code, value in enumerate(values):
+        if value.casefold() not in PART and value.casefold() not in _NO_PART:
+            otherwise = f" {_if_no_split(name, features)}" * (features or words(name) != "split")
+            raise table.error(
+                int((codes == code).argmax()),
+                f"the split must be train, val, test or blank, not {value!r}. Correct column "
+                f"{name!r}.{otherwise}",
+            )
+    return np.array([PART.get(value.casefold(), -1) for value in values], dtype=np.int8)[codes]
+
+
+def _read_masks(table: Table, masks: dict[int, str]) -> np.ndarray:
+    parts = np.full(len(table), -1, dtype=np.int8)
+    for part, name in masks.items():
+        chosen = _flags(table, name) == 1
+        if (twice := chosen & (parts >= 0)).any():
+            row = int(twice.argmax())
+            raise table.error(
+                row,
+                f"both {masks[parts[row]]!r} and {name!r} are set. A row may be in one part only.",
+            )
+        parts[chosen] = part
+    # The rows in no mask are for training if that has no mask, and else for testing.
+    if 0 not in masks or 2 not in masks:
+        parts[parts < 0] = 2 if 0 in masks else 0
+    return parts
+
+
+def read_splits(table: Table, names: Sequence[str], features: bool = False) -> list[Split]:
+    """Return the rows' numbers in each split that the columns from `find_split` hold."""
+    return [
+        Split(*(torch.from_numpy(np.flatnonzero(parts == part)) for part in range(3)))
+        for parts in (read_parts(table, names, features) if names else ())
+    ]

@@ -1,0 +1,290 @@
+"""Turn a table's target columns into labels, repeatably.
+
+`missing` is the user's list of the cells that mean "not known", or None if there is no word on it.
+"""
+
+import logging
+import re
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow.compute as pc
+import torch
+from torch import Tensor
+
+from datamodules import limits
+from datamodules.errors import UsageError, require, some
+from datamodules.files.columns import class_names, target_kinds
+from datamodules.files.columns.names import as_flag, words
+from datamodules.files.columns.numbers import GAPS, NUMBER, TRUTH, is_numeric, numbers, unit_of
+from datamodules.files.tables import Table
+from datamodules.files.tables.cells import coded
+from datamodules.graph import kind_of_classes
+from datamodules.spec import TargetKind
+
+log = logging.getLogger(__name__)
+
+Missing = Sequence[str] | None
+_CENSORED = re.compile(r"[<>≤≥~]=?\s?[+-]?\d")
+_UNLABELLED = re.compile(
+    r"[(\[<]?(un(labell?ed|defined|specified|assigned|classified|known)|nil|tb[acd]|blank|empty|"
+    r"missing|no[ _](label|data|answer)|not[ _](labell?ed|available|applicable|known|set|recorded)|"
+    r"n[./] ?[ad]\.?|k\. ?a\.|#n[vd]|\?+|unbekannt|inconnue?|desconocid[oa]|onbekend|未知|不明)"
+    r"[)\]>]?"
+)
+_SIGNED = re.compile(r"\b(sentiment|polarity|stance|sign|direction|trend)\b")
+_OPENS_WITH_A_NUMBER = re.compile(r"[+-]?\d+(?:[.,]\d+)*\s+([^\d\s–-].*)")
+_FEW_AMOUNTS = 10
+_INDICATORS = TRUTH | {"-1": -1.0}
+_FEWEST_NAMES = 5
+
+
+class NamesRows(UsageError):
+    """The column is a display name, with another value in nearly every row."""
+
+    @classmethod
+    def of(cls, table: Table, name: str) -> "NamesRows":
+        return cls(
+            f"{table.path}: column {name!r} differs in nearly every row, as a name does, so it "
+            "holds no classes to learn. Name the column to predict with --data.target."
+        )
+
+
+def fit_target(
+    table: Table, names: list[str], kind: TargetKind | None, missing: Missing = None
+) -> tuple[TargetKind, list[str]]:
+    """Return the kind of target, inferred if `kind` is None, and its classes."""
+    for name in names:
+        filled = pc.any(pc.not_equal(table.cells(name), "")).as_py()
+        require(
+            filled,
+            f"{table.path}: column {name!r} is blank in every row. Name another with --data.target "
+            "or, to predict edges, give --data.task link.",
+        )
+    if kind is None and len(names) > 1:
+        kind = _kind_of_several(table, names, missing)
+    if kind is None and _holds_amounts(table, names[0], missing):
+        kind = "regression"
+    if kind == "regression":
+        for name in names if missing is None else ():
+            _ask_of_stand_in(table, name)
+    if kind in ("multilabel", "regression"):
+        return kind, []
+    require(len(names) == 1, f"A {kind} target is one column, not {len(names)}.")
+    classes = _fit_classes(table, names[0], kind, missing)
+    return kind_of_classes(len(classes)), classes
+
+
+def _counts(table: Table, name: str, missing: Missing) -> dict[str, int]:
+    """Count the labelled rows by their cell."""
+    gaps, found = _gaps(missing), pc.value_counts(table.cells(name))
+    pairs = zip(found.field("values").to_pylist(), found.field("counts").to_pylist(), strict=True)
+    return {
+        cell: n for cell, n in pairs if cell and not (gaps and class_names.meaning(cell) in gaps)
+    }
+
+
+def _gaps(missing: Missing) -> set[str]:
+    return set(map(class_names.meaning, missing or ()))
+
+
+def names_rows(table: Table, name: str) -> bool:
+    """Whether a column is text that differs from row to row, as Gephi's `Label` does."""
+    if is_numeric(table, name):
+        return False
+    counts = pc.value_counts(table.cells(name).filter(pc.not_equal(table.cells(name), "")))
+    counts = counts.field("counts").to_numpy()
+    return target_kinds.mostly_distinct(counts) or _FEWEST_NAMES <= len(counts) == counts.sum()
+
+
+def _kind_of_several(table: Table, names: list[str], missing: Missing) -> TargetKind:
+    try:
+        y = np.stack([_indicators(table, name, missing) for name in names], axis=1)
+    except UsageError:
+        return "regression"
+    require(
+        target_kinds.read_indicators(y) == "labels",
+        f"{table.path}: among the 0s and 1s of {some(names)}, -1 could be a gap or a value. Choose "
+        f"with --data.missing {as_flag(['-1'])} or --data.target_kind regression.",
+    )
+    return "multilabel"
+
+
+def _holds_amounts(table: Table, name: str, missing: Missing) -> bool:
+    opening = pc.unique(table.cells(name).slice(0, 100_000)).to_pylist()
+    plain = sum(bool(NUMBER.fullmatch(cell)) for cell in opening)
+    if plain > 2 and any(map(_CENSORED.match, opening)):
+        return True  # reading the values then names the first bound
+    if not is_numeric(table, name, _gaps(missing)):
+        _refuse_unread_amounts(table, name, opening)
+        return False
+    try:
+        values = _amounts(table, name, missing)
+    except UsageError:  # a few words may be classes among numbered ones, as in 1, 2, 3 and "4+"
+        written = [cell for cell in opening if NUMBER.fullmatch(cell)]
+        if 0 < plain <= 10 and all(class_names.meaning(c).lstrip("-").isdecimal() for c in written):
+            return False
+        raise
+    values = values[~np.isnan(values)]
+    if unit_of(table, name):
+        return True
+    if missing is None and (stand_in := target_kinds.stand_in(values)) is not None:
+        values = values[values != stand_in]  # that is asked about next
+    floats = len(values) == len(table) and all("." in cell or "," in cell for cell in opening)
+    reading = target_kinds.read_numbers(name, values, floats)
+    if reading == "either":
+        raise UsageError(
+            f"{table.path}: column {name!r} has {len(np.unique(values)):,} different whole "
+            f"numbers, from {values.min():.0f} to {values.max():.0f}, which could be amounts or "
+            "classes. Choose with --data.target_kind regression or --data.target_kind multiclass."
+        )
+    return reading == "amounts"
+
+
+def _refuse_unread_amounts(table: Table, name: str, values: list[str]) -> None:
+    """Many numbers that are followed by the same words, as in `7.2 ± 0.1`, are hardly classes."""
+    found = list(filter(None, map(_OPENS_WITH_A_NUMBER.fullmatch, values)))
+    tails = {re.sub(r"\d+", "0", match[1]) for match in found}
+    if len(found) > max(_FEW_AMOUNTS, 0.9 * len(values)) and len(tails) <= 2:
+        raise table.error(
+            pc.index(table.cells(name), found[0][0]).as_py(),
+            f"{found[0][0]!r} in column {name!r} could be an amount or a class. Write the column "
+            "as plain numbers, or give --data.target_kind multiclass.",
+        )
+
+
+def _ask_of_stand_in(table: Table, name: str) -> None:
+    try:
+        values = numbers(table, name)
+    except UsageError:  # encoding the target reports that
+        return
+    stand_in = target_kinds.stand_in(values)
+    # A single −1 or −9 is as likely the lowest value.
+    if stand_in is not None and (stand_in <= -99 or (values == stand_in).sum() > 1):
+        row = int((values == stand_in).argmax())
+        raise _could_be_a_gap(table, name, row, [table.cell(name, row)], "a value")
+
+
+def _could_be_a_gap(table: Table, name: str, row: int, cells: list[str], or_: str) -> UsageError:
+    return table.error(
+        row,
+        f"{some(map(repr, cells))} in column {name!r} could mark an unlabelled row or be {or_}. "
+        f"Choose with --data.missing {as_flag(cells)} (unlabelled) or --data.missing '[]' ({or_}).",
+    )
+
+
+def _fit_classes(table: Table, name: str, kind: TargetKind | None, missing: Missing) -> list[str]:
+    if kind is None and names_rows(table, name):
+        raise NamesRows.of(table, name)
+    limits.CLASSES.check(
+        pc.count_distinct(table.cells(name)).as_py() - _has_blanks(table, name),
+        f"{table.path}: column {name!r}",
+    )
+    counts = _counts(table, name, missing)
+    require(counts, f"{table.path}: every row of column {name!r} is blank or in --data.missing.")
+    merged = class_names.merge(counts)
+    for alike in list(merged.values()):
+        if kind != "binary" and class_names.may_differ(alike):
+            require(
+                kind,
+                f"{table.path}: {some(map(repr, alike))} in column {name!r} could be one class or "
+                "several. Write them alike, or keep them apart with --data.target_kind multiclass.",
+            )
+            merged |= {label: [label] for label in alike}
+    classes = class_names.in_order(merged)
+    if missing is None and not _has_blanks(table, name):
+        _ask_of_gap_words(table, name, classes)
+    require(len(classes) > 1, f"{table.path}: column {name!r} has only the class {classes[0]!r}.")
+    require(kind != "binary" or len(classes) == 2, f"{name!r} has {len(classes)} classes, not two.")
+    if several := [" = ".join(map(repr, own)) for own in merged.values() if len(own) > 1]:
+        log.info("Column %r: these spellings are one class: %s.", name, some(several))
+    _warn_of_lone_classes(
+        table, name, [c for c in classes if sum(counts[s] for s in merged[c]) == 1]
+    )
+    return classes
+
+
+def _has_blanks(table: Table, name: str) -> bool:
+    """Rows that were added for ids that the file lacks stand on no line, and do not count."""
+    row = pc.index(table.cells(name), "").as_py()
+    return row == 0 or (row > 0 and table.lines[row] != 0)
+
+
+def _ask_of_gap_words(table: Table, name: str, classes: list[str]) -> None:
+    doubtful = [c for c in classes if c.casefold() in GAPS or _UNLABELLED.fullmatch(c.casefold())]
+    rest = [label for label in classes if label not in doubtful]
+    if len(rest) < 2:  # without those rows there would be nothing to learn
+        return
+    meanings = {class_names.meaning(label): label for label in rest}
+    whole = [int(own) for own in meanings if re.fullmatch(r"-?\d{1,18}", own)]
+    # Among words, −1 stands in for a gap just as it does among numbers.
+    values = np.array(whole + list(range(len(rest) - len(whole))))
+    stand_in = target_kinds.stand_in(values)
+    if stand_in is not None and not (stand_in == -1 and _SIGNED.search(words(name))):
+        doubtful.append(meanings[str(stand_in)])
+    if doubtful:
+        row = pc.index(table.cells(name), doubtful[0]).as_py()
+        raise _could_be_a_gap(table, name, row, doubtful, "a class")
+
+
+def _warn_of_lone_classes(table: Table, name: str, lone: list[str]) -> None:
+    if lone:
+        codes, values = coded(table.cells(name))
+        row_of = dict(zip(values, np.unique(codes, return_index=True)[1].tolist(), strict=True))
+        log.warning(
+            "%s: these classes have one example, so they cannot be both learned and scored: %s.",
+            *(table.path, some(f"{label!r} ({table.place(row_of[label])})" for label in lone)),
+        )
+
+
+def encode_target(
+    table: Table, names: list[str], kind: TargetKind, classes: list[str], missing: Missing = None
+) -> Tensor:
+    """Return class numbers [N] or values [N, T]. A missing column counts as unlabelled."""
+    if classes:
+        if table.find(names[0]) is None:
+            return no_target(len(table), names, classes)
+        return torch.from_numpy(_class_numbers(table, names[0], classes, missing))
+    read = _amounts if kind == "regression" else _indicators
+    gaps = np.full(len(table), np.nan)
+    y = np.stack([read(table, name, missing) if table.find(name) else gaps for name in names], 1)
+    return torch.from_numpy(y if kind == "regression" else target_kinds.as_indicators(y))
+
+
+def no_target(size: int, names: list[str], classes: list[str]) -> Tensor:
+    """Return what `encode_target` gives for unlabelled rows."""
+    return torch.full((size,), -1) if classes else torch.full((size, len(names)), torch.nan)
+
+
+def _class_numbers(table: Table, name: str, classes: list[str], missing: Missing) -> np.ndarray:
+    codes, values = coded(table.cells(name))
+    gaps, found = _gaps(missing) | {""}, class_names.class_numbers(values, classes)
+    for code, value in enumerate(values):
+        if class_names.meaning(value) in gaps:
+            found[code] = -1
+        elif found[code] is None:
+            raise table.error(
+                int((codes == code).argmax()),
+                f"{value!r} in column {name!r} is not one of {some(classes)}. If it marks an "
+                f"unlabelled row, give --data.missing {as_flag([*(missing or ()), value])}.",
+            )
+    return np.array(found)[codes]
+
+
+def _amounts(table: Table, name: str, missing: Missing) -> np.ndarray:
+    gaps = _gaps(missing)
+    values = numbers(table, name, gaps)
+    stand_ins = [float(gap.replace(",", ".")) for gap in gaps if NUMBER.fullmatch(gap)]
+    return np.where(np.isin(values, stand_ins), np.nan, values) if stand_ins else values
+
+
+def _indicators(table: Table, name: str, missing: Missing) -> np.ndarray:
+    cells, gaps, found = table.cells(name), GAPS | _gaps(missing), []
+    values = pc.unique(cells)
+    for value in (cell.as_py() for cell in values):
+        own = class_names.meaning(value)
+        if own not in gaps and own not in _INDICATORS:
+            row = pc.index(cells, value).as_py()
+            raise table.error(row, f"{value!r} in column {name!r} is not 0 or 1.")
+        found.append(np.nan if own in gaps else _INDICATORS[own])
+    return np.array(found)[pc.index_in(cells, values).to_numpy()]

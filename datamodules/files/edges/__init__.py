@@ -1,0 +1,1 @@
+"""Edge tables: their ends, and the ids that they name."""

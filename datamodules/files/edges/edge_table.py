@@ -1,0 +1,266 @@
+"""A table of edges between text ids."""
+
+import logging
+import re
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from shlex import quote
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import torch
+from torch import Tensor
+
+from datamodules.errors import UsageError, require, some
+from datamodules.files.columns.numbers import is_numeric, numbers
+from datamodules.files.edges import spellings
+from datamodules.files.edges.end_names import HEADER_WORDS, named_pairs, two_kinds, usual_ends
+from datamodules.files.edges.ends import FEW_ROWS, find_ends, flags
+from datamodules.files.edges.ids import chain, drop_comments, positions, prefixed
+from datamodules.files.tables import Table, read_grid
+from datamodules.files.tables.cells import Cells, as_text, key, text_cells
+from datamodules.files.tables.headers import shape
+from datamodules.files.tables.rows import is_number
+from datamodules.graph import GraphData
+
+log = logging.getLogger(__name__)
+
+Ends = tuple[str | None, str | None]
+_TIMESTAMPS = 1e8
+_MATRIX = 20_000
+_TITLE = (
+    "this is unlike the edges below, so it could be a title. Delete it, or add the header line "
+    "source,target above the first edge."
+)
+
+
+class EdgeTable:
+    """Two columns of ids, with or without a header.
+
+    Args:
+        table: From `read_grid`.
+        also: Names that only a header holds. These columns are not the ends.
+        ends: The user's names for the ends.
+        fitted: The ends that a fitted model read, which serve again if they are there. Empty if
+            it did not record them; it was then fitted on the likeliest.
+        others: More columns that are not the ends.
+
+    Attributes:
+        prefixes: What is put before the ids of each end, to keep two kinds of node apart.
+    """
+
+    def __init__(
+        self,
+        table: Table,
+        also: Sequence[str] = (),
+        ends: Ends = (None, None),
+        fitted: list[str] | None = None,
+        others: Sequence[str] = (),
+    ) -> None:
+        self._named, self._fitted = ends, fitted
+        self._others = set(map(key, [*also, *others]))
+        if table.header_line is None:
+            top = table.row(0)
+            known = (len(top) > 2 and set(map(key, also)) & set(map(key, top))) or usual_ends(top)
+            if known or not all(top[:2]) or any(n and not table.find(n) for n in ends):
+                table = table.headed()
+        self.table, self._settled, self.prefixes = table, False, ["", ""]
+        self._choose_ends(None)
+
+    @classmethod
+    def of_pairs(cls, path: Path, text_encoding: str | None) -> "EdgeTable":
+        """Open a file that lists pairs of some graph's nodes."""
+        return cls(read_grid(path, "edges", HEADER_WORDS, text_encoding), also=("split", "label"))
+
+    def _choose_ends(self, ids: Cells | None) -> list[tuple[str, str]]:
+        """Take the likeliest ends, and return every reading."""
+        table = self.table
+        given = [name and table.name(name) for name in self._named]
+        free = [n for n in table.header if n and (n in given or key(n) not in self._others)]
+        before = [table.find(name) for name in self._fitted or ()]
+        require(
+            len(set(free)) > 1 and (given[0] is None or given[0] != given[1]),
+            f"{table.path} needs two columns, source and target, parted by commas, semicolons, "
+            "tabs or spaces.",
+        )
+        if given[0] and given[1]:
+            readings = [(given[0], given[1])]
+        elif before and before[0] and before[1]:
+            readings = [(before[0], before[1])]
+        else:
+            readings = find_ends(table, free, ids)
+        require(
+            readings,
+            f"{table.path} has no two columns of ids, only {some(table.header)}. Name an edge's "
+            "ends with --data.source_column and --data.target_column.",
+        )
+        if one := given[0] or given[1]:
+            other = next(
+                n for ends in sorted(readings, key=lambda r: one not in r) for n in ends if n != one
+            )
+            readings = [(given[0] or other, given[1] or other)]
+        self.ends = list(readings[0])
+        return readings
+
+    @property
+    def headless(self) -> bool:
+        return self.table.header_line is None
+
+    def sample(self, size: int = 5000) -> Cells:
+        """Return the ends of the first edges, without a row that may be the header."""
+        return chain(
+            *(as_text(self.table.stored(end).slice(self.headless, size)) for end in self.ends)
+        )
+
+    def settle(self, ids: Cells | None) -> None:
+        """Decide on the ends and whether the first row is an edge, by the nodes' `ids` if given."""
+        if self._settled:
+            return
+        self.table = drop_comments(self.table, ids, self.ends[1])
+        self._settled, table, readings = True, self.table, self._choose_ends(ids)
+        if self.headless and not self._starts_with_an_edge(ids):
+            self.table = table.headed()
+            readings = self._choose_ends(ids)
+        require(
+            not _is_matrix(self.table),
+            f"{table.path} looks like an adjacency matrix. List its edges as source,target rows, "
+            "or save it as Matrix Market.",
+        )
+        require(
+            len(readings) == 1 or self._fitted == [],
+            f"{table.path}: which two columns are an edge's ends? Give "
+            f"{', or '.join(map(flags, readings[:4]))}.",
+        )
+        for end in self.ends:
+            spellings.require_exact(self.table, end)
+        if self.headless:
+            log.info("%s has no header: %s is taken as an edge.", table.path, table.place(0))
+
+    def _starts_with_an_edge(self, ids: Cells | None) -> bool:
+        table, top = self.table, self.table.row(0)
+        ends = [table.cell(end, 0) for end in self.ends]
+        known = chain(*(table.cells(end).slice(1) for end in self.ends)) if ids is None else ids
+        if any(pc.index(known, end).as_py() >= 0 for end in ends):
+            return True
+        shapes = set(map(shape, known.slice(0, 5000).to_pylist()))
+        alike = len(table) < FEW_ROWS or set(map(shape, ends)) <= shapes
+        if all(map(is_number, ends)):  # pandas numbers the columns that have no names
+            return alike or top != [str(place) for place in range(len(top))]
+        numbered_ids = all("9" in shape(end) and shape(end) in shapes for end in ends)
+        paired = any(pair.likely for pair in named_pairs(ends)) or two_kinds(*ends)
+        paired = paired and not numbered_ids  # user1 and user2 may be two users
+        if ids is not None or len(table) == 1:
+            return ids is None and not paired
+        if any(map(is_number, top)):
+            if not alike:
+                raise table.error(0, _TITLE)
+            return True
+        # Words above numbers, two words for the two ends of one thing, or the usual words.
+        named: object = re.search(r"(?i)node|(\b|_)id\b|source|target|from|src", " ".join(ends))
+        named = named or paired
+        named = named or (not re.search(r"\d", "".join(ends)) and self._tops_a_short_list())
+        if named or any(map(is_number, table.row(1))) or self._unlike_the_ids(ends):
+            return False
+        raise table.error(
+            0,
+            f"{ends[0]!r} and {ends[1]!r} could be an edge or the header. Add the header line "
+            "source,target, or name them with --data.source_column and --data.target_column.",
+        )
+
+    def _tops_a_short_list(self) -> bool:
+        """Whether a column of a few words, which keep recurring, opens with another."""
+        for cells in self.table.columns if len(self.table.header) > 2 else ():
+            top, *below = cells.slice(0, 5000).to_pylist()
+            if FEW_ROWS * len(set(below)) <= len(below) and top not in below:
+                return True
+        return False
+
+    def _unlike_the_ids(self, ends: list[str]) -> bool:
+        """Whether these are words above codes, or in lower case above names such as Ann."""
+        sample = self.sample()
+        marks = [r"\d", *[r"[A-Z]"] * (len(self.table) > FEW_ROWS)]
+        return any(
+            pc.all(pc.match_substring_regex(sample, mark)).as_py()
+            and not any(re.search(mark, end) for end in ends)
+            for mark in marks
+        )
+
+    @cached_property
+    def cells(self) -> Cells:
+        """All sources, then all targets."""
+        assert self._settled
+        return chain(*map(prefixed, self.prefixes, map(self.table.cells, self.ends)))
+
+    def keep(self, rows: np.ndarray) -> None:
+        self.table = self.table.take(rows)
+        vars(self).pop("cells", None)
+
+    def keep_apart(self, prefixes: Sequence[str]) -> None:
+        self.prefixes = list(prefixes)
+        vars(self).pop("cells", None)
+
+    def pairs_in(self, graph: GraphData) -> Tensor:
+        """Return [P, 2] of a graph's nodes, whose ids may be written without their prefixes."""
+        known = text_cells(graph.ids)
+        prefixes = graph.encoding.get("id_prefixes") or ["", ""]
+        bare = pc.replace_substring_regex(known, f"^({'|'.join(map(re.escape, prefixes))})", "")
+        if (ends := graph.encoding.get("ends")) and not ends[0].startswith("column "):
+            self._fitted = ends
+        self.settle(chain(known, bare) if any(prefixes) else known)
+        index = positions(self.cells, known).reshape(2, -1)
+        if any(prefixes) and (index < 0).any():
+            self.keep_apart(prefixes)
+            index = positions(self.cells, known).reshape(2, -1)
+        if (index < 0).any():
+            hint = spellings.respelled(self.cells.filter(pa.array(index.ravel() < 0)), known)
+            raise self.unknown(index, f"the data. {hint or ''}".strip())
+        return torch.from_numpy(index.T.astype(np.int64))
+
+    def unknown(self, index: np.ndarray, where: str) -> UsageError:
+        """Return the error for the first −1 in `index` [2, E]."""
+        rows = np.flatnonzero((index < 0).any(0))
+        cell = self.table.cell(self.ends[int(index[0, rows[0]] >= 0)], rows[0])
+        more = f" {len(rows) - 1:,} more edges have an unknown end." * (len(rows) > 1)
+        return self.table.error(rows[0], f"{cell!r} is not an id in {where}{more}")
+
+    def find_weights(self) -> str | None:
+        """Return the column named so or, without a header, a third one of positive numbers."""
+        table = self.table
+        if not self.headless:
+            return table.find("weight")
+        name = table.find("column 3")
+        if name is None or name in self.ends or not is_numeric(table, name):
+            return None
+        return name if 0 < np.nanmin(numbers(table, name)) < _TIMESTAMPS else None
+
+
+def _is_matrix(table: Table) -> bool:
+    """Whether the columns are named as the rows are, or form a square with an even diagonal."""
+    if table.header_line is not None:
+        return table.header[1:] == as_text(table.columns[0].slice(0, _MATRIX)).to_pylist()
+    if not 3 < len(table) == len(table.header):
+        return False
+    diagonal = {table.cell(name, row) for row, name in enumerate(table.header)}
+    return len(diagonal) == 1 and is_number(diagonal.pop())
+
+
+def read_weights(table: Table, name: str) -> Tensor:
+    weight = torch.tensor(numbers(table, name), dtype=torch.float32)
+    if len(bad := (~((weight > 0) & weight.isfinite())).nonzero()):
+        row = int(bad[0])
+        absent = f" If the rows with 0 are no links, give --data.link_column {quote(name)}."
+        raise table.error(
+            row,
+            f"a weight must be above 0 and below 1e38, not {table.cell(name, row)!r}. Correct it, "
+            f"or read the column as an edge feature with --data.numeric '{name}'."
+            + absent
+            * (weight.unique().tolist() == [0, 1]),
+        )
+    return weight
+
+
+def read_pairs(path: Path, graph: GraphData, text_encoding: str | None = None) -> Tensor:
+    """Return the [P, 2] pairs of a graph's nodes that a file lists."""
+    return EdgeTable.of_pairs(path, text_encoding).pairs_in(graph)

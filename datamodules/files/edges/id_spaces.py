@@ -1,0 +1,122 @@
+"""Keep two kinds of node apart when both are numbered from 1, as users and items often are."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from datamodules.errors import UsageError
+from datamodules.files.edges import end_names as named
+from datamodules.files.edges.edge_table import EdgeTable
+from datamodules.files.edges.ends import FEW_ROWS
+from datamodules.files.edges.ids import positions
+from datamodules.files.tables.cells import Cells
+
+Prefixes = tuple[str, str]
+"""What is put before the ids of each end."""
+_BY_CHANCE = 5  # so many expected pairs of equal ids are all absent once in 150 tables
+
+
+def two_kinds(edges: EdgeTable) -> bool | None:
+    """Whether the ends are two kinds of node, or None if their names do not say."""
+    return None if edges.headless else named.two_kinds(*edges.ends)
+
+
+def prefixes(edges: EdgeTable) -> Prefixes:
+    kinds = [named.kind_of(end) for end in edges.ends]
+    first, second = kinds if all(kinds) and kinds[0] != kinds[1] else ("source", "target")
+    return ("source:", "target:") if edges.headless else (f"{first}:", f"{second}:")
+
+
+def must_part(edges: EdgeTable, ids: Cells, index: np.ndarray, bipartite: bool | None) -> bool:
+    """Whether an id stands at both ends, and is two nodes. `index` [2, E] numbers the `ids`."""
+    if bipartite is None:
+        require_one_kind(edges, ids, index)
+    said = two_kinds(edges) if bipartite is None else bipartite
+    if not said or sides_of(index, len(ids), said) is not None:
+        return False
+    if bipartite is None and not all(map(named.has_own_ids, edges.ends)):
+        # Two counts meet by chance, but an investor with a company's name may be that company.
+        both = np.logical_and(*(np.bincount(end, minlength=len(ids)) for end in index))
+        if not pc.any(pc.match_substring_regex(shared := ids.filter(both), r"\d")).as_py():
+            raise _one_or_two(edges, shared[0].as_py())
+    return True
+
+
+def require_one_kind(edges: EdgeTable, ids: Cells, index: np.ndarray, listed: bool = False) -> None:
+    """Refuse ends whose names do not say, if their numbers may be those of two kinds of node.
+
+    Args:
+        listed: A table lists the `ids`, under a name that is of neither end.
+    """
+    if two_kinds(edges) is not None or index.shape[1] < FEW_ROWS:
+        return
+    if not pc.all(pc.ascii_is_decimal(ids)).as_py():
+        return  # names and codes do not recur by chance
+    counts = [np.bincount(end, minlength=len(ids)) for end in index]
+    shared = np.flatnonzero((counts[0] > 0) & (counts[1] > 0))
+    if len(shared) and _may_be_two(edges, ids, index, counts, listed):
+        raise _one_or_two(edges, ids[int(shared[0])].as_py())
+
+
+def _one_or_two(edges: EdgeTable, shared: str) -> UsageError:
+    source, target = edges.ends
+    return UsageError(
+        f"{edges.table.path}: the id {shared!r} is in both {source!r} and {target!r}. If those are "
+        "two kinds of node, such as users and items, give --data.bipartite true. If it is one "
+        "node, give --data.bipartite false."
+    )
+
+
+def _may_be_two(
+    edges: EdgeTable, ids: Cells, index: np.ndarray, counts: list[np.ndarray], listed: bool
+) -> bool:
+    loops = np.count_nonzero(index[0] == index[1])
+    if not loops and counts[0] @ counts[1] / index.shape[1] >= _BY_CHANCE:
+        return False  # user 3 would have met item 3
+    values = ids.cast(pa.float64()).to_numpy()
+    shorter, longer = sorted((values[count > 0] for count in counts), key=np.max)
+    uneven = shorter.max() < 0.9 * longer.max()
+    if edges.headless:
+        # Most lists without a header are plain graphs. Users count up to their own end, and
+        # ratings have a third column.
+        counted = 0.9 * shorter.max() <= len(shorter)
+        suspect = uneven and counted and (loops or len(edges.table.header) > 2)
+    else:
+        suspect = uneven or (loops and not listed)
+    if not suspect:
+        return False
+    # A list of undirected edges often puts the lesser id first.
+    rising = np.count_nonzero(values[index[0]] < values[index[1]])
+    return rising not in (0, index.shape[1] - loops)
+
+
+def side_of_nodes(edges: EdgeTable, id_column: str | None, ids: Cells) -> int | None:
+    """Return the end whose kind of node a table holds, or None if it holds both, or neither."""
+    ends = [pc.unique(edges.table.cells(end)) for end in edges.ends]
+    held = [float((positions(end, ids) >= 0).mean()) if len(end) else 0.0 for end in ends]
+    overlap = pc.any(pc.is_in(ends[0], ends[1])).as_py()
+    if not overlap:
+        return held.index(max(held)) if min(held) == 0 < max(held) else None
+    kinds, kind = [named.kind_of(end) for end in edges.ends], named.kind_of(id_column or "")
+    if kind in kinds and kinds[0] != kinds[1]:
+        return kinds.index(kind)
+    if min(held) < 0.9 and max(held) == 1:
+        return held.index(1)
+    source, target = edges.ends
+    raise UsageError(
+        f"{edges.table.path}: {source!r} and {target!r} are two kinds of node that share ids, and "
+        "it is not clear which kind the table of nodes holds. Name its id column like one of the "
+        "two, or give each kind its own ids. If they are one kind, give --data.bipartite false."
+    )
+
+
+def sides_of(index: np.ndarray, size: int, said: bool | None) -> np.ndarray | None:
+    """Return [N]: 1 for sources, −1 for targets and 0 for the rest, if no node is both.
+
+    In a handful of edges, or in a star, that may be chance, unless it is `said` to be so.
+    """
+    starts, ends = np.zeros((2, size), dtype=np.int8)
+    starts[index[0]], ends[index[1]] = 1, 1
+    recurring = index.size - starts.sum() - ends.sum()
+    shown = recurring >= FEW_ROWS and min(starts.sum(), ends.sum()) > 1
+    return None if (starts & ends).any() or not (said or shown) else starts - ends

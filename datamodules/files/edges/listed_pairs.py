@@ -1,0 +1,182 @@
+"""What a table says of its pairs of nodes: which are links, and which part each is in."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from shlex import quote
+from typing import Any
+
+import numpy as np
+import pyarrow.compute as pc
+import torch
+
+from datamodules.errors import require
+from datamodules.files.columns.names import words
+from datamodules.files.columns.split_columns import find_split, read_parts, spare_splits
+from datamodules.files.edges.edge_table import EdgeTable
+from datamodules.files.tables import Table
+from datamodules.files.tables.cells import as_text, coded, key
+from datamodules.files.tables.rows import is_number
+from datamodules.graph import HeldOut, ListedPairs, NodeGraph
+from datamodules.splitting.negatives import among, pair_keys
+
+_FLAGS = dict.fromkeys(("1", "true", "t", "yes", "y"), True)
+_FLAGS |= dict.fromkeys(("0", "false", "f", "no", "n"), False)
+# In a signed network these mark a hostile link, and elsewhere the lack of one.
+_SIGNS = dict.fromkeys(("pos", "positive", "link", "edge"), True)
+_SIGNS |= dict.fromkeys(("-1", "neg", "negative", "none", "no link", "no edge"), False)
+_EXISTS = {"link", "linked", "edge", "exists", "exist", "connected", "connection", "adjacent"}
+_ABSENT = {"negative", "neg"}  # a column named so is 1 for a pair that is no link
+_LABELS = {"label", "labels", "y", "class", "target", "truth", "gt"}
+_PERHAPS = {"interaction", "interacts", "interact", "binds", "binding", "match", "matched", "tie"}
+_PERHAPS |= {"friend", "friends", "related", "click", "clicked", "bought", "purchased", "positive"}
+_PERHAPS |= {"present", "observed", "outcome", "duplicate", "value", "gold", "real"}
+_PERHAPS |= {"status", "sample", "pair", "existe", "existiert", "verbunden", "lien", "enlace"}
+_FILLERS = {"is", "are", "has", "true", "ground", "flag"}
+_OPENING = 200
+_MOST_SPELLINGS = 20
+
+
+@dataclass
+class Said:
+    """Whether each row is `linked`, its `part`, and the `roles` of the columns that say so."""
+
+    linked: np.ndarray | None = None
+    part: np.ndarray | None = None
+    roles: dict[str, str] = field(default_factory=dict)
+    encoding: dict[str, Any] = field(default_factory=dict)
+
+    def pairs(self, index: np.ndarray) -> ListedPairs | None:
+        """Return that for the rows' ends, `index` [2, R]. A row in no part trains."""
+        if self.linked is None and self.part is None:
+            return None
+        linked = np.ones(index.shape[1], dtype=bool) if self.linked is None else self.linked
+        part = None if self.part is None else torch.from_numpy(self.part.clip(min=0))
+        return ListedPairs(
+            torch.from_numpy(index.T.astype(np.int64)), torch.from_numpy(linked), part
+        )
+
+
+def read_columns(
+    table: Table,
+    taken: Sequence[str],
+    link_column: str | None,
+    split_column: str | None,
+    for_links: bool,
+    fitted: dict[str, Any] | None,
+) -> Said:
+    """Read the labels and the split of an edge table. `fitted` is a fitted model's encoding."""
+    said, before = Said(), fitted or {}
+    if fitted is not None and "ends" not in fitted:  # such a model read neither
+        return said
+    others = set(map(key, [*taken, *(column["name"] for column in before.get("edge_columns", ()))]))
+    free = [name for name in table.header if name and key(name) not in others]
+    name = table.find(*filter(None, [link_column or before.get("link_column")]))
+    if name is None and link_column is not None and fitted is None:
+        name = table.name(link_column)
+    name = name or find_link_column(table, free, for_links, asks=fitted is None)
+    if name is not None:
+        said.linked, said.encoding["link_column"] = read_links(table, name), name
+        said.roles[name] = "link or none"
+    if for_links:
+        known = None if fitted is None else {"split_columns": before.get("link_split_columns", [])}
+        names = find_split(table, split_column, [*others, *said.roles], known, features=True)
+        if names:
+            said.part = read_parts(table, names, features=True)[0]
+            said.encoding["link_split_columns"] = names
+            said.roles |= dict.fromkeys(names, "split")
+    spare = spare_splits(table, [*others, *said.roles])
+    said.roles |= dict.fromkeys(spare, "left out, as a split of links")
+    return said
+
+
+def _plain(value: str) -> str:
+    """`1` for `1.0` and `1e+00`, and other text in lower case."""
+    number = float(value.replace(",", ".")) if is_number(value) else None
+    return value.casefold() if number is None else f"{number + 0.0:g}"
+
+
+def _meanings(table: Table, name: str) -> set[str]:
+    """Return a column's values if it is a link's label. A few gaps and words are then mistakes."""
+    for cells in (table.stored(name).slice(0, _OPENING), table.stored(name)):
+        if len(counts := pc.value_counts(as_text(cells))) > _MOST_SPELLINGS:
+            return set()
+        found = [(_plain(entry["values"]), entry["counts"]) for entry in counts.to_pylist()]
+        strays = {value: n for value, n in found if value not in _FLAGS | _SIGNS and value}
+        if any(map(is_number, strays)) or 10 * sum(strays.values()) > len(cells):
+            return set()
+    return {value for value, _ in found} - {"", *strays}
+
+
+def find_link_column(table: Table, free: list[str], for_links: bool, asks: bool) -> str | None:
+    """Return the column that says whether a row is a link at all.
+
+    Args:
+        free: The columns that have no other role.
+        for_links: Whether links are predicted, so that a label is that of the link.
+        asks: Whether to refuse a column that may or may not say so.
+    """
+    for name in free:
+        own = set(words(name).split()) - _FILLERS
+        own = {"label" if word in _ABSENT else word for word in own}
+        unnamed = table.header_line is None
+        own = own - {"type"} if own & {"sample", "pair"} else own
+        if not (unnamed or (own and own <= _EXISTS | _LABELS | _PERHAPS)):
+            continue
+        values = _meanings(table, name)
+        sure = own <= _EXISTS or (for_links and own <= _EXISTS | _LABELS)
+        if sure and values <= _FLAGS.keys() and any(map(_FLAGS.get, values)):
+            return name
+        if {(_FLAGS | _SIGNS)[value] for value in values} != {True, False}:
+            continue
+        lacking = min(value for value in values if (_FLAGS | _SIGNS)[value] == _is_inverted(name))
+        signed = unnamed and not values <= _FLAGS.keys()
+        require(
+            not asks or signed or not (for_links or own <= _EXISTS | _LABELS),
+            f"{table.path}: are the rows with {lacking!r} in column {name!r} links? If they are "
+            f"not, give --data.link_column {quote(name)}. If they are, give --data.categorical "
+            f"{quote(name)} to keep the column as a feature, or --data.drop {quote(name)}.",
+        )
+    return None
+
+
+def read_links(table: Table, name: str) -> np.ndarray:
+    """Return [R]: whether each row is a link."""
+    codes, values = coded(table.cells(name))
+    meanings = [(_FLAGS | _SIGNS).get(_plain(value)) for value in values]
+    if None in meanings:
+        row = int((codes == meanings.index(None)).argmax())
+        raise table.error(
+            row, f"the label must be 1 for a link or 0 for none, not {table.cell(name, row)!r}."
+        )
+    return np.array(meanings, dtype=bool)[codes] ^ _is_inverted(name)
+
+
+def _is_inverted(name: str) -> bool:
+    return bool(_ABSENT & set(words(name).split()))
+
+
+def read_split_file(
+    path: Path, graph: NodeGraph, edges: np.ndarray, text_encoding: str | None
+) -> HeldOut:
+    """Return the pairs that a file holds out of a graph. `edges` are its sorted keys."""
+    file = EdgeTable.of_pairs(path, text_encoding)
+    pairs, table, size = file.pairs_in(graph), file.table, len(graph.ids)
+    free = [name for name in table.header if name not in file.ends]
+    label = table.find("label") or find_link_column(table, free, for_links=True, asks=False)
+    positive = np.ones(len(table), dtype=bool) if label is None else read_links(table, label)
+    part = read_parts(table, find_split(table, taken=file.ends) or [table.name("split")])[0]
+    keys = pair_keys(pairs, size)
+    _, first, inverse = np.unique(keys, return_index=True, return_inverse=True)
+    earlier, linked = first[inverse], among(keys, edges)
+    if len(again := np.flatnonzero(earlier != np.arange(len(keys)))):
+        raise table.error(again[0], f"this pair is also on {table.place(earlier[again[0]])}.")
+    for wrong, fault in (
+        (keys // size == keys % size, "a pair needs two different nodes."),
+        (~positive & linked, "this pair has the label 0, but is an edge of the graph."),
+        (positive & (part == 0) & ~linked, "a training pair must be an edge of the graph."),
+    ):
+        if wrong.any():
+            raise table.error(int(wrong.argmax()), fault)
+    chosen = ((part == n) & own for n in (1, 2) for own in (positive, ~positive))
+    return HeldOut(*(pairs[torch.from_numpy(rows)] for rows in chosen))

@@ -1,0 +1,67 @@
+"""A column of categories as one-hot features, with nothing stored that would tell of one row.
+
+Its encoding has `categories`, and `more` if rarer ones were pooled with the blanks. A category is
+stored as its plain text or, if it is uncommon or a way to reach someone, as a digest of that.
+"""
+
+import hashlib
+import re
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+from datamodules.files.encoders.text_features import plain
+from datamodules.files.tables import Table
+from datamodules.files.tables.cells import coded
+
+MAX_CATEGORIES = 100
+_FEW_CATEGORIES = 10
+_COMMON = 5
+_CONTACT = re.compile(r"@|://|^www\.|(\d[ ()./-]{0,2}){7}|\d+\.\d+\.\d+\.\d")
+
+
+def count(table: Table, name: str) -> Counter[str]:
+    """Count the rows of each category, whatever its letter case."""
+    codes, values = coded(table.cells(name))
+    counts: Counter[str] = Counter()
+    for value, rows in zip(values, np.bincount(codes).tolist(), strict=True):
+        counts[plain(value)] += rows
+    del counts[""]
+    return counts
+
+
+def fit(table: Table, name: str, asked: bool = False) -> dict[str, Any] | None:
+    """Return the encoding, or None if every value is rare. The user may have `asked` for all."""
+    counts = count(table, name)
+    many = len(counts) > _FEW_CATEGORIES
+    least = 1 if asked else 3 if many else 2
+    common = [category for category, rows in counts.items() if rows >= least]
+    kept = sorted(
+        sorted(common, key=lambda category: (-counts[category], category))[:MAX_CATEGORIES]
+    )
+    if not kept:
+        return None
+    stored = [_digest(c) if counts[c] < _COMMON or _CONTACT.search(c) else c for c in kept]
+    return {"name": name, "categories": stored} | (
+        {"more": True} if len(kept) < len(counts) else {}
+    )
+
+
+def _digest(category: str) -> str:
+    """Short enough that many values share it. Its capital sets it apart from any plain text."""
+    return "D" + hashlib.sha256(category.encode(errors="replace")).hexdigest()[:8]
+
+
+def places(table: Table, encoding: dict[str, Any]) -> tuple[np.ndarray, list[str]]:
+    """Return each row's place among the categories, or −1, and the values that have none."""
+    codes, values = coded(table.cells(encoding["name"]))
+    place = {category: number for number, category in enumerate(encoding["categories"])}
+    digests = any(category.startswith("D") for category in place)
+
+    def find(value: str) -> int:
+        found = place.get(value.casefold(), place.get(plain(value), -1))
+        return place.get(_digest(plain(value)), -1) if digests and found < 0 and value else found
+
+    found = np.array(list(map(find, values)), dtype=np.int64)
+    return found[codes], [values[code] for code in np.flatnonzero(found < 0) if values[code]]

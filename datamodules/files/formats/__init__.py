@@ -1,0 +1,1 @@
+"""Files of graphs, molecules and texts, turned into tables."""

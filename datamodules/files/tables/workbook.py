@@ -1,0 +1,126 @@
+"""Read a sheet of an XLSX workbook."""
+
+import io
+import logging
+import re
+import warnings
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from datamodules import limits
+from datamodules.errors import UsageError, import_extra, require, some
+from datamodules.files.tables.cells import Table
+from datamodules.files.tables.files import as_format, check_zip, without_collection
+from datamodules.files.tables.rows import Row, from_rows
+
+log = logging.getLogger(__name__)
+
+_ANY_TABLE = "data"
+_MERGED_DOWN = re.compile(rb'mergeCell ref="([A-Z]{1,3})(\d+):\1(\d+)"')
+
+
+def _open(path: Path, data: bytes, values: bool = True) -> Any:
+    openpyxl = import_extra("openpyxl", "tables", "Reading XLSX")
+    check_zip(path, data, limits.WORKBOOK)
+    with warnings.catch_warnings(action="ignore"):  # about styles and extensions
+        return openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=values)
+
+
+def sheet_names(path: Path, data: bytes) -> list[str]:
+    with as_format(path, "XLSX"):
+        return [name.strip().casefold() for name in _open(path, data).sheetnames]
+
+
+@without_collection()
+def read(path: Path, data: bytes, wanted: str | None, names: Sequence[str]) -> Table:
+    """Read the sheet named `wanted`, or else the first that is visible and holds anything."""
+    with as_format(path, "XLSX"):
+        sheets = _open(path, data).worksheets
+        for sheet in sheets:
+            sheet.reset_dimensions()  # some writers record wrong ones
+        named = [s for s in sheets if s.title.strip().casefold() == (wanted or _ANY_TABLE)]
+        visible = (sheet for sheet in sheets if sheet.sheet_state == "visible")
+        sheets = named or [sheet for sheet in visible if any(_rows(path, sheet, set()))]
+        require(sheets, f"{path} is empty.")
+        sheet, blanks = sheets[0], set[str]()
+        where, rows = f"{path} (sheet {sheet.title})", list(_rows(path, sheet, blanks))
+        if len(sheets) > 1:
+            _require_no_rival(path, sheets, rows, wanted)
+        _fill_merged(path, sheet, dict(rows))
+        if blanks:
+            _require_results(where, _open(path, data, values=False)[sheet.title], blanks)
+    width = max((len(cells) for _, cells in rows), default=0)
+    limits.SHEET_CELLS.check(width * len(rows), where)
+    padded = ((line, cells + [""] * (width - len(cells))) for line, cells in rows)
+    return from_rows(where, padded, names, None, "row")
+
+
+def _require_no_rival(path: Path, sheets: list[Any], rows: list[Row], wanted: str | None) -> None:
+    """Notes and look-up tables are shorter than the data, and have other columns."""
+    for other in sheets[1:]:
+        own = list(islice(_rows(path, other, set()), len(rows) + 1))
+        require(
+            len(own) <= len(rows) and own[0][1] != rows[0][1],
+            f"{path}: the sheets {sheets[0].title!r} and {other.title!r} could each hold the "
+            f"table. Put all its rows on one sheet, and name that {wanted or _ANY_TABLE!r}."
+            + " Sheets named nodes and edges are both read."
+            * (wanted is None),
+        )
+    others = some(repr(other.title) for other in sheets[1:])
+    log.info("%s: reading sheet %r, and not %s.", path, sheets[0].title, others)
+
+
+def _fill_merged(path: Path, sheet: Any, rows: dict[int, list[str]]) -> None:
+    """A cell that is merged down a column is stored once, and holds for each of its rows."""
+    from openpyxl.utils import column_index_from_string
+
+    with sheet._get_source() as source:  # a sheet that is streamed does not list them
+        merged = _MERGED_DOWN.findall(source.read())
+    last, size = max(rows, default=0), 0
+    for letters, top, bottom in merged:
+        column = column_index_from_string(letters.decode())
+        lines = range(int(top) + 1, min(int(bottom), last) + 1)
+        limits.SHEET_CELLS.check(size := size + len(lines), path)
+        if value := rows.get(int(top), [])[column - 1 : column]:
+            for cells in filter(None, map(rows.get, lines)):
+                cells += [""] * (column - len(cells))
+                cells[column - 1] = value[0]
+
+
+def _rows(path: Path, sheet: Any, blanks: set[str]) -> Iterator[Row]:
+    """Yield the rows that hold anything. Cells that exist without a value go into `blanks`."""
+    from openpyxl.cell.read_only import EMPTY_CELL
+
+    size = 0
+    for line, row in enumerate(sheet.iter_rows(), start=1):
+        limits.SHEET_ROWS.check(line, path)
+        limits.SHEET_CELLS.check(size := size + len(row), path)
+        stored = [cell for cell in row if cell is not EMPTY_CELL]
+        blanks.update(c.coordinate for c in stored if c.value is None and c.data_type == "n")
+        if filled := {cell.column: text for cell in stored if (text := _text(cell))}:
+            cells = [""] * max(filled)
+            for column, text in filled.items():
+                cells[column - 1] = text
+            yield line, cells
+
+
+def _text(cell: Any) -> str:
+    value = cell.value
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    if type(value) is int and re.fullmatch("0+", cell.number_format or ""):
+        return str(value).zfill(len(cell.number_format))  # 7 that is shown as 007
+    return "" if value is None else str(value).strip()
+
+
+def _require_results(where: str, sheet: Any, blanks: set[str]) -> None:
+    sheet.reset_dimensions()
+    for row in sheet.iter_rows():
+        for cell in row:
+            if cell.data_type == "f" and cell.coordinate in blanks:
+                raise UsageError(
+                    f"{where}, cell {cell.coordinate}: the formula {cell.value} has no stored "
+                    "result. Open the file in a spreadsheet and save it, or make the cell text."
+                )

@@ -1,0 +1,1 @@
+"""Loaders, chunks and subgraphs."""

@@ -1,0 +1,93 @@
+"""The batches of `FewShot`: whole data sets or pieces of them, and draws of examples."""
+
+from collections.abc import Sequence
+from copy import copy
+
+import numpy as np
+import scipy.sparse as sp
+import torch
+from scipy.sparse.csgraph import breadth_first_order
+from torch import Tensor
+from torch_geometric.data import Data
+from torch_geometric.utils import subgraph
+
+from datamodules.graph import members
+from datamodules.serving.loaders import Batches, Shuffler
+
+
+def draw_examples(y: Tensor, shots: int, draws: int, seed: int) -> Tensor:
+    """Return [draws, S] rows: `shots` of each class, or all that it has, class by class.
+
+    A draw depends on the labels, the seed and its own number alone.
+    """
+    labels = y.numpy()
+    classes = [np.flatnonzero(labels == label) for label in np.unique(labels[labels >= 0])]
+    streams = (np.random.RandomState([seed, number]) for number in range(draws))
+    rows = [np.concatenate([s.permutation(each)[:shots] for each in classes]) for s in streams]
+    return torch.from_numpy(np.stack(rows))
+
+
+def cut_piece(whole: Data, limit: int | None, random: np.random.RandomState) -> Data:
+    """Return at most `limit` nodes, grown breadth first; of a collection, whole random graphs.
+
+    `whole` has tensors with a row per node, `edge_index`, `y` and perhaps `ptr`.
+    """
+    size = len(whole.x)
+    if limit is None or size <= limit:
+        return copy(whole)
+    if "ptr" in whole:
+        order = torch.from_numpy(random.permutation(len(whole.y)))
+        fitting = int((whole.ptr.diff()[order].cumsum(0) <= limit).sum())
+        items = order[: max(fitting, 1)]
+        nodes, owner, ptr = members(whole.ptr, items)
+        fields = {"batch": owner, "ptr": ptr}
+    else:
+        items = nodes = _grow(whole.edge_index, size, limit, random)
+        fields = {}
+    for name, tensor in whole:
+        if name not in ("edge_index", "y", *fields):
+            fields[name] = tensor[nodes]
+    edge_index, _ = subgraph(nodes, whole.edge_index, relabel_nodes=True, num_nodes=size)
+    return Data(edge_index=edge_index, y=whole.y[items], **fields)
+
+
+def _grow(edge_index: Tensor, size: int, limit: int, random: np.random.RandomState) -> Tensor:
+    # Under random names, or the last layer would always favour the lowest numbers.
+    name = random.permutation(size)
+    ends = tuple(name[edge_index.numpy()])
+    graph = sp.csr_array((np.ones(len(ends[0])), ends), shape=(size, size))
+    taken, left = np.zeros(size, bool), limit
+    while left:
+        found = breadth_first_order(graph, taken.argmin(), return_predecessors=False)
+        found = found[~taken[found]][:left]
+        taken[found], left = True, left - len(found)
+    return torch.from_numpy(np.flatnonzero(taken[name]))
+
+
+class SourceBatches(Batches):
+    """Label-free training batches: the union of `batch_size` sources, or of a new piece of each."""
+
+    def __init__(
+        self, sources: Sequence[Data], limit: int | None, batch_size: int, sampler: Shuffler
+    ) -> None:
+        super().__init__(torch.arange(len(sources)), batch_size, sampler)
+        self._sources, self._limit = sources, limit
+
+    def _collate(self, items: Tensor) -> Data:
+        pieces = [cut_piece(self._sources[i], self._limit, self._random) for i in items.tolist()]
+        starts = np.cumsum([0, *(len(piece.x) for piece in pieces[:-1])]).tolist()
+        edges = [piece.edge_index + start for piece, start in zip(pieces, starts, strict=True)]
+        names = set(pieces[0].keys()) - {"edge_index", "y", "batch", "ptr"}
+        rows = {name: torch.cat([piece[name] for piece in pieces]) for name in names}
+        return Data(edge_index=torch.cat(edges, dim=1), **rows)
+
+
+class Episodes(Batches):
+    """One batch for each of some data sets, on every rank."""
+
+    def __init__(self, sets: Sequence[Data]) -> None:
+        super().__init__(torch.arange(len(sets)), 1, None)
+        self._sets = sets
+
+    def _collate(self, items: Tensor) -> Data:
+        return copy(self._sets[int(items)])

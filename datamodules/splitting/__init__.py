@@ -1,0 +1,1 @@
+"""Which nodes, links or graphs train, validate and test."""

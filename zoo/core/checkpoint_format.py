@@ -1,0 +1,171 @@
+"""What the zoo adds to a Lightning checkpoint, and how one is opened safely.
+
+`checkpoint["zoo"]` holds `format`, the `model` class's path and, if a command wrote it, the
+resolved `config` and the `selection` state; docs/architecture.md lists its optional keys.
+Everything is a tensor or a plain value.
+"""
+
+import io
+import logging
+import pickle
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, BinaryIO
+
+import numpy as np
+import torch
+
+import zoo
+from datamodules.atomic import atomic_path
+from datamodules.errors import UsageError, require, some
+from datamodules.memory import is_out_of_memory
+from zoo.core.dry_build import rehearse
+
+if TYPE_CHECKING:
+    from zoo.core.method import Method
+
+log = logging.getLogger(__name__)
+
+FORMAT = 1
+
+
+def plain(value: Any) -> Any:
+    """Replace the NumPy values and paths that `weights_only=True` would refuse."""
+    if isinstance(value, np.generic | np.ndarray):
+        return value.tolist()
+    if isinstance(value, Path):
+        return str(value)
+    if isinstance(value, Mapping):
+        return {key: plain(item) for key, item in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(map(plain, value))
+    return value
+
+
+def stamp(checkpoint: dict[str, Any], model: type) -> None:
+    name = model.__qualname__
+    module = "zoo" if getattr(zoo, name, None) is model else model.__module__
+    checkpoint.setdefault("zoo", {}).update(format=FORMAT, model=f"{module}.{name}")
+
+
+def check(checkpoint: Any, name: str) -> None:
+    entries = checkpoint if isinstance(checkpoint, dict) else {}
+    found = entries["zoo"].get("format") if isinstance(entries.get("zoo"), dict) else None
+    if not isinstance(found, int):
+        kind = ""
+        if "pytorch-lightning_version" in entries:
+            kind = ": it is another Lightning model's"
+        elif entries and all(isinstance(value, torch.Tensor) for value in entries.values()):
+            kind = ": it is a bare state dict, which does not say how to build the model"
+        raise UsageError(f"{name} was not written by a zoo method{kind}. Name a fit's best.ckpt.")
+    require(
+        found <= FORMAT,
+        f"{name} has format {found} and this release reads up to {FORMAT}. Upgrade the package.",
+    )
+
+
+def is_pretrained(checkpoint: dict[str, Any]) -> bool:
+    """Whether it was fitted on `FewShot`, and so is bound to no data's features or classes."""
+    return "few_shot" in checkpoint["hyper_parameters"]["spec"]
+
+
+def locate(name: str | Path) -> Path:
+    """Return the user's own file if there is one, or else the shipped weights of that name."""
+    path, shipped = Path(name).expanduser(), Path(zoo.__file__).with_name("weights")
+    known = {file.stem: file for file in shipped.glob("*.ckpt")}
+    return path if path.is_file() else known.get(str(name), path)
+
+
+def load(path: Path) -> dict[str, Any]:
+    require(
+        not path.is_dir(), f"{path} is a folder. Name a checkpoint, such as {path / 'best.ckpt'}."
+    )
+    hint = "" if path.suffix else " The shipped weights are agentgfm-base."
+    if path.name == "last.ckpt":
+        hint = " If its fit was stopped while starting, repeat that command."
+    require(path.is_file(), f"There is no checkpoint {path}.{hint}")
+    with path.open("rb") as file:
+        try:
+            checkpoint = _unpack(file)
+        except Exception as error:  # a damaged archive fails in many ways
+            if is_out_of_memory(error):
+                raise
+            raise UsageError(f"{path} {_fault(file, error)}") from error
+    check(checkpoint, str(path))
+    lacks = [key for key in ("state_dict", "hyper_parameters") if key not in checkpoint]
+    require(not lacks, f"{path} is not a whole checkpoint: it has no {' and no '.join(lacks)}.")
+    return checkpoint
+
+
+def _unpack(file: BinaryIO) -> Any:
+    if zipfile.is_zipfile(file):  # torch.load does not look at the checksums, which may be off
+        with zipfile.ZipFile(file) as archive:
+            if (part := archive.testzip()) is not None and archive.getinfo(part).CRC:
+                raise zipfile.BadZipFile(part)
+    file.seek(0)
+    return torch.load(file, map_location="cpu", weights_only=True)
+
+
+def _fault(file: BinaryIO, error: Exception) -> str:
+    file.seek(0)
+    if not (start := file.read(2)):
+        return "is damaged: it is empty. Use another copy, or the run's other checkpoint."
+    if start not in (b"PK", b"\x80\x02", b"\x80\x04", b"\x80\x05"):  # a zip archive, or a pickle
+        return "is damaged, or is no checkpoint at all. Name a fit's best.ckpt."
+    if isinstance(error, pickle.UnpicklingError):
+        return "holds more than tensors and plain values. That can run code, so it was not opened."
+    how = "some of its bytes have changed" if zipfile.is_zipfile(file) else "it is cut short"
+    return f"is damaged: {how}. Use another copy, or the run's other checkpoint."
+
+
+def save(checkpoint: dict[str, Any], path: Path) -> None:
+    """Write beside `path`, then rename. Lightning's own goes by way of the temporary folder."""
+    buffer = io.BytesIO()  # on a file, torch.save would hide the system's error behind its own
+    torch.save(checkpoint, buffer)
+    with atomic_path(path) as scratch:
+        scratch.write_bytes(buffer.getbuffer())
+
+
+def epochs_done(checkpoint: dict[str, Any]) -> int:
+    return checkpoint["loops"]["fit_loop"]["epoch_progress"]["total"]["processed"]
+
+
+def with_config(checkpoint: dict[str, Any], config: dict[str, Any]) -> dict[str, Any]:
+    """Return the checkpoint as the start of a run that goes on under `config`."""
+    kept = {key: value for key, value in checkpoint["zoo"].items() if key != "stopped"}
+    return checkpoint | {"zoo": kept | {"config": config}}
+
+
+def load_weights(model: "Method", checkpoint: dict[str, Any]) -> None:
+    fitted = checkpoint["zoo"]["model"].rpartition(".")[2]
+    require(
+        fitted == type(model).__name__,
+        f"The checkpoint holds a {fitted}, so --model cannot be {type(model).__name__}.",
+    )
+    weights = checkpoint["state_dict"]
+    if is_pretrained(checkpoint):  # it has no head; the model solves one from the data's labels
+        weights = {k: v for k, v in model.state_dict().items() if not k.startswith("encoder.")}
+        weights |= checkpoint["state_dict"]
+    stored, wanted = (
+        {name: getattr(value, "shape", None) for name, value in state.items()}
+        for state in (weights, model.state_dict())
+    )
+    old = checkpoint["hyper_parameters"] | {"spec": model.hparams["spec"]}
+    changed = [
+        f"--model.{k} (it was {old[k]})" for k, v in model.hparams.items() if old.get(k, v) != v
+    ]
+    require(
+        stored == wanted,
+        f"The checkpoint's weights have other shapes. Leave out: {some(changed) or '--model.*'}.",
+    )
+    if old.get("pooling") != model.hparams.get("pooling") and not is_pretrained(checkpoint):
+        pooling = rehearse(type(model), old, real=True).task.pooling
+        require(
+            pooling == model.task.pooling,
+            f"--model.pooling (it was {pooling}) cannot change, as the head was trained on what "
+            "that gives. Leave it out, or fit a new head with --init_from.",
+        )
+    if changed:
+        log.warning("The weights were fitted under other settings: %s.", some(changed))
+    model.load_state_dict(weights)

@@ -1,1 +1,0 @@
-"""Run folders and what goes into them. Internal: not part of the public interface."""

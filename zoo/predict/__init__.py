@@ -1,0 +1,1 @@
+"""Prediction tables, ensembles and coverage."""

@@ -1,0 +1,149 @@
+"""The run folder: its name, its claim, and its small files."""
+
+import json
+import math
+import secrets
+import shutil
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import Any, NoReturn
+
+import yaml
+
+from datamodules import GraphDataModule, UsageError
+from datamodules.atomic import atomic_path
+from datamodules.errors import require
+from datamodules.graph import LinkGraph
+from zoo.records.tables import write_csv
+
+_FILES = (
+    *("config.yaml", "best.ckpt", "last.ckpt", "metrics.csv", "split.csv", "result.json"),
+    *("test_errors.json", "report.html"),
+)
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @classmethod
+    def new_under(cls, root: Path, label: str) -> "RunFolder":
+        return cls(root / f"{datetime.now():%Y%m%d-%H%M%S}-{label}-{secrets.token_hex(2)}")
+
+    @property
+    def config(self) -> Path:
+        return self.path / "config.yaml"
+
+    @property
+    def marker(self) -> Path:
+        """It exists from a fit's claim until its first `last.ckpt`."""
+        return self.path / ".starting"
+
+    @property
+    def result(self) -> Path:
+        return self.path / "result.json"
+
+    @property
+    def split(self) -> Path:
+        return self.path / "split.csv"
+
+    @property
+    def best(self) -> Path:
+        return self.path / "best.ckpt"
+
+    @property
+    def last(self) -> Path:
+        return self.path / "last.ckpt"
+
+    @property
+    def metrics(self) -> Path:
+        return self.path / "metrics.csv"
+
+    @property
+    def test_errors(self) -> Path:
+        return self.path / "test_errors.json"
+
+    @property
+    def report(self) -> Path:
+        return self.path / "report.html"
+
+    def files(self) -> list[Path]:
+        return [self.path / name for name in _FILES]
+
+    def holds_a_fit(self) -> bool:
+        return self.metrics.is_file() and self.split.is_file()
+
+    def unstarted(self) -> bool:
+        """Whether a fit has claimed it, and has no more than its first epoch to lose."""
+        return self.marker.exists() and not (self.last.exists() or self.result.exists())
+
+    def can_start_again(self) -> bool:
+        return self.unstarted() and self.config.is_file() and self.config.stat().st_size > 0
+
+    def release_if_unused(self) -> None:
+        """Give up the claim of a run that failed before it had anything to keep."""
+        if not (self.best.exists() or self.last.exists()):
+            for path in (*self.files(), self.marker):
+                path.unlink(missing_ok=True)
+            with suppress(OSError):  # it holds other files
+                self.path.rmdir()
+
+    def require_free(self) -> None:
+        require(not self.path.is_file(), f"{self.path} is a file; run_dir must be a folder.")
+        if any(path.exists() for path in self.files()):
+            self._refuse()
+
+    def claim(self) -> None:
+        """Make the folder this run's own. Of two runs that try at once, one is refused."""
+        self.require_free()
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            self.config.touch(exist_ok=False)
+        except FileExistsError:
+            self._refuse()
+
+    def _refuse(self) -> NoReturn:
+        resumable = self.last.exists() or self.can_start_again()
+        resume = f", or resume with --ckpt_path {self.last}" if resumable else ""
+        raise UsageError(
+            f"{self.path} already holds a run's files. Choose another --run_dir{resume}."
+        ) from None
+
+    def inherit(self, earlier: "RunFolder") -> None:
+        """Take over the curve and the best checkpoint of a run that goes on here."""
+        for source, target in ((earlier.metrics, self.metrics), (earlier.best, self.best)):
+            if source.is_file():
+                with atomic_path(target) as scratch:
+                    shutil.copyfile(source, scratch)
+
+    def write_config(self, config: dict[str, Any]) -> None:
+        self._write(self.config, yaml.safe_dump(config, sort_keys=False, allow_unicode=True))
+
+    def write_result(self, result: dict[str, Any]) -> None:
+        self._write(self.result, json.dumps(_without_nan(result), indent=2) + "\n")
+
+    def write_test_errors(self, errors: dict[str, Any]) -> None:
+        text = json.dumps(errors, separators=(",", ":"), allow_nan=False)
+        self._write(self.test_errors, text + "\n")
+
+    def write_split(self, data: GraphDataModule) -> None:
+        parts = {row: name for name, rows in data.split._asdict().items() for row in rows.tolist()}
+        if isinstance(graph := data.graph, LinkGraph):
+            ends = ([graph.ids[node] for node in side] for side in graph.pairs.T.tolist())
+            listed = zip(*ends, map(parts.get, range(len(parts))), graph.y.tolist(), strict=True)
+            return write_csv(self.split, ["source", "target", "split", "label"], listed)
+        rows = ((node, parts.get(row, "")) for row, node in enumerate(data.graph.ids))
+        write_csv(self.split, ["id", "split"], rows)
+
+    def _write(self, path: Path, text: str) -> None:
+        with atomic_path(path) as scratch:
+            scratch.write_text(text, encoding="utf-8")
+
+
+def _without_nan(value: Any) -> Any:
+    """JSON has no NaN, so an undefined score is null."""
+    if isinstance(value, dict):
+        return {key: _without_nan(item) for key, item in value.items()}
+    return None if isinstance(value, float) and not math.isfinite(value) else value

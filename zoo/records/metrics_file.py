@@ -1,0 +1,68 @@
+"""`metrics.csv`: one row per epoch, whole after a resume."""
+
+import csv
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pytorch_lightning import Trainer
+from pytorch_lightning.loggers import Logger
+from pytorch_lightning.utilities import rank_zero_only
+
+from datamodules import UsageError
+from zoo.records.tables import write_csv
+
+
+class MetricsFile(Logger):
+    """Keeps the curve in memory until `flush`. Lightning's `CSVLogger` would wipe it on resume."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__()
+        self.path = path
+        self._rows: dict[int, dict[str, Any]] = {}
+        self.trainer: Trainer | None = None
+
+    @property
+    def name(self) -> str:
+        return ""
+
+    @property
+    def version(self) -> str:
+        return ""
+
+    @property
+    def save_dir(self) -> str:
+        return str(self.path.parent)
+
+    def log_hyperparams(self, params: Any, *args: Any, **kwargs: Any) -> None:
+        """The run folder's `config.yaml` has them."""
+
+    @rank_zero_only
+    def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
+        # Some values, such as a learning-rate monitor's, come without an epoch.
+        epoch = int(metrics.get("epoch", self.trainer.current_epoch if self.trainer else 0))
+        values = {name: f"{float(value):.7g}" for name, value in metrics.items()}
+        self._rows.setdefault(epoch, {}).update(values, epoch=epoch)
+
+    def restart_at(self, epoch: int) -> None:
+        """Read the earlier epochs back; those from `epoch` on will be run again."""
+        if not self.path.is_file():
+            return
+        try:
+            with self.path.open(encoding="utf-8-sig", newline="") as file:
+                reader = csv.DictReader(file, restval="", restkey="")
+                rows = {int(row["epoch"]): row for row in reader}
+        except (KeyError, ValueError, csv.Error):
+            raise UsageError(
+                f"{self.path} is damaged. Restore it, or empty it to go on without its curve."
+            ) from None
+        self._rows = {number: row for number, row in rows.items() if number < epoch}
+
+    @rank_zero_only
+    def flush(self) -> None:
+        names = [
+            "epoch",
+            *sorted({name for row in self._rows.values() for name in row} - {"epoch"}),
+        ]
+        rows = ([row.get(name, "") for name in names] for _, row in sorted(self._rows.items()))
+        write_csv(self.path, names, rows)

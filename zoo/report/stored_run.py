@@ -1,0 +1,105 @@
+"""What a run folder holds, as a report needs it. A file that is missing leaves its part out."""
+
+import csv
+import json
+import logging
+import math
+import struct
+from base64 import b64encode
+from collections.abc import Callable
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import yaml
+
+from zoo.records.folder import RunFolder
+from zoo.report.charts import Point
+
+log = logging.getLogger(__name__)
+
+
+class Picture(NamedTuple):
+    name: str
+    width: int
+    height: int
+    base64: str
+
+
+class StoredRun:
+    def __init__(self, path: Path) -> None:
+        self.folder = RunFolder(path)
+
+    @cached_property
+    def result(self) -> dict[str, Any]:
+        return _read(self.folder.result, _json) or {}
+
+    @cached_property
+    def errors(self) -> dict[str, Any]:
+        return _read(self.folder.test_errors, _json) or {}
+
+    @cached_property
+    def config(self) -> dict[str, Any]:
+        return _read(self.folder.config, _yaml) or {}
+
+    @cached_property
+    def curves(self) -> dict[str, list[Point]]:
+        """The finite (epoch, value) pairs of each training and validation column."""
+        return _read(self.folder.metrics, _curves) or {}
+
+    def pictures(self) -> list[Picture]:
+        paths = sorted((self.folder.path / "figures").glob("*.png"))
+        return [picture for path in paths if (picture := _read(path, _picture))]
+
+    def data_name(self) -> str:
+        """The benchmark's or the main file's name, or else the source's."""
+        data = self.config.get("data") or {}
+        given = data.get("init_args") or {}
+        keys = ("name", "path", "nodes", "edges", "target")
+        name = next((given[key] for key in keys if isinstance(given.get(key), str)), "")
+        name = Path(name).name if Path(name).is_absolute() else name
+        name = name or data.get("class_path", "").rpartition(".")[2]
+        return f"the links of {name}" if given.get("task") == "link" else name
+
+    def settings(self) -> dict[str, Any]:
+        """The model's options. The rest of a config, such as a logger's, may be private."""
+        given = (self.config.get("model") or {}).get("init_args") or {}
+        return {name: value for name, value in given.items() if value is not None}
+
+
+def _read(path: Path, parse: Callable[[Path], Any]) -> Any:
+    try:
+        return parse(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except (OSError, ValueError, KeyError, TypeError, csv.Error, yaml.YAMLError) as error:
+        log.warning("The report leaves out %s, which cannot be read: %s", path, error)
+        return None
+
+
+def _json(path: Path) -> dict[str, Any]:
+    return dict(json.loads(path.read_bytes()))
+
+
+def _yaml(path: Path) -> dict[str, Any]:
+    return dict(yaml.safe_load(path.read_bytes()) or {})
+
+
+def _curves(path: Path) -> dict[str, list[Point]]:
+    curves: dict[str, list[Point]] = {}
+    with path.open(encoding="utf-8", newline="") as file:
+        rows = csv.DictReader(file)
+        names = [name for name in rows.fieldnames or () if name.startswith(("train/", "val/"))]
+        for row in rows:
+            for name in names:
+                if row[name] and math.isfinite(value := float(row[name])):
+                    curves.setdefault(name, []).append((int(row["epoch"]), value))
+    return curves
+
+
+def _picture(path: Path) -> Picture:
+    content = path.read_bytes()
+    if not (content.startswith(b"\x89PNG") and content.endswith(b"IEND\xaeB`\x82")):
+        raise ValueError("it is not a whole PNG file")
+    width, height = struct.unpack(">II", content[16:24])
+    return Picture(path.stem, width, height, b64encode(content).decode("ascii"))

@@ -1,0 +1,1 @@
+"""One fit: its config, folder, lock, selection, resuming and tracking."""

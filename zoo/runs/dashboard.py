@@ -1,0 +1,156 @@
+"""`dashboard`: a W&B workspace with a panel for what the runs log."""
+
+import argparse
+import json
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from datamodules.errors import UsageError, import_extra, require
+from zoo.cli.main import COMMANDS
+from zoo.runs.tracking import has_account
+from zoo.tasks.scores import LINK_SCORES, SCORES
+
+_PRINT = "--print_layout shows the layout without an account."
+
+
+def run(arguments: Sequence[str]) -> None:
+    parser = argparse.ArgumentParser(
+        "python -m zoo dashboard", description=COMMANDS["dashboard"], allow_abbrev=False
+    )
+    add = parser.add_argument
+    add("--entity", help="The user or team that owns the project. Defaults to W&B's own choice.")
+    add("--project", default="graph-zoo", help="Defaults to configs/wandb.yaml's, graph-zoo.")
+    add("--name", default="Graph zoo", help="The saved view's name. Defaults to 'Graph zoo'.")
+    add("--print_layout", action="store_true", help="Print it as JSON, and save nothing.")
+    options = parser.parse_args(arguments)
+    workspace = _workspace(options.entity or "", options.project, options.name)
+    print(_as_json(workspace) if options.print_layout else f"saved: {_save(workspace)}")
+
+
+def _workspace(entity: str, project: str, name: str) -> Any:
+    ws = import_extra("wandb_workspaces.workspaces", "dashboard", "dashboard")
+    sections = [
+        ws.Section(name=title, panels=panels, is_open=number < 2)
+        for number, (title, panels) in enumerate(_sections().items())
+    ]
+    require(project.strip(), "--project is empty. Name the project that the runs log to.")
+    try:
+        return ws.Workspace(entity, project, name, sections, ws.WorkspaceSettings(x_axis="epoch"))
+    except ValueError:  # the only field that it checks
+        raise UsageError(f"W&B takes no emoji or symbol in a view's --name: {name!r}.") from None
+
+
+def _sections() -> dict[str, list[Any]]:
+    import wandb_workspaces.reports.v2 as wr
+
+    def lines(title: str, *keys: str) -> Any:
+        return wr.LinePlot(title=title, x="epoch", y=list(keys))
+
+    def matching(title: str, pattern: str) -> Any:
+        """For keys that depend on the task, or on the number of layers, rounds or scales."""
+        return wr.LinePlot(title=title, x="epoch", metric_regex=f"^{pattern}$")
+
+    def figure(title: str, key: str) -> Any:
+        return wr.MediaBrowser(title=title, media_keys=[key], num_columns=1)
+
+    def against_score(title: str, key: str) -> Any:
+        return wr.ScatterPlot(
+            title=title, x=wr.SummaryMetric(key), y=wr.SummaryMetric("result/val")
+        )
+
+    scores = {"normalised_mae", *LINK_SCORES}.union(*SCORES.values())
+    terms = {
+        "IDGL": ("smoothness", "connectivity", "sparsity"),
+        "GPM": ("dann", "ssreg"),
+        "AgentGFM": ("reconstruction", "prediction", "reception", "strength", "activity"),
+    }
+    return {
+        "Scores": [
+            matching("Validation score", f"val/({'|'.join(map(re.escape, sorted(scores)))})"),
+            wr.BarPlot(title="Validation, at the selected epoch", metrics=["result/val"]),
+            wr.BarPlot(title="Test, at the selected epoch", metrics=["result/test"]),
+            against_score("Validation score against seconds", "result/seconds"),
+            against_score("Validation score against peak memory", "result/peak_memory_mb"),
+            wr.WeavePanelSummaryTable(table_name="summary/ranking"),
+            wr.WeavePanelSummaryTable(table_name="summary/trials"),
+        ],
+        "Loss terms": [
+            lines("Loss", "train/loss", "val/loss"),
+            lines("Task loss, where there are other terms", "train/loss/task", "val/loss/task"),
+            matching("Every training term", "train/loss/.+"),
+            *(lines(f"{m}: {t}", f"train/loss/{t}") for m, own in terms.items() for t in own),
+        ],
+        "Halting": [
+            lines("Mean stopping step", "halting/depth"),
+            matching("Stopping step by round", r"halting/depth_\d+"),
+            matching("Share that stops at each step", r"halting/round_\d+_step_\d+"),
+            matching("Reception γ", r"halting/reception_\d+"),
+            matching("Low channel ρ", r"halting/channel_\d+"),
+            matching("Trust q", r"halting/trust_\d+"),
+            matching("Last budget b", r"halting/budget_\d+"),
+            figure("Steps and gates", "halting/steps"),
+        ],
+        "Learned-graph deltas": [
+            lines("Edges gained and lost", "graph/edges_gained", "graph/edges_lost"),
+            lines("Homophily of the graphs", "graph/homophily_input", "graph/homophily_learned"),
+            lines("Homophily of the changes", "graph/homophily_gained", "graph/homophily_lost"),
+            lines("Refinements", "graph/refinements"),
+            matching("Change by refinement", r"graph/change_\d+"),
+            lines("Learned weights", "graph/learned_weights"),
+            figure("Input and learned graph", "graph/delta"),
+        ],
+        "Attention patterns": [
+            lines("Entropy", "attention/entropy"),
+            matching("Attention by scale", r"attention/scale_\d+"),
+            lines("By kind of walk", "attention/path", "attention/backtrack", "attention/cycle"),
+            figure("Shares", "attention/shares"),
+            figure("Top patterns", "attention/top_patterns"),
+        ],
+        "Forests": [
+            lines("Homophily", *(f"forest/homophily_{g}" for g in ("input", "augmented", "trees"))),
+            lines("Depth", "forest/depth", "forest/depth_max"),
+            lines("Overlap of the trees", "forest/overlap"),
+            lines("Edges added", "forest/edges_added"),
+            figure("Trees", "forest/trees"),
+        ],
+        "Spectra": [
+            lines("Global branch's share", "spectrum/global_share"),
+            matching("Share by layer", r"spectrum/global_share_\d+"),
+            matching("Gain by layer, RMS", r"spectrum/gain_rms_\d+"),
+            figure("Gain against eigenvalue", "spectrum/gains"),
+        ],
+    }
+
+
+def _as_json(workspace: Any) -> str:
+    """What saving would send."""
+    spec = workspace._to_model().spec.model_dump(mode="json", by_alias=True, exclude_none=True)
+    place = {"entity": workspace.entity or None, "project": workspace.project}
+    return json.dumps(place | {"name": workspace.name, "spec": spec}, indent=2)
+
+
+def _save(workspace: Any) -> str:
+    import wandb
+
+    settings = wandb.setup().settings
+    require(
+        has_account(settings),
+        f"Saving needs a W&B account. Run `wandb login`, or set WANDB_API_KEY. {_PRINT}",
+    )
+    require(
+        settings.mode in ("online", "shared"),
+        f"W&B's mode is {settings.mode}, so nothing is sent. Unset WANDB_MODE, or run "
+        f"`wandb online`. {_PRINT}",
+    )
+    try:
+        workspace.entity = workspace.entity or settings.entity or wandb.Api().default_entity or ""
+        require(workspace.entity, "This account has no default entity. Give --entity.")
+        return workspace.save().url
+    except UsageError:
+        raise
+    except Exception as error:  # W&B's errors of transport and of access share no base class
+        raise UsageError(
+            f"W&B did not save the dashboard to {workspace.entity or '?'}/{workspace.project}: "
+            f"{error}\nCheck --entity and --project. A project exists once a run has reached it."
+        ) from None

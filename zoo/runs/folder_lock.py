@@ -1,0 +1,169 @@
+"""Hold a run folder for one fit, so that the fit can go on whenever it is stopped.
+
+Until there is a `last.ckpt`, a marker says that the folder has nothing to lose, and going on means
+starting again from its `config.yaml`.
+"""
+
+import logging
+import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from datamodules import GraphDataModule, UsageError, privacy
+from datamodules.atomic import remove_scratch
+from zoo import plugins
+from zoo.core import checkpoint_format, trust
+from zoo.records.folder import RunFolder
+from zoo.records.metrics_file import MetricsFile
+
+log = logging.getLogger(__name__)
+
+
+@contextmanager
+def holding(
+    folder: RunFolder,
+    earlier: RunFolder | None,
+    resumed: Path | None,
+    config: dict[str, Any],
+    data: GraphDataModule,
+) -> Iterator[None]:
+    """Lock `folder` and set it up. An error leaves with a note on how to go on, if that can be.
+
+    Args:
+        earlier: The folder of the run that goes on, if any; `folder` itself, to resume in place.
+        resumed: The checkpoint that it goes on from.
+    """
+    if earlier is not None:
+        _check_history(earlier)
+    own = resumed is not None and resumed.parent.resolve() == folder.path.resolve()
+    if folder != earlier and (own or not folder.unstarted()):
+        folder.require_free()
+    made = [path for path in (folder.path, *folder.path.parents) if not path.exists()]
+    try:
+        with _locked(folder):
+            names = [path.name for path in folder.files()]
+            remove_scratch(folder.path, lambda name: name in names)
+            mask = privacy.mask_of([*privacy.inputs_of(data), *filter(None, [resumed])])
+            for path in (*folder.files(), folder.path / "figures"):  # from before a resume
+                privacy.restrict(path, mask)
+            restarted, copied = folder.can_start_again(), None
+            try:
+                if folder != earlier:
+                    _set_up(folder, earlier, resumed, config, data)
+                    copied = _versions(folder) if resumed is not None else None
+                elif not folder.best.exists():
+                    log.warning("%s is missing; the best epoch is chosen anew.", folder.best)
+                    _keep_as_best(folder, checkpoint_format.load(folder.last))
+                yield
+            except BaseException as error:
+                # So that the mended command finds the folder free. A restart keeps its config.
+                if isinstance(error, Exception) and not restarted:
+                    if copied == _versions(folder):  # only copies of the earlier run's
+                        for path in folder.files():
+                            path.unlink(missing_ok=True)
+                    elif folder.marker.exists():
+                        folder.release_if_unused()
+                if not isinstance(error, UsageError) and (
+                    folder.last.exists() or folder.can_start_again()
+                ):
+                    place = shlex.quote(str(folder.last))
+                    error.add_note(
+                        f"To go on: python -m zoo fit --ckpt_path {place}{_trust(config)}"
+                    )
+                raise
+    finally:
+        with suppress(OSError):  # it has files
+            for path in made:
+                path.rmdir()
+
+
+@contextmanager
+def _locked(folder: RunFolder) -> Iterator[None]:
+    """The system frees the lock of a process that is killed."""
+    path = folder.path / ".lock"
+    try:
+        folder.path.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(path).acquire(timeout=0)
+    except Timeout:
+        raise UsageError(
+            f"Another fit is running in {folder.path}. Stop it, or choose another --run_dir."
+        ) from None
+    except OSError as error:
+        raise UsageError(
+            f"Cannot write to {folder.path}: {error.strerror}. Choose another --run_dir."
+        ) from None
+    try:
+        with lock:
+            yield
+    finally:
+        path.unlink(missing_ok=True)
+
+
+def _trust(config: dict[str, Any]) -> str:
+    """The flag that resuming needs, if the run has classes of the user's own."""
+    known = (trust.is_own(name) or plugins.is_plug_in(name) for name in trust.class_paths(config))
+    return "" if all(known) else " --trust true"
+
+
+def _versions(folder: RunFolder) -> list[tuple[int, int]]:
+    """This changes whenever one of the run's files is written."""
+    found = (path.stat() for path in folder.files() if path.exists())
+    return [(file.st_ino, file.st_mtime_ns) for file in found]
+
+
+def _check_history(earlier: RunFolder) -> None:
+    """Refuse damaged files before the wait for the steps, and before they are copied."""
+    MetricsFile(earlier.metrics).restart_at(0)
+    if earlier.best.exists():
+        try:
+            checkpoint_format.load(earlier.best)
+        except UsageError as error:
+            raise UsageError(
+                f"{error}\nRestore it, or delete it to choose the best among the epochs to come."
+            ) from None
+
+
+def _set_up(
+    folder: RunFolder,
+    earlier: RunFolder | None,
+    resumed: Path | None,
+    config: dict[str, Any],
+    data: GraphDataModule,
+) -> None:
+    if folder.unstarted():
+        for path in folder.files():
+            if path != folder.config or resumed is not None:  # other ranks may be reading it
+                path.unlink(missing_ok=True)
+    else:
+        folder.require_free()
+        folder.marker.touch()
+        folder.config.touch(exist_ok=False)  # the claim that `test --run_dir` respects
+    folder.write_split(data)
+    if resumed is not None:  # before the config, which alone would start it from nothing
+        MetricsFile(folder.metrics).flush()
+        if earlier is not None:
+            folder.inherit(earlier)
+        checkpoint = checkpoint_format.load(resumed)
+        if not folder.best.exists():
+            selection = checkpoint["zoo"].get("selection", {})
+            if selection.get("best") != selection.get("rank"):
+                log.warning(
+                    "%s is not in a whole run folder, so its earlier, better epoch is left behind "
+                    "and the best is chosen anew.",
+                    resumed,
+                )
+            _keep_as_best(folder, checkpoint)
+        checkpoint_format.save(checkpoint_format.with_config(checkpoint, config), folder.last)
+        folder.marker.unlink()
+    folder.write_config(config)
+
+
+def _keep_as_best(folder: RunFolder, checkpoint: dict[str, Any]) -> None:
+    """Make a resumed checkpoint the one to beat, if its very weights were validated."""
+    validated = checkpoint["zoo"].get("selection", {}).get("epoch")
+    if validated is not None and validated + 1 == checkpoint_format.epochs_done(checkpoint):
+        checkpoint_format.save(checkpoint, folder.best)

@@ -1,0 +1,281 @@
+"""Select the best epoch, stop early, and keep the run folder resumable."""
+
+import logging
+import math
+import time
+from collections import deque
+from contextlib import suppress
+from pathlib import Path
+from time import perf_counter
+from typing import Any, cast
+
+from pytorch_lightning import LightningModule, Trainer
+from pytorch_lightning.callbacks import Checkpoint
+from torch import Tensor
+
+from datamodules.errors import require
+from zoo.core import checkpoint_format, fitted_data
+from zoo.core.method import Method
+from zoo.records.error_summary import summarise_errors
+from zoo.records.folder import RunFolder
+from zoo.records.metrics_file import MetricsFile
+from zoo.runs import interrupts
+from zoo.runs.calibration import Calibrator
+from zoo.runs.weights import (
+    Weights,
+    as_stored,
+    averaged,
+    averaging_lies_ahead,
+    copy_weights,
+    same_weights,
+    validate_after_training,
+)
+
+log = logging.getLogger(__name__)
+
+_SAVE_SECONDS = 5.0
+
+
+class Recorder(Checkpoint):
+    """Writes `best.ckpt` on every improvement, and `last.ckpt` and `metrics.csv` by the clock.
+
+    A validation's rank is (past warm-up, score, −loss); the highest is the best. Its weights are
+    copied while it runs, since training or a callback may change them before they are written.
+    `last.ckpt` is written after an epoch unless the next, were it as long as any recent one, would
+    still end within `_SAVE_SECONDS` of the latest write.
+    """
+
+    def __init__(self, folder: RunFolder, config: dict[str, Any], patience: int | None) -> None:
+        self.folder, self.config, self.patience = folder, config, patience
+        self.metrics = MetricsFile(folder.metrics)
+        self._best: list[float] | None = None
+        self._waited = 0
+        self._latest: dict[str, Any] = {}  # the latest validation's epoch, rank and scores
+        self._chosen = self._latest  # the same of `best.ckpt`
+        self._written: list[float] | None = None
+        self._scored: Weights | None = None  # the weights of the latest validation
+        # A new best's weights and validation errors, until its epoch has ended.
+        self._unwritten: tuple[Weights, Tensor | None] | None = None
+        self._trained = False
+        self._clock = perf_counter()
+        self._new_config = self._was_stopped = self._stopped = False
+        self._saved_at = -math.inf
+        self._began = 0.0  # the fit, and then the latest epoch
+        self._lengths: deque[float] = deque(maxlen=100)
+
+    def start_clock(self, earlier: float) -> None:
+        """Count on from the seconds that the run took before it was resumed."""
+        self._clock = perf_counter() - earlier
+
+    @property
+    def seconds(self) -> float:
+        return perf_counter() - self._clock
+
+    def on_save_checkpoint(
+        self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
+    ) -> None:
+        own = checkpoint.setdefault("zoo", {})
+        selection = {"best": self._best, "waited": self._waited}
+        own.update(config=self.config, selection=selection, seconds=self.seconds)
+        if same_weights(self._scored, checkpoint["state_dict"]):
+            selection.update(self._latest)
+        else:
+            own.pop("calibration", None)
+        if self._stopped:
+            own["stopped"] = True
+
+    def on_load_checkpoint(
+        self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
+    ) -> None:
+        selection = _selection(pl_module, checkpoint)
+        self._best, self._waited = selection.get("best"), selection.get("waited", 0)
+        self._new_config = checkpoint["zoo"].get("config") != self.config
+        self._was_stopped = checkpoint["zoo"].get("stopped", False)
+        self.metrics.restart_at(checkpoint_format.epochs_done(checkpoint))
+        if trainer.max_steps != -1:
+            _close_epoch(checkpoint["loops"]["fit_loop"])
+
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        # best.ckpt may be newer than last.ckpt, so it is the file that a new epoch has to beat.
+        if trainer.is_global_zero and self.folder.best.exists():
+            self._written = _selection(pl_module, checkpoint_format.load(self.folder.best)).get(
+                "rank"
+            )
+        # A fit that stopped early, and was killed before its report, has no training left.
+        untested = self._was_stopped and not (self._new_config or self.folder.report.exists())
+        self._written, untested = trainer.strategy.broadcast((self._written, untested))
+        self.metrics.trainer = trainer
+        self._stop_if_patience_is_spent(trainer)
+        if trainer.should_stop and not untested:
+            log.info("This run has used up its patience; a higher --patience lets it go on.")
+        trainer.should_stop |= untested
+        self._began = time.monotonic()
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        interrupts.take_back_sigterm()
+        # Only now, so that a resume that Lightning refuses leaves the folder as it was.
+        if trainer.is_global_zero:
+            if self._new_config and (last := self.folder.last).exists():
+                stored = checkpoint_format.load(last)
+                checkpoint_format.save(checkpoint_format.with_config(stored, self.config), last)
+            self.folder.write_config(self.config)
+        slow = time.monotonic() - self._began >= _SAVE_SECONDS  # as FGL's early stages may be
+        if trainer.ckpt_path is None and trainer.strategy.broadcast(slow):
+            self._save_last(trainer)
+
+    def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._began = time.monotonic()
+
+    def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._scored = None
+
+    def on_validation_batch_start(
+        self, trainer: Trainer, pl_module: LightningModule, *_: Any, **__: Any
+    ) -> None:
+        if self._scored is None and not trainer.sanity_checking:
+            self._scored = copy_weights(pl_module)
+
+    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if self._scored is not None:
+            self._select(trainer, cast(Method, pl_module), self._scored)
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._close_selection(trainer)
+        if trainer.strategy.broadcast(self._is_due(trainer, cast(Method, pl_module))):
+            # Lightning hands this epoch's training values to the loggers only after this hook.
+            logged = trainer.callback_metrics
+            self.metrics.log_metrics(
+                {k: float(v) for k, v in logged.items() if k.startswith("train/")}
+            )
+            self._save_last(trainer)
+
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._trained, stopped = True, trainer.should_stop
+        with averaged(trainer):
+            scored = same_weights(self._scored, pl_module.state_dict())
+            if trainer.enable_validation and not trainer.strategy.broadcast(scored):
+                validate_after_training(trainer)
+                self._close_selection(trainer)
+            if self._written is None:  # there is no validation
+                self._save(trainer, self.folder.best)
+        self._stopped = stopped
+        self._save_last(trainer)
+
+    def on_test_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        interrupts.take_back_sigterm()
+
+    def on_test_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        model = cast(Method, pl_module)
+        tested, model._tested = model._tested, []
+        if tested and trainer.is_global_zero:
+            try:
+                self.folder.test_errors.unlink(missing_ok=True)  # that of before a resume
+                self.folder.write_test_errors(summarise_errors(model.spec, *tested))
+            except Exception as error:  # the scores matter more than the report's figure
+                log.warning("%s could not be written: %r", self.folder.test_errors, error)
+
+    def on_exception(
+        self, trainer: Trainer, pl_module: LightningModule, exception: BaseException
+    ) -> None:
+        if self._saved_at > -math.inf:
+            with suppress(OSError):  # a full disk may be what ended the run
+                self.metrics.flush()
+
+    def _is_due(self, trainer: Trainer, model: Method) -> bool:
+        now, done = time.monotonic(), trainer.current_epoch + 1
+        stopping = trainer.should_stop and trainer.fit_loop._can_stop_early
+        if stopping or done == trainer.max_epochs or trainer.global_step == trainer.max_steps:
+            return False  # `on_train_end` does it, once the last diagnostics are in the curve
+        if self._saved_at > -math.inf:  # the first epoch also compiles
+            self._lengths.append(now - self._began)
+        # An epoch after the warm-up, or the first to validate, may be far longer than any so far.
+        longer = done == model.warmup_epochs or done + 1 == trainer.check_val_every_n_epoch
+        return longer or now + max(self._lengths, default=0) - self._saved_at >= _SAVE_SECONDS
+
+    def _select(self, trainer: Trainer, model: Method, weights: Weights) -> None:
+        scores = {k: float(v) for k, v in trainer.callback_metrics.items() if k.startswith("val/")}
+        require(
+            "val/loss" in scores,
+            f"{type(model).__name__}'s validation logs no val/loss to select the checkpoint by. "
+            "Call super() in the validation hooks that it overrides.",
+        )
+        score = scores.get(model.monitor, math.nan)
+        if math.isnan(score):
+            score = 0.0  # every epoch ties, and so the loss decides
+            if self._best is None:
+                log.warning(
+                    "%s is undefined, as the validation labels %s. The loss selects the checkpoint "
+                    "instead; another split would be better.",
+                    model.monitor,
+                    "all have one value" if model.monitor in scores else "are too few",
+                )
+        warm = trainer.current_epoch >= model.warmup_epochs
+        rank = [float(warm), score if model.mode == "max" else -score, -scores["val/loss"]]
+        self._latest = {"epoch": trainer.current_epoch, "rank": rank, "scores": scores}
+        if not self._trained:  # a run that goes on counts as if it had never ended
+            if self._best is None or rank > self._best:
+                self._best, self._waited = rank, 0
+            else:
+                self._waited += warm and not averaging_lies_ahead(trainer)
+            self._stop_if_patience_is_spent(trainer)
+        if self._written is None or rank > self._written:
+            self._written, self._chosen = rank, self._latest
+            errors = next(c.errors for c in trainer.callbacks if isinstance(c, Calibrator))  # type: ignore[attr-defined]
+            self._unwritten = weights, errors
+            if not (trainer.is_last_batch or self._trained):  # the epoch's end may be far off
+                self._save_best(trainer)
+
+    def _close_selection(self, trainer: Trainer) -> None:
+        """Write the best so far as a checkpoint of a whole epoch, from which a run can go on."""
+        if self._unwritten is not None:
+            self._save_best(trainer)
+            self._unwritten = None
+        if self._chosen is not self._latest and self._chosen.get("epoch") == self._latest["epoch"]:
+            # An epoch has one row in the curve, however often it validates.
+            self.metrics.log_metrics(self._chosen["scores"] | {"epoch": self._chosen["epoch"]})
+
+    def _save_best(self, trainer: Trainer) -> None:
+        assert self._unwritten is not None
+        checkpoint = _dump(trainer)
+        weights, errors = self._unwritten
+        checkpoint["state_dict"].update(as_stored(weights, checkpoint["state_dict"]))
+        checkpoint["zoo"]["selection"].update(self._chosen)
+        if errors is not None:
+            checkpoint["zoo"]["calibration"] = {"errors": errors}
+        if trainer.is_global_zero:
+            checkpoint_format.save(checkpoint, self.folder.best)
+
+    def _stop_if_patience_is_spent(self, trainer: Trainer) -> None:
+        if self.patience is not None and self._waited >= self.patience:
+            trainer.should_stop = True
+
+    def _save_last(self, trainer: Trainer) -> None:
+        self.metrics.flush()  # first, so that the curve never lags behind the checkpoint
+        self._save(trainer, self.folder.last)
+        if trainer.is_global_zero:
+            self.folder.marker.unlink(missing_ok=True)
+        self._saved_at = time.monotonic()
+
+    def _save(self, trainer: Trainer, path: Path) -> None:
+        checkpoint = _dump(trainer)
+        if trainer.is_global_zero:
+            checkpoint_format.save(checkpoint, path)
+
+
+def _selection(model: LightningModule, checkpoint: dict[str, Any]) -> dict[str, Any]:
+    alike = fitted_data.validated_alike(cast(Method, model), checkpoint)
+    return checkpoint["zoo"].get("selection", {}) if alike else {}
+
+
+def _dump(trainer: Trainer) -> dict[str, Any]:
+    """Call it on every rank, since a strategy or a callback may gather its state."""
+    return trainer._checkpoint_connector.dump_checkpoint(weights_only=False)
+
+
+def _close_epoch(loop: dict[str, Any]) -> None:
+    """Under `max_steps`, Lightning would go back into a finished epoch, and miscount the next."""
+    epochs, batches = loop["epoch_progress"], loop["epoch_loop.batch_progress"]
+    if epochs["total"]["ready"] == epochs["total"]["processed"]:
+        for counts in (epochs["total"], epochs["current"]):
+            counts["completed"] = counts["processed"]
+        batches.update(current=dict.fromkeys(batches["current"], 0), is_last_batch=False)

@@ -1,0 +1,79 @@
+"""What a run understood of its data, in words."""
+
+from torch import Tensor
+
+from datamodules import GraphCollection, GraphDataModule
+from datamodules.errors import some
+from datamodules.graph import GraphData, LinkGraph
+from zoo.core.method import Method
+
+_SHOWN = 12
+_WHY = {
+    "roc_auc": "a class is rare",
+    "balanced_accuracy": "a class is rare",
+    "normalised_mae": "the targets may differ in their units",
+}
+
+
+def summarise(data: GraphDataModule, model: Method) -> str:
+    size = sum(parameter.numel() for parameter in model.parameters())
+    about = f"Model: {type(model).__name__}, {size:,} parameters, selected on {model.monitor}"
+    return "\n".join([*describe_data(data), about])
+
+
+def describe_data(data: GraphDataModule) -> list[str]:
+    """Return the source's notes, the counts, and the target in each part of the split."""
+    graph, split, spec = data.graph, data.split, data.spec
+    edges = (
+        "no edges" if graph.edge_index is None else f"{graph.edge_index.size(1):,} directed edges"
+    )
+    target = (
+        f"{len(graph.classes)} classes" if graph.has_classes else f"a {graph.target_kind} target"
+    )
+    target = "held-out links" if isinstance(graph, LinkGraph) else f"{target} per {spec['level']}"
+    graphs = f"{graph.num_items:,} graphs, " if isinstance(graph, GraphCollection) else ""
+    size = f"{graphs}{len(graph.x):,} nodes, {edges}, {graph.num_features:,} features"
+    if "tokens" in spec:
+        size = f"{graph.num_items:,} documents, {len(graph.x):,} tokens"
+    lines = [
+        *graph.notes,
+        f"Data: {size}, {target}; "
+        f"{len(split.train):,} train, {len(split.val):,} val, {len(split.test):,} test",
+    ]
+    if unlabelled := int((~graph.labelled).sum()):
+        lines[-1] += f", {unlabelled:,} unlabelled"
+    for part, items in split._asdict().items():
+        if part == "train" and isinstance(graph, LinkGraph):
+            lines.append(
+                f"  train: {len(items):,} × link, and as many other pairs drawn each epoch"
+            )
+        elif len(items):
+            lines.append(f"  {part}: {_labels(graph, graph.y[graph.rows_of(items)])}")
+    if not (graph.metric or data._metric) and (why := _WHY.get(spec["metric"])):
+        lines.append(f"Score: {spec['metric']}, since {why}; --data.metric names another")
+    return lines
+
+
+def _labels(graph: GraphData, y: Tensor) -> str:
+    if graph.has_classes:
+        counts = y[y >= 0].bincount(minlength=len(graph.classes)).tolist()
+        return some(
+            (f"{n:,} × {name}" for name, n in zip(graph.classes, counts, strict=True)), _SHOWN
+        )
+    about = []
+    for name, values in zip(graph.targets, y.T, strict=True):
+        values = values[~values.isnan()]
+        if graph.target_kind == "multilabel":
+            about.append(f"{name} in {int(values.sum()):,} of {len(values):,}")
+        elif len(values):
+            about.append(f"{name} from {_range(values)}")
+        else:
+            about.append(f"{name} never given")
+    return some(about, _SHOWN)
+
+
+def _range(values: Tensor) -> str:
+    """With more digits where six would not tell the ends apart."""
+    low, high = float(values.min()), float(values.max())
+    style = ".6g" if high - low > 1e-4 * abs(high) else ".14g"
+    return f"{low:{style}} to {high:{style}}"

@@ -1,0 +1,1 @@
+"""Comparisons and searches: many fits, scheduled and ranked."""
