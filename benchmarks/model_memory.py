@@ -57,7 +57,9 @@ def measure(name: str, nodes: int, edges: int, width: int, options: dict) -> tup
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
     before = _megabytes("VmRSS")
     trainer.fit(model, data)
-    return 4 * model._memory(Size.of(data, model, True)).floats / 1e6, _megabytes("VmHWM") - before
+    return 4 * model.estimate_memory(Size.of(data, model, True)).floats / 1e6, _megabytes(
+        "VmHWM"
+    ) - before
 
 
 def peaks() -> Iterator[str]:

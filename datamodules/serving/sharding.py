@@ -65,7 +65,7 @@ class Sharding:
             f"{name} already takes its nodes in batches of --data.batch_size. {way_out}",
         )
         require(
-            not getattr(module, "_prepared_in_fit", ""),
+            not getattr(module, "prepared_in_fit", ""),
             f"{name} needs the whole graph in every step. {way_out}",
         )
 

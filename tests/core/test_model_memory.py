@@ -96,7 +96,7 @@ def test_the_estimate_is_near_what_a_step_saves_for_its_backward_pass(name, many
         model(batch)
     held = sum(tensor.untyped_storage().nbytes() for tensor in saved.values())
     # The estimate also counts what the backward pass itself makes, which is most on GAT's edges.
-    estimate = 4 * model._memory(Size.of(data, model, True)).floats
+    estimate = 4 * model.estimate_memory(Size.of(data, model, True)).floats
     assert 0.3 < estimate / held < (3 if name == "GAT" else 1.3)
 
 

@@ -82,5 +82,5 @@ def _precompute(command: Command) -> None:
         command.datamodule._prepare_fit(steps, validating=False)
     done = ", ".join(map(repr, steps)) or "the data only; this model has no precompute steps"
     print(f"ready in {time.perf_counter() - start:.1f} s: {done}\ncache: {Cache().root}")
-    if later := command.model._prepared_in_fit:
+    if later := command.model.prepared_in_fit:
         print(f"left to fit, since they need a trained network: {later}")

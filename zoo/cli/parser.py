@@ -291,7 +291,7 @@ class Command(ReusingCLI):
         with spec_from(self._spec):
             self.config_init = instantiate(self.parser, config)
         self.model, self.datamodule = self.config_init.model, self._read or self.config_init.data
-        check_model_flags(self.model._idle, self.flags)
+        check_model_flags(self.model.idle_options, self.flags)
         self.datamodule.batch_size_for(self.model)  # refuses one that would have no effect
         if self.checkpoint is not None:
             checkpoint_format.load_weights(self.model, self.checkpoint)

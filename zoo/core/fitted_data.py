@@ -131,7 +131,7 @@ def _adopt(model: "Method", spec: Spec) -> None:
         for each in (model, twin)
     ]
     require(
-        shapes[0] == shapes[1] and model._settled == twin._settled,
+        shapes[0] == shapes[1] and model.settled_options == twin.settled_options,
         "The checkpoint was fitted on other data than this model was built for. Build the model "
         f"with {type(model).__name__}.load_from_checkpoint(path).",
     )

@@ -93,14 +93,14 @@ def require_weights(model: nn.Module, copies: int = 1) -> None:
 
 def require_room(model: Any, size: Size, copies: int, precision: object, gpu: bool) -> None:
     """Refuse a `Method` whose weights, inputs and step do not fit together."""
-    need, text = model._memory(size), str(precision)
+    need, text = model.estimate_memory(size), str(precision)
     width = 8 if "64" in text else 2 if "16" in text else 4
     step = width * (need.floats + copies * sum(p.numel() for p in model.parameters()))
     edges = f" and {size.edges:,} directed edges" * bool(size.edges)
     what = f"A step of {type(model).__name__} on {size.nodes:,} nodes{edges}"
     way_out = need.way_out or general_way_out(model)
     one_graph = model.spec["level"] == "node" and not model.spec["collection"]
-    if one_graph and not (model.default_batch_size or model._prepared_in_fit):
+    if one_graph and not (model.default_batch_size or model.prepared_in_fit):
         way_out += " Or take smaller subgraphs, with --data.num_neighbors or --data.num_parts."
     elif "batch_size" not in way_out and not (one_graph and not model.default_batch_size):
         way_out += " Or lower --data.batch_size."

@@ -78,8 +78,8 @@ class Method(Stepping, Guarded, ABC):
     """What `tune` varies: each option's list of choices, or its `low`, `high`, `log` and `step`."""
     check_exceptions: Mapping[str, str] = {}
     """The checks of `zoo.testing` that cannot hold for this method, each with the reason."""
-    _pretrains: ClassVar[bool] = False  # whether it can learn from `FewShot`'s unlabelled batches
-    _reads_tokens: ClassVar[bool] = False  # whether `x` may hold the word numbers of `Documents`
+    pretrains: ClassVar[bool] = False  # whether it can learn from `FewShot`'s unlabelled batches
+    reads_tokens: ClassVar[bool] = False  # whether `x` may hold the word numbers of `Documents`
 
     def __init__(
         self,
@@ -100,11 +100,11 @@ class Method(Stepping, Guarded, ABC):
         plain = checkpoint_format.plain(dict(self.hparams))
         self.hparams.update(plain, lr=float(lr), weight_decay=float(weight_decay))
         require(
-            self._pretrains or "few_shot" not in spec,
+            self.pretrains or "few_shot" not in spec,
             f"FewShot pretrains without labels, which {type(self).__name__} cannot. Use AgentGFM.",
         )
         require(
-            self._reads_tokens or "tokens" not in spec,
+            self.reads_tokens or "tokens" not in spec,
             f"{type(self).__name__} cannot read words. Use IDGL, or GraphFiles on the same table.",
         )
         require(lr > 0, f"lr must be above 0, not {lr}.")
@@ -136,15 +136,15 @@ class Method(Stepping, Guarded, ABC):
         self._make_scheduler: Callable[[Optimizer], LRScheduler] | None = None
         self._validated = False
         # What the defaults that depend on the data came to. A fine-tuned model must keep them.
-        self._settled: dict[str, Any] = {}
+        self.settled_options: dict[str, Any] = {}
         self._frozen: list[str] = []
         self._known: list[dict[str, Any]] = []  # what each fit so far remembers of its data
         # Options that other settings have switched off. A recipe may hold them; a flag may not.
-        self._idle: dict[str, str] = {}
+        self.idle_options: dict[str, str] = {}
         if self.task.links:
-            self._idle = dict.fromkeys(("head", "head_layers"), "on links; see link_head")
+            self.idle_options = dict.fromkeys(("head", "head_layers"), "on links; see link_head")
         elif self.hparams.get("head") == "linear":
-            self._idle = {"head_layers": "on a linear head"}
+            self.idle_options = {"head_layers": "on a linear head"}
 
     @classmethod
     def load_from_checkpoint(cls, checkpoint_path: Any, *arguments: Any, **options: Any) -> Self:
@@ -165,23 +165,23 @@ class Method(Stepping, Guarded, ABC):
         """Return a detached record of type `kind`, or None if this method has none."""
         return None
 
-    def _memory(self, size: Size) -> Need:
+    def estimate_memory(self, size: Size) -> Need:
         """Estimate what a step holds, erring low. It must not read the weights' values."""
         return Need()
 
-    def _patience(self, size: Size) -> int:
+    def default_patience(self, size: Size) -> int:
         """The default of `--patience`."""
         return PATIENCE
 
-    def _head_names(self) -> set[str]:
+    def head_names(self) -> set[str]:
         """The entries of the state dict that belong to the target, and not to the encoder."""
         heads = [f"{n}." for n, part in self.named_modules() if isinstance(part, Head | LinkHead)]
-        return self._names_under(*heads)
+        return self.names_under(*heads)
 
-    def _names_under(self, *prefixes: str) -> set[str]:
+    def names_under(self, *prefixes: str) -> set[str]:
         return {name for name in self.state_dict() if name.startswith(prefixes)}
 
-    def _start_head(self) -> None:
+    def start_head(self) -> None:
         """Called once fine-tuning has loaded the encoder, and the head is still as built."""
 
     def _freeze(self, names: Iterable[str]) -> None:

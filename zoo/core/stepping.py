@@ -29,8 +29,8 @@ class Stepping(LightningModule):
 
     spec: Spec
     task: Task
-    _prepared_in_fit: ClassVar[str] = ""  # what goes through the cache only during `fit`
-    _passes_vary: ClassVar[bool] = False  # whether the data decides how often a layer runs
+    prepared_in_fit: ClassVar[str] = ""  # what goes through the cache only during `fit`
+    passes_vary: ClassVar[bool] = False  # whether the data decides how often a layer runs
 
     def __init__(self) -> None:
         super().__init__()
@@ -64,7 +64,7 @@ class Stepping(LightningModule):
         )
         if stage == "fit" and self.trainer.is_global_zero and not data._shares_steps(self):
             way_out = "--data.num_parts or --data.num_neighbors would divide it."
-            if self.task.links or self._prepared_in_fit or self.spec["domains"]:
+            if self.task.links or self.prepared_in_fit or self.spec["domains"]:
                 way_out = "One process is as fast."
             log.warning(
                 "%s takes the whole graph in each step, so %d processes only repeat the work. %s",
@@ -74,7 +74,7 @@ class Stepping(LightningModule):
     def _check_synced_norms(self) -> None:
         if any(isinstance(part, torch.nn.BatchNorm1d) for part in self.modules()):
             require(
-                not self._passes_vary,
+                not self.passes_vary,
                 f"With sync_batchnorm the processes would wait for ever: {type(self).__name__} "
                 "takes a different number of passes on each. Leave it out.",
             )

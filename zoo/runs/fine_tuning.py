@@ -52,7 +52,7 @@ class Origin:
         """Return the `stored` settings that hold for data of `spec`, or for any data."""
         kept = self._still_apply(spec) if spec is not None and not self.pretrained else set()
         general = {k: v for k, v in stored.items() if k in kept or k not in BOUND_TO_DATA}
-        return general | self._fitted._settled
+        return general | self._fitted.settled_options
 
     def _still_apply(self, new: Spec) -> set[str]:
         def same(*keys: str) -> bool:
@@ -96,7 +96,7 @@ class Origin:
             kind is self._kind,
             f"--init_from holds a {self._kind.__name__}, so --model cannot be {kind.__name__}.",
         )
-        old = self._arguments | self._fitted._settled
+        old = self._arguments | self._fitted.settled_options
         changed = {
             name: value
             for name, value in arguments.items()
@@ -131,7 +131,7 @@ class Origin:
             not frozen or trained.keys() - kept,
             "--freeze_encoder leaves nothing to train here. Leave it out.",
         )
-        model._start_head()
+        model.start_head()
         model._freeze(kept if frozen else ())
         added = sorted((_encoder(model) & trained.keys()) - kept)
         log.info(
@@ -144,7 +144,7 @@ class Origin:
 
 
 def _encoder(model: Method) -> set[str]:
-    return model.state_dict().keys() - model._head_names() - {"seed"}
+    return model.state_dict().keys() - model.head_names() - {"seed"}
 
 
 def _shapes(model: Method) -> dict[str, tuple[int, ...]]:

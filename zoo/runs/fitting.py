@@ -119,7 +119,9 @@ def _fit(
 
 
 def _usual_patience(model: Method, data: GraphDataModule) -> int:
-    return PATIENCE if "few_shot" in model.spec else model._patience(Size.of(data, model, True))
+    return (
+        PATIENCE if "few_shot" in model.spec else model.default_patience(Size.of(data, model, True))
+    )
 
 
 def _choose_folder(command: Command) -> tuple[RunFolder, RunFolder | None]:

@@ -53,8 +53,11 @@ def space_for(plan: Plan, changes: dict[str, Any]) -> Space:
         )
         if values is not None:
             require(name not in fixed, f"--model.{name} fixes what --search_space varies.")
-            require(name not in model._idle, f"{name} has no effect {model._idle.get(name)}.")
-    closed = fixed | model._idle.keys()
+            require(
+                name not in model.idle_options,
+                f"{name} has no effect {model.idle_options.get(name)}.",
+            )
+    closed = fixed | model.idle_options.keys()
     own = {k: v for k, v in model.search_space.items() if k in options and k not in closed}
     chosen = {name: values for name, values in (own | changes).items() if values is not None}
     declared = search.checked(model.search_space)

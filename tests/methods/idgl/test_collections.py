@@ -218,4 +218,4 @@ def test_the_memory_estimate_errs_low_but_not_far(count, variant):
     with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
         model(next(iter(data.train_dataloader())))
     held = sum(tensor.untyped_storage().nbytes() for tensor in saved.values())
-    assert 0.2 < 4 * model._memory(Size.of(data, model, True)).floats / held < 1
+    assert 0.2 < 4 * model.estimate_memory(Size.of(data, model, True)).floats / held < 1

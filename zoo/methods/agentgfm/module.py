@@ -89,7 +89,7 @@ class AgentGFM(Method):
     optimizer_class = AdamW  # under Adam's coupled decay the gain network withers
     uses_edge_features = False
     uses_edge_weights = False
-    _pretrains = True
+    pretrains = True
 
     def __init__(
         self,
@@ -144,7 +144,7 @@ class AgentGFM(Method):
         if coin_depth is not None:
             checks = "relabelling_changes_nothing", "alone_equals_batched"
             self.check_exceptions = dict.fromkeys(checks, "coins fall by a node's place in a batch")
-        self._idle |= idle_options(settings, self._few_shot)
+        self.idle_options |= idle_options(settings, self._few_shot)
         self._unsolved = False  # whether the alignment was kept from a fit with another head
         self._sources: dict[str, str] = {}
         self._graph: Memo[Pattern] = Memo()
@@ -166,7 +166,7 @@ class AgentGFM(Method):
         aligned = self.adapter is not None and self.adapter.alignment is not None
         return self._steps if aligned else [*self._steps, self._svd]
 
-    def _memory(self, size: Size) -> Need:
+    def estimate_memory(self, size: Size) -> Need:
         chosen, stored = self.hparams, 4 * size.all_nodes * self._svd.width
         if self.variant in WITHOUT_ENCODER:
             return Need(0, stored, "Lower --model.svd_channels.")
@@ -185,16 +185,18 @@ class AgentGFM(Method):
         )
         return Need(chosen["rounds"] * settings.steps * step, stored, way_out)
 
-    def _patience(self, size: Size) -> int:
+    def default_patience(self, size: Size) -> int:
         # Its head starts out solved, and a step on such a graph takes a CPU seconds.
-        return 20 if size.all_graphs == 1 and size.nodes > _LARGE else super()._patience(size)
+        return (
+            20 if size.all_graphs == 1 and size.nodes > _LARGE else super().default_patience(size)
+        )
 
-    def _head_names(self) -> set[str]:
+    def head_names(self) -> set[str]:
         # The alignment stays with the encoder, which has learned to read those axes.
         unused = ["encoder."] if self.variant in WITHOUT_ENCODER else []
-        return self._names_under("adapter.linear.", "link_head.", *unused)
+        return self.names_under("adapter.linear.", "link_head.", *unused)
 
-    def _start_head(self) -> None:
+    def start_head(self) -> None:
         self._unsolved = True
 
     def forward(self, batch: Data) -> Output:

@@ -172,11 +172,11 @@ class GPS(Method):
             f"{spec['num_nodes']:,}. Use --model.attention performer, or GSSC.",
         )
         walk_steps, walk_channels = walk_settings(spec, width, walk_steps, walk_channels)
-        self._settled = {"walk_steps": walk_steps, "attention": attention}
+        self.settled_options = {"walk_steps": walk_steps, "attention": attention}
         attending: dict[str, Any] = {"dropout": attention_dropout}
         if attention == "performer":
             attending["head_channels"] = performer_channels or _PERFORMER_CHANNELS
-            self._settled["performer_channels"] = attending["head_channels"]
+            self.settled_options["performer_channels"] = attending["head_channels"]
         self._steps = knn_steps(spec, knn)
         self._steps += [ReturnProbabilities(walk_steps)] if walk_steps else []
         blocks = [
@@ -200,14 +200,14 @@ class GPS(Method):
     def precompute_steps(self) -> Sequence[Step]:
         return self._steps
 
-    def _memory(self, size: Size) -> Need:
+    def estimate_memory(self, size: Size) -> Need:
         width, depth, heads = (self.hparams[k] for k in ("hidden_channels", "num_layers", "heads"))
         floats = width * size.nodes * (12 * depth if size.training else 6)
         if self.spec["num_edge_features"] or self.spec["has_edge_weights"]:
             floats += width * size.edges * (depth + 1 if size.training else 2)
         way_out = "Lower --model.hidden_channels or --model.num_layers, or use GCN."
         padded = heads * size.graphs * size.largest
-        if channels := self._settled.get("performer_channels"):
+        if channels := self.settled_options.get("performer_channels"):
             per_layer = 3 * padded * channels * (1 + math.log(channels))
             floats += per_layer * (depth if size.training else 0.5)
         elif size.training and self.hparams["attention_dropout"]:  # else no [n, n] is built
@@ -215,9 +215,9 @@ class GPS(Method):
             way_out = "Set --model.attention_dropout 0, or --model.attention performer."
         return Need(floats, 0, way_out)
 
-    def _patience(self, size: Size) -> int:
+    def default_patience(self, size: Size) -> int:
         large = size.all_graphs == 1 and size.nodes > _FULL_BY_DEFAULT
-        return 50 if large else super()._patience(size)
+        return 50 if large else super().default_patience(size)
 
     def forward(self, batch: Data) -> Output:
         embeddings = self.network(batch)

@@ -91,17 +91,17 @@ class _Baseline(Method):
         )
         self.head = self.task.head(hidden_channels) if self.task.links else None
         self._features: Memo[Matrix] = Memo()
-        self._settled = {"linear_head": True} if spec["level"] == "graph" else {}
+        self.settled_options = {"linear_head": True} if spec["level"] == "graph" else {}
 
-    def _memory(self, size: Size) -> Need:
+    def estimate_memory(self, size: Size) -> Need:
         stack = self.network
         kept = 1 + (stack.dropout > 0) + (self.hparams["norm"] != "none")
         rows = size.nodes * (1 + (kept * len(stack.layers) if size.training else 1))
         way_out = "Lower --model.hidden_channels or --model.num_layers."
         return Need(self._width * rows * bool(stack.layers), 0, way_out)
 
-    def _head_names(self) -> set[str]:
-        return self._names_under("head." if self.task.links else "network.last.")
+    def head_names(self) -> set[str]:
+        return self.names_under("head." if self.task.links else "network.last.")
 
     @abstractmethod
     def _make_layer(self, in_channels: int, out_channels: int, last: bool) -> nn.Module: ...
@@ -206,10 +206,10 @@ class GAT(_MessagePassing):
     def _graph(self, batch: Data) -> Any:
         return batch.edge_index
 
-    def _memory(self, size: Size) -> Need:
+    def estimate_memory(self, size: Size) -> Need:
         depth = len(self.network.layers)
         messages = size.edges * (depth + 3 if size.training else 2) * bool(depth)
-        return Need(super()._memory(size).floats + self._width * messages, 0, _PER_EDGE)
+        return Need(super().estimate_memory(size).floats + self._width * messages, 0, _PER_EDGE)
 
 
 class GIN(_MessagePassing):
@@ -246,8 +246,8 @@ class GIN(_MessagePassing):
     def _graph(self, batch: Data) -> Any:
         return self._edges(Edges, batch.edge_index, len(batch.x)), batch.edge_attr
 
-    def _memory(self, size: Size) -> Need:
-        need, depth = super()._memory(size), self.hparams["num_layers"]
+    def estimate_memory(self, size: Size) -> Need:
+        need, depth = super().estimate_memory(size), self.hparams["num_layers"]
         floats = need.floats + self._width * size.nodes * (3 * depth if size.training else 2)
         if not self.spec["num_edge_features"]:
             return need._replace(floats=floats)

@@ -95,7 +95,7 @@ class FGL(Method):
     }
     uses_edge_features = False
     uses_edge_weights = True  # in the pseudo-labels; `fit_stages` says if those take no edges
-    _prepared_in_fit = "the augmented graph and the spanning trees"
+    prepared_in_fit = "the augmented graph and the spanning trees"
 
     def __init__(
         self,
@@ -172,7 +172,7 @@ class FGL(Method):
             settings.pick(Fuser, chosen),
         )
         self.head = self.task.head(hidden_channels)
-        self._idle |= settings.idle_options(chosen)
+        self.idle_options |= settings.idle_options(chosen)
         self._steps = knn_steps(spec, knn)
         self._fitted: Structure | None = None
         self._prepared: Memo[_Prepared] = Memo()
@@ -180,7 +180,7 @@ class FGL(Method):
     def precompute_steps(self) -> Sequence[Step]:
         return self._steps
 
-    def _memory(self, size: Size) -> Need:
+    def estimate_memory(self, size: Size) -> Need:
         trees = self._sampling[0] if self._sampling else 0
         rows = size.nodes * len(self._parts) * (3 if size.training else 1.5)
         added = size.nodes * min(self.hparams["neighbours"], size.nodes)
@@ -189,11 +189,11 @@ class FGL(Method):
         way_out = "Lower --model.hidden_channels, --model.trees or --model.neighbours."
         return Need(self.hparams["hidden_channels"] * rows, stored, way_out)
 
-    def _head_names(self) -> set[str]:
+    def head_names(self) -> set[str]:
         # The stages and their trees follow the labels. What a variant leaves out is untrained.
         unused = {"network": "network.", "aggregator": "network.aggregator."}
         untrained = [prefix for part, prefix in unused.items() if part not in self._parts]
-        return self._names_under("head.", "guide.", "_extra_state", *untrained)
+        return self.names_under("head.", "guide.", "_extra_state", *untrained)
 
     def forward(self, batch: Data) -> Output:
         inputs, structure, local, trees = self._prepare(batch)

@@ -170,7 +170,7 @@ class GPM(Method):
         if label_smoothing is None:
             label_smoothing = 0.05 if spec["classes"] and level != "link" else 0.0
         self.label_smoothing = label_smoothing
-        self._settled = {"encoding": encoding}
+        self.settled_options = {"encoding": encoding}
         walks = GraphWalks if level == "graph" else Walks
         self._steps = [*knn_steps(spec, knn), walks(eval_patterns, scales[-1], p, q, walk_seed)]
         self._steps += [ReturnProbabilities(size)] if encoding == "rwse" else []
@@ -189,7 +189,7 @@ class GPM(Method):
         )
         unused = (("semantic", "semantic_dropout", "encoding", "encoding_size"), ("anonymous",))
         for weight, names in zip(self.network.weights, unused, strict=True):
-            self._idle |= {} if weight else dict.fromkeys(names, "at this mix_weight")
+            self.idle_options |= {} if weight else dict.fromkeys(names, "at this mix_weight")
         self.head = self.task.head(d)
         self.discriminator = Discriminator(d) if dann else None
         self._neighbours: Memo[Neighbours] = Memo()
@@ -200,7 +200,7 @@ class GPM(Method):
     def precompute_steps(self) -> Sequence[Step]:
         return self._steps
 
-    def _memory(self, size: Size) -> Need:
+    def estimate_memory(self, size: Size) -> Need:
         chosen, scales = self.hparams, self.network.scales
         rows = size.all_graphs if self.spec["level"] == "graph" else size.all_nodes
         stored = rows * chosen["eval_patterns"] * scales[-1]
@@ -216,13 +216,13 @@ class GPM(Method):
             floats, stored, f"Lower {names if 4 * floats > stored else '--model.eval_patterns'}."
         )
 
-    def _patience(self, size: Size) -> int:
+    def default_patience(self, size: Size) -> int:
         # As many steps as a method that takes the whole graph waits for.
-        usual = super()._patience(size)
+        usual = super().default_patience(size)
         return usual if self.spec["collection"] else max(10, usual // size.steps)
 
-    def _head_names(self) -> set[str]:
-        return self._names_under("head.", "discriminator.")
+    def head_names(self) -> set[str]:
+        return self.names_under("head.", "discriminator.")
 
     def forward(self, batch: Data) -> Output:
         rows = batch.target_index

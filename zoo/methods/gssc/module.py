@@ -145,7 +145,7 @@ class GSSC(Method):
 
         if not global_branch:
             unused = _OF_GLOBAL_BRANCH + _OF_EIGENPAIRS * (not eigen_channels)
-            self._idle |= dict.fromkeys(unused, "without the global branch")
+            self.idle_options |= dict.fromkeys(unused, "without the global branch")
         if eigen_channels or (global_branch and (split_ties or random_features)):
             reason = "eigen_channels, split_ties and random_features read an arbitrary basis"
             self.check_exceptions = {"relabelling_changes_nothing": reason}
@@ -163,12 +163,12 @@ class GSSC(Method):
                 phi = FilterTable(len(RandomFeatures.times), random_features, r)
         elif global_branch or eigen_channels:
             laplacian = laplacian or ("combinatorial" if spec["collection"] else "normalised")
-            self._settled["laplacian"] = laplacian
+            self.settled_options["laplacian"] = laplacian
             count = _EIGENPAIRS if eigenpairs is None else eigenpairs
             self._steps.append(Eigenpairs(count, laplacian, split_ties))
             phi = EigenvalueNetwork(r) if global_branch else None
         walk_steps, walk_channels = walk_settings(spec, m, walk_steps, walk_channels)
-        self._settled["walk_steps"] = walk_steps
+        self.settled_options["walk_steps"] = walk_steps
         self._steps += [ReturnProbabilities(walk_steps)] if walk_steps else []
 
         def block(last: bool) -> Block:
@@ -216,7 +216,7 @@ class GSSC(Method):
     def precompute_steps(self) -> Sequence[Step]:
         return self._steps
 
-    def _memory(self, size: Size) -> Need:
+    def estimate_memory(self, size: Size) -> Need:
         chosen = self.hparams
         m, depth, gine = chosen["hidden_channels"], chosen["num_layers"], chosen["local"] == "gine"
         d = sum(step.count for step in self._steps if isinstance(step, Eigenpairs))

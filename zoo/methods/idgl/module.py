@@ -87,7 +87,7 @@ class IDGL(Method):
     }
     uses_edge_features = False
     uses_edge_weights = True
-    _reads_tokens = _passes_vary = True
+    reads_tokens = passes_vary = True
 
     def __init__(
         self,
@@ -135,7 +135,7 @@ class IDGL(Method):
             # B′ grows with the nodes per anchor, and its smoothness then drowns the task's loss.
             chosen["smoothness"] = 0.0
         self.settings = Settings(**{field.name: chosen[field.name] for field in fields(Settings)})
-        self._idle |= checks.idle(chosen)
+        self.idle_options |= checks.idle(chosen)
         shape: dict[str, Any] = {"num_layers": num_layers, "heads": heads, "similarity": similarity}
         self.network: IDGLNetwork | CollectionNetwork
         if many:
@@ -162,22 +162,22 @@ class IDGL(Method):
         if (similarity := self._hidden_similarity) is not None:
             self._anchors.require_room(sizes, similarity, self.settings)
 
-    def _memory(self, size: Size) -> Need:
+    def estimate_memory(self, size: Size) -> Need:
         if (similarity := self._hidden_similarity) is None:
             return Need()
         return self._anchors.need(size, similarity, self.settings, self.spec)
 
-    def _patience(self, size: Size) -> int:
-        usual = super()._patience(size)
+    def default_patience(self, size: Size) -> int:
+        usual = super().default_patience(size)
         return min(usual, max(10, 400 // size.steps)) if "tokens" in self.spec else usual
 
     def precompute_steps(self) -> Sequence[Step]:
         return self._steps
 
-    def _head_names(self) -> set[str]:
+    def head_names(self) -> set[str]:
         if isinstance(self.network, IDGLNetwork) and self.head is None:
             return {f"network.weights.{len(self.network.weights) - 1}"}
-        return super()._head_names()
+        return super().head_names()
 
     def forward(self, batch: Data) -> Output:
         if self.spec["collection"]:
