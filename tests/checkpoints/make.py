@@ -19,7 +19,7 @@ import torch
 import yaml
 
 from zoo.cli.main import main
-from zoo.core.checkpoint_format import FORMAT
+from zoo.core.migrations import FORMAT
 
 NODES = "--data GraphFiles --data.nodes nodes.csv --data.edges edges.csv --data.target label"
 TEXTS = "--data Documents --data.path texts.csv --data.target topic"
@@ -94,11 +94,11 @@ def stop_studies():
     """Leave a comparison and a search half done, beside the tables that they end with."""
     run(COMPARE)
     run(f"{TUNE} --trials 2")
-    shutil.copytree("runs", "../whole/runs")
-    with chdir("../whole"):
+    shutil.copytree("runs", "../../whole/runs")
+    with chdir("../../whole"):
         run(f"{TUNE} --trials 4")
     [compared], [tuned] = Path("runs").glob("compare-*"), Path("runs").glob("tune-*")
-    shutil.copy(Path("../whole", tuned, "trials.csv"), "tuned.csv")
+    shutil.copy(Path("../../whole", tuned, "trials.csv"), "tuned.csv")
     (compared / "results.csv").rename("compared.csv")
     shutil.rmtree(compared / "GCN/seed1")
     for name in ("report.html", "GCN/seed0/result.json", "GCN/seed0/test_errors.json"):
@@ -123,7 +123,9 @@ def make(target):
             shutil.copytree("run", "../longer")
             run("fit --ckpt_path ../longer/last.ckpt --trainer.max_epochs 8")
             shutil.copy("../longer/metrics.csv", "resumed.csv")
-            stop_studies()
+            Path("studies").mkdir()
+            with chdir("studies"):
+                stop_studies()
         shutil.copytree(made, target)
 
 

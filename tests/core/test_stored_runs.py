@@ -8,13 +8,12 @@ from pandas import read_csv
 from pandas.testing import assert_frame_equal
 
 import zoo
-from tests.checkpoints.make import make
+from tests.checkpoints.make import COMPARE, TUNE, make
 from tests.support.helpers import ROOT, checkpoint
-from zoo.core.checkpoint_format import FORMAT
 from zoo.plugins import built_in
 
 STORED = ROOT / "tests" / "checkpoints"
-FOLDERS = [STORED / f"format{number}" for number in range(1, FORMAT + 1)]
+FOLDERS = sorted(STORED.glob("format*"))
 
 
 def assert_same_table(path, expected):
@@ -36,6 +35,34 @@ def test_a_run_goes_on_as_it_did(folder, cli):
     cli("fit --ckpt_path run/last.ckpt --trainer.max_epochs 8")
     assert_same_table("run/metrics.csv", "resumed.csv")
     assert not Path("runs").exists()
+
+
+@pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
+def test_a_run_repeats_from_its_config(folder, cli):
+    shutil.copytree(folder, ".", dirs_exist_ok=True)
+    cli("fit --config run/config.yaml --run_dir again")
+    assert_same_table("again/metrics.csv", "run/metrics.csv")
+
+
+@pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
+def test_a_comparison_goes_on_where_it_stopped(folder, cli):
+    shutil.copytree(folder / "studies", ".", dirs_exist_ok=True)
+    [compared] = Path("runs").glob("compare-*")
+    finished = (compared / "MLP/seed0/result.json").read_bytes()
+    assert "2 of the 4 runs have finished already" in cli(COMPARE).err
+    assert (compared / "MLP/seed0/result.json").read_bytes() == finished
+    scores = ["model", "seed", "val", "test", "epochs"]
+    assert_frame_equal(read_csv(compared / "results.csv")[scores], read_csv("compared.csv")[scores])
+
+
+@pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
+def test_a_search_goes_on_where_it_stopped(folder, cli):
+    shutil.copytree(folder / "studies", ".", dirs_exist_ok=True)
+    [tuned] = Path("runs").glob("tune-*")
+    finished = (tuned / "trial1/result.json").read_bytes()
+    cli(f"{TUNE} --trials 4")
+    assert (tuned / "trial1/result.json").read_bytes() == finished
+    assert_same_table(tuned / "trials.csv", "tuned.csv")
 
 
 def test_every_method_is_stored_and_none_is_stored_again():

@@ -10,24 +10,21 @@ import logging
 import pickle
 import zipfile
 from collections.abc import Mapping
+from contextlib import nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import Any, BinaryIO
 
+import fsspec
 import numpy as np
 import torch
 
-import zoo
 from datamodules.atomic import atomic_path
 from datamodules.errors import UsageError, require, some
 from datamodules.memory import is_out_of_memory
+from zoo.core import migrations
 from zoo.core.dry_build import rehearse
 
-if TYPE_CHECKING:
-    from zoo.core.method import Method
-
 log = logging.getLogger(__name__)
-
-FORMAT = 1
 
 
 def plain(value: Any) -> Any:
@@ -44,25 +41,34 @@ def plain(value: Any) -> Any:
 
 
 def stamp(checkpoint: dict[str, Any], model: type) -> None:
-    name = model.__qualname__
-    module = "zoo" if getattr(zoo, name, None) is model else model.__module__
-    checkpoint.setdefault("zoo", {}).update(format=FORMAT, model=f"{module}.{name}")
+    entry = checkpoint.setdefault("zoo", {})
+    entry.update(format=migrations.FORMAT, model=migrations.path_of(model))
+
+
+def current(checkpoint: Any, name: object = "The checkpoint", **options: Any) -> dict[str, Any]:
+    """Return a zoo checkpoint in today's format. The options are `upgrade_checkpoint`'s."""
+    entries = checkpoint if isinstance(checkpoint, dict) else {}
+    if isinstance(entries.get("zoo"), dict) and isinstance(entries["zoo"].get("format"), int):
+        return migrations.upgrade_checkpoint(entries, name, **options)
+    kind = ""
+    if "pytorch-lightning_version" in entries:
+        kind = ": it is another Lightning model's"
+    elif entries and all(isinstance(value, torch.Tensor) for value in entries.values()):
+        kind = ": it is a bare state dict, which does not say how to build the model"
+    raise UsageError(f"{name} was not written by a zoo method{kind}. Name a fit's best.ckpt.")
 
 
 def check(checkpoint: Any, name: str) -> None:
-    entries = checkpoint if isinstance(checkpoint, dict) else {}
-    found = entries["zoo"].get("format") if isinstance(entries.get("zoo"), dict) else None
-    if not isinstance(found, int):
-        kind = ""
-        if "pytorch-lightning_version" in entries:
-            kind = ": it is another Lightning model's"
-        elif entries and all(isinstance(value, torch.Tensor) for value in entries.values()):
-            kind = ": it is a bare state dict, which does not say how to build the model"
-        raise UsageError(f"{name} was not written by a zoo method{kind}. Name a fit's best.ckpt.")
-    require(
-        found <= FORMAT,
-        f"{name} has format {found} and this release reads up to {FORMAT}. Upgrade the package.",
-    )
+    checkpoint.update(current(checkpoint, name))
+
+
+def for_lightning(source: str | Path | BinaryIO, kind: type, weights_only: bool) -> BinaryIO:
+    """Return a checkpoint's bytes in today's format, since Lightning has no hook for migrating."""
+    with fsspec.open(source) if isinstance(source, str | Path) else nullcontext(source) as file:
+        stored = torch.load(file, map_location="cpu", weights_only=weights_only)
+    torch.save(current(stored, kind=kind), buffer := io.BytesIO())
+    buffer.seek(0)
+    return buffer
 
 
 def is_pretrained(checkpoint: dict[str, Any]) -> bool:
@@ -72,12 +78,13 @@ def is_pretrained(checkpoint: dict[str, Any]) -> bool:
 
 def locate(name: str | Path) -> Path:
     """Return the user's own file if there is one, or else the shipped weights of that name."""
-    path, shipped = Path(name).expanduser(), Path(zoo.__file__).with_name("weights")
+    path, shipped = Path(name).expanduser(), Path(__file__).parents[1] / "weights"
     known = {file.stem: file for file in shipped.glob("*.ckpt")}
     return path if path.is_file() else known.get(str(name), path)
 
 
-def load(path: Path) -> dict[str, Any]:
+def load(path: Path, **options: Any) -> dict[str, Any]:
+    """Open a checkpoint in today's format. `trusted=` names the classes that may be imported."""
     require(
         not path.is_dir(), f"{path} is a folder. Name a checkpoint, such as {path / 'best.ckpt'}."
     )
@@ -91,8 +98,8 @@ def load(path: Path) -> dict[str, Any]:
         except Exception as error:  # a damaged archive fails in many ways
             if is_out_of_memory(error):
                 raise
-            raise UsageError(f"{path} {_fault(file, error)}") from error
-    check(checkpoint, str(path))
+            raise UsageError(f"{path} {_fault(path, error)}") from error
+    checkpoint = current(checkpoint, path, **options)
     lacks = [key for key in ("state_dict", "hyper_parameters") if key not in checkpoint]
     require(not lacks, f"{path} is not a whole checkpoint: it has no {' and no '.join(lacks)}.")
     return checkpoint
@@ -107,15 +114,13 @@ def _unpack(file: BinaryIO) -> Any:
     return torch.load(file, map_location="cpu", weights_only=True)
 
 
-def _fault(file: BinaryIO, error: Exception) -> str:
-    file.seek(0)
-    if not (start := file.read(2)):
-        return "is damaged: it is empty. Use another copy, or the run's other checkpoint."
-    if start not in (b"PK", b"\x80\x02", b"\x80\x04", b"\x80\x05"):  # a zip archive, or a pickle
-        return "is damaged, or is no checkpoint at all. Name a fit's best.ckpt."
-    if isinstance(error, pickle.UnpicklingError):
+def _fault(path: Path, error: Exception) -> str:
+    if not zipfile.is_zipfile(path):
+        how = "it is cut short, or no checkpoint at all" if path.stat().st_size else "it is empty"
+    elif isinstance(error, pickle.UnpicklingError):
         return "holds more than tensors and plain values. That can run code, so it was not opened."
-    how = "some of its bytes have changed" if zipfile.is_zipfile(file) else "it is cut short"
+    else:
+        how = "some of its bytes have changed"
     return f"is damaged: {how}. Use another copy, or the run's other checkpoint."
 
 
@@ -137,7 +142,7 @@ def with_config(checkpoint: dict[str, Any], config: dict[str, Any]) -> dict[str,
     return checkpoint | {"zoo": kept | {"config": config}}
 
 
-def load_weights(model: "Method", checkpoint: dict[str, Any]) -> None:
+def load_weights(model: Any, checkpoint: dict[str, Any]) -> None:
     fitted = checkpoint["zoo"]["model"].rpartition(".")[2]
     require(
         fitted == type(model).__name__,
