@@ -1,6 +1,6 @@
 """The one exception for mistakes that a user can mend."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from difflib import get_close_matches
 from importlib import import_module
 from typing import Any
@@ -13,6 +13,11 @@ class UsageError(ValueError):
 def require(condition: object, message: str) -> None:
     if not condition:
         raise UsageError(message)
+
+
+def require_choice(name: str, value: object, choices: Collection[str]) -> None:
+    if value not in choices:
+        raise UsageError(f"{name} cannot be {value!r} here. {suggest(str(value), choices)}")
 
 
 def import_extra(module: str, extra: str, purpose: str) -> Any:

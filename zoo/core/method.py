@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
-from typing import Any, ClassVar, Literal, Self, TypeVar, get_args
+from typing import Any, ClassVar, Literal, Self, TypeVar
 
 import torch
 from torch import Tensor
@@ -12,19 +12,19 @@ from torch.optim.lr_scheduler import LambdaLR, LRScheduler, ReduceLROnPlateau
 from torch_geometric.data import Data
 
 from datamodules import GraphDataModule, Spec, Step
-from datamodules.errors import require
+from datamodules.errors import require, require_choice
+from datamodules.options import Configurable
 from zoo.core import checkpoint_format, fitted_data
 from zoo.core.freezing import freeze
 from zoo.core.memory import Need, Size, require_room
 from zoo.core.optimisation import (
-    Schedule,
     apply_new_settings,
     for_lightning,
     make_scheduler,
     refresh_rates,
     require_long_enough,
 )
-from zoo.core.options import RATES, knn_steps, note_unused_edges, require_at_least, require_choice
+from zoo.core.options import RATES, MethodOptions, knn_steps, note_unused_edges
 from zoo.core.output import NonFiniteLoss as NonFiniteLoss
 from zoo.core.output import Output
 from zoo.core.ranks import together
@@ -32,35 +32,19 @@ from zoo.core.seeding import reseed
 from zoo.core.stepping import Stepping
 from zoo.core.storable import require_storable
 from zoo.core.trust import Guarded
-from zoo.tasks.heads import Head, LinkHead, LinkHeadKind, Pooling
+from zoo.tasks.heads import Head, LinkHead
 from zoo.tasks.scores import LOWER_IS_BETTER
-from zoo.tasks.task import ClassWeights, RegressionLoss, Task
+from zoo.tasks.task import Task
 
 Trace = TypeVar("Trace")
 PATIENCE = 100
 _SCORED_PARTS = {"fit": ("val", "test"), "validate": ("val",), "test": ("test",)}
 
 
-class Method(Stepping, Guarded, ABC):
-    """Steps, optimiser, seeding and logging. A subclass builds its layers and writes `forward`.
+class Method(Configurable, Stepping, Guarded, ABC):
+    """Steps, optimiser, seeding and logging. A subclass builds its layers and writes `forward`."""
 
-    Args:
-        spec: The data's description of itself, `datamodule.spec`. The command line fills it in.
-        lr: The learning rate.
-        weight_decay: On every parameter: an L2 penalty under Adam, decoupled under AdamW.
-        schedule: `cosine` falls to zero at `max_epochs`; `plateau` halves the rate after 20 epochs
-            without a better validation `metric`; `inverse_sqrt` reaches `lr` at step 100, and then
-            falls as 1/√step.
-        lr_warmup_epochs: With `cosine`, raise the rate linearly over so many epochs first.
-        class_weights: `balanced`; `batch`, for 1 − the class's share of each batch; or one weight
-            per class (per target, if multi-label).
-        regression_loss: Squared (the default) or absolute error, on standardised targets.
-        pooling: How a graph task gathers its nodes. Defaults to `mean`.
-        link_head: What scores a link's z_u ⊙ z_v: an `mlp` (the default), or `dot`, its scaled sum.
-        metric: The validation score that selects the checkpoint: `loss` or one of the task's
-            scores. Defaults to the data's `metric`.
-    """
-
+    options: MethodOptions
     seed: Tensor
     warmup_epochs = 0
     """Epochs whose checkpoints give way to any later one, and which use up no patience."""
@@ -81,24 +65,19 @@ class Method(Stepping, Guarded, ABC):
     pretrains: ClassVar[bool] = False  # whether it can learn from `FewShot`'s unlabelled batches
     reads_tokens: ClassVar[bool] = False  # whether `x` may hold the word numbers of `Documents`
 
-    def __init__(
-        self,
-        spec: Spec,
-        *,
-        lr: float = 0.01,
-        weight_decay: float = 5e-4,
-        schedule: Schedule = "constant",
-        lr_warmup_epochs: float = 0.0,
-        class_weights: ClassWeights = None,
-        regression_loss: RegressionLoss | None = None,
-        pooling: Pooling | None = None,
-        link_head: LinkHeadKind | None = None,
-        metric: str | None = None,
-    ) -> None:
+    def __init__(self, spec: Spec, **options: Any) -> None:
         super().__init__()
+        asked = self.parse_options(**options)
+        self.options = chosen = asked.for_data(spec)
+        # What the outermost constructor was given comes last: it is what builds the model again.
         self.save_hyperparameters(logger=False)
-        plain = checkpoint_format.plain(dict(self.hparams))
-        self.hparams.update(plain, lr=float(lr), weight_decay=float(weight_decay))
+        given = checkpoint_format.plain(dict(self.hparams))
+        stored = checkpoint_format.plain(vars(asked))
+        stored |= {key: value for key, value in given.items() if stored.get(key, self) != value}
+        stored |= {"lr": chosen.lr, "weight_decay": chosen.weight_decay}
+        self.save_hyperparameters(stored, logger=False)
+        lr, weight_decay, schedule = chosen.lr, chosen.weight_decay, chosen.schedule
+        lr_warmup_epochs, metric = chosen.lr_warmup_epochs, chosen.metric
         require(
             self.pretrains or "few_shot" not in spec,
             f"FewShot pretrains without labels, which {type(self).__name__} cannot. Use AgentGFM.",
@@ -107,19 +86,14 @@ class Method(Stepping, Guarded, ABC):
             self.reads_tokens or "tokens" not in spec,
             f"{type(self).__name__} cannot read words. Use IDGL, or GraphFiles on the same table.",
         )
-        require(lr > 0, f"lr must be above 0, not {lr}.")
-        require_at_least(0, weight_decay=weight_decay, lr_warmup_epochs=lr_warmup_epochs)
-        require(
-            schedule == "cosine" or not lr_warmup_epochs,
-            "lr_warmup_epochs needs schedule cosine. Set it to 0, or keep that schedule.",
-        )
         note_unused_edges(
             type(self).__name__, spec, self.uses_edge_weights, self.uses_edge_features
         )
-        require_choice("schedule", schedule, get_args(Schedule))
         self.spec, self.schedule, self._lr_warmup = spec, schedule, lr_warmup_epochs
         self.lr, self.weight_decay = float(lr), float(weight_decay)
-        self.task = Task(spec, class_weights, pooling, regression_loss, link_head)
+        self.task = Task(
+            spec, chosen.class_weights, chosen.pooling, chosen.regression_loss, chosen.link_head
+        )
         require(
             spec["metric"] != "loss",
             "--data.metric names a score. To select the checkpoint on the loss, give "

@@ -1,14 +1,24 @@
-"""Checks of a method's options, so that each refusal is worded alike."""
+"""The options that methods share."""
 
 import logging
-from collections.abc import Sequence
+from typing import Any, Self
 
 from pytorch_lightning.utilities import rank_zero_only
 
-from datamodules import KNNGraph, Spec, Step, UsageError
-from datamodules.errors import require, suggest
+from datamodules import KNNGraph, Spec, Step
+from datamodules.errors import require
+from datamodules.errors import require_choice as require_choice
+from datamodules.options import Options, option
+from zoo.core.optimisation import Schedule
+from zoo.tasks.heads import HeadKind, LinkHeadKind, Pooling
+from zoo.tasks.task import ClassWeights, RegressionLoss
 
 log = logging.getLogger(__name__)
+
+MAX_DEPTH = 1000
+"""The most layers or rounds. Even without their weights, more would take long to build."""
+SAME_TASK = ("level", "target_kind", "few_shot")
+"""For `tied_to`: the keys of the spec on which two tasks with the same kind of loss agree."""
 
 # Parts of the methods' search spaces.
 RATES = {
@@ -19,9 +29,90 @@ LOW_RATES = RATES | {"lr": {"low": 2e-4, "high": 0.01, "log": True}}
 DROPOUT = {"low": 0.0, "high": 0.7, "step": 0.1}
 
 
-def require_choice(name: str, value: object, choices: Sequence[str]) -> None:
-    if value not in choices:
-        raise UsageError(f"{name} cannot be {value!r} here. {suggest(str(value), choices)}")
+def dropout_rate(default: float, help: str) -> Any:
+    """Declare a dropout rate. It leaves evaluation as it is, so a resumed run may change it."""
+    return option(default, help, at_least=0, below=1, on_resume="free")
+
+
+class MethodOptions(Options):
+    """The options that every method has. A method's own class extends this one."""
+
+    lr: float = option(0.01, "The learning rate.", above=0, on_resume="free")
+    weight_decay: float = option(
+        5e-4,
+        "On every parameter: an L2 penalty under Adam, decoupled under AdamW.",
+        at_least=0,
+        on_resume="free",
+    )
+    schedule: Schedule = option(
+        "constant",
+        "`cosine` falls to zero at `max_epochs`; `plateau` halves the rate after 20 epochs without "
+        "a better validation `metric`; `inverse_sqrt` reaches `lr` at step 100, and then falls as "
+        "1/√step.",
+    )
+    lr_warmup_epochs: float = option(
+        0.0, "With `cosine`, raise the rate linearly over so many epochs first.", at_least=0
+    )
+    class_weights: ClassWeights = option(
+        None,
+        "`balanced`; `batch`, for 1 − the class's share of each batch; or one weight per class "
+        "(per target, if multi-label).",
+        tied_to=SAME_TASK,
+    )
+    regression_loss: RegressionLoss | None = option(
+        None, "Squared (the default) or absolute error, on standardised targets.", tied_to=SAME_TASK
+    )
+    pooling: Pooling | None = option(
+        None,
+        "How a graph task gathers its nodes. Defaults to `mean`.",
+        tied_to=("level", "few_shot"),
+    )
+    link_head: LinkHeadKind | None = option(
+        None,
+        "What scores a link's z_u ⊙ z_v: an `mlp` (the default), or `dot`, its scaled sum.",
+        tied_to=("level",),
+    )
+    metric: str | None = option(
+        None,
+        "The validation score that selects the checkpoint: `loss` or one of the task's scores. "
+        "Defaults to the data's `metric`.",
+        tied_to=SAME_TASK,
+    )
+
+    def check(self) -> None:
+        super().check()
+        require(
+            self.schedule == "cosine" or not self.lr_warmup_epochs,
+            "lr_warmup_epochs needs schedule cosine. Set it to 0, or keep that schedule.",
+        )
+
+    def for_data(self, spec: Spec) -> Self:
+        """Refuse data that does not suit these options, and fill in the defaults that follow it.
+
+        The result becomes the model's `options`, while its `hparams` keep what was asked for.
+        """
+        return self
+
+
+class KNNOptions(Options):
+    """For a method that gives a table its graph with `knn_steps`."""
+
+    knn: int | None = option(
+        None,
+        "For data without edges, the k of its kNN graph. Defaults to 10.",
+        tied_to=("has_edges",),
+    )
+
+
+class HeadOptions(Options):
+    """For a method that lets the user choose the head that `Task.head` builds."""
+
+    head: HeadKind = option(
+        "halving", "`linear`; `halving`, which halves the width per layer; or `normalised`."
+    )
+    head_layers: int = option(
+        3, "The depth of a head that is not linear.", at_least=1, at_most=MAX_DEPTH
+    )
 
 
 def require_at_least(low: float, **options: float | None) -> None:

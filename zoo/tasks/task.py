@@ -11,9 +11,8 @@ from torch import Tensor, nn
 from torch_geometric.data import Data
 
 from datamodules import GraphDataModule
-from datamodules.errors import require, some
+from datamodules.errors import require, require_choice, some
 from datamodules.spec import Spec
-from zoo.core.options import require_choice
 from zoo.layers.precision import precise
 from zoo.tasks.heads import Head, HeadKind, LinkHead, LinkHeadKind, Pooling, read_out
 from zoo.tasks.scores import (

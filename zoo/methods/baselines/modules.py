@@ -2,8 +2,9 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
-from typing import Any, ClassVar, get_args
+from typing import Any, ClassVar
 
 from torch import nn
 from torch_geometric.data import Data
@@ -16,35 +17,27 @@ from zoo.core.options import (
     DROPOUT,
     RATES,
     knn_steps,
-    require_at_least,
-    require_choice,
-    require_rates,
 )
 from zoo.layers.adjacency import mean_adjacency, symmetric_adjacency
 from zoo.layers.memo import Memo
 from zoo.layers.messages import Edges
-from zoo.layers.norm import Norm
 from zoo.layers.sparse import Matrix, compress
 from zoo.methods.baselines.layers import GATLayer, GCNLayer, GINLayer, LinearLayer, SAGELayer
-from zoo.methods.baselines.network import Jump, Stack
+from zoo.methods.baselines.network import Stack
+from zoo.methods.baselines.options import (
+    GATOptions,
+    GINOptions,
+    MessagePassingOptions,
+    StackOptions,
+)
 
 _PER_EDGE = "Lower --model.hidden_channels, or use GCN or SAGE, which hold no vector per edge."
 
 
 class _Baseline(Method):
-    """A `Stack` of one kind of layer.
+    """A `Stack` of one kind of layer."""
 
-    Args:
-        hidden_channels: The width of the hidden layers.
-        num_layers: The number of layers; the last gives the logits, unless a linear head does.
-        dropout: The rate after each hidden layer.
-        input_dropout: The rate on the features.
-        norm: The normalisation before each activation.
-        residual: Add a linear map of each hidden layer's input to its output.
-        jumping_knowledge: Feed all layers to a linear head, side by side (`cat`) or by `max`.
-        linear_head: Make every layer hidden, and end in a linear map. Graph tasks always do.
-    """
-
+    options: StackOptions
     search_space: ClassVar[dict[str, Any]] = RATES | {
         "hidden_channels": [32, 64, 128, 256],
         "num_layers": [2, 3, 4],
@@ -56,38 +49,14 @@ class _Baseline(Method):
     uses_edge_features = False
     uses_edge_weights = False
 
-    def __init__(
-        self,
-        spec: Spec,
-        *,
-        hidden_channels: int = 64,
-        num_layers: int = 2,
-        dropout: float = 0.5,
-        input_dropout: float = 0.0,
-        norm: Norm = "none",
-        residual: bool = False,
-        jumping_knowledge: Jump = "none",
-        linear_head: bool = False,
-        **options: Any,
-    ) -> None:
+    def __init__(self, spec: Spec, **options: Any) -> None:
         super().__init__(spec, **options)
-        require_at_least(1, hidden_channels=hidden_channels, num_layers=num_layers)
-        require_rates(dropout=dropout, input_dropout=input_dropout)
-        require_choice("norm", norm, get_args(Norm))
-        require_choice("jumping_knowledge", jumping_knowledge, get_args(Jump))
-        self._width = hidden_channels
+        self._width = hidden_channels = self.options.hidden_channels
         self.network = Stack(
             self._make_layer,
             spec["num_features"],
-            hidden_channels,
             hidden_channels if self.task.links else spec["num_outputs"],
-            num_layers=num_layers,
-            dropout=dropout,
-            input_dropout=input_dropout,
-            norm=norm,
-            residual=residual,
-            jumping_knowledge=jumping_knowledge,
-            linear_head=linear_head or spec["level"] == "graph",
+            replace(self.options, linear_head=True) if spec["level"] == "graph" else self.options,
         )
         self.head = self.task.head(hidden_channels) if self.task.links else None
         self._features: Memo[Matrix] = Memo()
@@ -95,7 +64,7 @@ class _Baseline(Method):
 
     def estimate_memory(self, size: Size) -> Need:
         stack = self.network
-        kept = 1 + (stack.dropout > 0) + (self.hparams["norm"] != "none")
+        kept = 1 + (stack.dropout > 0) + (self.options.norm != "none")
         rows = size.nodes * (1 + (kept * len(stack.layers) if size.training else 1))
         way_out = "Lower --model.hidden_channels or --model.num_layers."
         return Need(self._width * rows * bool(stack.layers), 0, way_out)
@@ -134,15 +103,13 @@ class MLP(_Baseline):
 
 
 class _MessagePassing(_Baseline):
-    """A baseline that reads the graph.
+    """A baseline that reads the graph."""
 
-    Args:
-        knn: For data without edges, the k of its kNN graph. Defaults to 10.
-    """
+    options: MessagePassingOptions
 
-    def __init__(self, spec: Spec, *, knn: int | None = None, **options: Any) -> None:
+    def __init__(self, spec: Spec, **options: Any) -> None:
         super().__init__(spec, **options)
-        self._steps = knn_steps(spec, knn)
+        self._steps = knn_steps(spec, self.options.knn)
         self._matrix: Memo[Matrix] = Memo()
 
     def precompute_steps(self) -> Sequence[Step]:
@@ -177,31 +144,18 @@ class SAGE(_MessagePassing):
 
 
 class GAT(_MessagePassing):
-    """A graph attention network (Veličković et al., 2018).
+    """A graph attention network (Veličković et al., 2018)."""
 
-    Args:
-        heads: Attention heads. Hidden layers share `hidden_channels` out among them; the layer that
-            gives the logits averages them.
-        attention_dropout: The rate on the attention weights.
-    """
-
-    def __init__(
-        self, spec: Spec, *, heads: int = 4, attention_dropout: float = 0.0, **options: Any
-    ) -> None:
-        require_at_least(1, heads=heads)
-        require_rates(attention_dropout=attention_dropout)
-        # Set first, because the parent's constructor builds the layers.
-        self._heads, self._attention_dropout = heads, attention_dropout
-        super().__init__(spec, **options)
+    options: GATOptions
 
     def _make_layer(self, in_channels: int, out_channels: int, last: bool) -> nn.Module:
-        heads = self._heads
+        heads, rate = self.options.heads, self.options.attention_dropout
         require(
             last or out_channels % heads == 0,
             f"hidden_channels ({out_channels}) must be a multiple of heads ({heads}).",
         )
         width = out_channels if last else out_channels // heads
-        return GATLayer(in_channels, width, heads, concat=not last, dropout=self._attention_dropout)
+        return GATLayer(in_channels, width, heads, concat=not last, dropout=rate)
 
     def _graph(self, batch: Data) -> Any:
         return batch.edge_index
@@ -213,31 +167,13 @@ class GAT(_MessagePassing):
 
 
 class GIN(_MessagePassing):
-    """A graph isomorphism network (Xu et al., 2019); with edge features, GINE (Hu et al., 2020).
+    """A graph isomorphism network (Xu et al., 2019); with edge features, GINE (Hu et al., 2020)."""
 
-    Args:
-        num_layers: The number of layers; the last gives the logits, unless a linear head does.
-        dropout: The rate after each hidden layer.
-        norm: The normalisation before each activation. The layers' own MLPs use batch norm.
-        residual: Add a linear map of each hidden layer's input to its output.
-    """
-
+    options: GINOptions
     uses_edge_features = True
 
-    def __init__(
-        self,
-        spec: Spec,
-        *,
-        num_layers: int = 4,
-        dropout: float = 0.1,
-        norm: Norm = "batch",
-        residual: bool = True,
-        lr: float = 1e-3,
-        weight_decay: float = 0.0,
-        **options: Any,
-    ) -> None:
-        options |= {"lr": lr, "weight_decay": weight_decay, "residual": residual}
-        super().__init__(spec, num_layers=num_layers, dropout=dropout, norm=norm, **options)
+    def __init__(self, spec: Spec, **options: Any) -> None:
+        super().__init__(spec, **options)
         self._edges: Memo[Edges] = Memo()
 
     def _make_layer(self, in_channels: int, out_channels: int, last: bool) -> nn.Module:
@@ -247,7 +183,7 @@ class GIN(_MessagePassing):
         return self._edges(Edges, batch.edge_index, len(batch.x)), batch.edge_attr
 
     def estimate_memory(self, size: Size) -> Need:
-        need, depth = super().estimate_memory(size), self.hparams["num_layers"]
+        need, depth = super().estimate_memory(size), self.options.num_layers
         floats = need.floats + self._width * size.nodes * (3 * depth if size.training else 2)
         if not self.spec["num_edge_features"]:
             return need._replace(floats=floats)

@@ -1,17 +1,16 @@
 """The stack of layers that the message-passing baselines share."""
 
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Any
 
 from torch import Tensor, nn
 from torch_geometric.nn import JumpingKnowledge
 
 from zoo.layers.dropout import dropout
-from zoo.layers.norm import NORMS, Norm
+from zoo.layers.norm import NORMS
 from zoo.layers.sparse import Matrix
 from zoo.methods.baselines.layers import LinearLayer
-
-Jump = Literal["none", "cat", "max"]
+from zoo.methods.baselines.options import StackOptions
 
 
 class Stack(nn.Module):
@@ -28,27 +27,20 @@ class Stack(nn.Module):
         self,
         make_layer: Callable[[int, int, bool], nn.Module],
         in_channels: int,
-        hidden_channels: int,
         out_channels: int,
-        *,
-        num_layers: int = 2,
-        dropout: float = 0.5,
-        input_dropout: float = 0.0,
-        norm: Norm = "none",
-        residual: bool = False,
-        jumping_knowledge: Jump = "none",
-        linear_head: bool = False,
+        options: StackOptions,
     ) -> None:
         super().__init__()
-        self.dropout, self.input_dropout = dropout, input_dropout
-        linear_head = linear_head or jumping_knowledge != "none"
-        depth = num_layers if linear_head else num_layers - 1
+        self.dropout, self.input_dropout = options.dropout, options.input_dropout
+        hidden_channels, jumping_knowledge = options.hidden_channels, options.jumping_knowledge
+        linear_head = options.linear_head or jumping_knowledge != "none"
+        depth = options.num_layers if linear_head else options.num_layers - 1
         *inputs, width = [in_channels, *[hidden_channels] * depth]
         self.layers = nn.ModuleList(make_layer(size, hidden_channels, False) for size in inputs)
         self.skips = nn.ModuleList(
-            LinearLayer(size, hidden_channels) for size in inputs if residual
+            LinearLayer(size, hidden_channels) for size in inputs if options.residual
         )
-        self.norms = nn.ModuleList(NORMS[norm](hidden_channels) for _ in inputs)
+        self.norms = nn.ModuleList(NORMS[options.norm](hidden_channels) for _ in inputs)
         self.jump = None if jumping_knowledge == "none" else JumpingKnowledge(jumping_knowledge)
         width *= depth if jumping_knowledge == "cat" else 1
         self.last = (
