@@ -172,11 +172,15 @@ class Configurable:
 
     def __init_subclass__(cls, **keywords: Any) -> None:
         super().__init_subclass__(**keywords)
+        declared = None
         if "options" in inspect.get_annotations(cls):
             declared = inspect.get_annotations(cls, eval_str=True)["options"]
-            if isinstance(declared, type) and issubclass(declared, Options):
-                cls.options_class = declared
-                _publish(cls)
+        builder = next(base for base in cls.__mro__ if "__init__" in vars(base))
+        if isinstance(declared, type) and issubclass(declared, Options):
+            cls.options_class = declared
+            _publish(cls)
+        elif builder is not cls and "__new__" in vars(builder):  # it inherits a published one
+            _publish(cls)
 
     def __new__(cls, *args: Any, **keywords: Any) -> Self:
         instance = super().__new__(cls)

@@ -75,6 +75,8 @@ class Method(Configurable, Stepping, Guarded, ABC):
         stored = checkpoint_format.plain(vars(asked))
         stored |= {key: value for key, value in given.items() if stored.get(key, self) != value}
         stored |= {"lr": chosen.lr, "weight_decay": chosen.weight_decay}
+        if chosen.pooling != asked.pooling:
+            stored["pooling"] = chosen.pooling
         self.save_hyperparameters(stored, logger=False)
         lr, weight_decay, schedule = chosen.lr, chosen.weight_decay, chosen.schedule
         lr_warmup_epochs, metric = chosen.lr_warmup_epochs, chosen.metric
