@@ -17,7 +17,7 @@ import zoo
 from datamodules import GraphFiles
 from datamodules.precompute.knn import KNNGraph
 from tests.support.helpers import FILES, read_rows, result, write_files
-from zoo.records.ranking import Comparison, Run, paired_p_value
+from zoo.records.ranking import Ranking, RunRow, paired_p_value
 
 QUICK = "--trainer.max_epochs 4 --diagnostics 0"
 FAULTY = """
@@ -236,11 +236,13 @@ def test_refusals(cli, options, message):
 
 def comparison(metric, **models):
     runs = [
-        Run(name, seed, "", metric, "", val, None if val is None else -val, error="x" * (not val))
+        RunRow(
+            name, seed, "", metric, "", val, None if val is None else -val, error="x" * (not val)
+        )
         for name, values in models.items()
         for seed, val in enumerate(values)
     ]
-    return Comparison(Path(), metric, runs, "", [])
+    return Ranking(Path(), metric, runs, "", [])
 
 
 def test_the_ranking_follows_validation_and_pairs_the_splits():
@@ -268,7 +270,7 @@ def test_no_lead_is_claimed_over_a_better_model_with_a_failed_run():
 def test_seeds_on_one_split_are_one_observation():
     def runs(*means):
         pairs = ((split, seed) for split in range(3) for seed in range(5))
-        return [Run("", seed, str(split), "", "", means[split] + seed) for split, seed in pairs]
+        return [RunRow("", seed, str(split), "", "", means[split] + seed) for split, seed in pairs]
 
     expected = ttest_rel([3, 5, 1], [1, 1, 1]).pvalue
     assert paired_p_value(runs(3, 5, 1), runs(1, 1, 1)) == pytest.approx(expected)

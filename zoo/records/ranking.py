@@ -19,7 +19,7 @@ RESULT_COLUMNS = (
 
 
 @dataclass(frozen=True)
-class Run:
+class RunRow:
     """A row of `results.csv`. A run that failed has an `error` and no figures.
 
     Attributes:
@@ -71,7 +71,7 @@ class Standing:
     """
 
     model: str
-    runs: Sequence[Run]
+    runs: Sequence[RunRow]
     place: int | None
     val: Spread | None
     test: Spread | None
@@ -82,8 +82,8 @@ class Standing:
 
 
 @dataclass(frozen=True)
-class Comparison:
-    """All that a report shows.
+class Ranking:
+    """A comparison's runs, and all that its table and its report say of them.
 
     Attributes:
         folder: What the runs' folders are relative to.
@@ -93,17 +93,17 @@ class Comparison:
 
     folder: Path
     metric: str
-    runs: Sequence[Run]
+    runs: Sequence[RunRow]
     command: str
     data: Sequence[str]
 
     def standings(self) -> list[Standing]:
         """Return the models, best first. One with failed runs comes after those with none."""
-        by_model: dict[str, list[Run]] = {}
+        by_model: dict[str, list[RunRow]] = {}
         for run in self.runs:
             by_model.setdefault(run.model, []).append(run)
 
-        def order(runs: list[Run]) -> tuple[bool, bool, float]:
+        def order(runs: list[RunRow]) -> tuple[bool, bool, float]:
             val = _spread(runs, "val")
             return val is None, any(run.error for run in runs), self._cost(val)
 
@@ -179,17 +179,17 @@ def _lead(first: Standing, others: Sequence[Standing]) -> str:
     return f"{lead} by more than noise ({test})."
 
 
-def _values(runs: Sequence[Run], name: str) -> list[float]:
+def _values(runs: Sequence[RunRow], name: str) -> list[float]:
     return [value for run in runs if (value := getattr(run, name)) is not None]
 
 
-def _spread(runs: Sequence[Run], name: str) -> Spread | None:
+def _spread(runs: Sequence[RunRow], name: str) -> Spread | None:
     if not (values := _values(runs, name)):
         return None
     return Spread(statistics.fmean(values), statistics.stdev(values) if len(values) > 1 else None)
 
 
-def _standing(runs: list[Run], place: int, leader: list[Run]) -> Standing:
+def _standing(runs: list[RunRow], place: int, leader: list[RunRow]) -> Standing:
     val, seconds = _spread(runs, "val"), _spread(runs, "seconds")
     p_value, notes = None if runs is leader else paired_p_value(runs, leader), []
     if p_value is not None:
@@ -210,7 +210,7 @@ def _standing(runs: list[Run], place: int, leader: list[Run]) -> Standing:
     )
 
 
-def paired_p_value(runs: Sequence[Run], others: Sequence[Run]) -> float | None:
+def paired_p_value(runs: Sequence[RunRow], others: Sequence[RunRow]) -> float | None:
     """Student's two-sided test of the validation differences d: t = mean(d) √n / stdev(d).
 
     Seeds on one split are not independent, so with several splits each gives one d, its mean.

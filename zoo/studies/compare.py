@@ -11,7 +11,7 @@ from typing import Any
 
 from datamodules.errors import require
 from zoo.records.folder import RunFolder
-from zoo.records.ranking import RESULT_COLUMNS, Comparison, Run, Spread
+from zoo.records.ranking import RESULT_COLUMNS, Ranking, RunRow, Spread
 from zoo.records.tables import write_csv
 from zoo.report import write_comparison
 from zoo.runs.notes import Notes
@@ -60,13 +60,15 @@ def run(arguments: Sequence[str]) -> None:
                 *contestants.other_metrics(chosen, metric),
             ]
             caveats += grid.caveats
-            comparison = Comparison(folder, metric, grid.run(), line, [*data, *caveats])
+            comparison = Ranking(folder, metric, grid.run(), line, [*data, *caveats])
             page = write_comparison(comparison)
             results = [RESULT_COLUMNS, *(run.row() for run in comparison.runs)]
             guessed: list[list[Any]] = [["val", "test"], list(comparison.baselines())]
             ranking = comparison.table()
             log_summary(
-                first, folder, {"ranking": ranking, "results": results, "guessing": guessed}
+                first.resolved_config()["trainer"].get("logger"),
+                folder,
+                {"ranking": ranking, "results": results, "guessing": guessed},
             )
     lines = [_aligned(comparison.table()), comparison.verdict(), comparison.guessing(), *caveats]
     print(*filter(None, lines), sep="\n")
@@ -127,7 +129,7 @@ class _Grid:
         self._folder, self._metric, self._workers = folder, metric, workers
         self._teller = study_folder.Teller()
         self.caveats: list[str] = []
-        self._runs: dict[str, Run] = {}
+        self._runs: dict[str, RunRow] = {}
         self._waiting: dict[str, Fit] = {}
 
     def add(self, entry: Entry, split: str, seeds: Sequence[int], trials: int | None) -> None:
@@ -145,11 +147,13 @@ class _Grid:
                     self.caveats.append(f"{fit.name}: {best.failed} of {trials} trials failed.")
         for seed in seeds:
             own = replace(fit, seed=seed, name=f"{place}seed{seed}")
-            self._runs[own.name] = Run(entry.name, seed, split, self._metric, own.name, error=error)
+            self._runs[own.name] = RunRow(
+                entry.name, seed, split, self._metric, own.name, error=error
+            )
             if not error and not self._collect(own):
                 self._waiting[own.name] = own
 
-    def run(self) -> list[Run]:
+    def run(self) -> list[RunRow]:
         if finished := sum(run.seconds is not None for run in self._runs.values()):
             log.info("%d of the %d runs have finished already.", finished, len(self._runs))
         for fit, outcome in self._workers.run(self._waiting.values()):

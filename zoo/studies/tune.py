@@ -55,7 +55,11 @@ def run(arguments: Sequence[str]) -> None:
             result = _finish(workers, best, folder)
             shown = ("trial", "metric", "val", "test", "baseline")
             chosen = [shown, [result.get(key) for key in shown]]
-            log_summary(plan, folder, {"trials": study.table(), "best": chosen})
+            log_summary(
+                plan.resolved_config()["trainer"].get("logger"),
+                folder,
+                {"trials": study.table(), "best": chosen},
+            )
     setting = " ".join(trials.as_flags(best.setting)) or "the settings as they were given"
     print(f"best: trial {best.number}, {setting}")
     show_result(result, RunFolder(folder))
