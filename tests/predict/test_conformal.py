@@ -9,7 +9,7 @@ import torch
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from tests.predict.test_output_tables import read_back
+from tests.support.reports import read_back
 from zoo.predict import conformal, outputs
 from zoo.predict.conformal import Calibrated
 from zoo.records import tables

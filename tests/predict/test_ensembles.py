@@ -11,9 +11,9 @@ import torch
 import zoo
 from datamodules import GraphFiles
 from tests.datamodules.sources.test_molecules import COMMON
-from tests.predict.test_output_tables import read_back
 from tests.support.easy import small_flags
 from tests.support.helpers import FILES, checkpoint, read_rows, trainer, write_files, write_rows
+from tests.support.reports import read_back
 from zoo.predict.ensemble import split_arguments
 from zoo.runs import calibration
 

@@ -1,18 +1,34 @@
-"""Run folders written without training, and a reader for the pages made of them."""
+"""Run folders written without training, and readers for pages and output tables."""
 
+import csv
 import math
+from base64 import b64decode
 from html.parser import HTMLParser
 from pathlib import Path
 
+import openpyxl
+import pyarrow.parquet as pq
 import torch
 from matplotlib.image import imsave
 
 from tests.support.helpers import write_rows
 from zoo.records.error_summary import summarise_errors
 from zoo.records.folder import RunFolder
-from zoo.records.ranking import Comparison, Run
+from zoo.records.ranking import Ranking, RunRow
 
 MARKUP = """</title><script>document.title='ran'</script>"><img src=x id="inert">${{7*7}}$&lt;"""
+
+
+def read_back(path):
+    """The header and the rows, as another program's reader sees them."""
+    suffix = Path(path).suffix.lower()
+    if suffix == ".parquet":
+        table = pq.read_table(path)
+        return [table.column_names, *(list(row.values()) for row in table.to_pylist())]
+    if suffix == ".xlsx":  # under `data_only`, a formula would come back empty
+        return list(map(list, openpyxl.load_workbook(path, data_only=True).active.values))
+    with Path(path).open(newline="", encoding="utf-8") as file:
+        return list(csv.reader(file, delimiter="\t" if suffix == ".tsv" else ","))
 
 
 class Page(HTMLParser):
@@ -22,7 +38,7 @@ class Page(HTMLParser):
         super().__init__()
         self.tags, self.texts = [], []
         self.source = Path(path).read_text(encoding="utf-8")
-        self.feed(self.source[self.source.index("</style>") :])
+        self.feed(self.source.split("</style>", 1)[-1])
         self.text = " ".join(" ".join(self.texts).split())
 
     def handle_starttag(self, tag, attrs):
@@ -33,6 +49,10 @@ class Page(HTMLParser):
 
     def all(self, name):
         return [attributes for tag, attributes in self.tags if tag == name]
+
+    def charts(self):
+        sources = (image["src"].partition("image/svg+xml;base64,")[2] for image in self.all("img"))
+        return [b64decode(source).decode() for source in sources if source]
 
 
 def spec(kind, names):
@@ -67,7 +87,7 @@ def stored_run(root, model, path, seed, val, seconds, epochs=30, tested=None, da
     if tested:
         folder.write_test_errors(tested)
     figures = val, val - 0.01, seconds, 512.0, epochs
-    return Run(model, seed, "", "accuracy", f"{path}/seed{seed}", *figures)
+    return RunRow(model, seed, "", "accuracy", f"{path}/seed{seed}", *figures)
 
 
 def crowded_comparison(root, text=MARKUP):
@@ -84,5 +104,5 @@ def crowded_comparison(root, text=MARKUP):
             runs.append(stored_run(root, name, f"m{i}", seed, val, seconds, epochs, tested, text))
     Path(root, "m0/seed0/figures").mkdir()
     imsave(Path(root, "m0/seed0/figures/mine&'s.png"), torch.rand(20, 140).kron(torch.ones(10, 10)))
-    runs.append(Run("Broken", 0, "", "accuracy", text, error=f"{text} {'x' * 900}"))
-    return Comparison(Path(root), "accuracy", runs, f"compare {text}", [text, f"  val: {text}"])
+    runs.append(RunRow("Broken", 0, "", "accuracy", text, error=f"{text} {'x' * 900}"))
+    return Ranking(Path(root), "accuracy", runs, f"compare {text}", [text, f"  val: {text}"])

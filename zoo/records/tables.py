@@ -2,16 +2,17 @@
 
 import csv
 import logging
-import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from datamodules.atomic import atomic_path
 from datamodules.errors import UsageError, import_extra, require
@@ -29,7 +30,7 @@ _NOT_IN_EXCEL = re.compile(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]|_x[0-9A-Fa-f]{4}_"
 
 @dataclass(frozen=True)
 class Column:
-    """A column of numbers or of text.
+    """A column of numbers or of text. It is spelt out only when read, a block of rows at a time.
 
     Attributes:
         values: [R] floats with NaN for gaps, or whole numbers with −1 for gaps.
@@ -42,13 +43,16 @@ class Column:
     texts: Sequence[str] | None = None
     style: str = ""
 
-    def cells(self, rows: slice) -> list[Any]:
-        """Return strings or numbers, with None for gaps."""
-        values = self.values[rows].tolist()
-        if self.values.dtype.kind == "f":
-            return [None if math.isnan(value) else value for value in values]
-        texts = self.texts
-        return [None if v < 0 else v if texts is None else texts[v] for v in values]
+    @cached_property
+    def _text_array(self) -> pa.Array:
+        return pa.array(self.texts, pa.string())
+
+    def array(self, rows: slice) -> pa.Array:
+        """Return the cells of `rows`, with nulls for gaps."""
+        values = self.values[rows]
+        gaps = np.isnan(values) if values.dtype.kind == "f" else values < 0
+        numbers = pa.array(values, mask=gaps)
+        return numbers if self.texts is None else self._text_array.take(numbers)
 
 
 def check_format(path: Path) -> None:
@@ -105,9 +109,20 @@ def _texts(columns: Sequence[Column]) -> Iterator[str]:
             yield from (column.texts[at] for at in np.unique(column.values).tolist() if at >= 0)
 
 
-def _blocks(columns: Sequence[Column], cells: int) -> Iterator[slice]:
-    step = max(1, cells // len(columns))
-    return (slice(first, first + step) for first in range(0, len(columns[0].values), step))
+def _blocks(columns: Sequence[Column], cells: int) -> Iterator[pa.Table]:
+    """At least one, so that a table without rows has its header."""
+    step, names = max(1, cells // len(columns)), [column.name for column in columns]
+    for first in range(0, len(columns[0].values) or 1, step):
+        yield pa.table([column.array(slice(first, first + step)) for column in columns], names)
+
+
+def _rows(columns: Sequence[Column], rounded: bool) -> Iterator[Sequence[Any]]:
+    for block in _blocks(columns, _CELLS_AT_ONCE):
+        cells = [array.to_pylist() for array in block.columns]
+        for place, column in enumerate(columns):
+            if rounded and column.style:
+                cells[place] = [v if v is None else format(v, column.style) for v in cells[place]]
+        yield from zip(*cells, strict=True)
 
 
 def _write_text(path: Path, columns: Sequence[Column]) -> None:
@@ -116,34 +131,18 @@ def _write_text(path: Path, columns: Sequence[Column]) -> None:
             "A spreadsheet would run %r in %s as a formula. An .xlsx file keeps it as text.",
             *(risky, path),
         )
-
-    def rows() -> Iterator[Sequence[str]]:
-        for block in _blocks(columns, _CELLS_AT_ONCE):
-            cells = (
-                ["" if v is None else format(v, c.style) for v in c.cells(block)] for c in columns
-            )
-            yield from zip(*cells, strict=True)
-
-    write_csv(path, [column.name for column in columns], rows())
+    write_csv(path, [column.name for column in columns], _rows(columns, rounded=True))
 
 
 def _write_parquet(path: Path, columns: Sequence[Column]) -> None:
-    import pyarrow.parquet as pq
-
-    def array(column: Column, block: slice) -> Any:
-        if column.texts is not None:
-            return pa.array(column.cells(block), pa.string())
-        values = column.values[block]
-        return pa.array(values, mask=np.isnan(values) if values.dtype.kind == "f" else values < 0)
-
-    schema = pa.schema([(column.name, array(column, slice(0)).type) for column in columns])
+    schema = pa.schema([(column.name, column.array(slice(0)).type) for column in columns])
     with (
         atomic_path(path) as scratch,
         scratch.open("wb") as file,
         pq.ParquetWriter(file, schema) as writer,
     ):
         for block in _blocks(columns, _PARQUET_CELLS_AT_ONCE):
-            writer.write_batch(pa.record_batch([array(c, block) for c in columns], schema=schema))
+            writer.write_table(block)
 
 
 def _openpyxl() -> Any:
@@ -152,7 +151,7 @@ def _openpyxl() -> Any:
 
 def _write_xlsx(path: Path, columns: Sequence[Column]) -> None:
     openpyxl = _openpyxl()
-    book = openpyxl.Workbook(write_only=True)
+    book = openpyxl.Workbook(write_only=True)  # pandas' writer holds 250 bytes for every cell
     sheet = book.create_sheet()
 
     def cell(value: Any) -> Any:
@@ -163,9 +162,7 @@ def _write_xlsx(path: Path, columns: Sequence[Column]) -> None:
         text.data_type, text.quotePrefix = "s", True
         return text
 
-    sheet.append([cell(column.name) for column in columns])
-    for block in _blocks(columns, _CELLS_AT_ONCE):
-        for row in zip(*(column.cells(block) for column in columns), strict=True):
-            sheet.append([cell(value) for value in row])
+    for row in chain([[column.name for column in columns]], _rows(columns, rounded=False)):
+        sheet.append([cell(value) for value in row])
     with atomic_path(path) as scratch:
         book.save(scratch)

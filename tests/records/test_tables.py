@@ -1,37 +1,23 @@
-"""The tables that `predict` writes: their formats, their limits and their places."""
+"""The tables that `predict` writes: their formats and their limits."""
 
-import csv
-import os
 import sys
 from pathlib import Path
 
 import numpy as np
 import openpyxl
-import pyarrow.parquet as pq
+import pyarrow as pa
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
 from datamodules import UsageError
-from zoo.predict import destinations
+from tests.support.reports import read_back
 from zoo.records import tables
 from zoo.records.tables import Column, write_table
 
 TRICKY = ["007", "7", "NA", "1e5", "=1+1", "+a", "-b", "@c", "#N/A", "TRUE", ' "a",\n\tб ', "名"]
 ANY_TEXT = st.text(st.characters(codec="utf-8"), min_size=1)
 EXCEL_TEXT = st.text(st.characters(exclude_categories=("Cc", "Cs", "Cn")), min_size=1)
-
-
-def read_back(path):
-    """The header and the rows, as another program's reader sees them."""
-    suffix = Path(path).suffix.lower()
-    if suffix == ".parquet":
-        table = pq.read_table(path)
-        return [table.column_names, *(list(row.values()) for row in table.to_pylist())]
-    if suffix == ".xlsx":  # under `data_only`, a formula would come back empty
-        return list(map(list, openpyxl.load_workbook(path, data_only=True).active.values))
-    with Path(path).open(newline="", encoding="utf-8") as file:
-        return list(csv.reader(file, delimiter="\t" if suffix == ".tsv" else ","))
 
 
 def round_trip(name, texts):
@@ -102,50 +88,24 @@ def test_without_openpyxl_the_install_line_is_given(monkeypatch):
 
 @pytest.mark.parametrize("suffix", [".csv", ".parquet"])
 def test_a_failed_write_keeps_the_old_file(suffix, monkeypatch):
-    def cells(self, rows):
+    def array(self, rows):
         if rows.stop:
             raise OSError("disk full")
-        return []
+        return pa.array([], pa.string())
 
     (path := Path("n" * 240 + suffix)).write_text("old")
-    monkeypatch.setattr(Column, "cells", cells)
+    monkeypatch.setattr(Column, "array", array)
     with pytest.raises(OSError, match="disk full"):
         write_table(path, [Column("id", np.array([0]), ["a"])])
     assert list(Path().iterdir()) == [path] and path.read_text() == "old"
 
 
-def test_no_output_lands_on_an_input_or_where_it_cannot_be_written():
-    Path("in/dir.csv").mkdir(parents=True)
-    for name in ("a.csv", "in/edges.tsv", "in/earlier.csv"):
-        Path(name).write_text("kept")
-    Path("soft.csv").symlink_to("a.csv")
-    Path("alias").symlink_to("in")
-    os.link("a.csv", "hard.csv")
-    os.link("in/edges.tsv", "inner.csv")
-    inputs = [Path("a.csv"), Path("in"), Path("gone.csv")]
-
-    def check(*names, by_name=True):
-        destinations.check(dict(enumerate(map(Path, names))), inputs, by_name)
-
-    check("in/earlier.csv", "new/folder/nodes.csv")
-    in_use = (
-        "soft.csv",
-        "hard.csv",
-        "inner.csv",
-        "new/../hard.csv",
-        "alias/Nodes.xlsx",
-        "gone.csv",
-    )
-    for names in (*zip(in_use), ("in/b.csv", "alias/b.csv")):
-        with pytest.raises(UsageError, match="would overwrite"):
-            check(*names)
-    # A folder of documents is read whole.
-    Path("in/dir.csv/text.csv").write_text("kept")
-    check("in/new.csv", by_name=False)
-    for name in ("in/earlier.csv", "alias/dir.csv/text.csv"):
-        with pytest.raises(UsageError, match="would overwrite"):
-            check(name, by_name=False)
-    for name in ("in/dir.csv", "a.csv/b.csv", "n" * 300 + ".csv"):
-        with pytest.raises(UsageError, match="cannot be written"):
-            check(name)
-    assert not Path("new").exists()
+def test_the_bytes_of_a_csv():
+    columns = [
+        Column("id", np.arange(3), ["007", 'a,"b"', "名"]),
+        Column("p", np.float32([0.1, 1e-9, np.nan]), style=".8g"),
+        Column("value", np.array([1 / 3, 2.0, 1e22])),
+    ]
+    write_table(Path("t.csv"), columns)
+    lines = ["id,p,value", "007,0.1,0.3333333333333333", '"a,""b""",9.9999997e-10,2.0', "名,,1e+22"]
+    assert Path("t.csv").read_bytes() == "".join(f"{line}\n" for line in lines).encode()
