@@ -1,171 +1,230 @@
-"""The geometry of the charts; `templates/charts.html` turns it into SVG."""
+"""The charts of a run and of a comparison, as matplotlib figures that pyplot knows nothing of."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from itertools import pairwise
-from typing import Any
+import io
+import warnings
+from base64 import b64encode
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, Literal
+
+import matplotlib.style
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullLocator
+from matplotlib.transforms import Bbox
 
 from zoo.records.ranking import Standing
-from zoo.report.axes import Axis
-
-Point = tuple[float, float]
-Curve = Sequence[Point]
 
 # Okabe and Ito's colours without the yellow, then Paul Tol's. No mark is told by colour alone.
-COLOURS = (
+_COLOURS = (
     *("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9"),
     *("#332288", "#882255", "#999933", "#117733", "#aa4499", "#555555"),
 )
-_DASHES = ("", "6 3", "2 3", "9 3 2 3", "12 5", "2 7")
-_BUCKETS = 150
-_TALL = 320  # pixels, as are the widths, of the area inside the axes
-_WIDTHS = (250, 330, 450, 650, 950)
+_DASHES = ((), (4, 2), (1, 2), (6, 2, 1, 2), (8, 3), (1, 4))
+_INK, _SOFT = "#1c2128", "#59636e"
+_STYLE: dict[Any, Any] = {
+    "font.size": 9.5,
+    "font.sans-serif": ["Segoe UI", "Helvetica", "Liberation Sans", "DejaVu Sans"],
+    "text.parse_math": False,  # a name may hold dollar signs
+    "axes.formatter.limits": (-4, 5),
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "axes.edgecolor": "#aab3bc",
+    "grid.color": "#eceff2",
+    "lines.linewidth": 1.3,
+    "svg.fonttype": "none",  # the browser sets the text, and has fonts for every script
+    "svg.hashsalt": "",
+    **{f"axes.spines.{side}": False for side in ("left", "top", "right")},
+    **dict.fromkeys(("xtick.major.size", "ytick.major.size"), 0),
+    **dict.fromkeys(("text.color", "axes.labelcolor", "xtick.color", "ytick.color"), _SOFT),
+}
+_PIXELS_PER_INCH = 96
+_LOG_FROM = 30  # the ratio of the largest value to the smallest
+_STRETCHES = 150
 
 
-@dataclass(frozen=True)
-class Mark:
-    """An SVG path in a square of 100. `kind` is its class in the style sheet."""
-
-    kind: str
-    path: str
-    colour: str
-    dashes: str = ""
+@contextmanager
+def _styled() -> Iterator[None]:
+    """Set the user's own matplotlib settings aside for a while."""
+    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from font")
+        yield
 
 
-@dataclass(frozen=True)
-class Label:
-    """A name that starts, or with a negative `dx` ends, so many pixels from its point."""
+class Chart(Figure):
+    """A figure with one plot, of `quantity` against `x`. Its `size` is in a page's pixels.
 
-    text: str
-    colour: str
-    x: float
-    y: float
-    dx: int
-    dy: int
+    It sets its own margins, because a layout engine would double the time that a chart takes.
+    """
 
-    def box(self, width: int) -> tuple[float, float, float, float]:
-        start, length = self.x * width / 100 + self.dx, 7.5 * len(self.text)
-        left, middle = start - length * (self.dx < 0), self.y * _TALL / 100 + self.dy
-        return left, middle - 7, left + length, middle + 7
+    def __init__(
+        self, heading: str, quantity: str, x: str, size: tuple[int, int], legend_rows: int = 0
+    ) -> None:
+        below = 44 + 22 * legend_rows
+        width, height = size[0], size[1] + 22 * legend_rows
+        super().__init__((width / _PIXELS_PER_INCH, height / _PIXELS_PER_INCH), _PIXELS_PER_INCH)
+        self.heading, self.quantity = heading, quantity
+        self.subplots_adjust(bottom=below / height, right=1 - 16 / width, top=1 - 22 / height)
+        self.plot = self.add_subplot(xlabel=x)
+        self.plot.locator_params("y", nbins=6, steps=[1, 2, 5, 10])
+        whole = x == "epoch"
+        self.plot.locator_params("x", nbins=5, steps=[1, 2, 5, 10], integer=whole, min_n_ticks=1)
 
+    def fit_left_margin(self) -> "Chart":
+        """Make room for the tick labels, once everything is plotted."""
+        self.plot.autoscale_view()
+        labels = self.plot.yaxis.get_major_formatter().format_ticks(list(self.plot.get_yticks()))
+        self.subplots_adjust(left=(12 + 8 * max(map(len, labels))) / self.bbox.width)
+        return self
 
-@dataclass
-class Chart:
-    x: Axis
-    y: Axis
-    height: int = 190
-    marks: list[Mark] = field(default_factory=list)
-    labels: list[Label] = field(default_factory=list)
-    legend: dict[str, Mark] = field(default_factory=dict)
+    def log_if_wide(self, side: Literal["x", "y"], values: Any) -> bool:
+        """Give an axis a log scale if its `values` span much, and return whether they do."""
+        if not 0 < _LOG_FROM * np.min(values) <= np.max(values):
+            return False
+        axis = getattr(self.plot, f"{side}axis")
+        self.plot.set(**{f"{side}scale": "log"})
+        leading = (1, 3) if np.max(values) < 300 * np.min(values) else (1,)
+        axis.set(major_locator=LogLocator(subs=leading, numticks=7), minor_locator=NullLocator())
+        axis.set_major_formatter("{x:,g}")
+        if side == "y":
+            self.quantity += " (log scale)"
+        else:
+            self.plot.set_xlabel(f"{self.plot.get_xlabel()} (log scale)")
+        return True
 
-    def line(self, points: Curve, colour: str, kind: str = "line", dashes: str = "") -> Mark:
-        # The short last stroke makes a curve of one point visible.
-        path = "M" + " ".join(map(self._at, thinned(points))) + "h.01"
-        self.marks.append(Mark(kind if len(points) > 1 else "dot", path, colour, dashes))
-        return self.marks[-1]
+    def curve(self, values: pd.Series, best: int | None, dot: str, **style: Any) -> Any:
+        """Draw values by epoch, with a dot of the colour `dot` at the `best` one."""
+        if best in values.index:
+            self.plot.plot(best, values[best], "o", color=dot, markersize=4.5, zorder=3)
+        marker = "o" if len(values) == 1 else ""
+        return self.plot.plot(thinned(values), marker=marker, markersize=4.5, **style)[0]
 
-    def dots(self, points: Curve, colour: str, kind: str = "dot") -> None:
-        self.marks.append(Mark(kind, "".join(f"M{self._at(p)}h.01" for p in points), colour))
+    @_styled()
+    def titled(self) -> "Chart":
+        """Add the title, which on a page is a caption instead."""
+        self.plot.set_title(f"{_short(self.heading, 28)} {self.quantity}".strip(), size="medium")
+        return self
 
-    def _at(self, point: Point) -> str:
-        return f"{self.x.place(point[0]):g},{100 - self.y.place(point[1]):.4g}"
+    @_styled()
+    def _repr_svg_(self) -> str:
+        file = io.BytesIO()
+        self.savefig(file, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Type")))
+        return file.getvalue().decode(errors="replace")
+
+    def data_url(self) -> str:
+        """For an `img`, in which the figure's styles and ids cannot meet the page's."""
+        return f"data:image/svg+xml;base64,{b64encode(self._repr_svg_().encode()).decode()}"
 
 
 def colour(number: int) -> str:
-    return COLOURS[number % len(COLOURS)]
+    return _COLOURS[number % len(_COLOURS)]
 
 
-def thinned(points: Curve) -> Curve:
+def thinned(curve: pd.Series) -> pd.Series:
     """Keep both ends and the lowest and highest point of each stretch, so that spikes survive."""
-    if len(points) <= 2 * _BUCKETS:
-        return points
-    bounds = [len(points) * n // _BUCKETS for n in range(_BUCKETS + 1)]
-    stretches = (points[start:end] for start, end in pairwise(bounds))
-    kept = {pick(part, key=lambda p: p[1]) for part in stretches for pick in (min, max)}
-    return sorted({points[0], *kept, points[-1]})
+    if len(curve) <= 2 * _STRETCHES:
+        return curve
+    stretches = curve.groupby(np.arange(len(curve)) * _STRETCHES // len(curve))
+    return curve[sorted({*curve.index[[0, -1]], *stretches.idxmin(), *stretches.idxmax()})]
 
 
-def _epochs(curves: Sequence[Curve]) -> Axis:
-    return Axis.around("epoch", (x for curve in curves for x, _ in curve), whole=True)
+def _short(name: str, most: int) -> str:
+    """SVG cannot hold control characters, and a chart has little room."""
+    name = "".join(letter if letter.isprintable() else " " for letter in name)
+    return name if len(name) <= most else f"{name[: most // 2 - 1]}…{name[-most // 2 :]}"
 
 
+@_styled()
 def named_curves(
-    title: str, curves: Mapping[str, Curve], best: int | None, may_log: bool
-) -> Chart | None:
+    quantity: str, curves: Mapping[str, pd.Series], best: int | None, may_log: bool
+) -> Chart:
     """Several curves of one run, with a dot at its selected epoch."""
-    if not (curves := {name: curve for name, curve in curves.items() if curve}):
-        return None
-    values = (y for curve in curves.values() for _, y in curve)
-    chart = Chart(_epochs(list(curves.values())), Axis.around(title, values, may_log))
-    for number, (name, curve) in enumerate(curves.items()):
-        dashes = _DASHES[number % len(_DASHES)]
-        chart.legend[name] = chart.line(curve, colour(number), dashes=dashes)
-        chart.dots([point for point in curve if point[0] == best], colour(number))
-    return chart
+    columns = 3 if max(map(len, curves)) <= 12 else 2
+    chart = Chart("", quantity, "epoch", (360, 250), legend_rows=-(-len(curves) // columns))
+    if may_log:
+        chart.log_if_wide("y", np.concatenate(list(curves.values())))
+    lines = [
+        chart.curve(curve, best, colour(n), color=colour(n), dashes=_DASHES[n % len(_DASHES)])
+        for n, curve in enumerate(curves.values())
+    ]
+    names = [_short(name, 20) for name in curves]
+    spacing = {"borderaxespad": 0, "columnspacing": 1, "handletextpad": 0.4}
+    chart.legend(lines, names, loc="lower center", ncols=columns, frameon=False, **spacing)
+    return chart.fit_left_margin()
 
 
-def seed_curves(y: Axis, runs: Sequence[tuple[Curve, int | None]], shade: str) -> Chart:
-    """One curve of several runs, each with a dot at its selected epoch."""
-    chart = Chart(_epochs([curve for curve, _ in runs]), y, height=150)
-    for curve, _ in runs:
-        chart.line(curve, shade, "faint line" if len(runs) > 1 else "line")
-    chart.dots([point for curve, best in runs for point in curve if point[0] == best], "#1c2128")
-    return chart
+@_styled()
+def seed_curves(
+    model: str,
+    quantity: str,
+    runs: Sequence[tuple[pd.Series, int | None]],
+    shade: str,
+    span: Sequence[float],
+    may_log: bool,
+) -> Chart:
+    """One curve of each of a model's runs, on a scale that holds the `span` of all models."""
+    chart = Chart(model, quantity, "epoch", (270, 210))
+    if may_log:
+        chart.log_if_wide("y", span)
+    for curve, best in runs:
+        chart.curve(curve, best, _INK, color=shade, alpha=0.55 if len(runs) > 1 else 1)
+    chart.plot.update_datalim([(0, end) for end in span], updatex=False)
+    return chart.fit_left_margin()
 
 
+@_styled()
 def residual_plot(target: Mapping[str, Any]) -> Chart:
-    x = Axis.around("predicted", target["predicted"])
+    """`target` is one of the `residuals` in `test_errors.json`."""
+    heading = f"{target['name']} (mae {target['mae']:.4g})"
+    chart = Chart(heading, "true − predicted", "predicted", (360, 250))
+    chart.plot.axhline(0, color=_SOFT, linewidth=0.8)
+    dots: dict[str, Any] = {"color": colour(0), "alpha": 0.55, "markersize": 4, "mew": 0}
+    chart.plot.plot(target["predicted"], target["residual"], "o", **dots)
     reach = max(map(abs, target["residual"]))
-    chart = Chart(x, Axis.around("true − predicted", (-reach, reach)))
-    chart.marks.append(Mark("rule", "M0,50H100", "#59636e"))
-    points = list(zip(target["predicted"], target["residual"], strict=True))
-    chart.dots(points, colour(0), "faint speck")
-    return chart
+    chart.plot.update_datalim([(0, -reach), (0, reach)], updatex=False)
+    return chart.fit_left_margin()
 
 
-def score_against_time(standings: Sequence[Standing], metric: str) -> Chart | None:
+@_styled()
+def score_against_time(standings: Sequence[Standing], metric: str, width: int) -> Chart | None:
     """A small dot for each run, and a large one with the deviation for each model's mean."""
-    runs: dict[int, list[Point]] = {}
-    bars: dict[int, list[Point]] = {}
+    chart, means = Chart("", f"validation {metric}", "seconds per run", (width, 390)), []
     for n, one in enumerate(standings):
-        if one.val and one.seconds:
-            runs[n] = [(r.seconds, r.val) for r in one.runs if r.seconds and r.val is not None]
-            reach = one.val.deviation or 0
-            bars[n] = [(one.seconds, one.val.mean + side * reach) for side in (-1, 0, 1)]
-    if not (points := [p for group in (*runs.values(), *bars.values()) for p in group]):
+        if not ((val := one.val) and (seconds := one.seconds)):
+            continue
+        runs = [(run.seconds, run.val) for run in one.runs if run.seconds and run.val is not None]
+        style: dict[str, Any] = {"color": colour(n), "zorder": 2 + 1 / (n + 1)}  # the leader on top
+        chart.plot.plot(*zip(*runs, strict=True), "o", markersize=4, alpha=0.55, mew=0, **style)
+        chart.plot.errorbar(seconds, val.mean, val.deviation, fmt="o", markersize=8, **style)
+        means.append((_short(one.model, 18), colour(n), (seconds, val.mean)))
+    if not means:
         return None
-    x = Axis.around("seconds per run", (p[0] for p in points), may_log=True)
-    if not x.log:
-        x = Axis.around(x.title, (0, *(p[0] for p in points)))
-    chart = Chart(x, Axis.around(f"validation {metric}", (p[1] for p in points)), _TALL)
-    for n in reversed(bars):  # the leader is drawn last, on top
-        chart.dots(runs[n], colour(n), "faint speck")
-        chart.line(bars[n], colour(n))
-        chart.dots([bars[n][1]], colour(n), "mean")
-    means = {n: (x.place(bar[1][0]), 100 - chart.y.place(bar[1][1])) for n, bar in bars.items()}
-    for n, mean in means.items():
-        name = standings[n].model
-        text = name if len(name) <= 18 else f"{name[:8]}…{name[-9:]}"
-        offsets = sorted(range(-150, 151, 15), key=abs)
-        options = [Label(text, colour(n), *mean, dx, dy) for dy in offsets for dx in (11, -11)]
-        chart.labels.append(
-            min(options, key=lambda o: _clashes(o, chart.labels, [*means.values()]))
-        )
+    if not chart.log_if_wide("x", chart.plot.dataLim.intervalx):
+        chart.plot.update_datalim([(0, 0)], updatey=False)
+    _name_points(chart.fit_left_margin(), means)
     return chart
 
 
-def _clashes(label: Label, placed: Sequence[Label], dots: Sequence[Point]) -> int:
-    """Count what the label covers, or how often it leaves the chart, from a phone to a desktop."""
-    count = 0
-    for width in _WIDTHS:
-        left, top, right, bottom = label.box(width)
-        count += 20 * (left < 0 or right > width + 10 or top < -7 or bottom > _TALL)
-        centres = ((x * width / 100, y * _TALL / 100) for x, y in dots)
-        boxes = [(1, (x - 6, y - 6, x + 6, y + 6)) for x, y in centres]
-        boxes += [(3, other.box(width)) for other in placed]
-        count += sum(
-            cost
-            for cost, (a, b, c, d) in boxes
-            if left < c and a < right and top < d and b < bottom
+def _name_points(chart: Chart, points: Sequence[tuple[str, str, tuple[float, float]]]) -> None:
+    """Put each name at the nearest place where it covers least and stays inside the plot."""
+    plot, room = chart.plot, chart.plot.bbox.padded(10)
+    centres = plot.transData.transform([point for _, _, point in points])
+    taken = [Bbox([centre - 6, centre + 6]) for centre in centres]
+    offsets = [(dx, dy) for dy in sorted(range(-150, 151, 15), key=abs) for dx in (11, -11)]
+    for (name, shade, point), (x, y) in zip(points, centres, strict=True):
+        length, places = 8 * len(name), []
+        for dx, dy in offsets:
+            box = Bbox.from_bounds(x + dx - length * (dx < 0), y + dy - 7, length, 14)
+            outside = not (room.contains(*box.min) and room.contains(*box.max))
+            places.append((20 * outside + box.count_overlaps(taken), box, dx, dy))
+        _, box, dx, dy = min(places, key=lambda place: place[0])
+        taken += 3 * [box]  # to cover a name is worse than to cover a dot
+        line = {"arrowstyle": "-", "color": shade, "linewidth": 0.8, "relpos": (dx < 0, 0.5)}
+        plot.annotate(
+            *(name, point, (0.75 * dx, 0.75 * dy)),
+            textcoords="offset points",
+            arrowprops=line if dy else None,
+            **{"ha": "left" if dx > 0 else "right", "va": "center"},
+            **{"color": _INK, "weight": "bold", "size": 9},
         )
-    return count

@@ -1,4 +1,4 @@
-"""Gather a page's parts, and write it."""
+"""Fill in the templates: `report.html`, and what a notebook displays."""
 
 import logging
 import shlex
@@ -12,14 +12,17 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 import zoo
 from datamodules.atomic import atomic_path
 from zoo.records.folder import RunFolder
-from zoo.records.ranking import Comparison, Spread, Standing
-from zoo.report import charts
-from zoo.report.axes import Axis
-from zoo.report.charts import Chart
+from zoo.records.ranking import Ranking, Spread
+from zoo.report import charts, figures
 from zoo.report.stored_run import StoredRun
 from zoo.tasks.scores import LOWER_IS_BETTER
 
 log = logging.getLogger(__name__)
+
+
+def _score(value: float | None) -> str:
+    return "–" if value is None else str(Spread(value, None))
+
 
 _TEMPLATES = Environment(
     loader=PackageLoader("zoo.report"),
@@ -32,38 +35,34 @@ _TEMPLATES.globals.update(
     version=zoo.__version__,
     lower_is_better=LOWER_IS_BETTER,
     colour=charts.colour,
-    residual_plot=charts.residual_plot,
+    curve_charts=figures.curve_charts,
+    residual_charts=figures.residual_charts,
 )
-_TEMPLATES.filters.update(
-    whole="{:,.0f}".format,
-    seconds="{:,.1f} s".format,
-    score=lambda value: "–" if value is None else str(Spread(value, None)),
-)
+_TEMPLATES.filters.update(whole="{:,.0f}".format, seconds="{:,.1f} s".format, score=_score)
 
 
-def write_comparison(comparison: Comparison) -> Path:
+def write_comparison(ranking: Ranking) -> Path:
     """Write `report.html` in the comparison's folder, from its runs' folders alone.
 
     A failure is a warning, after which the path that is returned does not exist.
     """
-    path = RunFolder(comparison.folder).report
+    path = RunFolder(ranking.folder).report
     with _or_warn(path):
-        standings, metric = comparison.standings(), comparison.metric
-        runs = [
-            {run: StoredRun(comparison.folder / run.folder) for run in one.runs if not run.error}
-            for one in standings
-        ]
-        stored = [list(group.values()) for group in runs]
+        standings, stored = ranking.standings(), figures.finished_runs(ranking)
         _write(
             path,
             "comparison.html",
-            comparison=comparison,
+            comparison=ranking,
             standings=standings,
-            data_name=next((group[0].data_name() for group in stored if group), ""),
-            against_time=charts.score_against_time(standings, metric),
-            learning=_learning_curves(standings, stored, metric),
+            data_name=next((run.data_name() for run in stored.values()), ""),
+            against_time=charts.score_against_time(standings, ranking.metric, 940),
+            against_time_narrow=charts.score_against_time(standings, ranking.metric, 360),
+            learning=figures.learning_charts(ranking, stored),
             # The first that finished, so that no run is shown for its score.
-            examples=[next(iter(group.items()), None) for group in runs],
+            examples=[
+                next(((run, stored[run.folder]) for run in one.runs if not run.error), None)
+                for one in standings
+            ],
         )
     return path
 
@@ -77,6 +76,24 @@ def write_fit(folder: RunFolder, data: Sequence[str]) -> Path:
     return folder.report
 
 
+def run_html(run: StoredRun, heading: str) -> str:
+    """Return a run's scores and figures, as a part of a notebook's page."""
+    scores, guesses = run.result.get("scores", {}), run.result.get("baselines", {})
+    names = dict.fromkeys(key.partition("/")[2] for key in scores)
+    table = [["", "validation", "test", "guessing"]]
+    for name in sorted(names, key=lambda name: name != run.result["metric"]):
+        guess = guesses.get(f"test/{name}", guesses.get(f"val/{name}"))
+        values = scores.get(f"val/{name}"), scores.get(f"test/{name}"), guess
+        table.append([name, *map(_score, values)])
+    return _render("notebook.html", lines=[heading], table=table, charts=figures.run_figures(run))
+
+
+def comparison_html(ranking: Ranking) -> str:
+    """Return a comparison's verdict, table and figures, as a part of a notebook's page."""
+    lines, drawn = [ranking.verdict(), ranking.guessing()], figures.comparison_figures(ranking)
+    return _render("notebook.html", lines=lines, table=ranking.table(), charts=drawn)
+
+
 @contextmanager
 def _or_warn(path: Path) -> Iterator[None]:
     try:
@@ -87,42 +104,11 @@ def _or_warn(path: Path) -> Iterator[None]:
             path.unlink()  # an earlier page would show earlier results
 
 
+def _render(template: str, **parts: Any) -> str:
+    return _TEMPLATES.get_template(template).render(**parts)
+
+
 def _write(path: Path, template: str, **parts: Any) -> None:
-    page = _TEMPLATES.get_template(template).render(curves_of=_curves_of, **parts)
+    page = _render(template, **parts)
     with atomic_path(path) as scratch:
         scratch.write_text(page, encoding="utf-8", errors="backslashreplace")
-
-
-def _learning_curves(
-    standings: Sequence[Standing], stored: Sequence[Sequence[StoredRun]], metric: str
-) -> list[tuple[str, Chart]]:
-    """A chart for each model, on one scale: the validation score or, failing that, the loss."""
-    key, title = f"val/{metric}", f"validation {metric}"
-    if not any(key in run.curves for group in stored for run in group):
-        key, title, metric = "train/loss", "training loss", "loss"
-    groups = [
-        [(run.curves[key], run.result.get("best_epoch")) for run in group if key in run.curves]
-        for group in stored
-    ]
-    values = (value for group in groups for curve, _ in group for _, value in curve)
-    y = Axis.around(title, values, may_log=metric in LOWER_IS_BETTER)
-    return [
-        (one.model, charts.seed_curves(y, group, charts.colour(number)))
-        for number, (one, group) in enumerate(zip(standings, groups, strict=True))
-        if group
-    ]
-
-
-def _curves_of(run: StoredRun, metric: str) -> list[Chart]:
-    """One run's validation score, its loss, and the terms of its training loss."""
-    curves, best = run.curves, run.result.get("best_epoch")
-    score = {"validation": curves.get(f"val/{metric}", [])}
-    losses = {"validation": curves.get("val/loss", []), "training": curves.get("train/loss", [])}
-    prefix = "train/loss/"
-    terms = {k.removeprefix(prefix): curve for k, curve in curves.items() if k.startswith(prefix)}
-    drawn = (
-        charts.named_curves(metric, score, best, metric in LOWER_IS_BETTER),
-        charts.named_curves("loss", losses, best, may_log=True),
-        charts.named_curves("terms of the training loss", terms, None, may_log=True),
-    )
-    return [chart for chart in drawn if chart]

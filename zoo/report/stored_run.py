@@ -1,9 +1,7 @@
 """What a run folder holds, as a report needs it. A file that is missing leaves its part out."""
 
-import csv
 import json
 import logging
-import math
 import struct
 from base64 import b64encode
 from collections.abc import Callable
@@ -11,10 +9,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+import pandas as pd
 import yaml
 
 from zoo.records.folder import RunFolder
-from zoo.report.charts import Point
 
 log = logging.getLogger(__name__)
 
@@ -43,8 +42,8 @@ class StoredRun:
         return _read(self.folder.config, _yaml) or {}
 
     @cached_property
-    def curves(self) -> dict[str, list[Point]]:
-        """The finite (epoch, value) pairs of each training and validation column."""
+    def curves(self) -> dict[str, pd.Series]:
+        """The finite values of each training and validation column, by epoch."""
         return _read(self.folder.metrics, _curves) or {}
 
     def pictures(self) -> list[Picture]:
@@ -72,7 +71,7 @@ def _read(path: Path, parse: Callable[[Path], Any]) -> Any:
         return parse(path)
     except (FileNotFoundError, NotADirectoryError):
         return None
-    except (OSError, ValueError, KeyError, TypeError, csv.Error, yaml.YAMLError) as error:
+    except (OSError, ValueError, KeyError, TypeError, yaml.YAMLError) as error:
         log.warning("The report leaves out %s, which cannot be read: %s", path, error)
         return None
 
@@ -85,16 +84,9 @@ def _yaml(path: Path) -> dict[str, Any]:
     return dict(yaml.safe_load(path.read_bytes()) or {})
 
 
-def _curves(path: Path) -> dict[str, list[Point]]:
-    curves: dict[str, list[Point]] = {}
-    with path.open(encoding="utf-8", newline="") as file:
-        rows = csv.DictReader(file)
-        names = [name for name in rows.fieldnames or () if name.startswith(("train/", "val/"))]
-        for row in rows:
-            for name in names:
-                if row[name] and math.isfinite(value := float(row[name])):
-                    curves.setdefault(name, []).append((int(row["epoch"]), value))
-    return curves
+def _curves(path: Path) -> dict[str, pd.Series]:
+    table = pd.read_csv(path, index_col="epoch").filter(regex="^(train|val)/").astype(float)
+    return {name: kept for name, v in table.items() if len(kept := v[np.isfinite(v)])}
 
 
 def _picture(path: Path) -> Picture:
