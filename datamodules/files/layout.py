@@ -238,8 +238,10 @@ class Layout:
         unlinked = not (self.edges and len(self.edges.table))
         if name is None and unlinked and (before is not None or not self._fitted):
             name = roles.find_codes(nodes, [*taken, *self._names.features])
+        if name is None and holding is not None and self._edges_use_index():
+            name = ""
         self.id_column = name
-        if name is None and before is not None:
+        if name is None and before:
             log.warning(
                 "The fitted ids were in column %r, which %s lacks, so its rows are numbered from "
                 "0. --data.id_column names another.",
@@ -261,6 +263,13 @@ class Layout:
         self.ids = self.nodes.cells(name)
         if self.many:
             self._node_graphs = self._require_graph_column(self.nodes)
+
+    def _edges_use_index(self) -> bool:
+        """Edges may name rows that a filter took from a DataFrame, or else count those left."""
+        if self.edges is None or self.nodes.header[-1:] != [""]:
+            return False
+        ends = matching.chain(*map(self.edges.table.cells, self.edges.ends))
+        return bool((matching.positions(ends, matching.row_numbers(len(self.nodes))) < 0).any())
 
     def _join_edges(self, edges: EdgeTable, taken: Sequence[str], matrix_size: int | None) -> None:
         edges.settle(self.ids)
@@ -310,6 +319,8 @@ class Layout:
         self, edges: EdgeTable, index: np.ndarray, taken: Sequence[str]
     ) -> np.ndarray:
         where = f"{self.nodes.path} (its ids are in column {self.id_column!r})"
+        if self.id_column == "":
+            where = f"{self.nodes.path} (its ids are its index)"
         if self.id_column is None:
             where = f"{self.nodes.path} (it has no id column, so its ids are row numbers from 0; "
             where += "set id_column)"

@@ -11,7 +11,7 @@ from datamodules.files.columns import roles
 from datamodules.files.columns.item_table import read_items, unless_fitted
 from datamodules.files.encoders.words import TextOptions, from_texts, tokenise
 from datamodules.files.formats.text_folders import read_document, read_folder
-from datamodules.files.tables import Table, footers, read_table
+from datamodules.files.tables import Table, as_input, footers, read_table
 from datamodules.files.tables.cells import key
 from datamodules.graph import GraphCollection
 from datamodules.spec import Spec, TargetKind
@@ -62,7 +62,8 @@ class Documents(GraphDataModule):
     ) -> None:
         super().__init__(**options)
         require(not self._directed, "directed does not apply: documents have no edges.")
-        self._path, self._targets = Path(path).expanduser(), roles.as_list(target)
+        self._path, self._targets = as_input(path, "documents"), roles.as_list(target)
+        self.tables = {"path": self._path}
         self._columns = {
             "text_column": text_column,
             "id_column": id_column,
@@ -73,12 +74,13 @@ class Documents(GraphDataModule):
         self._text = TextOptions(file, max_tokens, min_count, max_words)
 
     def input_files(self) -> dict[str, Path]:
-        return super().input_files() | {"path": self._path.absolute()} | self._text.files()
+        own = {"path": self._path.absolute()} if isinstance(self._path, Path) else {}
+        return super().input_files() | own | self._text.files()
 
     def read(self, spec: Spec | None) -> GraphCollection:
         require(spec is None or "tokens" in spec, "This model was not fitted on documents.")
         split = self._choose_split
-        if self._path.is_dir():
+        if isinstance(self._path, Path) and self._path.is_dir():
             require(
                 spec or not any([self._targets, self._target_kind, *self._columns.values()]),
                 f"{self._path} is a folder, whose sub-folders are the classes. Leave out target, "

@@ -13,8 +13,10 @@ from datamodules.files.columns.choices import Choices
 from datamodules.files.edges.joining import UnknownNodes
 from datamodules.files.encoders.structure import Structure, with_structure
 from datamodules.files.encoders.text_features import model_name
+from datamodules.files.formats.networks import Network, NetworkX, copy_graph
 from datamodules.files.formats.opening import open_parts
 from datamodules.files.layout import Layout, Names
+from datamodules.files.tables import as_input
 from datamodules.graph import GraphData, LinkGraph
 from datamodules.spec import Level, Spec, TargetKind
 
@@ -88,8 +90,15 @@ class GraphFiles(GraphDataModule):
     ) -> None:
         super().__init__(**options)
         given = {"nodes": nodes, "edges": edges, "graphs": graphs, "path": path}
-        self._files = {key: Path(file).expanduser() for key, file in given.items() if file}
-        require(nodes or edges or path, "Give --data.nodes, --data.edges or --data.path.")
+        self.tables: dict[str, Any] = {}
+        for key, table in given.items():
+            if key == "path" and isinstance(table, NetworkX):
+                self.tables[key] = copy_graph(table)
+            elif isinstance(table, Network):
+                self.tables[key] = table
+            elif table is not None and not (isinstance(table, str) and not table):
+                self.tables[key] = as_input(table, "table" if key == "path" else key)
+        require(self.tables.keys() - {"graphs"}, "Give --data.nodes, --data.edges or --data.path.")
         _require_choice("structure", structure or "none", get_args(Structure))
         _require_choice("unknown_nodes", unknown_nodes, get_args(UnknownNodes))
         drop, numeric, categorical, text = map(roles.as_list, (drop, numeric, categorical, text))
@@ -116,7 +125,9 @@ class GraphFiles(GraphDataModule):
             log.warning("The split is %s, and not by column %r.", self._split_option, split_column)
 
     def input_files(self) -> dict[str, Path]:
-        files = {key: path.absolute() for key, path in self._files.items()}
+        files = {
+            key: path.absolute() for key, path in self.tables.items() if isinstance(path, Path)
+        }
         return super().input_files() | files
 
     def _stored_arguments(self) -> dict[str, Any]:
@@ -131,7 +142,7 @@ class GraphFiles(GraphDataModule):
         fitted = {} if spec is None else spec["encoding"]
         require(spec is None or "columns" in fitted, "This model was not fitted on GraphFiles.")
         fixed = spec if spec is not None and "new_target" not in spec else {}
-        options, parts = self._options, open_parts(self._files, self._text_encoding)
+        options, parts = self._options, open_parts(self.tables, self._text_encoding)
         taken = [*options.targets, *fixed.get("targets", ())]
         taken += [column["name"] for column in fitted.get("columns", ())]
         many = True if self._task == "graph" else fixed.get("collection", False if fixed else None)
@@ -143,7 +154,8 @@ class GraphFiles(GraphDataModule):
         layout.read_pairs(task == "link", fixed)
         assembly = Assembly(layout, options, self._names.weight_column, spec, task)
         return assembly.build(
-            edge_features=not any(self._attack), both_ways=parts.undirected and self._directed
+            edge_features=not any(self._attack),
+            both_ways=bool(parts.edges and parts.edges.undirected) and self._directed,
         )
 
     def _hold_out(self, graph: GraphData) -> LinkGraph:

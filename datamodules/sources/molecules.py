@@ -20,7 +20,7 @@ from datamodules.files.columns.item_table import (
 )
 from datamodules.files.encoders import smiles
 from datamodules.files.formats import molecule_files
-from datamodules.files.tables import Table, files
+from datamodules.files.tables import Table, as_input, files
 from datamodules.files.tables.cells import key
 from datamodules.graph import GraphCollection
 from datamodules.spec import Spec, TargetKind
@@ -62,7 +62,8 @@ class Molecules(GraphDataModule):
     ) -> None:
         super().__init__(**options)
         require(not self._directed, "directed does not apply: bonds have no direction.")
-        self._path, self._targets = Path(path).expanduser(), roles.as_list(target)
+        self._path, self._targets = as_input(path, "molecules"), roles.as_list(target)
+        self.tables = {"path": self._path}
         self._smiles_column, self._id_column = smiles_column, id_column
         self._split_column, self._target_kind, self._missing = (
             split_column,
@@ -71,7 +72,8 @@ class Molecules(GraphDataModule):
         )
 
     def input_files(self) -> dict[str, Path]:
-        return super().input_files() | {"path": self._path.absolute()}
+        own = {"path": self._path.absolute()} if isinstance(self._path, Path) else {}
+        return super().input_files() | own
 
     def read(self, spec: Spec | None) -> GraphCollection:
         require(

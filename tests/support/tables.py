@@ -6,6 +6,7 @@ import shlex
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 import yaml
 
 from datamodules import GraphFiles, UsageError
@@ -30,6 +31,23 @@ def load(columns, spec=None, edges=None, name="t.csv", sep=",", **options):
 
 def labelled(size=SIZE, **columns):
     return {"x": noise(size), "label": (["no", "yes"] * size)[:size], **columns}
+
+
+def contents(table):
+    return {name: table.column(name) for name in table.header}
+
+
+def linked_ids(graph):
+    return {frozenset(graph.ids[end] for end in edge) for edge in graph.edge_index.T.tolist()}
+
+
+def assert_same_data(data, other):
+    assert data.spec == other.spec
+    assert list(data.graph.ids) == list(other.graph.ids)
+    for name in ("x", "y", "edge_index", "edge_weight", "edge_attr"):
+        tensors = getattr(data.graph, name), getattr(other.graph, name)
+        torch.testing.assert_close(*tensors, rtol=0, atol=0, equal_nan=True)
+    assert [part.tolist() for part in data.split] == [part.tolist() for part in other.split]
 
 
 def used(data):

@@ -7,6 +7,7 @@ from collections.abc import Container, Sequence
 from typing import Any
 
 import pyarrow.compute as pc
+from pandas.api.types import is_list_like
 
 from datamodules.errors import UsageError, require, some
 from datamodules.files.columns import targets
@@ -27,7 +28,9 @@ _ID_LIKE = re.compile(r"(^|(?i:[_ ]id|^name)|[a-z]I[dD])$")
 
 
 def as_list(names: str | Sequence[str] | None) -> list[str]:
-    return [names] if isinstance(names, str) else list(names or ())
+    """A DataFrame's columns may be named by numbers."""
+    given = () if names is None else names if is_list_like(names) else [names]
+    return list(map(str, given))
 
 
 def as_missing(given: Gaps) -> list[str] | None:
@@ -119,7 +122,7 @@ def find_ids(
         return name
     found = [] if holding is None else holders(table, taken, holding)
     for first in table.header[:1]:
-        named = _ID_LIKE.search(first) and key(first) not in folded(taken)
+        named = (table.indexed or _ID_LIKE.search(first)) and key(first) not in folded(taken)
         if not found and named and pc.count_distinct(table.cells(first)).as_py() == len(table):
             found = [first]
     if not found:

@@ -19,7 +19,7 @@ from datamodules.files.edges import spellings
 from datamodules.files.edges.end_names import HEADER_WORDS, named_pairs, two_kinds, usual_ends
 from datamodules.files.edges.ends import FEW_ROWS, find_ends, flags
 from datamodules.files.edges.ids import chain, drop_comments, positions, prefixed
-from datamodules.files.tables import Table, read_grid
+from datamodules.files.tables import Frame, Table, read_grid
 from datamodules.files.tables.cells import Cells, as_text, key, text_cells
 from datamodules.files.tables.headers import shape
 from datamodules.files.tables.rows import is_number
@@ -45,7 +45,7 @@ class EdgeTable:
         ends: The user's names for the ends.
         fitted: The ends that a fitted model read, which serve again if they are there. Empty if
             it did not record them; it was then fitted on the likeliest.
-        others: More columns that are not the ends.
+        others: Columns that the user has given another role, here or in another table.
 
     Attributes:
         prefixes: What is put before the ids of each end, to keep two kinds of node apart.
@@ -60,7 +60,7 @@ class EdgeTable:
         others: Sequence[str] = (),
     ) -> None:
         self._named, self._fitted = ends, fitted
-        self._others = set(map(key, [*also, *others]))
+        self._others = set(map(key, [*also, *(others if len(table.header) > 2 else ())]))
         if table.header_line is None:
             top = table.row(0)
             known = (len(top) > 2 and set(map(key, also)) & set(map(key, top))) or usual_ends(top)
@@ -70,7 +70,7 @@ class EdgeTable:
         self._choose_ends(None)
 
     @classmethod
-    def of_pairs(cls, path: Path, text_encoding: str | None) -> "EdgeTable":
+    def of_pairs(cls, path: Path | Frame, text_encoding: str | None) -> "EdgeTable":
         """Open a file that lists pairs of some graph's nodes."""
         return cls(read_grid(path, "edges", HEADER_WORDS, text_encoding), also=("split", "label"))
 
@@ -82,8 +82,8 @@ class EdgeTable:
         before = [table.find(name) for name in self._fitted or ()]
         require(
             len(set(free)) > 1 and (given[0] is None or given[0] != given[1]),
-            f"{table.path} needs two columns, source and target, parted by commas, semicolons, "
-            "tabs or spaces.",
+            f"{table.path} needs two columns, source and target"
+            + (", parted by commas, semicolons, tabs or spaces." if table.unit == "line" else "."),
         )
         if given[0] and given[1]:
             readings = [(given[0], given[1])]
@@ -238,7 +238,8 @@ class EdgeTable:
 
 def _is_matrix(table: Table) -> bool:
     """Whether the columns are named as the rows are, or form a square with an even diagonal."""
-    if table.header_line is not None:
+    numbered = table.header == [str(place) for place in range(len(table.header))]
+    if table.header_line is not None and not numbered:
         return table.header[1:] == as_text(table.columns[0].slice(0, _MATRIX)).to_pylist()
     if not 3 < len(table) == len(table.header):
         return False
@@ -261,6 +262,6 @@ def read_weights(table: Table, name: str) -> Tensor:
     return weight
 
 
-def read_pairs(path: Path, graph: GraphData, text_encoding: str | None = None) -> Tensor:
+def read_pairs(path: Path | Frame, graph: GraphData, text_encoding: str | None = None) -> Tensor:
     """Return the [P, 2] pairs of a graph's nodes that a file lists."""
     return EdgeTable.of_pairs(path, text_encoding).pairs_in(graph)

@@ -10,7 +10,7 @@ import numpy as np
 from datamodules import limits
 from datamodules.errors import UsageError, require
 from datamodules.files.encoders import smiles
-from datamodules.files.tables import Table, files, read_table
+from datamodules.files.tables import Frame, Table, files, read_table
 from datamodules.files.tables.cells import check_lengths, key, text_cells
 
 SMILES, TITLE = "smiles", "title"
@@ -25,8 +25,10 @@ _RECORD_END = re.compile(r"^\$\$\$\$.*\n?", re.MULTILINE)
 _V3000_COUNTS = re.compile(r"^M  V30 COUNTS +(\d{1,18}) +(\d{1,18})", re.MULTILINE)
 
 
-def read(path: Path, encoding: str | None, names: set[str]) -> Table:
+def read(path: Path | Frame, encoding: str | None, names: set[str]) -> Table:
     """Return the file's table. `names` are what its column of SMILES may be called."""
+    if isinstance(path, Frame):
+        return path.read()
     suffix = files.suffix(path)
     if suffix in STRUCTURE_FILES:
         return _structures(path, _text(path, encoding))

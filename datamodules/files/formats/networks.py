@@ -1,30 +1,49 @@
-"""GraphML, GML, GEXF and Pajek, read by networkx and turned into a node table and an edge table."""
+"""A networkx graph, in memory or from GraphML, GML, GEXF or Pajek, as nodes and edges."""
 
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
+import pandas as pd
 
 from datamodules import limits
+from datamodules.errors import require
 from datamodules.files.formats import gml, graph_xml, pajek
-from datamodules.files.tables import Table, files
+from datamodules.files.tables import Frame, Table, files, parquet
 from datamodules.files.tables.cells import Cells, text_cells
+from datamodules.files.tables.frames import to_arrow
 from datamodules.memory import require_memory
 
 FORMATS = {".graphml": "GraphML", ".gml": "GML", ".gexf": "GEXF", ".net": "Pajek", ".paj": "Pajek"}
 # How a graph is drawn or edited, and not what it says.
 _LAYOUT = ("viz", "graphics", "LabelGraphics", "spells", "parents", "networkx_key")
 _BYTES_PER_BYTE = 20  # of the file, as a tree and then as networkx's dicts
+_IN_MEMORY = "The networkx graph"
+
+Columns = dict[str, Cells]
+Convert = Callable[[list[Any]], Cells]
+"""Makes a column of values, among which None is a gap."""
+
+
+@runtime_checkable
+class NetworkX(Protocol):
+    """A networkx graph of any kind, known without importing that library."""
+
+    def is_multigraph(self) -> bool: ...
+
+
+class Network(NamedTuple):
+    """A copy of a networkx graph."""
+
+    nodes: Frame
+    edges: Frame
 
 
 @files.without_collection()
-def read(path: Path, text_encoding: str | None) -> tuple[Table, Table, bool] | None:
-    """Return the nodes, the edges, and whether the file says that those are directed.
-
-    A `.net` file may also be a plain list of edges, and then there is nothing to return.
-    """
+def read(path: Path, text_encoding: str | None) -> tuple[Table, Table] | None:
+    """Return the nodes and the edges, or None for a `.net` file that is a plain list of edges."""
     data, name = files.read_bytes(path, limits.GRAPH_FILE), FORMATS[files.suffix(path)]
     require_memory(_BYTES_PER_BYTE * len(data), f"Reading {path}", limits.GRAPH_FILE.remedy)
     with files.as_format(path, name):
@@ -37,56 +56,83 @@ def read(path: Path, text_encoding: str | None) -> tuple[Table, Table, bool] | N
             if name == "Pajek" and not pajek.VERTICES.search(text):
                 return None
             graph = (gml.read if name == "GML" else pajek.read)(path, text)
-    return (*_tables(path, graph), graph.is_directed())
-
-
-def _tables(path: Path, graph: Any) -> tuple[Table, Table]:
-    node_default, edge_default = (graph.graph.get(f"{k}_default", {}) for k in ("node", "edge"))
-    ids, listed = [str(node) for node in graph], list(graph.edges(data=True))
-    nodes = _columns(path, list(graph.nodes.values()), node_default)
-    if "label" in nodes:
-        labels = zip(ids, nodes["label"].to_pylist(), strict=True)
-        if all(label in (node, "") for node, label in labels):
-            del nodes["label"]
-    rows = [about for _, _, about in listed]
-    weights = {name for about in rows for name in about if str(name).casefold() == "weight"}
-    # These formats leave out a weight of 1.
-    edges = _columns(path, rows, dict.fromkeys(weights, 1) | edge_default)
-    edges.pop("id", None)
-    sources, targets = ([str(edge[end]) for edge in listed] for end in (0, 1))
-    pairs = [f"{u!r} to {v!r}" for u, v in zip(sources, targets, strict=True)]
+    nodes, edges = _columns(path, graph, _as_text)
+    labels = zip(graph, nodes["label"].to_pylist(), strict=True) if "label" in nodes else ()
+    if all(label in (str(node), "") for node, label in labels):  # the ids again, for display
+        nodes.pop("label", None)
+    ids = [repr(str(node)) for node in graph]
+    pairs = [f"{str(u)!r} to {str(v)!r}" for u, v in graph.edges()]
+    both_ways = not graph.is_directed()
     return (
-        _table(path, {"id": ids}, nodes, list(map(repr, ids)), "node"),
-        _table(path, {"source": sources, "target": targets}, edges, pairs, "edge"),
+        Table(path, [*nodes], [*nodes.values()], ids, unit="node"),
+        Table(path, [*edges], [*edges.values()], pairs, unit="edge", undirected=both_ways),
     )
 
 
-def _columns(
-    path: Path, rows: Sequence[Mapping[Any, Any]], defaults: Mapping[Any, Any]
-) -> dict[str, Cells]:
-    filled: dict[Any, dict[int, str]] = defaultdict(dict, {name: {} for name in defaults})
+def copy_graph(graph: Any) -> Network:
+    """Return a graph as two tables, in which its names and attributes keep their types."""
+    require(len(graph), f"{_IN_MEMORY} has no nodes.")
+    name, count = Counter(map(str, graph)).most_common(1)[0]
+    require(count == 1, f"{_IN_MEMORY} has {count} nodes that are written {name!r}. Rename them.")
+    nodes, edges = _columns(_IN_MEMORY, graph, lambda own: to_arrow(pd.Series(own, dtype=object)))
+    ids, pairs = (pd.Index(list(own), tupleize_cols=False) for own in (graph, graph.edges()))
+    listed = parquet.write([*edges.items()], undirected=not graph.is_directed())
+    return Network(
+        Frame(_IN_MEMORY, parquet.write([*nodes.items()]), ids, "node"),
+        Frame(_IN_MEMORY, listed, pairs, "edge"),
+    )
+
+
+def _as_text(values: list[Any]) -> Cells:
+    return text_cells(["" if value is None else str(value).strip() for value in values])
+
+
+def _columns(path: Path | str, graph: Any, convert: Convert) -> tuple[Columns, Columns]:
+    """Return the columns of the nodes, and those of the edges."""
+    node_default, edge_default = (graph.graph.get(f"{k}_default", {}) for k in ("node", "edge"))
+    ids, place = convert(list(graph)), {node: row for row, node in enumerate(graph)}
+    nodes = _attributes(path, list(graph.nodes.values()), node_default, convert)
+    listed = list(graph.edges(data=True))
+    rows = [about for _, _, about in listed]
+    weights = {name for about in rows for name in about if str(name).casefold() == "weight"}
+    # A weight of 1 may be left out.
+    edges = _attributes(path, rows, dict.fromkeys(weights, 1) | edge_default, convert)
+    edges.pop("id", None)
+    ends = {
+        name: ids.take(np.array([place[edge[end]] for edge in listed], dtype=np.int64))
+        for end, name in enumerate(("source", "target"))
+    }
+    return _beside({"id": ids}, nodes), _beside(ends, edges)
+
+
+def _attributes(
+    path: Path | str,
+    rows: Sequence[Mapping[Any, Any]],
+    defaults: Mapping[Any, Any],
+    convert: Convert,
+) -> Columns:
+    filled: dict[Any, dict[int, Any]] = defaultdict(dict, {name: {} for name in defaults})
     for row, about in enumerate(rows):
         for name, value in about.items():
             if value is not None and name not in _LAYOUT:
-                filled[name][row] = str(value).strip()
+                filled[name][row] = value
     limits.COLUMNS.check(len(filled), path)
     limits.GRAPH_CELLS.check(len(filled) * len(rows), path)
     columns = {}
     for name, cells in filled.items():
-        usual, places = str(defaults.get(name, "")).strip(), np.zeros(len(rows), dtype=np.int32)
-        limits.GRAPH_FILE.check(len(usual) * len(rows), f"{path}, with its defaults written out,")
+        size, places = len(str(defaults.get(name, ""))), np.zeros(len(rows), dtype=np.int32)
+        limits.GRAPH_FILE.check(size * len(rows), f"{path}, with its defaults written out,")
         places[list(cells)] = np.arange(1, len(cells) + 1)
-        columns[str(name)] = text_cells([usual, *cells.values()]).take(places)
+        columns[str(name)] = convert([defaults.get(name), *cells.values()]).take(places)
     return columns
 
 
-def _table(
-    path: Path, first: dict[str, list[str]], others: dict[str, Cells], places: list[str], unit: str
-) -> Table:
-    columns = {name: text_cells(cells) for name, cells in first.items()}
-    for name, cells in others.items():
+def _beside(first: Columns, attributes: Columns) -> Columns:
+    """An attribute that is named like one of the `first` columns repeats it, or is renamed."""
+    columns = dict(first)
+    for name, cells in attributes.items():
         if name.casefold() not in first:
             columns[name] = cells
-        elif cells != columns[name.casefold()]:
+        elif cells != first[name.casefold()]:
             columns[f"attribute {name}"] = cells
-    return Table(path, list(columns), list(columns.values()), places, unit=unit)
+    return columns

@@ -3,17 +3,19 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
-from datamodules.errors import require, some
+from datamodules.errors import require
 from datamodules.files.edges.end_names import HEADER_WORDS, usual_ends
 from datamodules.files.edges.ids import positions, row_numbers
 from datamodules.files.formats import matrices, networks
-from datamodules.files.tables import Table, files, read_grid, read_table, workbook
+from datamodules.files.tables import Frame, Table, files, read_grid, read_table, workbook
 from datamodules.files.tables.cells import Cells, in_threads
 from datamodules.files.tables.headers import headed_nodes
+from datamodules.folders import ROLES, tables_in
+from datamodules.folders import role_of as role_of
 
 _PLAIN = (".csv", ".tsv", ".txt")
-ROLES = ("nodes", "edges", "graphs")
 _EDGE_LISTS = (".edges", ".edgelist", ".el", ".ncol", ".cites")
 
 
@@ -22,42 +24,26 @@ class Parts:
     """The tables. That of the edges may not have been `headed` yet.
 
     Attributes:
-        undirected: The file lists each edge once, and says that it goes both ways.
         matrix_size: The edges name rows of a matrix of this size, and not ids.
     """
 
     nodes: Table | None = None
     edges: Table | None = None
     graphs: Table | None = None
-    undirected: bool = False
     matrix_size: int | None = None
 
 
-def role_of(file: Path) -> str | None:
-    """Return the table that a file in a folder stands for, going by its name without suffixes."""
-    name = file.name.partition(".")[0].lower()
-    return name if name in ROLES else None
-
-
-def _files_in(folder: Path) -> dict[str, Path]:
-    """Return a folder's files named `nodes`, `edges` and `graphs`, with any suffix."""
-    found: dict[str, Path] = {}
-    for role in ROLES:
-        named = sorted(p for p in folder.iterdir() if role_of(p) == role)
-        require(
-            len(named) < 2, f"{folder} has {some(p.name for p in named)}. Name one --data.{role}."
-        )
-        found |= {role: named[0]} if named else {}
-    require(found, f"{folder} has no file named nodes, edges or graphs, such as nodes.csv.")
-    return found
-
-
-def open_parts(given: Mapping[str, Path], text_encoding: str | None = None) -> Parts:
-    """Read `path`, then let each file that is named for its role replace that part."""
-    parts, named, path = Parts(), dict(given), given.get("path")
-    if path is not None and path.is_dir():
-        named = _files_in(path) | named
-    elif path is not None and (roles := _sheets(path)):
+def open_parts(
+    given: Mapping[str, Path | Frame | networks.Network], text_encoding: str | None = None
+) -> Parts:
+    """Read `path`, then let each table that is named for its role replace that part."""
+    parts, path = Parts(), given.get("path")
+    named: dict[str, Any] = dict(given)
+    if isinstance(path, networks.Network):
+        named = path._asdict() | named
+    elif isinstance(path, Path) and path.is_dir():
+        named = tables_in(path) | named
+    elif isinstance(path, Path) and (roles := _sheets(path)):
         named = dict.fromkeys(roles, path) | named
     elif path is not None:
         parts = _whole_graph(path, text_encoding) or _one_table(path, text_encoding)
@@ -80,7 +66,7 @@ def open_parts(given: Mapping[str, Path], text_encoding: str | None = None) -> P
     return parts
 
 
-def _open(role: str, path: Path, text_encoding: str | None) -> Parts:
+def _open(role: str, path: Path | Frame, text_encoding: str | None) -> Parts:
     if (whole := _whole_graph(path, text_encoding)) is not None:
         return whole
     if role == "edges":
@@ -94,17 +80,18 @@ def _sheets(path: Path) -> list[str]:
     return [name for name in workbook.sheet_names(path, files.read_bytes(path)) if name in ROLES]
 
 
-def _whole_graph(path: Path, text_encoding: str | None) -> Parts | None:
+def _whole_graph(path: Path | Frame, text_encoding: str | None) -> Parts | None:
+    if isinstance(path, Frame):
+        return None
     if files.suffix(path) in networks.FORMATS and (found := networks.read(path, text_encoding)):
-        nodes, edges, directed = found
-        return Parts(nodes, edges, undirected=not directed)
+        return Parts(*found)
     if files.suffix(path) in matrices.FORMATS:
         nodes, edges = matrices.read(path, text_encoding)
         return Parts(nodes, edges, matrix_size=len(nodes))
     return None
 
 
-def _one_table(path: Path, text_encoding: str | None) -> Parts:
+def _one_table(path: Path | Frame, text_encoding: str | None) -> Parts:
     table = read_grid(path, names=HEADER_WORDS, encoding=text_encoding)
     top = table.row(0) if table.header_line is None else table.header
     numbered = len(top) in (2, 3) and all(cell.isdecimal() for cell in top[:2])

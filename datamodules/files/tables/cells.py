@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -81,6 +82,9 @@ class Table:
         lines: Where each row stands in the file, counted in `unit`s.
         header_line: None while the first row has not been taken as the header.
         separator: What parted the cells, if they came from text.
+        labels: What messages call the rows, in place of their `lines`, which then count from 1.
+        indexed: The first column was a DataFrame's index.
+        undirected: The rows are edges that go both ways, each listed once.
         parsed: Columns that have been read as numbers.
     """
 
@@ -91,6 +95,9 @@ class Table:
     header_line: int | None = 0
     unit: str = "line"
     separator: str | None = None
+    labels: pd.Index | None = None
+    indexed: bool = False
+    undirected: bool = False
     parsed: dict[str, np.ndarray] = field(init=False, default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -134,7 +141,10 @@ class Table:
         return [as_text(cells.slice(row, 1))[0].as_py() for cells in self.columns]
 
     def place(self, row: int) -> str:
-        return f"{self.unit} {self.lines[row]}"
+        line = self.lines[row]
+        if self.labels is not None and line:
+            line = repr(self.labels[line - 1 : line].tolist()[0])
+        return f"{self.unit} {line}"
 
     def error(self, row: int, message: str) -> UsageError:
         return UsageError(f"{self.path}, {self.place(row)}: {message}")

@@ -34,11 +34,13 @@ _BLOCK = 2**22
 _HELD = 128 * limits.MB
 
 
-def suffix(path: Path) -> str:
+def suffix(path: object) -> str:
     """Return the suffix that gives the format: `.csv` for `Nodes.CSV.gz`.
 
-    That of an archive is its file's.
+    That of an archive is its file's, and a table in memory has none.
     """
+    if not isinstance(path, Path):
+        return ""
     name: PurePath = path
     if _archive(path):
         with suppress(Exception), _members(path.expanduser()) as members:  # reading says why
@@ -102,10 +104,10 @@ def unpacked(path: Path) -> Iterator[Any]:
             yield file
 
 
-def check_unpacked(path: Path, size: int, limit: Limit) -> None:
+def check_unpacked(path: Path | str, size: int, limit: Limit) -> None:
     """Refuse a file that unpacks to `size` bytes, if that is too many or out of all proportion."""
     limit.check(size, path)
-    if size > limits.PACKED_FREELY:
+    if size > limits.PACKED_FREELY and isinstance(path, Path):
         limits.PACKING.check(size / path.expanduser().stat().st_size, f"{path}, unpacked,")
 
 
@@ -191,7 +193,7 @@ def without_collection() -> Iterator[None]:
 
 
 @contextmanager
-def as_format(path: Path, name: str) -> Iterator[None]:
+def as_format(path: Path | str, name: str) -> Iterator[None]:
     """Report a parser's failure as the file's. Each library fails in its own many ways."""
     try:
         yield

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pyarrow.compute as pc
 
-from datamodules.files.tables import Table, files
+from datamodules.files.tables import Frame, Table, files
 from datamodules.files.tables.rows import is_number
 
 _LOOKED_AT = 5000
@@ -19,7 +19,7 @@ def shape(cell: str) -> str:
     return cell
 
 
-def headed_nodes(table: Table, path: Path) -> Table:
+def headed_nodes(table: Table, path: Path | Frame) -> Table:
     """Return a table from `read_grid` with its columns' names, or refuse one that has none."""
     if table.header_line is not None or len(table) < 2:
         return table.headed()

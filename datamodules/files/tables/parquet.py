@@ -1,6 +1,6 @@
 """Read Parquet. Numbers stay numbers, and a column of vectors becomes a column per entry."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet
 
 from datamodules import limits
 from datamodules.files.tables.cells import TEXT, Cells, Table, check_lengths, mask, text_cells
@@ -22,9 +23,18 @@ _BYTES = (
     pa.types.is_fixed_size_binary,
     pa.types.is_binary_view,
 )
+_FLAGS = ("indexed", "undirected")  # of `Table`, in the metadata of a file that `write` made
 
 
-def read(path: Path, data: bytes) -> Table:
+def write(columns: Sequence[tuple[str, Cells]], **flags: bool) -> bytes:
+    """Return the file of these named columns."""
+    about = {f"zoo.{flag}": "" for flag in _FLAGS if flags.get(flag)}
+    table = pa.table([cells for _, cells in columns], [name for name, _ in columns], metadata=about)
+    pyarrow.parquet.write_table(table, file := pa.BufferOutputStream(), use_dictionary=False)
+    return file.getvalue().to_pybytes()
+
+
+def read(path: Path | str, data: bytes) -> Table:
     with as_format(path, "Parquet"):
         file = _open(path, data)
         _check_size(path, data, file.metadata)
@@ -48,12 +58,12 @@ def read(path: Path, data: bytes) -> Table:
                 header.append(title)
                 columns.append(cells)
         limits.COLUMNS.check(len(columns), path)
-    return Table(path, header, columns, range(1, len(stored) + 1), unit="row")
+    about = stored.schema.metadata or {}
+    flags: dict[str, Any] = {flag: f"zoo.{flag}".encode() in about for flag in _FLAGS}
+    return Table(path, header, columns, range(1, len(stored) + 1), unit="row", **flags)
 
 
-def _open(path: Path, data: bytes, **options: Any) -> Any:
-    import pyarrow.parquet
-
+def _open(path: Path | str, data: bytes, **options: Any) -> Any:
     try:
         return pyarrow.parquet.ParquetFile(pa.BufferReader(data), **options)
     except OSError as error:
@@ -62,7 +72,7 @@ def _open(path: Path, data: bytes, **options: Any) -> Any:
         raise
 
 
-def _check_size(path: Path, data: bytes, about: Any) -> None:
+def _check_size(path: Path | str, data: bytes, about: Any) -> None:
     """Refuse by what the file says of itself, before its columns are unpacked."""
     limits.COLUMNS.check(about.num_columns, path)
     limits.ROWS.check(about.num_rows, path)
@@ -114,6 +124,8 @@ def plain_columns(name: str, values: Cells) -> Iterator[tuple[str, Cells]]:
         yield name, pc.if_else(pc.is_nan(values), None, values)
     elif pa.types.is_integer(kind):
         yield name, values
+    elif pa.types.is_boolean(kind):  # as in a CSV or a workbook
+        yield name, pc.utf8_capitalize(values.cast(TEXT).fill_null(""))
     elif pa.types.is_dictionary(kind):
         yield from plain_columns(name, values.cast(kind.value_type))
     elif isinstance(kind, pa.UuidType):

@@ -17,7 +17,7 @@ def read(name, text, encoding=None):
     Path(name).write_bytes(text.encode(encoding or "utf-8"))
     parts = open_parts({"path": Path(name)}, encoding)
     nodes = {column: parts.nodes.column(column) for column in parts.nodes.header}
-    return nodes, sorted(map(parts.edges.row, range(len(parts.edges)))), parts.undirected
+    return nodes, sorted(map(parts.edges.row, range(len(parts.edges)))), parts.edges.undirected
 
 
 def gml(edges, node='label "é"'):
