@@ -20,6 +20,11 @@ def require_choice(name: str, value: object, choices: Collection[str]) -> None:
         raise UsageError(f"{name} cannot be {value!r} here. {suggest(str(value), choices)}")
 
 
+def require_at_least(low: float, **options: float | None) -> None:
+    for name, value in options.items():
+        require(value is None or value >= low, f"{name} must be at least {low}, not {value}.")
+
+
 def import_extra(module: str, extra: str, purpose: str) -> Any:
     """Import a module that an extra installs, or say how to install it."""
     try:

@@ -13,6 +13,7 @@ class SIGN(Method):
 import inspect
 import operator
 import os
+from collections import ChainMap
 from collections.abc import Sequence
 from dataclasses import MISSING, dataclass, field, fields, replace
 from functools import cache
@@ -117,7 +118,8 @@ def option(
     """Declare an option in an `Options` class. Its annotation gives its type.
 
     Args:
-        default: The value if none is given, or `REQUIRED`.
+        default: The value if none is given, or `REQUIRED`. A default of None is allowed whatever
+            the annotation says, so that the type can be that of the value which fills it in.
         help: What it does, for `--help`, `help()` and the reference.
         at_least: The lowest value allowed. The four bounds apply to each number of a list too.
         above: A number that the value must exceed.
@@ -140,22 +142,32 @@ class Options:
     positional: ClassVar[tuple[str, ...]] = ()
     """The options that a constructor also takes by position, in order."""
 
+    declared: ClassVar[dict[str, Option]] = {}
+    """Every option by name: the class's own, then those that it inherits."""
+    _own: ClassVar[dict[str, Option]] = {}
+
     def __init_subclass__(cls) -> None:
-        inherited = {n: o for base in cls.__bases__[::-1] for n, o in _declared(base).items()}
-        types = get_type_hints(cls)
-        cls.__annotations__ |= {name: types[name] for name in vars(cls) if name in inherited}
-        for name in [n for n in cls.__annotations__ if get_origin(types[n]) is not ClassVar]:
-            declared = vars(cls).get(name, REQUIRED)
-            if not isinstance(declared, Option):
-                declared = replace(inherited.get(name, Option()), default=declared)
-            declared = replace(declared, name=name, type=types[name])
+        bases = [vars(base).get("_own", {}) for base in cls.__mro__[1:]]
+        inherited, types, cls._own = ChainMap(*bases), get_type_hints(cls), {}
+        for name in dict.fromkeys([*inspect.get_annotations(cls), *inherited.keys() & vars(cls)]):
+            if get_origin(kind := types[name]) is not ClassVar:
+                known = vars(cls).get(name, REQUIRED)
+                if not isinstance(known, Option):
+                    known = replace(inherited.get(name, Option()), default=known)
+                kind = kind | None if known.default is None else kind
+                cls._own[name] = replace(known, name=name, type=kind)
+        # An option keeps the place where it was first declared.
+        backwards = {name: None for own in [cls._own, *bases][::-1] for name in reversed(own)}
+        cls.declared = {name: cls._own.get(name) or inherited[name] for name in reversed(backwards)}
+        for name, known in cls.declared.items():
             # A factory, because a dataclass refuses a list as a default. `accept` copies it.
-            make: Any = MISSING if declared.default is REQUIRED else lambda o=declared: o.default
-            setattr(cls, name, field(default_factory=make, metadata={"option": declared}))
+            make: Any = MISSING if known.default is REQUIRED else lambda o=known: o.default
+            cls.__annotations__[name] = types[name]
+            setattr(cls, name, field(default_factory=make))
         dataclass(frozen=True, kw_only=True)(cls)
 
     def __post_init__(self) -> None:
-        for name, declared in _declared(type(self)).items():
+        for name, declared in self.declared.items():
             object.__setattr__(self, name, declared.accept(getattr(self, name)))
         self.check()
 
@@ -197,7 +209,7 @@ class Configurable:
     @classmethod
     def parse_options(cls, *args: Any, **keywords: Any) -> Any:
         """Return the class's checked `Options`. A base class's constructor calls this."""
-        name, known = cls.__name__, _declared(cls.options_class)
+        name, known = cls.__name__, cls.options_class.declared
         given = dict(zip(cls.options_class.positional, args, strict=False))
         require(len(given) == len(args), f"{name} takes its options by name, as in option=value.")
         for key in keywords:
@@ -214,7 +226,7 @@ def options_of(cls: type[Configurable]) -> dict[str, Option]:
 
     The parameters that a subclass's own constructor names count too, but for a method's `spec`.
     """
-    found = dict(_declared(cls.options_class))
+    found = dict(cls.options_class.declared)
     for base in reversed(cls.__mro__):
         if issubclass(base, Configurable) and "__init__" in vars(base):
             named = [p for p in _named(base.__init__)[1:] if p.name != "spec"]
@@ -231,16 +243,6 @@ def options_of(cls: type[Configurable]) -> dict[str, Option]:
     return found
 
 
-@cache
-def _declared(options: type) -> dict[str, Option]:
-    """An `Options` class's declarations: its own, then those of its bases."""
-    if not issubclass(options, Options):
-        return {}
-    found = {entry.name: entry.metadata["option"] for entry in fields(options)}
-    names = (name for base in options.__mro__ for name in inspect.get_annotations(base))
-    return {name: found[name] for name in names if name in found}
-
-
 def _named(function: Any) -> list[Parameter]:
     variadic = Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD
     return [p for p in inspect.signature(function).parameters.values() if p.kind not in variadic]
@@ -252,7 +254,7 @@ def _publish(cls: type[Configurable]) -> None:
     All three look at `__new__` first. `__init__` has to keep its true signature, by which
     Lightning's `save_hyperparameters` reads the constructor's local variables.
     """
-    declared, positional = _declared(cls.options_class), cls.options_class.positional
+    declared, positional = cls.options_class.declared, cls.options_class.positional
     known = options_of(cls)
     leading = [p for p in _named(cls) if p.name not in declared and p.kind is not p.KEYWORD_ONLY]
     parameters = {p.name: p for p in leading}

@@ -22,22 +22,8 @@ from datamodules.atomic import atomic_path
 from datamodules.errors import UsageError, require, some
 from datamodules.memory import is_out_of_memory
 from zoo.core import migrations
-from zoo.core.dry_build import rehearse
+from zoo.core.hyperparameters import plain as plain  # OLD NAME
 
-log = logging.getLogger(__name__)
-
-
-def plain(value: Any) -> Any:
-    """Replace the NumPy values and paths that `weights_only=True` would refuse."""
-    if isinstance(value, np.generic | np.ndarray):
-        return value.tolist()
-    if isinstance(value, Path):
-        return str(value)
-    if isinstance(value, Mapping):
-        return {key: plain(item) for key, item in value.items()}
-    if type(value) in (list, tuple):
-        return type(value)(map(plain, value))
-    return value
 
 
 def stamp(checkpoint: dict[str, Any], model: type) -> None:
@@ -56,10 +42,6 @@ def current(checkpoint: Any, name: object = "The checkpoint", **options: Any) ->
     elif entries and all(isinstance(value, torch.Tensor) for value in entries.values()):
         kind = ": it is a bare state dict, which does not say how to build the model"
     raise UsageError(f"{name} was not written by a zoo method{kind}. Name a fit's best.ckpt.")
-
-
-def check(checkpoint: Any, name: str) -> None:
-    checkpoint.update(current(checkpoint, name))
 
 
 def for_lightning(source: str | Path | BinaryIO, kind: type, weights_only: bool) -> BinaryIO:
@@ -142,35 +124,5 @@ def with_config(checkpoint: dict[str, Any], config: dict[str, Any]) -> dict[str,
     return checkpoint | {"zoo": kept | {"config": config}}
 
 
-def load_weights(model: Any, checkpoint: dict[str, Any]) -> None:
-    fitted = checkpoint["zoo"]["model"].rpartition(".")[2]
-    require(
-        fitted == type(model).__name__,
-        f"The checkpoint holds a {fitted}, so --model cannot be {type(model).__name__}.",
-    )
-    weights = checkpoint["state_dict"]
-    if is_pretrained(checkpoint):  # it has no head; the model solves one from the data's labels
-        weights = {k: v for k, v in model.state_dict().items() if not k.startswith("encoder.")}
-        weights |= checkpoint["state_dict"]
-    stored, wanted = (
-        {name: getattr(value, "shape", None) for name, value in state.items()}
-        for state in (weights, model.state_dict())
-    )
-    old = checkpoint["hyper_parameters"] | {"spec": model.hparams["spec"]}
-    changed = [
-        f"--model.{k} (it was {old[k]})" for k, v in model.hparams.items() if old.get(k, v) != v
-    ]
-    require(
-        stored == wanted,
-        f"The checkpoint's weights have other shapes. Leave out: {some(changed) or '--model.*'}.",
-    )
-    if old.get("pooling") != model.hparams.get("pooling") and not is_pretrained(checkpoint):
-        pooling = rehearse(type(model), old, real=True).task.pooling
-        require(
-            pooling == model.task.pooling,
-            f"--model.pooling (it was {pooling}) cannot change, as the head was trained on what "
-            "that gives. Leave it out, or fit a new head with --init_from.",
-        )
-    if changed:
-        log.warning("The weights were fitted under other settings: %s.", some(changed))
-    model.load_state_dict(weights)
+def load_weights(model: Any, checkpoint: dict[str, Any]) -> None:  # OLD NAME
+    __import__("zoo.core.weights", fromlist=["_"]).load_weights(model, checkpoint)

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import torch
 from pytorch_lightning.utilities.seed import isolate_rng
+from torch import nn
 from torch.overrides import TorchFunctionMode
 
 from datamodules import UsageError
@@ -21,7 +22,7 @@ class _StayOnMeta(TorchFunctionMode):
         return args[0] if func is torch.Tensor.cpu else func(*args, **kwargs or {})
 
 
-def rehearse(kind: Callable[..., Model], arguments: Mapping[str, Any], real: bool = False) -> Model:
+def dry_build(kind: Callable[..., Model], arguments: Mapping[str, Any], real: bool = False) -> Model:
     """Return `kind(**arguments)` on the meta device, in silence and without a random draw.
 
     With `real`, a constructor that needs its tensors' values is run on the CPU instead.
@@ -34,6 +35,15 @@ def rehearse(kind: Callable[..., Model], arguments: Mapping[str, Any], real: boo
             if isinstance(error, UsageError) or not real:
                 raise
             return kind(**arguments)
+
+
+rehearse = dry_build  # OLD NAME
+
+
+def shapes_of(weights: nn.Module | Mapping[str, Any]) -> dict[str, tuple[int, ...]]:
+    """Return the shape of each entry of a state dict, or of a model's."""
+    state = weights.state_dict() if isinstance(weights, nn.Module) else weights
+    return {name: tuple(getattr(value, "shape", ())) for name, value in state.items()}
 
 
 @contextmanager

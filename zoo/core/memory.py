@@ -66,14 +66,21 @@ class Size:
 
 
 class Need(NamedTuple):
-    """The numbers that a step holds at once, the precomputed inputs' bytes, and the remedy."""
+    """What one step of a model needs beside its weights.
+
+    Attributes:
+        floats: How many numbers the step holds at once.
+        stored: The bytes of the precomputed inputs.
+        advice: A sentence that says which options to lower, if it does not fit.
+    """
 
     floats: float = 0
     stored: float = 0
-    way_out: str = ""
+    advice: str = ""
+    way_out: str = ""  # OLD NAME
 
 
-def general_way_out(model: Any) -> str:
+def general_advice(model: Any) -> str:
     """The remedy for a method that has not named one: its counts and widths, largest first."""
     counts = {name: value for name, value in model.hparams.items() if type(value) is int}
     names = sorted((name for name in counts if counts[name] > 1), key=lambda n: -counts[n])
@@ -81,36 +88,40 @@ def general_way_out(model: Any) -> str:
     return f"Lower {options}." if options else "Use a smaller model."
 
 
-def require_weights(model: nn.Module, copies: int = 1) -> None:
+def require_weights_fit(model: nn.Module, copies: int = 1) -> None:
     """Refuse weights that do not fit so many times. Gradients and Adam's moments are copies."""
     count = sum(parameter.numel() for parameter in model.parameters())
     require_memory(
         4 * copies * count,
         f"{type(model).__name__}'s {count:,} parameters",
-        "Lower --model.hidden_channels, or whichever width or depth was raised.",
+        general_advice(model),
     )
 
 
-def require_room(model: Any, size: Size, copies: int, precision: object, gpu: bool) -> None:
+def require_step_fits(model: Any, size: Size, copies: int, precision: object, gpu: bool) -> None:
     """Refuse a `Method` whose weights, inputs and step do not fit together."""
     need, text = model.estimate_memory(size), str(precision)
     width = 8 if "64" in text else 2 if "16" in text else 4
     step = width * (need.floats + copies * sum(p.numel() for p in model.parameters()))
     edges = f" and {size.edges:,} directed edges" * bool(size.edges)
     what = f"A step of {type(model).__name__} on {size.nodes:,} nodes{edges}"
-    way_out = need.way_out or general_way_out(model)
+    advice = need.advice or need.way_out or general_advice(model)
     one_graph = model.spec["level"] == "node" and not model.spec["collection"]
     if one_graph and not (model.default_batch_size or model.prepared_in_fit):
-        way_out += " Or take smaller subgraphs, with --data.num_neighbors or --data.num_parts."
-    elif "batch_size" not in way_out and not (one_graph and not model.default_batch_size):
-        way_out += " Or lower --data.batch_size."
-    out_of_memory.advise(way_out)
-    require_memory(need.stored + (0 if gpu else step), what, way_out)
+        advice += " Or take smaller subgraphs, with --data.num_neighbors or --data.num_parts."
+    elif "batch_size" not in advice and not (one_graph and not model.default_batch_size):
+        advice += " Or lower --data.batch_size."
+    out_of_memory.advise(advice)
+    require_memory(need.stored + (0 if gpu else step), what, advice)
     if gpu:
         devices = range(torch.cuda.device_count())
         total = max(torch.cuda.get_device_properties(device).total_memory for device in devices)
         require(
             step <= total,
             f"{what} would need about {step / 1e9:,.1f} GB, and the GPU has {total / 1e9:,.1f} GB. "
-            f"{way_out}",
+            f"{advice}",
         )
+
+
+# OLD NAMES
+general_way_out, require_room, require_weights = general_advice, require_step_fits, require_weights_fit

@@ -1,37 +1,33 @@
 """The LightningModule that every method extends."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import partial
+from contextlib import nullcontext
 from typing import Any, ClassVar, Literal, Self, TypeVar
 
 import torch
-from torch import Tensor
+from pytorch_lightning import LightningModule
+from torch import Tensor, nn
 from torch.optim import Adam, Optimizer
-from torch.optim.lr_scheduler import LambdaLR, LRScheduler, ReduceLROnPlateau
+from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 from torch_geometric.data import Data
 
 from datamodules import GraphDataModule, Spec, Step
 from datamodules.errors import require, require_choice
-from datamodules.options import Configurable
-from zoo.core import checkpoint_format, fitted_data
-from zoo.core.freezing import freeze
-from zoo.core.memory import Need, Size, require_room
-from zoo.core.optimisation import (
-    apply_new_settings,
-    for_lightning,
-    make_scheduler,
-    refresh_rates,
-    require_long_enough,
-)
-from zoo.core.options import RATES, MethodOptions, knn_steps, note_unused_edges
+from datamodules.options import Configurable, Option
+from zoo import compat
+from zoo.core import checkpoint_format, fitted_data, hyperparameters, ranks, strategies, suitability
+from zoo.core.dry_build import quietly, shapes_of
+from zoo.core.memory import Need, Size, require_step_fits
+from zoo.core.optimisation import Optimisation, apply_new_settings
+from zoo.core.options import MAX_DEPTH, RATES, MethodOptions, knn_steps
 from zoo.core.output import NonFiniteLoss as NonFiniteLoss
 from zoo.core.output import Output
-from zoo.core.ranks import together
 from zoo.core.seeding import reseed
-from zoo.core.stepping import Stepping
-from zoo.core.storable import require_storable
-from zoo.core.trust import Guarded
+from zoo.core.tally import Scored, Tallies
+from zoo.core.trust import only_own_classes
+from zoo.layers.memo import Memo
 from zoo.tasks.heads import Head, LinkHead
 from zoo.tasks.scores import LOWER_IS_BETTER
 from zoo.tasks.task import Task
@@ -41,8 +37,30 @@ PATIENCE = 100
 _SCORED_PARTS = {"fit": ("val", "test"), "validate": ("val",), "test": ("test",)}
 
 
-class Method(Configurable, Stepping, Guarded, ABC):
-    """Steps, optimiser, seeding and logging. A subclass builds its layers and writes `forward`."""
+class Method(Configurable, LightningModule, ABC):
+    """Steps, optimiser, seeding and logging. A subclass builds its layers and writes `forward`.
+
+    The constructor takes the data's description of itself, `datamodule.spec`, and then options by
+    name. A subclass declares its options by annotating `options` with a class that extends
+    `MethodOptions`. Or its constructor names them, and passes `**options` up.
+
+    Attributes:
+        spec: The description of the data that the model was built for.
+        options: The checked options, with the defaults that follow the data filled in.
+        task: Builds heads, and computes the loss and the scores, for any level and kind of target.
+        metric: The validation score that selects the checkpoint.
+        named_metric: That score, if the user gave it as an option of the model.
+        ranked_by: A further score to validate, by which a comparison or a search ranks its runs.
+        seed: Drawn once and stored, so that a resumed or reloaded model repeats its random choices.
+        settled_options: For the constructor to fill: what the defaults that follow the data came
+            to, where a fine-tuned model has to keep them.
+        idle_options: For the constructor to fill: the options that other settings have switched
+            off, each with the end of the sentence "It has no effect …". A recipe may hold such an
+            option, but a flag is refused.
+        fit_records: What each fit so far remembers of its data, the latest first.
+        tallies: The losses and predictions of the current epoch, by stage.
+        test_results: The last test's predictions and targets from all ranks, or nothing.
+    """
 
     options: MethodOptions
     seed: Tensor
@@ -62,80 +80,78 @@ class Method(Configurable, Stepping, Guarded, ABC):
     """What `tune` varies: each option's list of choices, or its `low`, `high`, `log` and `step`."""
     check_exceptions: Mapping[str, str] = {}
     """The checks of `zoo.testing` that cannot hold for this method, each with the reason."""
-    pretrains: ClassVar[bool] = False  # whether it can learn from `FewShot`'s unlabelled batches
-    reads_tokens: ClassVar[bool] = False  # whether `x` may hold the word numbers of `Documents`
+    pretrains: ClassVar[bool] = False
+    """Whether it can learn from `FewShot`'s unlabelled batches."""
+    reads_tokens: ClassVar[bool] = False
+    """Whether `x` may hold the word numbers of `Documents`."""
+    prepared_in_fit: ClassVar[str] = ""
+    """What the method itself works out from the whole graph during a fit, in words. A method that
+    has such a thing cannot take subgraphs, and `precompute` cannot prepare it."""
+    passes_vary: ClassVar[bool] = False
+    """Whether the data decides how often a layer runs, which rules out `sync_batchnorm`."""
 
     def __init__(self, spec: Spec, **options: Any) -> None:
         super().__init__()
         asked = self.parse_options(**options)
         self.options = chosen = asked.for_data(spec)
-        # What the outermost constructor was given comes last: it is what builds the model again.
+        options = vars(asked)  # Lightning reads each constructor's local variables
         self.save_hyperparameters(logger=False)
-        given = checkpoint_format.plain(dict(self.hparams))
-        stored = checkpoint_format.plain(vars(asked))
-        stored |= {key: value for key, value in given.items() if stored.get(key, self) != value}
-        stored |= {"lr": chosen.lr, "weight_decay": chosen.weight_decay}
+        self.spec, self.lr, self.weight_decay = spec, chosen.lr, chosen.weight_decay
+        stored = hyperparameters.plain(dict(self.hparams))
+        self.hparams.update(stored, lr=self.lr, weight_decay=self.weight_decay)
         if chosen.pooling != asked.pooling:
-            stored["pooling"] = chosen.pooling
-        self.save_hyperparameters(stored, logger=False)
-        lr, weight_decay, schedule = chosen.lr, chosen.weight_decay, chosen.schedule
-        lr_warmup_epochs, metric = chosen.lr_warmup_epochs, chosen.metric
-        require(
-            self.pretrains or "few_shot" not in spec,
-            f"FewShot pretrains without labels, which {type(self).__name__} cannot. Use AgentGFM.",
-        )
-        require(
-            self.reads_tokens or "tokens" not in spec,
-            f"{type(self).__name__} cannot read words. Use IDGL, or GraphFiles on the same table.",
-        )
-        note_unused_edges(
-            type(self).__name__, spec, self.uses_edge_weights, self.uses_edge_features
-        )
-        self.spec, self.schedule, self._lr_warmup = spec, schedule, lr_warmup_epochs
-        self.lr, self.weight_decay = float(lr), float(weight_decay)
+            self.hparams["pooling"] = chosen.pooling
+        # For a constructor that names it, and so declares no range.
+        Option(name="num_layers", at_most=MAX_DEPTH).accept(stored.get("num_layers"))
+
+        name = type(self).__name__
+        suitability.require_readable(name, spec, self.pretrains, self.reads_tokens)
+        suitability.note_unused_edges(name, spec, self.uses_edge_weights, self.uses_edge_features)
         self.task = Task(
             spec, chosen.class_weights, chosen.pooling, chosen.regression_loss, chosen.link_head
         )
-        require(
-            spec["metric"] != "loss",
-            "--data.metric names a score. To select the checkpoint on the loss, give "
-            "--model.metric loss.",
-        )
-        require_choice("--data.metric", spec["metric"], list(self.task.scores))
-        self._named_metric = metric
-        self.metric: str = metric or spec["metric"]
-        require_choice("metric", self.metric, ["loss", *self.task.scores])
-        self._ranked_by: str | None = None  # in a comparison or a search
-        # Drawn once and stored, so that a resumed or reloaded model repeats its random choices.
+        self.metric, self.named_metric = self.task.selecting_score(chosen.metric), chosen.metric
+        self.ranked_by: str | None = None
         self.register_buffer("seed", torch.randint(2**31, ()))
-        self._make_optimizer: Callable[..., Optimizer] | None = None
-        self._make_scheduler: Callable[[Optimizer], LRScheduler] | None = None
-        self._validated = False
-        # What the defaults that depend on the data came to. A fine-tuned model must keep them.
         self.settled_options: dict[str, Any] = {}
-        self._frozen: list[str] = []
-        self._known: list[dict[str, Any]] = []  # what each fit so far remembers of its data
-        # Options that other settings have switched off. A recipe may hold them; a flag may not.
         self.idle_options: dict[str, str] = {}
         if self.task.links:
             self.idle_options = dict.fromkeys(("head", "head_layers"), "on links; see link_head")
-        elif self.hparams.get("head") == "linear":
+        elif stored.get("head") == "linear":
             self.idle_options = {"head_layers": "on a linear head"}
+        self.fit_records: list[Any] = []
+        self.tallies = Tallies()
+        self.test_results: list[Tensor] = []
+        self._optimisation = Optimisation(chosen.schedule, chosen.lr_warmup_epochs)
+        self._frozen: list[str] = []
+        self._validated = False
+        self._cast: Memo[Tensor] = Memo()
 
-    @classmethod
-    def load_from_checkpoint(cls, checkpoint_path: Any, *arguments: Any, **options: Any) -> Self:
-        """As Lightning's. With `trust=True`, the hyperparameters may name others' classes."""
-        model = super().load_from_checkpoint(checkpoint_path, *arguments, **options)
-        model._known = fitted_data.with_listed_rows(model._known, model.spec, checkpoint_path)
-        return model
+    # What a method overrides
 
     @abstractmethod
     def forward(self, batch: Data) -> Output:
         """Map a batch (`x`, `edge_index`, `target_index` and so on) to an `Output`."""
 
+    def loss_terms(self, output: Output, batch: Data) -> dict[str, Tensor]:
+        """Return the named terms whose sum is the loss. Each must be a mean over the batch."""
+        return {"task": self.task.loss(output.logits, batch.y), **output.losses}
+
+    def run_step(self, stage: str, batch: Data) -> Tensor:
+        """Return the loss of a `train`, `val` or `test` batch, by way of `record_loss`."""
+        output = self(self.cast_batch(batch))
+        terms, scored = self.loss_terms(output, batch), None
+        if stage != "train":
+            scored = self.task.predict(output.logits), self.task.truth(batch.y)
+        graphs = len(batch.ptr) - 1 if self.spec["collection"] else None
+        return self.record_loss(stage, len(batch.y), terms, scored, graphs)
+
     def precompute_steps(self) -> Sequence[Step]:
-        """Return what the datamodule should compute, cache and attach to every batch."""
-        return knn_steps(self.spec, None)
+        """Return what the datamodule should compute, cache and attach to every batch.
+
+        By default that is the kNN graph, for data without edges.
+        """
+        return knn_steps(self.spec, getattr(self.options, "knn", None))
 
     def trace(self, kind: type[Trace], batch: Data, **options: Any) -> Trace | None:
         """Return a detached record of type `kind`, or None if this method has none."""
@@ -146,30 +162,36 @@ class Method(Configurable, Stepping, Guarded, ABC):
         return Need()
 
     def default_patience(self, size: Size) -> int:
-        """The default of `--patience`."""
+        """Return how many epochs without a better score end a fit, unless `--patience` says."""
         return PATIENCE
 
     def head_names(self) -> set[str]:
-        """The entries of the state dict that belong to the target, and not to the encoder."""
+        """Return the entries of the state dict that belong to the target, and not the encoder."""
         heads = [f"{n}." for n, part in self.named_modules() if isinstance(part, Head | LinkHead)]
         return self.names_under(*heads)
 
-    def names_under(self, *prefixes: str) -> set[str]:
-        return {name for name in self.state_dict() if name.startswith(prefixes)}
-
     def start_head(self) -> None:
-        """Called once fine-tuning has loaded the encoder, and the head is still as built."""
+        """Called once fine-tuning has loaded the encoder, while the head is still as built."""
 
-    def _freeze(self, names: Iterable[str]) -> None:
-        if (names := sorted(names)) != self._frozen:
-            self._frozen = names
-            freeze(self, set(names))
+    # What a method, or its user, calls
 
-    @property
-    def _watched(self) -> list[str]:
-        """The scores of each validation in a fit. All of them would slow a small graph's epoch."""
-        names = dict.fromkeys((self.spec["metric"], self.metric, self._ranked_by))
-        return [name for name in names if name not in (None, "loss")]
+    @classmethod
+    def load_from_checkpoint(
+        cls, checkpoint_path: Any, *arguments: Any, trust: bool = False, **options: Any
+    ) -> Self:
+        """As Lightning's, but it runs no code of the checkpoint's choosing.
+
+        With `trust=True`, the hyperparameters may name other packages' classes.
+        """
+        if not arguments[3:] and options.get("weights_only") is None:
+            options["weights_only"] = True  # Lightning would unpickle anything from a URL
+        weights_only = arguments[3] if arguments[3:] else options["weights_only"]
+        upgraded = checkpoint_format.for_lightning(checkpoint_path, cls, weights_only is not False)
+        with nullcontext() if trust else only_own_classes(cls):
+            model = super().load_from_checkpoint(upgraded, *arguments, **options)
+        records = fitted_data.with_listed_rows(model.fit_records, model.spec, checkpoint_path)
+        model.fit_records = records
+        return model
 
     @property
     def monitor(self) -> str:
@@ -181,6 +203,29 @@ class Method(Configurable, Stepping, Guarded, ABC):
         """Which way `monitor` improves."""
         return "min" if self.metric in LOWER_IS_BETTER else "max"
 
+    @property
+    def watched_scores(self) -> list[str]:
+        """The scores of each validation in a fit. All of them would slow a small graph's epoch."""
+        names = dict.fromkeys((self.spec["metric"], self.metric, self.ranked_by))
+        return [name for name in names if name is not None and name != "loss"]
+
+    @property
+    def trainer_stage(self) -> str | None:
+        """What a trainer does with the model: `fit`, `validate`, `test`, `predict` or None."""
+        try:
+            return self.trainer.state.fn
+        except RuntimeError:  # there is no trainer
+            return None
+
+    @property
+    def trainer_data(self) -> GraphDataModule | None:
+        """The datamodule that the model's trainer was given, if any."""
+        try:
+            data = getattr(self.trainer, "datamodule", None)
+        except RuntimeError:
+            return None
+        return data if isinstance(data, GraphDataModule) else None
+
     @torch.no_grad()
     def score_links(self, source: Tensor, target: Tensor) -> Tensor:
         """Return each link's logit. Shapes: two embeddings [..., H], which broadcast -> [...]."""
@@ -188,33 +233,134 @@ class Method(Configurable, Stepping, Guarded, ABC):
         require(heads, "This model has no link head. Fit it with --data.task link.")
         return heads[0].score(*(z.to(self.device).to(self.dtype) for z in (source, target)))
 
+    def use_optimizer(
+        self,
+        optimizer: Callable[..., Optimizer] | None = None,
+        lr_scheduler: Callable[[Optimizer], LRScheduler] | None = None,
+    ) -> None:
+        """Replace the optimiser or the schedule. `optimizer` gets this model's `lr` and decay."""
+        schedule = self._optimisation.schedule
+        require(
+            lr_scheduler is None or schedule == "constant",
+            f"Give either lr_scheduler or schedule={schedule}, not both.",
+        )
+        self._optimisation.make_optimizer = optimizer
+        self._optimisation.make_scheduler = lr_scheduler
+
+    def names_under(self, *prefixes: str) -> set[str]:
+        """Return the entries of the state dict that start with one of the `prefixes`."""
+        return {name for name in self.state_dict() if name.startswith(prefixes)}
+
+    def freeze_entries(self, names: Iterable[str]) -> None:
+        """Stop training these entries of the state dict, also once resumed. Dropout goes on."""
+        if (frozen := set(names)) == set(self._frozen):
+            return
+        self._frozen = sorted(frozen)
+        for name, parameter in self.named_parameters():
+            if name in frozen:
+                parameter.requires_grad_(False)
+        for name, part in self.named_modules():
+            if f"{name}.running_mean" in frozen:
+                # A hook, because Lightning and callbacks switch the whole model back to training.
+                part.register_forward_pre_hook(_keep_statistics)
+
+    def cast_batch(self, batch: Data) -> Data:
+        """Put a batch's features in the model's dtype. Lightning does not look inside a batch."""
+        if batch.x.is_floating_point() and batch.x.dtype != self.dtype:
+            batch.x = self._cast(Tensor.to, batch.x, self.dtype)
+        if batch.edge_attr is not None:
+            batch.edge_attr = batch.edge_attr.to(self.dtype)
+        return batch
+
+    def record_loss(
+        self,
+        stage: str,
+        count: int,
+        terms: dict[str, Tensor],
+        scored: Scored | None = None,
+        graphs: int | None = None,
+    ) -> Tensor:
+        """Count a step towards its epoch's logs, and return the loss to differentiate.
+
+        Args:
+            stage: `train`, `val` or `test`.
+            count: The number of targets over which each term is a mean.
+            terms: The named terms whose sum is the loss.
+            scored: The predictions and the targets, for the epoch's scores.
+            graphs: The number of graphs, if every term but `task` is a mean over those.
+        """
+        joined = torch.stack([t.detach().reshape(()).to(self.device) for t in terms.values()])
+        values = dict(zip(terms, joined.tolist(), strict=True))  # a GPU is waited for once
+        self._require_finite(stage, values)
+        if stage == "train" and ranks.several():
+            terms = self.tallies.by_share(terms, count, graphs)
+            count = 0 if self.tallies.filler else count
+        self.tallies[stage].add(count, values, scored)
+        first, *others = terms.values()
+        return sum(others, first)
+
+    # Lightning's hooks
+
     def setup(self, stage: str) -> None:
         fitted_data.set_up(self, stage)
-        super().setup(stage)
+        strategies.prepare(self, stage, self.passes_vary)
         if stage == "fit" and self.trainer.checkpoint_callbacks:
             # Lightning has by now dropped from `hparams` what it cannot pickle.
-            require_storable(type(self).__name__, self.hparams_initial)
-        data = getattr(self.trainer, "datamodule", None)
-        if isinstance(data, GraphDataModule) and "few_shot" not in self.spec:
+            hyperparameters.require_storable(type(self).__name__, self.hparams_initial)
+        if (data := self.trainer_data) is None:
+            return
+        if self.trainer.world_size > 1:
+            strategies.require_same_data(data, self.spec)
+            if stage == "fit":
+                divisible = not (self.task.links or self.prepared_in_fit or self.spec["domains"])
+                strategies.note_repeated_work(self, data, divisible)
+        if "few_shot" not in self.spec:
             size = Size.of(data, self, training=stage == "fit" and not self._frozen)
             gpu = self.trainer.strategy.root_device.type == "cuda"
-            with together():  # machines may differ
-                require_room(self, size, 1, self.trainer.precision, gpu)
+            with ranks.together():  # machines may differ
+                require_step_fits(self, size, 1, self.trainer.precision, gpu)
                 if stage == "fit":
-                    self.task.require_enough_negatives(data, "val", self._named_metric)
+                    self.task.require_enough_negatives(data, "val", self.named_metric)
                 for part in _SCORED_PARTS.get(stage, ()):
                     self.task.require_enough_negatives(data, part, data._metric)
 
+    def configure_optimizers(self) -> Any:
+        # Small batches, and any on a GPU, spend much of their time in the unfused update.
+        batched = self.spec["collection"] or self.default_batch_size or self.device.type != "cpu"
+        rates = {"lr": self.lr, "weight_decay": self.weight_decay}
+        kind = type(self).optimizer_class
+        return self._optimisation.configure(self, kind, rates, bool(batched), self.mode)
+
+    def lr_scheduler_step(self, scheduler: Any, metric: Any) -> None:
+        if not isinstance(scheduler, ReduceLROnPlateau):
+            scheduler.step()
+
     def on_train_start(self) -> None:
-        # Weight averaging puts a scheduler of its own in the curve's place.
-        if self.schedule == "cosine" and isinstance(curve := self.lr_schedulers(), LambdaLR):
-            refresh_rates(curve)
+        self._optimisation.refresh_rates(self.lr_schedulers())
         for logger in self.loggers:
             logger.log_hyperparams({k: v for k, v in self.hparams.items() if k != "spec"})
 
     def on_train_epoch_start(self) -> None:
         reseed(int(self.seed), self.current_epoch, self.global_rank, self.device)
         self._validated = False
+
+    def training_step(self, batch: Data, batch_idx: int) -> Tensor:
+        self.tallies.filler = "filler" in batch
+        with self.tallies.refusals.held():
+            return self._step("train", batch)
+        self.tallies.refusals.shares([0, 0])  # where the other ranks wait; it raises on all
+        raise AssertionError
+
+    def on_train_batch_end(self, outputs: Any, batch: Data, batch_idx: int) -> None:
+        if type(self).training_step is Method.training_step:
+            return
+        if (loss := outputs.get("loss") if isinstance(outputs, Mapping) else outputs) is not None:
+            # Lightning has divided it among the batches that it accumulates.
+            batches = self.trainer.accumulate_grad_batches if self.automatic_optimization else 1
+            value = loss.item() * batches
+            self._require_finite("train", {"training_step": value})
+            self.tallies["train"].settle(0 if "filler" in batch else len(batch.y), value)
+        self.tallies["train"].end_step()
 
     def on_train_epoch_end(self) -> None:
         self._log_epoch("train")
@@ -223,61 +369,105 @@ class Method(Configurable, Stepping, Guarded, ABC):
         if isinstance(scheduler, ReduceLROnPlateau) and self._validated:
             key = getattr(scheduler, "monitor", self.monitor)
             logged = self.trainer.callback_metrics
-            require_choice("lr_scheduler.monitor", key, list(logged))
+            require_choice("lr_scheduler.monitor", key, logged)
             scheduler.step(float(logged[key]))
+
+    def validation_step(self, batch: Data, batch_idx: int) -> None:
+        self._evaluate("val", batch)
 
     def on_validation_epoch_end(self) -> None:
         self._validated = True
-        fitting = self.trainer.state.fn == "fit"
-        self._log_epoch("val", self._watched if fitting else self.task.scores)
+        fitting = self.trainer_stage == "fit"
+        self._log_epoch("val", self.watched_scores if fitting else self.task.scores)
+
+    def test_step(self, batch: Data, batch_idx: int) -> None:
+        self._evaluate("test", batch)
 
     def on_test_epoch_end(self) -> None:
         self._log_epoch("test", self.task.scores)
 
-    def use_optimizer(
-        self,
-        optimizer: Callable[..., Optimizer] | None = None,
-        lr_scheduler: Callable[[Optimizer], LRScheduler] | None = None,
-    ) -> None:
-        """Replace the optimiser or the schedule. `optimizer` gets this model's `lr` and decay."""
-        require(
-            lr_scheduler is None or self.schedule == "constant",
-            f"Give either lr_scheduler or schedule={self.schedule}, not both.",
-        )
-        self._make_optimizer, self._make_scheduler = optimizer, lr_scheduler
+    def predict_step(self, batch: Data, batch_idx: int) -> dict[str, Tensor]:
+        """Return `index` [R], `prediction` [R, C] (probabilities or values), `embedding` [R, H].
 
-    def configure_optimizers(self) -> Any:
-        parameters = list(self.parameters())
-        make = self._make_optimizer or type(self).optimizer_class
-        # Small batches, and any on a GPU, spend much of their time in the unfused update. Lightning
-        # refuses to clip a fused optimiser's gradients in mixed precision.
-        exact = self.trainer.precision in ("32-true", "64-true")
-        batched = self.spec["collection"] or self.default_batch_size or self.device.type != "cpu"
-        if self._make_optimizer is None and batched and exact:
-            make = partial(make, fused=True)
-        optimizer = make(parameters, lr=self.lr, weight_decay=self.weight_decay)
-        if self._make_scheduler is None:
-            scheduler = make_scheduler(
-                self.schedule, self._lr_warmup, optimizer, self.trainer, self.mode
-            )
-        else:
-            scheduler = self._make_scheduler(optimizer)
-            require_long_enough(scheduler, self.trainer)
-        return for_lightning(optimizer, scheduler, self.schedule)
+        For links, the rows are the nodes and there is no `prediction`; see `score_links`.
+        """
+        rows = batch.row_index.cpu()
+        if len(batch.x):  # there may be fewer graphs than ranks
+            with self.tallies.refusals.held():
+                return {"index": rows} | self._predict_rows(batch)
+        return {"index": rows[:0], "prediction": torch.empty(0), "embedding": torch.empty(0)}
 
-    def lr_scheduler_step(self, scheduler: Any, metric: Any) -> None:
-        if not isinstance(scheduler, ReduceLROnPlateau):
-            scheduler.step()
+    def on_predict_epoch_end(self) -> None:
+        self.tallies.refusals.raise_any()
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint_format.stamp(checkpoint, type(self))
-        if self._known:
-            checkpoint["zoo"]["known"] = self._known
-        if self._frozen:
-            checkpoint["zoo"]["frozen"] = self._frozen
+        entries = {"known": self.fit_records, "frozen": self._frozen}
+        checkpoint["zoo"] |= {key: value for key, value in entries.items() if value}
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        checkpoint_format.check(checkpoint, "The checkpoint")
+        checkpoint.update(checkpoint_format.current(checkpoint, kind=type(self)))
         fitted_data.restore(self, checkpoint)
-        self._freeze(checkpoint["zoo"].get("frozen", self._frozen))
+        self.freeze_entries(checkpoint["zoo"].get("frozen", self._frozen))
         apply_new_settings(checkpoint, self.lr, self.weight_decay)
+
+    def _evaluate(self, stage: str, batch: Data) -> None:
+        if len(batch.x):
+            with self.tallies.refusals.held():  # until the epoch's end: ranks differ in their steps
+                self._step(stage, batch)
+
+    def _predict_rows(self, batch: Data) -> dict[str, Tensor]:
+        output = self(self.cast_batch(batch))
+        z = output.embeddings
+        if self.task.links:
+            return {"embedding": (z if output.per_target else z[batch.row_index]).float().cpu()}
+        z = z if output.per_target else self.task.read_out(z, batch)
+        return {"prediction": self.task.predict(output.logits), "embedding": z.float().cpu()}
+
+    def _require_finite(self, stage: str, values: dict[str, float]) -> None:
+        broken = [name for name, value in values.items() if not math.isfinite(value)]
+        if broken and self.trainer_stage == "fit":
+            named = ", ".join(f"{stage}/loss/{name} is {values[name]}" for name in broken)
+            raise NonFiniteLoss(
+                f"The loss is not finite at epoch {self.current_epoch}: {named}. Try a lower lr."
+            )
+
+    def _log_epoch(self, stage: str, scores: Iterable[str] = ()) -> None:
+        self.tallies.refusals.raise_any()
+        terms, scored = self.tallies[stage].finish()
+        if not terms:
+            return
+        if stage == "test":
+            self.test_results = scored
+        values = {"loss": sum(terms.values())}
+        if len(terms) > 1:
+            values |= {f"loss/{name}": value for name, value in terms.items()}
+        values |= self.task.score(scores, stage, *scored) if scored else {}
+        shown = "loss" if stage == "train" else self.spec["metric"]
+        # The tally has already joined the ranks; "max" leaves their equal values as they are.
+        shared: Any = {"sync_dist": True, "reduce_fx": "max"} if self.trainer.world_size > 1 else {}
+        for name, value in values.items():
+            self.log(f"{stage}/{name}", value, prog_bar=name == shown, batch_size=1, **shared)
+        if self.device.type == "cpu":
+            compat.leave_logged_in_place(self.trainer, {f"{stage}/{name}" for name in values})
+
+    # OLD NAMES
+    def _step(self, stage: str, batch: Data) -> Tensor:
+        return self.run_step(stage, batch)
+
+    def _forward(self, batch: Data) -> Output:
+        return self(self.cast_batch(batch))
+
+    _tally, _freeze, _in_own_precision = record_loss, freeze_entries, cast_batch
+    _watched = watched_scores
+    _tallies = property(lambda s: s.tallies)
+    _refusals = property(lambda s: s.tallies.refusals)
+    _named_metric = property(lambda s: s.named_metric)
+    _known = property(lambda s: s.fit_records, lambda s, v: setattr(s, "fit_records", v))
+    _tested = property(lambda s: s.test_results, lambda s, v: setattr(s, "test_results", v))
+    _ranked_by = property(lambda s: s.ranked_by, lambda s, v: setattr(s, "ranked_by", v))
+    # END
+
+
+def _keep_statistics(norm: nn.Module, _: Any) -> None:
+    norm.eval()

@@ -1,10 +1,13 @@
-"""Learning-rate schedules, and what a resumed optimiser takes from new settings."""
+"""Optimisers and their schedules, and what a resumed optimiser takes from new settings."""
 
 import inspect
 import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal
 
-from pytorch_lightning import Trainer
+from pytorch_lightning import LightningModule, Trainer
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import CyclicLR, LambdaLR, LRScheduler, OneCycleLR, ReduceLROnPlateau
 
@@ -15,35 +18,58 @@ CURVES = ("cosine", "inverse_sqrt")
 _PEAK_STEP = 100
 
 
-def make_scheduler(
-    schedule: Schedule,
-    warmup_epochs: float,
-    optimizer: Optimizer,
-    trainer: Trainer,
-    mode: Literal["min", "max"],
-) -> LRScheduler | None:
-    """Return a plateau scheduler, to step per epoch, or a curve, to step per batch."""
-    if schedule == "plateau":
-        return ReduceLROnPlateau(optimizer, mode=mode, factor=0.5, patience=20)
-    if schedule == "cosine":
+@dataclass
+class Optimisation:
+    """A method's optimiser and schedule: its own, or those that the user puts in their place."""
+
+    schedule: Schedule
+    warmup_epochs: float
+    make_optimizer: Callable[..., Optimizer] | None = None
+    make_scheduler: Callable[[Optimizer], LRScheduler] | None = None
+
+    def configure(
+        self,
+        model: LightningModule,
+        own_optimizer: Callable[..., Optimizer],
+        rates: dict[str, float],
+        fuse: bool,
+        mode: Literal["min", "max"],
+    ) -> Any:
+        """Return the two as `configure_optimizers` must. `mode` is how the score improves."""
+        trainer = model.trainer
+        # Lightning refuses to clip a fused optimiser's gradients in mixed precision.
+        if fuse and trainer.precision in ("32-true", "64-true"):
+            own_optimizer = partial(own_optimizer, fused=True)
+        optimizer = (self.make_optimizer or own_optimizer)(list(model.parameters()), **rates)
+        if self.make_scheduler is not None:
+            _require_long_enough(scheduler := self.make_scheduler(optimizer), trainer)
+        elif self.schedule == "plateau":
+            scheduler = ReduceLROnPlateau(optimizer, mode=mode, factor=0.5, patience=20)
+        elif self.schedule in CURVES:
+            scheduler = LambdaLR(optimizer, self._curve(trainer))
+        else:
+            return optimizer
+        # The method steps a plateau scheduler itself; Lightning only needs a key that exists.
+        how = {"monitor": "train/loss"} if isinstance(scheduler, ReduceLROnPlateau) else {}
+        how |= {"interval": "step"} if self.schedule in CURVES or _counts_steps(scheduler) else {}
+        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, **how}}
+
+    def _curve(self, trainer: Trainer) -> Callable[[int], float]:
+        if self.schedule == "inverse_sqrt":
+            return lambda step: min(t := (step + 1) / _PEAK_STEP, t**-0.5)
         epochs = trainer.max_epochs or 0
         require(epochs > 0, "The cosine schedule needs trainer.max_epochs.")
         steps = trainer.estimated_stepping_batches
-        warm = round(steps * min(1, warmup_epochs / epochs))
-        return LambdaLR(optimizer, lambda step: _warm_cosine(step, warm, steps))
-    if schedule == "inverse_sqrt":
-        return LambdaLR(optimizer, lambda step: min(t := (step + 1) / _PEAK_STEP, t**-0.5))
-    return None
+        warm = round(steps * min(1, self.warmup_epochs / epochs))
+        return lambda step: _warm_cosine(step, warm, steps)
 
-
-def for_lightning(optimizer: Optimizer, scheduler: LRScheduler | None, schedule: Schedule) -> Any:
-    """Return the two as `configure_optimizers` must."""
-    if scheduler is None:
-        return optimizer
-    # The method steps a plateau scheduler itself; Lightning only needs a key that always exists.
-    how = {"monitor": "train/loss"} if isinstance(scheduler, ReduceLROnPlateau) else {}
-    how |= {"interval": "step"} if schedule in CURVES or _counts_steps(scheduler) else {}
-    return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, **how}}
+    def refresh_rates(self, scheduler: Any) -> None:
+        """Read the rates off the curve again, since a resumed run may have another `max_epochs`."""
+        # Weight averaging puts a scheduler of its own in the curve's place.
+        if self.schedule == "cosine" and isinstance(scheduler, LambdaLR):
+            groups, curves = scheduler.optimizer.param_groups, scheduler.lr_lambdas
+            for group, base, curve in zip(groups, scheduler.base_lrs, curves, strict=True):
+                group["lr"] = base * curve(scheduler.last_epoch)
 
 
 def _counts_steps(scheduler: LRScheduler) -> bool:
@@ -55,7 +81,7 @@ def _counts_steps(scheduler: LRScheduler) -> bool:
     )
 
 
-def require_long_enough(scheduler: LRScheduler, trainer: Trainer) -> None:
+def _require_long_enough(scheduler: LRScheduler, trainer: Trainer) -> None:
     """`OneCycleLR` would raise an error in the middle of the fit."""
     if isinstance(scheduler, OneCycleLR):
         own, steps = scheduler.total_steps, trainer.estimated_stepping_batches
@@ -71,13 +97,6 @@ def _warm_cosine(step: int, warm: int, steps: float) -> float:
     if step < warm:
         return (step + 1) / warm
     return (1 + math.cos(math.pi * min(1, (step - warm) / max(1, steps - warm)))) / 2
-
-
-def refresh_rates(scheduler: Any) -> None:
-    """Read the rates off the curve again, since a resumed run may have another `max_epochs`."""
-    groups = scheduler.optimizer.param_groups
-    for group, base, curve in zip(groups, scheduler.base_lrs, scheduler.lr_lambdas, strict=True):
-        group["lr"] = base * curve(scheduler.last_epoch)
 
 
 def apply_new_settings(checkpoint: dict[str, Any], lr: float, weight_decay: float) -> None:

@@ -7,13 +7,12 @@ from pytorch_lightning.utilities import rank_zero_only
 
 from datamodules import KNNGraph, Spec, Step
 from datamodules.errors import require
+from datamodules.errors import require_at_least as require_at_least
 from datamodules.errors import require_choice as require_choice
 from datamodules.options import Options, option
 from zoo.core.optimisation import Schedule
 from zoo.tasks.heads import HeadKind, LinkHeadKind, Pooling
 from zoo.tasks.task import ClassWeights, RegressionLoss
-
-log = logging.getLogger(__name__)
 
 MAX_DEPTH = 1000
 """The most layers or rounds. Even without their weights, more would take long to build."""
@@ -94,17 +93,25 @@ class MethodOptions(Options):
         return self
 
 
-class KNNOptions(Options):
-    """For a method that gives a table its graph with `knn_steps`."""
+class KNNOptions(MethodOptions):
+    """For a method that reads edges. A table gets a graph of each row's nearest others."""
 
     knn: int | None = option(
         None,
         "For data without edges, the k of its kNN graph. Defaults to 10.",
+        at_least=1,
         tied_to=("has_edges",),
     )
 
+    def for_data(self, spec: Spec) -> Self:
+        require(
+            self.knn is None or not spec["has_edges"],
+            "knn applies only to data without edges. Set it to null.",
+        )
+        return super().for_data(spec)
 
-class HeadOptions(Options):
+
+class HeadOptions(MethodOptions):
     """For a method that lets the user choose the head that `Task.head` builds."""
 
     head: HeadKind = option(
@@ -113,11 +120,6 @@ class HeadOptions(Options):
     head_layers: int = option(
         3, "The depth of a head that is not linear.", at_least=1, at_most=MAX_DEPTH
     )
-
-
-def require_at_least(low: float, **options: float | None) -> None:
-    for name, value in options.items():
-        require(value is None or value >= low, f"{name} must be at least {low}, not {value}.")
 
 
 def require_rates(**options: float) -> None:
@@ -133,15 +135,3 @@ def knn_steps(spec: Spec, knn: int | None, directed: bool = False) -> list[Step]
     return [KNNGraph(directed=directed) if knn is None else KNNGraph(knn, directed)]
 
 
-@rank_zero_only
-def note_unused_edges(name: str, spec: Spec, weights: bool | None, features: bool | None) -> None:
-    """Say what the edges carry that a method declares it does not read."""
-    carried = {
-        "weights": spec["has_edge_weights"] and weights is False,
-        "features": spec["num_edge_features"] and features is False,
-    }
-    if unused := [kind for kind, ignored in carried.items() if ignored]:
-        users = "GSSC and GPS" if "features" in unused else "GCN, SAGE and IDGL, among others,"
-        log.warning(
-            "%s does not use the edge %s. %s do.", name, " or the edge ".join(unused), users
-        )

@@ -8,7 +8,7 @@ from datamodules import GraphDataModule
 from datamodules.memory import causes
 
 GENERAL_ADVICE = (
-    "Lower --model.hidden_channels or --data.batch_size, or take subgraphs of a single graph with "
+    "Use a smaller model, lower --data.batch_size, or take subgraphs of a single graph with "
     "--data.num_neighbors or --data.num_parts."
 )
 _OF_READING = (
@@ -20,9 +20,9 @@ _UNITS = ("", "kib", "mib", "gib", "tib", "pib", "eib")
 _advice: ContextVar[str | None] = ContextVar("advice", default=None)
 
 
-def advise(way_out: str | None) -> None:
+def advise(advice: str | None) -> None:
     """Set what `explain` says from now on: the options of the model that is at work."""
-    _advice.set(way_out)
+    _advice.set(advice)
 
 
 def explain(error: BaseException) -> str:
@@ -35,8 +35,8 @@ def explain(error: BaseException) -> str:
     if asked := _ASKED.search(text):
         size = float(asked[1]) * 1024 ** _UNITS.index((asked[2] or "").lower())
         where += f" when {size / 1e9:,.1f} GB more was asked for" * (size >= 1e8)
-    way_out = _OF_READING if _while_reading(error) else _advice.get() or GENERAL_ADVICE
-    return f"{where}. {way_out}{last}"
+    advice = _OF_READING if _while_reading(error) else _advice.get() or GENERAL_ADVICE
+    return f"{where}. {advice}{last}"
 
 
 def _while_reading(error: BaseException) -> bool:

@@ -1,16 +1,25 @@
-"""Refuse the strategies that give each process only a part of the weights."""
+"""Check and prepare the strategy by which a trainer runs a method in several processes."""
 
+import logging
 from pkgutil import resolve_name
 from typing import Any
 
+from pytorch_lightning import LightningModule
 from pytorch_lightning.strategies import (
+    DDPStrategy,
     DeepSpeedStrategy,
     FSDPStrategy,
     ModelParallelStrategy,
     StrategyRegistry,
 )
+from torch import nn
 
+from datamodules import GraphDataModule, Spec
 from datamodules.errors import require
+from zoo import compat
+from zoo.core import ranks
+
+log = logging.getLogger(__name__)
 
 _SHARDING = (DeepSpeedStrategy, FSDPStrategy, ModelParallelStrategy)
 
@@ -27,3 +36,44 @@ def require_whole_weights(strategy: Any) -> None:
         f"{kind.__name__} divides the weights among the processes, but checkpoints and the choice "
         "of the best epoch need them whole. Use the strategy ddp: --config configs/ddp.yaml.",
     )
+
+
+def prepare(model: LightningModule, stage: str, passes_vary: bool) -> None:
+    """Refuse a strategy that cannot run the model, and let ddp pass over unused parameters."""
+    require_whole_weights(strategy := model.trainer.strategy)
+    if not isinstance(strategy, DDPStrategy):
+        return
+    # Warm-ups and data-dependent stopping leave parameters without a gradient on some steps.
+    compat.allow_unused_parameters(strategy)
+    if stage == "fit" and compat.syncs_batch_norm(strategy):
+        with ranks.together():
+            if any(isinstance(part, nn.BatchNorm1d) for part in model.modules()):
+                require(
+                    not passes_vary,
+                    "With sync_batchnorm the processes would wait for ever: "
+                    f"{type(model).__name__} takes a different number of passes on each. Leave it "
+                    "out.",
+                )
+                on_gpu = strategy.root_device.type != "cpu"
+                require(on_gpu, "sync_batchnorm needs GPUs. Leave it out.")
+
+
+def require_same_data(data: GraphDataModule, spec: Spec) -> None:
+    ranks.require_agreement(
+        (data._seed, data.graph.x.shape, spec["edge_fingerprint"], spec["split_fingerprint"]),
+        "The processes have different data, splits or seeds. Give all of them the same files and "
+        "the same seed.",
+    )
+
+
+def note_repeated_work(model: LightningModule, data: GraphDataModule, divisible: bool) -> None:
+    """Say so if every process would take the same step. `divisible`: subgraphs would avoid that."""
+    whole = not data.spec["collection"] and data.batch_size_for(model) is None
+    if whole and model.trainer.is_global_zero:
+        advice = "--data.num_parts or --data.num_neighbors would divide it."
+        log.warning(
+            "%s takes the whole graph in each step, so %d processes only repeat the work. %s",
+            type(model).__name__,
+            model.trainer.world_size,
+            advice if divisible else "One process is as fast.",
+        )

@@ -1,44 +1,51 @@
-"""Collect an epoch's results from every batch and every rank."""
+"""Collect an epoch's losses and predictions from every batch and every rank."""
 
 from collections import defaultdict
 
 import torch
 from torch import Tensor
 
-from zoo.core.ranks import from_all_ranks
+from zoo.core import ranks
 
+Scored = tuple[Tensor, Tensor]
+"""A batch's predictions and its targets."""
 _ROUNDING = 1e-6
 
 
 class Tally:
-    """Loss terms, weighted by the number of items scored, and optionally the predictions."""
+    """One stage's loss terms, weighted by the number of items scored, and any predictions."""
 
     def __init__(self) -> None:
-        self._steps: list[tuple[int, dict[str, float], tuple[Tensor, Tensor] | None]] = []
+        self._steps: list[tuple[int, dict[str, float], Scored | None]] = []
+        self._settled = 0
 
-    def add(
-        self, count: int, terms: dict[str, float], scored: tuple[Tensor, Tensor] | None = None
-    ) -> None:
+    def add(self, count: int, terms: dict[str, float], scored: Scored | None = None) -> None:
         self._steps.append((count, terms, scored))
 
-    def __len__(self) -> int:
-        return len(self._steps)
+    def settle(self, count: int, loss: float) -> None:
+        """Count the loss that a subclass's own step returned, whether or not it added terms.
 
-    def settle(self, loss: float) -> None:
-        """Add to the last step, as the term `other`, what its terms lack to come to `loss`."""
-        terms = self._steps[-1][1]
-        total, scale = sum(terms.values()), sum(map(abs, terms.values()))
-        if abs(loss - total) > _ROUNDING * scale:
-            terms["other"] = terms.get("other", 0.0) + loss - total
+        What the added terms lack to come to `loss` becomes the term `other`.
+        """
+        if len(self._steps) == self._settled:
+            self.add(count, {"task": loss})
+        elif not ranks.several():  # there, the loss is weighted by the rank's share
+            terms = self._steps[-1][1]
+            total, scale = sum(terms.values()), sum(map(abs, terms.values()))
+            if abs(loss - total) > _ROUNDING * scale:
+                terms["other"] = terms.get("other", 0.0) + loss - total
+
+    def end_step(self) -> None:
+        self._settled = len(self._steps)
 
     @property
-    def latest(self) -> tuple[Tensor, Tensor] | None:
+    def latest(self) -> Scored | None:
         """The last step's predictions and targets, on this rank."""
         return self._steps[-1][2] if self._steps else None
 
     def finish(self) -> tuple[dict[str, float], list[Tensor]]:
         """Return the mean of each term, and all predictions and targets. Every rank must call."""
-        steps, self._steps = from_all_ranks(self._steps), []
+        steps, self._steps, self._settled = ranks.from_all_ranks(self._steps), [], 0
         means: dict[str, float] = defaultdict(float)
         total = max(1, sum(count for count, _, _ in steps))
         for count, terms, _ in steps:
@@ -46,3 +53,24 @@ class Tally:
                 means[name] += value * count / total
         pairs = [scored for _, _, scored in steps if scored is not None]
         return dict(means), [torch.cat(parts) for parts in zip(*pairs, strict=True)]
+
+
+class Tallies(dict[str, Tally]):
+    """A `Tally` each for `train`, `val` and `test`, and what keeps the ranks in step meanwhile.
+
+    Attributes:
+        refusals: A refusal that a step has met, until every rank can raise it.
+        filler: Whether the training batch only keeps this rank in step, and so counts for nothing.
+    """
+
+    def __init__(self) -> None:
+        super().__init__({stage: Tally() for stage in ("train", "val", "test")})
+        self.refusals, self.filler = ranks.Refusals(), False
+
+    def by_share(
+        self, terms: dict[str, Tensor], targets: int, graphs: int | None
+    ) -> dict[str, Tensor]:
+        """Weight a training step's terms so that the ranks' mean gradient is the joined batch's."""
+        counts = [0, 0] if self.filler else [targets, graphs or targets]
+        task, other = self.refusals.shares(counts)
+        return {name: (task if name == "task" else other) * term for name, term in terms.items()}

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from importlib import import_module
 from importlib.util import find_spec
 from pkgutil import resolve_name
@@ -11,7 +11,6 @@ from typing import Any, Self
 
 import torch
 import yaml
-from jsonargparse import _typehints, _util
 from lightning_fabric.loggers import Logger
 from pytorch_lightning import Callback, LightningDataModule, LightningModule
 from pytorch_lightning.accelerators import Accelerator
@@ -22,6 +21,7 @@ from pytorch_lightning.strategies import Strategy
 
 from datamodules import Step
 from datamodules.errors import UsageError, some
+from zoo import compat
 
 PACKAGES: tuple[str, ...] = (
     *("zoo", "datamodules", "callbacks"),
@@ -67,7 +67,7 @@ def is_own(name: str) -> bool:
 
 def paths_of(kind: Any) -> set[str]:
     """Return where a class is defined, and the shortest path to it, which configs store."""
-    return {f"{kind.__module__}.{kind.__qualname__}", str(_util.get_import_path(kind))}
+    return {f"{kind.__module__}.{kind.__qualname__}", compat.shortest_path(kind)}
 
 
 def loaded(text: str | bytes) -> Any:
@@ -107,24 +107,19 @@ def refusal(holder: object, names: Iterable[str], flag: str) -> UsageError:
 def only_importing(allowed: Callable[[str], bool], holder: object, flag: str) -> Iterator[None]:
     """Refuse any other name that jsonargparse meets in the block, before it is imported.
 
-    Only the parser knows which texts it takes for classes. Its own list of allowed paths goes by
-    prefix and cannot be undone, so the function that consults that list is replaced.
+    Only the parser knows which texts it takes for classes.
     """
     refused: list[str] = []
     thread = get_ident()
 
-    def check(name: str) -> None:
+    def check(name: str, stock: Callable[[str], None]) -> None:
         if get_ident() != thread:
             stock(name)
         elif not allowed(name):
             refused.append(name)
             raise ImportError(name)
 
-    with _patching, ExitStack() as undo:
-        stock = _util.check_import_path
-        for module in (_util, _typehints):
-            undo.callback(setattr, module, "check_import_path", stock)
-            vars(module)["check_import_path"] = check
+    with _patching, compat.checking_imports(check):
         try:
             yield
         except Exception:
@@ -134,20 +129,8 @@ def only_importing(allowed: Callable[[str], bool], holder: object, flag: str) ->
         raise refusal(holder, refused, flag)
 
 
-class Guarded(LightningModule):
-    """A module whose `load_from_checkpoint` runs no code of the checkpoint's choosing."""
-
-    @classmethod
-    def load_from_checkpoint(
-        cls, checkpoint_path: Any, *arguments: Any, trust: bool = False, **options: Any
-    ) -> Self:
-        """As Lightning's. With `trust`, the hyperparameters may name other packages' classes."""
-        if not arguments[3:] and options.get("weights_only") is None:
-            options["weights_only"] = True  # Lightning would unpickle anything from a URL
-        load = super().load_from_checkpoint
-        if trust:
-            return load(checkpoint_path, *arguments, **options)
-        with only_importing(
-            lambda name: is_own(name) or name in paths_of(cls), "The checkpoint", "trust=True"
-        ):
-            return load(checkpoint_path, *arguments, **options)
+def only_own_classes(kind: type) -> AbstractContextManager[None]:
+    """Guard `kind.load_from_checkpoint`, which may import the classes that a checkpoint names."""
+    return only_importing(
+        lambda name: is_own(name) or name in paths_of(kind), "The checkpoint", "trust=True"
+    )

@@ -6,6 +6,8 @@ from typing import Any, Generic, TypeVar
 import torch
 from torch import Tensor
 
+from zoo.compat import edit_count
+
 T = TypeVar("T")
 
 
@@ -19,7 +21,7 @@ class Memo(Generic[T]):
         tensors = [a for a in arguments if isinstance(a, Tensor)]
         if any(t.requires_grad or t.is_inference() for t in tensors):
             return build(*arguments)
-        key = [(id(a), a._version) if isinstance(a, Tensor) else a for a in arguments]
+        key = [(id(a), edit_count(a)) if isinstance(a, Tensor) else a for a in arguments]
         # Tensors made in inference mode cannot enter a later backward pass.
         key.append(torch.is_inference_mode_enabled())
         if self._entry is None or self._entry[0] != key:

@@ -60,17 +60,14 @@ class Task(nn.Module):
             f"class_weights {class_weights} has no effect on links, whose batches are balanced.",
         )
         self._link_head: LinkHeadKind = link_head or "mlp"
-        require_choice("link_head", self._link_head, get_args(LinkHeadKind))
         if self.kind == "regression":
             self.scores["normalised_mae"] = partial(normalised_mae, spec["target_spread"])
         require(
             regression_loss is None or self.kind == "regression",
             f"regression_loss does not apply to a {self.kind} target.",
         )
-        require_choice("regression_loss", regression_loss or "mse", get_args(RegressionLoss))
         self._absolute = regression_loss == "mae"
         require(pooling is None or spec["level"] == "graph", "pooling applies to graph tasks only.")
-        require_choice("pooling", pooling or "mean", get_args(Pooling))
         self.pooling = (pooling or "mean") if spec["level"] == "graph" else None
         self._by_batch = class_weights == "batch"
         require(
@@ -89,6 +86,17 @@ class Task(nn.Module):
         if self.links:
             return LinkHead(in_channels, self._link_head)
         return Head(in_channels, self.spec["num_outputs"], self.pooling, kind, layers)
+
+    def selecting_score(self, named: str | None) -> str:
+        """Return the score that selects a checkpoint: the `named` one, or else the data's."""
+        require(
+            self.spec["metric"] != "loss",
+            "--data.metric names a score. To select the checkpoint on the loss, give "
+            "--model.metric loss.",
+        )
+        require_choice("--data.metric", self.spec["metric"], self.scores)
+        require_choice("metric", score := named or self.spec["metric"], ["loss", *self.scores])
+        return score
 
     def read_out(self, embeddings: Tensor, batch: Data) -> Tensor:
         """Shapes: [N, H] for all nodes -> [R, H] for the batch's target nodes or graphs."""

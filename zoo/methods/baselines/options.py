@@ -27,7 +27,7 @@ class StackOptions(MethodOptions):
     )
 
 
-class MessagePassingOptions(KNNOptions, StackOptions):
+class MessagePassingOptions(StackOptions, KNNOptions):
     pass
 
 

@@ -12,12 +12,9 @@ from torch_geometric.data import Data
 from datamodules import Spec, Step
 from datamodules.errors import require
 from zoo.core.memory import Need, Size
-from zoo.core.method import Method, Output
-from zoo.core.options import (
-    DROPOUT,
-    RATES,
-    knn_steps,
-)
+from zoo.core.method import Method
+from zoo.core.output import Output
+from zoo.core.options import DROPOUT, RATES
 from zoo.layers.adjacency import mean_adjacency, symmetric_adjacency
 from zoo.layers.memo import Memo
 from zoo.layers.messages import Edges
@@ -66,8 +63,8 @@ class _Baseline(Method):
         stack = self.network
         kept = 1 + (stack.dropout > 0) + (self.options.norm != "none")
         rows = size.nodes * (1 + (kept * len(stack.layers) if size.training else 1))
-        way_out = "Lower --model.hidden_channels or --model.num_layers."
-        return Need(self._width * rows * bool(stack.layers), 0, way_out)
+        advice = "Lower --model.hidden_channels or --model.num_layers."
+        return Need(self._width * rows * bool(stack.layers), 0, advice)
 
     def head_names(self) -> set[str]:
         return self.names_under("head." if self.task.links else "network.last.")
@@ -109,11 +106,7 @@ class _MessagePassing(_Baseline):
 
     def __init__(self, spec: Spec, **options: Any) -> None:
         super().__init__(spec, **options)
-        self._steps = knn_steps(spec, self.options.knn)
         self._matrix: Memo[Matrix] = Memo()
-
-    def precompute_steps(self) -> Sequence[Step]:
-        return self._steps
 
     def _adjacency(self, build: Callable[..., Matrix], batch: Data) -> Matrix:
         return self._matrix(build, batch.edge_index, batch.edge_weight, len(batch.x), batch.x.dtype)
@@ -186,6 +179,6 @@ class GIN(_MessagePassing):
         need, depth = super().estimate_memory(size), self.options.num_layers
         floats = need.floats + self._width * size.nodes * (3 * depth if size.training else 2)
         if not self.spec["num_edge_features"]:
-            return need._replace(floats=floats)
+            return Need(floats, 0, need.advice)
         messages = size.edges * (depth + 1 if size.training else 2)
         return Need(floats + self._width * messages, 0, _PER_EDGE)

@@ -1,0 +1,1 @@
+"""GraphGPS: message passing beside attention over all nodes."""
