@@ -7,10 +7,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from zoo.core.method import Method, NonFiniteLoss, Output
+    from datamodules.options import option
+    from zoo.core.memory import Need, Size
+    from zoo.core.method import Method
+    from zoo.core.options import HeadOptions, KNNOptions, MethodOptions, dropout_rate
+    from zoo.core.output import NonFiniteLoss, Output
     from zoo.methods.agentgfm.module import AgentGFM
-    from zoo.methods.baselines.gps import GPS
-    from zoo.methods.baselines.modules import GAT, GCN, GIN, MLP, SAGE
+    from zoo.methods.baselines.gps.module import GPS
+    from zoo.methods.baselines.module import GAT, GCN, GIN, MLP, SAGE
     from zoo.methods.fgl.module import FGL
     from zoo.methods.gpm.module import GPM
     from zoo.methods.gssc.module import GSSC
@@ -30,18 +34,34 @@ __all__ = [
     "SAGE",
     "AgentGFM",
     "Method",
+    "HeadOptions",
+    "KNNOptions",
+    "MethodOptions",
+    "Need",
+    "Size",
+    "dropout_rate",
+    "option",
     "NonFiniteLoss",
     "Output",
 ]
 
-_MODELS = {
+MODELS = {
     "IDGL": "zoo.methods.idgl.module",
     "GSSC": "zoo.methods.gssc.module",
     "GPM": "zoo.methods.gpm.module",
     "FGL": "zoo.methods.fgl.module",
     "AgentGFM": "zoo.methods.agentgfm.module",
-    "GPS": "zoo.methods.baselines.gps",
-    **dict.fromkeys(("MLP", "GCN", "SAGE", "GAT", "GIN"), "zoo.methods.baselines.modules"),
+    "GPS": "zoo.methods.baselines.gps.module",
+    **dict.fromkeys(("MLP", "GCN", "SAGE", "GAT", "GIN"), "zoo.methods.baselines.module"),
+}
+_HOMES = MODELS | {
+    "Method": "zoo.core.method",
+    "option": "datamodules.options",
+    **dict.fromkeys(("Need", "Size"), "zoo.core.memory"),
+    **dict.fromkeys(("NonFiniteLoss", "Output"), "zoo.core.output"),
+    **dict.fromkeys(
+        ("HeadOptions", "KNNOptions", "MethodOptions", "dropout_rate"), "zoo.core.options"
+    ),
 }
 
 
@@ -50,7 +70,7 @@ def __getattr__(name: str) -> Any:
         return import_module(f"zoo.{name}")
     if name not in __all__:
         raise AttributeError(f"module 'zoo' has no attribute {name!r}")
-    return getattr(import_module(_MODELS.get(name, "zoo.core.method")), name)
+    return getattr(import_module(_HOMES[name]), name)
 
 
 def __dir__() -> list[str]:

@@ -55,7 +55,9 @@ def callbacks() -> dict[str, type[Callback]]:
 def built_in(base: type) -> dict[str, type]:
     """Return the project's own public, concrete classes of one kind."""
     package = import_module(_KINDS[base][0])
-    members = {name: getattr(package, name) for name in package.__all__}
+    # Looking at zoo's other names would import the whole Python interface.
+    names = [name for name in package.__all__ if base is not Method or name in package.MODELS]
+    members = {name: getattr(package, name) for name in names}
     return {
         name: member
         for name, member in members.items()

@@ -17,7 +17,7 @@ from tests.support.graphs import rings_and_trees
 from tests.support.helpers import ROOT, WINE, blobs, trainer
 from zoo.core.memory import Size, require_room
 from zoo.layers.messages import Edges, two_layers
-from zoo.methods.baselines.gps import GINELayer
+from zoo.methods.baselines.gps.network import GINELayer
 
 pytestmark = pytest.mark.usefixtures("blank_figures")
 

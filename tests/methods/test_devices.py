@@ -12,7 +12,7 @@ from datamodules import Documents, DomainShift, FewShot
 from tests.support.easy import SMALL, Easy
 from tests.support.helpers import trainer
 from tests.support.two_ranks import write_data
-from zoo.methods.baselines.gps import MaskedPerformer
+from zoo.methods.baselines.gps.network import MaskedPerformer
 from zoo.tasks.heads import read_out
 from zoo.tasks.task import Task
 
