@@ -15,8 +15,7 @@ import operator
 import os
 from collections import ChainMap
 from collections.abc import Sequence
-from dataclasses import MISSING, dataclass, field, fields, replace
-from functools import cache
+from dataclasses import MISSING, dataclass, field, replace
 from inspect import Parameter
 from pathlib import Path
 from types import NoneType, UnionType

@@ -33,16 +33,16 @@ __all__ = [
     "MLP",
     "SAGE",
     "AgentGFM",
-    "Method",
     "HeadOptions",
     "KNNOptions",
+    "Method",
     "MethodOptions",
     "Need",
+    "NonFiniteLoss",
+    "Output",
     "Size",
     "dropout_rate",
     "option",
-    "NonFiniteLoss",
-    "Output",
 ]
 
 MODELS = {

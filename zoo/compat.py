@@ -6,7 +6,6 @@ Each has a test in tests/test_compat.py, which fails when the library moves that
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from typing import Any
 
 from jsonargparse import _typehints, _util
 from pytorch_lightning import Trainer

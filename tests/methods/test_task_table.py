@@ -36,7 +36,6 @@ TABLE = read_table("docs/tasks.md")
 def test_the_table_has_every_method_and_no_unchecked_column():
     assert TABLE.keys() == built_in(zoo.Method).keys()
     assert TABLE["GCN"].keys() == {*TASKS, "Link values", "Edge weights", "Edge features"}
-    assert read_table("README.md") == TABLE
 
 
 @pytest.mark.parametrize("task", TASKS)

@@ -6,24 +6,20 @@ Everything is a tensor or a plain value.
 """
 
 import io
-import logging
 import pickle
 import zipfile
-from collections.abc import Mapping
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import fsspec
-import numpy as np
 import torch
 
 from datamodules.atomic import atomic_path
-from datamodules.errors import UsageError, require, some
+from datamodules.errors import UsageError, require
 from datamodules.memory import is_out_of_memory
 from zoo.core import migrations
 from zoo.core.hyperparameters import plain as plain  # OLD NAME
-
 
 
 def stamp(checkpoint: dict[str, Any], model: type) -> None:

@@ -22,7 +22,9 @@ class _StayOnMeta(TorchFunctionMode):
         return args[0] if func is torch.Tensor.cpu else func(*args, **kwargs or {})
 
 
-def dry_build(kind: Callable[..., Model], arguments: Mapping[str, Any], real: bool = False) -> Model:
+def dry_build(
+    kind: Callable[..., Model], arguments: Mapping[str, Any], real: bool = False
+) -> Model:
     """Return `kind(**arguments)` on the meta device, in silence and without a random draw.
 
     With `real`, a constructor that needs its tensors' values is run on the CPU instead.

@@ -124,4 +124,8 @@ def require_step_fits(model: Any, size: Size, copies: int, precision: object, gp
 
 
 # OLD NAMES
-general_way_out, require_room, require_weights = general_advice, require_step_fits, require_weights_fit
+general_way_out, require_room, require_weights = (
+    general_advice,
+    require_step_fits,
+    require_weights_fit,
+)

@@ -18,7 +18,6 @@ from datamodules.errors import require, require_choice
 from datamodules.options import Configurable, Option
 from zoo import compat
 from zoo.core import checkpoint_format, fitted_data, hyperparameters, ranks, strategies, suitability
-from zoo.core.dry_build import quietly, shapes_of
 from zoo.core.memory import Need, Size, require_step_fits
 from zoo.core.optimisation import Optimisation, apply_new_settings
 from zoo.core.options import MAX_DEPTH, RATES, MethodOptions, knn_steps

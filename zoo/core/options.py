@@ -1,9 +1,6 @@
 """The options that methods share."""
 
-import logging
 from typing import Any, Self
-
-from pytorch_lightning.utilities import rank_zero_only
 
 from datamodules import KNNGraph, Spec, Step
 from datamodules.errors import require
@@ -133,5 +130,3 @@ def knn_steps(spec: Spec, knn: int | None, directed: bool = False) -> list[Step]
         require(knn is None, "knn applies only to data without edges. Set it to null.")
         return []
     return [KNNGraph(directed=directed) if knn is None else KNNGraph(knn, directed)]
-
-

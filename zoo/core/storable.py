@@ -1,16 +1,14 @@
 """Check that a checkpoint can give a model's arguments back."""
 
 import inspect
-import io
-from collections.abc import Mapping
 from typing import Any
 
-import torch
-
-from datamodules.errors import require
 from datamodules.options import options_of
 
 
 def defaults_of(kind: type) -> dict[str, Any]:
     """Return the defaults of a class's arguments, and of those that it passes on to its bases."""
-    return {name: option.default for name, option in options_of(kind).items()}
+    signatures = (inspect.signature(base.__init__) for base in reversed(kind.__mro__))
+    found = {name: p.default for each in signatures for name, p in each.parameters.items()}
+    declared = options_of(kind) if hasattr(kind, "options_class") else {}
+    return found | {name: option.default for name, option in declared.items()}

@@ -7,12 +7,12 @@ from importlib import import_module
 from importlib.util import find_spec
 from pkgutil import resolve_name
 from threading import RLock, get_ident
-from typing import Any, Self
+from typing import Any
 
 import torch
 import yaml
 from lightning_fabric.loggers import Logger
-from pytorch_lightning import Callback, LightningDataModule, LightningModule
+from pytorch_lightning import Callback, LightningDataModule
 from pytorch_lightning.accelerators import Accelerator
 from pytorch_lightning.callbacks.progress.rich_progress import RichProgressBarTheme
 from pytorch_lightning.plugins import CheckpointIO, ClusterEnvironment, LayerSync, Precision

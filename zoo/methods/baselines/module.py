@@ -13,8 +13,8 @@ from datamodules import Spec, Step
 from datamodules.errors import require
 from zoo.core.memory import Need, Size
 from zoo.core.method import Method
-from zoo.core.output import Output
 from zoo.core.options import DROPOUT, RATES
+from zoo.core.output import Output
 from zoo.layers.adjacency import mean_adjacency, symmetric_adjacency
 from zoo.layers.memo import Memo
 from zoo.layers.messages import Edges
