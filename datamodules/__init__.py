@@ -2,8 +2,10 @@
 
 from datamodules.base import GraphDataModule
 from datamodules.cache import Cache
+from datamodules.data_options import DataOptions
 from datamodules.errors import UsageError
 from datamodules.graph import GraphCollection, NodeGraph, Split
+from datamodules.options import Options, option, options_of
 from datamodules.precompute.eigenpairs import Eigenpairs
 from datamodules.precompute.knn import KNNGraph
 from datamodules.precompute.random_features import RandomFeatures
@@ -24,6 +26,7 @@ from datamodules.spec import Spec
 __all__ = [
     "Benchmark",
     "Cache",
+    "DataOptions",
     "Documents",
     "DomainShift",
     "Eigenpairs",
@@ -37,6 +40,7 @@ __all__ = [
     "KNNGraph",
     "Molecules",
     "NodeGraph",
+    "Options",
     "RandomFeatures",
     "ReturnProbabilities",
     "SVDFeatures",
@@ -46,4 +50,6 @@ __all__ = [
     "Step",
     "UsageError",
     "Walks",
+    "option",
+    "options_of",
 ]

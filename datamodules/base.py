@@ -1,128 +1,430 @@
 """The datamodule that every source extends."""
 
+import json
 import logging
+import os
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from inspect import signature
+from pathlib import Path
+from typing import Any, Literal, Self
 
+import pyarrow as pa
 import torch
+from pytorch_lightning import LightningDataModule, Trainer
 from torch import Tensor
 from torch_geometric.data import Data
 
-from datamodules import privacy
+import datamodules.privacy as privacy
+from datamodules.atomic import atomic_path
+from datamodules.cache import fingerprint
+from datamodules.compat import NO_INSTANTIATOR
+from datamodules.data_options import DataOptions
+from datamodules.describe import check_fit, check_options, fingerprint_edges, make_spec
+from datamodules.edges import attacked, clean_graph
 from datamodules.errors import require
-from datamodules.fitted import unlike
-from datamodules.graph import GraphCollection
+from datamodules.files.tables import Frame
+from datamodules.fitted.history import FitHistory
+from datamodules.fitted.records import Record, Rows, from_spec
+from datamodules.fitted.unlike import as_fitted
+from datamodules.graph import GraphCollection, GraphData, LinkGraph, NodeGraph, Split
+from datamodules.headline import with_metric
+from datamodules.old_names import OldNames
+from datamodules.options import Configurable, options_of
 from datamodules.precompute.knn import KNNGraph
 from datamodules.precompute.step import Step
-from datamodules.reading import Shared, Source
-from datamodules.serving import attaching, chunks
-from datamodules.serving.loaders import Batches, Shuffler
+from datamodules.serving.chunks import ChunkedBatches, suits_chunks
+from datamodules.serving.loaders import Batches, Rank
+from datamodules.serving.server import Server, attach
 from datamodules.serving.sharding import Sharding
-from datamodules.serving.subgraphs import Cutter, SubgraphBatches
-from datamodules.spec import Level
+from datamodules.spec import Spec
+from datamodules.splitting.rule import SplitRule, as_choice
 
 log = logging.getLogger(__name__)
 
+Part = Literal["train", "val", "test", "predict"]
+_PART_NAMES = {"train": "training", "val": "validation", "test": "test"}
+_PER_RUN = ("split", "seed", "batch_size", "metric")
 
-class _Origin(NamedTuple):
-    data: "GraphDataModule"
-    part: str
+
+@dataclass
+class _Reading:
+    """What does not depend on the split: the cleaned graph, and the latest steps' results on it."""
+
+    graph: GraphData | None = None
+    attached: tuple[tuple[Step, ...], Data] | None = None
 
 
-class GraphDataModule(Source):
+class GraphDataModule(OldNames, Configurable, LightningDataModule, ABC):
     """Splits a source's data, runs a method's precompute steps on it, and serves it.
 
-    A source implements `read`. From the LightningModule being run, the datamodule takes `spec`, so
-    that new data is encoded as the fitted data was, `precompute_steps()` and `default_batch_size`.
-    All are optional.
+    A source implements `read`. From the LightningModule being run, the datamodule takes `spec` and
+    `fit_records`, so that new data is encoded and split as the fitted data was, and also
+    `precompute_steps()` and `default_batch_size`. All are optional.
 
-    Args:
-        task: What to predict for. Defaults to what the data has labels for; `link` needs none.
-        split: A standard split's number, `random`, shares (`60/20/20`), training and validation
-            counts (`10/20`), a fold (`fold:0/10`), `scaffold`, or a CSV of `id,split`. Defaults
-            to the data's usual split.
-        metric: The score that is printed, stored and ranked by, such as `roc_auc`. It also selects
-            the checkpoint, unless the model names another. Defaults to one that suits the target.
-        batch_size: Graphs, edges, parts or, where they come in batches, target nodes per step.
-            Defaults to the model's choice, or else to 32 graphs, all edges, 1 part or 1,024 nodes.
-        num_parts: Cut a single graph into so many parts with METIS, and take a few per step.
-        num_neighbors: In each step, take some of a single graph's targets and a sample of their
-            surroundings: so many neighbours a node for each hop, as in `[15,10]`, or -1 for all.
-        directed: Keep edges as given, from source to target. By default they go both ways.
-        seed: Seeds random splits, batch order and edge attacks. Defaults to `seed_everything`'s.
-        delete_edges: Drop each edge with this probability.
-        add_edges: Link each unlinked pair of nodes with this probability.
-        text_encoding: The encoding of text files, such as `cp1252` or `utf-16`. Defaults to UTF-8.
-        allow_drift: Serve a fitted model data that is unlike its training's, with a warning.
+    Attributes:
+        options: The options as they were given.
+        split_seed: The seed in effect.
+        directed: Whether edges are kept in one direction.
+        sharding: How a single graph is cut into subgraphs, or None if it is served whole.
+        history: What the fits behind the model's weights remember of their data.
+        reads_alike: A source sets this if `read` gives the same for every split and seed, and
+            leaves no other trace. A comparison then reads it only once.
     """
 
-    def __init__(
-        self,
-        *,
-        task: Level | None = None,
-        split: int | str | None = None,
-        metric: str | None = None,
-        batch_size: int | None = None,
-        num_parts: int | None = None,
-        num_neighbors: list[int] | None = None,
-        directed: bool | None = None,
-        seed: int | None = None,
-        delete_edges: float = 0.0,
-        add_edges: float = 0.0,
-        text_encoding: str | None = None,
-        allow_drift: bool = False,
-    ) -> None:
-        attack = delete_edges, add_edges
-        super().__init__(task, split, metric, directed, seed, attack, text_encoding, allow_drift)
-        require(
-            batch_size is None or batch_size > 0,
-            f"batch_size must be at least 1, not {batch_size}.",
-        )
-        self._batch_size = batch_size
-        whole = num_parts is None and num_neighbors is None
-        self._sharding = None if whole else Sharding(num_parts, num_neighbors)
+    options: DataOptions
+    reads_alike = False
+
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__()
+        self.options = given = self.parse_options(*args, **options)
+        run_seed = int(os.environ.get("PL_GLOBAL_SEED", 0))
+        self.split_seed: int = run_seed if given.seed is None else given.seed
+        self.directed, self.allow_drift = bool(given.directed), given.allow_drift
+        whole = given.num_parts is None and given.num_neighbors is None
+        self.sharding = None if whole else Sharding(given.num_parts, given.num_neighbors)
+        self.history = FitHistory()
+        self._split_choice = as_choice(given.split)
+        self._stage: str | None = None
+        self._forget()
 
     def __str__(self) -> str:
         # Lightning's would read the data once for each of the four loaders.
         return type(self).__name__
 
+    @classmethod
+    def load_from_checkpoint(cls, *arguments: Any, trust: bool = False, **options: Any) -> Any:
+        """As Lightning's. Unless `trust` is set, no class that the checkpoint names is imported."""
+        options = {"weights_only": True, **options, **({} if trust else NO_INSTANTIATOR)}
+        return super().load_from_checkpoint(*arguments, **options)
+
+    @abstractmethod
+    def read(self, spec: Spec | None) -> GraphData:
+        """Return a `NodeGraph` or a `GraphCollection`, encoded as a fitted `spec` says if given."""
+
+    # The arguments, and the files that they name
+
+    @property
+    def given_arguments(self) -> dict[str, Any]:
+        """What the constructor was called with, by name. A DataFrame is the copy that was taken."""
+        given = super().given_arguments
+        for key in given.keys() - signature(type(self).__init__).parameters:
+            if not isinstance(table := self.tables.get(key), Path | None):
+                given[key] = table
+            elif hasattr(given[key], "tolist"):  # NumPy's or pandas', which the option made plain
+                given[key] = getattr(self.options, key, given[key])
+        return given
+
+    def replace(self, **changes: Any) -> Self:
+        """Return a fresh datamodule with the same arguments, but for `changes`.
+
+        Unless one of them is `seed`, it takes the seed that `seed_everything` has set by now.
+        """
+        return type(self)(**self.given_arguments | changes)
+
+    @property
+    def tables(self) -> dict[str, Path | Frame]:
+        """The arguments that are tables, as paths or as copies of DataFrames."""
+        if "_own_tables" in vars(self):  # TEMP
+            return self._own_tables
+        return {} if (table := self.split_rule.table) is None else {"split": table}
+
+    @tables.setter  # TEMP
+    def tables(self, tables: Any) -> None:
+        self._own_tables = tables
+
+    def input_files(self) -> dict[str, Path]:
+        """Return the arguments that name a file or a folder, as absolute paths."""
+        tables = self.tables | {"split": self.split_rule.table}  # TEMP
+        return {key: at.absolute() for key, at in tables.items() if isinstance(at, Path)}
+
+    def input_paths(self) -> list[Path]:
+        """Return every file and folder of the user's that is read."""
+        return list(self.input_files().values())
+
+    def privacy_mask(self, *others: Path) -> int:
+        """Return the umask that shuts out whoever cannot read the inputs and the `others`."""
+        return privacy.mask_of([*self.input_paths(), *others])
+
+    def portable_arguments(self) -> dict[str, Any]:
+        """Return the changes to the arguments that let a config work from any folder."""
+        known = options_of(type(self))
+        return {key: str(path) for key, path in self.input_files().items() if key in known}
+
+    def store_inputs(self, folder: Path) -> dict[str, Any]:
+        """Write the inputs that are in memory into `folder`. Return the arguments to name them."""
+        stored = {}
+        for key, table in self.tables.items():
+            if isinstance(table, Frame) and key in self.given_arguments:
+                stored[key] = str(path := folder.absolute() / f"{key}.parquet")
+                with atomic_path(path, mask=self.privacy_mask()) as scratch:
+                    table.save(scratch)
+        return stored
+
+    def share_reading(self, shelf: dict[Any, Any]) -> None:
+        """Read and precompute once for all who share `shelf` and differ only in split and seed."""
+        if self.reads_alike:
+            given = {k: v for k, v in self.given_arguments.items() if k not in _PER_RUN}
+            # The shelf keeps the arguments, so that no other object can take their ids.
+            key = json.dumps(given, sort_keys=True, default=_identify)
+            self._reading, _ = shelf.setdefault((type(self), key), (self._reading, given))
+
+    # The graph, its split and its spec, each made on first use
+
     def _forget(self) -> None:
-        super()._forget()
-        self._prepared: tuple[tuple[Step, ...], Data] | None = None
-        self._cut: tuple[Data, Cutter] | None = None
+        self._reading = _Reading()
+        self._graph: GraphData | None = None
+        self._split: Split | None = None
+        self._emptied: Sequence[str] = ()
+        self._server: Server | None = None
+
+    @property
+    def for_links(self) -> bool:
+        """Whether links are predicted: by `task`, by a fitted model, or for lack of labels."""
+        spec, graph = self.history.spec, self._reading.graph
+        asked = self.options.task or (spec and spec["level"])
+        return asked == "link" or (isinstance(graph, NodeGraph) and graph.links_only)
+
+    @property
+    def cleaned_graph(self) -> GraphData:
+        """The graph as read, with its edges cleaned, before any is attacked or held out."""
+        if self._reading.graph is None:
+            with privacy.like(self):
+                graph = self.read(self.history.spec or self.history.tuned_from)
+            self._adapt_old(graph)  # TEMP
+            pa.default_memory_pool().release_unused()  # the tables, before cleaning needs room
+            links = self.for_links or (isinstance(graph, NodeGraph) and graph.links_only)
+            task = "link" if links else self.options.task
+            check_options(graph, task, self.directed, self.options.attacks)
+            if graph.edge_index is not None:
+                with ThreadPoolExecutor(1) as beside:
+                    if not (self.predicting or links):  # the split needs it next
+                        beside.submit(lambda: graph.id_order)
+                    clean_graph(graph, self.directed)
+            self._reading.graph = graph
+        return self._reading.graph
+
+    @property
+    def graph(self) -> GraphData:
+        """The graph or the collection as it is served."""
+        if self._graph is None:
+            graph = cleaned = self.cleaned_graph
+            history, options = self.history, self.options
+            if history.spec is not None:
+                graph = as_fitted(graph, history.spec)
+            if options.attacks:
+                graph = attacked(graph, options.delete_edges, options.add_edges, self.split_seed)
+            if self.for_links:
+                assert isinstance(graph, NodeGraph)
+                graph = history.hold_out(graph, self.split_rule, self.allow_drift, self.predicting)
+            if history.spec is not None:
+                check_fit(graph, history.spec)
+            if not history.resuming:  # which has its own check, and allows nothing
+                fitted = self.trainer is None or history.records  # and not merely built
+                objections = history.objections(cleaned, graph) if fitted else []
+                self.refuse_drift(" ".join([*cleaned.drift, *objections]))
+            self._graph = graph
+        return self._graph
+
+    @property
+    def split_rule(self) -> SplitRule:
+        """The `split` option, with the seed in effect."""
+        return SplitRule(self._split_choice, self.split_seed, self.options.text_encoding)
+
+    @property
+    def split(self) -> Split:
+        """Each part's labelled nodes, graphs of a collection, or rows of a link task's `pairs`."""
+        if self._split is None:
+            links = isinstance(graph := self.graph, LinkGraph)
+            self._split = graph.splits[0] if links else self.choose_split(graph)
+        return self._split
+
+    def choose_split(self, graph: GraphData) -> Split:
+        """Split a graph. `read` may call this, if it must know the training items to encode."""
+        dealt = self.history.deal(graph, self.split_rule, self.allow_drift)
+        graph.notes, self._emptied = [*dict.fromkeys([*graph.notes, *dealt.notes])], dealt.emptied
+        if dealt.overruled:
+            log.warning("%s", " ".join(dealt.notes))
+        return dealt.split
+
+    def _items(self, part: str, may_be_empty: bool = False) -> Tensor:
+        items, name = getattr(self.split, part), self.graph.item_name
+        require(
+            part not in self._emptied,
+            f"No {_PART_NAMES[part]} {name} are left, as duplicates stay in one part, and so do "
+            "those that the model has met before. Add some that are new to it.",
+        )
+        require(
+            may_be_empty or len(items),
+            f"The split has no {_PART_NAMES[part]} {name} ({int(self.graph.labelled.sum())} {name} "
+            f"are labelled). Label more {name} or choose another split.",
+        )
+        return items
+
+    @property
+    def spec(self) -> Spec:
+        """The description that a method is built from."""
+        if self.history.spec is None:
+            with ThreadPoolExecutor(1) as beside:
+                edges = beside.submit(fingerprint_edges, self.graph)
+                self._items("train")
+                spec = make_spec(self.graph, self.split, self.split_seed, self.directed, edges)
+            self.history.spec = with_metric(spec, self.options.metric)
+        return self.history.spec
+
+    def fingerprint_inputs(self) -> str:
+        """Hash the features and the edges, with the settings of any attack on them."""
+        graph, attack = self.cleaned_graph, (self.options.delete_edges, self.options.add_edges)
+        held = graph.edge_index, graph.edge_weight, graph.edge_attr
+        return fingerprint(graph.features_with(graph.edge_index), *held, repr(attack))[:16]
+
+    # A fitted model's say in how the data is read and split
+
+    def use_spec(self, spec: Spec) -> None:
+        """Let a fitted model's spec govern the encoding, and `seed` and `directed` if unset."""
+        require(
+            "few_shot" not in spec,
+            "This model has no head. For this data, use from_pretrained(data.spec, path).",
+        )
+        history, options = self.history, self.options
+        if (spec := with_metric(spec, options.metric)) != history.spec:
+            history.spec, history.tuned_from, history.records = spec, None, []
+            self.split_seed = spec["split_seed"] if options.seed is None else options.seed
+            self.directed = spec["directed"] if options.directed is None else options.directed
+            self._forget()
+
+    def use_encoding(self, spec: Spec) -> None:
+        """Encode the features as a fitted model's were, but read the target afresh."""
+        self.history.spec, self.history.tuned_from = None, spec | {"new_target": True}
+        self._forget()
+
+    def use_records(self, records: Sequence[Record]) -> None:
+        """Keep what the model's weights have learned from out of validation and test."""
+        reading, known = self._reading, self.history.records
+        if [(r["split"], r["edges"]) for r in records] != [(r["split"], r["edges"]) for r in known]:
+            self._forget()
+        self._reading, self.history.records = reading, list(records)
+
+    def record_fit(self, module: object) -> list[Record]:
+        """Add the record of a fit of `module` on this data, and return all the records."""
+        history, _ = self.history, self.spec
+        if history.records and history.tuned_from is None and not self.changes_since_fit(module):
+            if "digest" in history.records[0]:
+                return history.records
+            history.records = history.records[1:]
+        history.add(self.cleaned_graph, self.graph, self.split, module)
+        return history.records
+
+    def changes_since_fit(self, module: object = None) -> list[str]:
+        """Name what differs from the data that the model was fitted on."""
+        if self.had_easy_negatives():
+            return []
+        own = self.history.own or from_spec(self.spec)
+        return Rows(self.graph).changes(own, self.split, fingerprint_edges(self.graph))
+
+    def matches_spec(self) -> bool:
+        """Whether this is the data that the model was fitted on, with the same split."""
+        return not self.changes_since_fit()
+
+    def had_easy_negatives(self) -> bool:
+        """Whether the model's fit held out these links, but with negatives that ignored sides."""
+        return self.history.had_easy_negatives(self.cleaned_graph, self.graph, self.split_rule)
+
+    def refuse_drift(self, problem: str) -> None:
+        """Refuse, unless the user allows drift or the model is about to learn from this data."""
+        if problem:
+            allowed = self.allow_drift or self._stage == "fit" or self.history.spec is None
+            require(allowed, f"{problem} --allow_drift true goes on regardless.")
+            log.warning("%s", problem)
+
+    # Following the trainer
+
+    def follow(self, trainer: Trainer | None) -> None:
+        """Serve the data as the trainer's module and its stage need it."""
+        self.trainer = trainer
+        if (spec := getattr(self._module, "spec", None)) is not None:
+            self.use_spec(spec)
+            records = getattr(self._module, "fit_records", None) or getattr(
+                self._module, "_known", 0
+            )
+            self.use_records(records or self.history.records)
+        if trainer is not None:
+            self._enter(trainer.state.fn)
+
+    def _enter(self, stage: str | None) -> None:
+        was_predicting, self._stage = self.predicting, stage
+        if self.for_links and self.history.spec and self.predicting != was_predicting:
+            self._forget()  # other links are held out
+
+    @property
+    def predicting(self) -> bool:
+        """Whether the data is served for prediction, and so needs no labels."""
+        return self._stage == "predict"
+
+    @property
+    def _module(self) -> object:
+        return None if self.trainer is None else self.trainer.lightning_module
+
+    @property
+    def _rank(self) -> Rank:
+        trainer = self.trainer
+        return Rank() if trainer is None else Rank(trainer.global_rank, trainer.world_size)
+
+    def _steps(self) -> tuple[Step, ...]:
+        """Follow the trainer, and return its module's precompute steps."""
+        self.follow(self.trainer)
+        if (steps := getattr(self._module, "precompute_steps", None)) is not None:
+            return tuple(steps())
+        return (KNNGraph(),) if self.graph.edge_index is None else ()
+
+    def prepare_data(self) -> None:
+        # Fills the cache once per machine; `setup` then reads it on every rank.
+        self._prepare(self._steps())
+
+    def setup(self, stage: str | None = None) -> None:
+        self._enter(stage)
+        if self.predicting and self.trainer is None:
+            _ = self.graph  # which steps to run is not known yet
+        else:
+            self._prepare(self._steps())
+
+    # Precomputing and serving
+
+    def _prepare(self, steps: tuple[Step, ...]) -> None:
+        if not self._in_chunks(steps):
+            self.precompute(steps)
+
+    def _in_chunks(self, steps: tuple[Step, ...]) -> bool:
+        """Whether the steps are left to the prediction loader. Results at hand are used instead."""
+        at_hand = self._server is not None and self._server.steps == steps
+        return self.predicting and not at_hand and suits_chunks(self.graph, steps)
 
     def precompute(self, steps: Sequence[Step]) -> Data:
         """Return the graph, without labels, with the results of `steps` attached."""
-        shared = self._shared if self.graph is self._shared.graph else Shared()
-        self._prepared = self._prepared or shared.prepared
-        if self._prepared is None or self._prepared[0] != tuple(steps):
-            self._check_nearest_rows(steps)
-            with privacy.like(self):
-                self._prepared = shared.prepared = tuple(steps), attaching.attach(self.graph, steps)
-        data = self._prepared[1]
-        if self._sharding is not None and (self._cut is None or self._cut[0] is not data):
-            self._sharding.check(self.graph, self._module)
-            with privacy.like(self):
-                self._cut = data, self._sharding.cutter(data, steps)
-        return data
+        return self._server_for(tuple(steps)).data
 
-    def _check_nearest_rows(self, steps: Sequence[Step]) -> None:
-        rows, fitted = len(self.graph.x), (self._own_fit or {}).get("nodes", 0)
-        nearest = [step.k for step in steps if isinstance(step, KNNGraph)]
-        if nearest and unlike.too_few_rows(rows, fitted, nearest[0]) and not self._resuming:
-            problem = (
-                f"The graph of nearest rows would be built from these {rows:,} rows alone, but had "
-                f"{fitted:,} when the model was fitted, so unlike rows would be neighbours. Add "
-                "the fitted rows to the table, or fit an MLP, which takes each row alone."
-            )
-            self._object([problem])
+    def _server_for(self, steps: tuple[Step, ...]) -> Server:
+        if self._server is None or self._server.steps != steps:
+            graph, sharding = self.graph, self.sharding
+            reading = self._reading if graph is self._reading.graph else _Reading()
+            self.refuse_drift(self.history.objection_to_steps(graph, steps))
+            with privacy.like(self):
+                if reading.attached is None or reading.attached[0] != steps:
+                    reading.attached = steps, attach(graph, steps)
+                data, cutter = reading.attached[1], None
+                if sharding is not None:
+                    sharding.check(graph, self._module)
+                    cutter = sharding.cutter(data, steps)
+            self._server = Server(graph, steps, data, cutter, self.split_seed)
+        return self._server
 
-    def _prepare_fit(self, steps: Sequence[Step], validating: bool) -> None:
-        validated = len(self.split.val)
-        for part in ("val", "test"):
-            self._require_kept(part)
+    def prepare_fit(self, steps: Sequence[Step], validating: bool) -> None:
+        """Refuse a split that a fit cannot use, and run the steps."""
+        validated, _ = (self._items(part, may_be_empty=True) for part in ("val", "test"))
         require(
-            not validating or validated,
+            len(validated) or not validating,
             f"The split has no validation {self.graph.item_name} to select the best epoch on. "
             "Give --data.split a share for them, as in 60/20/20.",
         )
@@ -130,63 +432,45 @@ class GraphDataModule(Source):
 
     def batch_size_for(self, module: object) -> int | None:
         """Return the items per step under `module`, or None for all at once."""
-        if self._sharding is not None:
-            self._sharding.check(self.graph, module)
-            return self._batch_size or self._sharding.default_batch_size
+        given = self.options.batch_size
+        if self.sharding is not None:
+            self.sharding.check(self.graph, module)
+            return given or self.sharding.default_batch_size
         if not hasattr(module, "default_batch_size"):
-            return self._batch_size
+            return given
         whole = module.default_batch_size is None and not self.spec["collection"]
         require(
-            self._batch_size is None or not whole or self._for_links,
+            given is None or not whole or self.for_links,
             f"batch_size does not apply: {type(module).__name__} trains a single graph whole. "
             "For subgraphs, give --data.num_neighbors or --data.num_parts too.",
         )
-        return self._batch_size or module.default_batch_size
+        return given or module.default_batch_size
 
-    def _shares_steps(self, module: object) -> bool:
-        """Whether several processes would divide the work of an epoch under `module`."""
-        return self.spec["collection"] or self.batch_size_for(module) is not None
+    def dataloader(self, part: Part, steps: Sequence[Step] | None = None) -> Batches:
+        """Return a part's batches, with the results of `steps`, or else of the running module's."""
+        loader = self._loader(part, self._steps() if steps is None else tuple(steps))
+        loader.origin = self, part
+        return loader
 
-    @property
-    def _module(self) -> object:
-        return None if self.trainer is None else self.trainer.lightning_module
+    def _loader(self, part: Part, steps: tuple[Step, ...]) -> Batches:
+        graph, rank = self.graph, self._rank
+        if part == "predict" and self._in_chunks(steps):
+            assert isinstance(graph, GraphCollection)
+            return ChunkedBatches(graph, steps, rank, self.batch_size_for(self._module))
+        server = self._server_for(steps)
+        items = graph.predicted_items() if part == "predict" else self._items(part)
+        y = None if part == "predict" else self._labels()
+        return server.loader(items, y, self.batch_size_for(self._module), rank, part == "train")
 
-    def _follow_trainer(self) -> None:
-        if (spec := getattr(self._module, "spec", None)) is not None:
-            self.use_spec(spec)
-            self._recall(getattr(self._module, "_known", None) or self._known)
-        if self.trainer is not None:
-            self._enter(self.trainer.state.fn)
-
-    def _wanted_steps(self) -> tuple[Step, ...]:
-        if (steps := getattr(self._module, "precompute_steps", None)) is not None:
-            return tuple(steps())
-        return (KNNGraph(),) if self.graph.edge_index is None else ()
-
-    def _data(self) -> Data:
-        self._follow_trainer()
-        return self.precompute(self._wanted_steps())
-
-    def _in_chunks(self) -> bool:
-        """Whether the steps are left to the prediction loader. Results at hand are used instead."""
-        self._follow_trainer()
-        if not self._predicting:
-            return False
-        steps = self._wanted_steps()
-        at_hand = self._prepared is not None and self._prepared[0] == steps
-        return not at_hand and chunks.suits(self.graph, steps)
-
-    def prepare_data(self) -> None:
-        # Fills the cache once per machine; `setup` then reads it on every rank.
-        if not self._in_chunks():
-            self._data()
-
-    def setup(self, stage: str | None = None) -> None:
-        self._enter(stage)
-        if self._predicting and self.trainer is None:
-            _ = self.graph  # which steps to run is not known yet
-        elif not self._in_chunks():
-            self._data()
+    def examples_dataloader(self, every_label: bool) -> Batches:
+        """On every rank, the training items, or all labelled ones but a standard split's test."""
+        items = self._items("train")
+        if every_label:
+            held_out = self.split.test if self.graph.splits else items[:0]
+            items = self.graph.labelled.index_fill(0, held_out, False).nonzero()[:, 0]
+            log.info("Predicting from %d labelled %s.", len(items), self.graph.item_name)
+        server, size = self._server_for(self._steps()), self.batch_size_for(self._module)
+        return server.loader(items, self._labels(), size, Rank(), training=False)
 
     def _labels(self) -> Tensor:
         y = self.graph.y
@@ -194,60 +478,28 @@ class GraphDataModule(Source):
             y = (y - y.new_tensor(self.spec["target_mean"])) / y.new_tensor(self.spec["target_std"])
         return y if self.graph.has_classes else y.float()
 
-    @property
-    def _rank(self) -> tuple[int, int]:
-        trainer = self.trainer
-        return (0, 1) if trainer is None else (trainer.global_rank, trainer.world_size)
-
-    def _examples_dataloader(self, every_label: bool) -> Batches:
-        """On every rank, the training items, or all labelled ones but a standard split's test."""
-        items = self._items("train")
-        if every_label:
-            held_out = self.split.test if self.graph.splits else items[:0]
-            items = self.graph.labelled.index_fill(0, held_out, False).nonzero()[:, 0]
-            log.info("Predicting from %d labelled %s.", len(items), self.graph.item_name)
-        return self._loader("examples", items)
-
-    def _loader(self, part: str, items: Tensor | None = None) -> Batches:
-        if part == "predict" and self._in_chunks():
-            size = self.batch_size_for(self._module)
-            return attaching.chunked_loader(self.graph, self._wanted_steps(), size, self._rank)
-        data, graph, rank = self._data(), self.graph, self._rank if items is None else (0, 1)
-        if items is None:
-            items = attaching.every_item(graph) if part == "predict" else self._items(part)
-        y, size = None if part == "predict" else self._labels(), self.batch_size_for(self._module)
-        sampler = Shuffler(self._seed, *rank) if part == "train" else None
-        if self._cut is not None:
-            is_target = torch.zeros(len(graph.x), dtype=torch.bool).index_fill_(0, items, True)
-            return SubgraphBatches(self._cut[1], is_target, y, size or 1, sampler, rank, self._seed)
-        assert self._prepared is not None
-        steps = self._prepared[0]
-        return attaching.loader(graph, steps, data, items, y, size=size, rank=rank, sampler=sampler)
-
-    def _handed_out(self, part: str) -> Batches:
-        """A loader that a model can ask for again, in its own encoding."""
-        loader = self._loader(part)
-        loader.origin = _Origin(self, part)  # type: ignore[attr-defined]
-        return loader
-
     def train_dataloader(self) -> Batches:
-        return self._handed_out("train")
+        return self.dataloader("train")
 
     def val_dataloader(self) -> Batches:
-        return self._handed_out("val")
+        return self.dataloader("val")
 
     def test_dataloader(self) -> Batches:
-        return self._handed_out("test")
+        return self.dataloader("test")
 
     def predict_dataloader(self) -> Batches:
-        return self._handed_out("predict")
+        return self.dataloader("predict")
 
     def transfer_batch_to_device(
         self, batch: Any, device: torch.device, dataloader_idx: int
     ) -> Any:
         # `to` works in place. All loaders share the graph, so it moves once and is held once.
-        whole = self._sharding is None and not isinstance(self._graph, GraphCollection)
-        if whole and self._prepared is not None and batch.x.device != device:
+        whole = self.sharding is None and not isinstance(self._graph, GraphCollection)
+        if whole and self._server is not None and batch.x.device != device:
             with torch.inference_mode(False):  # a later fit may use the same tensors
-                batch.update(self._prepared[1].to(device))
+                batch.update(self._server.data.to(device))
         return batch.to(device)
+
+
+def _identify(value: object) -> str | int:
+    return os.fspath(value) if isinstance(value, os.PathLike) else id(value)

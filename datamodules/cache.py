@@ -15,7 +15,7 @@ import torch
 from filelock import FileLock
 from torch import Tensor
 
-from datamodules import privacy
+import datamodules.privacy as privacy
 from datamodules.atomic import atomic_path, remove_scratch
 
 log = logging.getLogger(__name__)

@@ -1,6 +1,7 @@
 """Describe data in the spec's terms, and check it against options and a fitted model's spec."""
 
-from typing import Any
+from concurrent.futures import Future
+from typing import Any, cast
 
 import pyarrow as pa
 import torch
@@ -20,10 +21,25 @@ def level_of(graph: GraphData) -> Level:
     return "link" if isinstance(graph, LinkGraph) else "node"
 
 
-def describe(graph: GraphData) -> Spec:
+def make_spec(
+    graph: GraphData, split: Split, seed: int, directed: bool, edges: Future[str]
+) -> Spec:
+    """Describe split data. `edges` is their fingerprint, which another thread is working out."""
+    spec = {
+        **_describe(graph),
+        **_target_statistics(graph, split),
+        "directed": directed,
+        "split_seed": seed,
+        "split_fingerprint": fingerprint_split(graph, split),
+        "edge_fingerprint": edges.result(),
+    }
+    return cast(Spec, spec)
+
+
+def _describe(graph: GraphData) -> dict[str, Any]:
     """Return the part of the spec that does not depend on the split."""
     many = graph if isinstance(graph, GraphCollection) else None
-    optional: Spec = {"largest_graph": int(many.ptr.diff().max())} if many else {}
+    optional: dict[str, Any] = {"largest_graph": int(many.ptr.diff().max())} if many else {}
     optional |= {"tokens": many.tokens} if many and many.tokens else {}
     return {
         "level": level_of(graph),
@@ -46,7 +62,7 @@ def describe(graph: GraphData) -> Spec:
     }
 
 
-def target_statistics(graph: GraphData, split: Split) -> dict[str, list[Any]]:
+def _target_statistics(graph: GraphData, split: Split) -> dict[str, list[Any]]:
     """Summarise the training labels. Only `target_spread`, a score's unit, also sees validation."""
     y = graph.y[graph.rows_of(split.train)]
     if isinstance(graph, LinkGraph):  # each edge is paired with a fresh negative
@@ -92,6 +108,8 @@ def _moments(y: Tensor) -> tuple[list[float], list[float]]:
 
 
 def fingerprint_edges(graph: GraphData) -> str:
+    if isinstance(graph, LinkGraph):
+        return graph.all_edges
     return fingerprint(graph.edge_index, graph.edge_weight)[:16]
 
 
@@ -102,7 +120,7 @@ def fingerprint_split(graph: GraphData, split: Split) -> str:
     contents: list[str | Tensor] = []
     ids = pa.array(graph.ids, pa.large_string())
     for part in (split.train, split.val):
-        items = graph._by_id(part)
+        items = graph.in_id_order(part)
         names = ids.take(items.numpy()).to_pylist()
         contents += ["\n".join(names), graph.y[graph.rows_of(items)].nan_to_num(-1.5)]
     return fingerprint(*contents)[:16]
@@ -135,7 +153,7 @@ def check_options(graph: GraphData, task: Level | None, directed: bool, attacked
 
 
 def check_fit(graph: GraphData, spec: Spec) -> None:
-    found = describe(graph)
+    found = _describe(graph)
     require(
         "tokens" in found or "tokens" not in spec,
         "This model was fitted on documents. Give new ones with --data Documents.",
@@ -144,13 +162,13 @@ def check_fit(graph: GraphData, spec: Spec) -> None:
         found["level"] == spec["level"],
         f"The model predicts for each {spec['level']}; this data is labelled by {found['level']}.",
     )
-    for key, name in {"num_features": "features", "num_edge_features": "edge features"}.items():
-        require(
-            found[key] == spec[key],
-            f"The model was fitted on {spec[key]} {name}; this data has {found[key]}.",
-        )
+    for name, fitted, now in (
+        ("features", spec["num_features"], graph.num_features),
+        ("edge features", spec["num_edge_features"], graph.num_edge_features),
+    ):
+        require(now == fitted, f"The model was fitted on {fitted} {name}; this data has {now}.")
     require(
-        all(found[key] == spec[key] for key in ("target_kind", "num_outputs")),
+        (graph.target_kind, found["num_outputs"]) == (spec["target_kind"], spec["num_outputs"]),
         f"The model predicts a {spec['target_kind']} target of width {spec['num_outputs']}; "
         f"this data has a {graph.target_kind} target of width {found['num_outputs']}.",
     )

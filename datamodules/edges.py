@@ -1,5 +1,6 @@
 """Clean a graph's edges, and attack them for robustness studies."""
 
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
@@ -109,6 +110,13 @@ def degree_features(edge_index: Tensor, num_nodes: int) -> Tensor:
 
 def one_hot_degrees(degree: Tensor) -> Tensor:
     return torch.eye(DEGREES, device=degree.device)[degree.clamp_max(DEGREES - 1)]
+
+
+def attacked(graph: GraphData, delete: float, add: float, seed: int) -> GraphData:
+    """Return a copy of a cleaned graph after an `attack` on its edges."""
+    assert graph.edge_index is not None
+    index, weight = attack(graph.edge_index, graph.edge_weight, len(graph.x), delete, add, seed)
+    return replace(graph, edge_index=index, edge_weight=weight)
 
 
 def attack(

@@ -122,13 +122,16 @@ class GraphData:
         """Mask of the items with at least one target."""
         return self.known
 
-    def _by_id(self, items: Tensor) -> Tensor:
+    def in_id_order(self, items: Tensor) -> Tensor:
         """Return distinct items in the order of their ids."""
         chosen = torch.zeros(len(self.ids), dtype=torch.bool).index_fill_(0, items, True)
-        return self._id_order[chosen[self._id_order]]
+        return self.id_order[chosen[self.id_order]]
+
+    _by_id = in_id_order
 
     @cached_property
-    def _id_order(self) -> Tensor:
+    def id_order(self) -> Tensor:
+        """All items in the order of their ids."""
         order = pc.sort_indices(pa.array(self.ids, pa.large_string()))
         return torch.from_numpy(order.to_numpy().astype("int64"))
 
@@ -146,6 +149,14 @@ class GraphData:
         """Return the rows of `y` that belong to `items`."""
         return items
 
+    def predicted_items(self) -> Tensor:
+        """Return what a prediction covers: every node, or every graph that could be read."""
+        return torch.arange(len(self.x))
+
+    def features_with(self, edge_index: Tensor | None) -> Tensor:
+        """Return `x`, with any features that wait for the final edges worked out from these."""
+        return self.x
+
 
 @dataclass(kw_only=True)
 class NodeGraph(GraphData):
@@ -157,12 +168,22 @@ class NodeGraph(GraphData):
         listed: The labels and the split that its table gives the links.
         sides: [N] 1 or -1 where links join two kinds of node, else 0. None if the source cannot
             tell.
+        links_only: Whether the data has nothing to predict but its links.
+        structure: Makes [N, S] features from edges. A link task joins them to `x` only once edges
+            are held out, as they would give those away.
     """
 
     held_out: HeldOut | None = None
     domains: Tensor | None = None
     listed: ListedPairs | None = None
     sides: Tensor | None = None
+    links_only: bool = False
+    structure: Callable[[Tensor], Tensor] | None = None
+
+    def features_with(self, edge_index: Tensor | None) -> Tensor:
+        if self.structure is None or edge_index is None:
+            return self.x
+        return torch.cat([self.x, self.structure(edge_index)], dim=1)
 
 
 @dataclass(kw_only=True)
@@ -173,10 +194,12 @@ class LinkGraph(GraphData):
         pairs: [P, 2]: the training edges, the held-out edges and their negatives, each one way.
         y: [P], 1 for an edge and 0 for a negative.
         sides: [N] 1 or -1, if every link joins two kinds of node; 0 for a node of unknown kind.
+        all_edges: The fingerprint of the edges before any was held out.
     """
 
     pairs: Tensor
     sides: Tensor | None = None
+    all_edges: str = ""
 
     @property
     def num_items(self) -> int:
@@ -254,6 +277,9 @@ class GraphCollection(GraphData):
     def rows_of(self, items: Tensor) -> Tensor:
         return items if self.level == "graph" else members(self.ptr, items)[0]
 
+    def predicted_items(self) -> Tensor:
+        return self.ptr.diff().nonzero()[:, 0]
+
 
 def offsets(counts: Tensor) -> Tensor:
     """Turn [K] counts into the [K + 1] bounds of consecutive runs."""
@@ -272,6 +298,15 @@ def edge_bounds(edge_index: Tensor, ptr: Tensor) -> Tensor:
     """Return the [G + 1] bounds of each graph's edges, which must be grouped by graph."""
     # A binary search needs only that earlier graphs' edges come first.
     return torch.searchsorted(edge_index[0].contiguous(), ptr)
+
+
+def one_hot(codes: Tensor, categories: Sequence[int]) -> Tensor:
+    """Expand [N, F] codes to [N, Σ categories]. Without categories they are features already."""
+    if not categories:
+        return codes
+    sizes = torch.tensor(categories, device=codes.device)
+    hot = torch.zeros(len(codes), sum(categories), dtype=torch.float32, device=codes.device)
+    return hot.scatter_(1, codes + (sizes.cumsum(0) - sizes), 1.0)
 
 
 def no_labels(size: int) -> dict[str, Any]:

@@ -35,4 +35,4 @@ def _any_rare(counts: Tensor, even: Tensor) -> bool:
 
 def with_metric(spec: Spec, named: str | None) -> Spec:
     """Return `spec` with the headline that the user has `named`, if any."""
-    return spec if named in (None, spec["metric"]) else spec | {"metric": named}
+    return spec if named is None else spec | {"metric": named}

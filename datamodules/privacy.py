@@ -11,6 +11,8 @@ from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
+from datamodules.folders import role_of
+
 _OTHERS, _ALL_BUT_OWNER = 0o007, 0o077
 _mask: ContextVar[int] = ContextVar("mask", default=0)
 
@@ -35,10 +37,6 @@ def _closed_to(file: os.stat_result) -> int:
 
 
 def _with_contents(inputs: Iterable[Path]) -> Iterator[Path]:
-    from datamodules.files.formats.opening import (
-        role_of,  # the readers import the cache, and so this
-    )
-
     for path in inputs:
         yield path
         if os.path.isdir(path):  # noqa: PTH112 (it bears any text)
@@ -47,19 +45,14 @@ def _with_contents(inputs: Iterable[Path]) -> Iterator[Path]:
 
 
 def inputs_of(source: Any) -> list[Path]:
-    """Return the files and folders that a datamodule says it reads; for anything else, none."""
-    if not hasattr(source, "input_files"):
-        return []
-    return [
-        *source.input_files().values(),
-        *map(Path, source._stored_arguments().get("sources", ())),
-    ]
+    return source.input_paths()
 
 
 @contextmanager
 def like(source: Any) -> Iterator[None]:
     """Within the block, this thread's cache entries are as private as a datamodule's files."""
-    token = _mask.set(_mask.get() | mask_of(inputs_of(source)))
+    own = source.privacy_mask() if hasattr(source, "privacy_mask") else 0
+    token = _mask.set(_mask.get() | own)
     try:
         yield
     finally:

@@ -1,7 +1,7 @@
-"""The first seam: how data describes itself to a method."""
+"""How data describes itself to a method."""
 
 from base64 import b64decode, b64encode
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, NotRequired, TypedDict
 
 import numpy as np
 import torch
@@ -10,31 +10,75 @@ from torch import Tensor
 Level = Literal["node", "link", "graph"]
 TargetKind = Literal["binary", "multiclass", "multilabel", "regression"]
 
-Spec: TypeAlias = dict[str, Any]
-"""Plain values only, so that a checkpoint stores them and opens with `weights_only=True`.
 
-level: what is predicted for; a `Level`.
-collection: whether the data is many graphs or one.
-domains: whether the graph is a source and a target, told apart by `batch`.
-target_kind: a `TargetKind`.
-metric: the name of the data's headline score.
-num_features, num_outputs: the widths of a model's input and of its logits.
-num_edge_features: the width of `edge_attr`, or 0.
-node_categories, edge_categories: the sizes of the one-hot fields, if the features are just those.
-num_nodes, has_edges, has_edge_weights, directed, edge_fingerprint: the graph that was fitted.
-targets: the target columns' names.
-classes: the class names in the order of the logits; empty unless each item has one class.
-class_counts: training examples per class, or [negatives, positives] per multi-label target.
-target_mean, target_std: per regression target; batches hold (y − mean) / std.
-target_spread: the deviation over training and validation, which is `normalised_mae`'s unit.
-split_seed, split_fingerprint: what drew the split, and a hash of what trained and validated.
-few_shot: present only under `FewShot`, where all else describes the target.
-new_target: present only in what `read` is given for fine-tuning; only the features are fixed.
-tokens: present only if `x` holds word numbers, as under `Documents`. Its `words` counts them, the
-    unknown word 0 included; its `vectors` is None, or frozen ones for `unpack_vectors`.
-largest_graph: present only for a collection; the most nodes that one of its graphs has.
-encoding: the source's own record of how it made the features.
-"""
+class Spec(TypedDict):
+    """The description of data that a method is built from, and that its checkpoints store.
+
+    It is a dict of plain values, so that a checkpoint opens with `weights_only=True`.
+
+    Attributes:
+        level: What is predicted for.
+        collection: Whether the data is many graphs or one.
+        domains: Whether the graph is a source and a target, which `batch` tells apart.
+        target_kind: What the labels are.
+        metric: The name of the headline score.
+        num_features: The width of `x`.
+        num_edge_features: The width of `edge_attr`, or 0.
+        node_categories: The sizes of the one-hot fields, if `x` consists of those.
+        edge_categories: The same for `edge_attr`.
+        num_outputs: The width of the logits.
+        num_nodes: The number of nodes, over all graphs.
+        has_edges: Whether the data came with edges.
+        has_edge_weights: Whether those have weights.
+        directed: Whether edges were kept in one direction.
+        targets: The names of the target columns.
+        classes: The class names in the order of the logits. Empty unless each item has one class.
+        encoding: The source's own record of how it made the features.
+        edge_fingerprint: A hash of the edges.
+        split_fingerprint: A hash of the items that trained and validated.
+        split_seed: The seed that drew the split.
+        class_counts: Except in regression, the training examples of each class, or the negatives
+            and positives of each multi-label target.
+        target_mean: In regression, each target's training mean. Batches hold (y − mean) / std.
+        target_std: In regression, each target's training deviation.
+        target_spread: In regression, the deviation over training and validation, which is the unit
+            of `normalised_mae`.
+        largest_graph: In a collection, the most nodes that one graph has.
+        tokens: Present if `x` holds word numbers, as under `Documents`. Its `words` counts them,
+            the unknown word 0 included, and its `vectors` are None or frozen word vectors.
+        few_shot: Present under `FewShot`, where the other keys describe the target.
+        new_target: Present in what `read` is given for fine-tuning. Only the encoding of the
+            features then holds.
+    """
+
+    level: Level
+    collection: bool
+    domains: bool
+    target_kind: TargetKind
+    metric: str
+    num_features: int
+    num_edge_features: int
+    node_categories: list[int]
+    edge_categories: list[int]
+    num_outputs: int
+    num_nodes: int
+    has_edges: bool
+    has_edge_weights: bool
+    directed: bool
+    targets: list[str]
+    classes: list[str]
+    encoding: dict[str, Any]
+    edge_fingerprint: str
+    split_fingerprint: str
+    split_seed: int
+    class_counts: NotRequired[list[Any]]
+    target_mean: NotRequired[list[float]]
+    target_std: NotRequired[list[float]]
+    target_spread: NotRequired[list[float]]
+    largest_graph: NotRequired[int]
+    tokens: NotRequired[dict[str, Any]]
+    few_shot: NotRequired[bool]
+    new_target: NotRequired[bool]
 
 
 def pack_vectors(vectors: Tensor) -> str:

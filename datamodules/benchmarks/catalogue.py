@@ -1,5 +1,6 @@
 """The benchmarks that are known by name: where each lives, and its usual protocol."""
 
+import re
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -167,3 +168,12 @@ CATALOGUE: dict[str, Entry] = {
         for depth in range(2, 8)
     },
 }
+
+
+def find_name(name: str) -> str | None:
+    """Return the catalogue's spelling of a benchmark's name."""
+    return next((known for known in CATALOGUE if _plain(known) == _plain(name)), None)
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[-_ ]", "", name.casefold())

@@ -6,17 +6,14 @@ to use this one.
 
 import hashlib
 import logging
-import sys
 import zipfile
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from functools import cache
 from pathlib import Path, PurePosixPath
-from tempfile import TemporaryDirectory
 from typing import Any
 from urllib.parse import urlsplit
 
-from datamodules import limits
+import datamodules.limits as limits
 from datamodules.atomic import atomic_path
 from datamodules.errors import require
 
@@ -98,31 +95,3 @@ def _stated_length(url: str, response: Any, checksum: str | None) -> int | None:
     require(stated or checksum, f"{url} states no length, so nothing shows that it is whole")
     limits.DOWNLOAD.check(int(stated or 0), url)
     return int(stated) if stated else None
-
-
-@contextmanager
-def verified(dataset: type) -> Iterator[None]:
-    """Within the block, a PyG data set's class fetches its files through `download`."""
-    from torch_geometric.io import fs
-
-    def download_url(url: str, folder: str, log: bool = True, filename: str | None = None) -> str:
-        return str(download(url, folder, filename))
-
-    def cp(source: str, target: str, **options: Any) -> None:
-        if urlsplit(source).scheme not in ("http", "https"):
-            return copy(source, target, **options)
-        with TemporaryDirectory(dir=Path(target).parent) as scratch:
-            return copy(str(download(source, scratch)), target, **options)
-
-    copy = fs.cp
-    modules = [sys.modules[dataset.__module__], sys.modules["torch_geometric.data.download"]]
-    swaps: list[tuple[Any, str, Any]] = [(fs, "cp", cp)]
-    swaps += [(m, "download_url", download_url) for m in modules if hasattr(m, "download_url")]
-    before = [getattr(module, name) for module, name, _ in swaps]
-    try:
-        for module, name, ours in swaps:
-            setattr(module, name, ours)
-        yield
-    finally:
-        for (module, name, _), theirs in zip(swaps, before, strict=True):
-            setattr(module, name, theirs)

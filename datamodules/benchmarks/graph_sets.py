@@ -21,9 +21,10 @@ from datamodules.files.columns import roles
 from datamodules.files.encoders import smiles
 from datamodules.files.tables import read_table
 from datamodules.graph import GraphCollection, offsets
+from datamodules.pyg import from_union, join
 from datamodules.sources import molecules
-from datamodules.sources.in_memory import from_union, join
-from datamodules.splitting.splits import fold, from_masks
+from datamodules.splitting.listed import from_masks
+from datamodules.splitting.splits import fold
 
 _FOLDS = 10
 

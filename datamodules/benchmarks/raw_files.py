@@ -5,9 +5,8 @@ import os
 import shutil
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, redirect_stderr, suppress
+from contextlib import contextmanager, suppress
 from functools import partial
-from io import StringIO
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -21,6 +20,7 @@ from torch_geometric.data import Data, extract_zip
 from datamodules.benchmarks import downloads
 from datamodules.benchmarks.catalogue import CATALOGUE, Entry
 from datamodules.cache import APPLICATION, Cache, Tensors
+from datamodules.compat import downloading_with, quiet_dataset
 from datamodules.errors import UsageError, require
 from datamodules.graph import HeldOut
 from datamodules.memory import is_out_of_memory
@@ -101,15 +101,8 @@ def _pyg_datasets(
     from torch_geometric import datasets
 
     base = getattr(datasets, entry.reader)
-    members = {"raw_dir": str(raw), "processed_dir": scratch, **overrides}
-
-    def process(dataset: Any) -> None:
-        if not Path(dataset.processed_paths[0]).exists():
-            with redirect_stderr(StringIO()):  # PyG's progress bars
-                dataset.process()
-
-    kind = type(entry.reader, (base,), members | {"_process": process})
-    with warnings.catch_warnings(), downloads.verified(base):
+    kind = quiet_dataset(base, raw_dir=str(raw), processed_dir=scratch, **overrides)
+    with warnings.catch_warnings(), downloading_with(downloads.download, base):
         warnings.simplefilter("ignore")  # deprecations inside PyG and inside its pickles
         splits = [{"split": part} for part in parts] or [{}]
         return [kind(scratch, **entry.arguments, **split) for split in splits]

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from datamodules.fitted.filters import mix
 from datamodules.graph import GraphCollection, GraphData, LinkGraph, Split
-from datamodules.splitting.splits import parts_of
+from datamodules.splitting.parts import parts_of
 
 _CELLS_AT_ONCE = 2**20
 _HOPS = 4  # enough to tell where on a ring two groups sit

@@ -1,25 +1,24 @@
 """Split data so that a model is never scored on what its weights were trained on."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 
 import numpy as np
-from torch import Tensor
 
 from datamodules.describe import fingerprint_edges, fingerprint_split
 from datamodules.errors import UsageError, require
 from datamodules.fitted import identity
 from datamodules.fitted.filters import error_rate
 from datamodules.fitted.records import Record, Rows, pair_filters
-from datamodules.graph import GraphData, LinkGraph
-from datamodules.splitting.links import fingerprint_pairs
-from datamodules.splitting.splits import UNKNOWN, Dealt, first_of, parts_of, split_of
+from datamodules.graph import GraphData, LinkGraph, NodeGraph
+from datamodules.splitting import links as link_split
+from datamodules.splitting.parts import UNKNOWN, first_of, parts_of, split_of
+from datamodules.splitting.rule import SplitRule
+from datamodules.splitting.splits import Dealt, deal
 
 log = logging.getLogger(__name__)
-
-PairParts = Callable[[Tensor], np.ndarray]
 
 
 class KnownRows:
@@ -43,22 +42,22 @@ class KnownRows:
         self._before_own = records if own is None else records[1:]
         self._applied = self._before_own if repeating else records
 
-    def split(self, graph: GraphData, deal_by: Callable[..., Dealt]) -> Dealt:
-        """`deal_by` is `deal`, with the options of the split filled in."""
+    def deal(self, graph: GraphData, rule: SplitRule) -> Dealt:
+        """Split nodes or graphs. Those that the fits have met keep their part."""
         rows = Rows(graph)
         if self._own is not None:
             before = partial(self._recall, rows, self._before_own, silent=True)
             # The first release neither kept duplicates together nor drew a validation part.
             for mend in (True, False):
                 with suppress(UsageError):
-                    if self._is_own(rows, dealt := deal_by(graph, recall=before, mend=mend)):
+                    if self._is_own(rows, dealt := deal(graph, rule, before, mend)):
                         return dealt
             self._warn_without_records()
         records = self._applied
         if self._own is None and any("by_id" not in record for record in records):
-            same = fingerprint_split(graph, deal_by(graph).split)
+            same = fingerprint_split(graph, deal(graph, rule).split)
             records = [each for each in records if "by_id" in each or each["split"] != same]
-        return deal_by(graph, recall=partial(self._recall, rows, records))
+        return deal(graph, rule, partial(self._recall, rows, records))
 
     def _warn_without_records(self) -> None:
         if not (self._applied or self._repeating):
@@ -111,11 +110,13 @@ class KnownRows:
         )
         log.warning("%s These are taken to be new.", problem)
 
-    def links(self, hold_out: Callable[[PairParts | None], LinkGraph], rows: Rows) -> LinkGraph:
-        """Return what `hold_out` makes of the graph when it is told the known pairs' parts."""
+    def hold_out(self, graph: NodeGraph, rule: SplitRule) -> LinkGraph:
+        """Split links. Those that the fits have met keep their part."""
+        rows = Rows(graph)
 
         def under(records: Sequence[Record]) -> LinkGraph:
-            return hold_out(partial(rows.pair_parts, records) if pair_filters(records) else None)
+            known = partial(rows.pair_parts, records) if pair_filters(records) else None
+            return link_split.hold_out(graph, rule, known)
 
         if self._own is not None:
             links = under(self._before_own)
@@ -155,7 +156,7 @@ def _same_edges(record: Record, graph: GraphData) -> bool:
     if graph.edge_index is None or not graph.edge_index.numel():
         return False
     if record["items"] == "pairs":
-        return record["edges"] == fingerprint_pairs(graph.ids, graph.edge_index.T)
+        return record["edges"] == link_split.fingerprint_pairs(graph.ids, graph.edge_index.T)
     return record["edges"] == fingerprint_edges(graph)
 
 

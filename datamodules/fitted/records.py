@@ -11,7 +11,7 @@ from datamodules.describe import fingerprint_split
 from datamodules.fitted import filters, identity
 from datamodules.graph import GraphCollection, GraphData, LinkGraph, Split
 from datamodules.spec import Spec
-from datamodules.splitting.splits import UNKNOWN, first_of, parts_of
+from datamodules.splitting.parts import UNKNOWN, first_of, parts_of
 
 Record = dict[str, Any]
 """Plain values and tensors. It holds no id, and no value of any row.

@@ -77,8 +77,15 @@ def objections(
     return list(filter(None, found))
 
 
-def too_few_rows(rows: int, fitted: int, neighbours: int) -> bool:
-    return 2 * rows < fitted and rows < _NEIGHBOURHOODS * neighbours
+def about_nearest_rows(rows: int, fitted: int, neighbours: int) -> str:
+    """Object to a kNN graph of far fewer rows than were `fitted`. Empty if there are enough."""
+    if 2 * rows >= fitted or rows >= _NEIGHBOURHOODS * neighbours:
+        return ""
+    return (
+        f"The graph of nearest rows would be built from these {rows:,} rows alone, but had "
+        f"{fitted:,} when the model was fitted, so unlike rows would be neighbours. Add the fitted "
+        "rows to the table, or fit an MLP, which takes each row alone."
+    )
 
 
 def _about_encoding(graph: GraphData, fitted: dict[str, Any]) -> str | None:

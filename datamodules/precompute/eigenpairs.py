@@ -44,7 +44,7 @@ class Eigenpairs(Step):
     laplacian: Laplacian = "combinatorial"
     split_ties: bool = False
     reads: ClassVar[tuple[str, ...]] = ("edge_index", "ptr")
-    _graphwise: ClassVar[bool] = True
+    graphwise: ClassVar[bool] = True
     per_graph: ClassVar[tuple[str, ...]] = ("eigenvalues",)
     version: ClassVar[int] = 4
 

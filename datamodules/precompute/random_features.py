@@ -33,7 +33,7 @@ class RandomFeatures(Step):
     samples: int = 32
     times: tuple[int, ...] = (2, 8, 32, 128)
     reads: ClassVar[tuple[str, ...]] = ("edge_index", "ptr")
-    _graphwise: ClassVar[bool] = True
+    graphwise: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         require(

@@ -33,7 +33,7 @@ class ReturnProbabilities(Step):
 
     steps: int = 20
     reads: ClassVar[tuple[str, ...]] = ("edge_index", "ptr")
-    _graphwise: ClassVar[bool] = True
+    graphwise: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         require(

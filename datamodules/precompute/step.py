@@ -22,34 +22,37 @@ class Step(ABC):
         shared: The results that every batch gets whole. For a collection, all others must have a
             row per node.
         version: Raise it when the algorithm's output changes.
+        graphwise: Whether a graph's results follow from its own edges alone. A large collection is
+            then predicted chunk by chunk.
     """
 
     reads: ClassVar[tuple[str, ...]] = ("edge_index",)
     per_graph: ClassVar[tuple[str, ...]] = ()
     shared: ClassVar[tuple[str, ...]] = ()
     version: ClassVar[int] = 1
-    # Whether a graph's results follow from its own edges alone, so that it may run on a chunk.
-    _graphwise: ClassVar[bool] = False
+    graphwise: ClassVar[bool] = False
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         # The promise is about one `compute`, so it does not pass on to another.
-        if "compute" in vars(cls) and "_graphwise" not in vars(cls):
-            cls._graphwise = False
+        if "compute" in vars(cls) and "graphwise" not in vars(cls):
+            cls.graphwise = False
 
     @abstractmethod
     def compute(self, graph: Data) -> dict[str, Tensor]:
         """Return the tensors to attach to every batch, by name."""
 
-    def _compute_on(self, graph: Data) -> dict[str, Tensor]:
+    def compute_on(self, graph: Data) -> dict[str, Tensor]:
+        """Run `compute` on the tensors that the step `reads`."""
         inputs = {name: graph.get(name) for name in self.reads}
         return self.compute(Data(num_nodes=graph.num_nodes, **inputs))
 
     def run(self, graph: Data, cache: Cache) -> dict[str, Tensor]:
+        """Return the results from the cache, and compute them if they are not there."""
         kind = type(self)
         return cache.fetch(
             kind.__name__,
-            lambda: self._compute_on(graph),
+            lambda: self.compute_on(graph),
             version=self.version,
             parameters={
                 "module": kind.__module__,

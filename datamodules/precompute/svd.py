@@ -12,8 +12,8 @@ from torch_geometric.data import Data
 
 from datamodules.edges import degree_features, one_hot_degrees
 from datamodules.errors import require
+from datamodules.graph import one_hot
 from datamodules.precompute.step import Step
-from datamodules.serving.loaders import one_hot
 
 _MAX_DIRECT = 512
 _NOISE = 1e-6  # components below this share of the first are rounding errors

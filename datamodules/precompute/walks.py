@@ -71,7 +71,7 @@ class Walks(Step):
     q: float = 1.0
     seed: int = 0
     reads: ClassVar[tuple[str, ...]] = ("edge_index", "ptr")
-    _graphwise: ClassVar[bool] = True
+    graphwise: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         require(self.count >= 1, f"The number of walks must be at least 1, not {self.count}.")

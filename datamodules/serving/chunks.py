@@ -10,7 +10,7 @@ from torch_geometric.data import Data
 
 from datamodules.graph import GraphCollection, GraphData, members
 from datamodules.precompute.step import Step
-from datamodules.serving.loaders import GraphBatches
+from datamodules.serving.loaders import GRAPHS_PER_BATCH, GraphBatches, Rank
 
 log = logging.getLogger(__name__)
 
@@ -18,10 +18,10 @@ _NODES_AT_ONCE = 2**15
 _LOG_SECONDS = 15.0
 
 
-def suits(graph: GraphData, steps: Sequence[Step]) -> bool:
+def suits_chunks(graph: GraphData, steps: Sequence[Step]) -> bool:
     """Whether there is more than one chunk, and the steps give the same results chunk by chunk."""
     large = isinstance(graph, GraphCollection) and len(graph.x) > _NODES_AT_ONCE
-    return large and bool(steps) and all(step._graphwise for step in steps)
+    return large and bool(steps) and all(step.graphwise for step in steps)
 
 
 class ChunkedBatches(GraphBatches):
@@ -31,10 +31,11 @@ class ChunkedBatches(GraphBatches):
     """
 
     def __init__(
-        self, collection: GraphCollection, steps: Sequence[Step], items: Tensor, batch_size: int
+        self, collection: GraphCollection, steps: Sequence[Step], rank: Rank, batch_size: int | None
     ) -> None:
         per_graph = [name for step in steps for name in step.per_graph]
-        super().__init__(collection, {}, per_graph, items, None, batch_size)
+        items = rank.share(collection.predicted_items())
+        super().__init__(collection, {}, per_graph, items, None, batch_size or GRAPHS_PER_BATCH)
         self._steps = steps
 
     def __iter__(self) -> Iterator[Data]:
@@ -59,7 +60,7 @@ class ChunkedBatches(GraphBatches):
         edges, owner, _ = members(self._edge_ptr, chunk)
         edge_index = graphs.edge_index[:, edges] + (ptr[:-1] - graphs.ptr[chunk])[owner]
         union = Data(edge_index=edge_index, ptr=ptr, num_nodes=len(nodes))
-        results = {k: v for step in self._steps for k, v in step._compute_on(union).items()}
+        results = {k: v for step in self._steps for k, v in step.compute_on(union).items()}
         for rows in torch.arange(len(chunk), device=chunk.device).split(self.batch_size):
             own = members(ptr, rows)[0]
             cut = {k: v[rows if k in self._per_graph else own] for k, v in results.items()}

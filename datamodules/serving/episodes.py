@@ -11,8 +11,30 @@ from torch import Tensor
 from torch_geometric.data import Data
 from torch_geometric.utils import subgraph
 
-from datamodules.graph import members
+from datamodules.cache import Cache
+from datamodules.graph import GraphCollection, GraphData, members, one_hot
+from datamodules.precompute.step import Step
+from datamodules.precompute.svd import SVDFeatures
 from datamodules.serving.loaders import Batches, Shuffler
+
+
+def classes_of(graph: GraphData) -> Tensor:
+    """Return each item's class, or −1 where it has none."""
+    if graph.has_classes and len(graph.y) == graph.num_items:
+        return graph.y.where(graph.labelled, -1)
+    return torch.full((graph.num_items,), -1)
+
+
+def align(graph: GraphData, steps: Sequence[Step]) -> Data:
+    """Return a data set with the steps' results, its `SVDFeatures` as `x`, and classes as `y`."""
+    data = Data(one_hot(graph.x, getattr(graph, "node_categories", ())), graph.edge_index)
+    if isinstance(graph, GraphCollection):
+        data.ptr, data.batch = graph.ptr, torch.repeat_interleave(graph.ptr.diff())
+    aligns = any(isinstance(step, SVDFeatures) for step in steps)
+    for step in steps if aligns else (SVDFeatures(), *steps):
+        results = step.run(data, Cache())
+        data.update({k: v for k, v in results.items() if k not in (*step.shared, *step.per_graph)})
+    return data.update({"x": data.svd_features, "y": classes_of(graph)})
 
 
 def draw_examples(y: Tensor, shots: int, draws: int, seed: int) -> Tensor:
@@ -83,11 +105,26 @@ class SourceBatches(Batches):
 
 
 class Episodes(Batches):
-    """One batch for each of some data sets, on every rank."""
+    """On every rank, one batch for each data set, with `draws` of `shots` examples a class.
 
-    def __init__(self, sets: Sequence[Data]) -> None:
+    With `num_classes`, the batches are for prediction, and hold the examples' labels only.
+    """
+
+    def __init__(
+        self, sets: Sequence[Data], shots: int, draws: int, seed: int, num_classes: int | None
+    ) -> None:
         super().__init__(torch.arange(len(sets)), 1, None)
-        self._sets = sets
+        self._sets = []
+        for data in sets:
+            rows, labelled = torch.arange(len(data.y)), int((data.y >= 0).sum())
+            batch = Data(**data.to_dict(), target_index=rows, row_index=rows)
+            if labelled:
+                support = draw_examples(data.y, shots, draws, seed)
+                if num_classes or support.size(1) < labelled:  # something is left to score
+                    batch.support_index, batch.support_y = support, data.y[support[0]]
+            if num_classes:
+                batch.y, batch.num_classes = None, num_classes
+            self._sets.append(batch)
 
     def _collate(self, items: Tensor) -> Data:
         return copy(self._sets[int(items)])

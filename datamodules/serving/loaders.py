@@ -4,14 +4,29 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from datamodules.graph import GraphCollection, LinkGraph, edge_bounds, members
-from datamodules.splitting.negatives import FreePairs, distinct_keys, key_pairs, pair_keys
+from datamodules.graph import GraphCollection, LinkGraph, edge_bounds, members, one_hot
+from datamodules.pairs import distinct_keys, key_pairs, pair_keys
+from datamodules.splitting.negatives import FreePairs
+
+GRAPHS_PER_BATCH = 32
+
+
+class Rank(NamedTuple):
+    """This process's number, and how many there are."""
+
+    number: int = 0
+    world_size: int = 1
+
+    def share(self, items: Tensor) -> Tensor:
+        """Strided and unpadded, so that each item is scored exactly once. It may be empty."""
+        return items[self.number :: self.world_size]
 
 
 @dataclass
@@ -44,7 +59,12 @@ class Batches(ABC):
 
     All ranks take as many training steps. One whose share has run out gets an item again, in a
     batch that is marked `filler` and should have no weight.
+
+    Attributes:
+        origin: The datamodule and the part, by which a model can ask again in its own encoding.
     """
+
+    origin: tuple[Any, str] | None = None
 
     def __init__(self, items: Tensor, batch_size: int | None, sampler: Shuffler | None) -> None:
         self._items, self.batch_size = items, batch_size or max(1, len(items))
@@ -175,12 +195,3 @@ class GraphBatches(Batches):
             rows = rows[target_index]
             tensors["y"] = self._y[rows]
         return Data(**tensors, batch=owner, ptr=ptr, target_index=target_index, row_index=rows)
-
-
-def one_hot(codes: Tensor, categories: Sequence[int]) -> Tensor:
-    """Expand [N, F] codes to [N, Σ categories]. Without categories they are features already."""
-    if not categories:
-        return codes
-    sizes = torch.tensor(categories, device=codes.device)
-    hot = torch.zeros(len(codes), sum(categories), dtype=torch.float32, device=codes.device)
-    return hot.scatter_(1, codes + (sizes.cumsum(0) - sizes), 1.0)

@@ -32,18 +32,6 @@ class Sharding:
     num_neighbors: Sequence[int] | None
     fitted_nodes: int | None = None
 
-    def __post_init__(self) -> None:
-        parts, counts = self.num_parts, self.num_neighbors
-        require(
-            parts is None or counts is None,
-            "Give either num_parts or num_neighbors, and set the other to null.",
-        )
-        require(parts is None or parts >= 2, f"num_parts must be at least 2, not {parts}.")
-        require(
-            counts is None or (len(counts) and all(n > 0 or n == -1 for n in counts)),
-            f"num_neighbors takes a count per hop, such as [15,10], or -1 for all; not {counts}.",
-        )
-
     @property
     def option(self) -> str:
         return "--data.num_parts" if self.num_parts else "--data.num_neighbors"

@@ -1,6 +1,5 @@
 """Public benchmarks by name."""
 
-import re
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,82 +10,88 @@ from torch_geometric.data import Data
 
 from datamodules.base import GraphDataModule
 from datamodules.benchmarks import graph_sets, raw_files, text_sets
-from datamodules.benchmarks.catalogue import CATALOGUE, Scaling
+from datamodules.benchmarks.catalogue import CATALOGUE, Scaling, find_name
 from datamodules.benchmarks.own_formats import PARSERS
+from datamodules.data_options import DataOptions
 from datamodules.errors import UsageError, require, suggest
 from datamodules.files.encoders.words import TextOptions
 from datamodules.graph import GraphData, HeldOut
-from datamodules.sources.in_memory import from_data
+from datamodules.options import REQUIRED, option
+from datamodules.pyg import from_data
 from datamodules.spec import Spec
 from datamodules.splitting.splits import choose_split
 
 
-class Benchmark(GraphDataModule):
-    """A public benchmark with its usual split and metric. `python -m zoo list` names them all.
+class BenchmarkOptions(DataOptions):
+    """The options of `Benchmark`."""
 
-    Args:
-        name: The benchmark, in any letter case.
-        scaling: `rows` divides each node's features by their absolute sum, `columns` standardises
-            each feature over all nodes, `none` leaves them. Defaults to the benchmark's usual one.
-        vectors: For MRD and 20News, a file of word vectors, as in `Documents`.
-        max_tokens: For MRD and 20News, where a document ends. Defaults to 1,000.
-        **options: The options of `GraphDataModule`.
+    positional = ("name",)
+
+    name: str = option(
+        REQUIRED, "The benchmark, in any letter case. `python -m zoo list` names them all."
+    )
+    scaling: Scaling | None = option(
+        None,
+        "`rows` divides each node's features by their absolute sum, `columns` standardises each "
+        "feature over all nodes, and `none` leaves them. Defaults to the benchmark's usual one.",
+    )
+    vectors: str | Path | None = option(
+        None, "For MRD and 20News, a file of word vectors, as in `Documents`."
+    )
+    max_tokens: int | None = option(
+        None, "For MRD and 20News, the tokens after which a document ends. Defaults to 1,000."
+    )
+
+
+class Benchmark(GraphDataModule):
+    """A public benchmark with its usual split and metric.
+
+    Its files are kept in `ZOO_DATA_DIR`, and downloaded there if they are missing.
     """
 
-    def __init__(
-        self,
-        name: str,
-        *,
-        scaling: Scaling | None = None,
-        vectors: str | Path | None = None,
-        max_tokens: int | None = None,
-        **options: Any,
-    ) -> None:
-        super().__init__(**options)
-        if (known := find_name(name)) is None:
-            raise UsageError(f"There is no benchmark named {name!r}. {suggest(name, CATALOGUE)}")
+    options: BenchmarkOptions
+
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options)
+        given = self.options
+        if (name := find_name(given.name)) is None:
+            hint = suggest(given.name, CATALOGUE)
+            raise UsageError(f"There is no benchmark named {given.name!r}. {hint}")
+        self.name: str = name
+        reader = CATALOGUE[name].reader
+        vectors = None if given.vectors is None else Path(given.vectors).expanduser()
+        self._text = TextOptions(vectors, given.max_tokens)
+        self.reads_alike = reader not in text_sets.READERS  # whose words follow the split
         require(
-            scaling in (None, "none", "rows", "columns"),
-            f"scaling must be none, rows or columns, not {scaling!r}.",
+            reader != "ogb_links" or given.task in (None, "link"),
+            f"{name} has links to predict, and no labels.",
         )
-        self.name: str = known
-        if CATALOGUE[known].reader == "ogb_links":
-            require(self._task in (None, "link"), f"{known} has links to predict, and no labels.")
-            self._task = "link"
-        self._scaling = scaling
-        self._text = TextOptions(
-            None if vectors is None else Path(vectors).expanduser(), max_tokens
-        )
-        if CATALOGUE[known].reader in text_sets.READERS:
+        if reader in text_sets.READERS:
             require(
-                scaling in (None, "none") and not self._directed,
-                f"scaling and directed do not apply to {known}, which is text.",
+                given.scaling in (None, "none") and not given.directed,
+                f"scaling and directed do not apply to {name}, which is text.",
             )
         else:
             require(
                 self._text == TextOptions(),
-                f"vectors and max_tokens do not apply to {known}, which is not text.",
+                f"vectors and max_tokens do not apply to {name}, which is not text.",
             )
 
     def input_files(self) -> dict[str, Path]:
         return super().input_files() | self._text.files()
 
-    @property
-    def _reads_alike(self) -> bool:
-        return CATALOGUE[self.name].reader not in text_sets.READERS
-
     def read(self, spec: Spec | None) -> GraphData:
         entry = raw_files.layout(CATALOGUE[self.name])
         if entry.reader in text_sets.READERS:
-            split = partial(choose_split, split=self._split_option, seed=self._seed)
-            return text_sets.read(self.name, entry, self._text, spec, split, self._seed)
+            split = partial(choose_split, split=self.split_rule.choice, seed=self.split_seed)
+            return text_sets.read(self.name, entry, self._text, spec, split, self.split_seed)
         graph: GraphData
         # A model that was fitted with such scaffolds must be scored on the split that it had.
         chiral = spec is not None and not {"new_target", "achiral"} & {*spec, *spec["encoding"]}
         if entry.graphs is not None:
             graph = graph_sets.read(self.name, entry, chiral)
             require(
-                self._scaling in (None, "none") or not graph.node_categories,
+                self.options.scaling in (None, "none") or not graph.node_categories,
                 f"scaling does not apply to {self.name}, whose features are categories.",
             )
         elif entry.reader == "sklearn":
@@ -102,22 +107,14 @@ class Benchmark(GraphDataModule):
             graph = from_data(data, "multiclass", labelled="y" in data)
             if "y" not in data:
                 graph.held_out = HeldOut(*(data[name] for name in HeldOut._fields))
+                graph.links_only = True
         fitted = None if spec is None else spec["encoding"].get("scaling")
-        scaling = self._scaling or fitted or entry.scaling
+        scaling = self.options.scaling or fitted or entry.scaling
         graph.x, graph.encoding = _scale(graph.x, scaling), {"scaling": scaling}
         if entry.reader == "MoleculeNet" and not chiral:
             graph.encoding["achiral"] = True
         graph.default_split, graph.metric = entry.split, entry.metric
         return graph
-
-
-def find_name(name: str) -> str | None:
-    """Return the catalogue's spelling of a benchmark's name."""
-    return next((known for known in CATALOGUE if _plain(known) == _plain(name)), None)
-
-
-def _plain(name: str) -> str:
-    return re.sub(r"[-_ ]", "", name.casefold())
 
 
 def _scale(x: Tensor, scaling: Scaling) -> Tensor:

@@ -2,24 +2,58 @@
 
 import logging
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 
 from datamodules.base import GraphDataModule
+from datamodules.data_options import DataOptions
 from datamodules.errors import UsageError, require
 from datamodules.graph import NodeGraph, Split
-from datamodules.sources._named_graphs import find_place
+from datamodules.nested import GraphInput, NestedGraph
+from datamodules.options import REQUIRED, option
 from datamodules.sources.benchmark import Benchmark
 from datamodules.sources.graph_files import GraphFiles
 from datamodules.spec import Spec
-from datamodules.splitting.splits import choose_split, names_a_file
+from datamodules.splitting.splits import choose_split
 
 log = logging.getLogger(__name__)
 
 
+class DomainShiftOptions(DataOptions):
+    """The options of `DomainShift`."""
+
+    positional = ("source", "target")
+
+    source: GraphInput = option(
+        REQUIRED,
+        "The graph to train on: a benchmark's name, a folder with the nodes.csv and edges.csv of "
+        "`GraphFiles`, or a dict with the DataFrames `nodes` and `edges`. Write `./photo` for a "
+        "folder that is named like a benchmark.",
+        cli_type=str | Path,
+    )
+    target: GraphInput = option(
+        REQUIRED, "The graph to test on, given likewise. It needs no labels.", cli_type=str | Path
+    )
+    label: str | None = option(
+        None, "In tables, the column to predict. Defaults to `label`, `target`, `class` or `y`."
+    )
+    target_val: float = option(
+        0.0,
+        "Choose the epoch on this share of the target's labels, test on the rest, and train on the "
+        "whole source. The GPM paper's protocol is 0.2.",
+        at_least=0,
+        below=1,
+    )
+
+    def check(self) -> None:
+        super().check()
+        require(self.task in (None, "node"), "DomainShift is a node task; leave out task.")
+        require(not self.attacks, "delete_edges and add_edges do not apply to DomainShift.")
+
+
 class _Domain(GraphFiles):
-    _structure = "degrees"  # positions in one graph say nothing about another
+    default_structure = _structure = "degrees"  # positions in one graph say nothing about another
 
 
 class DomainShift(GraphDataModule):
@@ -27,58 +61,51 @@ class DomainShift(GraphDataModule):
 
     The two are served as one graph with no edge between them. Its `batch` [N] is 0 on the source's
     nodes and 1 on the target's. 80% of the source trains, and the rest chooses the epoch.
-
-    Args:
-        source: A benchmark's name, or a folder with the nodes.csv and edges.csv of `GraphFiles`.
-        target: Likewise. It needs no labels.
-        label: In folders, the column to predict. Defaults to `label`, `target`, `class` or `y`.
-        target_val: Choose the epoch on this share of the target's labels instead, test on the rest,
-            and train on the whole source. The GPM paper's protocol is 0.2.
-        **options: The options of `GraphDataModule`.
     """
 
-    def __init__(
-        self,
-        source: str | Path,
-        target: str | Path,
-        *,
-        label: str | None = None,
-        target_val: float = 0.0,
-        **options: Any,
-    ) -> None:
-        super().__init__(**options)
-        require(0 <= target_val < 1, f"target_val must be in [0, 1), not {target_val}.")
-        require(self._task in (None, "node"), "DomainShift is a node task; leave out task.")
-        require(not any(self._attack), "delete_edges and add_edges do not apply to DomainShift.")
+    options: DomainShiftOptions
+
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options)
+        given, rule = self.options, self.split_rule
         require(
-            self._split_option is None or (names_a_file(self._split_option) and not target_val),
+            rule.choice is None or (rule.table is not None and not given.target_val),
             "DomainShift splits by domain. Give either target_val or a split file.",
         )
-        places = {"source": find_place(source, "source"), "target": find_place(target, "target")}
-        self._folders = {role: place for role, place in places.items() if isinstance(place, Path)}
-        require(self._folders or label is None, "label applies to folders, not to benchmarks.")
-        self._domains = [
-            _Domain(
-                place / "nodes.csv",
-                place / "edges.csv",
-                target=label,
-                text_encoding=self._text_encoding,
-            )
-            if isinstance(place, Path)
-            else Benchmark(place)
-            for place in places.values()
-        ]
-        require(places["source"] != places["target"], "source and target are the same graph.")
-        self._target_val = target_val
+        self._domains = {
+            role: NestedGraph.of(graph, role).require_found(role)
+            for role, graph in (("source", given.source), ("target", given.target))
+        }
+        source, target = self._domains.values()
+        require(
+            source.tables or target.tables or given.label is None,
+            "label applies to folders, not to benchmarks.",
+        )
+        require(not source.same_as(target), "source and target are the same graph.")
+
+    @property
+    def given_arguments(self) -> dict[str, Any]:
+        given, domains = super().given_arguments, self._domains.items()
+        return given | {
+            role: own.tables for role, own in domains if own.in_memory and role in given
+        }
 
     def input_files(self) -> dict[str, Path]:
-        return super().input_files() | self._folders
+        folders = {role: graph.folder for role, graph in self._domains.items() if graph.folder}
+        return super().input_files() | folders
+
+    def store_inputs(self, folder: Path) -> dict[str, Any]:
+        return super().store_inputs(folder) | {
+            role: graph.store(folder, self.privacy_mask())
+            for role, graph in self._domains.items()
+            if graph.in_memory and role in self.given_arguments
+        }
 
     def read(self, spec: Spec | None) -> NodeGraph:
-        source = self._read(0, spec)
+        source = self._read("source", spec)
         # The target is encoded as the source is.
         about = {key: getattr(source, key) for key in ("encoding", "target_kind", "classes")}
-        target = self._read(1, about | {"targets": list(source.targets)})
+        target = self._read("target", cast(Spec, about | {"targets": list(source.targets)}))
         for name in ("num_features", "target_kind", "classes"):
             require(
                 getattr(source, name) == getattr(target, name),
@@ -108,20 +135,28 @@ class DomainShift(GraphDataModule):
             **about,
         )
 
-    def _read(self, domain: int, spec: Spec | None) -> NodeGraph:
-        graph = self._domains[domain].read(spec)
+    def _read(self, role: str, spec: Spec | None) -> NodeGraph:
+        domain, label, encoding = (
+            self._domains[role],
+            self.options.label,
+            self.options.text_encoding,
+        )
+        if domain.tables:
+            graph = _Domain(**domain.tables, target=label, text_encoding=encoding).read(spec)
+        else:
+            graph = Benchmark(domain.name).read(spec)
         if not isinstance(graph, NodeGraph) or graph.edge_index is None:
-            raise UsageError(f"The {('source', 'target')[domain]} must be one graph, with edges.")
+            raise UsageError(f"The {role} must be one graph, with edges.")
         return graph
 
     def _by_domain(self, source: NodeGraph, target: NodeGraph) -> Split:
-        size, share = len(source.x), self._target_val
+        size, share = len(source.x), self.options.target_val
         own, other = (graph.labelled.nonzero()[:, 0] for graph in (source, target))
         if share:
-            _, val, test = choose_split(target, f"0/{share:f}/{1 - share:f}", self._seed)
+            _, val, test = choose_split(target, f"0/{share:f}/{1 - share:f}", self.split_seed)
             return Split(own, val + size, test + size)
         if target.label_error is not None:
             log.warning("The target is taken to be unlabelled: %s", target.label_error)
-        rule = "0" if "source" in self._folders and source.splits else "80/20/0"
-        train, val, _ = choose_split(source, rule, self._seed) if len(own) else [own] * 3
+        rule = "0" if self._domains["source"].tables and source.splits else "80/20/0"
+        train, val, _ = choose_split(source, rule, self.split_seed) if len(own) else [own] * 3
         return Split(train, val, other + size)

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Sequence
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -10,33 +9,21 @@ from torch import Tensor
 
 from datamodules.cache import fingerprint
 from datamodules.errors import require
-from datamodules.files.edges.listed_pairs import read_split_file
 from datamodules.graph import HeldOut, LinkGraph, ListedPairs, NodeGraph, Split
-from datamodules.splitting.negatives import (
-    FreePairs,
-    among,
-    distinct_keys,
-    find_sides,
-    key_pairs,
-    pair_keys,
-)
-from datamodules.splitting.splits import SHARES, cumulative, names_a_file
+from datamodules.pairs import among, distinct_keys, key_pairs, pair_keys
+from datamodules.splitting.listed import read_pairs
+from datamodules.splitting.negatives import FreePairs, find_sides
+from datamodules.splitting.rule import SHARES, SplitRule, cumulative
 
 Known = Callable[[Tensor], np.ndarray]
 """Gives each of [P, 2] pairs the part that it must keep, 0, 1 or 2, or else −1."""
 _VALIDATED = 5 / 85  # of the training edges, where a table has no others to validate on
 
 
-def hold_out(
-    graph: NodeGraph,
-    split: int | str | None,
-    seed: int,
-    known: Known | None = None,
-    text_encoding: str | None = None,
-) -> LinkGraph:
+def hold_out(graph: NodeGraph, rule: SplitRule, known: Known | None = None) -> LinkGraph:
     """Return the link task on a cleaned, undirected graph."""
     assert graph.edge_index is not None
-    size, text = len(graph.x), str(split).lower()
+    size, text = len(graph.x), str(rule.choice).lower()
     listed = pair_keys(graph.edge_index.T, size)
     edges, kept = distinct_keys(listed), np.ones(len(listed), dtype=bool)
     require(len(edges), "Link prediction needs edges, and this graph has none.")
@@ -49,9 +36,9 @@ def hold_out(
     if graph.held_out is not None and standard:
         held = graph.held_out  # later events; a pair may also have met before, in training
     else:
-        dealer = _Dealer(graph.ids, edges, sides, seed)
-        if names_a_file(split):
-            held = dealer.fill(read_split_file(Path(str(split)), graph, edges, text_encoding))
+        dealer = _Dealer(graph.ids, edges, sides, rule.seed)
+        if rule.table is not None:
+            held = dealer.fill(read_pairs(rule.table, graph, edges, rule.text_encoding))
         elif standard and graph.listed is not None and graph.listed.part is not None:
             held = dealer.as_listed(graph.listed, notes)
         else:
@@ -59,11 +46,11 @@ def hold_out(
             require(
                 re.fullmatch(SHARES, shares),
                 f"For links, split must be 'random', three shares such as 80/5/15, or a file of "
-                f"source,target,split; not {split!r}.",
+                f"source,target,split; not {rule.choice!r}.",
             )
             held = dealer.by_share(cumulative(shares), graph.listed, known)
         kept = ~among(listed, np.sort(pair_keys(torch.cat([held.val, held.test]), size)))
-    require(kept.any(), f"The split {split} holds out every edge. Keep some, as in 85/0/15.")
+    require(kept.any(), f"The split {rule.choice} holds out every edge. Keep some, as in 85/0/15.")
     parts = [key_pairs(distinct_keys(listed[kept]), size), *held]
     rows = torch.arange(sum(map(len, parts))).split([len(part) for part in parts])
     keep = torch.from_numpy(kept)

@@ -7,30 +7,11 @@ from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
 from datamodules.errors import require
+from datamodules.pairs import pair_keys
 
 _DRAWS_AT_ONCE = 2**22
 _FIRST_EDGES = 2**17
 _FEWEST_CYCLES = 20  # all are even by chance in one graph of a million
-
-
-def pair_keys(pairs: Tensor, size: int) -> np.ndarray:
-    """Number [P, 2] pairs of `size` nodes so that (u, v) and (v, u) are the same."""
-    return (torch.minimum(*pairs.T) * size + torch.maximum(*pairs.T)).numpy()
-
-
-def key_pairs(keys: np.ndarray, size: int) -> Tensor:
-    return torch.from_numpy(np.stack(np.divmod(keys, size), axis=1))
-
-
-def distinct_keys(*keys: np.ndarray) -> np.ndarray:
-    """Return them sorted, each once. `np.unique` hashes, which is several times slower here."""
-    joined = np.sort(np.concatenate(keys))
-    return joined[np.diff(joined, prepend=-1) != 0]
-
-
-def among(keys: np.ndarray, known: np.ndarray) -> np.ndarray:
-    """Return whether each of `keys` is one of the sorted keys `known`."""
-    return np.append(known, -1)[np.searchsorted(known, keys)] == keys
 
 
 class FreePairs:
@@ -102,3 +83,6 @@ def find_sides(edge_index: Tensor, size: int) -> Tensor | None:
     # Between components, the larger sides are taken to be of one kind.
     larger = np.where(nodes[own] == nodes[copied], own < copied, nodes[own] > nodes[copied])
     return torch.from_numpy((np.where(larger, 1, -1) * (cycles[component] > 0)).astype(np.int8))
+
+
+from datamodules.pairs import among  # noqa: E402, F401

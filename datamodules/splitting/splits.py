@@ -1,10 +1,8 @@
 """Turn the `split` option into training, validation and test items."""
 
-import math
 import re
-from collections import defaultdict
 from collections.abc import Callable, Sequence
-from pathlib import Path
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -12,22 +10,14 @@ import torch
 from torch import Tensor
 
 from datamodules.errors import UsageError, require
-from datamodules.files.columns.split_columns import read_parts
-from datamodules.files.tables import read_table
 from datamodules.graph import GraphCollection, GraphData, Split
+from datamodules.splitting.listed import read_items
+from datamodules.splitting.parts import UNKNOWN, first_of, parts_of, split_of
+from datamodules.splitting.rule import SHARES, Choice, SplitRule, cumulative
 
-_NUMBER = r"\d*\.?\d+"
-SHARES = "/".join([_NUMBER] * 3)
 _VALIDATION = np.array([0.8, 1.0])  # where training and validation end, among listed training items
 
-UNKNOWN = -1
-"""The part of an item that is in none."""
 Groups = np.ndarray | None
-
-
-def names_a_file(split: int | str | None) -> bool:
-    pattern = rf"random|public|scaffold|(scaffold:|fold:)?{_NUMBER}(/{_NUMBER})*"
-    return isinstance(split, str) and not re.fullmatch(pattern, split, re.IGNORECASE)
 
 
 class Dealt(NamedTuple):
@@ -45,23 +35,20 @@ class Dealt(NamedTuple):
     emptied: Sequence[str] = ()
 
 
-def choose_split(graph: GraphData, split: int | str | None, seed: int) -> Split:
+def choose_split(graph: GraphData, split: Choice, seed: int) -> Split:
     """Return the split that `split` names, over labelled items only."""
-    return deal(graph, split, seed).split
+    return deal(graph, SplitRule(split, seed)).split
 
 
 def deal(
     graph: GraphData,
-    split: int | str | None,
-    seed: int,
-    encoding: str | None = None,
+    rule: SplitRule,
     recall: Callable[[bool], np.ndarray | None] | None = None,
     mend: bool = True,
 ) -> Dealt:
     """`choose_split` in full.
 
     Args:
-        encoding: That of a split file.
         recall: Told whether training items are drawn, it returns the part that each item had when
             the model's weights were trained, if that can be known.
         mend: Whether to keep duplicates together, and to draw a validation part that a list lacks.
@@ -70,7 +57,7 @@ def deal(
     groups = None
     if mend and graph.groups is not None:
         groups = np.unique(graph.groups.numpy(), return_inverse=True)[1]
-    asked, drawn = _as_asked(graph, split, seed, encoding, groups)
+    asked, drawn = _as_asked(graph, rule, groups)
     asked = Split(*(part[graph.labelled[part]].sort().values for part in asked))
     known = None if recall is None else recall(drawn and bool(len(asked.train)))
     lacks_val = mend and not drawn and len(asked.train) > 1 and not len(asked.val)
@@ -85,7 +72,7 @@ def deal(
             notes.append(f"Split: {moved:,} {name} join their duplicates in an earlier part.")
     if lacks_val:
         free = parts == 0
-        val = _by_share(graph, torch.from_numpy(free), groups, _VALIDATION, seed).val
+        val = _by_share(graph, torch.from_numpy(free), groups, _VALIDATION, rule.seed).val
         parts[val.numpy()] = 1
     if known is not None:
         known = known if groups is None else _first_in_group(known, groups)
@@ -108,13 +95,14 @@ def deal(
     return Dealt(dealt, notes, overruled, [n for n, was, now in sizes if len(was) and not len(now)])
 
 
-def _as_asked(
-    graph: GraphData, split: int | str | None, seed: int, encoding: str | None, groups: Groups
-) -> tuple[Split, bool]:
+def _as_asked(graph: GraphData, rule: SplitRule, groups: Groups) -> tuple[Split, bool]:
     """Return the split, and whether it was drawn rather than listed."""
-    if split is None:
-        split = 0 if graph.splits or graph.split_error else graph.default_split
-    text = str(split) if names_a_file(split) else str(split).lower()
+    if rule.choice is None:
+        standard = graph.splits or graph.split_error
+        rule = replace(rule, choice=0 if standard else graph.default_split)
+    if rule.table is not None and not rule.table_is_missing:
+        return read_items(rule.table, graph, rule.text_encoding), False
+    text, seed = str(rule.choice).lower(), rule.seed
     usual = "80/10/10" if isinstance(graph, GraphCollection) else "60/20/20"
     text = {"random": usual, "public": "0", "scaffold": "scaffold:80/10/10"}.get(text, text)
     if text.isdecimal():
@@ -130,29 +118,11 @@ def _as_asked(
     if found := re.fullmatch(r"fold:(\d+)/(\d+)", text):
         chosen = fold(graph, int(found[1]), int(found[2]), seed, leaders)
         return _with_followers(chosen, groups), True
-    require(
-        Path(text).expanduser().is_file(),
-        f"split {text!r} is not a file, a standard split's number, 'random', 'scaffold', "
-        "three shares such as 60/20/20, two counts such as 10/20, or a fold such as fold:0/10.",
+    raise UsageError(
+        f"split {str(rule.choice)!r} is not a file, a standard split's number, 'random', "
+        "'scaffold', three shares such as 60/20/20, two counts such as 10/20, or a fold such as "
+        "fold:0/10."
     )
-    return _from_file(graph, Path(text), encoding), False
-
-
-def parts_of(split: Split, size: int) -> np.ndarray:
-    """Return each item's part: 0, 1, 2 or `UNKNOWN`."""
-    parts = np.full(size, UNKNOWN, np.int8)
-    for part, items in enumerate(split):
-        parts[items.numpy()] = part
-    return parts
-
-
-def split_of(parts: np.ndarray) -> Split:
-    return Split(*(torch.from_numpy(np.flatnonzero(parts == part)) for part in range(3)))
-
-
-def first_of(parts: Sequence[np.ndarray]) -> np.ndarray:
-    """Return each item's earliest part: having been trained on outweighs having been scored."""
-    return np.min([each.view(np.uint8) for each in parts], axis=0).view(np.int8)
 
 
 def _first_in_group(parts: np.ndarray, groups: np.ndarray) -> np.ndarray:
@@ -165,7 +135,7 @@ def _leaders(graph: GraphData, among: Tensor, groups: Groups) -> Tensor:
     """Return the mask of one item for each group, to be drawn in its place."""
     if groups is None:
         return among
-    items = graph._by_id(among.nonzero()[:, 0])
+    items = graph.in_id_order(among.nonzero()[:, 0])
     first = np.unique(groups[items.numpy()], return_index=True)[1]
     return torch.zeros_like(among).index_fill_(0, items[first], True)
 
@@ -201,16 +171,6 @@ def _cut_whole(leaders: np.ndarray, sizes: np.ndarray, bounds: np.ndarray) -> Se
     return leaders, np.array([first, np.searchsorted(starts, round(middle))])
 
 
-def from_masks(train: Tensor, val: Tensor, test: Tensor) -> list[Split]:
-    """Read PyG's masks, each of shape [N] or [N, K], as K splits."""
-    masks = torch.broadcast_tensors(*(m.bool().view(len(m), -1) for m in (train, val, test)))
-    require(
-        torch.stack(masks).sum(0).max() <= 1,
-        "train_mask, val_mask and test_mask overlap: a node may be in one of them at most.",
-    )
-    return [Split(*(m[:, k].nonzero()[:, 0] for m in masks)) for k in range(masks[0].size(1))]
-
-
 def _standard(graph: GraphData, number: int) -> Split:
     require(graph.split_error is None, str(graph.split_error))
     count = len(graph.splits)
@@ -236,21 +196,10 @@ def _by_count(graph: GraphData, among: Tensor, train: int, val: int, seed: int) 
         ) from None
 
 
-def cumulative(text: str) -> np.ndarray:
-    """Read three shares, and return the fractions at which training and validation end."""
-    shares = [float(share) for share in text.split("/")]
-    total = sum(shares)
-    require(
-        math.isclose(total, 1) or math.isclose(total, 100),
-        f"The split's shares add up to {total:g}; they must add up to 1 or to 100.",
-    )
-    return np.cumsum(shares[:2]) / total
-
-
 def _shuffled(graph: GraphData, among: Tensor, seed: int) -> tuple[np.ndarray, np.ndarray]:
     """Return the items of a mask in a random order, and their classes."""
     # Drawn over the ids, so that reordering a file's rows moves no item to another part.
-    by_id = graph._by_id(among.nonzero()[:, 0])
+    by_id = graph.in_id_order(among.nonzero()[:, 0])
     # RandomState's stream is frozen, so a stored seed gives the same split under any NumPy.
     items = np.random.RandomState(seed).permutation(by_id.numpy())
     return items, np.zeros(len(items)) if graph.strata is None else graph.strata.numpy()[items]
@@ -306,27 +255,4 @@ def _by_scaffold(graph: GraphData, ends: np.ndarray) -> Split:
     return Split(*(torch.tensor(part, dtype=torch.long) for part in parts))
 
 
-def encoding_of(file: Path, given: str | None) -> str | None:
-    """A run's own split file is UTF-8, whatever the encoding of its data."""
-    own = file.name == "split.csv" and file.expanduser().with_name("config.yaml").is_file()
-    return None if own else given
-
-
-def _from_file(graph: GraphData, path: Path, encoding: str | None) -> Split:
-    table = read_table(path, "split", encoding_of(path, encoding))
-    ids, rows_of = table.column("id"), defaultdict(list)
-    for row, name in enumerate(graph.ids):
-        rows_of[name].append(row)
-    lines_of = defaultdict(list)
-    for line, name in enumerate(ids):
-        if name not in rows_of:
-            raise table.error(line, f"{name!r} is not a node or graph of the data.")
-        lines_of[name].append(line)
-    # Replicates share an id: one line stands for them all, or each has its own, in order.
-    line_of = np.full(graph.num_items, -1)
-    for name, lines in lines_of.items():
-        if len(lines) not in (1, len(rows_of[name])):
-            raise table.error(lines[1], f"id {name!r} is also on {table.place(lines[0])}.")
-        line_of[rows_of[name]] = lines
-    parts = np.append(read_parts(table, [table.name("split")])[0], UNKNOWN)
-    return split_of(parts[line_of])
+from datamodules.splitting.listed import encoding_of  # noqa: E402, F401

@@ -40,7 +40,7 @@ class Easy(GraphDataModule):
         graph.x = graph.x + torch.eye(3, self.width)[graph.y]
         y = {"group": graph.y, "first": (graph.y == 0).long(), "value": 50.5 * graph.y}[self.target]
         if not self.many:
-            return InMemory(Data(graph.x, graph.edge_index, y=y), task=self._task).read(None)
+            return InMemory(Data(graph.x, graph.edge_index, y=y), task=self.options.task).read(None)
         path = torch.tensor([[0, 1], [1, 2]])
         members = [[9 * (i // 3) + i % 3 + 3 * k for k in range(3)] for i in range(60)]
         labelled = 1 if self.many == "graphs" else 3

@@ -30,9 +30,7 @@ def collection(graphs):
 
 def batch_of(graphs, steps):
     """One batch of the graphs, in their order, with the steps' results."""
-    data = collection(graphs)
-    data._data = lambda: data.precompute(steps)
-    return next(iter(data.predict_dataloader()))
+    return next(iter(collection(graphs).dataloader("predict", steps)))
 
 
 def laplacian(graph, kind="combinatorial"):

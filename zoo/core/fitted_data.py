@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,11 +13,12 @@ from pytorch_lightning.utilities import CombinedLoader
 from torch import Tensor
 
 from datamodules import GraphDataModule, Spec
+from datamodules.compat import replace_loaders
 from datamodules.errors import require, some
 from datamodules.fitted.records import Record, from_list, from_spec
 from datamodules.graph import Split
 from datamodules.serving.loaders import Batches
-from datamodules.splitting.splits import UNKNOWN
+from datamodules.splitting.parts import UNKNOWN
 from zoo.core import checkpoint_format
 from zoo.core.dry_build import quietly
 from zoo.core.ranks import together
@@ -30,12 +31,12 @@ if TYPE_CHECKING:
 _MAY_CHANGE_ON_RESUME = re.compile(r"lr|weight_decay|(\w+_)?dropout")
 
 
-def records_of(checkpoint: Mapping[str, Any]) -> list[Record]:
+def records_of(checkpoint: Mapping[str, Any], path: object = None) -> list[Record]:
     """Return what the fits that made a checkpoint's weights remember of their data."""
     spec = checkpoint.get("hyper_parameters", {}).get("spec")
     if spec is None or "few_shot" in spec:
         return checkpoint["zoo"].get("known", [])
-    return checkpoint["zoo"].get("known") or [from_spec(spec)]
+    return with_listed_rows(checkpoint["zoo"].get("known") or [from_spec(spec)], spec, path)
 
 
 def with_listed_rows(known: list[Record], spec: Spec, checkpoint: object) -> list[Record]:
@@ -57,9 +58,12 @@ def with_listed_rows(known: list[Record], spec: Spec, checkpoint: object) -> lis
     return [from_list(spec, [[row[end] for row in rows] for end in ends], parts), *known[1:]]
 
 
-def validated_alike(model: "Method", checkpoint: Mapping[str, Any]) -> bool:
-    """Whether the checkpoint's validation scores compare with those of the model's fit."""
-    then, now = records_of(checkpoint), model._known
+def validated_alike(records: Sequence[Record], checkpoint: Mapping[str, Any]) -> bool:
+    """Whether the checkpoint's validation scores compare with those of the fit with `records`."""
+    then, now = (
+        records_of(checkpoint),
+        getattr(records, "fit_records", getattr(records, "_known", records)),
+    )
     return not (then and now) or then[0].get("split") == now[0].get("split")
 
 
@@ -68,7 +72,7 @@ def set_up(model: "Method", stage: str) -> None:
     with together():
         data = _follow(model.trainer, stage)
         if stage == "fit" and data is not None:
-            model._known = data._remember(model)
+            model._known = data.record_fit(model)
 
 
 def restore(model: "Method", checkpoint: dict[str, Any]) -> None:
@@ -87,7 +91,7 @@ def restore(model: "Method", checkpoint: dict[str, Any]) -> None:
         data = _follow(model.trainer, stage, resuming=stage == "fit")
         if stage == "fit" and data is not None:
             require_same_data(data, model)
-            model._known, data._resuming = data._remember(model), False
+            model._known, data.history.resuming = data.record_fit(model), False
 
 
 def require_same_options(model: "Method", stored: Mapping[str, Any]) -> None:
@@ -107,8 +111,11 @@ def require_same_options(model: "Method", stored: Mapping[str, Any]) -> None:
     )
 
 
-def require_same_data(data: GraphDataModule, model: "Method") -> None:
-    changed = data._changes(model) or ["seed"] * (data._seed != model.spec["split_seed"])
+def require_same_data(data: GraphDataModule, model: Any) -> None:
+    """Refuse to resume a model on other data than it was fitted on."""
+    changed = data.changes_since_fit(model) or ["seed"] * (
+        data.split_seed != model.spec["split_seed"]
+    )
     require(
         not changed,
         f"A resumed run must keep its graph, split and labels, but this data differs in its "
@@ -139,37 +146,41 @@ def _adopt(model: "Method", spec: Spec) -> None:
     model.metric = twin.metric
 
 
+def follow(trainer: Trainer, stage: str) -> None:
+    """Have the data of a stage served as the trainer's module needs it."""
+    with together():
+        _follow(trainer, stage)
+
+
+def record_fit(trainer: Trainer, resuming: bool = False) -> list[Record]:
+    """`follow` for a fit. Return the module's `fit_records`, with that of this fit in front."""
+    model: Any = trainer.lightning_module
+    with together():
+        if (data := _follow(trainer, "fit", resuming)) is None:
+            return model.fit_records
+        if resuming:
+            require_same_data(data, model)
+        records, data.history.resuming = data.record_fit(model), False
+        return records
+
+
 def _follow(trainer: Trainer, stage: str, resuming: bool = False) -> GraphDataModule | None:
     """Renew the loaders that were made before the model was known. Returns the first's data."""
     found: list[GraphDataModule] = []
 
-    def follow(data: GraphDataModule) -> None:
-        data.trainer, data._resuming = trainer, resuming
-        data._follow_trainer()
-        found.append(data)
+    def renew(given: Any) -> Any:
+        if isinstance(given, GraphDataModule):
+            given.history.resuming = resuming
+            given.follow(trainer)
+            found.append(given)
+        elif isinstance(given, CombinedLoader):
+            given.flattened = list(map(renew, given.flattened))
+        elif not isinstance(given, Batches):
+            return apply_to_collection(given, Batches, renew)
+        elif given.origin is not None:
+            data, part = given.origin
+            return renew(data).dataloader(part)
+        return given
 
-    def renew(loader: Batches) -> Batches:
-        if (origin := getattr(loader, "origin", None)) is None:
-            return loader
-        follow(origin.data)
-        return origin.data._handed_out(origin.part)
-
-    for source in _sources(trainer, stage):
-        if isinstance(source.instance, GraphDataModule):
-            follow(source.instance)
-        elif isinstance(source.instance, CombinedLoader):
-            source.instance.flattened = list(map(renew, source.instance.flattened))
-        else:
-            source.instance = apply_to_collection(source.instance, Batches, renew)
+    replace_loaders(trainer, stage, renew)
     return found[0] if found else None
-
-
-def _sources(trainer: Trainer, stage: str) -> Iterator[Any]:
-    """Lightning shows its loaders in public only once it is too late to replace them."""
-    loops = {
-        "fit": (trainer.fit_loop, trainer.fit_loop.epoch_loop.val_loop),
-        "validate": (trainer.validate_loop,),
-        "test": (trainer.test_loop,),
-        "predict": (trainer.predict_loop,),
-    }
-    return (loop._data_source for name in loops if stage == name for loop in loops[name])

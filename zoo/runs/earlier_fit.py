@@ -1,28 +1,52 @@
 """Tell a command's data what the fits behind its checkpoint have seen."""
 
-from collections.abc import Sequence
+from collections.abc import Collection
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
-from datamodules import GraphDataModule
+from datamodules import FewShot, GraphDataModule
 from datamodules.errors import require, some
 from datamodules.files.encoders.features import width
-from zoo.core.fitted_data import records_of, with_listed_rows
+from zoo.core import checkpoint_format, fitted_data
 
 
 def inform(
-    data: GraphDataModule, checkpoint: dict[str, Any], path: Path | None, flags: Sequence[str]
+    data: GraphDataModule,
+    checkpoint: dict[str, Any],
+    path: Path | None,
+    given: Collection[str],
+    purpose: Literal["score", "resume", "fine-tune"] | None = None,
 ) -> None:
-    """Call it once the data has the checkpoint's spec or encoding, and before it is read."""
-    spec = checkpoint["hyper_parameters"]["spec"]
-    data._recall(with_listed_rows(records_of(checkpoint), spec, path))
-    named = {flag.removeprefix("--data.") for flag in flags}
+    """Have data that is not yet read encoded and split as the checkpoint's weights need it.
+
+    Args:
+        given: The names of the data's arguments that the user set, and not the checkpoint.
+    """
+    tuning, spec = purpose == "fine-tune", checkpoint["hyper_parameters"]["spec"]
+    if checkpoint_format.is_pretrained(checkpoint) or (tuning and isinstance(data, FewShot)):
+        return
+    given = {flag.removeprefix("--data.") for flag in given}
+    if purpose is not None:
+        data.history.resuming = purpose == "resume"
+        (data.use_encoding if tuning else data.use_spec)(spec)
+    data.use_records(fitted_data.records_of(checkpoint, path))
     before = checkpoint["zoo"].get("config", {}).get("data", {}).get("init_args", {})
-    now = data._stored_arguments()
-    kept = any(name in now and now[name] == before.get(name) for name in {"edges", "path"} - named)
-    data._edges_inherited = (
-        kept and "edges" not in named and now.get("nodes") != before.get("nodes")
-    )
+    now = data.portable_arguments()
+    kept = {name for name in now if name not in given and now[name] == before.get(name)}
+    new_nodes = now.get("nodes") != before.get("nodes") or "nodes" in data.tables.keys() - now
+    data.history.edges_kept = bool(kept & {"edges", "path"}) and "edges" not in given and new_nodes
+    parts = None if tuning or "num_parts" in given else before.get("num_parts")
+    if parts and data.sharding is not None and data.sharding.num_parts == parts:
+        data.sharding = replace(data.sharding, fitted_nodes=spec["num_nodes"])
+
+
+def require_same_data(data: GraphDataModule, model: object, checkpoint: dict[str, Any]) -> None:
+    """Refuse to resume a run on other data."""
+    if checkpoint_format.is_pretrained(checkpoint):
+        data.use_records(fitted_data.records_of(checkpoint))
+    check_unrecorded(data, checkpoint)
+    fitted_data.require_same_data(data, model)
 
 
 def check_unrecorded(data: GraphDataModule, checkpoint: dict[str, Any]) -> None:

@@ -36,13 +36,13 @@ def table(rows, ids="names", x=X, **options):
 
 def after(fitted, new, tuning=False):
     """Return `new` as a model that was fitted on `fitted` has it served."""
-    (new._keep_encoding if tuning else new.use_spec)(fitted.spec)
-    new._recall(fitted._known)
+    (new.use_encoding if tuning else new.use_spec)(fitted.spec)
+    new.use_records(fitted.history.records)
     return new
 
 
 def fit(data):
-    data._remember(None)
+    data.record_fit(None)
     return data
 
 
@@ -115,7 +115,7 @@ def test_every_earlier_fit_counts_and_a_fine_tuning_repeats_its_own_split():
     first = fit(table(range(60)))
     second = fit(after(first, table(range(40, 100), seed=1), tuning=True))
     again = after(second, table(range(40, 100)))
-    again._resuming = True
+    again.history.resuming = True
     assert again.matches_spec()
     tested = parts(after(second, table(range(150), split="0/0/100")), range(150))[2]
     assert tested == parts(first, range(60))[2] | parts(second, range(40, 100))[2] | {
@@ -126,7 +126,7 @@ def test_every_earlier_fit_counts_and_a_fine_tuning_repeats_its_own_split():
 def test_a_fine_tuning_without_a_row_left_to_test_is_refused():
     tuned = after(fit(table(range(100), split="80/20/0")), table(range(100), split="random"), True)
     with pytest.raises(UsageError, match="No test nodes are left"):
-        tuned._prepare_fit([], validating=True)
+        tuned.prepare_fit([], validating=True)
 
 
 def test_rows_that_cannot_be_told_apart_are_refused_unless_they_are_in_place():

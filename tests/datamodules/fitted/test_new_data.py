@@ -99,12 +99,12 @@ def test_weights_for_another_width_are_refused():
 def fitted(model=zoo.GCN, **options):
     """Return a function that reads the files again, for a model that was fitted on them."""
     data = GraphFiles("nodes.csv", "edges.csv", target="price", **options)
-    known = data._remember(model)
+    known = data.record_fit(model)
 
     def read(**more):
         new = GraphFiles("nodes.csv", "edges.csv", **more)
         new.use_spec(data.spec)
-        new._recall(known)
+        new.use_records(known)
         return new.graph
 
     return read

@@ -212,7 +212,7 @@ def test_the_memory_estimate_is_that_of_a_subgraph():
     data = InMemory(blobs(), num_parts=6, batch_size=2)
     size = Size.of(data, zoo.GCN(data.spec), training=True)
     assert (size.nodes, size.all_nodes, size.steps) == (30, 90, 3)
-    data._sharding = replace(data._sharding, fitted_nodes=30)  # a third of this graph
+    data.sharding = replace(data.sharding, fitted_nodes=30)  # a third of this graph
     assert Size.of(data, zoo.GCN(data.spec), training=False).nodes == 10
 
 

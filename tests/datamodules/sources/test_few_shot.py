@@ -121,7 +121,7 @@ def test_a_target_among_the_sources_is_refused_by_name_path_or_features():
         ({"target": "Wine"}, "has no edges"),
         ({"split": 0}, "give shots, not split"),
         ({"shots": 10}, "no test nodes"),
-        ({"draws": 0}, "draws must lie"),
+        ({"draws": 0}, "draws must be at least 1"),
     ],
 )
 def test_refusals(options, cause):

@@ -8,7 +8,9 @@ from hypothesis import strategies as st
 
 from datamodules import GraphFiles, NodeGraph, UsageError
 from datamodules.graph import Split
-from datamodules.splitting.splits import choose_split, deal, parts_of
+from datamodules.splitting.parts import parts_of
+from datamodules.splitting.rule import SplitRule
+from datamodules.splitting.splits import choose_split, deal
 from tests.support.helpers import write_rows
 
 
@@ -47,7 +49,7 @@ def test_shares_count_rows_and_not_groups():
 
 def test_a_listed_duplicate_joins_its_twin_in_training():
     listed, groups = Split(*torch.arange(9).split(3)), torch.tensor([0, 1, 2, 3, 4, 5, 6, 7, 0])
-    dealt = deal(graph(9, splits=[listed], groups=groups), None, 0)
+    dealt = deal(graph(9, splits=[listed], groups=groups), SplitRule())
     assert parts_of(dealt.split, 9).tolist() == [0, 0, 0, 1, 1, 1, 2, 2, 0] and dealt.overruled
 
 

@@ -48,7 +48,7 @@ def test_scoring_another_split_draws_a_warning(caplog):
         ({"split": "rnadom"}, "'rnadom' is not a file"),
         ({"split": "80/20"}, "Cannot draw 80 training"),
         ({"split": "0/50/50"}, "no training nodes"),
-        ({"delete_edges": 25}, "probability"),
+        ({"delete_edges": 25}, "delete_edges must be at least 0 and at most 1"),
         ({"add_edges": 0.1, "directed": True}, "undirected"),
     ],
 )

@@ -1,0 +1,168 @@
+"""Check PyG's `Data`, and turn it into a `NodeGraph` or a `GraphCollection`."""
+
+from collections.abc import Sequence
+from copy import copy
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch_geometric.data import Data
+
+import datamodules.limits as limits
+from datamodules.edges import degree_features
+from datamodules.errors import UsageError, require
+from datamodules.graph import GraphCollection, NodeGraph, Split, kind_of_classes, no_labels, offsets
+from datamodules.spec import Level, TargetKind
+from datamodules.splitting.listed import from_masks
+
+MASKS = ("train_mask", "val_mask", "test_mask")
+JOINED = ("x", "y", "edge_attr", "edge_weight")
+
+
+def join(graphs: Sequence[Data], level: Level | None = None) -> Data:
+    """Return the disjoint union, with `ptr`. Its `y` has a row per graph or a row per node."""
+    sizes = torch.tensor([graph.num_nodes or 0 for graph in graphs])
+    require(sizes.all(), f"Graph {int(sizes.argmin())} has no nodes.")
+    union = Data(ptr=offsets(sizes))
+    parts = {name: [graph.get(name) for graph in graphs] for name in JOINED}
+    if all(y is not None for y in parts["y"]):
+        labels = [torch.atleast_1d(torch.as_tensor(y)) for y in parts["y"]]
+        by_node = [len(y) for y in labels] == sizes.tolist() and (level or sizes.max() > 1)
+        require(by_node or level != "node", "A node task needs one row of y per node.")
+        parts["y"] = [y.reshape(len(y) if by_node and level != "graph" else 1, -1) for y in labels]
+    require(any(y is not None for y in parts["y"]), "The graphs need labels y.")
+    edges = []
+    for number, graph in enumerate(graphs):
+        try:
+            index = _edges(graph, int(sizes[number]))["edge_index"]
+        except UsageError as error:
+            raise UsageError(f"Graph {number}: {error}") from None
+        edges.append(sizes.new_empty(2, 0) if index is None else index + union.ptr[number])
+    union.edge_index = torch.cat(edges, dim=1)
+    for name, tensors in parts.items():
+        if name.startswith("edge"):  # a graph without edges need not say what they would carry
+            used = [t for t, index in zip(tensors, edges, strict=True) if index.numel()]
+            tensors = used or [t for t in tensors if t is not None and t.dim() == 2][:1]
+        shapes = {None if tensor is None else tuple(tensor.shape[1:]) for tensor in tensors}
+        require(len(shapes) <= 1, f"The graphs must all have {name}, of one width, or all lack it.")
+        if shapes - {None}:
+            union[name] = torch.cat([tensor.detach().to_dense().cpu() for tensor in tensors])
+    return union
+
+
+def from_union(
+    union: Data,
+    kind: TargetKind,
+    classes: Sequence[str] | None = None,
+    node_categories: Sequence[int] = (),
+    edge_categories: Sequence[int] = (),
+) -> GraphCollection:
+    """Describe what `join` returns. Features with categories stay codes."""
+    edge_attr = union.edge_attr
+    if edge_attr is not None and not edge_categories:
+        edge_attr = as_features(edge_attr, "edge_attr")
+    return GraphCollection(
+        x=union.x,
+        ptr=union.ptr,
+        edge_index=union.edge_index,
+        edge_weight=None if union.edge_weight is None else union.edge_weight.float(),
+        edge_attr=edge_attr,
+        level="graph" if len(union.y) == len(union.ptr) - 1 else "node",
+        node_categories=node_categories,
+        edge_categories=edge_categories,
+        **_labels(union.y, kind, classes),
+    )
+
+
+def from_data(
+    data: Data,
+    kind: TargetKind = "multiclass",
+    classes: Sequence[str] | None = None,
+    labelled: bool = True,
+) -> NodeGraph:
+    """Check a PyG graph and describe it. `data` is left as it is."""
+    if data.x is None and data.edge_index is not None and data.y is not None:
+        data, size = copy(data), len(data.y)
+        data.x = degree_features(_edges(data, size)["edge_index"], size)
+    require(data.x is not None and data.x.dim() == 2, "The graph needs features x of shape [N, D].")
+    require(data.x.numel(), f"The features x are empty: their shape is {list(data.x.shape)}.")
+    x = as_features(data.x, "x")
+    fitting = data.y is not None and len(data.y) == len(x)
+    require(fitting or not labelled, "The graph needs one row of y per node.")
+    edge_attr = None if data.edge_attr is None else as_features(data.edge_attr, "edge_attr")
+    return NodeGraph(
+        x=x,
+        edge_attr=edge_attr,
+        splits=_splits(data, len(x)),
+        **_edges(data, len(x)),
+        **(_labels(data.y, kind, classes) if labelled else no_labels(len(x))),
+    )
+
+
+def as_features(values: Tensor, name: str) -> Tensor:
+    values = values.detach().to_dense().float().cpu()
+    values = values[:, None] if values.dim() == 1 else values.flatten(1)
+    # A sum is far cheaper than a mask of a large matrix.
+    require(values.sum(1).isfinite().all(), f"The features {name} hold NaN or infinity.")
+    return values
+
+
+def _labels(y: Tensor, kind: TargetKind, classes: Sequence[str] | None) -> dict[str, Any]:
+    y = y.detach().cpu().reshape(len(y), -1)
+    if kind in ("binary", "multiclass"):
+        y = y.double().nan_to_num(-1)
+        require(y.size(1) == 1 and (y == y.round()).all(), "Classes need one whole number a row.")
+        y, targets = y[:, 0].long().clamp_min(-1), ["y"]
+        limits.CLASSES.check(len(classes or ()) or int(y.max()) + 1, "y")
+        classes = [str(name) for name in classes or range(int(y.max()) + 1)]
+        require(len(classes) >= 2, "There is only one class, so there is nothing to learn.")
+        require(
+            y.max() < len(classes), f"y has class {int(y.max())}; there are {len(classes)} names."
+        )
+        require(kind != "binary" or len(classes) == 2, f"{len(classes)} classes are not binary.")
+        kind = kind_of_classes(len(classes))
+    else:
+        require(not classes, f"classes does not apply to a {kind} target.")
+        y, targets = y.double(), [f"y{i}" for i in range(y.size(1))]
+        require(not y.isinf().any(), "The targets y hold infinity.")
+        require(kind == "regression" or _is_binary(y), "Multi-label targets must be 0, 1 or NaN.")
+    return {"y": y, "target_kind": kind, "classes": classes or (), "targets": targets}
+
+
+def _is_binary(y: Tensor) -> bool:
+    return bool(((y == 0) | (y == 1) | y.isnan()).all())
+
+
+def _edges(data: Data, size: int) -> dict[str, Any]:
+    if data.edge_index is None:
+        require("adj_t" not in data, "Give the edges as edge_index, not as adj_t.")
+        require(data.edge_attr is None, "edge_attr needs an edge_index.")
+        return {"edge_index": None}
+    index, weight = data.edge_index.long().cpu(), data.edge_weight
+    require(index.dim() == 2 and len(index) == 2, "edge_index must have shape [2, E].")
+    outside = index[(index < 0) | (index >= size)].tolist()
+    require(not outside, f"edge_index names node {outside[:1]}, but x has only {size} rows.")
+    require(
+        data.edge_attr is None or len(data.edge_attr) == index.size(1),
+        "edge_attr must have one row per edge.",
+    )
+    if weight is not None:
+        weight = weight.detach().float().cpu()
+        require(
+            weight.shape == index[0].shape and (weight.isfinite() & (weight > 0)).all(),
+            "edge_weight must hold one finite, positive number per edge.",
+        )
+    return {"edge_index": index, "edge_weight": weight}
+
+
+def _splits(data: Data, size: int) -> list[Split]:
+    present = [name for name in MASKS if name in data]
+    if not present:
+        return []
+    for name in present:
+        require(len(data[name]) == size, f"{name} must have one row per node.")
+    masks = {name: data[name].cpu().bool().view(size, -1) for name in present}
+    # The nodes in no mask are for training if that has no mask, and else for testing.
+    rest = ~torch.stack(torch.broadcast_tensors(*masks.values())).any(0)
+    masks.setdefault("test_mask" if "train_mask" in masks else "train_mask", rest)
+    return from_masks(*(masks.get(name, torch.zeros_like(rest)) for name in MASKS))
