@@ -271,7 +271,8 @@ def _publish(cls: type[Configurable]) -> None:
 
     lines = [f"    {name}: {known.help}" for name, known in declared.items() if known.help]
     summary = inspect.cleandoc(cls.__doc__ or "")
-    cls.__doc__ = __new__.__doc__ = "\n".join([summary, "", "Parameters:", *lines])
+    __new__.__doc__ = "\n".join([summary, "", "Parameters:", *lines])
+    cls.__doc__ = cls.__doc__ and __new__.__doc__
     itself = Parameter("cls", Parameter.POSITIONAL_ONLY)
     vars(__new__)["__signature__"] = inspect.Signature([itself, *parameters.values()])
     cls.__new__ = staticmethod(__new__)  # type: ignore[method-assign]

@@ -7,20 +7,22 @@ from torch import nn
 from torch_geometric.data import Data
 from torch_geometric.nn import LGConv
 
-from datamodules import Spec, UsageError
-from zoo import Method, Output
+from datamodules import Spec
+from zoo import Method, MethodOptions, Output, option
+
+
+class SIGNOptions(MethodOptions):
+    hops: int = option(2, "How far the features diffuse, K.", at_least=0)
+    hidden_channels: int = option(64, "The width, H.", at_least=1)
 
 
 class SIGN(Method):
     """One layer over the features and their diffusions (Frasca et al., 2020).
 
     Z = ReLU([X, ÂX, …, Â^K X] W), with Â = D^-½ A D^-½. Shapes: X [N, F] -> Z [N, H].
-
-    Args:
-        hops: K.
-        hidden_channels: H.
     """
 
+    options: SIGNOptions
     search_space: ClassVar[dict[str, Any]] = {
         "hops": [1, 2, 3],
         "lr": {"low": 1e-3, "high": 0.1, "log": True},
@@ -28,19 +30,16 @@ class SIGN(Method):
     uses_edge_weights = True
     uses_edge_features = False
 
-    def __init__(
-        self, spec: Spec, *, hops: int = 2, hidden_channels: int = 64, **options: Any
-    ) -> None:
+    def __init__(self, spec: Spec, **options: Any) -> None:
         super().__init__(spec, **options)
-        if hops < 0 or hidden_channels < 1:
-            raise UsageError("hops must be at least 0, and hidden_channels at least 1.")
-        self.hops, self.diffuse = hops, LGConv()
-        self.linear = nn.Linear((hops + 1) * spec["num_features"], hidden_channels)
-        self.head = self.task.head(hidden_channels)
+        width = self.options.hidden_channels
+        self.diffuse = LGConv()
+        self.linear = nn.Linear((self.options.hops + 1) * spec["num_features"], width)
+        self.head = self.task.head(width)
 
     def forward(self, batch: Data) -> Output:
         parts = [batch.x]
-        for _ in range(self.hops):
+        for _ in range(self.options.hops):
             parts.append(self.diffuse(parts[-1], batch.edge_index, batch.edge_weight))
         z = self.linear(torch.cat(parts, dim=1)).relu()
         return Output(self.head(z, batch), z)

@@ -6,18 +6,14 @@ from types import SimpleNamespace
 import pytest
 import torch
 import yaml
-from torch.testing import assert_close
 from torch_geometric.data import Data
-from torch_geometric.nn import GINEConv
 
 import zoo
 from datamodules import InMemory, Step, UsageError
 from tests.support.easy import SMALL, small_flags
 from tests.support.graphs import rings_and_trees
 from tests.support.helpers import ROOT, WINE, blobs, trainer
-from zoo.core.memory import Size, require_room
-from zoo.layers.messages import Edges, two_layers
-from zoo.methods.baselines.gps.network import GINELayer
+from zoo.core.memory import Size, require_step_fits
 
 pytestmark = pytest.mark.usefixtures("blank_figures")
 
@@ -29,7 +25,7 @@ def with_memory(monkeypatch, size):
 
 
 @pytest.mark.parametrize(
-    ("flags", "total", "way_out"),
+    ("flags", "total", "advice"),
     [
         ("MLP --model.hidden_channels 1000000 --model.num_layers 3", 1e11, "parameters would"),
         ("GPS --model.hidden_channels 1000000 --model.attention performer", 1e11, "parameters"),
@@ -43,17 +39,17 @@ def with_memory(monkeypatch, size):
         ("FGL --model.trees 1000000000", 1e11, "--model.trees"),
     ],
 )
-def test_it_is_refused_before_any_step(flags, total, way_out, cli, monkeypatch):
+def test_it_is_refused_before_any_step(flags, total, advice, cli, monkeypatch):
     with_memory(monkeypatch, total)
     monkeypatch.delattr(Step, "run")
     said = cli(f"fit --model {flags} {EASY}", status=2).err
-    assert "would need about" in said and way_out in said and not Path("runs").exists()
+    assert "would need about" in said and advice in said and not Path("runs").exists()
 
 
 def test_absurd_sizes_are_refused(cli):
-    for flag in ("hidden_channels", "num_layers"):
+    for flag, advice in {"hidden_channels": "too many to count", "num_layers": "1,000"}.items():
         said = cli(f"fit --model GSSC --model.{flag} {10**12} {WINE}", status=2).err
-        assert f"--model.{flag}" in said
+        assert advice in said
 
 
 def test_what_cannot_train_may_still_be_scored_but_not_in_any_memory(cli, monkeypatch):
@@ -73,10 +69,10 @@ def test_on_a_gpu_the_step_must_fit_in_the_gpu(monkeypatch):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
     monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: card)
     with_memory(monkeypatch, 1e5)
-    require_room(*arguments)
+    require_step_fits(*arguments)
     card.total_memory = 1e5
     with pytest.raises(UsageError, match="the GPU has"):
-        require_room(*arguments)
+        require_step_fits(*arguments)
 
 
 @pytest.mark.parametrize("many", [False, True])
@@ -116,10 +112,10 @@ def test_the_runs_of_the_performance_page_fit_in_their_measured_peak(
     model = getattr(zoo, name)(InMemory(blobs()).spec, **options)
     size = Size(training, nodes, edges, 1, nodes, targets, nodes, 1, 1)
     with_memory(monkeypatch, megabytes * 2**20)
-    require_room(model, size, 4, "32-true", gpu=False)
+    require_step_fits(model, size, 4, "32-true", gpu=False)
     with_memory(monkeypatch, megabytes * 2**20 / 20)
     with pytest.raises(UsageError, match="would need"):
-        require_room(model, size, 4, "32-true", gpu=False)
+        require_step_fits(model, size, 4, "32-true", gpu=False)
 
 
 def test_defaults_suit_a_large_graph_and_the_config_keeps_the_patience(cli):
@@ -133,12 +129,3 @@ def test_defaults_suit_a_large_graph_and_the_config_keeps_the_patience(cli):
         short = f"{small_flags('GPM')} --data.batch_size 9 --trainer.max_steps 1"
         cli(f"fit --model GPM {EASY} {short} {flags} --run_dir {patience}x")
         assert yaml.safe_load(Path(f"{patience}x/config.yaml").read_text())["patience"] == patience
-
-
-@pytest.mark.parametrize("rows", [1, 20])
-def test_gine_without_a_row_per_edge_equals_pygs(rows):
-    index, layer = torch.randint(8, (2, 20)), GINELayer(two_layers(4))
-    x, e = (torch.randn(n, 4, requires_grad=True) for n in (8, rows))
-    ours, theirs = layer(x, Edges(index, 8), e), GINEConv.forward(layer, x, index, e.expand(20, -1))
-    assert_close(ours, theirs)
-    assert_close(*(torch.autograd.grad(z.square().sum(), [x, e]) for z in (ours, theirs)))

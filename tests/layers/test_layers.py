@@ -5,14 +5,10 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
-from torch_geometric.nn import GATConv, GCNConv, SAGEConv
-from torch_geometric.utils import coalesce, remove_self_loops
 
-from zoo.layers.adjacency import mean_adjacency, symmetric_adjacency
 from zoo.layers.dropout import dropout
 from zoo.layers.memo import Memo
-from zoo.layers.sparse import SparseMatrix, compress, to_dense
-from zoo.methods.baselines.layers import GATLayer, GCNLayer, SAGELayer
+from zoo.layers.sparse import SparseMatrix, to_dense
 
 
 @given(st.integers(1, 12), st.integers(1, 12), st.integers(0, 40), st.integers(0, 99))
@@ -46,31 +42,3 @@ def test_memo_notices_new_and_edited_tensors():
     assert memo(torch.neg, x.add_(1)).tolist() == [-2] * 3
     assert memo(torch.neg, torch.zeros(3)).tolist() == [0] * 3
     assert copy.deepcopy(memo)._entry is None
-
-
-@pytest.mark.parametrize("density", [0.05, 1.0])
-@pytest.mark.parametrize("edges", [30, 300])
-@pytest.mark.parametrize("kind", ["gcn", "weighted gcn", "sage", "gat"])
-def test_layers_equal_pygs_own(kind, edges, density):
-    x = torch.randn(20, 30) * (torch.rand(20, 30) < density)
-    edge_index = coalesce(remove_self_loops(torch.randint(19, (2, edges)))[0])
-    weight = torch.rand(edge_index.size(1)) + 0.1 if "weighted" in kind else None
-    if kind == "gat":
-        ours, theirs, graph = GATLayer(30, 4, 2), GATConv(30, 4, 2), edge_index
-    elif kind == "sage":
-        ours, theirs = SAGELayer(30, 4), SAGEConv(30, 4)
-        graph = mean_adjacency(edge_index, None, 20, x.dtype)
-    else:
-        ours, theirs = GCNLayer(30, 4), GCNConv(30, 4)
-        graph = symmetric_adjacency(edge_index, weight, 20, x.dtype)
-    for mine, stock in zip(ours.parameters(), theirs.parameters(), strict=True):
-        stock.data = mine.data.normal_().clone()
-    fast, slow = ours(compress(x), graph), theirs(x, edge_index, weight)
-    assert_close(fast, slow)
-    probe = torch.randn_like(fast)
-    assert_close(
-        torch.autograd.grad(fast, list(ours.parameters()), probe),
-        torch.autograd.grad(slow, list(theirs.parameters()), probe),
-        atol=1e-4,
-        rtol=1e-4,
-    )

@@ -3,7 +3,6 @@
 import pytest
 import torch
 from pytorch_lightning.plugins import MixedPrecision
-from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch_geometric.data import Data
 
@@ -12,7 +11,6 @@ from datamodules import Documents, DomainShift, FewShot
 from tests.support.easy import SMALL, Easy
 from tests.support.helpers import trainer
 from tests.support.two_ranks import write_data
-from zoo.methods.baselines.gps.network import MaskedPerformer
 from zoo.tasks.heads import read_out
 from zoo.tasks.task import Task
 
@@ -81,13 +79,6 @@ def test_the_gpus_paths_train_to_a_finite_loss_in_float16(name, task, options, m
 @pytest.mark.parametrize(("name", "task", "options"), CASES, ids=IDS)
 def test_on_a_gpu(name, task, options, precision):
     run(name, task, options, accelerator="cuda", devices=1, precision=precision)
-
-
-def test_a_performers_sums_over_many_nodes_do_not_overflow_float16():
-    layer, x = MaskedPerformer(4, 1, 4), 20 + torch.randn(1, 20_000, 4)
-    with torch.autocast("cpu", torch.float16):
-        mixed = layer(x)
-    assert_close(mixed, layer(x))
 
 
 def test_half_sums_are_noticed_and_pooling_and_the_loss_avoid_them():

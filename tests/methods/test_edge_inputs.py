@@ -7,9 +7,9 @@ from pytorch_lightning.utilities import rank_zero_only
 
 import zoo
 from datamodules import InMemory
-from tests.methods.test_every_task import make
 from tests.support.graphs import rings_and_trees
 from tests.support.helpers import FILES, blobs, trainer, write_files, write_rows
+from tests.support.models import make
 
 NAMES = ["IDGL", "GSSC", "GPM", "FGL", "AgentGFM", "MLP", "GCN", "SAGE", "GAT", "GIN", "GPS"]
 

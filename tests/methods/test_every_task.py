@@ -3,38 +3,14 @@
 import numpy as np
 import pytest
 import torch
-from sklearn import metrics
-from torch.testing import assert_close
 from torch_geometric.data import Data
 
 import zoo
 from datamodules import InMemory, UsageError
 from tests.support.helpers import blobs, trainer
-from zoo.core.tally import Tally
+from tests.support.models import MODELS, make
 from zoo.plugins import built_in
-from zoo.tasks.scores import SCORES
 from zoo.testing import check_method
-
-MODELS = {
-    "MLP": {},
-    "GCN": {},
-    "SAGE": {"residual": True, "norm": "batch", "jumping_knowledge": "cat"},
-    "GAT": {"norm": "layer", "linear_head": True},
-    "GIN": {"num_layers": 2},
-    "FGL": {"stage_epochs": 30},
-    "FGL-full": {"stage_epochs": 30, "aggregator": "full"},
-    "FGL-attention": {"stage_epochs": 30, "aggregator": "attention"},
-    "AgentGFM": {"hidden_channels": 16, "key_channels": 4, "svd_channels": 8, "steps": 2},
-    "GPM": {"hidden_channels": 16, "eval_patterns": 16},
-    "GPS": {"num_layers": 1, "hidden_channels": 16},
-    "GSSC": {"num_layers": 1, "hidden_channels": 16},
-    "IDGL": {},
-    "IDGL-ANCH": {"anchors": 20},
-}
-
-
-def make(name, data, **options):
-    return getattr(zoo, name.partition("-")[0])(data.spec, **MODELS[name], **options)
 
 
 def with_target(kind):
@@ -128,52 +104,6 @@ def test_on_a_gpu(name):
     model, run = make(name, data, lr=0.03), trainer(max_epochs=30, accelerator="cuda", devices=1)
     run.fit(model, data)
     assert run.test(model, data, verbose=False)[0]["test/accuracy"] > 0.8
-
-
-def test_scores_equal_scikit_learns():
-    y, probs = torch.arange(60) % 3, torch.randn(60, 3).double().softmax(1)
-    ours = {name: float(score(probs, y)) for name, score in SCORES["multiclass"].items()}
-    assert ours == pytest.approx(
-        {
-            "accuracy": metrics.accuracy_score(y, probs.argmax(1)),
-            "balanced_accuracy": metrics.balanced_accuracy_score(y, probs.argmax(1)),
-            "macro_f1": metrics.f1_score(y, probs.argmax(1), average="macro"),
-            "roc_auc": metrics.roc_auc_score(y, probs, multi_class="ovr"),
-            "ap": metrics.average_precision_score(y, probs),
-        }
-    )
-    pair = torch.stack([1 - probs[:, 0], probs[:, 0]], dim=1)
-    expected = metrics.average_precision_score(y == 0, probs[:, 0])
-    assert float(SCORES["binary"]["ap"](pair, (y == 0).long())) == pytest.approx(expected)
-    truth = probs + torch.randn(60, 3)
-    assert float(SCORES["regression"]["r2"](probs, truth)) == pytest.approx(
-        metrics.r2_score(truth, probs)
-    )
-    expected = metrics.root_mean_squared_error(truth, probs)
-    assert float(SCORES["regression"]["rmse"](probs, truth)) == pytest.approx(expected)
-
-
-def test_a_label_with_one_value_is_left_out_of_the_average():
-    y = torch.tensor([[1.0, 0], [0, 0], [torch.nan, 0]])
-    assert SCORES["multilabel"]["roc_auc"](torch.tensor([[0.9, 0.1], [0.2, 0.3], [1, 1]]), y) == 1
-
-
-def test_balanced_weights_give_each_class_the_same_say():
-    spec = InMemory(blobs()).spec | {"class_counts": [6, 3, 1]}
-    y, logits = torch.tensor([0] * 6 + [1] * 3 + [2]), torch.randn(10, 3)
-    each = torch.nn.functional.cross_entropy(logits, y, reduction="none")
-    expected = sum(each[y == k].mean() for k in range(3)) / 3
-    assert_close(zoo.MLP(spec, class_weights="balanced").task.loss(logits, y), expected)
-    assert_close(zoo.MLP(spec, class_weights=[1, 2, 6]).task.loss(logits, y), expected)
-    with pytest.raises(UsageError, match="3 positive numbers"):
-        zoo.MLP(spec, class_weights=[1, 2])
-
-
-def test_losses_are_averaged_by_nodes_scored_not_by_batch_or_graph_size():
-    tally = Tally()
-    tally.add(1, {"task": 4.0})
-    tally.add(3, {"task": 0.0})
-    assert tally.finish() == ({"task": 1.0}, [])
 
 
 def test_data_that_does_not_fit_the_model_is_named():

@@ -202,3 +202,31 @@ def test_few_shot_is_scored_by_the_named_metric(cli):
     found = result("run")
     assert said.startswith("roc_auc: test") and "over the draws" in said
     assert found["test"] > found["baseline"] == 0.5
+
+
+def test_scores_equal_scikit_learns():
+    y, probs = torch.arange(60) % 3, torch.randn(60, 3).double().softmax(1)
+    ours = {name: float(score(probs, y)) for name, score in SCORES["multiclass"].items()}
+    assert ours == pytest.approx(
+        {
+            "accuracy": metrics.accuracy_score(y, probs.argmax(1)),
+            "balanced_accuracy": metrics.balanced_accuracy_score(y, probs.argmax(1)),
+            "macro_f1": metrics.f1_score(y, probs.argmax(1), average="macro"),
+            "roc_auc": metrics.roc_auc_score(y, probs, multi_class="ovr"),
+            "ap": metrics.average_precision_score(y, probs),
+        }
+    )
+    pair = torch.stack([1 - probs[:, 0], probs[:, 0]], dim=1)
+    expected = metrics.average_precision_score(y == 0, probs[:, 0])
+    assert float(SCORES["binary"]["ap"](pair, (y == 0).long())) == pytest.approx(expected)
+    truth = probs + torch.randn(60, 3)
+    assert float(SCORES["regression"]["r2"](probs, truth)) == pytest.approx(
+        metrics.r2_score(truth, probs)
+    )
+    expected = metrics.root_mean_squared_error(truth, probs)
+    assert float(SCORES["regression"]["rmse"](probs, truth)) == pytest.approx(expected)
+
+
+def test_a_label_with_one_value_is_left_out_of_the_average():
+    y = torch.tensor([[1.0, 0], [0, 0], [torch.nan, 0]])
+    assert SCORES["multilabel"]["roc_auc"](torch.tensor([[0.9, 0.1], [0.2, 0.3], [1, 1]]), y) == 1

@@ -1,0 +1,58 @@
+"""Which stored options a resumed or a fine-tuned run keeps."""
+
+import pytest
+
+import zoo
+from datamodules import UsageError
+from tests.support.easy import Easy
+from zoo.core.hyperparameters import bound_to_data, for_new_data, require_same_options
+
+
+class OwnOptions(zoo.MethodOptions):
+    noise: float = zoo.option(0.0, "Only training sees it.", on_resume="free")
+    pull: float = zoo.option(0.0, "Towards the other domain.", tied_to=("domains",))
+    odd_dropout: float = zoo.option(0.0, "Evaluation sees it too.")
+
+
+class Own(zoo.Method):
+    options: OwnOptions
+
+    def __init__(self, spec, edge_dropout: float = 0.0, knn: int | None = None, **options):
+        super().__init__(spec, **options)
+
+    def forward(self, batch):
+        raise NotImplementedError
+
+
+def test_a_declaration_says_what_may_change_on_resume_and_otherwise_the_name_does():
+    spec = Easy().spec
+    stored = dict(Own(spec).hparams)
+    require_same_options(Own(spec, noise=1, edge_dropout=0.5, lr=0.5), stored)
+    for name in ("pull", "odd_dropout"):
+        with pytest.raises(UsageError, match=rf"^--model.{name} \(it was 0.0\) cannot change"):
+            require_same_options(Own(spec, **{name: 0.5}), stored)
+
+
+@pytest.mark.parametrize(
+    ("changes", "weights", "lost"),
+    [
+        ({}, [1, 2, 3], set()),
+        ({"domains": True}, None, {"pull"}),
+        ({"has_edges": False}, None, {"knn"}),
+        ({"classes": ["a", "b"]}, "balanced", set()),
+        ({"classes": ["a", "b"]}, [1, 2, 3], {"class_weights"}),
+        ({"target_kind": "regression"}, None, {"class_weights", "metric", "regression_loss"}),
+    ],
+)
+def test_fine_tuning_keeps_an_option_while_the_data_agrees_on_its_keys(changes, weights, lost):
+    old = Easy().spec
+    stored = dict(Own(old, class_weights=weights).hparams)
+    kept = for_new_data(Own, stored, old, old | changes)
+    assert kept == {name: value for name, value in stored.items() if name not in lost}
+
+
+def test_for_unknown_data_no_bound_option_is_kept():
+    bound = {"pull", "knn", "class_weights", "metric", "regression_loss", "pooling", "link_head"}
+    assert bound_to_data(Own) == bound
+    stored = dict(Own(spec := Easy().spec).hparams)
+    assert stored.keys() - for_new_data(Own, stored, spec, None).keys() == bound
