@@ -85,9 +85,8 @@ def test_the_estimate_is_near_what_a_step_saves_for_its_backward_pass(name, many
         saved[tensor.untyped_storage().data_ptr()] = tensor
         return tensor
 
-    data._data = lambda: data.precompute(model.precompute_steps())
     data.batch_size_for = lambda _: model.default_batch_size
-    batch = next(iter(data.train_dataloader()))
+    batch = next(iter(data.dataloader("train", model.precompute_steps())))
     with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
         model(batch)
     held = sum(tensor.untyped_storage().nbytes() for tensor in saved.values())

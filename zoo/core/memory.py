@@ -14,7 +14,7 @@ from datamodules import GraphCollection, GraphDataModule
 from datamodules.errors import require
 from datamodules.graph import edge_bounds
 from datamodules.memory import require_memory
-from datamodules.serving.attaching import GRAPHS_PER_BATCH
+from datamodules.serving.loaders import GRAPHS_PER_BATCH
 from zoo.core import out_of_memory
 
 
@@ -51,8 +51,8 @@ class Size:
         if not isinstance(graph, GraphCollection):
             edges = 0 if graph.edge_index is None else graph.edge_index.size(1)
             nodes = size
-            if data._sharding is not None:
-                nodes, steps = data._sharding.step(size, count, data.batch_size_for(model) or 1)
+            if data.sharding is not None:
+                nodes, steps = data.sharding.step(size, count, data.batch_size_for(model) or 1)
                 edges, batch = edges * nodes**2 // size**2, max(1, count // steps)
             return cls(training, nodes, edges, 1, nodes, batch, size, 1, steps)
         items = data.split.train if training else slice(None)

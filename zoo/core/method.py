@@ -15,9 +15,11 @@ from torch_geometric.data import Data
 
 from datamodules import GraphDataModule, Spec, Step
 from datamodules.errors import require, require_choice
+from datamodules.fitted.records import Record
 from datamodules.options import Configurable, Option
 from zoo import compat
 from zoo.core import checkpoint_format, fitted_data, hyperparameters, ranks, strategies, suitability
+from zoo.core.dry_build import quietly, shapes_of
 from zoo.core.memory import Need, Size, require_step_fits
 from zoo.core.optimisation import Optimisation, apply_new_settings
 from zoo.core.options import MAX_DEPTH, RATES, MethodOptions, knn_steps
@@ -118,7 +120,7 @@ class Method(Configurable, LightningModule, ABC):
             self.idle_options = dict.fromkeys(("head", "head_layers"), "on links; see link_head")
         elif stored.get("head") == "linear":
             self.idle_options = {"head_layers": "on a linear head"}
-        self.fit_records: list[Any] = []
+        self.fit_records: list[Record] = []
         self.tallies = Tallies()
         self.test_results: list[Tensor] = []
         self._optimisation = Optimisation(chosen.schedule, chosen.lr_warmup_epochs)
@@ -301,7 +303,10 @@ class Method(Configurable, LightningModule, ABC):
     # Lightning's hooks
 
     def setup(self, stage: str) -> None:
-        fitted_data.set_up(self, stage)
+        if stage == "fit":
+            self.fit_records = fitted_data.record_fit(self.trainer)
+        else:
+            fitted_data.follow(self.trainer, stage)
         strategies.prepare(self, stage, self.passes_vary)
         if stage == "fit" and self.trainer.checkpoint_callbacks:
             # Lightning has by now dropped from `hparams` what it cannot pickle.
@@ -321,7 +326,7 @@ class Method(Configurable, LightningModule, ABC):
                 if stage == "fit":
                     self.task.require_enough_negatives(data, "val", self.named_metric)
                 for part in _SCORED_PARTS.get(stage, ()):
-                    self.task.require_enough_negatives(data, part, data._metric)
+                    self.task.require_enough_negatives(data, part, data.options.metric)
 
     def configure_optimizers(self) -> Any:
         # Small batches, and any on a GPU, spend much of their time in the unfused update.
@@ -406,9 +411,32 @@ class Method(Configurable, LightningModule, ABC):
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint.update(checkpoint_format.current(checkpoint, kind=type(self)))
-        fitted_data.restore(self, checkpoint)
+        self.fit_records = fitted_data.records_of(checkpoint)
+        if self.trainer_stage and not checkpoint_format.is_pretrained(checkpoint):
+            self._follow_checkpoint(checkpoint, self.trainer_stage)
         self.freeze_entries(checkpoint["zoo"].get("frozen", self._frozen))
         apply_new_settings(checkpoint, self.lr, self.weight_decay)
+
+    def _follow_checkpoint(self, checkpoint: dict[str, Any], stage: str) -> None:
+        """Take over what the weights were fitted on, whichever spec this model was built with."""
+        stored = checkpoint["hyper_parameters"]
+        self.fit_records = fitted_data.records_of(checkpoint, self.trainer.ckpt_path)
+        if stage == "fit":
+            hyperparameters.require_same_options(self, stored)
+        if stored["spec"] | {"metric": self.spec["metric"]} != self.spec:
+            with quietly():
+                twin = type(self)(**{**self.hparams, "spec": stored["spec"]})
+            require(
+                shapes_of(self) == shapes_of(twin) and self.settled_options == twin.settled_options,
+                "The checkpoint was fitted on other data than this model was built for. Build the "
+                f"model with {type(self).__name__}.load_from_checkpoint(path).",
+            )
+            self.spec, self.task, self.metric = twin.spec, twin.task, twin.metric
+            self.hparams["spec"] = twin.hparams["spec"]
+        if stage == "fit":
+            self.fit_records = fitted_data.record_fit(self.trainer, resuming=True)
+        else:
+            fitted_data.follow(self.trainer, stage)
 
     def _evaluate(self, stage: str, batch: Data) -> None:
         if len(batch.x):

@@ -59,8 +59,9 @@ def prepare(model: LightningModule, stage: str, passes_vary: bool) -> None:
 
 
 def require_same_data(data: GraphDataModule, spec: Spec) -> None:
+    fingerprints = spec["edge_fingerprint"], spec["split_fingerprint"]
     ranks.require_agreement(
-        (data._seed, data.graph.x.shape, spec["edge_fingerprint"], spec["split_fingerprint"]),
+        (data.split_seed, data.graph.x.shape, *fingerprints),
         "The processes have different data, splits or seeds. Give all of them the same files and "
         "the same seed.",
     )
