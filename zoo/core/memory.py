@@ -4,8 +4,9 @@ The estimates err low, so that nothing that fits is refused. `benchmarks/model_m
 them with measured peaks.
 """
 
+import math
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import nn
@@ -24,10 +25,13 @@ class Size:
 
     Attributes:
         training: Whether the step keeps its activations for a backward pass.
-        nodes, edges: Those of a batch. Edges count once for each direction.
-        graphs, largest: The graphs of a batch, and the most nodes in one.
+        nodes: The nodes of a batch.
+        edges: Its edges, counted once for each direction.
+        graphs: Its graphs.
+        largest: The most nodes in one of them.
         targets: The nodes, pairs or graphs that a batch scores.
-        all_nodes, all_graphs: Those of the whole data.
+        all_nodes: The nodes of the whole data.
+        all_graphs: Its graphs.
         steps: The batches of an epoch.
     """
 
@@ -42,27 +46,27 @@ class Size:
     steps: int
 
     @classmethod
-    def of(cls, data: GraphDataModule, model: object, training: bool) -> "Size":
-        graph, batch = data.graph, data.batch_size_for(model)
-        size, count = len(graph.x), len(data.split.train) if training else graph.num_items
-        many = isinstance(graph, GraphCollection)
-        batch = max(1, min(count, batch or (GRAPHS_PER_BATCH if many else count)))
-        steps = -(-count // batch)
+    def of(cls, data: GraphDataModule, model: object, training: bool) -> Self:
+        """Return the size of a step that `model` takes on `data`."""
+        graph, chosen = data.graph, data.batch_size_for(model)
+        all_nodes, items = len(graph.x), len(data.split.train) if training else graph.num_items
+        usual = GRAPHS_PER_BATCH if isinstance(graph, GraphCollection) else items
+        batch = max(1, min(items, chosen or usual))
+        steps = math.ceil(items / batch)
         if not isinstance(graph, GraphCollection):
-            edges = 0 if graph.edge_index is None else graph.edge_index.size(1)
-            nodes = size
+            nodes, edges = all_nodes, 0 if graph.edge_index is None else graph.edge_index.size(1)
             if data.sharding is not None:
-                nodes, steps = data.sharding.step(size, count, data.batch_size_for(model) or 1)
-                edges, batch = edges * nodes**2 // size**2, max(1, count // steps)
-            return cls(training, nodes, edges, 1, nodes, batch, size, 1, steps)
-        items = data.split.train if training else slice(None)
-        sizes, links = (
-            b.diff()[items] for b in (graph.ptr, edge_bounds(graph.edge_index, graph.ptr))
-        )
-        nodes, edges = (max(int(n.max()), batch * int(n.sum()) // count) for n in (sizes, links))
-        targets = batch if graph.level == "graph" else nodes
-        whole = size, graph.num_items, steps
-        return cls(training, nodes, edges, batch, int(sizes.max()), targets, *whole)
+                nodes, steps = data.sharding.step(all_nodes, items, chosen or 1)
+                edges, batch = edges * nodes**2 // all_nodes**2, max(1, items // steps)
+            return cls(training, nodes, edges, 1, nodes, batch, all_nodes, 1, steps)
+        served = data.split.train if training else slice(None)
+        sizes = graph.ptr.diff()[served]
+        links = edge_bounds(graph.edge_index, graph.ptr).diff()[served]
+        # A batch of graphs of the mean size, or the largest graph alone.
+        nodes, edges = (max(int(n.max()), batch * int(n.sum()) // items) for n in (sizes, links))
+        targets, largest = batch if graph.level == "graph" else nodes, int(sizes.max())
+        whole = all_nodes, graph.num_items, steps
+        return cls(training, nodes, edges, batch, largest, targets, *whole)
 
 
 class Need(NamedTuple):

@@ -95,7 +95,7 @@ class KNNOptions(MethodOptions):
 
     knn: int | None = option(
         None,
-        "For data without edges, the k of its kNN graph. Defaults to 10.",
+        "For data without edges, how many nearest rows each row is linked to. Defaults to 10.",
         at_least=1,
         tied_to=("has_edges",),
     )

@@ -15,8 +15,8 @@ class StackOptions(MethodOptions):
         at_least=1,
         at_most=MAX_DEPTH,
     )
-    dropout: float = dropout_rate(0.5, "The rate after each hidden layer.")
-    input_dropout: float = dropout_rate(0.0, "The rate on the features.")
+    dropout: float = dropout_rate(0.5, "The dropout rate after each hidden layer.")
+    input_dropout: float = dropout_rate(0.0, "The dropout rate on the features.")
     norm: Norm = option("none", "The normalisation before each activation.")
     residual: bool = option(False, "Add a linear map of each hidden layer's input to its output.")
     jumping_knowledge: Literal["none", "cat", "max"] = option(
@@ -28,7 +28,7 @@ class StackOptions(MethodOptions):
 
 
 class MessagePassingOptions(StackOptions, KNNOptions):
-    pass
+    """The options of the four that read edges."""
 
 
 class GATOptions(MessagePassingOptions):
@@ -38,7 +38,7 @@ class GATOptions(MessagePassingOptions):
         "gives the logits averages them.",
         at_least=1,
     )
-    attention_dropout: float = dropout_rate(0.0, "The rate on the attention weights.")
+    attention_dropout: float = dropout_rate(0.0, "The dropout rate on the attention weights.")
 
 
 class GINOptions(MessagePassingOptions):

@@ -25,8 +25,8 @@ class GPSOptions(HeadOptions, KNNOptions):
     heads: int = option(4, "Attention heads. They must divide `hidden_channels`.", at_least=1)
     attention: Literal["multihead", "performer"] = option(
         None,
-        "`multihead` takes time quadratic in a graph's nodes; `performer` is linear. Defaults to "
-        "`performer` on a single graph of over 2,000 nodes, and otherwise to `multihead`.",
+        "`multihead` is exact, takes time quadratic in a graph's nodes, and is refused on a single "
+        "graph of over 50,000. `performer` is linear, and the default on one of over 2,000.",
     )
     performer_channels: int | None = option(
         None,
@@ -34,15 +34,15 @@ class GPSOptions(HeadOptions, KNNOptions):
         "to its default, to `hidden_channels` / `heads`, which is several times quicker.",
         at_least=2,
     )
-    dropout: float = dropout_rate(0.0, "The rate on both branches and the feed-forward networks.")
-    attention_dropout: float = dropout_rate(0.0, "The rate inside the attention.")
+    dropout: float = dropout_rate(0.0, "The dropout rate on both branches and after them.")
+    attention_dropout: float = dropout_rate(0.0, "The dropout rate inside the attention.")
     walk_steps: int = option(
         None,
         "Return probabilities to give each node. Defaults to 20 for many graphs, and 0 for one.",
         at_least=0,
     )
     walk_channels: int | None = option(
-        None, "Their part of the width. Defaults to 7/16 of it.", at_least=1
+        None, "The return probabilities' part of the width. Defaults to 7/16 of it.", at_least=1
     )
     lr: float = 1e-3
     weight_decay: float = 1e-5
