@@ -7,7 +7,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from datamodules.errors import UsageError
     from datamodules.options import option
+    from zoo.api.fitting import fit
     from zoo.core.memory import Need, Size
     from zoo.core.method import Method
     from zoo.core.options import HeadOptions, KNNOptions, MethodOptions, dropout_rate
@@ -41,7 +43,9 @@ __all__ = [
     "NonFiniteLoss",
     "Output",
     "Size",
+    "UsageError",
     "dropout_rate",
+    "fit",
     "option",
 ]
 
@@ -55,6 +59,8 @@ MODELS = {
     **dict.fromkeys(("MLP", "GCN", "SAGE", "GAT", "GIN"), "zoo.methods.baselines.module"),
 }
 _HOMES = MODELS | {
+    "fit": "zoo.api.fitting",
+    "UsageError": "datamodules.errors",
     "Method": "zoo.core.method",
     "option": "datamodules.options",
     **dict.fromkeys(("Need", "Size"), "zoo.core.memory"),

@@ -6,10 +6,14 @@ Each has a test in tests/test_compat.py, which fails when the library moves that
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
+from typing import Any
 
 from jsonargparse import _typehints, _util
-from pytorch_lightning import Trainer
+from pytorch_lightning import LightningModule, Trainer
+from pytorch_lightning.callbacks import StochasticWeightAveraging
 from pytorch_lightning.strategies import DDPStrategy
+from pytorch_lightning.strategies.launchers import _SubprocessScriptLauncher
+from pytorch_lightning.trainer.connectors.checkpoint_connector import _CheckpointConnector
 from torch import Tensor
 
 
@@ -41,6 +45,56 @@ def leave_logged_in_place(trainer: Trainer, names: Collection[str]) -> None:
 
 def _unmoved(record: object, *_: object, **__: object) -> object:
     return record
+
+
+def dump_checkpoint(trainer: Trainer) -> dict[str, Any]:
+    """Call it on every rank, since a strategy or a callback may gather its state."""
+    return trainer._checkpoint_connector.dump_checkpoint(weights_only=False)
+
+
+class _NamedCheckpointsOnly(_CheckpointConnector):
+    def _parse_ckpt_path(self, state_fn: Any, ckpt_path: Any, *_: Any, **__: Any) -> Any:
+        return ckpt_path
+
+
+def ignore_slurm_checkpoints(trainer: Trainer) -> None:
+    """Given no path, Lightning would load any `hpc_ckpt_*.ckpt` that a SLURM job left behind."""
+    trainer._checkpoint_connector = _NamedCheckpointsOnly(trainer)
+
+
+def script_launcher(trainer: Trainer) -> _SubprocessScriptLauncher | None:
+    """Return the trainer's launcher, if its processes each run the whole program, as ddp's do."""
+    launcher = trainer.strategy.launcher
+    return launcher if isinstance(launcher, _SubprocessScriptLauncher) else None
+
+
+def can_stop_early(trainer: Trainer) -> bool:
+    """Whether `min_epochs` and `min_steps` have been reached."""
+    return trainer.fit_loop._can_stop_early
+
+
+def averaged_model(callback: StochasticWeightAveraging) -> LightningModule | None:
+    return callback._average_model
+
+
+def validate_after_training(trainer: Trainer) -> None:
+    """Run a fit's validation once more, from `on_train_end`, as a part of its last epoch."""
+    epochs = trainer.fit_loop.epoch_progress.current
+    epochs.completed -= 1
+    trainer.validating = True
+    trainer.fit_loop.epoch_loop.val_loop.run()
+    trainer.training = True
+    epochs.completed += 1
+
+
+def close_epoch(checkpoint: dict[str, Any]) -> None:
+    """Under `max_steps`, Lightning would go back into a finished epoch, and miscount the next."""
+    loop = checkpoint["loops"]["fit_loop"]
+    epochs, batches = loop["epoch_progress"], loop["epoch_loop.batch_progress"]
+    if epochs["total"]["ready"] == epochs["total"]["processed"]:
+        for counts in (epochs["total"], epochs["current"]):
+            counts["completed"] = counts["processed"]
+        batches.update(current=dict.fromkeys(batches["current"], 0), is_last_batch=False)
 
 
 def shortest_path(kind: type) -> str:

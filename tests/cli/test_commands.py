@@ -1,7 +1,5 @@
 """The commands, through the real entry point."""
 
-import io
-import os
 import shutil
 from pathlib import Path
 
@@ -308,16 +306,6 @@ def test_precompute_cache_and_list(cli, monkeypatch):
     listing = cli("list").out
     for name in ("IDGL", "GraphFiles", "GraphDeltaLogger", "ogbn-arxiv", "configs/gcn/cora.yaml"):
         assert name in listing
-
-
-@pytest.mark.parametrize("terminal", [True, False])
-def test_the_bar_stays_short_over_many_epochs(terminal, cli, monkeypatch):
-    stream = io.StringIO()
-    monkeypatch.setattr("sys.stderr", stream)
-    os.environ.update(TTY_COMPATIBLE=str(int(terminal)), TERM="xterm", COLUMNS="100")
-    cli(f"fit --model MLP {WINE} --trainer.max_epochs 200 --patience null")
-    text = stream.getvalue()
-    assert "epoch 200/200" in text and text.count("\n") < 10 and ("\x1b" in text) == terminal
 
 
 def test_help_does_not_import_torch():

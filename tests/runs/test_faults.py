@@ -147,7 +147,7 @@ def test_one_fit_outlives_every_signal(cli, monkeypatch):
     advice = "Interrupted. To go on: python -m zoo fit --ckpt_path run/last.ckpt\n"
     with monkeypatch.context() as patch:
         patch.setattr(
-            "datamodules.GraphDataModule._prepare_fit",
+            "datamodules.GraphDataModule.prepare_fit",
             lambda *_: os.kill(os.getpid(), signal.SIGTERM),
         )
         assert forked(line, "--run_dir=run") == (143, advice)
@@ -228,7 +228,7 @@ def test_a_restart_that_fails_keeps_the_config(cli, monkeypatch):
     said = cli(f"fit --ckpt_path {folder}/best.ckpt --run_dir {folder}", status=2).err
     assert "already holds" in said and (folder / "best.ckpt").read_bytes() == best
     with monkeypatch.context() as patch:
-        patch.setattr("datamodules.GraphDataModule._prepare_fit", fail)
+        patch.setattr("datamodules.GraphDataModule.prepare_fit", fail)
         assert f"To go on: python -m zoo {line}" in cli(line, status=2).err
     cli(line)
     check_same(folder, Path("whole"))

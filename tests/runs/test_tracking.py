@@ -13,6 +13,7 @@ import pytest
 import torch
 import yaml
 from pytorch_lightning import Callback
+from pytorch_lightning.loggers import WandbLogger
 
 from callbacks import Report, TraceLogger
 from datamodules import UsageError
@@ -26,6 +27,12 @@ from zoo.runs.notes import Notes
 
 pytestmark = pytest.mark.usefixtures("wandb")
 QUICK = f"--model GCN {WINE} --trainer.max_epochs 2"
+
+
+def chosen(line, *flags):
+    """The loggers that these flags choose, as a config holds them."""
+    command = Command("fit", [*f"{QUICK} {line}".split(), *flags])
+    return command.resolved_config()["trainer"].get("logger")
 
 
 class WithNaN(TraceLogger):
@@ -68,17 +75,32 @@ def test_without_an_account_a_run_goes_offline_with_its_best_checkpoint(cli, no_
 
     # With a key, the logger is left online. It is only built, so no run starts.
     # W&B keeps it under the server's host and port, and would not find it under the host alone.
-    command, server = Command("fit", f"{QUICK} {WANDB}".split()), os.environ["WANDB_BASE_URL"]
+    choices, server = chosen(WANDB), os.environ["WANDB_BASE_URL"]
     for machine, mode in ((server.removeprefix("http://"), None), ("127.0.0.1", "offline")):
         Path("netrc").write_text(f"machine {machine} login user password {'0' * 40}")
-        (logger,) = tracking.build_loggers(command, Path("run"))
-        assert logger._wandb_init["mode"] == mode
+        (logger,) = tracking.build_loggers(choices, Path("run"))
+        assert logger.options.get("mode") == mode
 
 
 def test_the_loggers_settings_do_not_overrule_the_offline_mode():
-    arguments = [*f"{QUICK} {WANDB}".split(), '--trainer.logger.settings={"quiet": true}']
-    (logger,) = tracking.build_loggers(Command("fit", arguments), Path("run"))
-    assert logger._wandb_init["mode"] == "offline"
+    choices = chosen(WANDB, '--trainer.logger.settings={"quiet": true}')
+    with tracking.tracked(loggers := tracking.build_loggers(choices, Path())):
+        settings = loggers[0].experiment.settings
+        assert (settings.mode, settings.quiet) == ("offline", True)
+
+
+class Halving(WandbLogger):
+    def log_metrics(self, metrics, step=None):
+        super().log_metrics({key: value / 2 for key, value in metrics.items()}, step)
+
+
+def test_a_users_subclass_keeps_its_methods_and_is_guarded():
+    choice = {"class_path": f"{__name__}.Halving", "init_args": {"save_dir": "."}}
+    with tracking.tracked(loggers := tracking.build_loggers(choice, Path("run"))):
+        loggers[0].log_metrics({"loss": "not a number"})
+        loggers[0].log_metrics({"loss": 3})
+    run = offline_runs("run")["run"]
+    assert (run.latest["loss"], run.exit_code) == (1.5, 0)
 
 
 class Full(Callback):
@@ -149,8 +171,7 @@ def test_the_summary_joins_the_users_own_group(flag):
     flags = ["--trainer.logger.name=wine", *["--trainer.logger.group=mine"] * flag]
     fit_member("GCN/seed0", *flags)
     table = [["model", "seed", "val"], ["<b>GCN</b>", 0, 0.5], ["007", "all", None]]
-    command = Command("fit", [*f"{QUICK} {WANDB}".split(), *flags])
-    tracking.log_summary(command, Path("study"), {"runs": table, "none": [["trial"]]})
+    tracking.log_summary(chosen(WANDB, *flags), Path("study"), {"runs": table, "none": [["trial"]]})
     runs = offline_runs("study")
     groups = {name: run.header.run_group for name, run in runs.items()}
     assert groups == {"wine/GCN/seed0": "mine", "wine/summary": "mine"}
@@ -162,9 +183,9 @@ def test_a_summary_needs_the_logger_and_its_failure_is_a_warning(wandb, monkeypa
     # Not wandb.init or the logger, whose signatures the parser reads once and keeps.
     monkeypatch.setattr(wandb, "Table", mock.Mock(side_effect=wandb.errors.CommError("down")))
     tables = {"ranking": [["model"], ["GCN"]]}
-    tracking.log_summary(Command("fit", QUICK.split()), Path("study"), tables)
+    tracking.log_summary(None, Path("study"), tables)
     assert not wandb.Table.called and "W&B" not in caplog.text
-    tracking.log_summary(Command("fit", f"{QUICK} {WANDB}".split()), Path("study"), tables)
+    tracking.log_summary(chosen(WANDB), Path("study"), tables)
     assert "W&B did not get the summary" in caplog.text and "down" in caplog.text
 
 
@@ -230,7 +251,7 @@ def test_a_wandb_that_cannot_start_ends_no_fit(failures, wandb, cli, monkeypatch
 
     monkeypatch.setattr(wandb_init._WandbInit, "init", init)
     # The first attempt then has no mode, as an online one; the environment keeps it offline.
-    monkeypatch.setattr(tracking, "_choose_mode", lambda _: None)
+    monkeypatch.setattr(tracking, "_mode", lambda _: {})
     said = cli(f"fit {QUICK} {WANDB} --run_dir run").err
     assert "will log offline" in said and ("goes on without it" in said) == (failures == 2)
     assert result("run")["epochs"] == 2 and len(offline_runs("run")) == 2 - failures

@@ -1,1 +1,14 @@
-"""The commands. Internal: the public interface is `python -m zoo`."""
+"""The commands. Each parses its arguments, calls the library, and prints."""
+
+COMMANDS = {
+    "fit": "Train a model, or resume with --ckpt_path; then test the best checkpoint.",
+    "validate": "Score a checkpoint on the validation split.",
+    "test": "Score a checkpoint on the test split.",
+    "predict": "Write a checkpoint's predictions, links, embeddings, patterns or learned graph.",
+    "compare": "Run models or recipes on the same splits; rank them and write a report.",
+    "tune": "Search a model's settings on validation; test the best and write it as a recipe.",
+    "precompute": "Fill the cache for a model and its data, without training.",
+    "dashboard": "Save a W&B workspace with panels for the scores and the diagnostics.",
+    "list": "Show the models, data sources, benchmarks, callbacks and recipes.",
+    "cache": "Show what the cache holds; --clear empties it.",
+}

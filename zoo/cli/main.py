@@ -1,30 +1,23 @@
 """Choose the command, and turn a user's mistake into a short message."""
 
 import gc
-import logging
 import sys
-import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from difflib import get_close_matches
-from importlib import import_module
+from pkgutil import resolve_name
 
 import zoo
+from zoo.cli import COMMANDS
 from zoo.runs import interrupts
 
-COMMANDS = {
-    "fit": "Train a model, or resume with --ckpt_path; then test the best checkpoint.",
-    "validate": "Score a checkpoint on the validation split.",
-    "test": "Score a checkpoint on the test split.",
-    "predict": "Write a checkpoint's predictions, links, embeddings, patterns or learned graph.",
-    "compare": "Run models or recipes on the same splits; rank them and write a report.",
-    "tune": "Search a model's settings on validation; test the best and write it as a recipe.",
-    "precompute": "Fill the cache for a model and its data, without training.",
-    "dashboard": "Save a W&B workspace with panels for the scores and the diagnostics.",
-    "list": "Show the models, data sources, benchmarks, callbacks and recipes.",
-    "cache": "Show what the cache holds; --clear empties it.",
+_HANDLERS = {
+    **{name: f"commands:{name}" for name in ("fit", "validate", "test", "precompute")},
+    **{name: f"studies:{name}" for name in ("compare", "tune")},
+    **{name: f"{name}:run" for name in ("predict", "dashboard")},
+    "list": "overview:show_list",
+    "cache": "overview:show_cache",
 }
-
 _RESUMING = ("fit", "compare", "tune", "precompute")
 
 _HELP = """usage: python -m zoo COMMAND [options]
@@ -61,29 +54,20 @@ def main(arguments: Sequence[str]) -> int:
 def _run(command: str, rest: list[str]) -> int:
     # Imported late: these take seconds, and the answers above need none of them.
     with _without_collections():
-        from datamodules import UsageError
-        from datamodules.memory import is_out_of_memory
-        from zoo.cli import commands, overview
-        from zoo.core import out_of_memory
-        from zoo.runs import dashboard, file_modes
+        from pytorch_lightning.utilities import rank_zero_only
 
-    configure_logging()
+        from datamodules import UsageError
+        from zoo.runs import process
+
+        handler = resolve_name(f"zoo.cli.{_HANDLERS[command]}")
     try:
-        with file_modes.command():
-            if command in ("list", "cache"):
-                overview.run(command, rest)
-            elif command in ("compare", "tune"):
-                import_module(f"zoo.studies.{command}").run(rest)
-            elif command == "dashboard":
-                dashboard.run(rest)
-            else:
-                commands.run(command, rest)
-    except Exception as error:
-        full = is_out_of_memory(error)
-        if interrupts.interrupted() or not (full or isinstance(error, UsageError | OSError)):
+        with process.library_call(whole_program=True):
+            process.silence(getattr(rank_zero_only, "rank", 0) > 0)
+            handler(rest)
+    except (UsageError, OSError) as error:
+        if interrupts.interrupted():
             raise
-        message = out_of_memory.explain(error) if full else str(error)
-        return _refuse("\n".join([message, *getattr(error, "__notes__", ())]))
+        return _refuse("\n".join([str(error), *getattr(error, "__notes__", ())]))
     return 0
 
 
@@ -104,19 +88,3 @@ def _without_collections() -> Iterator[None]:
 def _refuse(message: str) -> int:
     print(f"error: {message}", file=sys.stderr)
     return 2
-
-
-def configure_logging() -> None:
-    logging.basicConfig(format="%(message)s")
-    for package in ("zoo", "datamodules", "callbacks"):
-        logging.getLogger(package).setLevel(logging.INFO)
-    for package in ("pytorch_lightning", "lightning_fabric"):
-        logging.getLogger(package).setLevel(logging.WARNING)
-        logging.getLogger(package).propagate = False
-    # Lightning's own noise: nothing in these is the user's to act on.
-    for message in (
-        r".*isinstance\(treespec, LeafSpec\)",
-        "GPU available but not used",
-        "Using `DistributedSampler` with the dataloaders",
-    ):
-        warnings.filterwarnings("ignore", message)

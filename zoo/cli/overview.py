@@ -8,21 +8,16 @@ import datamodules
 from datamodules.benchmarks import raw_files
 from datamodules.benchmarks.catalogue import CATALOGUE
 from zoo import plugins
-from zoo.cli.main import COMMANDS
+from zoo.cli import COMMANDS
 from zoo.runs import recipes
 
 
-def run(command: str, arguments: Sequence[str]) -> None:
-    parser = argparse.ArgumentParser(f"python -m zoo {command}", description=COMMANDS[command])
-    if command == "cache":
-        parser.add_argument("--clear", action="store_true", help="Delete all that can be rebuilt.")
-        _cache(parser.parse_args(arguments).clear)
-    else:
-        parser.parse_args(arguments)
-        _list()
+def _parser(command: str) -> argparse.ArgumentParser:
+    return argparse.ArgumentParser(f"python -m zoo {command}", description=COMMANDS[command])
 
 
-def _list() -> None:
+def show_list(arguments: Sequence[str]) -> None:
+    _parser("list").parse_args(arguments)
     sections: dict[str, Mapping[str, type]] = {
         "Models (--model)": plugins.models(),
         "Data (--data)": plugins.sources(),
@@ -44,7 +39,10 @@ def _list() -> None:
     print("Recipes (--config)", *recipes.names(), sep="\n  ")
 
 
-def _cache(clear: bool) -> None:
+def show_cache(arguments: Sequence[str]) -> None:
+    parser = _parser("cache")
+    parser.add_argument("--clear", action="store_true", help="Delete all that can be rebuilt.")
+    clear = parser.parse_args(arguments).clear
     cache, sizes = datamodules.Cache(), defaultdict(list)
     for path in cache.entries():
         sizes[path.name.rpartition("-")[0]].append(path.stat().st_size / 2**20)

@@ -16,16 +16,20 @@ from datamodules import GraphDataModule, UsageError
 from datamodules.atomic import atomic_path
 from datamodules.errors import require
 from datamodules.graph import LinkGraph
+from zoo.core.migrations import FORMAT
 from zoo.records.tables import write_csv
 
 _FILES = (
     *("config.yaml", "best.ckpt", "last.ckpt", "metrics.csv", "split.csv", "result.json"),
     *("test_errors.json", "report.html"),
 )
+_INPUTS = "stored_data"
 
 
 @dataclass(frozen=True)
 class RunFolder:
+    """The places of one run's files."""
+
     path: Path
 
     @classmethod
@@ -68,6 +72,11 @@ class RunFolder:
     @property
     def report(self) -> Path:
         return self.path / "report.html"
+
+    @property
+    def inputs(self) -> Path:
+        """The folder for data that was given in memory."""
+        return self.path / _INPUTS
 
     def files(self) -> list[Path]:
         return [self.path / name for name in _FILES]
@@ -119,7 +128,8 @@ class RunFolder:
                     shutil.copyfile(source, scratch)
 
     def write_config(self, config: dict[str, Any]) -> None:
-        self._write(self.config, yaml.safe_dump(config, sort_keys=False, allow_unicode=True))
+        stamped = {"format": FORMAT, **config}
+        self._write(self.config, yaml.safe_dump(stamped, sort_keys=False, allow_unicode=True))
 
     def write_result(self, result: dict[str, Any]) -> None:
         self._write(self.result, json.dumps(_without_nan(result), indent=2) + "\n")
@@ -140,6 +150,23 @@ class RunFolder:
     def _write(self, path: Path, text: str) -> None:
         with atomic_path(path) as scratch:
             scratch.write_text(text, encoding="utf-8")
+
+
+def with_moved_inputs(config: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """Return a config that lies in `folder`, pointing to the data that was moved along with it."""
+
+    def found(value: Any) -> Any:
+        if not isinstance(value, str) or (stored := Path(value)).parent.name != _INPUTS:
+            return value
+        # A study holds the data of all its runs.
+        places = [folder.absolute(), *([] if stored.exists() else folder.absolute().parents)]
+        copies = (place / _INPUTS / stored.name for place in places)
+        return next((str(copy) for copy in copies if copy.exists()), value)
+
+    data = config.get("data")
+    if not (isinstance(data, dict) and isinstance(options := data.get("init_args"), dict)):
+        return config
+    return config | {"data": data | {"init_args": {k: found(v) for k, v in options.items()}}}
 
 
 def _without_nan(value: Any) -> Any:

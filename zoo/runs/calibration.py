@@ -56,7 +56,7 @@ class Calibrator(Callback):
     ) -> None:
         if pl_module.task.links or "few_shot" in pl_module.spec:
             return
-        if (scored := pl_module._tallies["val"].latest) is not None:
+        if (scored := pl_module.tallies["val"].latest) is not None:
             self._batches.append((batch.row_index.cpu(), signed_errors(*scored)))
 
     def on_validation_end(self, trainer: Trainer, pl_module: Any) -> None:
@@ -81,6 +81,6 @@ class Calibrator(Callback):
 def _kept_rows(data: GraphDataModule) -> Tensor:
     """Draw over the ids, so that neither a file's order nor the model's seed changes the choice."""
     graph = data.graph
-    rows = graph.rows_of(graph._by_id(data.split.val))
+    rows = graph.rows_of(graph.in_id_order(data.split.val))
     rows = rows[graph.known[rows]]
     return rows[np.random.RandomState(0).permutation(len(rows))[: capacity(data.spec)]]

@@ -1,34 +1,18 @@
-"""`dashboard`: a W&B workspace with a panel for what the runs log."""
+"""A W&B workspace with a panel for what the runs log."""
 
-import argparse
 import json
 import re
-from collections.abc import Sequence
 from typing import Any
 
 from datamodules.errors import UsageError, import_extra, require
-from zoo.cli.main import COMMANDS
 from zoo.runs.tracking import has_account
 from zoo.tasks.scores import LINK_SCORES, SCORES
 
 _PRINT = "--print_layout shows the layout without an account."
 
 
-def run(arguments: Sequence[str]) -> None:
-    parser = argparse.ArgumentParser(
-        "python -m zoo dashboard", description=COMMANDS["dashboard"], allow_abbrev=False
-    )
-    add = parser.add_argument
-    add("--entity", help="The user or team that owns the project. Defaults to W&B's own choice.")
-    add("--project", default="graph-zoo", help="Defaults to configs/wandb.yaml's, graph-zoo.")
-    add("--name", default="Graph zoo", help="The saved view's name. Defaults to 'Graph zoo'.")
-    add("--print_layout", action="store_true", help="Print it as JSON, and save nothing.")
-    options = parser.parse_args(arguments)
-    workspace = _workspace(options.entity or "", options.project, options.name)
-    print(_as_json(workspace) if options.print_layout else f"saved: {_save(workspace)}")
-
-
-def _workspace(entity: str, project: str, name: str) -> Any:
+def build_workspace(entity: str, project: str, name: str) -> Any:
+    """Return the saved view `name` of a project. A blank `entity` is the account's own."""
     ws = import_extra("wandb_workspaces.workspaces", "dashboard", "dashboard")
     sections = [
         ws.Section(name=title, panels=panels, is_open=number < 2)
@@ -123,14 +107,15 @@ def _sections() -> dict[str, list[Any]]:
     }
 
 
-def _as_json(workspace: Any) -> str:
-    """What saving would send."""
+def as_json(workspace: Any) -> str:
+    """Return what saving would send."""
     spec = workspace._to_model().spec.model_dump(mode="json", by_alias=True, exclude_none=True)
     place = {"entity": workspace.entity or None, "project": workspace.project}
     return json.dumps(place | {"name": workspace.name, "spec": spec}, indent=2)
 
 
-def _save(workspace: Any) -> str:
+def save(workspace: Any) -> str:
+    """Send the workspace to W&B, and return its address."""
     import wandb
 
     settings = wandb.setup().settings

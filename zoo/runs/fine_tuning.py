@@ -1,83 +1,52 @@
 """Start a model for a new target from a fitted model's encoder."""
 
 import logging
-from pkgutil import resolve_name
 from typing import Any
-
-from torch import Tensor
 
 from datamodules import Spec, UsageError
 from datamodules.errors import require, some
-from zoo.core import checkpoint_format
-from zoo.core.dry_build import rehearse
+from zoo.core import checkpoint_format, hyperparameters, migrations
+from zoo.core.dry_build import dry_build, shapes_of
 from zoo.core.method import Method
+from zoo.runs import parsing
 
 log = logging.getLogger(__name__)
 
-_OF_DOMAINS = ("dann", "ssreg", "ssreg_margin")
-BOUND_TO_DATA = (
-    *("metric", "class_weights", "regression_loss", "label_smoothing", "pooling", "link_head"),
-    *("knn", *_OF_DOMAINS),
-)
-"""The settings that suit some targets or graphs only."""
 
+class FittedEncoder:
+    """What a model of the class `kind` can take over from the `checkpoint` of `init_from`."""
 
-class Origin:
-    """The checkpoint that a fit starts from."""
-
-    def __init__(self, checkpoint: dict[str, Any]) -> None:
-        self.checkpoint, self._arguments = checkpoint, checkpoint["hyper_parameters"]
-        self.spec: Spec = self._arguments["spec"]
-        self.pretrained = checkpoint_format.is_pretrained(checkpoint)
-        path = checkpoint["zoo"]["model"]
-        try:
-            self._kind = resolve_name(path)
-        except (ImportError, AttributeError):
-            raise UsageError(
-                f"--init_from: the checkpoint holds a {path}, which cannot be imported. Run the "
-                "command in the folder of that module."
-            ) from None
-        require(
-            isinstance(self._kind, type) and issubclass(self._kind, Method),
-            f"--init_from: {path} is not a zoo method.",
+    def __init__(self, checkpoint: dict[str, Any], kind: type) -> None:
+        self._checkpoint, self._arguments = checkpoint, checkpoint["hyper_parameters"]
+        self._pretrained, path = (
+            checkpoint_format.is_pretrained(checkpoint),
+            checkpoint["zoo"]["model"],
         )
-        self._fitted: Method = rehearse(self._kind, self._arguments, real=True)
+        require(
+            migrations.path_of(kind) == path or parsing.find_class("model", path) is kind,
+            f"--init_from holds a {path.rpartition('.')[2]}, so --model cannot be {kind.__name__}.",
+        )
+        self.spec: Spec = self._arguments["spec"]
+        self._kind: type[Method] = kind
+        self._fitted: Method = dry_build(kind, self._arguments, real=True)
         require(
             _encoder(self._fitted) & dict(self._fitted.named_parameters()).keys(),
-            f"--init_from: this {self._kind.__name__} has no encoder to keep, as all its weights "
+            f"--init_from: this {kind.__name__} has no encoder to keep, as all its weights "
             "belong to the old target. Fit a new one.",
         )
 
-    def settings(self, stored: dict[str, Any], spec: Spec | None) -> dict[str, Any]:
-        """Return the `stored` settings that hold for data of `spec`, or for any data."""
-        kept = self._still_apply(spec) if spec is not None and not self.pretrained else set()
-        general = {k: v for k, v in stored.items() if k in kept or k not in BOUND_TO_DATA}
-        return general | self._fitted.settled_options
-
-    def _still_apply(self, new: Spec) -> set[str]:
-        def same(*keys: str) -> bool:
-            return all(self.spec.get(key) == new.get(key) for key in keys)
-
-        alike = same("level", "target_kind", "few_shot")
-        listed = isinstance(self._arguments.get("class_weights"), list)
-        applies = {
-            "metric": alike,
-            "class_weights": alike and (not listed or same("targets", "classes")),
-            "regression_loss": alike,
-            "label_smoothing": alike,
-            "pooling": same("level", "few_shot"),
-            "link_head": same("level"),
-            "knn": same("has_edges"),
-            **dict.fromkeys(_OF_DOMAINS, same("domains")),
-        }
-        return {name for name, holds in applies.items() if holds}
+    def kept_options(self, stored: dict[str, Any], spec: Spec | None = None) -> dict[str, Any]:
+        """Return the `stored` options that hold for data of `spec`, or for any data."""
+        spec = None if self._pretrained else spec
+        kept = hyperparameters.for_new_data(self._kind, stored, self.spec, spec)
+        return kept | self._fitted.settled_options
 
     def require_same_inputs(self, spec: Spec) -> None:
         require(
             ("tokens" in spec) == ("tokens" in self.spec),
             "--init_from: an encoder of documents reads only documents, and no other reads them.",
         )
-        if self.pretrained or "few_shot" in spec:  # an SVD gives any features one width
+        if self._pretrained or "few_shot" in spec:  # an SVD gives any features one width
             return
         kinds = {"num_features": "features"}
         if self._kind.uses_edge_features is not False:
@@ -90,17 +59,14 @@ class Origin:
                 "which takes any.",
             )
 
-    def require_same_encoder(self, kind: type, arguments: dict[str, Any]) -> None:
-        """Refuse another class, or settings under which the encoder has other shapes."""
-        require(
-            kind is self._kind,
-            f"--init_from holds a {self._kind.__name__}, so --model cannot be {kind.__name__}.",
-        )
+    def require_same_shapes(self, arguments: dict[str, Any]) -> None:
+        """Refuse options under which the encoder has other shapes."""
+        free = {"spec", *hyperparameters.bound_to_data(self._kind)}
         old = self._arguments | self._fitted.settled_options
         changed = {
             name: value
             for name, value in arguments.items()
-            if name not in ("spec", *BOUND_TO_DATA) and old.get(name, value) != value
+            if name not in free and old.get(name, value) != value
         }
         if changed and self._reshapes(changed):
             culprits = [name for name in changed if self._reshapes({name: changed[name]})]
@@ -109,16 +75,16 @@ class Origin:
 
     def _reshapes(self, changes: dict[str, Any]) -> bool:
         try:
-            other = rehearse(self._kind, self._arguments | changes, real=True)
+            other = dry_build(self._kind, self._arguments | changes, real=True)
         except UsageError:  # the settings do not go together, which the new model will say
             return False
-        before, after = _shapes(self._fitted), _shapes(other)
+        before, after = shapes_of(self._fitted), shapes_of(other)
         return any(before.get(n) != after.get(n) for n in _encoder(self._fitted) | _encoder(other))
 
     def start(self, model: Method, frozen: bool) -> None:
         """Give a new `model` the encoder. What the checkpoint lacks stays new, and trains."""
-        weights = self.checkpoint["state_dict"]
-        before, after = _shapes(self._fitted), _shapes(model)
+        weights = self._checkpoint["state_dict"]
+        before, after = shapes_of(self._fitted), shapes_of(model)
         kept = {n for n in _encoder(model) & _encoder(self._fitted) if before[n] == after[n]}
         require(
             kept,
@@ -132,7 +98,7 @@ class Origin:
             "--freeze_encoder leaves nothing to train here. Leave it out.",
         )
         model.start_head()
-        model._freeze(kept if frozen else ())
+        model.freeze_entries(kept if frozen else ())
         added = sorted((_encoder(model) & trained.keys()) - kept)
         log.info(
             "Fine-tuning: %s parameters are kept%s, and %s are new: %s.",
@@ -145,8 +111,3 @@ class Origin:
 
 def _encoder(model: Method) -> set[str]:
     return model.state_dict().keys() - model.head_names() - {"seed"}
-
-
-def _shapes(model: Method) -> dict[str, tuple[int, ...]]:
-    state = model.state_dict().items()
-    return {name: tuple(value.shape) if isinstance(value, Tensor) else () for name, value in state}

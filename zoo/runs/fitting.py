@@ -1,31 +1,30 @@
-"""One fit, from a parsed command to a finished run folder."""
+"""Fit or score a built run, and write its folder."""
 
 import logging
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pytorch_lightning import Callback, Trainer
+from pytorch_lightning import Callback
 
-from datamodules import GraphDataModule
-from zoo.cli.parser import Command
-from zoo.core import fitted_data
+from datamodules.errors import require, some
+from zoo.core import hyperparameters
 from zoo.core.memory import Size
-from zoo.core.method import PATIENCE, Method
-from zoo.core.options import require_at_least
+from zoo.core.method import PATIENCE
 from zoo.core.ranks import require_agreement, together
 from zoo.records.folder import RunFolder
 from zoo.report import write_fit
-from zoo.runs import earlier_fit, optimizers, scoring
-from zoo.runs.folder_lock import holding
-from zoo.runs.notes import Notes
+from zoo.runs import earlier_fit, scoring
+from zoo.runs.building import Built
+from zoo.runs.claiming import claimed
+from zoo.runs.config import RunConfig
+from zoo.runs.launching import launched
 from zoo.runs.recorder import Recorder
 from zoo.runs.stored_config import check_resumable
 from zoo.runs.summary import summarise
-from zoo.runs.tracking import log_result, tracked
-from zoo.runs.trainers import build_trainer, launched
+from zoo.runs.tracking import Place, log_result, tracked
+from zoo.runs.trainers import build_trainer
 
 log = logging.getLogger(__name__)
 
@@ -35,102 +34,114 @@ _NEW_NEGATIVES = (
 )
 
 
-@dataclass(frozen=True)
-class Member:
-    """A fit that is one of many.
-
-    Attributes:
-        group: The folder of the comparison or the search.
-        name: Its name among the others, such as `GCN/seed0`.
-        trial: A search's trial sees validation only.
-        callbacks: Added to the trainer, and not to the stored config.
-    """
-
-    group: Path
-    name: str
-    trial: bool = False
-    callbacks: Sequence[Callback] = ()
-
-
 def fit(
-    command: Command, notes: Notes, member: Member | None = None
+    built: Built,
+    *,
+    test: bool = True,
+    report: bool = True,
+    callbacks: Sequence[Callback] = (),
+    group: Place | None = None,
 ) -> tuple[dict[str, Any], RunFolder] | None:
-    """Return the result and the folder that holds it; on other ranks than the first, None."""
-    model, data, config = command.model, command.datamodule, command.resolved_config()
-    if config["patience"] == "auto":  # stored as a number, so that the config repeats the run
-        config["patience"] = _usual_patience(model, data)
-    require_at_least(1, patience=config["patience"])
-    require_at_least(0, diagnostics=config["diagnostics"])
-    optimizers.attach(model, config)
-    if command.checkpoint is not None:
-        check_resumable(command.checkpoint, config)
-        fitted_data.require_same_options(model, command.checkpoint["hyper_parameters"])
-        if "few_shot" in model.spec:
-            data._recall(fitted_data.records_of(command.checkpoint))
-        earlier_fit.check_unrecorded(data, command.checkpoint)
-        fitted_data.require_same_data(data, model)
-    folder, earlier = _choose_folder(command)
-    recorder = Recorder(folder, config, config["patience"])
-    with notes.held():
-        trainer = build_trainer(command, folder.path, recorder, member)
-    if member is not None:
-        trainer.callbacks[:0] = member.callbacks  # type: ignore[attr-defined]
+    """Train or resume. Return the result and its folder; on other ranks than the first, None.
+
+    Args:
+        test: Whether to test the best checkpoint. A search's trial sees validation only.
+        report: Whether to write `report.html`.
+        callbacks: Added to the trainer, and not to the stored config.
+        group: The run's place in a comparison or a search.
+    """
+    config, model, data, stored = built.config, built.model, built.data, _checked_config(built)
+    folder, earlier = _choose_folder(config)
+    recorder = Recorder(folder, stored)
+    with built.notes.held():
+        trainer = build_trainer(config, folder.path, recorder, callbacks, group)
+    first, resumed = trainer.is_global_zero, config.checkpoint if config.resumes else None
     with launched(trainer), ExitStack() as held:
         require_agreement(
-            command.checkpoint and command.checkpoint["global_step"],
+            resumed and resumed["global_step"],
             "The processes resume from different checkpoints. Copy the first machine's to all.",
         )
         with together():
-            if trainer.is_global_zero:
-                held.enter_context(holding(folder, earlier, command.ckpt_path, config, data))
-                if data._had_easy_negatives():
+            if first:
+                held.enter_context(claimed(folder, earlier, config.ckpt_path, stored, data))
+                if data.had_easy_negatives():
                     log.info(_NEW_NEGATIVES)
                     folder.write_split(data)
-        return _fit(command, notes, member, trainer, recorder)
-
-
-def _fit(
-    command: Command, notes: Notes, member: Member | None, trainer: Trainer, recorder: Recorder
-) -> tuple[dict[str, Any], RunFolder] | None:
-    model, data = command.model, command.datamodule
-    folder, config, first = recorder.folder, recorder.config, trainer.is_global_zero
-    with together():
-        if first:
-            log.info("%s", summary := summarise(data, model))
-            notes.show()
-    with together():  # the cache's lock leaves the work to one process of each machine
-        data._prepare_fit(model.precompute_steps(), command.config.trainer.limit_val_batches != 0)
-    with together():
+                log.info("%s", summary := summarise(data, model))
+                built.notes.show()
+                if missing := config.left_out_of(stored):
+                    log.info("config.yaml cannot hold the objects given as %s.", some(missing))
+        with together():  # the cache's lock leaves the work to one process of each machine
+            data.prepare_fit(model.precompute_steps(), trainer.limit_val_batches != 0)
         if first:
             log.info("Writing to %s", folder.path)
-    trial = member is not None and member.trial
-    with tracked(trainer.loggers):
-        for logger in trainer.loggers:
-            logger.log_hyperparams(config)
-        result = scoring.fit(trainer, model, data, recorder, command.ckpt_path, test=not trial)
-        if first:
-            folder.write_result(result)
-            log_result(trainer.loggers, result, None if trial else folder.best)
-    if not first:
-        return None
-    if member is None:
-        write_fit(folder, summary.splitlines())
-    return result, folder
+        with tracked(trainer.loggers):
+            for logger in trainer.loggers:
+                logger.log_hyperparams(stored)
+            result = scoring.fit_and_test(trainer, model, data, recorder, config.ckpt_path, test)
+            if first:
+                folder.write_result(result)
+                log_result(trainer.loggers, result, folder.best if test else None)
+        if first and report:
+            write_fit(folder, summary.splitlines())
+    return (result, folder) if first else None
 
 
-def _usual_patience(model: Method, data: GraphDataModule) -> int:
-    return (
-        PATIENCE if "few_shot" in model.spec else model.default_patience(Size.of(data, model, True))
+def evaluate(built: Built) -> dict[str, Any] | None:
+    """Validate or test, as the config's purpose says. Only the first rank returns the result."""
+    config, model, data = built.config, built.model, built.data
+    part = "test" if config.purpose == "test" else "val"
+    require(
+        part == "test" or "few_shot" not in model.spec,
+        "FewShot validates on its sources, during fit only. Score the target with test.",
     )
+    trainer = build_trainer(config, config.run_dir)
+    folder = RunFolder(config.run_dir) if config.run_dir and trainer.is_global_zero else None
+    with launched(trainer):
+        with together():
+            data.precompute(model.precompute_steps())
+            require(
+                len(getattr(data.split, part)),
+                f"The split has no labelled {part} {data.graph.item_name} to score.",
+            )
+            if folder is not None:
+                folder.claim()
+                stored = built.stored_config()
+                stored["data"]["init_args"] |= data.store_inputs(folder.inputs)
+                folder.write_config(stored)
+                folder.write_split(data)
+        log.info("%s", summarise(data, model))
+        with tracked(trainer.loggers):
+            result = scoring.score(trainer, model, data, test=part == "test")
+            if folder is not None:
+                folder.write_result(result)
+            if trainer.is_global_zero:
+                log_result(trainer.loggers, result)
+    return result if trainer.is_global_zero else None
 
 
-def _choose_folder(command: Command) -> tuple[RunFolder, RunFolder | None]:
+def _checked_config(built: Built) -> dict[str, Any]:
+    """Return the config to store, and refuse one under which a run cannot resume."""
+    config, model, data, stored = built.config, built.model, built.data, built.stored_config()
+    if config.patience == "auto":  # stored as a number, so that the config repeats the run
+        sized = "few_shot" not in model.spec
+        stored["patience"] = (
+            model.default_patience(Size.of(data, model, True)) if sized else PATIENCE
+        )
+    if config.resumes and config.checkpoint is not None:
+        check_resumable(config.checkpoint, stored)
+        hyperparameters.require_same_options(model, config.checkpoint["hyper_parameters"])
+        earlier_fit.require_same_data(data, model, config.checkpoint)
+    return stored
+
+
+def _choose_folder(config: RunConfig) -> tuple[RunFolder, RunFolder | None]:
     """Return the folder to write to, and the folder of the run that is resumed, if any.
 
     Only `last.ckpt` resumes in place: going on from an older epoch would discard the later ones.
     """
-    path, run_dir, earlier = command.ckpt_path, command.config.run_dir, None
-    folder = RunFolder(Path(run_dir).expanduser()) if run_dir else None
+    path, earlier = config.ckpt_path, None
+    folder = RunFolder(config.run_dir) if config.run_dir else None
     if path and path.name in ("best.ckpt", "last.ckpt") and RunFolder(path.parent).holds_a_fit():
         earlier = RunFolder(path.parent)
         in_place = folder is None or folder.path.resolve() == earlier.path.resolve()
@@ -138,5 +149,5 @@ def _choose_folder(command: Command) -> tuple[RunFolder, RunFolder | None]:
             return earlier, earlier
         if in_place and folder is not None:
             folder.claim()  # refuses, and points to last.ckpt
-    root = Path(command.config.trainer.default_root_dir or "runs")
-    return folder or RunFolder.new_under(root, type(command.model).__name__.lower()), earlier
+    root = Path(config.trainer.get("default_root_dir") or "runs")
+    return folder or RunFolder.new_under(root, config.model.kind.__name__.lower()), earlier

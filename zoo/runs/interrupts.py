@@ -82,9 +82,3 @@ def run(command: Callable[[], int], advice: str) -> int:
 def interrupted() -> bool:
     """Whether the running command has had a signal."""
     return _Handler.active is not None and _Handler.active.received is not None
-
-
-def take_back_sigterm() -> None:
-    """Undo Lightning's handler, whose broadcast would cut into the ranks' other collectives."""
-    if _Handler.active is not None and signal.SIGTERM in _Handler.active._before:
-        signal.signal(signal.SIGTERM, _Handler.active)

@@ -2,14 +2,13 @@
 
 from pathlib import Path
 
-import zoo
 from datamodules import UsageError
 from datamodules.errors import suggest
 
 
 def _root() -> Path:
     """The folder that holds `configs/`: the package in a wheel, or else the checkout."""
-    package = Path(zoo.__file__).parent
+    package = Path(__file__).parents[1]
     return package if (package / "configs").is_dir() else package.parent
 
 
@@ -18,11 +17,11 @@ def names() -> list[str]:
     return sorted(files - {"configs/sweep.yaml"})  # which is W&B's to read, not `--config`'s
 
 
-def resolve(config: str) -> str:
+def locate(name: str, folder: Path = Path()) -> Path:
     """Return the user's own file if there is one, and the shipped recipe of that name otherwise."""
-    if config.lstrip().startswith("{") or Path(config).expanduser().exists():
-        return config
-    if Path(config).as_posix() in names():
-        return str(_root() / config)
-    hint = suggest(config, names()) if "configs" in Path(config).parts else ""
-    raise UsageError(f"There is no config file {config}. {hint}".strip())
+    if (own := folder / Path(name).expanduser()).exists():
+        return own
+    if Path(name).as_posix() in names():
+        return _root() / name
+    hint = suggest(name, names()) if "configs" in Path(name).parts else ""
+    raise UsageError(f"There is no config file {name}. {hint}".strip())

@@ -14,13 +14,14 @@ from pytorch_lightning.callbacks import Checkpoint
 from torch import Tensor
 
 from datamodules.errors import require
+from zoo import compat
 from zoo.core import checkpoint_format, fitted_data
 from zoo.core.method import Method
 from zoo.records.error_summary import summarise_errors
 from zoo.records.folder import RunFolder
 from zoo.records.metrics_file import MetricsFile
-from zoo.runs import interrupts
 from zoo.runs.calibration import Calibrator
+from zoo.runs.process import take_back_sigterm
 from zoo.runs.weights import (
     Weights,
     as_stored,
@@ -28,7 +29,6 @@ from zoo.runs.weights import (
     averaging_lies_ahead,
     copy_weights,
     same_weights,
-    validate_after_training,
 )
 
 log = logging.getLogger(__name__)
@@ -45,8 +45,8 @@ class Recorder(Checkpoint):
     still end within `_SAVE_SECONDS` of the latest write.
     """
 
-    def __init__(self, folder: RunFolder, config: dict[str, Any], patience: int | None) -> None:
-        self.folder, self.config, self.patience = folder, config, patience
+    def __init__(self, folder: RunFolder, config: dict[str, Any]) -> None:
+        self.folder, self.config, self.patience = folder, config, config["patience"]
         self.metrics = MetricsFile(folder.metrics)
         self._best: list[float] | None = None
         self._waited = 0
@@ -93,7 +93,7 @@ class Recorder(Checkpoint):
         self._was_stopped = checkpoint["zoo"].get("stopped", False)
         self.metrics.restart_at(checkpoint_format.epochs_done(checkpoint))
         if trainer.max_steps != -1:
-            _close_epoch(checkpoint["loops"]["fit_loop"])
+            compat.close_epoch(checkpoint)
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         # best.ckpt may be newer than last.ckpt, so it is the file that a new epoch has to beat.
@@ -112,7 +112,7 @@ class Recorder(Checkpoint):
         self._began = time.monotonic()
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        interrupts.take_back_sigterm()
+        take_back_sigterm()
         # Only now, so that a resume that Lightning refuses leaves the folder as it was.
         if trainer.is_global_zero:
             if self._new_config and (last := self.folder.last).exists():
@@ -154,7 +154,7 @@ class Recorder(Checkpoint):
         with averaged(trainer):
             scored = same_weights(self._scored, pl_module.state_dict())
             if trainer.enable_validation and not trainer.strategy.broadcast(scored):
-                validate_after_training(trainer)
+                compat.validate_after_training(trainer)
                 self._close_selection(trainer)
             if self._written is None:  # there is no validation
                 self._save(trainer, self.folder.best)
@@ -162,11 +162,11 @@ class Recorder(Checkpoint):
         self._save_last(trainer)
 
     def on_test_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        interrupts.take_back_sigterm()
+        take_back_sigterm()
 
     def on_test_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         model = cast(Method, pl_module)
-        tested, model._tested = model._tested, []
+        tested, model.test_results = model.test_results, []
         if tested and trainer.is_global_zero:
             try:
                 self.folder.test_errors.unlink(missing_ok=True)  # that of before a resume
@@ -183,7 +183,7 @@ class Recorder(Checkpoint):
 
     def _is_due(self, trainer: Trainer, model: Method) -> bool:
         now, done = time.monotonic(), trainer.current_epoch + 1
-        stopping = trainer.should_stop and trainer.fit_loop._can_stop_early
+        stopping = trainer.should_stop and compat.can_stop_early(trainer)
         if stopping or done == trainer.max_epochs or trainer.global_step == trainer.max_steps:
             return False  # `on_train_end` does it, once the last diagnostics are in the curve
         if self._saved_at > -math.inf:  # the first epoch also compiles
@@ -236,7 +236,7 @@ class Recorder(Checkpoint):
 
     def _save_best(self, trainer: Trainer) -> None:
         assert self._unwritten is not None
-        checkpoint = _dump(trainer)
+        checkpoint = compat.dump_checkpoint(trainer)
         weights, errors = self._unwritten
         checkpoint["state_dict"].update(as_stored(weights, checkpoint["state_dict"]))
         checkpoint["zoo"]["selection"].update(self._chosen)
@@ -257,25 +257,11 @@ class Recorder(Checkpoint):
         self._saved_at = time.monotonic()
 
     def _save(self, trainer: Trainer, path: Path) -> None:
-        checkpoint = _dump(trainer)
+        checkpoint = compat.dump_checkpoint(trainer)
         if trainer.is_global_zero:
             checkpoint_format.save(checkpoint, path)
 
 
 def _selection(model: LightningModule, checkpoint: dict[str, Any]) -> dict[str, Any]:
-    alike = fitted_data.validated_alike(cast(Method, model), checkpoint)
+    alike = fitted_data.validated_alike(cast(Method, model).fit_records, checkpoint)
     return checkpoint["zoo"].get("selection", {}) if alike else {}
-
-
-def _dump(trainer: Trainer) -> dict[str, Any]:
-    """Call it on every rank, since a strategy or a callback may gather its state."""
-    return trainer._checkpoint_connector.dump_checkpoint(weights_only=False)
-
-
-def _close_epoch(loop: dict[str, Any]) -> None:
-    """Under `max_steps`, Lightning would go back into a finished epoch, and miscount the next."""
-    epochs, batches = loop["epoch_progress"], loop["epoch_loop.batch_progress"]
-    if epochs["total"]["ready"] == epochs["total"]["processed"]:
-        for counts in (epochs["total"], epochs["current"]):
-            counts["completed"] = counts["processed"]
-        batches.update(current=dict.fromkeys(batches["current"], 0), is_last_batch=False)

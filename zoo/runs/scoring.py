@@ -16,7 +16,7 @@ from zoo.runs.recorder import Recorder
 from zoo.tasks.scores import HITS
 
 
-def fit(
+def fit_and_test(
     trainer: Trainer,
     model: Method,
     data: GraphDataModule,
@@ -44,22 +44,24 @@ def fit(
         selection = checkpoint["zoo"].get("selection", {})
     trainer.loggers = [logger for logger in trainer.loggers if logger is not recorder.metrics]
     scores = selection.get("scores", {})
-    if checkpoint is not None and not fitted_data.validated_alike(model, checkpoint):
-        scores = _score(trainer, model, data, "val")
-    scores = scores | (_score(trainer, model, data, "test") if test else {})
+    if checkpoint is not None and not fitted_data.validated_alike(model.fit_records, checkpoint):
+        scores = _score_part(trainer, model, data, "val")
+    scores = scores | (_score_part(trainer, model, data, "test") if test else {})
     result = _result(trainer, model, data, scores, recorder.seconds)
     return result | {"epochs": done, "best_epoch": selection.get("epoch")}
 
 
-def evaluate(trainer: Trainer, model: Method, data: GraphDataModule, test: bool) -> dict[str, Any]:
+def score(trainer: Trainer, model: Method, data: GraphDataModule, test: bool) -> dict[str, Any]:
     """Score the validation split and, with `test`, the test split."""
     start = time.perf_counter()
-    scores = _score(trainer, model, data, "val")
-    scores |= _score(trainer, model, data, "test") if test else {}
+    scores = _score_part(trainer, model, data, "val")
+    scores |= _score_part(trainer, model, data, "test") if test else {}
     return _result(trainer, model, data, scores, time.perf_counter() - start)
 
 
-def _score(trainer: Trainer, model: Method, data: GraphDataModule, part: str) -> dict[str, float]:
+def _score_part(
+    trainer: Trainer, model: Method, data: GraphDataModule, part: str
+) -> dict[str, float]:
     if not len(getattr(data.split, part)):
         return {}
     run = trainer.test if part == "test" else trainer.validate
@@ -74,7 +76,7 @@ def _result(
     metric = model.spec["metric"]
     if metric in HITS and not scores.keys() & {f"val/{metric}", f"test/{metric}"}:
         metric = "mrr"  # a source's own score, on a split with too few negatives for it
-    names = dict.fromkeys([metric, *model._watched])
+    names = dict.fromkeys([metric, *model.watched_scores])
     baselines: dict[str, float] = {}
     for part in ("val", "test"):
         scored = [name for name in names if f"{part}/{name}" in scores]

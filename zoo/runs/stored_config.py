@@ -1,95 +1,103 @@
-"""What a command takes from a checkpoint, and which changes to it are refused."""
+"""What a run takes from a checkpoint's config, and which changes to it are refused."""
 
-import argparse
-import inspect
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
 from datamodules import GraphDataModule
 from datamodules.errors import require
+from datamodules.options import options_of
 from datamodules.splitting.splits import SHARES
 from zoo.core.checkpoint_format import is_pretrained
-from zoo.records.folder import RunFolder
+from zoo.records.folder import with_moved_inputs
+from zoo.runs.config import Checkpoint
 
 DATA_NAMES = ("name", "path", "nodes", "edges", "graphs", "source")
 """The arguments of the sources that say which data is read."""
+OF_SCORING = ("seed_everything", "model", "data")
+"""Scoring should not start the loggers, or ask for the devices, of whoever trained the model."""
+OF_FINE_TUNING = (*OF_SCORING, "optimizer")
+"""The optimiser comes too, as `lr` was chosen for it."""
+OF_RESUMING = (
+    *OF_FINE_TUNING,
+    *("lr_scheduler", "trainer", "patience", "diagnostics", "init_from", "freeze_encoder"),
+)
+
 # Naming a file makes these stored ones stale: they are parts of other data.
 _REPLACES = {"path": ("nodes", "edges", "graphs"), "nodes": ("graphs",), "edges": ("graphs",)}
 _SUBGRAPHS = ("num_parts", "num_neighbors")
 # A resumed run's history would mean something else under another value of these. The model's
-# options and the data's contents are compared in `zoo.core.fitted_data`.
+# options and the data's contents have checks of their own.
 _FIXED_ON_RESUME = (
-    "seed_everything",
-    "freeze_encoder",
-    "optimizer",
-    "lr_scheduler",
-    *(
-        f"trainer.{name}"
-        for name in ("limit_train_batches", "limit_val_batches", "overfit_batches")
-    ),
+    *("seed_everything", "freeze_encoder", "optimizer", "lr_scheduler"),
+    *("trainer.limit_train_batches", "trainer.limit_val_batches", "trainer.overfit_batches"),
     *(f"data.init_args.{name}" for name in ("metric", "batch_size", *_SUBGRAPHS)),
     *(f"data.init_args.{name}" for name in ("sources", "shots", "draws", "piece_nodes")),
 )
 
 
-def with_restart(arguments: Sequence[str]) -> list[str]:
-    """Return a fit's arguments; if its `last.ckpt` was never written, those that start it again."""
-    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
-    parser.add_argument("--ckpt_path", nargs="?")
-    given, others = parser.parse_known_args(arguments)
-    path = Path(given.ckpt_path or "").expanduser()
-    if path == (folder := RunFolder(path.parent)).last and folder.can_start_again():
-        return [f"--config={folder.config}", f"--run_dir={folder.path}", *others]
-    return list(arguments)
-
-
-def stored_config(checkpoint: dict[str, Any], resuming: bool) -> dict[str, Any]:
-    """Return the config to put before the user's flags.
-
-    Only a resumed fit takes the trainer's settings: scoring a checkpoint should not start the
-    loggers, or ask for the devices, of whoever trained it.
-    """
-    config = checkpoint["zoo"].get("config")
+def read(checkpoint: Checkpoint, keys: Collection[str]) -> dict[str, Any]:
+    """Return those `keys` of a checkpoint's config that it has."""
+    config = checkpoint.contents["zoo"].get("config")
     if config is None:  # written by a plain Trainer
-        arguments = {k: v for k, v in checkpoint["hyper_parameters"].items() if k != "spec"}
-        return {"model": {"class_path": checkpoint["zoo"]["model"], "init_args": arguments}}
-    return config if resuming else {k: config[k] for k in ("seed_everything", "model", "data")}
+        options = {k: v for k, v in checkpoint.contents["hyper_parameters"].items() if k != "spec"}
+        return {"model": {"class_path": checkpoint.contents["zoo"]["model"], "init_args": options}}
+    require(  # or else a flag would decide what its options mean
+        isinstance(config, dict)
+        and "seed_everything" in config
+        and all(isinstance(config.get(part), dict) for part in ("model", "data"))
+        and all(isinstance(config[part].get("class_path"), str) for part in ("model", "data")),
+        f"{checkpoint.path} is not a whole checkpoint: its config lacks the seed, model or data.",
+    )
+    kept = {key: value for key, value in config.items() if str(key).partition(".")[0] in keys}
+    return with_moved_inputs(kept, checkpoint.path.parent)
 
 
-def for_source(config: dict[str, Any], source: str | None, pretrained: bool) -> dict[str, Any]:
-    """Drop a stored source's own arguments if the user names another, where they may clash."""
+def class_name(choice: Any) -> str:
+    """Return `GCN` for that class, its name, or any path to it."""
+    return choice.__name__ if isinstance(choice, type) else str(choice).rpartition(".")[2]
+
+
+def for_source(config: dict[str, Any], source: Any, pretrained: bool) -> dict[str, Any]:
+    """Drop a stored source's own options if the user names another, where they may clash."""
     data = config.get("data")
-    if not (source and data and source.rpartition(".")[2][:1].isupper()):  # a config, not a class
-        return config
-    if source.rpartition(".")[2] == data["class_path"].rpartition(".")[2]:
+    if not (source and data) or class_name(source) == class_name(data["class_path"]):
         return config
     if pretrained:  # how it was pretrained says nothing about this data
-        model = config["model"] | {"init_args": config["model"]["init_args"] | {"metric": None}}
-        return config | {"model": model, "data": {"class_path": source}}
-    common = inspect.signature(GraphDataModule).parameters
-    kept = {key: value for key, value in data.get("init_args", {}).items() if key in common}
-    return config | {"data": {"class_path": source, "init_args": kept}}
+        config = with_options(config, "model", options_in(config, "model") | {"metric": None})
+    common = {} if pretrained else options_of(GraphDataModule)
+    kept = {key: value for key, value in options_in(config, "data").items() if key in common}
+    return config | {"data": {"class_path": class_name(data["class_path"]), "init_args": kept}}
 
 
-def fine_tuning_config(checkpoint: dict[str, Any]) -> dict[str, Any]:
-    """Return what a new run takes over. The optimiser comes too, as `lr` was chosen for it."""
-    optimizer = _look_up(checkpoint["zoo"], "config.optimizer")
-    return stored_config(checkpoint, resuming=False) | (
-        {"optimizer": optimizer} if optimizer else {}
-    )
+def named_data(
+    stored: Mapping[str, Any], given: Mapping[str, Any], explicit: Collection[str]
+) -> set[str]:
+    """Return the data options that the user has set outright, or in a file to another value."""
+    return {
+        name
+        for name, value in given.items()
+        if value is not None and (f"data.{name}" in explicit or value != stored.get(name))
+    }
 
 
-def replaced_files(named: Collection[str]) -> set[str]:
-    """Return the stored data arguments that give way to the files that the user has `named`."""
+def replaced_files(named: set[str]) -> set[str]:
+    """Return the stored data options that give way to the files that the user has `named`."""
     stale = {stale for key in named for stale in _REPLACES.get(key, ())}
     # An old file's encoding could garble a new one without a word; UTF-8 is right or refuses.
-    return stale | ({"text_encoding"} if set(named) & set(DATA_NAMES) else set())
+    return stale | ({"text_encoding"} if named & set(DATA_NAMES) else set())
 
 
-def bound_to_old_task(stored: dict[str, Any], named: set[str], new_source: bool) -> set[str]:
-    """Return the `stored` data arguments that need not suit what a fine-tuning run has `named`."""
+def replaced_sampling(stored: Mapping[str, Any], given: Mapping[str, Any]) -> set[str]:
+    """`batch_size` counts parts under `num_parts`, and targets under `num_neighbors`."""
+    now = {**stored, **given}
+    switched = any((now.get(name) is None) != (stored.get(name) is None) for name in _SUBGRAPHS)
+    return {"batch_size", *_SUBGRAPHS} if switched else set()
+
+
+def bound_to_old_task(stored: Mapping[str, Any], named: set[str], new_source: bool) -> set[str]:
+    """Return the `stored` data options that need not suit what a fine-tuning run has `named`."""
     stale, links = set(), stored.get("task") == "link"
     if "target" in named:
         stale |= {"drop", "task"} if links else {"drop"}
@@ -105,27 +113,20 @@ def bound_to_old_task(stored: dict[str, Any], named: set[str], new_source: bool)
     return stale | ({"target_kind"} if named & {"target", "task"} else set())
 
 
-def arguments_of(config: dict[str, Any], part: str) -> dict[str, Any]:
-    """Return the arguments of a config's `model` or `data`."""
-    return _look_up(config, f"{part}.init_args") or {}
+def options_in(config: dict[str, Any], section: str) -> dict[str, Any]:
+    return _look_up(config, f"{section}.init_args") or {}
 
 
-def with_arguments(config: dict[str, Any], part: str, arguments: dict[str, Any]) -> dict[str, Any]:
-    if arguments == arguments_of(config, part):
+def with_options(config: dict[str, Any], section: str, options: dict[str, Any]) -> dict[str, Any]:
+    if section not in config:
         return config
-    return config | {part: config[part] | {"init_args": arguments}}
-
-
-def without_data(config: dict[str, Any], stale: Collection[str]) -> dict[str, Any]:
-    given = arguments_of(config, "data")
-    kept = {key: value for key, value in given.items() if key not in stale or value is None}
-    return with_arguments(config, "data", kept)
+    return config | {section: config[section] | {"init_args": options}}
 
 
 def fitted_files(checkpoint: dict[str, Any]) -> list[Path]:
     """Return the data files that the model was fitted on."""
-    arguments = _look_up(checkpoint["zoo"], "config.data.init_args") or {}
-    return [Path(v) for v in arguments.values() if isinstance(v, str) and Path(v).is_absolute()]
+    options = _look_up(checkpoint["zoo"], "config.data.init_args") or {}
+    return [Path(v) for v in options.values() if isinstance(v, str) and Path(v).is_absolute()]
 
 
 def check_resumable(checkpoint: dict[str, Any], config: dict[str, Any]) -> None:

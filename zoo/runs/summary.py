@@ -49,7 +49,7 @@ def describe_data(data: GraphDataModule) -> list[str]:
             )
         elif len(items):
             lines.append(f"  {part}: {_labels(graph, graph.y[graph.rows_of(items)])}")
-    if not (graph.metric or data._metric) and (why := _WHY.get(spec["metric"])):
+    if not (graph.metric or data.options.metric) and (why := _WHY.get(spec["metric"])):
         lines.append(f"Score: {spec['metric']}, since {why}; --data.metric names another")
     return lines
 

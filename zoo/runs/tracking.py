@@ -1,28 +1,21 @@
 """The user's loggers, and for W&B: a run's name and group, its x-axis, summary and artifact."""
 
-from __future__ import annotations
-
 import logging
 import os
+import re
 import secrets
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, cast
+from pkgutil import resolve_name
+from typing import Any, NamedTuple
 
-from jsonargparse import ArgumentParser, Namespace
-from lightning_fabric.loggers.logger import _DummyExperiment
 from pytorch_lightning.loggers import Logger, WandbLogger
+from pytorch_lightning.loggers.logger import DummyLogger
 from pytorch_lightning.utilities import rank_zero_only
 
 from datamodules.errors import UsageError, require
-from zoo.cli.parser import Command
-from zoo.runs.config_errors import instantiate
-from zoo.runs.preflight import is_wandb
-
-if TYPE_CHECKING:
-    from zoo.runs.fitting import Member
+from zoo.runs.parsing import instantiate
 
 log = logging.getLogger(__name__)
 
@@ -31,77 +24,208 @@ _RESULTS = (
     *("model", "metric", "val", "test", "baseline"),
     *("device", "seconds", "peak_memory_mb", "epochs", "best_epoch"),
 )
+# The logger's arguments, by the names that W&B's settings and the environment have for them.
+_SETTINGS = {
+    "id": ("run_id", "WANDB_RUN_ID"),
+    "version": ("run_id", None),
+    "project": ("project", "WANDB_PROJECT"),
+    "tags": ("run_tags", "WANDB_TAGS"),
+    "entity": ("entity", None),
+    "group": ("run_group", None),
+    "job_type": ("run_job_type", None),
+    "name": ("run_name", None),
+    "mode": ("mode", "WANDB_MODE"),
+    "resume": ("resume", "WANDB_RESUME"),
+}
 _MAX_JOB_TYPE = 64
-_MOST_FAILURES = 3
+_MAX_FAILURES = 3
 
 
-class _Place(NamedTuple):
-    """Where a run stands among those of a comparison or a search."""
+class Place(NamedTuple):
+    """Where a run stands among those of a comparison or a search.
 
-    group: Path
+    Attributes:
+        study: The study's folder, which names the W&B group.
+        name: The run's name in the group, such as `GCN/seed0`.
+        job_type: W&B averages the curves of a group's runs that share this.
+    """
+
+    study: Path
     name: str
     job_type: str
 
 
-def build_loggers(
-    command: Command, folder: Path | None, member: Member | None = None
-) -> list[Logger]:
-    """Return the loggers of the command's config. No W&B run starts yet."""
-    place = None
-    if member is not None:  # W&B averages a group's curves by job type, which is thus the model
-        job_type = "trial" if member.trial else member.name.rpartition("/")[0] or "fit"
-        place = _Place(member.group, member.name, job_type[:_MAX_JOB_TYPE])
-    loggers = _build(_choices(command), folder, place)
-    for logger in _of_wandb(loggers) if member else ():  # or W&B prints thirty lines for each
-        logger._wandb_init["settings"] = logger._wandb_init["settings"] or {"silent": True}
-    return loggers
+class GuardedWandbLogger(WandbLogger):
+    """A `WandbLogger` whose failures are warnings. After a few in a row it stops, as each may wait.
 
+    It logs between `start` and `finish` only.
+    """
 
-def _choices(command: Command) -> list[Namespace]:
-    given = command.config.clone().trainer.logger
-    if given is None or isinstance(given, bool):
-        return []
-    return given if isinstance(given, list) else [given]
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self.options, self.started, self.failures = options, False, 0
 
+    @property
+    def experiment(self) -> Any:
+        return super().experiment if self.started else DummyLogger().experiment
 
-def _build(choices: list[Namespace], folder: Path | None, place: _Place | None) -> list[Logger]:
-    if not choices:
-        return []
-    for choice in choices:
-        arguments = choice.get("init_args", {})
-        if folder is not None and arguments.get("save_dir") == ".":
-            arguments["save_dir"] = str(folder)
-        if is_wandb(choice):
-            _choose_mode(arguments)
-            if place is not None:
-                _join_group(arguments, place)
-            arguments["name"] = arguments["name"] or (folder and folder.name)
-    parser = ArgumentParser(exit_on_error=False)
-    parser.add_argument("--loggers", type=list[Logger])
-    loggers = instantiate(parser, parser.parse_object({"loggers": choices})).loggers
-    for logger in _of_wandb(loggers):
-        if not logger._wandb_init["anonymous"]:  # Lightning passes it, and W&B warns of it
-            del logger._wandb_init["anonymous"]
-    return loggers
+    def start(self) -> None:
+        """Start the run: offline if the server fails, and not at all if W&B itself does."""
+        import wandb
 
+        arguments = self._wandb_init
+        if not arguments.get("anonymous"):  # Lightning passes it, and W&B warns of it
+            arguments.pop("anonymous", None)
+        for mode in dict.fromkeys((arguments.get("mode"), "offline")):
+            arguments["mode"] = mode
+            try:
+                run = super().experiment
+                break
+            except wandb.errors.UsageError as error:
+                raise UsageError(
+                    f"W&B could not start the run: {error}\nCheck the --trainer.logger options. "
+                    "With WANDB_MODE=offline it needs no server."
+                ) from None
+            except Exception as error:
+                way = "the run goes on without it" if mode == "offline" else "it will log offline"
+                log.warning("W&B could not start, so %s: %r", way, error)
+        else:
+            return
+        self.started = True
+        epoch = self.LOGGER_JOIN_CHAR.join(filter(None, (self.options.get("prefix"), "epoch")))
+        with _or_warn("the x-axis"):
+            run.define_metric(epoch)
+            run.define_metric("*", step_metric=epoch, step_sync=True, overwrite=True)
 
-def _choose_mode(arguments: Namespace) -> None:
-    # Not Lightning's `offline`. It refuses `log_model`, although `wandb sync` uploads artifacts,
-    # and it sets a variable that W&B no longer reads once its settings have been looked at.
-    if arguments["offline"]:
-        arguments["offline"], arguments["mode"] = False, arguments["mode"] or "offline"
-    elif not arguments["mode"]:
+    def finish(self, exit_code: int) -> None:
         import wandb
 
         try:
-            settings = wandb.setup().settings
-        except Exception:  # `_start` meets it again, and reports it
+            self.experiment.finish(exit_code)
+        except Exception as error:
+            log.warning("W&B did not get the end of the run: %r", error)
+            with suppress(Exception):  # or the next fit, and Python's exit, would meet it too
+                wandb.teardown()
+
+    def log_result(self, result: dict[str, Any], best: Path | None) -> None:
+        import wandb
+
+        run = self.experiment
+        known = {key: result[key] for key in _RESULTS if result.get(key) is not None}
+        run.summary.update(result["scores"] | {f"result/{k}": v for k, v in known.items()})
+        if self.options.get("log_model") and best is not None and best.is_file():
+            name = self.options.get("checkpoint_name") or f"model-{run.id}"  # as Lightning's
+            artifact = wandb.Artifact(name, "model", metadata=known)
+            artifact.add_file(str(best), "model.ckpt", policy=self.add_file_policy)
+            run.log_artifact(artifact, aliases=["latest", "best"])
+
+    def log_metrics(self, *arguments: Any, **options: Any) -> None:
+        self._try(super().log_metrics, *arguments, **options)
+
+    def log_hyperparams(self, *arguments: Any, **options: Any) -> None:
+        self._try(super().log_hyperparams, *arguments, **options)
+
+    def after_save_checkpoint(self, checkpoint_callback: Any) -> None:
+        self._try(super().after_save_checkpoint, checkpoint_callback)
+
+    def finalize(self, status: str) -> None:
+        self._try(super().finalize, status)
+
+    def _try(self, send: Callable[..., Any], *arguments: Any, **options: Any) -> None:
+        if not self.started or self.failures >= _MAX_FAILURES:
             return
-        if settings.mode != "online":  # the logger's `settings`, once parsed, would overrule it
-            arguments["mode"] = settings.mode
-        elif not has_account(settings):  # W&B would stop to ask
-            log.info("W&B has no account here, so it logs offline. `wandb sync` uploads later.")
-            arguments["mode"] = "offline"
+        try:
+            send(*arguments, **options)
+            self.failures = 0
+        except Exception as error:
+            self.failures += 1
+            rest = " without it" if self.failures == _MAX_FAILURES else ""
+            log.warning("W&B failed, and the run goes on%s: %r", rest, error)
+
+
+def check_loggers(choices: Any) -> None:
+    """Refuse W&B options that W&B itself would refuse only after the data has been read."""
+    for choice in filter(_is_wandb, _listed(choices)):
+        import wandb
+
+        options, settings = _options(choice), wandb.Settings()
+        require(
+            re.fullmatch(r"[\w.-]*", options.get("checkpoint_name") or "", re.ASCII),
+            "The logger's checkpoint_name may hold letters, digits, '-', '_' and '.' only.",
+        )
+        for name, (setting, variable) in _SETTINGS.items():
+            given = {f"--trainer.logger.{name}": options.get(name)}
+            if variable and (value := os.environ.get(variable)):
+                given[variable] = value.split(",") if name == "tags" else value
+            for where, value in given.items():
+                try:
+                    if value is not None:
+                        setattr(settings, setting, value)
+                except (wandb.errors.UsageError, ValueError) as error:
+                    # pydantic's report takes four lines for each.
+                    reason = error.errors()[0]["msg"] if hasattr(error, "errors") else str(error)
+                    reason = " ".join(reason.removeprefix("Value error, ").split()).rstrip(".")
+                    raise UsageError(f"W&B refuses {where}: {reason}.") from None
+
+
+def build_loggers(choices: Any, folder: Path | None, place: Place | None = None) -> list[Logger]:
+    """Build the loggers of a config's `trainer.logger`. No W&B run starts yet."""
+    return [
+        choice if isinstance(choice, Logger) else _build(choice, folder, place)
+        for choice in _listed(choices)
+    ]
+
+
+def _listed(choices: Any) -> list[Any]:
+    if choices is None or isinstance(choices, bool):
+        return []
+    return list(choices) if isinstance(choices, list | tuple) else [choices]
+
+
+def _is_wandb(choice: Any) -> bool:
+    return isinstance(choice, dict) and issubclass(resolve_name(choice["class_path"]), WandbLogger)
+
+
+def _options(choice: dict[str, Any]) -> dict[str, Any]:
+    return choice.get("init_args", {}) | choice.get("dict_kwargs", {})
+
+
+def _build(choice: dict[str, Any], folder: Path | None, place: Place | None) -> Logger:
+    if folder is not None and _options(choice).get("save_dir") == ".":
+        choice = choice | {"init_args": choice["init_args"] | {"save_dir": str(folder)}}
+    if not _is_wandb(choice):
+        return instantiate(Logger, choice)
+    options = {name: value for name, value in _options(choice).items() if value is not None}
+    if isinstance(settings := options.get("settings"), dict) and "class_path" in settings:
+        options["settings"] = _options(settings)
+    options |= _mode(options) | ({} if place is None else _in_group(options, place))
+    if folder is not None and not options.get("name"):
+        options["name"] = folder.name
+    if (kind := resolve_name(choice["class_path"])) is WandbLogger:
+        return GuardedWandbLogger(**options)
+    return type(kind.__name__, (GuardedWandbLogger, kind), {})(**options)  # the user's subclass
+
+
+def _mode(options: dict[str, Any]) -> dict[str, Any]:
+    """Return the options that say whether the run is online."""
+    import wandb
+
+    # Not Lightning's `offline`. It refuses `log_model`, although `wandb sync` uploads artifacts,
+    # and it sets a variable that W&B no longer reads once its settings have been looked at.
+    if options.get("offline"):
+        return {"offline": False, "mode": options.get("mode") or "offline"}
+    if options.get("mode"):
+        return {}
+    try:
+        settings = wandb.setup().settings
+    except Exception:  # `start` meets it again, and reports it
+        return {}
+    if settings.mode != "online":  # the logger's `settings`, once parsed, would overrule it
+        return {"mode": settings.mode}
+    if has_account(settings):
+        return {}
+    log.info("W&B has no account here, so it logs offline. `wandb sync` uploads later.")
+    return {"mode": "offline"}  # or W&B would stop to ask
 
 
 def has_account(settings: Any) -> bool:
@@ -121,23 +245,21 @@ def has_account(settings: Any) -> bool:
         ) from None
 
 
-def _join_group(arguments: Namespace, place: _Place) -> None:
+def _in_group(options: dict[str, Any], place: Place) -> dict[str, Any]:
+    """Return the options that make a run one of its study's group."""
     require(
-        not (arguments["id"] or arguments["version"]),
+        not (options.get("id") or options.get("version")),
         "Each fit is a W&B run of its own, so they cannot share the logger's id or version. "
         "Leave it out; --trainer.logger.group names them all.",
     )
-    arguments["id"] = secrets.token_hex(6)  # or else WANDB_RUN_ID would be every run's
-    arguments["name"] = "/".join(filter(None, (arguments["name"], place.name)))
-    for key, variable, default in (
-        ("group", "WANDB_RUN_GROUP", place.group.resolve().name),
-        ("job_type", "WANDB_JOB_TYPE", place.job_type),
-    ):
-        arguments[key] = arguments[key] or os.environ.get(variable) or default
-
-
-def _of_wandb(loggers: Iterable[Logger]) -> list[WandbLogger]:
-    return [logger for logger in loggers if isinstance(logger, WandbLogger)]
+    group, job_type = place.study.resolve().name, place.job_type[:_MAX_JOB_TYPE]
+    return {
+        "id": secrets.token_hex(6),  # or else WANDB_RUN_ID would be every run's
+        "name": "/".join(filter(None, (options.get("name"), place.name))),
+        "group": options.get("group") or os.environ.get("WANDB_RUN_GROUP") or group,
+        "job_type": options.get("job_type") or os.environ.get("WANDB_JOB_TYPE") or job_type,
+        "settings": options.get("settings") or {"silent": True},  # or each prints thirty lines
+    }
 
 
 @contextmanager
@@ -148,118 +270,49 @@ def _or_warn(what: str) -> Iterator[None]:
         log.warning("W&B did not get %s: %r", what, error)
 
 
-class _Guard:
-    """Makes a logger's failures warnings. After a few in a row it is left out, as each may wait."""
-
-    def __init__(self, logger: WandbLogger) -> None:
-        self._logger, self.failures = logger, 0
-        for name in ("log_metrics", "log_hyperparams", "after_save_checkpoint", "finalize"):
-            setattr(logger, name, partial(self._call, name))
-
-    def _call(self, name: str, *arguments: Any, **options: Any) -> None:
-        if self.failures >= _MOST_FAILURES:
-            return
-        try:
-            getattr(type(self._logger), name)(self._logger, *arguments, **options)
-            self.failures = 0
-        except Exception as error:
-            self.failures += 1
-            rest = " without it" if self.failures == _MOST_FAILURES else ""
-            log.warning("W&B failed, and the run goes on%s: %r", rest, error)
-
-
-def _start(logger: WandbLogger) -> Any:
-    """Return the run: an offline one if the server fails, and None if W&B itself does."""
-    import wandb
-
-    guard, init = _Guard(logger), logger._wandb_init
-    for mode in dict.fromkeys((init.get("mode"), "offline")):
-        init["mode"] = mode
-        try:
-            return logger.experiment
-        except wandb.errors.UsageError as error:
-            raise UsageError(
-                f"W&B could not start the run: {error}\n"
-                "Check the --trainer.logger options. With WANDB_MODE=offline it needs no server."
-            ) from None
-        except Exception as error:
-            way = "the run goes on without it" if mode == "offline" else "it will log offline"
-            log.warning("W&B could not start, so %s: %r", way, error)
-    logger._experiment, guard.failures = cast(Any, _DummyExperiment()), _MOST_FAILURES
-    return None
+def _started(loggers: Iterable[Logger]) -> list[GuardedWandbLogger]:
+    return [one for one in loggers if isinstance(one, GuardedWandbLogger) and one.started]
 
 
 @contextmanager
-def tracked(loggers: Iterable[Logger]) -> Iterator[None]:
+def tracked(loggers: Sequence[Logger]) -> Iterator[None]:
     """Start the W&B run, if any, and close it whatever happens: the next fit would reuse it."""
-    runs, exit_code = [], 1
+    exit_code = 1
     try:
-        for logger in _of_wandb(loggers) if getattr(rank_zero_only, "rank", 0) == 0 else ():
-            if (run := _start(logger)) is None:
-                continue
-            runs.append(run)
-            epoch = logger.LOGGER_JOIN_CHAR.join(filter(None, (logger._prefix, "epoch")))
-            with _or_warn("the x-axis"):
-                run.define_metric(epoch)
-                run.define_metric("*", step_metric=epoch, step_sync=True, overwrite=True)
+        for logger in loggers if getattr(rank_zero_only, "rank", 0) == 0 else ():
+            if isinstance(logger, GuardedWandbLogger):
+                logger.start()
         yield
         exit_code = 0
     except Exception as error:
-        for run in runs:
+        for logger in _started(loggers):
             with _or_warn("the error"):
-                run.summary["result/error"] = repr(error)
+                logger.experiment.summary["result/error"] = repr(error)
         raise
     finally:
-        for run in runs:
-            _finish(run, exit_code)
-
-
-def _finish(run: Any, exit_code: int) -> None:
-    import wandb
-
-    try:
-        run.finish(exit_code)
-    except Exception as error:
-        log.warning("W&B did not get the end of the run: %r", error)
-        with suppress(Exception):  # or the next fit, and Python's exit, would meet the same error
-            wandb.teardown()
+        for logger in _started(loggers):
+            logger.finish(exit_code)
 
 
 def log_result(loggers: Iterable[Logger], result: dict[str, Any], best: Path | None = None) -> None:
-    """Put the selected epoch's scores in W&B's summary, in place of the last epoch's.
-
-    With `log_model`, log the `best` checkpoint too, under the names that Lightning would use.
-    """
-    for logger in _of_wandb(loggers):
-        import wandb
-
-        if isinstance(run := logger.experiment, _DummyExperiment):
-            continue
-        known = {key: result[key] for key in _RESULTS if result.get(key) is not None}
+    """Put the selected epoch's scores in W&B's summary, and with `log_model` send `best`."""
+    for logger in _started(loggers):
         with _or_warn("the result"):
-            run.summary.update(result["scores"] | {f"result/{k}": v for k, v in known.items()})
-            if logger._log_model and best is not None and best.is_file():
-                name = logger._checkpoint_name or f"model-{run.id}"
-                artifact = wandb.Artifact(name, "model", metadata=known)
-                artifact.add_file(str(best), "model.ckpt", policy=logger.add_file_policy)
-                run.log_artifact(artifact, aliases=["latest", "best"])
+            logger.log_result(result, best)
 
 
-def log_summary(
-    command: Command, folder: Path, tables: Mapping[str, Sequence[Sequence[object]]]
-) -> None:
-    """Add a run to the group of `folder`, with each table (a header, then rows) as `summary/NAME`.
+def log_summary(choices: Any, study: Path, tables: Mapping[str, Sequence[Sequence[Any]]]) -> None:
+    """Add a run to the study's W&B group, with each table (a header, then rows) as `summary/NAME`.
 
     It starts W&B's threads in this process, so call it after the last worker has been forked.
     """
-    choices = [choice for choice in _choices(command) if is_wandb(choice)]
-    if not choices:
+    if (choice := next(filter(_is_wandb, _listed(choices)), None)) is None:
         return
     with _or_warn("the summary"):
         import wandb
 
-        loggers = _of_wandb(_build(choices[:1], folder, _Place(folder, "summary", "summary")))
-        with tracked(loggers):
+        logger: Any = _build(choice, study, Place(study, "summary", "summary"))
+        with tracked([logger]):
             logged = {
                 f"summary/{name}": wandb.Table(
                     columns=[str(column) for column in header],
@@ -268,7 +321,7 @@ def log_summary(
                 )
                 for name, (header, *rows) in tables.items()
             }
-            loggers[0].experiment.log(logged)
+            logger.experiment.log(logged)
 
 
 def _cell(value: object) -> object:

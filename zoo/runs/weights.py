@@ -9,6 +9,8 @@ from pytorch_lightning import LightningModule, Trainer
 from pytorch_lightning.callbacks import StochasticWeightAveraging
 from torch import Tensor
 
+from zoo import compat
+
 Weights = dict[str, Any]
 
 
@@ -50,20 +52,10 @@ def averaging_lies_ahead(trainer: Trainer) -> bool:
 def averaged(trainer: Trainer) -> Iterator[None]:
     """Hold the averaged weights, if any. Lightning drops them when a fit stops early."""
     model = trainer.lightning_module
-    averages = [one._average_model for one in _averaging(trainer) if one.n_averaged]
+    averages = [compat.averaged_model(one) for one in _averaging(trainer) if one.n_averaged]
     own = copy_weights(model) if averages else None
     for average in filter(None, averages):
         StochasticWeightAveraging.transfer_weights(average, model)
     yield
     if own is not None:
         model.load_state_dict(own)
-
-
-def validate_after_training(trainer: Trainer) -> None:
-    """Run a fit's validation once more, from `on_train_end`, as a part of its last epoch."""
-    epochs = trainer.fit_loop.epoch_progress.current
-    epochs.completed -= 1
-    trainer.validating = True
-    trainer.fit_loop.epoch_loop.val_loop.run()
-    trainer.training = True
-    epochs.completed += 1

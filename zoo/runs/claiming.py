@@ -6,6 +6,7 @@ starting again from its `config.yaml`.
 
 import logging
 import shlex
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -24,7 +25,7 @@ log = logging.getLogger(__name__)
 
 
 @contextmanager
-def holding(
+def claimed(
     folder: RunFolder,
     earlier: RunFolder | None,
     resumed: Path | None,
@@ -36,6 +37,7 @@ def holding(
     Args:
         earlier: The folder of the run that goes on, if any; `folder` itself, to resume in place.
         resumed: The checkpoint that it goes on from.
+        config: It gains the places of any data that had to be stored in the folder.
     """
     if earlier is not None:
         _check_history(earlier)
@@ -47,15 +49,17 @@ def holding(
         with _locked(folder):
             names = [path.name for path in folder.files()]
             remove_scratch(folder.path, lambda name: name in names)
-            mask = privacy.mask_of([*privacy.inputs_of(data), *filter(None, [resumed])])
+            mask = data.privacy_mask(*filter(None, [resumed]))
             for path in (*folder.files(), folder.path / "figures"):  # from before a resume
                 privacy.restrict(path, mask)
-            restarted, copied = folder.can_start_again(), None
+            restarted, copied, had_inputs = folder.can_start_again(), None, folder.inputs.exists()
             try:
                 if folder != earlier:
                     _set_up(folder, earlier, resumed, config, data)
                     copied = _versions(folder) if resumed is not None else None
-                elif not folder.best.exists():
+                else:
+                    config["data"]["init_args"] |= data.store_inputs(folder.inputs)
+                if folder == earlier and not folder.best.exists():
                     log.warning("%s is missing; the best epoch is chosen anew.", folder.best)
                     _keep_as_best(folder, checkpoint_format.load(folder.last))
                 yield
@@ -67,6 +71,8 @@ def holding(
                             path.unlink(missing_ok=True)
                     elif folder.marker.exists():
                         folder.release_if_unused()
+                    if not (had_inputs or folder.config.exists()):
+                        shutil.rmtree(folder.inputs, ignore_errors=True)
                 if not isinstance(error, UsageError) and (
                     folder.last.exists() or folder.can_start_again()
                 ):
@@ -142,6 +148,7 @@ def _set_up(
         folder.require_free()
         folder.marker.touch()
         folder.config.touch(exist_ok=False)  # the claim that `test --run_dir` respects
+    config["data"]["init_args"] |= data.store_inputs(folder.inputs)
     folder.write_split(data)
     if resumed is not None:  # before the config, which alone would start it from nothing
         MetricsFile(folder.metrics).flush()

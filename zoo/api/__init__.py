@@ -1,0 +1,1 @@
+"""What `import zoo` offers: fitting, loading, comparing and tuning from Python."""

@@ -1,0 +1,154 @@
+"""Turn a command's arguments into its own options and the settings of a run."""
+
+import argparse
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, get_args, get_origin
+
+import yaml
+from pytorch_lightning import Callback, Trainer
+from pytorch_lightning.cli import LightningArgumentParser, LRSchedulerTypeTuple
+from torch.optim import Optimizer
+
+from datamodules import GraphDataModule
+from datamodules.errors import UsageError, require
+from datamodules.options import Options
+from zoo import plugins
+from zoo.cli import COMMANDS
+from zoo.core.method import Method
+from zoo.runs import parsing, resolving
+from zoo.runs.config import TRAINER_DEFAULTS, Component, Purpose, RunOptions
+from zoo.runs.settings import COMPONENTS, Settings
+
+_SHORT = {"-c": "--config", "-h": "--help"}
+_STRAY = "{!r} belongs to no option. Write a list as '[a, b]'."
+_LISTS = ("target", "drop", "numeric", "categorical", "text", "sources")
+
+
+def parse(
+    command: str, arguments: Sequence[str], own: type[Options] | None = None
+) -> tuple[Any, Settings]:
+    """Return the command's `own` options, and all else as settings.
+
+    An own option that is a list takes `a b`, `'[a, b]'`, and being given several times.
+    """
+    flags, declared = _flags(arguments), own.declared if own else {}
+    for key, words in flags:
+        if key == "help" or key.endswith(".help"):
+            _show_help(build_parser(command, own), key, words)
+    lists: dict[str, list[str]] = {}
+    values, settings, printing = {}, Settings(), None
+    for key, words in flags:
+        if key == "print_config":
+            printing = "=".join(["--print_config", *words])
+        elif key not in declared:
+            resolving.check_key(key, declared)
+            settings.append((key, _value(key, words)))
+        elif _is_list(declared[key].type):
+            lists[key] = [*lists.get(key, ()), *_items(key, words)]
+        else:
+            values[key] = _value(key, words)
+    _refuse_second_lists(settings)
+    if printing:
+        _print_config(
+            command,
+            [*((k, v[0]) for k, v in lists.items() if k == "ckpt_path"), *settings],
+            printing,
+        )
+    return own and own(**parsing.parse_options(own, values) | lists), settings
+
+
+def given(arguments: Sequence[str]) -> set[str]:
+    """Return the keys of the flags that were typed."""
+    return {key.replace(".init_args", "") for key, _ in _flags(arguments)}
+
+
+def build_parser(command: str, own: type[Options] | None = None) -> LightningArgumentParser:
+    """Return a parser with all of a command's options, for its help and `--print_config`."""
+    for base in (Method, Callback):
+        plugins.built_in(base)  # the help lists the classes that have been imported
+    parser = LightningArgumentParser(
+        prog=f"python -m zoo {command}",
+        description=COMMANDS[command],
+        exit_on_error=False,
+        allow_abbrev=False,
+    )
+    parser.add_argument("-c", "--config", action="config", help="A recipe or a file; they stack.")
+    options = RunOptions.declared | (own.declared if own else {})
+    for name in options.keys() & resolving.IDLE.get(command, ()):
+        options[name] = replace(options[name], help=argparse.SUPPRESS)
+    parsing.add_options(parser, options.values())
+    parser.add_lightning_class_args(Trainer, "trainer")
+    parser.set_defaults({f"trainer.{name}": value for name, value in TRAINER_DEFAULTS.items()})
+    parser.add_subclass_arguments(Method, "model", fail_untyped=False, skip={"spec"})
+    parser.add_subclass_arguments(GraphDataModule, "data", fail_untyped=False)
+    parser.add_optimizer_args((Optimizer,))
+    parser.add_lr_scheduler_args(LRSchedulerTypeTuple)
+    return parser
+
+
+def _flags(arguments: Sequence[str]) -> list[tuple[str, list[str]]]:
+    """Return each flag's key with the words that follow it."""
+    flags: list[tuple[str, list[str]]] = []
+    for argument in (_SHORT.get(word, word) for word in arguments):
+        if argument.startswith("--"):
+            key, joined, value = argument[2:].partition("=")
+            flags.append((key, [value] if joined else []))
+        else:
+            require(flags, _STRAY.format(argument))
+            flags[-1][1].append(argument)
+    return flags
+
+
+def _value(key: str, words: list[str]) -> str:
+    require(words, f"--{key} lacks its value; a switch takes true or false.")
+    require(len(words) == 1, _STRAY.format(words[1:] and words[1]))
+    return words[0]
+
+
+def _is_list(annotation: Any) -> bool:
+    return get_origin(annotation) in (list, Sequence) or any(map(_is_list, get_args(annotation)))
+
+
+def _items(key: str, words: list[str]) -> list[str]:
+    require(words, f"--{key} needs a value or several, as in --{key} a b.")
+    if not ((text := " ".join(words)).startswith("[") and text.endswith("]")):
+        return words
+    with suppress(yaml.YAMLError):
+        items = yaml.load(text, yaml.BaseLoader)  # texts only: 007 stays a name
+        if items and all(isinstance(item, str) and item for item in items):
+            return items
+    raise UsageError(f"--{key} {text} is not a list. Write --{key} a b.")
+
+
+def _refuse_second_lists(settings: Settings) -> None:
+    keys = [key.replace(".init_args", "") for key, _ in settings]
+    for key in (f"data.{name}" for name in _LISTS):
+        require(
+            keys.count(key) < 2,
+            f"A second --{key} would replace the first. Write --{key} '[a, b]'.",
+        )
+
+
+def _show_help(parser: LightningArgumentParser, key: str, words: list[str]) -> None:
+    """Print it and exit."""
+    if words and (section := key.removesuffix(".help")) in COMPONENTS:
+        words = [Component(parsing.find_class(section, words[0]), {}).class_path]
+    with parsing.explained():
+        parser.parse_args([f"--{key}", *words[:1]])
+
+
+def _print_config(command: str, settings: Settings, flag: str) -> None:
+    """Print it and exit."""
+    purpose: Any = command if command in get_args(Purpose) else "fit"
+    inherited, own, _ = resolving.layers(settings, purpose)
+    chosen = [
+        replace(s, value=Component(parsing.find_class(s.key, s.value), {}).class_path)
+        if s.key in COMPONENTS and s.value not in (None, "null")
+        else s
+        for s in (*inherited, *own)
+        if s.key != "config"
+    ]
+    with parsing.explained():
+        build_parser(command).parse_args([*parsing.as_arguments(chosen), flag])

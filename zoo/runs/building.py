@@ -1,0 +1,169 @@
+"""Build a config's data and model. What can be refused without building the model is."""
+
+import inspect
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from pytorch_lightning import seed_everything
+
+from datamodules import GraphDataModule, Spec
+from datamodules.errors import UsageError, require
+from zoo.core import memory, out_of_memory
+from zoo.core.dry_build import dry_build
+from zoo.core.method import Method
+from zoo.core.weights import load_weights
+from zoo.records.folder import RunFolder
+from zoo.runs import earlier_fit, stored_config
+from zoo.runs.config import RATES, Component, RunConfig
+from zoo.runs.fine_tuning import FittedEncoder
+from zoo.runs.process import HeldNotes, follow_privacy
+
+
+@dataclass(frozen=True)
+class Built:
+    """A config's model and data, ready for one run.
+
+    Attributes:
+        notes: What the model of a fit has logged. It is shown after the summary of the data.
+    """
+
+    config: RunConfig
+    model: Method
+    data: GraphDataModule
+    notes: HeldNotes = field(repr=False)
+
+    def stored_config(self) -> dict[str, Any]:
+        """Return the config that repeats this run from any folder."""
+        config = self.config.to_dict()
+        config["data"]["init_args"] |= self.data.portable_arguments()
+        return config
+
+
+def build(config: RunConfig, shelf: dict[Any, Any] | None = None) -> Built:
+    """Seed the run, read its data, build its model, and load any weights that it starts from.
+
+    Args:
+        shelf: One dict for many builds, through which data that differs only in its split or its
+            seed is read once.
+    """
+    notes = HeldNotes()
+    with notes.held() if config.purpose == "fit" else nullcontext():
+        seed_everything(config.seed, workers=True, verbose=False)
+        data, encoder = _build_data(config, shelf), None
+        if config.fine_tunes and config.checkpoint is not None:
+            encoder = FittedEncoder(config.checkpoint, config.model.kind)
+            encoder.require_same_inputs(data.spec)
+            before, config = config, _for_new_target(config, encoder, data.spec)
+            if config.data is not before.data:
+                data = _build_data(config, shelf)
+        arguments = config.model.arguments("model") | {"spec": data.spec}
+        if encoder is not None:
+            encoder.require_same_shapes(arguments)
+        _require_memory(config, arguments, data)
+        model = config.model.kind(**arguments)
+        for name, reason in model.idle_options.items():
+            require(
+                f"model.{name}" not in config.explicit,
+                f"--model.{name} has no effect {reason}. Leave it out.",
+            )
+        data.batch_size_for(model)  # refuses one that would have no effect
+        if encoder is not None:
+            encoder.start(model, config.freeze_encoder)
+        elif config.checkpoint is not None:
+            load_weights(model, config.checkpoint)
+    if config.purpose == "fit":
+        optimizer, scheduler = config.optimizer, config.lr_scheduler
+        model.use_optimizer(_factory(optimizer, "optimizer"), _factory(scheduler, "lr_scheduler"))
+    return Built(config, model, data, notes)
+
+
+def store_inputs(config: RunConfig, folder: Path) -> RunConfig:
+    """Write any data that is given in memory into `folder`, and return a config that names it."""
+    stored = config.data.kind(**config.data.arguments("data")).store_inputs(
+        RunFolder(folder).inputs
+    )
+    return replace(config, data=config.data.with_options(stored))
+
+
+def _build_data(config: RunConfig, shelf: dict[Any, Any] | None) -> GraphDataModule:
+    data: GraphDataModule = config.data.kind(**config.data.arguments("data"))
+    inputs = [*data.input_paths(), *config.files, config.start and config.start.path]
+    if not type(data).__module__.startswith("datamodules."):  # it may not list its files
+        inputs += config.data.options.values()
+    follow_privacy(inputs)
+    data.allow_drift = data.allow_drift or config.allow_drift
+    if config.start is not None:
+        given = {key.removeprefix("data.") for key in config.explicit if key.startswith("data.")}
+        purpose: Any = "fine-tune" if config.fine_tunes else "resume" if config.resumes else "score"
+        earlier_fit.inform(data, config.start.contents, config.start.path, given, purpose)
+    elif shelf is not None:
+        data.share_reading(shelf)
+    return data
+
+
+def _for_new_target(config: RunConfig, encoder: FittedEncoder, spec: Spec) -> RunConfig:
+    """The new data decides which of the fitted options still hold."""
+    assert config.start is not None
+    fitted = stored_config.options_in(stored_config.read(config.start, ["model"]), "model")
+    general = encoder.kept_options(fitted)
+    restored = {
+        name: value
+        for name, value in encoder.kept_options(fitted, spec).items()
+        if name not in general and f"model.{name}" not in config.chosen
+    }
+    config = replace(config, model=config.model.with_options(restored))
+    other_items = (spec["level"], spec["collection"]) != (
+        encoder.spec["level"],
+        encoder.spec["collection"],
+    )
+    if (
+        other_items
+        and config.data.options.get("batch_size")
+        and "data.batch_size" not in config.chosen
+    ):
+        config = replace(config, data=config.data.with_options({"batch_size": None}))
+    return config
+
+
+def _require_memory(config: RunConfig, arguments: dict[str, Any], data: GraphDataModule) -> None:
+    try:
+        model = dry_build(config.model.kind, arguments)
+    except UsageError:
+        raise
+    except Exception as error:
+        require(
+            "overflow" not in str(error).lower(),
+            f"{config.model.kind.__name__}'s parameters are too many to count. Lower whichever "
+            "width was raised.",
+        )
+        return  # an outside method may need its tensors' values; the real build reports errors
+    out_of_memory.advise(memory.general_advice(model))  # until its step has been sized
+    fitting = config.purpose == "fit"
+    training = fitting and not config.freeze_encoder
+    copies = 1 if not training else 4 if config.optimizer is None else 2
+    accelerator = config.trainer.get("accelerator", "auto")
+    gpu = torch.cuda.is_available() and accelerator in ("auto", "gpu", "cuda")
+    memory.require_weights_fit(model, 1 if gpu else copies)
+    # `predict` chooses how to read its data later; the method checks its steps when it starts.
+    if config.purpose != "predict" and "few_shot" not in model.spec:
+        size = replace(memory.Size.of(data, model, fitting), training=training)
+        memory.require_step_fits(model, size, copies, config.trainer.get("precision"), gpu)
+
+
+def _factory(choice: Component | None, section: str) -> Callable[..., Any] | None:
+    return None if choice is None else partial(_optimiser_or_scheduler, choice, section)
+
+
+def _optimiser_or_scheduler(choice: Component, section: str, target: Any, **rates: float) -> Any:
+    arguments = {k: v for k, v in choice.arguments(section).items() if not rates or k not in RATES}
+    if rates and "weight_decay" not in inspect.signature(choice.kind).parameters:
+        require(not rates.pop("weight_decay"), f"{choice.class_path} needs --model.weight_decay 0.")
+    try:
+        return choice.kind(target, **arguments, **rates)
+    except ValueError as error:
+        raise UsageError(f"{choice.class_path}: {error}") from error

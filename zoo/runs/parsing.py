@@ -1,0 +1,229 @@
+"""Find a class by name, and have jsonargparse check and convert the options of its constructor."""
+
+import argparse
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import lru_cache
+from pkgutil import resolve_name
+from typing import Any
+
+import torch
+from jsonargparse import ArgumentParser, Namespace
+from jsonargparse.typing import register_type
+from pytorch_lightning import Callback
+from pytorch_lightning.cli import ReduceLROnPlateau
+from torch.optim import Optimizer, lr_scheduler
+
+from datamodules import GraphDataModule
+from datamodules.errors import UsageError, require, suggest
+from datamodules.options import Option, Options
+from zoo import plugins
+from zoo.core import migrations
+from zoo.core.method import Method
+from zoo.runs import config_errors
+from zoo.runs.settings import Setting
+
+_BASES: dict[str, type] = {
+    "model": Method,
+    "data": GraphDataModule,
+    "optimizer": Optimizer,
+    "lr_scheduler": lr_scheduler.LRScheduler,
+}
+# The argument that the run itself supplies.
+_SUPPLIED = {"model": "spec", "optimizer": "params", "lr_scheduler": "optimizer"}
+
+# Weight averaging has a device among its options, which a stored config must be able to spell.
+register_type(torch.device)
+
+
+def find_class(section: str, choice: Any) -> type:
+    """Return the class of a `model`, `data`, `optimizer` or `lr_scheduler`: itself, or by name."""
+    base, kind = _BASES[section], choice
+    if isinstance(choice, str):
+        kind = _imported(section, choice) if "." in choice else _by_short_name(section, choice)
+    require(
+        not isinstance(kind, base),
+        f"--{section} takes a name or a class, such as {type(kind).__name__}, and builds it "
+        f"itself. Give its options as {section}_options.",
+    )
+    shown = choice if isinstance(choice, str | type) else f"a {type(choice).__name__}"
+    require(
+        isinstance(kind, type) and issubclass(kind, base),
+        f"--{section}: {shown} is not a subclass of {base.__name__}.",
+    )
+    missing = ", ".join(sorted(getattr(kind, "__abstractmethods__", ())))
+    require(not missing, f"--{section}: {kind.__name__} is abstract, as it lacks {missing}.")
+    return kind
+
+
+def _imported(section: str, path: str) -> Any:
+    require(
+        "<locals>" not in path,
+        f"--{section}: {path} was defined inside a function, so it cannot be imported. From "
+        f"Python, pass the class as {section}=; for the command line, move it into a module.",
+    )
+    try:
+        return resolve_name(path)
+    except (ImportError, AttributeError, ValueError) as error:
+        notebook = " It was defined in a script or a notebook: move it into a module."
+        hint = notebook if path.startswith("__main__.") else ""
+        raise UsageError(f"--{section}: {path} cannot be imported: {error}.{hint}") from None
+
+
+def _by_short_name(section: str, name: str) -> Any:
+    if section in ("model", "data"):
+        if kind := plugins.find(_BASES[section], name):
+            return kind
+        known: Mapping[str, Any] = plugins.models() if section == "model" else plugins.sources()
+    else:
+        module = torch.optim if section == "optimizer" else lr_scheduler
+        known = {each: getattr(module, each) for each in module.__all__ if each[0].isupper()}
+        if name in known:  # Lightning's adds the option `monitor`
+            return ReduceLROnPlateau if name == "ReduceLROnPlateau" else known[name]
+    raise UsageError(f"--{section}: there is no class named {name!r}. {suggest(name, known)}")
+
+
+def defaults(kind: type, section: str) -> dict[str, Any]:
+    """Return every option of a class with its default as a plain value, or None if it has none."""
+    return _parser(kind, section, frozenset())[1]
+
+
+def parse(kind: type, section: str, settings: Sequence[Setting]) -> dict[str, Any]:
+    """Return all options of `kind` under the `settings`. All but the verbatim ones are plain."""
+    parser, parsed, verbatim = _parse(kind, section, settings)
+    found = _dumped(parser, parsed, section) | verbatim
+    return {name: found[name] for name in defaults(kind, section) if name in found} | found
+
+
+def takes(kind: type, section: str, setting: Setting) -> bool:
+    """Whether `kind` has this option, and this value suits it."""
+    known, name = defaults(kind, section), option_name(setting)
+    if name not in known or setting.verbatim or setting.value == known[name]:
+        return name in known
+    try:
+        parse(kind, section, [setting])
+    except UsageError as error:
+        return not str(error).startswith(f"--{section}.{name}")  # or another option is missing
+    return True
+
+
+def arguments(
+    kind: type, section: str, options: Mapping[str, Any], verbatim: Iterable[str] = ()
+) -> dict[str, Any]:
+    """Return what the constructor takes: the `options`, with any classes among them built."""
+    usual, verbatim = defaults(kind, section), set(verbatim)
+    settings = [
+        Setting(f"{section}.{name}", value, verbatim=name in verbatim)
+        for name, value in options.items()
+        if name in verbatim or name not in usual or value != usual[name]
+    ]
+    parser, parsed, given = _parse(kind, section, settings)
+    return vars(_instantiated(parser, parsed).get(section) or Namespace()) | given
+
+
+def instantiate(annotation: Any, value: Any) -> Any:
+    """Build what a config spells as `class_path` and `init_args`, as a value of that type."""
+    parser = ArgumentParser(exit_on_error=False)
+    parser.add_argument("--value", type=annotation)
+    with explained():
+        parsed = parser.parse_object({"value": value})
+    return _instantiated(parser, parsed).value
+
+
+def add_options(parser: ArgumentParser, options: Iterable[Option]) -> None:
+    for each in options:
+        kind = each.cli_type or each.type
+        parser.add_argument(f"--{each.name}", type=kind, default=each.default, help=each.help)
+
+
+def parse_options(kind: type[Options], values: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the `values`, which may be text, in the types of the options of those names."""
+    parser, declared = ArgumentParser(exit_on_error=False), kind.declared
+    add_options(parser, (declared[name] for name in values))
+    with explained():
+        return vars(parser.parse_args(as_arguments(Setting(*item) for item in values.items())))
+
+
+def as_arguments(settings: Iterable[Setting]) -> list[str]:
+    """Only in this form does jsonargparse apply values in order, and follow a nested key."""
+    return [f"--{setting.key}={_text(setting)}" for setting in settings]
+
+
+def _text(setting: Setting) -> str:
+    value = setting.value
+    if setting.key.removesuffix("+").removesuffix(".class_path") == "trainer.callbacks":
+        value = _with_callback_paths(value)
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def _with_callback_paths(value: Any) -> Any:
+    """jsonargparse knows the short names of imported classes only, and so no plug-in's."""
+    if isinstance(value, list):
+        return list(map(_with_callback_paths, value))
+    if isinstance(value, dict) and "class_path" in value:
+        return value | {"class_path": _with_callback_paths(value["class_path"])}
+    kind = plugins.find(Callback, value) if isinstance(value, str) else None
+    return value if kind is None else migrations.path_of(kind)
+
+
+@contextmanager
+def explained() -> Iterator[None]:
+    """Turn a parser's errors into short messages."""
+    try:
+        yield
+    except argparse.ArgumentError as error:
+        raise config_errors.explain(str(error)) from None
+
+
+def option_name(setting: Setting) -> str:
+    """Return `logger` for `trainer.logger.name`, and `callbacks` for `trainer.callbacks+`."""
+    return setting.key.split(".")[1].removesuffix("+")
+
+
+def _parse(
+    kind: type, section: str, settings: Sequence[Setting]
+) -> tuple[ArgumentParser, Namespace, dict[str, Any]]:
+    last = {option_name(setting): setting for setting in settings}
+    verbatim = {name: setting.value for name, setting in last.items() if setting.verbatim}
+    known = defaults(kind, section)
+    for name in last.keys() - verbatim.keys() - known.keys():
+        owner = kind.__name__ if section in _BASES else "This command"
+        raise config_errors.unknown(f"{section}.{name}", [f"{section}.{k}" for k in known], owner)
+    parser = _parser(kind, section, frozenset(verbatim.keys() & known.keys()))[0]
+    rest = (s for s in settings if not s.verbatim and option_name(s) not in verbatim)
+    with explained():
+        return parser, parser.parse_args(as_arguments(rest)), verbatim
+
+
+@lru_cache(maxsize=64)
+def _parser(
+    kind: type, section: str, skipped: frozenset[str]
+) -> tuple[ArgumentParser, dict[str, Any]]:
+    parser = ArgumentParser(exit_on_error=False, allow_abbrev=False)
+    skip: set[str | int] = {*skipped, _SUPPLIED.get(section, "")}
+    added = parser.add_class_arguments(
+        kind, section, skip=skip, instantiate=False, fail_untyped=False, sub_configs=True
+    )
+    names = dict.fromkeys(key.split(".")[1] for key in added)
+    return parser, names | _dumped(parser, parser.get_defaults(), section)
+
+
+def _dumped(parser: ArgumentParser, parsed: Namespace, section: str) -> dict[str, Any]:
+    # As JSON, which takes the enums of text that some of Lightning's defaults are.
+    text = parser.dump(parsed, "json", skip_unset=False, skip_validation=True)
+    return json.loads(text).get(section) or {}
+
+
+def _instantiated(parser: ArgumentParser, parsed: Namespace) -> Namespace:
+    """Let a constructor's own error through."""
+    try:
+        return parser.instantiate(parsed)
+    except ValueError as error:
+        # For an optional argument, jsonargparse reports any failure as a mismatch of types.
+        cause: BaseException = error
+        while not isinstance(cause, UsageError) and cause.__cause__ is not None:
+            cause = cause.__cause__
+        if isinstance(cause, ModuleNotFoundError):
+            raise UsageError(str(cause)) from cause
+        raise cause from None
