@@ -19,7 +19,6 @@ from datamodules import FewShot
 from zoo import AgentGFM
 from zoo.cli.main import main as zoo
 from zoo.methods.agentgfm import reference
-from zoo.methods.agentgfm.act import act
 from zoo.runs.scoring import peak_memory_mb
 
 
@@ -28,7 +27,8 @@ def training_step(plain: bool) -> tuple[float, float]:
     torch.manual_seed(0)
     data = FewShot(["Photo"], "Texas")
     (batch,), model = data.train_dataloader(), AgentGFM(data.spec)
-    model.encoder.act = reference.act if plain else act
+    for layer in model.encoder.rounds if plain else ():
+        layer.act = partial(reference.act, layer)
     optimizer, before = torch.optim.AdamW(model.parameters()), psutil.Process().memory_info().rss
 
     def work() -> None:
@@ -51,7 +51,8 @@ def inference() -> Iterator[str]:
         data = FewShot(target=name)
         (batch,), model = data.test_dataloader(), AgentGFM.from_pretrained(data.spec).eval()
         ours = seconds(partial(model._encode, batch), 1)
-        model.encoder.act = lambda *arguments: act(*arguments[:-1], skip=False)
+        for layer in model.encoder.rounds:
+            layer.act = lambda *arguments, act=layer.act: act(*arguments[:-1], skip=False)
         yield ratio(f"Encoding {name}", seconds(partial(model._encode, batch), 1), ours)
 
 

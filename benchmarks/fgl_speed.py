@@ -26,7 +26,7 @@ from zoo import FGL
 from zoo.layers.adjacency import symmetric_adjacency
 from zoo.layers.dropout import dropout
 from zoo.layers.sparse import compress, to_dense
-from zoo.methods.fgl import compiled, reference
+from zoo.methods.fgl import cpu_sweeps, reference
 from zoo.runs.scoring import peak_memory_mb
 
 WIDTH = 64
@@ -78,7 +78,7 @@ def cora() -> Iterator[str]:
         trees, own = model._prepare(train).trees, torch.randn(len(train.x), WIDTH)
         inputs = own.requires_grad_(), model.network.aggregator.transition().detach(), trees
         inputs[1].requires_grad_()
-        sides = partial(reference.aggregate, *inputs), partial(compiled.aggregate, *inputs)
+        sides = partial(reference.aggregate, *inputs), partial(cpu_sweeps.aggregate, *inputs)
         yield race(f"Aggregation, {kind} W_A, compiled", *sides)
     deep = GCNII(train)
     slow = epoch(deep, deep, train, val)

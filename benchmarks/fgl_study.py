@@ -29,7 +29,7 @@ import zoo
 from datamodules import Benchmark
 from zoo import FGL
 from zoo.layers.sparse import Pattern
-from zoo.methods.fgl.settings import Variant
+from zoo.methods.fgl.options import Variant
 
 CONFIGS = Path(__file__).parents[1] / "configs" / "fgl"
 EPOCHS, PATIENCE = 200, 40
@@ -124,7 +124,7 @@ def train(name: str, run: int, options: Options) -> dict[str, float]:
         model = getattr(zoo, options["model"])(data.spec, **without(options, "model"))
     else:
         model = FGL(data.spec, **without(options, "oracle"))
-        key = name, run, model.guide.settings
+        key = name, run, *model.options.of_the_stages().values()
         if key in STAGES:
             model.guide, model._fitted = deepcopy(STAGES[key])
         else:

@@ -27,9 +27,9 @@ from zoo import GSSC
 from zoo.layers.messages import Edges, two_layers
 from zoo.methods.gssc import reference
 from zoo.methods.gssc.basis import Basis, Tiling
-from zoo.methods.gssc.block import Block
-from zoo.methods.gssc.local import GINE
-from zoo.methods.gssc.operator import SpectralConv
+from zoo.methods.gssc.convolution import GSSCConv
+from zoo.methods.gssc.network import Block
+from zoo.methods.gssc.options import GSSCOptions
 from zoo.methods.gssc.spectrum import Spectrum
 
 R = 32
@@ -59,7 +59,7 @@ def layer_inputs(batch: Data, m: int) -> tuple[Tensor, Spectrum]:
 
 
 def compare_operators(title: str, batch: Data, m: int) -> str:
-    layer, (x, spectrum) = SpectralConv(m, R), layer_inputs(batch, m)
+    layer, (x, spectrum) = GSSCConv(m, R), layer_inputs(batch, m)
     z = reference.positions(batch.eigenvectors, spectrum.phi, batch.batch).detach().requires_grad_()
     return race(
         f"Operator, {title}",
@@ -76,7 +76,8 @@ def operator() -> Iterator[str]:
 def compare_blocks(title: str, batch: Data, m: int) -> Iterator[str]:
     (x, spectrum), index = layer_inputs(batch, m), batch.edge_index
     e, edges = torch.randn(index.size(1), m, requires_grad=True), Edges(index, len(x))
-    ours, gps = Block(m, GINE(m), SpectralConv(m, R)), GPSConv(m, GINEConv(two_layers(m)), 4)
+    options = GSSCOptions(hidden_channels=m, phi_channels=R, gain="shared", norm="batch")
+    ours, gps = Block(options), GPSConv(m, GINEConv(two_layers(m)), 4)
     yield race(
         f"Block against GPSConv, {title}",
         lambda: gps(x, index, batch.batch, edge_attr=e),
@@ -104,7 +105,7 @@ def peak_bytes(work: Callable[[], object]) -> int:
 
 
 def scale_row(n: int) -> str:
-    layer, (x, spectrum) = SpectralConv(64, R), layer_inputs(random_graph(n), 64)
+    layer, (x, spectrum) = GSSCConv(64, R), layer_inputs(random_graph(n), 64)
     took = step(lambda: layer(x, spectrum))
     held = peak_bytes(lambda: layer(x, spectrum).sum().backward())
     return f"| {n:,} | {took * 1e3:.1f} | {held / 2**20:.1f} |"

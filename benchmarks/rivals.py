@@ -24,7 +24,7 @@ from zoo.methods.gpm import reference as plain_gpm
 from zoo.methods.gssc import reference as plain_gssc
 from zoo.methods.gssc.spectrum import Spectrum
 from zoo.methods.idgl import reference as plain_idgl
-from zoo.methods.idgl.settings import combine
+from zoo.methods.idgl.passes import first_plus_mean
 
 Trainee = tuple[nn.Module, Callable[[], Tensor]]
 
@@ -34,21 +34,21 @@ def ours(model: Method, batch: Data) -> Trainee:
 
 
 def idgl(model: Any, batch: Data) -> Trainee:
-    size, settings = len(batch.x), model.settings
+    size, count = len(batch.x), model.options.anchors
     initial = symmetric_adjacency(batch.edge_index, None, size, batch.x.dtype)
-    if model.anchors and isinstance(initial, SparseMatrix):
+    if count and isinstance(initial, SparseMatrix):
         entries = torch.stack([initial.pattern.row, initial.pattern.col])
         initial = torch.sparse_coo_tensor(entries, initial.values, initial.shape).coalesce()
     else:
         initial = to_dense(initial).contiguous()
 
     def loss() -> Tensor:
-        if model.anchors:
-            anchors = torch.randperm(size, device=batch.x.device)[: model.anchors]
-            passes = plain_idgl.anchor_forward(model.network, batch.x, initial, settings, anchors)
+        if count:
+            anchors = torch.randperm(size, device=batch.x.device)[:count]
+            passes = plain_idgl.anchor_forward(model.network, batch.x, initial, anchors)
         else:
-            passes = plain_idgl.dense_forward(model.network, batch.x, initial, settings)
-        return combine(
+            passes = plain_idgl.dense_forward(model.network, batch.x, initial)
+        return first_plus_mean(
             [
                 F.cross_entropy(logits[batch.target_index], batch.y) + sum(terms.values())
                 for logits, terms in zip(passes.logits, passes.regularisers, strict=True)
@@ -82,7 +82,8 @@ def fgl(model: Any, batch: Data) -> Trainee:
 
 
 def agentgfm(model: Any, batch: Data) -> Trainee:
-    model.encoder.act = plain_agentgfm.act
+    for layer in model.encoder.rounds:
+        layer.act = partial(plain_agentgfm.act, layer)
     return ours(model, batch)
 
 

@@ -1,5 +1,7 @@
 """The encoder: its fast paths against the per-edge form, and the invariants of its equations."""
 
+from functools import partial
+
 import networkx as nx
 import pytest
 import torch
@@ -12,12 +14,12 @@ from torch_geometric.utils import to_undirected
 
 from tests.support.graphs import any_graph, from_nx
 from zoo.layers.edgewise import edge_dots, edge_sums
-from zoo.methods.agentgfm import reference
-from zoo.methods.agentgfm.act import act
+from zoo.layers.sparse import Pattern
+from zoo.methods.agentgfm import propagation, reference
 from zoo.methods.agentgfm.module import _sources_by_target
 from zoo.methods.agentgfm.network import Encoder
-from zoo.methods.agentgfm.parts import Parts
-from zoo.methods.agentgfm.settings import Settings
+from zoo.methods.agentgfm.options import AgentGFMOptions
+from zoo.methods.agentgfm.propagation import AgentPropagation
 
 WIDTH = 8
 VARIANTS = ("full", "no_reception", "no_channel_selection", "no_halting", "no_feedback")
@@ -25,17 +27,28 @@ STAND_INS = [{"variant": v} for v in (*VARIANTS, "no_errors", "carrier_output", 
 STAND_INS += [{"fixed_channel": 0.0}, {"fixed_trust": 0.5}, {"fixed_depth": 2}, {"coin_depth": 2.5}]
 STAND_INS += [{"budget_gain": 0.3, "min_budget": 0.2, "smooth_bias": 1, "channel_temperature": 2}]
 FIRST = torch.tensor([0])
+SMALL = {"hidden_channels": WIDTH, "key_channels": 4, "dropout": 0.0}
+
+
+def one_layer(width=WIDTH, **settings):
+    return AgentPropagation(**SMALL | {"hidden_channels": width} | settings)
+
+
+def per_edge(network):
+    for layer in network.rounds:
+        layer.act = partial(reference.act, layer)
+    return network
 
 
 def encoder(seed=0, **settings):
     """Weights far from their start, under which nodes halt at many different steps."""
     torch.manual_seed(seed)
-    network = Encoder(3, WIDTH, 4, 2, 0.0, Settings(**settings)).double()
+    network = Encoder(AgentGFMOptions(svd_channels=3, **SMALL, **settings)).double()
     for parameter in network.parameters():
         parameter.data += 0.3 * torch.randn_like(parameter)
-    for parts in network.rounds:
-        parts.halter.first.weight.data[:, 3 * WIDTH] *= 10  # the gain's column
-        parts.halter.register_forward_hook(lambda _, given, logit: (20 * logit).sin() - 0.3)
+    for layer in network.rounds:
+        layer.halter.first.weight.data[:, 3 * WIDTH] *= 10  # the gain's column
+        layer.halter.register_forward_hook(lambda _, given, logit: (20 * logit).sin() - 0.3)
     return network
 
 
@@ -58,13 +71,13 @@ class Constant(nn.Module):
         return self.value.expand(len(first), -1)
 
 
-def one_round(graph, h, run=act, edit=None, **settings):
+def one_round(graph, h, edit=None, **settings):
     torch.manual_seed(0)
-    parts, (_, pattern) = Parts(h.size(1), 4, 0.0, Settings(**settings)).double(), inputs(graph)
+    layer, (_, pattern) = one_layer(h.size(1), **settings).double(), inputs(graph)
     if edit:
-        edit(parts)
+        edit(layer)
     zeros = h.new_zeros(len(h))
-    return run(parts, h, zeros, pattern, parts.planned_depths(h, coins()), False)
+    return layer.act(h, zeros, pattern, layer.planned_depths(h, coins()), False)
 
 
 @given(any_graph())
@@ -87,8 +100,8 @@ def test_the_edge_products_equal_dense_ones(graph):
 
 @given(any_graph(), st.sampled_from(STAND_INS), st.booleans(), st.integers(0, 99))
 def test_sparse_products_equal_per_edge_messages(graph, settings, directed, seed):
-    network, data, sides = encoder(seed, **settings), inputs(graph, directed), []
-    for network.act in (act, reference.act):
+    data, sides = inputs(graph, directed), []
+    for network in (encoder(seed, **settings), per_edge(encoder(seed, **settings))):
         out = network(*data, FIRST, coins())
         total = sum(out.losses.values()) + out.h.sin().sum()
         weights = list(network.parameters())
@@ -104,10 +117,9 @@ def test_skipping_halted_nodes_is_exact_and_each_stand_in_matters(settings):
     with torch.no_grad():
         fast = network(*data, generator=coins(), record=True)
         assert torch.equal(fast.h, encoder(3)(*data).h) == (settings == {"variant": "full"})
-        network.act = reference.act
-        plain = network(*data, generator=coins(), record=True)
+        plain = per_edge(network)(*data, generator=coins(), record=True)
     assert_close(fast.h, plain.h)
-    for (ours, _), (theirs, _) in zip(fast.rounds, plain.rounds, strict=True):
+    for ours, theirs in zip(fast.rounds, plain.rounds, strict=True):
         for name in ("depth", "budget", "carrier"):
             assert_close(getattr(ours, name), getattr(theirs, name))
 
@@ -117,34 +129,34 @@ def test_inference_in_blocks_equals_the_per_edge_form(settings, monkeypatch):
     network, data = encoder(3, **settings), inputs(nx.gnp_random_graph(40, 0.08, seed=1))
     with torch.no_grad():
         whole = network(*data, generator=coins(), record=True)
-        for name in ("act.NODES_AT_ONCE", "act.EDGES_AT_ONCE", "network.NODES_AT_ONCE"):
-            monkeypatch.setattr(f"zoo.methods.agentgfm.{name}", 7)
+        for name in ("NODES_AT_ONCE", "EDGES_AT_ONCE"):
+            monkeypatch.setattr(propagation, name, 7)
         blocks = network(*data, generator=coins(), record=True)
-    network.act = reference.act
-    assert_close(blocks.h, network(*data, generator=coins()).h)
-    for (ours, trust), (theirs, other) in zip(blocks.rounds, whole.rounds, strict=True):
+    assert_close(blocks.h, per_edge(network)(*data, generator=coins()).h)
+    for ours, theirs in zip(blocks.rounds, whole.rounds, strict=True):
         assert len(ours.channel) > len(theirs.channel)
-        assert_close((torch.cat(ours.channel), trust), (torch.cat(theirs.channel), other))
+        for name in ("channel", "trust"):
+            assert_close(torch.cat(getattr(ours, name)), torch.cat(getattr(theirs, name)))
 
 
 def test_halted_nodes_enter_no_node_network_and_the_loop_ends():
     network, data, rows = encoder(3), inputs(nx.gnp_random_graph(40, 0.08, seed=1)), []
-    for parts in network.rounds:
-        parts.updater.register_forward_hook(lambda _, given, out: rows.append(len(out)))
+    for layer in network.rounds:
+        layer.updater.register_forward_hook(lambda _, given, out: rows.append(len(out)))
     with torch.no_grad():
-        depths = torch.cat([acted.depth for acted, _ in network(*data, record=True).rounds])
+        depths = torch.cat([acted.depth for acted in network(*data, record=True).rounds])
         assert sum(rows) == depths.sum() and len(depths.unique()) == 5
         rows.clear()
-        for parts in network.rounds:
-            parts.halter = Constant(torch.tensor([9.0]))
+        for layer in network.rounds:
+            layer.halter = Constant(torch.tensor([9.0]))
         network(*data)
     assert rows == [40, 40]
 
 
 @pytest.mark.parametrize(("logit", "depth", "activity"), [(9.0, 1, 0), (-9.0, 5, 1)])
 def test_the_activity_loss_at_its_extremes(logit, depth, activity):
-    def edit(parts):
-        parts.halter = Constant(torch.tensor([logit]))
+    def edit(layer):
+        layer.halter = Constant(torch.tensor([logit]))
 
     acted = one_round(nx.wheel_graph(6), torch.randn(6, WIDTH).double(), edit=edit)
     gamma, strength, active = torch.stack(acted.costs).mean(0)
@@ -153,9 +165,9 @@ def test_the_activity_loss_at_its_extremes(logit, depth, activity):
 
 
 def test_the_stop_is_exactly_0_or_1_with_the_gradient_of_kappa():
-    parts, logit = Parts(WIDTH, 4, 0.0, Settings()), torch.linspace(-3, 3, 50).requires_grad_()
-    parts.halter = Constant(logit[:, None])
-    stops = parts.stops(*torch.randn(3, 50, WIDTH), torch.ones(50), 0)
+    layer, logit = one_layer(), torch.linspace(-3, 3, 50).requires_grad_()
+    layer.halter = Constant(logit[:, None])
+    stops = layer.stops(*torch.randn(3, 50, WIDTH), torch.ones(50), 0)
     kappa = logit.sigmoid()
     assert torch.equal(stops, (kappa >= 0.55).float())
     assert_close(torch.autograd.grad(stops.sum(), logit)[0], kappa * (1 - kappa))
@@ -164,9 +176,9 @@ def test_the_stop_is_exactly_0_or_1_with_the_gradient_of_kappa():
 def test_halting_keeps_that_steps_message_and_then_freezes_the_node():
     h, graph = torch.randn(9, WIDTH).double(), nx.cycle_graph(9)
 
-    def same_start(parts):  # the step embedding's size moves the random stream
+    def same_start(layer):  # the step embedding's size moves the random stream
         torch.manual_seed(1)
-        for name, parameter in parts.named_parameters():
+        for name, parameter in layer.named_parameters():
             if name != "step_embedding":
                 nn.init.normal_(parameter, std=0.3)
 
@@ -177,9 +189,9 @@ def test_halting_keeps_that_steps_message_and_then_freezes_the_node():
 
 def test_the_message_by_hand():
     # Node 0 holds 1, and its neighbours 2, 4 and 9: low = 5 and high = −4. Leaves hear only it.
-    def edit(parts):
-        nn.init.zeros_(parts.keys.weight)
-        parts.reception = Constant(torch.tensor([0.6]).double().logit())
+    def edit(layer):
+        nn.init.zeros_(layer.keys.weight)
+        layer.reception = Constant(torch.tensor([0.6]).double().logit())
 
     h = torch.tensor([[1.0], [2], [4], [9]]).double()
     acted = one_round(nx.star_graph(3), h, edit=edit, steps=1, fixed_channel=0.4)
@@ -194,12 +206,12 @@ def test_one_step_reaches_two_hops():
 
 
 def test_observe_and_correct_by_hand():
-    parts, h = Parts(4, 4, 0.0, Settings()), torch.zeros(1, 4)
+    layer, h = one_layer(4), torch.zeros(1, 4)
     predicted, trust = torch.tensor([[0.5, 0.1, 0.4, 0]]), torch.tensor([[0.25, 0.5, 0.9, 0.5]])
-    parts.predictor, parts.truster = Constant(predicted), Constant(trust.logit())
-    parts.output_norm, heard = nn.Identity(), torch.tensor([[3.0, 0, 1, 4]], requires_grad=True)
+    layer.predictor, layer.truster = Constant(predicted), Constant(trust.logit())
+    layer.output_norm, heard = nn.Identity(), torch.tensor([[3.0, 0, 1, 4]], requires_grad=True)
     observed = torch.tensor([[0.6325, 0, 0, 1.2649]])
-    mixed, error, _, loss = parts.correct(h, heard, h)
+    mixed, error, _, loss = layer.correct(h, heard, h)
     assert_close(mixed, trust * observed + (1 - trust) * predicted, atol=1e-4, rtol=0)
     assert_close(error, (observed - predicted).abs().mean(1), atol=1e-4, rtol=0)
     assert float(loss) == pytest.approx(1 - float(F.cosine_similarity(observed, predicted)), 1e-4)
@@ -207,11 +219,11 @@ def test_observe_and_correct_by_hand():
 
 
 def test_the_gain_and_the_reconstruction_by_hand():
-    parts = Parts(2, 4, 0.0, Settings())
-    parts.gainer = nn.Identity()
+    layer = one_layer(2)
+    layer.gainer = nn.Identity()
     before, after = torch.tensor([[0.1, -0.3]]), torch.tensor([[0.35, 0.35]])
-    assert float(parts.gain(before, torch.zeros(1, 2), after)) == pytest.approx(-0.15)
-    network = Encoder(4, WIDTH, 4, 1, 0.0, Settings())
+    assert float(layer.gain(before, torch.zeros(1, 2), after)) == pytest.approx(-0.15)
+    network = Encoder(AgentGFMOptions(svd_channels=4, rounds=1, **SMALL))
     network.decoder = Constant(torch.tensor([1.5, 0, 0, 1.25]))
     x = torch.tensor([[2.0, -1, 0, 1], [9, 9, 9, 9]])
     assert network(x, inputs(nx.path_graph(2))[1], FIRST).losses["reconstruction"] == 1.75
@@ -235,13 +247,23 @@ def test_a_masked_nodes_features_do_not_reach_the_output():
 
 def test_the_rounds_share_no_weights_and_every_weight_learns():
     network = encoder()
-    first, second = ({id(p) for p in parts.parameters()} for parts in network.rounds)
+    first, second = ({id(p) for p in layer.parameters()} for layer in network.rounds)
     sum(network(*inputs(nx.wheel_graph(30)), FIRST).losses.values()).backward()
     assert not first & second and all(p.grad.any() for p in network.parameters())
 
 
 @pytest.mark.parametrize("mean", [1, 2.2, 5])
 def test_coin_flips_have_the_mean_depth_asked_for(mean):
-    parts = Parts(2, 2, 0.0, Settings(coin_depth=mean))
-    depths = parts.planned_depths(torch.empty(20_000), coins()).clamp_max(5)
+    layer = one_layer(coin_depth=mean)
+    depths = layer.planned_depths(torch.empty(20_000), coins()).clamp_max(5)
     assert float(depths.float().mean()) == pytest.approx(mean, abs=0.03)
+
+
+def test_the_gpus_path_skips_halted_nodes_in_large_blocks(device, monkeypatch):
+    x, graph = inputs(nx.gnp_random_graph(600, 0.005, seed=1))
+    there = Pattern(graph.ptr.to(device), graph.col.to(device), len(x))
+    monkeypatch.setattr(propagation, "NODES_AT_ONCE", 1)
+    with torch.no_grad():
+        fast = encoder(3).to(device)(x.to(device), there).h.cpu()
+        monkeypatch.setattr(propagation, "NODES_AT_ONCE", len(x))
+        assert_close(fast, per_edge(encoder(3))(x, graph).h)

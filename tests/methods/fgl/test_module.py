@@ -19,9 +19,8 @@ from zoo import FGL
 from zoo.layers.sparse import compress, to_dense
 from zoo.methods.fgl import augmentation, reference
 from zoo.methods.fgl.augmentation import Augmentation
-from zoo.methods.fgl.guide import Guide, Inputs
-from zoo.methods.fgl.settings import Variant
-from zoo.methods.fgl.stages import Estimator, PseudoLabeller
+from zoo.methods.fgl.early_stages import EarlyStages, Estimator, Inputs, PseudoLabeller
+from zoo.methods.fgl.options import Variant
 from zoo.methods.fgl.structure import pattern_of
 
 QUICK = f"fit --model FGL {FILES} --data.target label --model.stage_epochs 20"
@@ -95,7 +94,7 @@ def test_the_stages_on_some_rows_equal_those_rows_of_the_whole(sparse):
 def test_the_attention_learns_as_well_from_a_sample_of_the_nodes(variant, monkeypatch):
     graph, found = blobs(300), []
     for most in (300, 60):
-        monkeypatch.setattr("zoo.methods.fgl.guide.MAX_FITTED_NODES", most)
+        monkeypatch.setattr("zoo.methods.fgl.early_stages.MAX_FITTED_NODES", most)
         model, batch, _ = staged(graph, variant=variant)
         found.append(model(batch).embeddings)
     assert (found[1].argmax(1) == graph.y).float().mean() > 0.9
@@ -246,7 +245,7 @@ def test_a_checkpoint_needs_no_rebuilding_and_a_changed_graph_no_training(cli, m
     assert stored["tree_offset"].shape == (60, 8)
     assert stored["edge_index"].size(1) == len(stored["attention"])
     Cache().clear()
-    monkeypatch.delattr(Guide, "fit")
+    monkeypatch.delattr(EarlyStages, "fit")
     with monkeypatch.context() as patch:
         for step in (Augmentation, SpanningTrees):
             patch.setattr(step, "compute", None)

@@ -11,13 +11,13 @@ from torch.testing import assert_close
 from callbacks import PatternTrace
 from datamodules import InMemory, UsageError
 from datamodules.precompute.walks import Neighbours
-from tests.datamodules.sources.test_molecules import COMMON
 from tests.support.graphs import any_graph, batch_of, collection, from_nx, rings_and_trees
 from tests.support.helpers import FILES, blobs, read_rows, trainer, write_files, write_rows
 from zoo import GPM
 from zoo.methods.gpm import reference
-from zoo.methods.gpm.bags import Bag, distinct_rows, draw_bag, first_visits
+from zoo.methods.gpm.walks import DrawnWalks, distinct_rows, draw_walks, first_visits
 
+SMILES = [f"{'C' * n}{end}" for n in range(1, 13) for end in ("O", "N", "(=O)O", "c1ccccc1")]
 SMALL = {"hidden_channels": 8, "eval_patterns": 12, "dropout": 0.0}
 OPTIONS = st.fixed_dictionaries(
     {
@@ -36,18 +36,18 @@ OPTIONS = st.fixed_dictionaries(
 
 
 def build(graphs, **options):
-    """Return a model in evaluation mode and double precision, a batch, and the batch's bags."""
+    """Return a model in evaluation mode and double precision, a batch, and the batch's walks."""
     model = GPM(collection(graphs).spec, **SMALL | {"semantic_dropout": 0.0} | options)
-    batch = model.double().eval()._in_own_precision(batch_of(graphs, model.precompute_steps()))
+    batch = model.double().eval().cast_batch(batch_of(graphs, model.precompute_steps()))
     return (
         model,
         batch,
-        draw_bag(batch, Neighbours.of(batch.edge_index, len(batch.x)), batch.target_index),
+        draw_walks(batch, Neighbours.of(batch.edge_index, len(batch.x)), batch.target_index),
     )
 
 
-def assert_twins(network, batch, bag):
-    fast, plain = network(batch, bag), reference.embed(network, batch, bag)
+def assert_twins(network, batch, walks):
+    fast, plain = network(batch, walks), reference.embed(network, batch, walks)
     assert_close(fast, plain)
     direction, parameters = torch.randn_like(fast), list(network.parameters())
     assert_close(
@@ -63,8 +63,8 @@ def test_the_fast_path_equals_the_reference(graphs, options, edge_features, trai
     graphs = [from_nx(graph, 3) for graph in [*graphs, nx.complete_graph(4)]]
     for graph in graphs * edge_features:
         graph.edge_attr = torch.randn(graph.num_edges, 2)
-    model, batch, bag = build(graphs, **options)
-    assert_twins(model.network.train(training), batch, bag)
+    model, batch, walks = build(graphs, **options)
+    assert_twins(model.network.train(training), batch, walks)
 
 
 @pytest.mark.parametrize("training", [False, True])
@@ -76,15 +76,17 @@ def test_so_it_does_on_sparse_features_and_in_small_chunks(scale_mode, training,
     graph.x *= torch.rand_like(graph.x) < 0.1
     data = InMemory(graph)
     model = GPM(data.spec, **SMALL, semantic_dropout=0.0, scale_mode=scale_mode).double()
-    batch = model._in_own_precision(data.precompute(model.precompute_steps()))
-    assert_twins(model.network.train(training), batch, model._bag(batch, torch.arange(9)))
+    batch = model.cast_batch(data.precompute(model.precompute_steps()))
+    assert_twins(model.network.train(training), batch, model._walks(batch, torch.arange(9)))
 
 
 def test_so_it_does_in_wide_single_precision_inference():
-    model, batch, bag = build(rings_and_trees(3), hidden_channels=128)
-    network, batch = model.float().network, model._in_own_precision(batch)
+    model, batch, walks = build(rings_and_trees(3), hidden_channels=128)
+    network, batch = model.float().network, model.cast_batch(batch)
     with torch.no_grad():
-        assert_close(network(batch, bag), reference.embed(network, batch, bag), atol=1e-4, rtol=0)
+        assert_close(
+            network(batch, walks), reference.embed(network, batch, walks), atol=1e-4, rtol=0
+        )
 
 
 def test_a_block_is_torchs_transformer_layer():
@@ -116,34 +118,36 @@ def test_anonymous_paths_number_bell_and_ignore_names():
 
 @given(OPTIONS)
 def test_an_embedding_depends_on_its_own_patterns_alone(options):
-    model, batch, bag = build(rings_and_trees(4), **options | {"scales": [2, 4, 6, 8]})
+    model, batch, walks = build(rings_and_trees(4), **options | {"scales": [2, 4, 6, 8]})
     network = model.network
-    expected = network(batch, bag)
+    expected = network(batch, walks)
     with torch.no_grad():
-        assert_close(network(batch, Bag(*(t[2:3] for t in bag))), expected[2:3])
+        assert_close(network(batch, DrawnWalks(*(t[2:3] for t in walks))), expected[2:3])
     within_scales = torch.arange(12).view(4, 3).flip(1).flatten()
-    assert_close(network(batch, Bag(*(t[:, within_scales] for t in bag))), expected)
+    assert_close(network(batch, DrawnWalks(*(t[:, within_scales] for t in walks))), expected)
     if options["read_out"] == "mean":
-        assert_close(network(batch, Bag(*(t.repeat_interleave(2, 1) for t in bag))), expected)
+        assert_close(
+            network(batch, DrawnWalks(*(t.repeat_interleave(2, 1) for t in walks))), expected
+        )
 
 
 @pytest.mark.parametrize("scale_mode", ["truncate", "mask"])
 def test_only_truncation_hides_what_follows_the_cut(scale_mode):
-    model, batch, bag = build(rings_and_trees(4, edge_features=False), scale_mode=scale_mode)
-    before = model.network(batch, bag)
-    bag.nodes[:, :3, 3:] = 0
-    assert torch.allclose(model.network(batch, bag), before) == (scale_mode == "truncate")
+    model, batch, walks = build(rings_and_trees(4, edge_features=False), scale_mode=scale_mode)
+    before = model.network(batch, walks)
+    walks.nodes[:, :3, 3:] = 0
+    assert torch.allclose(model.network(batch, walks), before) == (scale_mode == "truncate")
 
 
 @pytest.mark.parametrize("weight", [0.0, 1.0])
 def test_only_the_anonymous_path_tells_two_triangles_from_a_hexagon(weight):
     triangles = nx.disjoint_union(nx.cycle_graph(3), nx.cycle_graph(3))
     graphs = [from_nx(triangles), from_nx(nx.cycle_graph(6))]
-    model, batch, bag = build(graphs, encoding="none", mix_weight=weight, eval_patterns=128)
-    z = model.network(batch, bag)
+    model, batch, walks = build(graphs, encoding="none", mix_weight=weight, eval_patterns=128)
+    z = model.network(batch, walks)
     assert ((z[0] - z[1]).abs().max() > 1e-3) == bool(weight) != torch.allclose(*z)
     nn.init.normal_(model.network.anonymous.output.weight)
-    assert torch.equal(model.network(batch, bag), z) != bool(weight)
+    assert torch.equal(model.network(batch, walks), z) != bool(weight)
 
 
 def test_an_edgeless_graph_keeps_its_features():
@@ -218,11 +222,20 @@ def test_predict_lists_patterns_in_the_users_ids(blank_figures, cli):
 
 
 def test_a_molecule_predicts_the_same_alone_and_among_others(blank_figures, cli):
-    write_rows("m.csv", [["smiles", "y"], *([s, i + 0.5] for i, s in enumerate(["bad(", *COMMON]))])
-    write_rows("one.csv", [["smiles"], [COMMON[9]]])
+    write_rows("m.csv", [["smiles", "y"], *([s, i + 0.5] for i, s in enumerate(["bad(", *SMILES]))])
+    write_rows("one.csv", [["smiles"], [SMILES[9]]])
     cli("fit --model GPM --data Molecules --data.path m.csv --trainer.max_epochs 1 --run_dir run")
     cli("predict --ckpt_path run/best.ckpt --output all.csv --patterns p.csv")
     cli("predict --ckpt_path run/best.ckpt --output alone.csv --data.path one.csv")
     among, alone = read_rows("all.csv")[10]["prediction"], read_rows("alone.csv")[0]["prediction"]
     assert float(among) == pytest.approx(float(alone), abs=1e-4)
     assert {row["id"] for row in read_rows("p.csv")} == set(map(str, range(1, 49)))
+
+
+@given(OPTIONS, st.booleans())
+def test_the_gpus_path_equals_the_reference(device, options, training):
+    model, batch, walks = build(rings_and_trees(3), **options)
+    network = model.network.to(device).train(training)
+    for part in network.modules():  # cuDNN differentiates only in training mode
+        part.training |= isinstance(part, torch.nn.GRU)
+    assert_twins(network, batch.to(device), DrawnWalks(*(t.to(device) for t in walks)))

@@ -126,7 +126,7 @@ def test_the_gate_starts_as_the_plain_block():
         ({"random_features": 8, "eigenpairs": 8}, "no eigenvectors"),
         ({"walk_channels": 64}, "leave none"),
         ({"walk_steps": 0, "walk_channels": 4}, "needs walk_steps"),
-        ({"eigenpairs": 0}, "between 1 and"),
+        ({"eigenpairs": 0}, "at least 1 and at most 1,024"),
         ({"local": "gin"}, "Did you mean 'gine'"),
     ],
 )

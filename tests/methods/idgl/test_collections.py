@@ -17,8 +17,9 @@ from tests.support.helpers import blobs, write_rows
 from zoo import IDGL
 from zoo.core.memory import Size
 from zoo.methods.idgl import buckets, reference, words
-from zoo.methods.idgl.anchors import Anchors
-from zoo.methods.idgl.settings import combine
+from zoo.methods.idgl.anchors import draw_each
+from zoo.methods.idgl.options import IDGLOptions
+from zoo.methods.idgl.passes import first_plus_mean
 
 SIZES = [9, 1, 24, 2, 17, 24, 5, 30, 12, 7]
 OPTIONS = {
@@ -66,24 +67,24 @@ def bilstm(encoder, e):
 
 def literal(model, batch):
     """Return the logits, each graph's refinements and the loss, from each graph by itself."""
-    net, chosen = model.network, model._anchors.draw_each(batch.ptr, int(model.seed))
+    net, chosen = model.network, draw_each(model.options, batch.ptr, int(model.seed))
     pool = {"max": torch.amax, "mean": torch.mean, "sum": torch.sum}.get(model.task.pooling)
     logits, counts, task, penalty = [], [], 0, 0
     for g, (start, end) in enumerate(pairwise(batch.ptr.tolist())):
         if "tokens" in model.spec:
             x = net.encoder.vectors[batch.x[start:end, 0].long()]
-            signal, initial = bilstm(net.encoder, x), reference.word_graph(x, net.knn)
+            signal, initial = bilstm(net.encoder, x), reference.word_graph(x, model.options.knn)
         else:
             x = batch.x[start:end]
             a = to_dense_adj(batch.edge_index, None, batch.edge_weight.double(), batch.num_nodes)
             a = a[0, start:end, start:end] + torch.eye(len(x))
             signal, initial = net.encoder(x), a / (a.sum(1)[:, None] * a.sum(1)).sqrt()
         anchors = None if chosen is None else chosen[start:end].nonzero()[:, 0]
-        passes = reference.one_graph(net.graphs, x, signal, initial, model.settings, anchors)
+        passes = reference.one_graph(net.graphs, x, signal, initial, anchors)
         own = [model.head.logits(pool(z, 0)[None] if pool else z) for z in passes.logits]
         y = batch.y[g : g + 1] if pool else batch.y[start:end]
-        task += combine([F.cross_entropy(z, y, reduction="sum") for z in own])
-        penalty += combine([sum(terms.values()) for terms in passes.regularisers])
+        task += first_plus_mean([F.cross_entropy(z, y, reduction="sum") for z in own])
+        penalty += first_plus_mean([sum(terms.values()) for terms in passes.regularisers])
         logits.append(own[-1])
         counts += [len(own) - 1] * len(y)
     return torch.cat(logits), counts, task / len(batch.y) + penalty / (len(batch.ptr) - 1)
@@ -172,10 +173,10 @@ def test_a_documents_tokens_share_one_dropout_mask():
 
 
 def test_anchors_are_a_share_of_each_graph_and_one_at_least():
-    anchors, ptr = Anchors(None, 0.4, 100), F.pad(torch.tensor(SIZES).cumsum(0), (1, 0))
-    drawn = anchors.draw_each(ptr, None)
+    options, ptr = IDGLOptions(anchor_share=0.4), F.pad(torch.tensor(SIZES).cumsum(0), (1, 0))
+    drawn = draw_each(options, ptr, None)
     assert [int(own.sum()) for own in drawn.split(SIZES)] == [3, 1, 9, 1, 6, 9, 2, 12, 4, 2]
-    assert not torch.equal(drawn, anchors.draw_each(ptr, None))
+    assert not torch.equal(drawn, draw_each(options, ptr, None))
 
 
 @pytest.mark.parametrize("variant", [{}, {"anchors": 6}])
@@ -184,7 +185,7 @@ def test_mixed_precision_gives_finite_gradients(make, variant):
     data = make()
     model, batch = build(data, **variant).float().train(), batch_of(data)
     with torch.autocast("cpu"):
-        loss = sum(model.loss_terms(model._forward(batch), batch).values())
+        loss = sum(model.loss_terms(model(model.cast_batch(batch)), batch).values())
     loss.backward()
     assert all(p.grad.isfinite().all() for p in model.parameters())
 
@@ -219,3 +220,14 @@ def test_the_memory_estimate_errs_low_but_not_far(count, variant):
         model(next(iter(data.train_dataloader())))
     held = sum(tensor.untyped_storage().nbytes() for tensor in saved.values())
     assert 0.2 < 4 * model.estimate_memory(Size.of(data, model, True)).floats / held < 1
+
+
+@pytest.mark.parametrize("variant", VARIANTS, ids=str)
+@pytest.mark.parametrize("make", [documents, graphs])
+def test_the_gpus_path_is_the_equations(make, variant, device):
+    data = make()
+    model, batch = build(data, **variant), batch_of(data)
+    expected, counts, _ = literal(model, batch)
+    output = model.to(device)(batch.to(device))
+    assert output.refinements.tolist() == counts
+    assert_close(output.logits.cpu(), expected)

@@ -16,9 +16,9 @@ from tests.support.helpers import blobs, trainer
 from zoo import IDGL
 from zoo.layers.sparse import to_dense
 from zoo.methods.idgl import graphs, reference
+from zoo.methods.idgl.graph_learner import GraphLearner
+from zoo.methods.idgl.learned_graph import Walk
 from zoo.methods.idgl.regularisers import Features, regularisers
-from zoo.methods.idgl.similarity import Similarity
-from zoo.methods.idgl.walks import Walk
 
 seeds = st.integers(0, 999)
 
@@ -49,7 +49,7 @@ def test_cora_has_the_papers_parameter_count(anchors):
 @given(seeds)
 def test_cosine_similarity(seed):
     torch.manual_seed(seed)
-    module, v = Similarity("cosine", 5, 3, 4), torch.randn(20, 5)
+    module, v = GraphLearner("cosine", 5, 3, 4), torch.randn(20, 5)
     v[3] = 0
     s = reference.similarity(module, v).detach()
     assert_close(s, s.T)
@@ -63,7 +63,7 @@ def test_cosine_similarity(seed):
 
 
 def test_threshold_is_strict_and_does_not_shift():
-    module, v = Similarity("cosine", 4, 1, 4), torch.tensor([[1.0, 0, 0, 0], [1, 1, 1, 1]] * 10)
+    module, v = GraphLearner("cosine", 4, 1, 4), torch.tensor([[1.0, 0, 0, 0], [1, 1, 1, 1]] * 10)
     module.weight.data.fill_(1)
     assert scores(module, v, 0.5).unique().tolist() == [0, 1]
     assert scores(module, v, 0.49).unique().tolist() == [0.5, 1]
@@ -130,10 +130,10 @@ def test_loss_is_the_first_pass_plus_the_mean_of_the_rest():
 
 @given(seeds)
 def test_smoothness_is_the_dirichlet_energy(seed):
-    settings = replace(build()[0].settings, smoothness=1.0)
+    settings = replace(build()[0].options, smoothness=1.0)
     torch.manual_seed(seed)
     x = torch.randn(20, 5, dtype=torch.double)
-    graph = Similarity("cosine", 5, 2, 4).double()(x, None, 0.2, hidden=False)
+    graph = GraphLearner("cosine", 5, 2, 4).double()(x, None, 0.2, hidden=False)
     a = graph.rows(None)
     pairwise = (a * torch.cdist(x, x).square()).sum() / (2 * 20**2)
     assert pairwise >= 0
@@ -146,7 +146,7 @@ def test_smoothness_is_the_dirichlet_energy(seed):
 @given(seeds)
 def test_anchor_message_passing(seed):
     torch.manual_seed(seed)
-    module, x = Similarity("cosine", 5, 2, 4).double(), torch.randn(20, 5, dtype=torch.double)
+    module, x = GraphLearner("cosine", 5, 2, 4).double(), torch.randn(20, 5, dtype=torch.double)
     graph = module(x, torch.arange(4), 0.4, hidden=False)
     r, walk = graph.rows(None), Walk.on(graph, anchored=True)
     explicit = reference.row_normalise(r) @ reference.row_normalise(r.T)
@@ -160,7 +160,7 @@ def test_anchor_message_passing(seed):
 
 
 def test_all_nodes_as_anchors_is_the_two_step_walk():
-    module, x = Similarity("cosine", 5, 2, 4), torch.randn(20, 5)
+    module, x = GraphLearner("cosine", 5, 2, 4), torch.randn(20, 5)
     one_step = reference.row_normalise(scores(module, x, 0.3))
     walk = Walk.on(module(x, torch.randperm(20), 0.3, hidden=False), anchored=True)
     assert_close(walk(x, None), one_step @ one_step @ x)

@@ -2,29 +2,42 @@
 
 import copy
 from dataclasses import replace
+from functools import partial
 
 import pytest
 import torch
 import torch.nn.functional as F
+import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
-from zoo.layers import dropout
+from datamodules import InMemory
+from tests.support.gpu_paths import Operations
+from tests.support.helpers import ROOT, blobs
+from zoo import IDGL
+from zoo.layers import devices, dropout
 from zoo.layers.adjacency import symmetric_adjacency
 from zoo.layers.sparse import SparseMatrix, compress, to_dense
-from zoo.methods.idgl import graphs, network, reference, similarity, stacked
-from zoo.methods.idgl.graphs import Explicit, Factored
+from zoo.methods.idgl import gpu_refinements, graph_learner, graphs, network, reference
+from zoo.methods.idgl.graphs import Explicit, Factored, spans
 from zoo.methods.idgl.network import IDGLNetwork
+from zoo.methods.idgl.options import IDGLOptions
+from zoo.methods.idgl.passes import first_plus_mean
 from zoo.methods.idgl.regularisers import Features
-from zoo.methods.idgl.settings import Settings, combine
 from zoo.methods.idgl.tiles import Tiled
 
-SETTINGS = Settings(0.6, 0.4, 0.3, 0.5, 0.2, 0.3, 1e-4, 3, 0.3, 0.2, 0.0)
+SETTINGS = IDGLOptions(
+    **{"hidden_channels": 6, "heads": 2, "input_share": 0.6, "refined_share": 0.4},
+    **{"threshold": 0.3, "smoothness": 0.5, "connectivity": 0.2, "sparsity": 0.3},
+    **{"tolerance": 1e-4, "max_refinements": 3},
+    **{"dropout": 0.3, "refinement_dropout": 0.2, "input_dropout": 0.0},
+)
+SPEC = {"num_features": 30, "num_outputs": 3, "level": "node"}
 
 
 def total_loss(passes, rows=slice(None)):
-    return combine(
+    return first_plus_mean(
         [
             logits[rows].sin().sum() + sum(terms.values())
             for logits, terms in zip(passes.logits, passes.regularisers, strict=True)
@@ -45,7 +58,7 @@ def compare(settings, *, size=41, tile=8, keep=True, sparse=False, anchors=0, ro
     )
     chosen = torch.randperm(size)[:anchors].to(device) if anchors else None
     index = torch.randperm(size)[:rows].to(device)
-    fast_net = IDGLNetwork(30, 6, 3, **{"heads": 2, **options}).double().to(device)
+    fast_net = IDGLNetwork(SPEC, replace(settings, **options)).double().to(device)
     slow_net, features = copy.deepcopy(fast_net), Features(compress(x))
     masks, draw = [], dropout.draw_mask
 
@@ -71,19 +84,19 @@ def compare(settings, *, size=41, tile=8, keep=True, sparse=False, anchors=0, ro
         patch.setattr(graphs, "GPU_TILE", tile)
         for module in (dropout, graphs, network):
             patch.setattr(module, "draw_mask", record)
-        patch.setattr(stacked, "draw_mask", record_stack)
+        patch.setattr(gpu_refinements, "draw_mask", record_stack)
         patch.setattr(F, "dropout", replay)
         if not keep:
-            patch.setattr(similarity, "FEATURE_BUDGET", 0)
-            patch.setattr(similarity, "REFINEMENT_BUDGET", 0)
-        fast, learned = fast_net(features, initial, settings, chosen, index)
+            patch.setattr(graph_learner, "FEATURE_BUDGET", 0)
+            patch.setattr(graph_learner, "REFINEMENT_BUDGET", 0)
+        fast, learned = fast_net(features, initial, chosen, index)
         if chosen is None:
-            slow = reference.dense_forward(slow_net, x, to_dense(initial), settings)
+            slow = reference.dense_forward(slow_net, x, to_dense(initial))
         else:
             regularised = settings.smoothness or settings.connectivity or settings.sparsity
             if settings.input_dropout and not regularised:  # then we neither build B′ nor mask it
                 masks.insert(1, (x.new_ones(1, 1), 1))
-            slow = reference.anchor_forward(slow_net, x, to_dense(initial), settings, chosen)
+            slow = reference.anchor_forward(slow_net, x, to_dense(initial), chosen)
         # A stack draws for all refinements, also those that the stop test leaves out.
         unused = (settings.max_refinements - len(fast.changes)) * len(fast_net.norms)
         assert len(masks) in (0, unused)
@@ -147,7 +160,7 @@ def test_gradient_of_the_features(anchors):
 weight = st.sampled_from([0.0, 0.3])
 ANY_CASE = (
     st.builds(
-        Settings,
+        partial(replace, SETTINGS),
         input_share=st.sampled_from([0.0, 0.5, 1.0]),
         refined_share=st.sampled_from([0.0, 0.5, 1.0]),
         threshold=st.sampled_from([0.0, 0.2, 0.7]),
@@ -177,3 +190,58 @@ ANY_CASE = (
 @given(*ANY_CASE)
 def test_any_settings(settings, options):
     compare(settings, **options)
+
+
+@pytest.mark.parametrize("anchors", [0, 19])
+@pytest.mark.parametrize("sparse", [False, True])
+@pytest.mark.parametrize(
+    ("threshold", "tile", "options", "last", "on_a_stack"),
+    [
+        (0.3, 64, {}, Explicit, True),
+        (0.3, 64, {"similarity": "rbf"}, Explicit, True),
+        (0.0, 64, {"similarity": "attention"}, Factored, True),
+        (0.0, 64, {"num_layers": 3}, Factored, True),
+        (0.0, 8, {}, Factored, True),
+        (0.0, 64, {"batch_norm": True}, Factored, False),
+        (0.3, 8, {}, Tiled, False),
+        (0.3, 22, {"keep": False}, Tiled, False),
+    ],
+)
+def test_each_form_on_the_gpus_path(
+    threshold, tile, options, last, on_a_stack, sparse, anchors, device, monkeypatch
+):
+    runs, run = [], gpu_refinements.Refiner.run
+    monkeypatch.setattr(
+        gpu_refinements.Refiner, "run", lambda *given: runs.append(1) or run(*given)
+    )
+    settings = replace(SETTINGS, threshold=threshold, input_dropout=0.4)
+    learned = compare(settings, tile=tile, sparse=sparse, anchors=anchors, on=device, **options)
+    assert (type(learned.last.graph), bool(runs)) == (last, on_a_stack)
+
+
+@given(*ANY_CASE)
+def test_any_settings_on_the_gpus_path(device, settings, options):
+    compare(settings, on=device, **options | {"tile": 2 * options["tile"]})
+
+
+@pytest.mark.parametrize("anchors", [0, 19])
+def test_gradient_of_the_features_on_the_gpus_path(anchors, device):
+    compare(SETTINGS, tile=64, anchors=anchors, x=True, on=device)
+
+
+def test_a_narrow_graph_takes_tall_tiles(device):
+    rows, cols = spans((10**6, 300), torch.device(device))
+    assert (len(rows), len(cols)) == (18, 1)
+
+
+def test_the_recipe_on_the_gpus_path_takes_few_operations_and_reads_no_value(monkeypatch):
+    monkeypatch.setattr(devices, "is_gpu", lambda _: True)
+    recipe = yaml.safe_load((ROOT / "configs/idgl/cora.yaml").read_text())["model"]["init_args"]
+    data = InMemory(blobs(500, 20))
+    model, (batch,) = IDGL(data.spec, **recipe), data.train_dataloader()
+    for _ in range(2):  # the first step prepares the input graph
+        with Operations() as seen:
+            output = model(batch)
+            sum(model.loss_terms(output, batch).values()).backward()
+    assert len(output.pass_logits) == 11
+    assert seen.count <= 780 and seen.reads == 0

@@ -1,44 +1,35 @@
 """The encoder: R rounds of Predict, Act, Observe and Correct, and its label-free losses."""
 
 from dataclasses import dataclass, field
-from itertools import starmap
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from zoo.layers.sparse import Pattern
-from zoo.methods.agentgfm.act import NODES_AT_ONCE, Acted, act, in_blocks
-from zoo.methods.agentgfm.parts import Parts, Small
-from zoo.methods.agentgfm.settings import WEIGHTED_LOSSES, Settings
+from zoo.methods.agentgfm.options import WEIGHTED_LOSSES, AgentGFMOptions, RoundOptions
+from zoo.methods.agentgfm.propagation import AgentPropagation, Round, SmallMLP
 
 
 @dataclass
 class Encoded:
-    """h [N, d]; unweighted losses if nodes were masked; each round's record and q if asked."""
+    """h [N, d]; unweighted losses if nodes were masked; each round's record if asked."""
 
     h: Tensor
     losses: dict[str, Tensor] = field(default_factory=dict)
-    rounds: list[tuple[Acted, Tensor]] = field(default_factory=list)
+    rounds: list[Round] = field(default_factory=list)
 
 
 class Encoder(nn.Module):
     """Aligned features [N, F] and a graph -> h [N, d]. Rounds share no weights."""
 
-    def __init__(
-        self,
-        features: int,
-        width: int,
-        key_width: int,
-        rounds: int,
-        rate: float,
-        settings: Settings,
-    ) -> None:
+    def __init__(self, options: AgentGFMOptions) -> None:
         super().__init__()
+        features, width = options.svd_channels, options.hidden_channels
         self.input, self.token = nn.Linear(features, width), nn.Parameter(torch.zeros(features))
-        self.rounds = nn.ModuleList(Parts(width, key_width, rate, settings) for _ in range(rounds))
-        self.decoder = Small(width, width, features, rate)
-        self.act = act
+        each = {name: getattr(options, name) for name in RoundOptions.declared}
+        self.rounds = nn.ModuleList(AgentPropagation(**each) for _ in range(options.rounds))
+        self.decoder = SmallMLP(width, width, features, options.dropout)
 
     def forward(
         self,
@@ -55,17 +46,12 @@ class Encoder(nn.Module):
         shown = x if masked is None else x.index_put((masked,), self.token.to(x.dtype))
         out, error = Encoded(F.normalize(self.input(shown).to(x.dtype), dim=1)), x.new_zeros(len(x))
         skip, terms = masked is None and not torch.is_grad_enabled(), []
-        for parts in self.rounds:
-            assert isinstance(parts, Parts)
-            acted = self.act(parts, out.h, error, graph, parts.planned_depths(x, generator), skip)
-            blocks = in_blocks((out.h, acted.heard, acted.carrier), NODES_AT_ONCE if skip else None)
-            hs, errors, trusts, losses = zip(*starmap(parts.correct, blocks), strict=True)
-            out.h, error = torch.cat(hs), torch.cat(errors)
+        for layer in self.rounds:
+            out.h, error, done = layer(out.h, error, graph, generator, skip)
             if masked is not None:
-                terms.append(torch.cat([losses[0][None], torch.stack(acted.costs).mean(0)]))
-            if record:
-                out.rounds.append((acted, torch.cat(trusts)))
-            del acted, blocks, hs, trusts  # on a large graph, gigabytes
+                terms.append(torch.cat([done.prediction[0][None], torch.stack(done.costs).mean(0)]))
+            out.rounds += [done] * record
+            del done  # on a large graph, gigabytes
         if masked is not None:
             # Summed over the dimensions: a mean would let the costs below shut the agents down.
             rebuilt = (x[masked] - self.decoder(out.h[masked])).abs().sum(1).mean()

@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from zoo.methods.fgl.trees import Trees
+from zoo.methods.fgl.forest import WeightedForest
 
 
 def attention(x: Tensor, weight: Tensor, adjacency: Tensor) -> tuple[Tensor, Tensor]:
@@ -23,7 +23,7 @@ def local(h: Tensor, adjacency: Tensor, alpha: Tensor, b1: float, b2: float, hop
     return (b1 * normalised + b2 * alpha + (1 - b1 - b2) * identity).matrix_power(hops) @ h
 
 
-def sweep(own: Tensor, transition: Tensor, trees: Trees, tree: int) -> Tensor:
+def sweep(own: Tensor, transition: Tensor, trees: WeightedForest, tree: int) -> Tensor:
     """Return H′ of one tree, before RowNorm. Shapes: W_B H [N, d], W_A [d, d] or [d] -> [N, d]."""
 
     def times_w(x: Tensor) -> Tensor:
@@ -44,7 +44,7 @@ def sweep(own: Tensor, transition: Tensor, trees: Trees, tree: int) -> Tensor:
     return heard
 
 
-def aggregate(own: Tensor, transition: Tensor, trees: Trees) -> Tensor:
+def aggregate(own: Tensor, transition: Tensor, trees: WeightedForest) -> Tensor:
     """Return the mean over the trees of RowNorm(H′)."""
     each = [F.normalize(sweep(own, transition, trees, t), dim=1) for t in range(len(trees.up))]
     return torch.stack(each).mean(0)

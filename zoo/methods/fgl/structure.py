@@ -1,4 +1,4 @@
-"""What the early stages make of one graph, and the operators that the network gets from it."""
+"""What the early stages make of one graph: the augmented graph Ĝ, its attention and its trees."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -10,9 +10,8 @@ from torch_geometric.data import Data
 from torch_geometric.utils import scatter
 
 from datamodules import Cache, SpanningTrees
-from zoo.layers.sparse import Matrix, Pattern, square_matrix
-from zoo.methods.fgl.settings import Fuser
-from zoo.methods.fgl.trees import Trees
+from zoo.layers.sparse import Pattern
+from zoo.methods.fgl.forest import WeightedForest
 
 
 class Augmented(NamedTuple):
@@ -65,7 +64,7 @@ class Structure:
         drawn = SpanningTrees(count, smoothing or 0.0, seed).run(weighted, Cache())
         return Structure(self.key, self.edge_index, self.attention, (count, smoothing), **drawn)
 
-    def trees(self, like: Tensor, path_weights: str) -> Trees:
+    def trees(self, like: Tensor, path_weights: str) -> WeightedForest:
         """Return the trees on `like`'s device, weighted for the sweeps. `like` is [N, ...]."""
         (source, target), _ = self.augmented(like)
         alpha = self.attention.to(like.device, torch.promote_types(like.dtype, torch.float32))
@@ -87,19 +86,4 @@ class Structure:
         reverse = F.pad(_reverses(target), (0, 1))[edge]
         up, down = (alpha[slot] * (forest.depth > 0) for slot in (edge, reverse))
         by_receiver = path_weights in ("receiver", "relative")
-        return Trees(forest, down, up) if by_receiver else Trees(forest, up, down)
-
-
-def local_operator(graph: Augmented, size: int, fuser: Fuser) -> Matrix:
-    """Return β₁ Â + β₂ α + (1 − β₁ − β₂) I on Ĝ. Shape [N, N]."""
-    (row, col), alpha = graph
-    b1, b2, nodes = (
-        fuser.adjacency_share,
-        fuser.attention_share,
-        torch.arange(size, device=row.device),
-    )
-    scale = (row.bincount(minlength=size) + 1).to(alpha.dtype).rsqrt()
-    weight = torch.cat([b1 * scale[row] * scale[col] + b2 * alpha, b1 * scale**2 + 1 - b1 - b2])
-    return square_matrix(
-        torch.stack([torch.cat([col, nodes]), torch.cat([row, nodes])]), weight, size
-    )
+        return WeightedForest(forest, down, up) if by_receiver else WeightedForest(forest, up, down)

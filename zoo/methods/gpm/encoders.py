@@ -10,8 +10,8 @@ from zoo.layers import devices
 from zoo.layers.dropout import dropout
 from zoo.layers.precision import recur
 from zoo.layers.rows import repeat_rows
-from zoo.methods.gpm.bags import distinct_rows, first_visits
 from zoo.methods.gpm.transformer import FeedForward
+from zoo.methods.gpm.walks import distinct_rows, first_visits
 
 SemanticKind = Literal["transformer", "gru", "mean"]
 AnonymousKind = Literal["gru", "mean"]

@@ -12,7 +12,7 @@ from zoo.layers.encoders import embedding
 from zoo.layers.memo import Memo
 from zoo.layers.rows import repeat_rows
 from zoo.layers.sparse import Matrix, compress
-from zoo.methods.gpm.bags import Bag
+from zoo.methods.gpm.walks import DrawnWalks
 
 Encoding = Literal["none", "rwse", "laplacian"]
 
@@ -36,14 +36,16 @@ class Inputs(nn.Module):
             self.edges.register_parameter("bias", None)
         self._compressed: Memo[Matrix] = Memo()
 
-    def forward(self, batch: Data, bag: Bag) -> tuple[Tensor, Tensor]:
+    def forward(self, batch: Data, walks: DrawnWalks) -> tuple[Tensor, Tensor]:
         """Return the distinct inputs [U, d], and each position's row among them [R, m, T]."""
         size = len(batch.x)
         if self.edges is None:
-            nodes, tokens = bag.nodes.unique(return_inverse=True)
+            nodes, tokens = walks.nodes.unique(return_inverse=True)
             return self._nodes(batch, nodes), tokens
         # An edge also tells the node that it leads to.
-        names, tokens = bag.nodes.where(bag.edges < 0, bag.edges + size).unique(return_inverse=True)
+        names, tokens = walks.nodes.where(walks.edges < 0, walks.edges + size).unique(
+            return_inverse=True
+        )
         starts, edges = names[names < size], names[names >= size] - size
         nodes, row = torch.cat([starts, batch.edge_index[1, edges]]).unique(return_inverse=True)
         arrivals = nn.functional.pad(self.edges(batch.edge_attr[edges]), (0, 0, len(starts), 0))

@@ -1,27 +1,27 @@
 """The GPM network on its fast path. `reference.py` is the same function, written literally."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Self
 
 import torch
 from torch import Tensor, nn
 from torch_geometric.data import Data
 
-from zoo.methods.gpm.bags import Bag, scale_blocks
-from zoo.methods.gpm.encoders import Anonymous, Semantic
+from datamodules import Spec
+from zoo.methods.gpm.encoders import Anonymous, Semantic, SemanticSummary, SemanticTransformer
 from zoo.methods.gpm.inputs import Inputs
+from zoo.methods.gpm.options import GPMOptions
 from zoo.methods.gpm.transformer import PatternTransformer
+from zoo.methods.gpm.walks import DrawnWalks, scale_blocks
 
-ScaleMode = Literal["truncate", "mask"]
 
-
-class Network(nn.Module):
+class PatternEncoder(nn.Module):
     """pattern = a ρ_s(walk) + b ρ_a(walk); embedding = Transformer(patterns).
 
     Args:
         weights: a and b. An encoder whose weight is 0 is not run.
-        scales: The steps that each block of a bag's walks keeps.
-        scale_mode: With `mask`, the cut positions still query the semantic Transformer and enter
+        scales: The steps that each block of an item's walks keeps.
+        truncate: Without it, the cut positions still query the semantic Transformer and enter
             its mean, and ρ_a reads the whole walk.
     """
 
@@ -33,29 +33,45 @@ class Network(nn.Module):
         transformer: PatternTransformer,
         weights: tuple[float, float],
         scales: Sequence[int],
-        scale_mode: ScaleMode,
+        truncate: bool = True,
     ) -> None:
         super().__init__()
         self.inputs, self.semantic, self.anonymous = inputs, semantic, anonymous
         self.transformer, self.weights = transformer, weights
-        self.scales, self.truncate = tuple(scales), scale_mode == "truncate"
+        self.scales, self.truncate = tuple(scales), truncate
 
-    def forward(self, batch: Data, bag: Bag) -> Tensor:
-        """Returns [R, d]."""
-        return self.transformer(self.patterns(batch, bag))
+    @classmethod
+    def from_options(cls, spec: Spec, options: GPMOptions) -> Self:
+        d, scales = options.hidden_channels, options.scales
+        shape = options.num_layers, options.heads, options.dropout, options.layout, options.read_out
+        return cls(
+            Inputs(spec, d, options.encoding, options.encoding_size),
+            SemanticTransformer(d, options.semantic_dropout)
+            if options.semantic == "transformer"
+            else SemanticSummary(d, recurrent=options.semantic == "gru"),
+            Anonymous(scales[-1] + 1, d, options.anonymous),
+            PatternTransformer(d, *shape),
+            options.weights,
+            scales,
+            options.scale_mode == "truncate",
+        )
 
-    def patterns(self, batch: Data, bag: Bag) -> Tensor:
-        """Returns [R, m, d]."""
+    def forward(self, batch: Data, walks: DrawnWalks) -> Tensor:
+        """Return the embeddings of R items, [R, d]."""
+        return self.transformer(self.patterns(batch, walks))
+
+    def patterns(self, batch: Data, walks: DrawnWalks) -> Tensor:
+        """Return a vector for each of their m walks, [R, m, d]."""
         (a, b), blocks = self.weights, []
         if a:
-            inputs, tokens = self.inputs(batch, bag)
+            inputs, tokens = self.inputs(batch, walks)
             table = self.semantic.table(inputs)
-        for slots, kept in scale_blocks(bag.nodes.size(1), self.scales):
+        for slots, kept in scale_blocks(walks.nodes.size(1), self.scales):
             read = (slice(None), slots, slice(kept if self.truncate else None))
-            mixed = self.anonymous.encode(bag.nodes[read].flatten(0, 1), b) if b else None
+            mixed = self.anonymous.encode(walks.nodes[read].flatten(0, 1), b) if b else None
             if a:
                 met = self.semantic.encode(table, tokens[read].flatten(0, 1), kept)
                 mixed = a * met if mixed is None else mixed.add_(met, alpha=a)
             assert mixed is not None
-            blocks.append(mixed.unflatten(0, (len(bag.nodes), -1)))
+            blocks.append(mixed.unflatten(0, (len(walks.nodes), -1)))
         return torch.cat(blocks, dim=1)

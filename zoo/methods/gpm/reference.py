@@ -1,6 +1,6 @@
 """GPM straight from its equations: the tests' oracle and the benchmarks' baseline.
 
-It takes a `Network` for its weights alone. Every position of every walk is computed, and masked.
+It borrows a `PatternEncoder`'s weights. Every position of every walk is computed, and masked.
 """
 
 import torch
@@ -8,16 +8,16 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch_geometric.data import Data
 
-from zoo.methods.gpm.bags import Bag, scale_blocks
 from zoo.methods.gpm.encoders import SemanticSummary, SemanticTransformer, Summary
 from zoo.methods.gpm.inputs import Inputs, positional
-from zoo.methods.gpm.network import Network
+from zoo.methods.gpm.network import PatternEncoder
 from zoo.methods.gpm.transformer import Block, FeedForward
+from zoo.methods.gpm.walks import DrawnWalks, scale_blocks
 
 
-def embed(network: Network, batch: Data, bag: Bag) -> Tensor:
+def embed(network: PatternEncoder, batch: Data, walks: DrawnWalks) -> Tensor:
     """Returns [R, d]."""
-    transformer, x = network.transformer, patterns(network, batch, bag)
+    transformer, x = network.transformer, patterns(network, batch, walks)
     if transformer.class_token:
         x = torch.cat([torch.ones_like(x[:, :1]), x], dim=1)
     for block in transformer.blocks:
@@ -31,12 +31,12 @@ def embed(network: Network, batch: Data, bag: Bag) -> Tensor:
     return x[:, 0] if transformer.class_token else x.mean(1)
 
 
-def patterns(network: Network, batch: Data, bag: Bag) -> Tensor:
+def patterns(network: PatternEncoder, batch: Data, walks: DrawnWalks) -> Tensor:
     """Returns [R, m, d]."""
-    inside = torch.zeros_like(bag.nodes, dtype=torch.bool)
-    for slots, kept in scale_blocks(bag.nodes.size(1), network.scales):
+    inside = torch.zeros_like(walks.nodes, dtype=torch.bool)
+    for slots, kept in scale_blocks(walks.nodes.size(1), network.scales):
         inside[:, slots, :kept] = True
-    nodes, edges, inside = (t.flatten(0, 1) for t in (*bag, inside))
+    nodes, edges, inside = (t.flatten(0, 1) for t in (*walks, inside))
     read = inside if network.truncate else torch.ones_like(inside)
     h, encoder = _inputs(network.inputs, batch, nodes, edges), network.semantic
     if isinstance(encoder, SemanticTransformer):
@@ -48,7 +48,7 @@ def patterns(network: Network, batch: Data, bag: Bag) -> Tensor:
     loops = (nodes[:, :, None] == nodes[:, None]) & read[:, None]
     anonymous = _summary(network.anonymous, loops.to(h.dtype), read)
     a, b = network.weights
-    return (a * semantic + b * anonymous).unflatten(0, bag.nodes.shape[:2])
+    return (a * semantic + b * anonymous).unflatten(0, walks.nodes.shape[:2])
 
 
 def _inputs(layer: Inputs, batch: Data, nodes: Tensor, edges: Tensor) -> Tensor:

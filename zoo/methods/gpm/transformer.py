@@ -1,4 +1,4 @@
-"""The Transformer over a bag of patterns."""
+"""The Transformer over an item's patterns."""
 
 from typing import Literal
 
@@ -79,7 +79,7 @@ class Block(nn.Module):
 class PatternTransformer(nn.Module):
     """Blocks of P ← P + Layer(LN(P)), with one LN for all, or the paper's P ← FFN(P + Attn(P)).
 
-    The class token is a constant row of ones in front of the bag.
+    The class token is a constant row of ones in front of the patterns.
     """
 
     def __init__(

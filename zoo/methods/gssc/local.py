@@ -1,7 +1,5 @@
 """The local branch. Each layer maps (x [N, m], e, edges) to its output and the next layer's e."""
 
-from typing import Literal
-
 import torch
 from torch import Tensor, nn
 from torch_geometric.nn import PNAConv
@@ -10,7 +8,6 @@ from zoo.layers.dropout import dropout
 from zoo.layers.messages import Edges, gine_sum, two_layers
 from zoo.layers.norm import BatchNorm
 
-Local = Literal["gine", "gatedgcn", "pna"]
 PNA_EDGE_CHANNELS = 16
 
 

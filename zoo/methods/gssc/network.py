@@ -1,43 +1,114 @@
 """The stack of blocks, from a batch to node embeddings."""
 
-from collections.abc import Sequence
-
 import torch
 from torch import Tensor, nn
 from torch_geometric.data import Data
 
+from callbacks import SpectrumTrace
+from datamodules import RandomFeatures, Spec
+from zoo.layers.dropout import dropout
 from zoo.layers.encoders import EdgeEncoder, NodeEncoder
 from zoo.layers.memo import Memo
 from zoo.layers.messages import Edges
+from zoo.layers.norm import NORMS
 from zoo.methods.gssc.basis import Basis, Tiling
-from zoo.methods.gssc.block import Block
+from zoo.methods.gssc.convolution import GSSCConv
+from zoo.methods.gssc.local import GINE, PNA, PNA_EDGE_CHANNELS, GatedGCN
+from zoo.methods.gssc.options import GSSCOptions
 from zoo.methods.gssc.spectrum import EigenvalueNetwork, FilterTable, Spectrum
 
 
-class Network(nn.Module):
-    """Encode, run φ once for all layers, and apply the blocks.
+class Block(nn.Module):
+    """A local and a global branch side by side, then a feed-forward network.
 
-    Args:
-        phi: None if the blocks have no global branch.
-        jump: If given, it maps all blocks' outputs, side by side, to the embeddings.
+    With L = Dropout(local(X, E)) and S = Dropout(conv(X)):
+
+    gps:     Y = norm(X + L) + norm(X + S), and the output is norm(Y + FFN(Y)).
+    simple:  the output is FFN(norm(X + L + S)).
+
+    The gate weighs the two branches by 2α and 2(1 − α), with α = sigmoid(p) and p starting at 0.
     """
 
-    def __init__(
-        self,
-        nodes: NodeEncoder,
-        edges: EdgeEncoder,
-        phi: EigenvalueNetwork | FilterTable | None,
-        blocks: Sequence[Block],
-        jump: nn.Module | None = None,
-    ) -> None:
+    def __init__(self, options: GSSCOptions, last: bool = False) -> None:
         super().__init__()
-        self.nodes, self.edges, self.phi, self.jump = nodes, edges, phi, jump
-        self.blocks = nn.ModuleList(blocks)
+        self.options, width = options, options.hidden_channels
+        self.local: nn.Module
+        if options.local == "gatedgcn":
+            self.local = GatedGCN(width, options.local_dropout, last)
+        else:
+            self.local = GINE(width) if options.local == "gine" else PNA(width)
+        self.conv = None
+        if options.global_branch:
+            self.conv = GSSCConv(
+                width,
+                options.phi_channels,
+                gain=options.gain,
+                selection=options.selection,
+                self_term=options.self_term,
+                degree_scaling=options.degree_scaling,
+                output_map=options.output_map,
+                projections=options.projections,
+            )
+        branches = 0 if options.layout == "simple" else 1 + options.global_branch
+        self.branch_norms = nn.ModuleList(NORMS[options.norm](width) for _ in range(branches))
+        self.norm = NORMS[options.norm](width)
+        self.widen, self.narrow = nn.Linear(width, 2 * width), nn.Linear(2 * width, width)
+        self.gate = nn.Parameter(torch.zeros(())) if options.gate else None
+
+    def forward(
+        self, x: Tensor, e: Tensor, edges: Edges, spectrum: Spectrum | None
+    ) -> tuple[Tensor, Tensor]:
+        """Shapes: x [N, m], e [E, m] -> the same."""
+        local, e = self.local(x, e, edges)
+        parts = [local] if self.conv is None else [local, self.conv(x, spectrum)]
+        rates = self.options.local_dropout, self.options.global_dropout
+        parts = [dropout(h, p, self.training) for h, p in zip(parts, rates, strict=False)]
+        if self.options.layout == "simple":
+            return self._feed_forward(self.norm(x + self._join(parts))), e
+        y = self._join([norm(x + h) for h, norm in zip(parts, self.branch_norms, strict=True)])
+        return self.norm(y + self._feed_forward(y)), e
+
+    def gate_weights(self) -> tuple[Tensor | float, Tensor | float]:
+        """Return the weights of the local and the global branch."""
+        if self.gate is None:
+            return 1.0, 1.0
+        return 2 * self.gate.sigmoid(), 2 * (-self.gate).sigmoid()
+
+    def _join(self, parts: list[Tensor]) -> Tensor:
+        if self.gate is not None:
+            parts = [weight * h for weight, h in zip(self.gate_weights(), parts, strict=True)]
+        return sum(parts[1:], parts[0])
+
+    def _feed_forward(self, x: Tensor) -> Tensor:
+        hidden = dropout(self.widen(x).relu_(), self.options.dropout, self.training)
+        return dropout(self.narrow(hidden), self.options.dropout, self.training)
+
+
+class GSSCNetwork(nn.Module):
+    """Encode the nodes and edges, run φ once for all layers, and apply the blocks."""
+
+    def __init__(self, spec: Spec, options: GSSCOptions) -> None:
+        super().__init__()
+        width, depth, r = options.hidden_channels, options.num_layers, options.phi_channels
+        # A seed's weights depend on the order in which the layers are built.
+        phi = jump = None
+        if options.global_branch:
+            samples, filters = options.random_features, len(RandomFeatures.times)
+            phi = FilterTable(filters, samples, r) if samples else EigenvalueNetwork(r)
+        if options.jumping_knowledge:
+            jump = nn.Sequential(
+                nn.Linear(depth * width, width), nn.SiLU(), nn.Linear(width, width)
+            )
+        encodings = options.walk_steps, options.walk_channels or 0, options.eigen_channels
+        self.nodes = NodeEncoder(spec, width, *encodings)
+        self.edges = EdgeEncoder(spec, PNA_EDGE_CHANNELS if options.local == "pna" else width)
+        self.phi, self.jump = phi, jump
+        self.blocks = nn.ModuleList(Block(options, last=i == depth - 1) for i in range(depth))
         self._edges: Memo[Edges] = Memo()
         self._basis: Memo[Basis] = Memo()
 
     def forward(self, batch: Data) -> Tensor:
-        """Returns [N, m]."""
+        """Return the embeddings, [N, m]."""
         edges, spectrum = self.prepare(batch)
         x, e, states = self.nodes(batch), self.edges(batch), []
         for block in self.blocks:
@@ -55,6 +126,43 @@ class Network(nn.Module):
         basis = self._basis(_basis, vectors, batch.get("ptr"), batch.get("whole_size"), dtype)
         phi = self.phi(batch.eigenvalues.to(dtype) if exact else basis.tiling.graphs)
         return edges, Spectrum(basis, phi, edges.target.counts.to(dtype).log1p()[:, None])
+
+    @torch.no_grad()
+    def trace(self, batch: Data) -> SpectrumTrace | None:
+        """Read each layer's gains, and its branches' strengths, off a batch."""
+        edges, spectrum = self.prepare(batch)
+        if spectrum is None:
+            return None
+        phi = spectrum.phi
+        if isinstance(self.phi, FilterTable):
+            # In expectation the kernel is Σ_k gain_k f_k(L)², which can be drawn at any λ.
+            eigenvalues = torch.linspace(0, 1, 100, device=phi.device, dtype=phi.dtype).square()
+            mix = (1 - eigenvalues[:, None] / 2) ** (2 * phi.new_tensor(RandomFeatures.times))
+            phi = self.phi.table
+        else:
+            used = batch.eigenvalues > 0
+            eigenvalues, phi, mix = batch.eigenvalues[used], phi[used], None
+        x, e = self.nodes(batch), self.edges(batch)
+        gains, shares = [], []
+        for block in self.blocks:
+            assert isinstance(block, Block) and block.conv is not None
+            conv = block.conv
+            pair = conv.gains(phi) if conv.selection_value is None else (conv.selection_gain(phi),)
+            gains.append([gain if mix is None else mix @ gain for gain in pair])
+            outputs = block.local(x, e, edges)[0], conv(x, spectrum)
+            near, far = (w * _spread(h) for w, h in zip(block.gate_weights(), outputs, strict=True))
+            shares.append(float(far / (near + far).clamp_min(1e-30)))
+            x, e = block(x, e, edges, spectrum)
+        gain, *self_gain = (
+            torch.stack(layers).float().cpu() for layers in zip(*gains, strict=True)
+        )
+        own = self_gain[0] if self_gain and conv.self_value is not None else None
+        return SpectrumTrace(eigenvalues.cpu(), gain, own, shares)
+
+
+def _spread(h: Tensor) -> Tensor:
+    """The norm about each channel's mean, since a constant carries nothing past the next norm."""
+    return (h - h.mean(0)).float().norm()
 
 
 def _basis(

@@ -1,13 +1,13 @@
 """The operator straight from its equations: the tests' oracle and the benchmarks' baseline.
 
-Both functions take a `SpectralConv` for its weights alone.
+Both functions take a `GSSCConv` for its weights alone.
 """
 
 import torch
 from torch import Tensor
 from torch_geometric.utils import to_dense_batch
 
-from zoo.methods.gssc.operator import SpectralConv
+from zoo.methods.gssc.convolution import GSSCConv
 
 
 def positions(vectors: Tensor, phi: Tensor, batch: Tensor) -> Tensor:
@@ -15,7 +15,7 @@ def positions(vectors: Tensor, phi: Tensor, batch: Tensor) -> Tensor:
     return to_dense_batch(vectors, batch)[0][..., None] * phi[:, None]
 
 
-def padded(layer: SpectralConv, x: Tensor, z: Tensor, log_degree: Tensor, batch: Tensor) -> Tensor:
+def padded(layer: GSSCConv, x: Tensor, z: Tensor, log_degree: Tensor, batch: Tensor) -> Tensor:
     """h_u = ⟨z_u Wq, Σ_v z_v Wk ⊙ x_v Wo⟩ + ⟨z_u Wsq, z_u Wsk⟩ ⊙ x_u Ws.
 
     Shapes: [N, m] -> [N, m].
@@ -34,7 +34,7 @@ def padded(layer: SpectralConv, x: Tensor, z: Tensor, log_degree: Tensor, batch:
     return _finish(layer, h, x, own)[real]
 
 
-def kernel_sum(layer: SpectralConv, x: Tensor, z: Tensor, log_degree: Tensor) -> Tensor:
+def kernel_sum(layer: GSSCConv, x: Tensor, z: Tensor, log_degree: Tensor) -> Tensor:
     """h_u = Σ_v ⟨z_u Wq, z_v Wk⟩ ⊙ x_v Wo + the self term, with the n × n kernel written out.
 
     Shapes, for one graph: x [n, m], z [n, d, r] -> [n, m].
@@ -50,23 +50,23 @@ def kernel_sum(layer: SpectralConv, x: Tensor, z: Tensor, log_degree: Tensor) ->
     return _finish(layer, h, x, own)
 
 
-def _scaled(layer: SpectralConv, x: Tensor, log_degree: Tensor) -> Tensor:
+def _scaled(layer: GSSCConv, x: Tensor, log_degree: Tensor) -> Tensor:
     return x if layer.scaling is None else x * (layer.scaling[0] + log_degree * layer.scaling[1])
 
 
-def _projected(layer: SpectralConv, z: Tensor) -> list[Tensor]:
+def _projected(layer: GSSCConv, z: Tensor) -> list[Tensor]:
     """Return z Wq and z Wk, then whichever of z Wsq and z Wsk the layer has."""
     weights = () if layer.kernels is None else layer.kernels.weight.split(layer.width)
     return ([] if layer.has_queries else [z, z]) + [z @ weight.T for weight in weights]
 
 
-def _inner(layer: SpectralConv, left: Tensor, right: Tensor) -> Tensor:
+def _inner(layer: GSSCConv, left: Tensor, right: Tensor) -> Tensor:
     """⟨a, b⟩ sums over the eigen axis and, if the gain is shared, over the channels too."""
     product = (left * right).sum(-2)
     return product.sum(-1, keepdim=True) if layer.shared else product
 
 
-def _finish(layer: SpectralConv, h: Tensor, x: Tensor, own: list[Tensor]) -> Tensor:
+def _finish(layer: GSSCConv, h: Tensor, x: Tensor, own: list[Tensor]) -> Tensor:
     h = h if layer.output is None else layer.output(h)
     if layer.self_value is None:
         return h

@@ -6,15 +6,17 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
+from datamodules import Spec
 from zoo.layers.dropout import Mask, draw_mask, dropout
 from zoo.layers.norm import BatchNorm
 from zoo.layers.sparse import Matrix
+from zoo.methods.idgl.gpu_refinements import Refiner, stacking_pays
+from zoo.methods.idgl.graph_learner import GraphLearner
 from zoo.methods.idgl.graphs import dropped, select, square_distance, square_size
+from zoo.methods.idgl.learned_graph import LearnedGraph, Propagate, Walk
+from zoo.methods.idgl.options import IDGLOptions
+from zoo.methods.idgl.passes import Passes
 from zoo.methods.idgl.regularisers import Features, anchor_regularisers, regularisers
-from zoo.methods.idgl.settings import Passes, Settings
-from zoo.methods.idgl.similarity import Kind, Similarity
-from zoo.methods.idgl.stacked import Refiner, suits
-from zoo.methods.idgl.walks import LearnedGraph, Propagate, Walk
 
 
 class IDGLNetwork(nn.Module):
@@ -24,42 +26,35 @@ class IDGLNetwork(nn.Module):
     each row by its sum. Ã is never built: each of its parts multiplies the thin [N, H] signal.
     """
 
-    def __init__(
-        self,
-        in_channels: int,
-        hidden_channels: int,
-        out_channels: int,
-        *,
-        num_layers: int = 2,
-        heads: int = 4,
-        similarity: Kind = "cosine",
-        batch_norm: bool = False,
-    ) -> None:
+    def __init__(self, spec: Spec, options: IDGLOptions) -> None:
         super().__init__()
-        widths = [in_channels, *[hidden_channels] * (num_layers - 1), out_channels]
+        self.options, inputs, width = options, spec["num_features"], options.hidden_channels
+        outputs = width if spec["level"] == "link" else spec["num_outputs"]
+        widths = [inputs, *[width] * (options.num_layers - 1), outputs]
         self.weights = nn.ParameterList(
             nn.init.xavier_uniform_(torch.empty(shape)) for shape in pairwise(widths)
         )
         self.norms = nn.ModuleList(
-            BatchNorm(width) if batch_norm else nn.Identity() for width in widths[1:-1]
+            BatchNorm(width) if options.batch_norm else nn.Identity() for _ in widths[1:-1]
         )
-        self.feature_similarity = Similarity(similarity, in_channels, heads, hidden_channels)
-        self.hidden_similarity = Similarity(similarity, hidden_channels, heads, hidden_channels)
+        self.feature_similarity = GraphLearner(options.similarity, inputs, options.heads, width)
+        self.hidden_similarity = GraphLearner(options.similarity, width, options.heads, width)
 
     def forward(
         self,
         features: Features,
         initial: Matrix,
-        settings: Settings,
         anchors: Tensor | None = None,
         rows: Tensor | None = None,
+        refine: bool = True,
     ) -> tuple[Passes, LearnedGraph]:
         """Run the first pass, then refine until the graph settles.
 
         Shapes: features [N, D], initial (L0) [N, N], anchors [S], rows [R] -> logits [R, C].
         """
-        lam, eta, anchored = settings.input_share, settings.refined_share, anchors is not None
-        p = settings.input_dropout if self.training else 0.0
+        options, refine = self.options, refine and self.options.max_refinements > 0
+        lam, eta, anchored = options.input_share, options.refined_share, anchors is not None
+        p = options.input_dropout if self.training else 0.0
         if p:
             x = dropout(features.x, p, True)
             features = Features(x if isinstance(x, Tensor) else x.pruned())
@@ -70,10 +65,10 @@ class IDGLNetwork(nn.Module):
         def mix(given: Matrix, walk: Walk, f: Tensor, rows: Tensor | None) -> Tensor:
             return lam * _multiply(given, f, rows) + (1 - lam) * walk(f, rows)
 
-        graph = self.feature_similarity(x, anchors, settings.threshold, hidden=False)
+        graph = self.feature_similarity(x, anchors, options.threshold, hidden=False)
         passes, first_initial = Passes(), initial
         if anchored:
-            passes.regularisers.append(anchor_regularisers(graph, features, settings, p))
+            passes.regularisers.append(anchor_regularisers(graph, features, options, p))
             graph = dropped(graph, p)
             first_walk = Walk.on(graph, anchored)
         else:
@@ -82,14 +77,14 @@ class IDGLNetwork(nn.Module):
                 # One mask for both parts of Ã(1); the row sums are those from before dropout.
                 mask = draw_mask(graph.shape, p, graph.like.device)
                 first_walk.graph, first_initial = graph.dropped(mask), _masked(initial, mask)
-            graph = dropped(graph, p if settings.max_refinements else 0.0)
-            passes.regularisers.append(regularisers(graph, features, settings))
+            graph = dropped(graph, p if refine else 0.0)
+            passes.regularisers.append(regularisers(graph, features, options))
 
         first, walk = partial(mix, first_initial, first_walk), first_walk
         projected = x @ self.weights[0]
         first_message = first(projected, None)
-        self._run_gcn(passes, first_message, first, settings.dropout, rows)
-        if not settings.max_refinements:
+        self._run_gcn(passes, first_message, first, options.dropout, rows)
+        if not refine:
             return passes, LearnedGraph(first_walk, walk, eta)
 
         # The part of the first layer's input that no refinement changes.
@@ -103,23 +98,23 @@ class IDGLNetwork(nn.Module):
 
         # A refinement that is run in vain would leave its trace in the norms' statistics.
         tracking = self.training and isinstance(self.norms[0], BatchNorm)
-        if not tracking and suits(self.hidden_similarity, passes.hidden, anchors, settings):
-            refiner = Refiner(self.hidden_similarity, self.weights, self.norms, settings, anchors)
+        if not tracking and stacking_pays(passes.hidden, anchors, options):
+            refiner = Refiner(self.hidden_similarity, self.weights, self.norms, options, anchors)
             walk = refiner.run(passes, graph, projected, fixed, steady, features, rows)
             return passes, LearnedGraph(first_walk, walk, eta)
 
         scale = None if anchored else square_size(graph)
-        for _ in range(settings.max_refinements):
+        for _ in range(options.max_refinements):
             previous = graph
-            graph = self.hidden_similarity(passes.hidden, anchors, settings.threshold, hidden=True)
+            graph = self.hidden_similarity(passes.hidden, anchors, options.threshold, hidden=True)
             walk = Walk.on(graph, anchored)
             message = fixed + (eta * (1 - lam)) * walk(projected, None)
-            self._run_gcn(passes, message, refined, settings.refinement_dropout, rows)
+            self._run_gcn(passes, message, refined, options.refinement_dropout, rows)
             regularise = anchor_regularisers if anchored else regularisers
-            passes.regularisers.append(regularise(graph, features, settings))
+            passes.regularisers.append(regularise(graph, features, options))
             size = square_size(graph) if scale is None else scale
             passes.changes.append(float(square_distance(graph, previous) / size))
-            if passes.changes[-1] <= settings.tolerance:
+            if passes.changes[-1] <= options.tolerance:
                 break
         return passes, LearnedGraph(first_walk, walk, eta)
 

@@ -1,14 +1,19 @@
-"""IDGL's defaults for each kind of data, and the checks of its options."""
+"""IDGL's options, and what they come to on one graph, a collection or documents."""
 
-from typing import Any, get_args
+import logging
+from dataclasses import replace
+from typing import Any, Literal, Self
 
-from datamodules import Spec
+from datamodules import KNNGraph, Spec
 from datamodules.errors import require
-from zoo.core.options import require_at_least, require_choice, require_rates
-from zoo.methods.idgl.similarity import Kind
+from datamodules.options import option
+from zoo.core.options import MAX_DEPTH, MethodOptions, dropout_rate
+from zoo.methods.idgl.graph_learner import Similarity
+
+log = logging.getLogger(__name__)
 
 # For one graph, for a collection, and for documents.
-_DEFAULTS = {
+_DEFAULTS: dict[str, tuple[Any, Any, Any]] = {
     "hidden_channels": (16, 64, 64),
     "threshold": (0.0, 0.0, 0.4),
     "input_share": (0.8, 0.8, 0.5),
@@ -18,7 +23,14 @@ _DEFAULTS = {
     "input_dropout": (0.0, 0.0, 0.5),
     "lr": (0.01, 0.005, 0.004),
     "weight_decay": (5e-4, 0.0, 0.0),
+    "pooling": (None, None, "max"),
+    "word_channels": (None, None, 64),
+    "knn": (None, None, KNNGraph.k),
+    "max_dense_nodes": (25_000, 25_000, 25_000),
 }
+# Dense IDGL takes about half a second a step on one graph this large, or on a batch of these.
+_AUTO_ABOVE, _AUTO_ABOVE_IN_COLLECTION = 4_000, 1_000
+_AUTO_ANCHORS = 300
 _OF_THE_GRAPH = (
     *("anchors", "anchor_share", "similarity", "heads", "threshold", "input_share"),
     *("refined_share", "smoothness", "connectivity", "sparsity", "tolerance", "max_refinements"),
@@ -26,38 +38,154 @@ _OF_THE_GRAPH = (
 )
 
 
-def resolve(spec: Spec, given: dict[str, Any]) -> dict[str, Any]:
-    """Return the constructor's arguments, checked, with the data's defaults in place of None."""
-    tokens = spec.get("tokens")
-    kind = 2 if tokens else int(spec["collection"])
-    chosen = given | {name: v[kind] for name, v in _DEFAULTS.items() if given[name] is None}
+def _by_data(name: str, help: str, **rules: Any) -> Any:
+    """Declare an option whose default follows the data, and say so in its help."""
+    defaults = "The default is {} for one graph, {} for a collection and {} for documents."
+    return option(None, f"{help} {defaults.format(*_DEFAULTS[name])}", **rules)
 
-    def named(*names: str) -> dict[str, Any]:
-        return {name: chosen[name] for name in names}
 
-    require_choice("similarity", chosen["similarity"], get_args(Kind))
-    if not tokens or chosen["num_layers"]:
-        require_at_least(2, **named("num_layers"))
-    require_at_least(2 if tokens else 1, **named("hidden_channels"))
-    require_at_least(1, **named("heads", "word_channels", "knn"))
-    require_at_least(0, **named("smoothness", "connectivity", "sparsity", "threshold", "tolerance"))
-    require_at_least(0, **named("max_refinements", "warmup_epochs"))
-    require_rates(**named("dropout", "refinement_dropout", "input_dropout"))
-    if chosen["similarity"] != "attention":  # the only one that can exceed 1
-        require_rates(**named("threshold"))
-    for name, share in named("input_share", "refined_share").items():
-        require(0 <= share <= 1, f"{name} must lie between 0 and 1, not {share}.")
-    require(
-        chosen["word_channels"] is None or (tokens and tokens["vectors"] is None),
-        "word_channels applies only to documents whose word vectors are learned. Set it to null.",
+class IDGLOptions(MethodOptions):
+    anchors: int | Literal["auto"] | None = option(
+        "auto",
+        "Compare each node with this many random anchors, s, and not with all nodes (IDGL-ANCH). "
+        "`auto` takes 300 on a graph that exceeds `max_dense_nodes`, and `smoothness` then "
+        "defaults to 0. With null, all pairs are compared.",
+        at_least=1,
     )
-    require(
-        not (chosen["batch_norm"] and spec["collection"]),
-        "batch_norm does not apply to a collection: it would tie a graph to the rest of its batch.",
+    anchor_share: float | None = option(
+        None,
+        "In place of `anchors`, take this share of each graph's nodes, and one at least.",
+        above=0,
+        at_most=1,
     )
-    return chosen
+    max_dense_nodes: int = option(
+        None,
+        "The largest graph that goes without anchors, since time then grows with n². By default "
+        "`anchors: auto` takes anchors above 4,000 nodes, or 1,000 in a collection, and "
+        "`anchors: null` is refused above 25,000.",
+        at_least=0,
+    )
+    similarity: Similarity = option(
+        "cosine",
+        "How two nodes are compared. `attention` is not bounded by 1, so start it with `threshold` "
+        "0. `rbf` builds full matrices, and is refused where they would pass about 8 GB.",
+    )
+    heads: int = option(4, "The number of similarity heads, m.", at_least=1)
+    threshold: float = _by_data(
+        "threshold", "Similarities at or below this, ε, are not edges.", at_least=0
+    )
+    input_share: float = _by_data(
+        "input_share", "The input graph's share, λ; 1 gives a plain GCN.", at_least=0, at_most=1
+    )
+    refined_share: float = option(
+        0.1,
+        "The latest graph's share of the learned part, η. At 0, every pass is the first.",
+        at_least=0,
+        at_most=1,
+    )
+    smoothness: float = _by_data(
+        "smoothness", "The weight α of Σ A_ij ‖x_i − x_j‖² / 2n² in the loss.", at_least=0
+    )
+    connectivity: float = option(0.0, "The weight β of −mean(log degree) in the loss.", at_least=0)
+    sparsity: float = option(0.0, "The weight γ of ‖A‖² / n² in the loss.", at_least=0)
+    tolerance: float = _by_data(
+        "tolerance",
+        "Refining stops once ‖A(t) − A(t−1)‖² is at most this, δ, times ‖A(1)‖². With anchors, the "
+        "change is compared with the latest matrix instead.",
+        at_least=0,
+    )
+    max_refinements: int = option(10, "The most passes after the first one, T.", at_least=0)
+    warmup_epochs: int = option(
+        0, "So many epochs first run without refinements. The checkpoint is later.", at_least=0
+    )
+    hidden_channels: int = _by_data(
+        "hidden_channels", "The width of the GCN and of the BiLSTM, h.", at_least=1
+    )
+    num_layers: int = option(
+        2, "The GCN's depth: 2 or more, or 0 to leave documents to the BiLSTM.", at_most=MAX_DEPTH
+    )
+    batch_norm: bool = option(False, "Normalise the hidden layers. This is for one graph only.")
+    dropout: float = _by_data(
+        "dropout", "The first pass's rate on hidden layers.", at_least=0, below=1, on_resume="free"
+    )
+    refinement_dropout: float = dropout_rate(0.0, "The later passes' rate on hidden layers.")
+    input_dropout: float = _by_data(
+        "input_dropout",
+        "The rate on the features and, for one graph, on the first pass's graph. On documents it "
+        "is the rate on the word vectors and on the BiLSTM's output.",
+        at_least=0,
+        below=1,
+        on_resume="free",
+    )
+    word_channels: int = option(
+        None, "The width of word vectors that are learned. The default is 64.", at_least=1
+    )
+    knn: int = option(
+        None,
+        "The k of the kNN graph of documents, and of data without edges. The default is 10. On one "
+        "graph L0 = Kᵀ / k, where K is the directed kNN graph.",
+        at_least=1,
+        tied_to=("has_edges",),
+    )
+    lr: float = _by_data("lr", "The learning rate.", above=0, on_resume="free")
+    weight_decay: float = _by_data(
+        "weight_decay", "An L2 penalty on every parameter.", at_least=0, on_resume="free"
+    )
 
+    def check(self) -> None:
+        super().check()
+        require(
+            self.anchor_share is None or self.anchors in ("auto", None),
+            "Give either anchors or anchor_share, not both.",
+        )
+        require(
+            self.similarity == "attention" or (self.threshold or 0) < 1,
+            f"threshold must be at least 0 and below 1, not {self.threshold}.",
+        )
 
-def idle(chosen: dict[str, Any]) -> dict[str, str]:
-    """Return the options that the others have switched off, each with the reason."""
-    return {} if chosen["num_layers"] else dict.fromkeys(_OF_THE_GRAPH, "on the BiLSTM alone")
+    def for_data(self, spec: Spec) -> Self:
+        tokens, depth = spec.get("tokens"), self.num_layers
+        require(
+            depth >= 2 or (tokens and not depth), f"num_layers must be at least 2, not {depth}."
+        )
+        require(
+            not tokens or self.hidden_channels != 1, "hidden_channels must be at least 2, not 1."
+        )
+        require(
+            self.word_channels is None or (tokens and tokens["vectors"] is None),
+            "word_channels applies only to documents whose word vectors are learned. Leave it out.",
+        )
+        require(
+            not (self.batch_norm and spec["collection"]),
+            "batch_norm would tie a graph to the rest of its batch, so a collection cannot have it.",
+        )
+        kind = 2 if tokens else int(spec["collection"])
+        chosen = {name: v[kind] for name, v in _DEFAULTS.items() if getattr(self, name) is None}
+        if self.anchors == "auto":
+            chosen["anchors"] = self._automatic_anchors(spec)
+            if chosen["anchors"] and self.smoothness is None:
+                # B′ grows with the nodes per anchor, and this term would drown the task's loss.
+                chosen["smoothness"] = 0.0
+        return replace(super().for_data(spec), **chosen)
+
+    def _automatic_anchors(self, spec: Spec) -> int | None:
+        size = spec["largest_graph"] if spec["collection"] else spec["num_nodes"]
+        usual = _AUTO_ABOVE_IN_COLLECTION if spec["collection"] else _AUTO_ABOVE
+        limit = usual if self.max_dense_nodes is None else self.max_dense_nodes
+        if size <= limit or self.anchor_share or not self.num_layers:
+            return None
+        log.info(
+            f"IDGL uses {_AUTO_ANCHORS} anchors, since a graph has {size:,} nodes, more than "
+            f"{limit:,}. --model.anchors sets their number; null compares all pairs."
+        )
+        return _AUTO_ANCHORS
+
+    def anchors_among(self, size: int) -> int | None:
+        """Return the number of anchors in a graph of `size` nodes: one at least, or None."""
+        if self.anchor_share:
+            return max(1, int(self.anchor_share * size + 1e-9))
+        return min(self.anchors, size) if isinstance(self.anchors, int) else None
+
+    def idle(self) -> dict[str, str]:
+        """Return the options that the others have switched off, each with the reason."""
+        return {} if self.num_layers else dict.fromkeys(_OF_THE_GRAPH, "on the BiLSTM alone")

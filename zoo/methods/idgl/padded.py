@@ -9,9 +9,9 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from zoo.methods.idgl.graph_learner import GraphLearner, thresholded_gram
 from zoo.methods.idgl.graphs import TINY, inverse
-from zoo.methods.idgl.settings import Settings
-from zoo.methods.idgl.similarity import Similarity, thresholded_gram
+from zoo.methods.idgl.options import IDGLOptions
 
 
 def pick(values: Tensor, anchors: Tensor | None) -> Tensor:
@@ -21,7 +21,7 @@ def pick(values: Tensor, anchors: Tensor | None) -> Tensor:
     return values.gather(1, anchors[:, :, None].expand(-1, -1, values.size(2)))
 
 
-def compare(module: Similarity, v: Tensor, anchors: Tensor | None, threshold: float) -> Tensor:
+def compare(module: GraphLearner, v: Tensor, anchors: Tensor | None, threshold: float) -> Tensor:
     """Return S where it is above `threshold`. Shapes: v [B, n, D] -> [B, n, n] or [B, n, s]."""
     if module.kind == "rbf":
         return torch.threshold(module.rbf(v, anchors), threshold, 0.0)
@@ -70,23 +70,23 @@ class Padded:
         gap = self.a if other is None else self.a - other
         return ((gap * gap * self.cols).sum(2, keepdim=True) * self.rows).sum((1, 2))
 
-    def regularisers(self, distances: Tensor | None, settings: Settings) -> dict[str, Tensor]:
+    def regularisers(self, distances: Tensor | None, options: IDGLOptions) -> dict[str, Tensor]:
         """Return the terms of L_G, each [B]; through anchors, those of B′ = Rᵀ Δ⁻¹ R.
 
         `distances` is what `half_distances` gives for the nodes, or for the anchors.
         """
         graph, terms = self, {}
-        if self.anchored and (settings.smoothness or settings.connectivity or settings.sparsity):
+        if self.anchored and (options.smoothness or options.connectivity or options.sparsity):
             two_step = self.a.mT @ (self.a * (self.rows * inverse(self.degrees)))
             graph = Padded(two_step, self.cols.mT, self.cols, False)
         size = graph.rows.sum((1, 2))
         if distances is not None:
-            terms["smoothness"] = (graph.a * distances).sum((1, 2)) * settings.smoothness / size**2
-        if settings.connectivity:
+            terms["smoothness"] = (graph.a * distances).sum((1, 2)) * options.smoothness / size**2
+        if options.connectivity:
             barrier = ((graph.degrees + TINY).log() * graph.rows).sum((1, 2))
-            terms["connectivity"] = -settings.connectivity * barrier / size
-        if settings.sparsity:
-            terms["sparsity"] = graph.square_norm() * settings.sparsity / size**2
+            terms["connectivity"] = -options.connectivity * barrier / size
+        if options.sparsity:
+            terms["sparsity"] = graph.square_norm() * options.sparsity / size**2
         return terms
 
 

@@ -1,6 +1,6 @@
 """IDGL straight from its equations: the oracle of the tests and the baseline of the benchmarks.
 
-It borrows a network's weights and nothing else. Every matrix is built in full.
+It borrows a network's weights and options, and nothing else. Every matrix is built in full.
 """
 
 import math
@@ -11,15 +11,16 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from zoo.methods.idgl.inductive import InductiveNetwork
+from zoo.methods.idgl.collection import BucketNetwork
+from zoo.methods.idgl.graph_learner import GraphLearner
 from zoo.methods.idgl.network import IDGLNetwork
-from zoo.methods.idgl.settings import Passes, Settings
-from zoo.methods.idgl.similarity import Similarity
+from zoo.methods.idgl.options import IDGLOptions
+from zoo.methods.idgl.passes import Passes
 
 TINY = 1e-12
 
 
-def similarity(module: Similarity, v: Tensor, anchors: Tensor | None = None) -> Tensor:
+def similarity(module: GraphLearner, v: Tensor, anchors: Tensor | None = None) -> Tensor:
     """S_ij = (1/m) Σ_p s_p(v_i, v_j). Shapes: v [N, D] -> [N, N], or [N, S] with anchors."""
     if module.kind == "attention":
         keys = torch.stack([(v @ w).relu() for w in module.weight.chunk(module.heads, dim=1)])
@@ -57,12 +58,12 @@ def dirichlet_energy(a: Tensor, x: Tensor) -> Tensor:
     return torch.trace(x.T @ (torch.diag(a.sum(1)) - a) @ x) / len(a) ** 2
 
 
-def regularisers(a: Tensor, x: Tensor, settings: Settings) -> dict[str, Tensor]:
+def regularisers(a: Tensor, x: Tensor, options: IDGLOptions) -> dict[str, Tensor]:
     """L_G = α Ω(A, X) − (β / N) Σ_i log (A 1)_i + γ ‖A‖² / N²."""
     return {
-        "smoothness": settings.smoothness * dirichlet_energy(a, x),
-        "connectivity": -settings.connectivity * (a.sum(1) + TINY).log().mean(),
-        "sparsity": settings.sparsity * a.square().sum() / len(a) ** 2,
+        "smoothness": options.smoothness * dirichlet_energy(a, x),
+        "connectivity": -options.connectivity * (a.sum(1) + TINY).log().mean(),
+        "sparsity": options.sparsity * a.square().sum() / len(a) ** 2,
     }
 
 
@@ -81,36 +82,36 @@ def _settled(passes: Passes, new: Tensor, old: Tensor, scale: Tensor, tolerance:
     return passes.changes[-1] <= tolerance
 
 
-def dense_forward(net: IDGLNetwork, x: Tensor, initial: Tensor, settings: Settings) -> Passes:
+def dense_forward(net: IDGLNetwork, x: Tensor, initial: Tensor) -> Passes:
     """Dense IDGL. Shapes: x [N, D], initial (L0) [N, N] -> logits [N, C] per pass."""
-    lam, eta, passes = settings.input_share, settings.refined_share, Passes()
-    drop = partial(F.dropout, p=settings.input_dropout, training=net.training)
+    options, passes = net.options, Passes()
+    lam, eta = options.input_share, options.refined_share
+    drop = partial(F.dropout, p=options.input_dropout, training=net.training)
     x = drop(x)
-    a = sparsify(similarity(net.feature_similarity, x), settings.threshold)
+    a = sparsify(similarity(net.feature_similarity, x), options.threshold)
     first_mixed = drop(lam * initial + (1 - lam) * row_normalise(a))
-    first = a = drop(a) if settings.max_refinements else a
-    _gcn(net, passes, x, first_mixed.matmul, settings.dropout)
-    passes.regularisers.append(regularisers(a, x, settings))
-    for _ in range(settings.max_refinements):
+    first = a = drop(a) if options.max_refinements else a
+    _gcn(net, passes, x, first_mixed.matmul, options.dropout)
+    passes.regularisers.append(regularisers(a, x, options))
+    for _ in range(options.max_refinements):
         previous = a
-        a = sparsify(similarity(net.hidden_similarity, passes.hidden), settings.threshold)
+        a = sparsify(similarity(net.hidden_similarity, passes.hidden), options.threshold)
         mixed = eta * (lam * initial + (1 - lam) * row_normalise(a)) + (1 - eta) * first_mixed
-        _gcn(net, passes, x, mixed.matmul, settings.refinement_dropout)
-        passes.regularisers.append(regularisers(a, x, settings))
-        if _settled(passes, a, previous, first, settings.tolerance):
+        _gcn(net, passes, x, mixed.matmul, options.refinement_dropout)
+        passes.regularisers.append(regularisers(a, x, options))
+        if _settled(passes, a, previous, first, options.tolerance):
             break
     return passes
 
 
-def anchor_forward(
-    net: IDGLNetwork, x: Tensor, initial: Tensor, settings: Settings, anchors: Tensor
-) -> Passes:
+def anchor_forward(net: IDGLNetwork, x: Tensor, initial: Tensor, anchors: Tensor) -> Passes:
     """IDGL-ANCH. Shapes as in `dense_forward`, with anchors [S]; `initial` may be sparse."""
-    lam, eta, passes = settings.input_share, settings.refined_share, Passes()
-    drop = partial(F.dropout, p=settings.input_dropout, training=net.training)
+    options, passes = net.options, Passes()
+    lam, eta = options.input_share, options.refined_share
+    drop = partial(F.dropout, p=options.input_dropout, training=net.training)
     x = drop(x)
-    r = sparsify(similarity(net.feature_similarity, x, anchors), settings.threshold)
-    passes.regularisers.append(regularisers(drop(anchor_graph(r)), x[anchors], settings))
+    r = sparsify(similarity(net.feature_similarity, x, anchors), options.threshold)
+    passes.regularisers.append(regularisers(drop(anchor_graph(r)), x[anchors], options))
     first = r = drop(r)
 
     def propagate(f: Tensor) -> Tensor:
@@ -119,13 +120,13 @@ def anchor_forward(
             learned = eta * anchor_message(r, f) + (1 - eta) * learned
         return lam * (initial @ f) + (1 - lam) * learned
 
-    _gcn(net, passes, x, propagate, settings.dropout)
-    for _ in range(settings.max_refinements):
+    _gcn(net, passes, x, propagate, options.dropout)
+    for _ in range(options.max_refinements):
         previous = r
-        r = sparsify(similarity(net.hidden_similarity, passes.hidden, anchors), settings.threshold)
-        _gcn(net, passes, x, propagate, settings.refinement_dropout)
-        passes.regularisers.append(regularisers(anchor_graph(r), x[anchors], settings))
-        if _settled(passes, r, previous, r, settings.tolerance):
+        r = sparsify(similarity(net.hidden_similarity, passes.hidden, anchors), options.threshold)
+        _gcn(net, passes, x, propagate, options.refinement_dropout)
+        passes.regularisers.append(regularisers(anchor_graph(r), x[anchors], options))
+        if _settled(passes, r, previous, r, options.tolerance):
             break
     return passes
 
@@ -140,18 +141,14 @@ def word_graph(e: Tensor, k: int) -> Tensor:
 
 
 def one_graph(
-    net: InductiveNetwork,
-    x: Tensor,
-    signal: Tensor,
-    initial: Tensor,
-    settings: Settings,
-    anchors: Tensor | None,
+    net: BucketNetwork, x: Tensor, signal: Tensor, initial: Tensor, anchors: Tensor | None
 ) -> Passes:
     """IDGL on one graph of a collection; `logits` holds each pass's last layer, [N, H].
 
     Shapes: x [N, D], which is compared; signal [N, H], which is propagated; initial [N, N].
     """
-    lam, eta, passes = settings.input_share, settings.refined_share, Passes()
+    options, passes = net.options, Passes()
+    lam, eta = options.input_share, options.refined_share
 
     def walk(a: Tensor) -> Tensor:
         return row_normalise(a) if anchors is None else row_normalise(a) @ row_normalise(a.T)
@@ -163,14 +160,14 @@ def one_graph(
             passes.hidden = F.dropout((mixed @ passes.hidden @ weight).relu(), p, net.training)
         passes.logits.append(mixed @ passes.hidden @ net.weights[-1])
         graph, rows = (a, x) if anchors is None else (anchor_graph(a), x[anchors])
-        passes.regularisers.append(regularisers(graph, rows.detach(), settings))
+        passes.regularisers.append(regularisers(graph, rows.detach(), options))
 
-    first = a = sparsify(similarity(net.feature_similarity, x, anchors), settings.threshold)
-    run(a, settings.dropout)
-    for _ in range(settings.max_refinements):
+    first = a = sparsify(similarity(net.feature_similarity, x, anchors), options.threshold)
+    run(a, options.dropout)
+    for _ in range(options.max_refinements):
         previous = a
-        a = sparsify(similarity(net.hidden_similarity, passes.hidden, anchors), settings.threshold)
-        run(a, settings.refinement_dropout)
-        if _settled(passes, a, previous, first if anchors is None else a, settings.tolerance):
+        a = sparsify(similarity(net.hidden_similarity, passes.hidden, anchors), options.threshold)
+        run(a, options.refinement_dropout)
+        if _settled(passes, a, previous, first if anchors is None else a, options.tolerance):
             break
     return passes

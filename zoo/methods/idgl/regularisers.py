@@ -6,9 +6,9 @@ from torch import Tensor
 
 from zoo.layers import devices
 from zoo.layers.sparse import Matrix, compress
+from zoo.methods.idgl.graph_learner import FEATURE_BUDGET, squared
 from zoo.methods.idgl.graphs import TINY, Graph, dot, dropped
-from zoo.methods.idgl.settings import Settings
-from zoo.methods.idgl.similarity import FEATURE_BUDGET, squared
+from zoo.methods.idgl.options import IDGLOptions
 from zoo.methods.idgl.tiles import Tiled
 
 _DENSE_ON_GPU = 2**24  # entries; the similarity holds several times as many
@@ -44,7 +44,7 @@ class Features:
         return graph.inner(self.x, self.gram)
 
 
-def regularisers(graph: Graph, features: Features, settings: Settings) -> dict[str, Tensor]:
+def regularisers(graph: Graph, features: Features, options: IDGLOptions) -> dict[str, Tensor]:
     """Return the terms of L_G whose weight is not zero, for A [N, N] with degrees d = A 1.
 
     smoothness = α (Σ_i d_i ‖x_i‖² − ⟨A, X Xᵀ⟩) / N²
@@ -52,30 +52,30 @@ def regularisers(graph: Graph, features: Features, settings: Settings) -> dict[s
     sparsity = γ ‖A‖² / N²
     """
     terms, size = {}, graph.shape[0] ** 2
-    if settings.smoothness:
+    if options.smoothness:
         spread = (graph.row_sums * features.square_norms).sum((-2, -1))
         energy = spread - features.agreement(graph)
-        terms["smoothness"] = energy * (settings.smoothness / size)
-    if settings.connectivity:
-        terms["connectivity"] = connectivity(graph.row_sums, settings)
-    if settings.sparsity:
-        terms["sparsity"] = graph.square_norm() * (settings.sparsity / size)
+        terms["smoothness"] = energy * (options.smoothness / size)
+    if options.connectivity:
+        terms["connectivity"] = connectivity(graph.row_sums, options)
+    if options.sparsity:
+        terms["sparsity"] = graph.square_norm() * (options.sparsity / size)
     return terms
 
 
 def anchor_regularisers(
-    graph: Graph, features: Features, settings: Settings, p: float = 0.0
+    graph: Graph, features: Features, options: IDGLOptions, p: float = 0.0
 ) -> dict[str, Tensor]:
     """Regularise B′ = Rᵀ Δ⁻¹ R, which costs N S² and is built only if a term needs it.
 
     `p` is the rate of dropout on B′.
     """
-    if settings.smoothness or settings.sparsity or (p and settings.connectivity):
-        return regularisers(dropped(graph.two_step(), p), features, settings)
-    if settings.connectivity:
-        return {"connectivity": connectivity(graph.column_sums, settings)}  # B′ 1 = Rᵀ 1
+    if options.smoothness or options.sparsity or (p and options.connectivity):
+        return regularisers(dropped(graph.two_step(), p), features, options)
+    if options.connectivity:
+        return {"connectivity": connectivity(graph.column_sums, options)}  # B′ 1 = Rᵀ 1
     return {}
 
 
-def connectivity(degrees: Tensor, settings: Settings) -> Tensor:
-    return -settings.connectivity * (degrees + TINY).log().mean((-2, -1))
+def connectivity(degrees: Tensor, options: IDGLOptions) -> Tensor:
+    return -options.connectivity * (degrees + TINY).log().mean((-2, -1))

@@ -1,6 +1,7 @@
-"""The early stages together: from a graph's features and edges to Ĝ and α."""
+"""The two small models that come before the trees: from features and edges to Ĝ and α."""
 
 import logging
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
@@ -9,13 +10,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 from torch_geometric.data import Data
+from torch_geometric.utils import softmax
 
-from datamodules import Cache
+from datamodules import Cache, Spec
 from zoo.layers.adjacency import symmetric_adjacency
-from zoo.layers.sparse import Matrix, SparseMatrix, compress
+from zoo.layers.edgewise import edge_dots, edge_sums
+from zoo.layers.precision import precise
+from zoo.layers.sparse import Matrix, Pattern, SparseMatrix, compress
 from zoo.methods.fgl.augmentation import Augmentation
-from zoo.methods.fgl.settings import StageSettings
-from zoo.methods.fgl.stages import Estimator, PseudoLabeller, descend
+from zoo.methods.fgl.options import FGLOptions
 from zoo.methods.fgl.structure import pattern_of
 from zoo.tasks.task import Task
 
@@ -46,14 +49,65 @@ class Inputs(NamedTuple):
         return cls(compress(F.normalize(x, dim=1) if unit_rows else x), edge_index, adjacency)
 
 
-class Guide(nn.Module):
+class PseudoLabeller(nn.Module):
+    """The logits Â X W on a homophilous graph, and X W on any other. Shapes: [N, F] -> [N, C]."""
+
+    homophilous: Tensor
+
+    def __init__(self, in_channels: int, out_channels: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.zeros(in_channels, out_channels), requires_grad=False)
+        self.register_buffer("homophilous", torch.tensor(False))
+
+    def forward(self, x: Matrix, adjacency: Matrix) -> Tensor:
+        logits = x @ self.weight
+        return adjacency @ logits if self.homophilous else logits
+
+    def at(self, rows: Tensor, x: Matrix, adjacency: Matrix) -> Callable[[], Tensor]:
+        """Return a function for those rows of the logits, which is cheap to call again."""
+        near = adjacency[rows]
+        if not self.homophilous:
+            features = x[rows]
+        elif isinstance(x, Tensor):
+            features = near @ x
+        else:  # Â X would be much denser than X
+            return lambda: near @ (x @ self.weight)
+        return lambda: features @ self.weight
+
+
+class Estimator(nn.Module):
+    """α(i→j) = softmax over i's neighbours of Q_i·K_j / √C, and the logits Σ_j α(i→j) V_j."""
+
+    def __init__(self, in_channels: int, out_channels: int) -> None:
+        super().__init__()
+        weight = torch.randn(in_channels, 3 * out_channels) / math.sqrt(in_channels)
+        self.weight = nn.Parameter(weight, requires_grad=False)
+
+    def forward(
+        self, x: Matrix, graph: Pattern, rows: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """Shapes: [N, F] -> logits [N, C], and α [E] in the order of the graph's entries.
+
+        With `rows` [R], the graph holds only those nodes' rows, and the logits are [R, C].
+        """
+        if rows is None:
+            query, key, value = (x @ self.weight).chunk(3, dim=1)
+        else:
+            parts = zip((x[rows], x, x), self.weight.chunk(3, dim=1), strict=True)
+            query, key, value = (features @ weight for features, weight in parts)
+        scores = edge_dots(graph, query / math.sqrt(query.size(1)), key)
+        attention = softmax(scores, graph.row, num_nodes=len(query))
+        return edge_sums(graph, attention, value), attention
+
+
+class EarlyStages(nn.Module):
     """The pseudo-label model and the homophily estimator. Only `fit` trains them."""
 
-    def __init__(self, in_channels: int, outputs: int, kind: str, settings: StageSettings) -> None:
+    def __init__(self, spec: Spec, options: FGLOptions) -> None:
         super().__init__()
-        self.labeller = PseudoLabeller(in_channels, outputs)
-        self.estimator = Estimator(in_channels, outputs)
-        self.kind, self.settings = kind, settings
+        self.labeller = PseudoLabeller(spec["num_features"], spec["num_outputs"])
+        self.estimator = Estimator(spec["num_features"], spec["num_outputs"])
+        self.kind, self.options = spec["target_kind"], options
 
     def pseudo_labels(self, inputs: Inputs) -> Tensor:
         """Return Y′ [N, C], in float64 so that confident rows stay distinct."""
@@ -66,7 +120,7 @@ class Guide(nn.Module):
         """Return Ĝ's edges, through the cache."""
         graph = Data(self.pseudo_labels(inputs).cpu(), inputs.edge_index.cpu())
         # Among constant pseudo-labels, the nearest nodes would be random ones.
-        neighbours = self.settings.neighbours if self.labeller.weight.any() else 0
+        neighbours = self.options.neighbours if self.labeller.weight.any() else 0
         edges = Augmentation(neighbours).run(graph, Cache())["edge_index"]
         return edges.to(inputs.edge_index.device)
 
@@ -80,19 +134,19 @@ class Guide(nn.Module):
     def _fit_estimator(
         self, inputs: Inputs, edges: Tensor, task: Task, train: Labels, val: Labels
     ) -> None:
-        size, settings, rows = inputs.x.shape[0], self.settings, None
+        size, options, rows = inputs.x.shape[0], self.options, None
         graph = pattern_of(edges, size)
         target = self.pseudo_labels(inputs).to(self.estimator.weight.dtype)
         if size > MAX_FITTED_NODES:  # one small matrix is learned, and a sample settles it
             drawn = torch.randperm(size, generator=torch.Generator().manual_seed(0))
-            taught = train.nodes if settings.from_labels else drawn[:MAX_FITTED_NODES].to(edges)
+            taught = train.nodes if options.from_labels else drawn[:MAX_FITTED_NODES].to(edges)
             rows = torch.cat([taught, val.nodes]).unique()
             graph, target = SparseMatrix(graph, graph.col)[rows].pattern, target[rows]
             train, val = train.among(rows), val.among(rows)
 
         def losses() -> tuple[Tensor, Tensor]:
             logits, _ = self.estimator(inputs.x, graph, rows)
-            if settings.from_labels:
+            if options.from_labels:
                 loss = _loss(task, logits, train)
             elif self.kind in ("regression", "multilabel"):
                 loss = task.loss(logits, target)
@@ -100,11 +154,11 @@ class Guide(nn.Module):
                 loss = F.cross_entropy(logits, target)
             return loss, _loss(task, logits.detach(), val)
 
-        rates = settings.estimator_lr, settings.estimator_decay
-        descend(self.estimator.weight, losses, settings.stage_epochs, *rates)
+        rates = options.estimator_lr, options.estimator_decay
+        _descend(self.estimator.weight, losses, options.stage_epochs, *rates)
 
     def _fit_labeller(self, inputs: Inputs, task: Task, train: Labels, val: Labels) -> None:
-        labeller, settings, fitted = self.labeller, self.settings, {}
+        labeller, options, fitted = self.labeller, self.options, {}
         rows = torch.cat([train.nodes, val.nodes]).unique()
         train, val = train.among(rows), val.among(rows)
 
@@ -112,12 +166,12 @@ class Guide(nn.Module):
             logits = predict()
             return _loss(task, logits, train), _loss(task, logits.detach(), val)
 
-        for kind in (False, True) if settings.homophilous is None else (settings.homophilous,):
+        for kind in (False, True) if options.homophilous is None else (options.homophilous,):
             labeller.homophilous.fill_(kind)
             labeller.weight.zero_()
-            rates = settings.pseudo_label_lr, settings.pseudo_label_decay
+            rates = options.pseudo_label_lr, options.pseudo_label_decay
             known = partial(losses, labeller.at(rows, inputs.x, inputs.adjacency))
-            loss = descend(labeller.weight, known, settings.stage_epochs, *rates)
+            loss = _descend(labeller.weight, known, options.stage_epochs, *rates)
             fitted[kind] = loss, labeller.weight.clone()
         chosen = min(fitted, key=lambda kind: fitted[kind][0])
         labeller.homophilous.fill_(chosen)
@@ -133,6 +187,29 @@ class Guide(nn.Module):
                 "edges and %.3g without.",
                 *("homophilous" if chosen else "heterophilous", fitted[True][0], fitted[False][0]),
             )
+
+
+def _descend(
+    weight: nn.Parameter,
+    losses: Callable[[], tuple[Tensor, Tensor]],
+    epochs: int,
+    lr: float,
+    weight_decay: float,
+) -> float:
+    """Run Adam on the first of `losses()`. Keep the weight of the lowest second; return that."""
+    optimizer = torch.optim.Adam([weight], lr=lr, weight_decay=weight_decay, fused=True)
+    lowest, best = precise(weight).new_full((), math.inf), weight.detach().clone()
+    with torch.enable_grad():
+        weight.requires_grad_()
+        for _ in range(epochs):
+            loss, held_out = losses()
+            better = held_out < lowest  # no `if`, which would wait for a GPU
+            lowest, best = held_out.where(better, lowest), weight.detach().where(better, best)
+            loss.backward()
+            optimizer.step()
+            optimizer.zero_grad()
+    weight.requires_grad_(False).copy_(best)
+    return float(lowest)
 
 
 def _loss(task: Task, logits: Tensor, labels: Labels) -> Tensor:

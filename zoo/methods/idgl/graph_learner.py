@@ -13,7 +13,7 @@ from zoo.layers.sparse import Matrix, SparseMatrix, to_dense
 from zoo.methods.idgl.graphs import TINY, Explicit, Factored, Graph, inverse, spans
 from zoo.methods.idgl.tiles import Tiled
 
-Kind = Literal["cosine", "rbf", "attention"]
+Similarity = Literal["cosine", "rbf", "attention"]
 
 # The most entries kept between uses; larger graphs are rebuilt tile by tile. The features' graph is
 # dear to rebuild and serves every pass, while those of the refinements are cheap and many.
@@ -21,17 +21,17 @@ FEATURE_BUDGET = 2**29
 REFINEMENT_BUDGET = 2**25
 
 
-class Similarity(nn.Module):
-    """S_ij = (1/m) Σ_p s_p(v_i, v_j) over m heads, where s_p is
+class GraphLearner(nn.Module):
+    """Learn a graph from node vectors: S_ij = (1/m) Σ_p s_p(v_i, v_j) over m heads, where s_p is
 
     - cosine: cos(w_p ⊙ v_i, w_p ⊙ v_j);
     - rbf: exp(−‖w_p ⊙ (v_i − v_j)‖² / 2);
     - attention: ⟨ReLU(v_i W_p), ReLU(v_j W_p)⟩ / √k, with W_p of shape [D, k].
     """
 
-    def __init__(self, kind: Kind, in_channels: int, heads: int, key_channels: int) -> None:
+    def __init__(self, kind: Similarity, in_channels: int, heads: int, key_channels: int) -> None:
         super().__init__()
-        self.kind, self.heads, self.in_channels = kind, heads, in_channels
+        self.kind, self.heads = kind, heads
         shape = (in_channels, heads * key_channels) if kind == "attention" else (heads, in_channels)
         self.weight = nn.Parameter(nn.init.xavier_uniform_(torch.empty(shape)))
 

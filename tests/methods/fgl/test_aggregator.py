@@ -10,10 +10,12 @@ from torch.testing import assert_close
 from torch_geometric.data import Data
 
 from datamodules import Forest, SpanningTrees, UsageError
+from tests.support.gpu_paths import Operations
 from tests.support.graphs import any_graph, from_nx
-from zoo.methods.fgl import compiled, reference
-from zoo.methods.fgl.aggregators import AttentionAggregator, LinearAggregator, Sums, fuse, sweep
-from zoo.methods.fgl.trees import Trees
+from zoo.layers import devices
+from zoo.methods.fgl import cpu_sweeps, gpu_sweeps, reference
+from zoo.methods.fgl.aggregator import ForestAggregator, Sums, fuse, sweep
+from zoo.methods.fgl.forest import WeightedForest
 
 WIDTH = 5
 
@@ -22,7 +24,7 @@ def weigh(forest, alpha):
     """`alpha[u, v]` is α(u→v)."""
     hanging = forest.depth > 0
     up, down = alpha[forest.node, forest.parent], alpha[forest.parent, forest.node]
-    return Trees(forest, up * hanging, down * hanging)
+    return WeightedForest(forest, up * hanging, down * hanging)
 
 
 def rooted(tree, root):
@@ -53,13 +55,12 @@ def paths(tree, alpha):
             yield u, v, alpha[path[:-1], path[1:]].prod(), len(path) - 1
 
 
-@given(
-    any_graph(),
-    st.integers(1, 3),
-    st.booleans(),
-    st.sampled_from([compiled.aggregate, tensor_path]),
+@pytest.mark.parametrize(
+    ("fast", "full"),
+    [(cpu_sweeps.aggregate, False), (cpu_sweeps.aggregate, True), (tensor_path, False)],
 )
-def test_the_fast_paths_equal_the_reference_in_outputs_and_gradients(graph, count, full, fast):
+@given(any_graph(), st.integers(1, 3))
+def test_the_fast_paths_equal_the_reference_in_outputs_and_gradients(fast, full, graph, count):
     size = len(graph)
     forest = SpanningTrees.decode(Data(**SpanningTrees(count).compute(from_nx(graph))))
     trees = weigh(forest, torch.rand(size, size).double())
@@ -73,27 +74,29 @@ def test_the_fast_paths_equal_the_reference_in_outputs_and_gradients(graph, coun
 
 @pytest.mark.parametrize("shape", [(WIDTH,), (WIDTH, WIDTH)])
 def test_single_precision_on_a_deep_tree_with_silent_nodes(shape, monkeypatch):
-    monkeypatch.setattr(compiled, "_MAX_KEPT_BYTES", 0)  # as on a large graph
+    monkeypatch.setattr(cpu_sweeps, "_MAX_KEPT_BYTES", 0)  # as on a large graph
     trees = weigh(rooted(nx.path_graph(300), 0), torch.rand(300, 300) / 2)
     own, probe = torch.randn(300, WIDTH), torch.zeros(300, WIDTH)
     own[100:110], probe[::150] = 0, 1
     inputs = own.requires_grad_(), (torch.rand(shape) / 2).requires_grad_()
-    outputs = [form(*inputs, trees) for form in (compiled.aggregate, reference.aggregate)]
+    outputs = [form(*inputs, trees) for form in (cpu_sweeps.aggregate, reference.aggregate)]
     assert_close(*outputs, atol=1e-4, rtol=0)
     assert_close(*(torch.autograd.grad(y, inputs, probe) for y in outputs))
 
 
-@given(st.integers(1, 9), st.integers(0, 99))
-def test_the_closed_form_holds_from_every_root(size, seed):
+@given(st.integers(1, 9), st.integers(0, 99), st.booleans())
+def test_the_closed_form_holds_from_every_root(size, seed, full):
     tree, alpha, own = random_tree(size, seed)
     w, expected = torch.randn(WIDTH, WIDTH).double(), torch.zeros_like(own)
+    w = w if full else w.diag().diag()
     for u, v, weight, distance in paths(tree, alpha):
         expected[v] += weight * w.matrix_power(distance) @ own[u]
     for root in tree:
         trees = weigh(rooted(tree, root), alpha)
         assert_close(reference.sweep(own, w, trees, 0), expected)
-        assert_close(by_node(Sums(w), own, trees), expected)
-        assert_close(compiled.aggregate(own, w, trees), F.normalize(expected, dim=1))
+        if not full:
+            assert_close(by_node(Sums(w.diag()), own, trees), expected)
+        assert_close(cpu_sweeps.aggregate(own, w, trees), F.normalize(expected, dim=1))
 
 
 def test_the_example_by_hand():
@@ -104,7 +107,7 @@ def test_the_example_by_hand():
 
 def test_unit_weights_give_every_node_the_total_and_a_zero_matrix_its_own():
     tree, alpha, own = random_tree(9, 0)
-    trees, identity = weigh(rooted(tree, 0), torch.ones_like(alpha)), torch.eye(WIDTH).double()
+    trees, identity = weigh(rooted(tree, 0), torch.ones_like(alpha)), torch.ones(WIDTH).double()
     assert_close(by_node(Sums(identity), own, trees), own.sum(0).expand_as(own))
     assert_close(by_node(Sums(0 * identity), own, trees), own)
 
@@ -112,7 +115,7 @@ def test_unit_weights_give_every_node_the_total_and_a_zero_matrix_its_own():
 @given(st.integers(1, 9), st.integers(0, 99))
 def test_linear_attention_equals_attention_over_all_pairs(size, seed):
     tree, alpha, h = random_tree(size, seed)
-    layer = AttentionAggregator(WIDTH, 0.8, None).double()
+    layer = ForestAggregator(WIDTH, "attention", 0.8).double()
     torch.nn.init.normal_(layer.offset, std=0.2)
     value = layer.source(h)
     query, key = (1 + F.elu(value @ layer.query_key)).chunk(2, dim=1)
@@ -143,8 +146,7 @@ def test_the_sweeps_serve_any_pair_of_operators():
 @pytest.mark.parametrize("kind", ["diagonal", "full", "attention"])
 def test_an_overflow_is_refused_and_max_gain_prevents_it(kind, size):
     def run(most):
-        layer = LinearAggregator(WIDTH, kind == "full", 1.0, most)
-        layer = AttentionAggregator(WIDTH, 1.0, most) if kind == "attention" else layer
+        layer = ForestAggregator(WIDTH, kind, max_gain=most)
         layer.offset.data += 0.2 * (torch.eye(WIDTH) if kind == "full" else 1)
         return layer(torch.randn(size, WIDTH), trees)
 
@@ -152,3 +154,61 @@ def test_an_overflow_is_refused_and_max_gain_prevents_it(kind, size):
     assert_close(run(1.0).norm(dim=1), torch.ones(size))
     with pytest.raises(UsageError, match="max_gain"):
         run(None)
+
+
+def moved(trees, device):
+    forest = Forest(*(rows.to(device) for rows in trees.forest))
+    return WeightedForest(forest, trees.up.to(device), trees.down.to(device))
+
+
+def assert_doubling_is_the_reference(own, transition, trees, device, **tolerance):
+    inputs, probe = (own.requires_grad_(), transition.requires_grad_()), torch.randn_like(own)
+    there = moved(trees, device)
+    fast = fuse(gpu_sweeps.sweep(*(t.to(device) for t in inputs), there), there).cpu()
+    outputs = fast, reference.aggregate(*inputs, trees)
+    assert_close(*outputs, **tolerance)
+    grads = (torch.autograd.grad(y, inputs, probe, materialize_grads=True) for y in outputs)
+    assert_close(*grads, **tolerance)
+
+
+@given(any_graph(), st.integers(1, 3), st.booleans())
+def test_pointer_doubling(device, graph, count, full):
+    size = len(graph)
+    forest = SpanningTrees.decode(Data(**SpanningTrees(count).compute(from_nx(graph))))
+    own, w = torch.randn(size, WIDTH).double(), torch.randn([WIDTH] * (1 + full)).double()
+    assert_doubling_is_the_reference(own, w, weigh(forest, torch.rand(size, size).double()), device)
+
+
+@pytest.mark.parametrize("full", [False, True])
+@pytest.mark.parametrize(("gain", "alpha"), [(4.0, 0.2), (0.2, 4.0), (0.0, 1.0)])
+def test_pointer_doubling_where_a_power_alone_leaves_float32(gain, alpha, full, device):
+    trees = weigh(rooted(nx.path_graph(300), 0), torch.full((300, 300), alpha))
+    w = gain * (torch.linalg.qr(torch.randn(WIDTH, WIDTH)).Q if full else torch.ones(WIDTH))
+    assert_doubling_is_the_reference(
+        torch.randn(300, WIDTH), w, trees, device, atol=1e-3, rtol=1e-3
+    )
+
+
+def test_linear_attention_by_doubling(device, monkeypatch):
+    trees = weigh(rooted(nx.random_labeled_tree(40, seed=0), 0), torch.rand(40, 40).double())
+    layer, h, sides = ForestAggregator(WIDTH, "attention", 0.8).double(), torch.randn(40, WIDTH), []
+    for on_gpu, where in ((False, "cpu"), (True, device)):
+        monkeypatch.setattr(devices, "is_gpu", lambda _, on_gpu=on_gpu: on_gpu)
+        out = layer.to(where)(h.double().to(where), moved(trees, where))
+        sides.append((out, torch.autograd.grad(out.sin().sum(), list(layer.parameters()))))
+    assert_close(*sides, check_device=False)
+
+
+def test_doubling_refuses_an_overflow_and_its_operations_grow_with_log_depth(device):
+    layer, counts = ForestAggregator(WIDTH, "diagonal", 1.2).to(device), []
+    for size in (17, 33, 65, 129):
+        trees = moved(weigh(rooted(nx.path_graph(size), 0), torch.ones(size, size) / 2), device)
+        h = torch.randn(size, WIDTH, device=device)
+        layer(h, trees).sum().backward()
+        with Operations() as seen:
+            layer(h, trees).sum().backward()
+        counts.append(seen.count)
+    assert len(set(torch.tensor(counts).diff().tolist())) == 1
+    deep = moved(weigh(rooted(nx.path_graph(2000), 0), torch.ones(2000, 2000)), device)
+    with pytest.raises(UsageError, match="max_gain"):
+        layer(torch.randn(2000, WIDTH, device=device), deep)

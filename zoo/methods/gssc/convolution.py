@@ -12,7 +12,7 @@ SelfTerm = Literal["own", "tied", "none"]
 _SELF_FACTORS = {"own": 2, "tied": 1, "none": 0}
 
 
-class SpectralConv(nn.Module):
+class GSSCConv(nn.Module):
     """H = (P (G ⊙ (Pᵀ X' Wo))) Wout + bias + ((P ⊙ P) Gs) ⊙ (X' Ws), in O(n d m).
 
     G = (Φ Wq) ⊙ (Φ Wk) and Gs = (Φ Wsq) ⊙ (Φ Wsk) are [d, m] per channel, or summed to [d, 1].

@@ -2,7 +2,7 @@
 
 With M the map that sends each entry to its parent, S = (I − M)⁻¹ own = Π_k (I + M^(2ᵏ)) own, and
 M^(2ᵏ) sends an entry to its ancestor 2ᵏ edges up. The way down is the same sum, run backwards:
-H′_v = S_v − α(p→v) α(v→p) W_A² S_v + α(p→v) W_A H′_p. The backward pass is that of `compiled.py`,
+H′_v = S_v − α(p→v) α(v→p) W_A² S_v + α(p→v) W_A H′_p. The backward pass is that of `cpu_sweeps.py`,
 so memory does not grow with the depth.
 """
 
@@ -12,10 +12,10 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from zoo.methods.fgl.trees import Trees
+from zoo.methods.fgl.forest import WeightedForest
 
 
-def sweep(own: Tensor, transition: Tensor, trees: Trees) -> Tensor:
+def sweep(own: Tensor, transition: Tensor, trees: WeightedForest) -> Tensor:
     """Return each node's sum over a whole tree, for the nodes `trees.levels.node`.
 
     Shapes: own [N, ..., d], transition = W_A [d, d] or [d] -> [T N, ..., d].
@@ -38,7 +38,7 @@ class _Round(NamedTuple):
         return x @ self.power.T if self.power.dim() == 2 else x * self.power
 
 
-def _rounds(transition: Tensor, trees: Trees, dim: int) -> list[_Round]:
+def _rounds(transition: Tensor, trees: WeightedForest, dim: int) -> list[_Round]:
     ancestors, weights = trees.jumps
     power, rounds, total = transition, list[_Round](), len(trees.levels.node)
     for ancestor in ancestors:
@@ -73,7 +73,7 @@ def _sweeps(below: Tensor, rounds: list[_Round]) -> tuple[Tensor, Tensor, Tensor
 
 class _Sweep(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, own: Tensor, transition: Tensor, trees: Trees) -> Tensor:
+    def forward(ctx: Any, own: Tensor, transition: Tensor, trees: WeightedForest) -> Tensor:
         ctx.node, ctx.rounds = trees.levels.node, _rounds(transition.detach(), trees, own.dim())
         ctx.shape, ctx.full = own.shape, transition.dim() == 2
         heard, below, rest = _sweeps(own.index_select(0, ctx.node), ctx.rounds)

@@ -1,7 +1,6 @@
 """Let every node hear from every other in two sweeps over each tree."""
 
-from abc import ABC, abstractmethod
-from typing import NamedTuple, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 import torch
 import torch.nn.functional as F
@@ -10,8 +9,11 @@ from torch import Tensor, nn
 from datamodules.errors import require
 from zoo.layers import devices
 from zoo.layers.precision import precise
-from zoo.methods.fgl import doubling
-from zoo.methods.fgl.trees import Trees
+from zoo.methods.fgl import gpu_sweeps
+from zoo.methods.fgl.forest import WeightedForest
+
+AggregatorKind = Literal["diagonal", "full", "attention"]
+_KEYS = 4
 
 
 class Algebra(Protocol):
@@ -24,7 +26,7 @@ class Algebra(Protocol):
         """M⁻: take from each row of `whole` the row of `parts` that was merged at that `weight`."""
 
 
-def sweep(algebra: Algebra, own: Tensor, trees: Trees) -> Tensor:
+def sweep(algebra: Algebra, own: Tensor, trees: WeightedForest) -> Tensor:
     """Return each node's summary of a whole tree, in one round for each level.
 
     Up: S_u = M⁺(own_u, S_v of its children). Down: H′_v = M⁺(S_v, M⁻(H′_parent, S_v)).
@@ -44,7 +46,7 @@ def sweep(algebra: Algebra, own: Tensor, trees: Trees) -> Tensor:
     return torch.cat(heard)
 
 
-def fuse(heard: Tensor, trees: Trees) -> Tensor:
+def fuse(heard: Tensor, trees: WeightedForest) -> Tensor:
     """Return the mean over the trees of the unit rows. Shapes: [T N, d] -> [N, d]."""
     count, size = trees.up.shape
     total = heard.new_zeros(size, heard.size(1))
@@ -54,18 +56,12 @@ def fuse(heard: Tensor, trees: Trees) -> Tensor:
 
 
 class Sums(NamedTuple):
-    """Summaries add up, and crossing an edge multiplies by α W_A.
+    """Summaries add up, and crossing an edge multiplies by α and by the `diagonal` of W_A."""
 
-    `transition` is W_A: [d, d], or its diagonal, which broadcasts over a summary's row.
-    """
-
-    transition: Tensor
+    diagonal: Tensor
 
     def _send(self, parts: Tensor, weight: Tensor) -> Tensor:
-        w = self.transition
-        return weight.view(-1, *[1] * (parts.dim() - 1)) * (
-            parts @ w.T if w.dim() == 2 else parts * w
-        )
+        return weight.view(-1, *[1] * (parts.dim() - 1)) * (parts * self.diagonal)
 
     def combine(self, whole: Tensor, parts: Tensor, weight: Tensor, into: Tensor) -> Tensor:
         return whole.index_add(0, into, self._send(parts, weight))
@@ -74,20 +70,33 @@ class Sums(NamedTuple):
         return whole - self._send(parts, weight)
 
 
-class Aggregator(nn.Module, ABC):
+class ForestAggregator(nn.Module):
     """H′ = the mean over the trees of RowNorm(what each node hears). Shapes: [N, d] -> [N, d].
 
-    W_A = gain · (I + offset), with the offset learned from 0 and ‖W_A‖₂ held within `max_gain`.
+    Node v hears Σ_u (Π α along the path from u) W_A^distance W_B H_u. W_A = gain · (I + offset),
+    with the offset learned from 0.
+
+    Args:
+        channels: The width, d.
+        kind: W_A is `diagonal` or `full`. Linear `attention` has a diagonal one, and also weighs
+            u's term by φ(q_v)·φ(k_u), with φ = 1 + ELU. Its usual divisor cancels in RowNorm.
+        gain: W_A starts as this times the identity.
+        max_gain: A bound on ‖W_A‖₂.
     """
 
     def __init__(
-        self, width: int, shape: tuple[int, ...], gain: float, max_gain: float | None
+        self, channels: int, kind: AggregatorKind, gain: float = 1.0, max_gain: float | None = None
     ) -> None:
         super().__init__()
         self.gain, self.max_gain = gain, max_gain
-        self.source = nn.Linear(width, width, bias=False)
+        self.source = nn.Linear(channels, channels, bias=False)
         nn.init.eye_(self.source.weight)
-        self.offset = nn.Parameter(torch.zeros(shape))
+        self.offset = nn.Parameter(
+            torch.zeros((channels, channels) if kind == "full" else channels)
+        )
+        self.query_key = None
+        if kind == "attention":
+            self.query_key = nn.Parameter(torch.randn(channels, 2 * _KEYS) / channels**0.5)
 
     def transition(self) -> Tensor:
         offset, most = precise(self.offset), self.max_gain
@@ -97,7 +106,7 @@ class Aggregator(nn.Module, ABC):
         w = self.gain * (torch.eye(len(offset), dtype=offset.dtype, device=offset.device) + offset)
         return w if most is None else w / (torch.linalg.matrix_norm(w, 2) / most).clamp_min(1)
 
-    def forward(self, h: Tensor, trees: Trees) -> Tensor:
+    def forward(self, h: Tensor, trees: WeightedForest) -> Tensor:
         own = precise(self.source(h))
         # The way down subtracts what the way up added, which half precision would get wrong.
         with torch.autocast(h.device.type, enabled=False):
@@ -109,40 +118,16 @@ class Aggregator(nn.Module, ABC):
         )
         return heard
 
-    @abstractmethod
-    def aggregate(self, own: Tensor, trees: Trees) -> Tensor:
+    def aggregate(self, own: Tensor, trees: WeightedForest) -> Tensor:
         """Return H′ from `own` = W_B H."""
+        w, on_gpu = self.transition(), devices.is_gpu(own.device)
+        if self.query_key is not None:
+            query, key = (1 + F.elu(own @ self.query_key.to(own.dtype))).chunk(2, dim=1)
+            terms = key[:, :, None] * own[:, None]  # φ(k) ⊗ value
+            heard = gpu_sweeps.sweep(terms, w, trees) if on_gpu else sweep(Sums(w), terms, trees)
+            return fuse((query[trees.levels.node, :, None] * heard).sum(1), trees)
+        if on_gpu:
+            return fuse(gpu_sweeps.sweep(own, w, trees), trees)
+        from zoo.methods.fgl import cpu_sweeps  # numba takes a while to import
 
-
-class LinearAggregator(Aggregator):
-    """v hears Σ_u (Π α along the path from u) W_A^distance W_B H_u."""
-
-    def __init__(self, width: int, full: bool, gain: float, max_gain: float | None) -> None:
-        super().__init__(width, (width, width) if full else (width,), gain, max_gain)
-
-    def aggregate(self, own: Tensor, trees: Trees) -> Tensor:
-        if devices.is_gpu(own.device):
-            return fuse(doubling.sweep(own, self.transition(), trees), trees)
-        from zoo.methods.fgl import compiled  # numba takes a while to import
-
-        return compiled.aggregate(own, self.transition(), trees)
-
-
-class AttentionAggregator(Aggregator):
-    """Linear attention: the same sum, with u's term weighted by φ(q_v)·φ(k_u), φ = 1 + ELU.
-
-    A summary is Σ φ(k) ⊗ value, [keys, d]. Attention's usual divisor cancels in RowNorm.
-    """
-
-    def __init__(self, width: int, gain: float, max_gain: float | None, keys: int = 4) -> None:
-        super().__init__(width, (width,), gain, max_gain)
-        self.query_key = nn.Parameter(torch.randn(width, 2 * keys) / width**0.5)
-
-    def aggregate(self, own: Tensor, trees: Trees) -> Tensor:
-        query, key = (1 + F.elu(own @ self.query_key.to(own.dtype))).chunk(2, dim=1)
-        summaries, w = key[:, :, None] * own[:, None], self.transition()
-        if devices.is_gpu(own.device):
-            heard = doubling.sweep(summaries, w, trees)
-        else:
-            heard = sweep(Sums(w), summaries, trees)
-        return fuse((query[trees.levels.node, :, None] * heard).sum(1), trees)
+        return cpu_sweeps.aggregate(own, w, trees)

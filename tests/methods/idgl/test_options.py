@@ -3,7 +3,6 @@
 import pytest
 
 from datamodules import InMemory, UsageError
-from tests.methods.idgl.test_equations import build
 from tests.support.helpers import FILES, WINE, blobs, result, write_files
 from zoo import IDGL
 
@@ -12,24 +11,24 @@ def test_too_large_a_graph_is_refused_with_a_pointer_to_anchors():
     spec = InMemory(blobs()).spec | {"num_nodes": 169_343}
     with pytest.raises(UsageError, match=r"169,343 nodes.*--model\.anchors"):
         IDGL(spec, anchors=None)
-    assert IDGL(spec, anchors=300).anchors == 300
+    assert IDGL(spec, anchors=300).options.anchors == 300
     with pytest.raises(UsageError, match=r"GB.*anchors"):
         IDGL(spec | {"num_nodes": 20_000}, anchors=None, similarity="rbf")
-    model, _ = build(anchors=None, max_dense_nodes=50)
-    with pytest.raises(UsageError, match="anchors"):
-        model(build(blobs(60))[1])
+    model = IDGL(InMemory(blobs(45)).spec, anchors=None, max_dense_nodes=50)
+    with pytest.raises(UsageError, match="these 60 nodes"):
+        model(*InMemory(blobs(60)).train_dataloader())
 
 
 def test_the_default_takes_anchors_on_a_large_graph_and_null_does_not(caplog):
     caplog.set_level("INFO")
     spec = InMemory(blobs()).spec
     large = spec | {"num_nodes": 9_498}
-    assert IDGL(spec).anchors is None and IDGL(large, anchors=None).anchors is None
+    assert IDGL(spec).options.anchors is None and IDGL(large, anchors=None).options.anchors is None
     assert "anchors" not in caplog.text
-    assert IDGL(large).anchors == 300 and "uses 300 anchors" in caplog.text
-    assert [IDGL(large, **o).settings.smoothness for o in ({}, {"anchors": 300})] == [0, 0.2]
-    assert IDGL(large, smoothness=0.1).settings.smoothness == 0.1
-    assert IDGL(large, max_dense_nodes=10_000).anchors is None
+    assert IDGL(large).options.anchors == 300 and "uses 300 anchors" in caplog.text
+    assert [IDGL(large, **o).options.smoothness for o in ({}, {"anchors": 300})] == [0, 0.2]
+    assert IDGL(large, smoothness=0.1).options.smoothness == 0.1
+    assert IDGL(large, max_dense_nodes=10_000).options.anchors is None
 
 
 def test_a_stored_choice_of_no_anchors_is_kept(cli, monkeypatch):
@@ -38,10 +37,10 @@ def test_a_stored_choice_of_no_anchors_is_kept(cli, monkeypatch):
         "--diagnostics",
         0,
     )
-    monkeypatch.setattr("zoo.methods.idgl.anchors._AUTO_ABOVE", 10)
+    monkeypatch.setattr("zoo.methods.idgl.options._AUTO_ABOVE", 10)
     assert "300 anchors" not in cli("test --ckpt_path run/best.ckpt").err
     assert "300 anchors" in cli("test --ckpt_path run/best.ckpt --model.anchors auto").err
-    assert IDGL.load_from_checkpoint("run/best.ckpt").anchors is None
+    assert IDGL.load_from_checkpoint("run/best.ckpt").options.anchors is None
 
 
 def test_untuned_it_solves_an_easy_graph(cli):

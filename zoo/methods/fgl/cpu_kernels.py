@@ -1,4 +1,4 @@
-"""The compiled sweeps over one tree. Rows are in the tree's level order unless named otherwise."""
+"""numba's sweeps over one tree. Rows are in the tree's level order unless named otherwise."""
 
 from functools import partial
 
@@ -9,6 +9,7 @@ from datamodules.precompute.jit import kernel
 
 # Sums may be reordered, so that they vectorise; NaN and infinity keep their meaning.
 _kernel = partial(kernel, fastmath={"reassoc", "contract", "nsz"}, error_model="numpy")
+Array = np.ndarray
 _SHORTEST = np.float32(1e-12)  # as in F.normalize
 _NAN = np.float32(np.nan)  # for a row whose length overflows, which would else pass as zero
 _TINY = np.float32(1e-30)
@@ -21,7 +22,7 @@ def _flushed(value: float) -> float:
 
 
 @_kernel
-def gather(x: np.ndarray, node: np.ndarray, out: np.ndarray) -> None:
+def gather(x: Array, node: Array, out: Array) -> None:
     for v in range(len(node)):
         u = node[v]
         for c in range(x.shape[1]):
@@ -29,7 +30,7 @@ def gather(x: np.ndarray, node: np.ndarray, out: np.ndarray) -> None:
 
 
 @_kernel
-def scatter(x: np.ndarray, node: np.ndarray, total: np.ndarray, unit: bool) -> None:
+def scatter(x: Array, node: Array, total: Array, unit: bool) -> None:
     """Add each row, at `unit` length if asked, to its node's row of `total`."""
     for v in range(len(node)):
         u, scale = node[v], x.dtype.type(1)
@@ -43,7 +44,7 @@ def scatter(x: np.ndarray, node: np.ndarray, total: np.ndarray, unit: bool) -> N
 
 
 @_kernel
-def through_norm(grad: np.ndarray, node: np.ndarray, heard: np.ndarray, out: np.ndarray) -> None:
+def through_norm(grad: Array, node: Array, heard: Array, out: Array) -> None:
     """Turn the gradient of the unit rows, by node, into that of `heard`: (g − ĥ ĥ·g) / ‖h‖."""
     for v in range(len(node)):
         u, square, along = node[v], grad.dtype.type(0), grad.dtype.type(0)
@@ -59,14 +60,14 @@ def through_norm(grad: np.ndarray, node: np.ndarray, heard: np.ndarray, out: np.
 
 @_kernel
 def diagonal_sweeps(
-    below: np.ndarray,
-    heard: np.ndarray,
-    rest: np.ndarray,
-    parent: np.ndarray,
-    up: np.ndarray,
-    down: np.ndarray,
-    w: np.ndarray,
-    levels: np.ndarray,
+    below: Array,
+    heard: Array,
+    rest: Array,
+    parent: Array,
+    up: Array,
+    down: Array,
+    w: Array,
+    levels: Array,
 ) -> None:
     """`below` holds each node's own term and becomes S; `heard` becomes H′.
 
@@ -92,14 +93,14 @@ def diagonal_sweeps(
 
 @_kernel
 def full_sweeps(
-    below: np.ndarray,
-    heard: np.ndarray,
-    rest: np.ndarray,
-    parent: np.ndarray,
-    up: np.ndarray,
-    down: np.ndarray,
-    w: np.ndarray,
-    levels: np.ndarray,
+    below: Array,
+    heard: Array,
+    rest: Array,
+    parent: Array,
+    up: Array,
+    down: Array,
+    w: Array,
+    levels: Array,
 ) -> None:
     """The same with one matrix product for each level. `w` is W_Aᵀ."""
     width = len(w)
@@ -126,7 +127,7 @@ def full_sweeps(
 
 
 @_kernel
-def add_column_dots(first: np.ndarray, second: np.ndarray, total: np.ndarray) -> None:
+def add_column_dots(first: Array, second: Array, total: Array) -> None:
     """Add the diagonal of firstᵀ second to `total`."""
     for v in range(len(first)):
         for c in range(len(total)):

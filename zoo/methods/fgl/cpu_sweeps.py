@@ -14,13 +14,13 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from zoo.methods.fgl import kernels
-from zoo.methods.fgl.trees import Trees
+from zoo.methods.fgl import cpu_kernels as kernels
+from zoo.methods.fgl.forest import WeightedForest
 
 _MAX_KEPT_BYTES = 2**26
 
 
-def aggregate(own: Tensor, transition: Tensor, trees: Trees) -> Tensor:
+def aggregate(own: Tensor, transition: Tensor, trees: WeightedForest) -> Tensor:
     """Return H′. Shapes: own = W_B H [N, d], transition = W_A [d, d] or [d] -> [N, d]."""
     return _Aggregate.apply(own.contiguous(), transition, trees)
 
@@ -47,7 +47,7 @@ class _Sweeps:
 
 
 def _swept(
-    own: np.ndarray, w: np.ndarray, trees: Trees, keep: bool = False
+    own: np.ndarray, w: np.ndarray, trees: WeightedForest, keep: bool = False
 ) -> Iterator[tuple[_Tree, _Sweeps]]:
     sweeps, forest = _Sweeps(own, w), trees.forest
     rows = (t.numpy() for t in (forest.node, trees.parent_place, trees.up, trees.down))
@@ -61,7 +61,7 @@ def _swept(
 
 class _Aggregate(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, own: Tensor, transition: Tensor, trees: Trees) -> Tensor:
+    def forward(ctx: Any, own: Tensor, transition: Tensor, trees: WeightedForest) -> Tensor:
         ctx.save_for_backward(own, transition)
         ctx.trees, total = trees, torch.zeros_like(own)
         keep = transition.dim() == 2 and ctx.needs_input_grad[0]

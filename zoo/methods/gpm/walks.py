@@ -1,4 +1,4 @@
-"""Each instance's bag of walks, and the repeats within bags."""
+"""Draw each item's walks from the stored ones, and find the repeats among them."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -10,8 +10,8 @@ from torch_geometric.data import Data
 from datamodules.precompute.walks import Neighbours
 
 
-class Bag(NamedTuple):
-    """R instances with m walks each, of T = L + 1 positions.
+class DrawnWalks(NamedTuple):
+    """R items with m walks each, of T = L + 1 positions.
 
     Attributes:
         nodes: [R, m, T].
@@ -22,7 +22,9 @@ class Bag(NamedTuple):
     edges: Tensor
 
 
-def draw_bag(batch: Data, neighbours: Neighbours, rows: Tensor, size: int | None = None) -> Bag:
+def draw_walks(
+    batch: Data, neighbours: Neighbours, rows: Tensor, size: int | None = None
+) -> DrawnWalks:
     """Return `size` of each row's stored walks, drawn with replacement, or else all of them."""
     stored = batch.walk_choices.size(1)
     if size is None:
@@ -31,11 +33,11 @@ def draw_bag(batch: Data, neighbours: Neighbours, rows: Tensor, size: int | None
         picked = torch.randint(stored, (len(rows), size), device=rows.device)
     rows = rows[:, None].expand_as(picked)
     starts = batch.ptr[rows] + batch.walk_starts[rows, picked] if "walk_starts" in batch else rows
-    return Bag(*neighbours.follow(starts, batch.walk_choices[rows, picked]))
+    return DrawnWalks(*neighbours.follow(starts, batch.walk_choices[rows, picked]))
 
 
 def scale_blocks(size: int, scales: Sequence[int]) -> Iterator[tuple[slice, int]]:
-    """Cut a bag's slots into a block per scale. Yields the slots and the positions they keep."""
+    """Cut an item's walks into a block per scale. Yields the block and the positions they keep."""
     for block, steps in enumerate(scales):
         yield slice(block * size // len(scales), (block + 1) * size // len(scales)), steps + 1
 

@@ -12,9 +12,10 @@ from tests.support.graphs import any_graph, batch_of, from_nx, laplacian
 from zoo.layers.messages import Edges, gine_sum
 from zoo.methods.gssc import reference
 from zoo.methods.gssc.basis import Basis, Tiling
-from zoo.methods.gssc.block import Block
-from zoo.methods.gssc.local import GINE, GatedGCN
-from zoo.methods.gssc.operator import SpectralConv
+from zoo.methods.gssc.convolution import GSSCConv
+from zoo.methods.gssc.local import GatedGCN
+from zoo.methods.gssc.network import Block
+from zoo.methods.gssc.options import GSSCOptions
 from zoo.methods.gssc.spectrum import EigenvalueNetwork, Spectrum
 
 M, D = 6, 5
@@ -42,7 +43,7 @@ def assert_same_with_gradients(ours, theirs, inputs):
 @given(graphs=st.lists(any_graph(), min_size=1, max_size=4), tile=st.sampled_from([None, 3, 12]))
 def test_it_equals_the_kernel_sum_and_the_padded_form(form, graphs, tile):
     batch = batch_of([from_nx(graph) for graph in graphs], [Eigenpairs(D)])
-    layer, network = SpectralConv(M, M, **FORMS[form]).double(), EigenvalueNetwork(M).double()
+    layer, network = GSSCConv(M, M, **FORMS[form]).double(), EigenvalueNetwork(M).double()
     x = torch.randn(len(batch.x), M, dtype=torch.float64, requires_grad=True)
     vectors, phi = batch.eigenvectors.double(), network(batch.eigenvalues.double())
     log_degree = torch.rand(len(x), 1, dtype=torch.float64)
@@ -62,7 +63,7 @@ def test_it_equals_the_kernel_sum_and_the_padded_form(form, graphs, tile):
 def test_signs_rotations_order_and_unused_slots_change_nothing(form):
     values, vectors = torch.linalg.eigh(laplacian(nx.cycle_graph(7)))
     values, vectors = values[1:], vectors[:, 1:]  # three pairs
-    layer, network = SpectralConv(M, M, **FORMS[form]).double(), EigenvalueNetwork(M).double()
+    layer, network = GSSCConv(M, M, **FORMS[form]).double(), EigenvalueNetwork(M).double()
     x = torch.randn(7, M, dtype=torch.float64)
 
     def run(values, vectors):
@@ -82,7 +83,7 @@ def test_signs_rotations_order_and_unused_slots_change_nothing(form):
 @given(any_graph())
 def test_with_the_whole_spectrum_and_gain_lambda_it_is_the_laplacian(graph):
     batch = batch_of([from_nx(graph)], [Eigenpairs(12)])
-    layer, x = SpectralConv(M, 1, **FORMS["bare"], degree_scaling=False), torch.randn(len(graph), M)
+    layer, x = GSSCConv(M, 1, **FORMS["bare"], degree_scaling=False), torch.randn(len(graph), M)
     basis = Basis(batch.eigenvectors, Tiling(batch.ptr))
     h = layer(x, Spectrum(basis, batch.eigenvalues.sqrt()[..., None], x[:, :1]))
     assert_close(h, laplacian(graph).float() @ x, atol=1e-4, rtol=1e-4)
@@ -96,13 +97,13 @@ def test_it_reaches_along_a_path_but_not_across_components():
         EigenvalueNetwork(8)(batch.eigenvalues),
         Basis(batch.eigenvectors, Tiling(batch.ptr)),
     )
-    SpectralConv(M, 8)(x, Spectrum(basis, phi, torch.ones(49, 1)))[0].sum().backward()
+    GSSCConv(M, 8)(x, Spectrum(basis, phi, torch.ones(49, 1)))[0].sum().backward()
     assert x.grad[39].abs().max() > 1e-6 and not x.grad[40:].any()
 
 
 def test_what_is_kept_for_the_backward_pass_grows_linearly():
     def kept(size):
-        layer, sizes = SpectralConv(M, M), []
+        layer, sizes = GSSCConv(M, M), []
         basis = Basis(torch.randn(size, D), Tiling(torch.tensor([0, size])))
         spectrum = Spectrum(basis, torch.randn(1, D, M), torch.ones(size, 1))
         with torch.autograd.graph.saved_tensors_hooks(lambda t: sizes.append(t.numel()), id):
@@ -118,8 +119,8 @@ def test_parameter_counts():
         return sum(parameter.numel() for parameter in module.parameters())
 
     assert count(EigenvalueNetwork(32)) == 13_568
-    assert count(SpectralConv(64, 32)) == 16_576
-    assert count(Block(64, GINE(64), SpectralConv(64, 32))) == 41_856
+    assert count(GSSCConv(64, 32)) == 16_576
+    assert count(Block(GSSCOptions(phi_channels=32, gain="shared", norm="batch"))) == 41_856
 
 
 def test_phi_follows_its_equations():

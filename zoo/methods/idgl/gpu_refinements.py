@@ -16,6 +16,7 @@ from torch.autograd.function import once_differentiable
 
 from zoo.layers import devices
 from zoo.layers.dropout import draw_mask
+from zoo.methods.idgl.graph_learner import GraphLearner, in_one_tile
 from zoo.methods.idgl.graphs import (
     Explicit,
     Factored,
@@ -25,39 +26,37 @@ from zoo.methods.idgl.graphs import (
     square_distance,
     square_size,
 )
+from zoo.methods.idgl.learned_graph import Propagate, Walk
+from zoo.methods.idgl.options import IDGLOptions
+from zoo.methods.idgl.passes import Passes
 from zoo.methods.idgl.regularisers import Features, anchor_regularisers, regularisers
-from zoo.methods.idgl.settings import Passes, Settings
-from zoo.methods.idgl.similarity import Similarity, in_one_tile
-from zoo.methods.idgl.walks import Propagate, Walk
 
 # Entries of the stack. Beyond, a refinement run in vain costs more than a wait.
 MAX_ENTRIES = 2**26
 
 
-def suits(
-    similarity: Similarity, hidden: Tensor, anchors: Tensor | None, settings: Settings
-) -> bool:
+def stacking_pays(hidden: Tensor, anchors: Tensor | None, options: IDGLOptions) -> bool:
     """Whether the refinements after this `hidden` layer [N, H] are quicker on a stack."""
     size = len(hidden)
     if not devices.is_gpu(hidden.device):
         return False
-    if similarity.kind != "rbf" and settings.threshold == 0:
-        width = similarity.heads * hidden.size(1)
+    if options.similarity != "rbf" and options.threshold == 0:
+        width = options.heads * hidden.size(1)
     elif in_one_tile(size, anchors, hidden.device):
         width = size if anchors is None else len(anchors)
     else:
         return False
-    return settings.max_refinements * size * width <= MAX_ENTRIES
+    return options.max_refinements * size * width <= MAX_ENTRIES
 
 
 @dataclass
 class Refiner:
-    """The parts of an `IDGLNetwork` that a refinement uses, and one step's settings."""
+    """What a refinement uses of an `IDGLNetwork`, and one step's anchors."""
 
-    similarity: Similarity
+    similarity: GraphLearner
     weights: nn.ParameterList
     norms: nn.ModuleList
-    settings: Settings
+    options: IDGLOptions
     anchors: Tensor | None
 
     def run(
@@ -78,15 +77,15 @@ class Refiner:
             fixed: `steady(projected)`.
             steady: Multiplies by the part of Ã(t) that no refinement changes.
         """
-        settings, anchored = self.settings, self.anchors is not None
+        options, anchored = self.options, self.anchors is not None
         graphs, hiddens = self._hidden_layers(passes.hidden, projected, fixed, steady)
         changes = self._changes(first, graphs).tolist()
-        settled = (t for t, change in enumerate(changes, 1) if change <= settings.tolerance)
+        settled = (t for t, change in enumerate(changes, 1) if change <= options.tolerance)
         count = next(settled, len(changes))
         stack, f = _stack(graphs[:count]), torch.stack(hiddens[:count]) @ self.weights[-1]
         logits = side_by_side(lambda wide: steady(wide, rows), f)
         logits = logits.add(Walk.on(stack, anchored)(f, rows), alpha=self._share)
-        terms = (anchor_regularisers if anchored else regularisers)(stack, features, settings)
+        terms = (anchor_regularisers if anchored else regularisers)(stack, features, options)
         each = {name: term.unbind() for name, term in terms.items()}
         passes.regularisers += [{name: each[name][t] for name in each} for t in range(count)]
         passes.logits += logits.unbind()
@@ -96,20 +95,20 @@ class Refiner:
     @property
     def _share(self) -> float:
         """The weight of f(A(t)) in Ã(t)."""
-        return self.settings.refined_share * (1 - self.settings.input_share)
+        return self.options.refined_share * (1 - self.options.input_share)
 
     def _hidden_layers(
         self, hidden: Tensor, projected: Tensor, fixed: Tensor, steady: Propagate
     ) -> tuple[list[Graph], list[Tensor]]:
         """Return each refinement's graph and last hidden layer."""
-        settings, graphs, hiddens, kept = self.settings, [], [], None
-        if self.similarity.training and settings.refinement_dropout:
-            shape = settings.max_refinements, len(self.norms), *hidden.shape
-            mask = draw_mask(shape, settings.refinement_dropout, hidden.device)
+        options, graphs, hiddens, kept = self.options, [], [], None
+        if self.similarity.training and options.refinement_dropout:
+            shape = options.max_refinements, len(self.norms), *hidden.shape
+            mask = draw_mask(shape, options.refinement_dropout, hidden.device)
             kept = mask.keep.to(hidden.dtype).mul_(mask.scale)
         projected = _with_ones(projected)
-        for t in range(settings.max_refinements):
-            graph = self.similarity(hidden, self.anchors, settings.threshold, hidden=True)
+        for t in range(options.max_refinements):
+            graph = self.similarity(hidden, self.anchors, options.threshold, hidden=True)
             message, signal = fixed, projected
             for layer, norm in enumerate(self.norms):
                 if layer:

@@ -39,7 +39,7 @@ class Jumps(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Trees:
+class WeightedForest:
     """A forest with `up` = α(v→parent) and `down` = α(parent→v): [T, N], in the forest's order.
 
     Both are 0 at a root, and constants: no gradient reaches them.

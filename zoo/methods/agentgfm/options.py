@@ -1,0 +1,109 @@
+"""AgentGFM's options: those of one round, and those of the whole method."""
+
+from typing import Literal
+
+from datamodules.errors import require
+from datamodules.options import Options, option
+from zoo.core.options import MAX_DEPTH, KNNOptions, dropout_rate
+
+Variant = Literal[
+    "full",
+    "no_reception",
+    "no_channel_selection",
+    "no_halting",
+    "no_feedback",
+    "no_errors",
+    "carrier_output",
+    "blind_halting",
+    "svd",
+    "two_hop",
+]
+WEIGHTED_LOSSES = ("prediction", "reception", "strength", "activity")  # beside the reconstruction
+
+
+class RoundOptions(Options):
+    variant: Variant = option(
+        "full",
+        "An ablation. It changes no weight's shape, so it also works on a checkpoint. "
+        "`no_reception` has γ = 1, `no_channel_selection` has ρ = 1, and `no_halting` takes all T "
+        "steps. With `blind_halting`, κ does not see the gain, the change that a step makes to a "
+        "small network's error. With `no_errors` the gates get no errors from the last round. With "
+        "`no_feedback` there is no ô: h gets o, the gates get no errors, and there is no "
+        "`prediction` loss. With `carrier_output` a round returns its last carrier. `svd` and "
+        "`two_hop` have no encoder: they take the SVD features, or those after two hops of a GCN.",
+    )
+    hidden_channels: int = option(128, "The width of h, d.", at_least=1)
+    key_channels: int = option(32, "The width of the gates' queries and keys, d_q.", at_least=1)
+    steps: int = option(5, "The most steps of a round, T.", at_least=1)
+    dropout: float = dropout_rate(0.1, "The rate in every small network.")
+    halt_threshold: float = option(0.55, "A node halts once κ is this, θ₀.", at_least=0, at_most=1)
+    high_weight: float = option(0.3, "The weight of the high channel, λ.", at_least=0)
+    budget_gain: float = option(1.0, "The next budget is this times Σ μ, up to 1.", at_least=0)
+    min_budget: float = option(0.05, "A budget below this becomes 0.", at_least=0, at_most=1)
+    smooth_bias: float = option(0.0, "The bias in ρ = σ((score + bias) / temperature).")
+    channel_temperature: float = option(1.0, "The temperature in the channel gate ρ.", above=0)
+    fixed_channel: float | None = option(None, "Put this constant for ρ.", at_least=0, at_most=1)
+    fixed_trust: float | None = option(None, "Put this constant for q.", at_least=0, at_most=1)
+    fixed_depth: int | None = option(None, "Stop every node after so many steps, from 1 to T.")
+    coin_depth: float | None = option(
+        None, "Stop the nodes by coin flips, which give so many steps on average, from 1 to T."
+    )
+
+    def check(self) -> None:
+        super().check()
+        for name, depth in {"fixed_depth": self.fixed_depth, "coin_depth": self.coin_depth}.items():
+            inside = depth is None or 1 <= depth <= self.steps
+            require(inside, f"{name} must lie between 1 and {self.steps}, not {depth}.")
+        rules = self.fixed_depth, self.coin_depth, self.variant in ("no_halting", "blind_halting")
+        require(
+            sum(map(bool, rules)) <= 1,
+            "Give at most one of fixed_depth, coin_depth and a variant that changes halting.",
+        )
+
+    @property
+    def channel(self) -> float | None:
+        """ρ, if it is a constant."""
+        return 1.0 if self.variant == "no_channel_selection" else self.fixed_channel
+
+    @property
+    def learns_halting(self) -> bool:
+        return self.variant != "no_halting" and not (self.fixed_depth or self.coin_depth)
+
+
+class AgentGFMOptions(RoundOptions, KNNOptions):
+    svd_channels: int = option(50, "An SVD cuts or pads any features to this width.", at_least=1)
+    rounds: int = option(2, "The rounds, R, share no weights.", at_least=1, at_most=MAX_DEPTH)
+    mask_ratio: float = option(0.35, "Training hides this share of the nodes.", above=0, below=1)
+    flip_signs: bool = option(
+        True,
+        "In pretraining, flip each SVD component at random in every step; the paper does not. "
+        "Signs mean nothing across graphs, and the encoder would else learn the sources' by heart.",
+    )
+    prediction_weight: float = option(0.5, "The weight of the loss 1 − cos(ô, o).", at_least=0)
+    reception_weight: float = option(1e-3, "The weight of the mean γ in the loss.", at_least=0)
+    strength_weight: float = option(1e-3, "The weight of the mean μ in the loss.", at_least=0)
+    activity_weight: float = option(1e-3, "The weight of the mean a in the loss.", at_least=0)
+    lr: float = 5e-4
+
+    @property
+    def uses_encoder(self) -> bool:
+        return self.variant not in ("svd", "two_hop")
+
+    def idle(self, few_shot: bool) -> dict[str, str]:
+        """Return the options that the others have switched off, each with the reason."""
+        unused = {
+            "no_channel_selection": ["fixed_channel", "high_weight"],
+            "no_feedback": ["fixed_trust", "prediction_weight"],
+            "no_reception": ["reception_weight"],
+        }.get(self.variant, [])
+        if not self.uses_encoder:
+            unused = [name for name in RoundOptions.declared if name != "variant"]
+            unused += ["rounds", "mask_ratio", *(f"{name}_weight" for name in WEIGHTED_LOSSES)]
+        idle = {"flip_signs": "outside FewShot"}
+        if few_shot:
+            idle = dict.fromkeys(("class_weights", "pooling"), "on FewShot")
+        if not self.learns_halting:
+            idle |= dict.fromkeys(("halt_threshold", "activity_weight"), "without learned halting")
+        if self.channel is not None:
+            idle |= dict.fromkeys(("smooth_bias", "channel_temperature"), "on a fixed channel")
+        return idle | dict.fromkeys(unused, f"in the variant {self.variant}")

@@ -1,0 +1,154 @@
+"""FGL's options, and the paper's variants of them."""
+
+from dataclasses import replace
+from typing import Any, Literal, Self
+
+from datamodules import Spec
+from datamodules.errors import require
+from datamodules.options import option
+from zoo.core.options import KNNOptions, dropout_rate
+from zoo.methods.fgl.aggregator import AggregatorKind
+
+Variant = Literal[
+    "full",
+    "no_global",
+    "no_local",
+    "uniform_trees",
+    "one_tree",
+    "pseudo_labels_only",
+    "label_attention_only",
+    "attention_only",
+    "unguided",
+    "label_scores",
+]
+# What a variant sets, whatever the user or the recipe says.
+_OVERRIDES: dict[str, dict[str, Any]] = {
+    "no_global": {"local_share": 1.0},
+    "no_local": {"local_share": 0.0, "hops": 0},
+    "uniform_trees": {"tree_smoothing": 0.0},
+    "one_tree": {"trees": 1},
+    "unguided": {"tree_smoothing": 0.0, "path_weights": "sender"},
+}
+_OF_THE_STAGES = (
+    *("homophilous", "unit_rows", "neighbours", "stage_epochs", "pseudo_label_lr"),
+    *("pseudo_label_decay", "estimator_lr", "estimator_decay", "from_labels"),
+)
+_OF_THE_FOREST = ("trees", "tree_smoothing", "aggregator", "path_weights", "gain", "max_gain")
+_OF_THE_NETWORK = (
+    *("adjacency_share", "attention_share", "hops", "local_share", "dropout", "input_dropout"),
+    *("hidden_channels", "lr", "weight_decay", "schedule", *_OF_THE_FOREST),
+)
+
+
+class FGLOptions(KNNOptions):
+    homophilous: bool | None = option(
+        None,
+        "Whether the pseudo-labels use the edges. By default both kinds are fitted, and the lower "
+        "validation loss wins.",
+    )
+    variant: Variant = option(
+        "full",
+        "One of the paper's ablations. `no_global` has γ = 1, and `no_local` has K = 0 and γ = 0. "
+        "`one_tree` draws one tree. `uniform_trees` draws the trees with all scores 1, and "
+        "`unguided` also puts 1/degree for α in the sweeps. `label_scores` trains α on the labels. "
+        "`pseudo_labels_only` predicts with stage 1 alone, `attention_only` with stage 2 alone, "
+        "and `label_attention_only` with stage 2 trained on the labels; these take one epoch.",
+    )
+    hidden_channels: int = option(64, "The network's width, d.", at_least=1)
+    neighbours: int = option(
+        15,
+        "Each node gains edges to so many, k, of its nearest in pseudo-labels. At 0, only the "
+        "components are joined.",
+        at_least=0,
+    )
+    trees: int = option(8, "The number of spanning trees, N_T.", at_least=1)
+    tree_smoothing: float = option(
+        0.01,
+        "Trees are drawn with this share of even scores. The paper has 0.",
+        at_least=0,
+        at_most=1,
+    )
+    aggregator: AggregatorKind = option(
+        "diagonal",
+        "W_A is `diagonal` or, as in the paper, `full`. Linear `attention` also weighs each term "
+        "by φ(q_v)·φ(k_u).",
+    )
+    path_weights: Literal["sender", "receiver", "relative", "none"] = option(
+        "sender",
+        "What weighs a message on the tree edge u → v. `sender` is α(u→v), as in the paper; "
+        "`receiver` is α(v→u); `relative` is that over v's largest; and `none` is 1.",
+    )
+    gain: float = option(1.0, "W_A starts as this times the identity.", at_least=0)
+    max_gain: float | None = option(
+        None,
+        "A bound on ‖W_A‖₂; the paper has none. Set it to 1 with `path_weights` `relative` or "
+        "`none`, or long paths can overflow, which is refused.",
+        above=0,
+    )
+    adjacency_share: float = option(0.3, "Â's share of the local operator, β₁.", at_least=0)
+    attention_share: float = option(0.3, "α's share of the local operator, β₂.", at_least=0)
+    hops: int = option(2, "The power of the local operator, K.", at_least=0)
+    local_share: float = option(0.5, "The local part's share of H″, γ.", at_least=0, at_most=1)
+    dropout: float = dropout_rate(0.5, "The rate on the embeddings, H″.")
+    input_dropout: float = dropout_rate(0.5, "The rate on the features.")
+    unit_rows: bool = option(
+        None, "Scale each node's features to length 1. That is the default from 100 features on."
+    )
+    stage_epochs: int = option(
+        100, "The epochs of stages 1 and 2. Each keeps that of the lowest validation loss.", above=0
+    )
+    pseudo_label_lr: float = option(0.05, "Adam's learning rate in stage 1.", at_least=0)
+    pseudo_label_decay: float = option(5e-3, "Adam's weight decay in stage 1.", at_least=0)
+    estimator_lr: float = option(0.02, "Adam's learning rate in stage 2.", at_least=0)
+    estimator_decay: float = option(5e-5, "Adam's weight decay in stage 2.", at_least=0)
+
+    def check(self) -> None:
+        super().check()
+        require(
+            self.max_gain is None or self.max_gain >= self.gain,
+            f"max_gain must be at least gain, which is {self.gain}, not {self.max_gain}.",
+        )
+        both = round(self.adjacency_share + self.attention_share, 9)
+        require(
+            both <= 1, f"adjacency_share + attention_share must lie between 0 and 1, not {both}."
+        )
+
+    def for_data(self, spec: Spec) -> Self:
+        require(not spec["collection"], "FGL works on one graph. For many graphs, use GSSC or GIN.")
+        require(spec["level"] == "node", "FGL's trees need node labels. For links, use GCN or GPM.")
+        require(not spec["directed"], "FGL's trees are undirected. Leave out --data.directed.")
+        # Among few columns, a row's length is too much to lose.
+        unit = spec["num_features"] >= 100 if self.unit_rows is None else self.unit_rows
+        return replace(super().for_data(spec), unit_rows=unit, **_OVERRIDES.get(self.variant, {}))
+
+    @property
+    def from_labels(self) -> bool:
+        """Whether the attention learns from the labels, and not from the pseudo-labels."""
+        return self.variant in ("label_attention_only", "label_scores")
+
+    @property
+    def uses_network(self) -> bool:
+        return not self.variant.endswith("_only")
+
+    @property
+    def sampling(self) -> tuple[int, float | None] | None:
+        """The trees' count and smoothing, which is None if they are uniform. None without trees."""
+        uniform = self.variant in ("uniform_trees", "unguided")
+        drawn = self.trees, None if uniform else self.tree_smoothing
+        return drawn if self.uses_network and self.local_share < 1 else None
+
+    def of_the_stages(self) -> dict[str, Any]:
+        """Return what the early stages are fitted under, which a checkpoint cannot change."""
+        return {name: getattr(self, name) for name in _OF_THE_STAGES}
+
+    def idle(self) -> dict[str, str]:
+        """Return the options that the others have switched off, each with the reason."""
+        unused = list(_OVERRIDES.get(self.variant, ()) if self.uses_network else _OF_THE_NETWORK)
+        if self.variant == "pseudo_labels_only":
+            unused += ["neighbours", "estimator_lr", "estimator_decay"]
+        idle = dict.fromkeys(unused, f"in the variant {self.variant}")
+        if self.local_share == 1:
+            idle |= dict.fromkeys(_OF_THE_FOREST, "without the forest")
+        if self.hops == 0:
+            idle |= dict.fromkeys(("adjacency_share", "attention_share"), "at 0 hops")
+        return idle

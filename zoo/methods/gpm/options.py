@@ -1,0 +1,146 @@
+"""GPM's options."""
+
+from dataclasses import replace
+from itertools import pairwise
+from typing import Any, Literal, Self
+
+from datamodules import Spec
+from datamodules.errors import require, require_at_least
+from datamodules.options import option
+from datamodules.precompute.walks import MAX_LENGTH
+from zoo.core.options import MAX_DEPTH, SAME_TASK, KNNOptions, dropout_rate
+from zoo.methods.gpm.encoders import AnonymousKind, SemanticKind
+from zoo.methods.gpm.inputs import Encoding
+from zoo.methods.gpm.transformer import Layout, ReadOut
+
+_DOMAINS = ("domains",)
+
+
+class GPMOptions(KNNOptions):
+    hidden_channels: int = option(64, "The width, d. The authors use 256.", at_least=1)
+    num_layers: int = option(
+        1, "The depth of the Transformer over an item's patterns.", at_least=1, at_most=MAX_DEPTH
+    )
+    heads: int = option(4, "The number of that Transformer's attention heads.", at_least=1)
+    dropout: float = dropout_rate(0.1, "The rate in that Transformer.")
+    layout: Layout = option(
+        "release",
+        "`release` is P + Layer(LN(P)) with a post-norm layer; `paper` is FFN(P + Attn(P)).",
+    )
+    read_out: ReadOut = option(
+        "mean", "Take the `mean` over the patterns, or the output at a `class_token` of ones."
+    )
+    eval_patterns: int = option(
+        128, "The walks stored for each item, k. Evaluation uses all, so it is deterministic."
+    )
+    train_patterns: int = option(16, "How many of those walks each training step draws, m.")
+    scales: list[int] = option(
+        None,
+        "An item's walks are cut into equal blocks, whose walks keep so many steps. The list "
+        "ascends, and the default is 2, 4, 6 and 8.",
+        at_most=MAX_LENGTH,
+    )
+    scale_mode: Literal["truncate", "mask"] = option(
+        "truncate",
+        "`truncate` cuts a walk at its scale. With `mask`, as in the authors' release, the cut "
+        "positions still enter the semantic Transformer's mean, and ρ_a reads the whole walk.",
+    )
+    p: float = option(
+        1.0, "A step back has weight 1/p, as in node2vec.", at_least=1e-9, at_most=1e9
+    )
+    q: float = option(1.0, "A step further away has weight 1/q.", at_least=1e-9, at_most=1e9)
+    walk_seed: int = option(
+        0, "The walks' own seed, by which repeated runs share them.", at_least=0, below=2**32
+    )
+    semantic: SemanticKind = option("transformer", "The encoder of a walk's features, ρ_s.")
+    semantic_dropout: float = dropout_rate(
+        None, "The rate in the semantic Transformer. The default is 0.1."
+    )
+    anonymous: AnonymousKind = option("gru", "The encoder of where a walk crosses itself, ρ_a.")
+    mix: Literal["sum", "convex"] = option(
+        "sum", "With `sum` a pattern is ρ_s + λ ρ_a, and with `convex` it is λ ρ_s + (1 − λ) ρ_a."
+    )
+    mix_weight: float = option(0.5, "The weight λ in that mix.", at_least=0)
+    encoding: Encoding = option(
+        None,
+        "The positional encoding. The default is `rwse`, the return probabilities, for a "
+        "collection, and `none` for one graph.",
+    )
+    encoding_size: int = option(None, "The encoding's columns. The default is 8.", at_least=1)
+    label_smoothing: float = option(
+        None,
+        "The default is 0.05 for the classes of nodes and graphs, and 0 for other targets.",
+        at_least=0,
+        below=1,
+        tied_to=SAME_TASK,
+    )
+    dann: float = option(
+        0.0,
+        "Under `DomainShift`, the weight of a domain discriminator's cross-entropy, whose gradient "
+        "is reversed into the encoder. Start from 0.02.",
+        at_least=0,
+        tied_to=_DOMAINS,
+    )
+    ssreg: float = option(
+        0.0,
+        "Under `DomainShift`, the weight β of the spectral smoothness loss, "
+        "mean(max(0, |R_i − R_(i+1)| − τ)) summed over both graphs. Start from 0.001.",
+        at_least=0,
+        tied_to=_DOMAINS,
+    )
+    ssreg_margin: float = option(
+        0.0,
+        "The jump τ between neighbouring frequencies that is free.",
+        at_least=0,
+        tied_to=_DOMAINS,
+    )
+    lr: float = 1e-3
+    weight_decay: float = 0.01
+
+    def check(self) -> None:
+        super().check()
+        d, heads, scales = self.hidden_channels, self.heads, self.scales
+        if scales is not None:
+            require(
+                scales and all(a < b for a, b in pairwise([0, *scales])),
+                f"scales must be positive and ascend, as in [2, 4, 6, 8]; not {scales}.",
+            )
+            require_at_least(
+                len(scales), train_patterns=self.train_patterns, eval_patterns=self.eval_patterns
+            )
+        require(d % heads == 0, f"hidden_channels ({d}) must be a multiple of heads ({heads}).")
+        require(min(self.weights) >= 0, "With mix convex, mix_weight must be at most 1.")
+        require(not self.pooling, "GPM reads a graph's own walks, so pooling has no effect.")
+        require(
+            self.encoding != "none" or not self.encoding_size, "encoding_size needs an encoding."
+        )
+        attends = self.semantic == "transformer"
+        require(attends or not self.semantic_dropout, "semantic_dropout needs its Transformer.")
+        require(self.ssreg or not self.ssreg_margin, "ssreg_margin needs ssreg.")
+
+    def for_data(self, spec: Spec) -> Self:
+        classes, adapts = spec["classes"], self.dann or self.ssreg
+        require(classes or not self.label_smoothing, "label_smoothing needs one class per item.")
+        require(spec["domains"] or not adapts, "dann and ssreg need --data DomainShift.")
+        encoding = self.encoding or ("rwse" if spec["collection"] else "none")
+        defaults: dict[str, Any] = {
+            "scales": [2, 4, 6, 8],
+            "semantic_dropout": 0.1 if self.semantic == "transformer" else 0.0,
+            "encoding": encoding,
+            "encoding_size": None if encoding == "none" else 8,
+            "label_smoothing": 0.05 if classes and spec["level"] != "link" else 0.0,
+        }
+        chosen = {name: value for name, value in defaults.items() if getattr(self, name) is None}
+        return replace(super().for_data(spec), **chosen)
+
+    @property
+    def weights(self) -> tuple[float, float]:
+        """Those of ρ_s and of ρ_a in a pattern."""
+        weight = self.mix_weight
+        return (1.0, weight) if self.mix == "sum" else (weight, 1 - weight)
+
+    def idle(self) -> dict[str, str]:
+        """Return the options that the others have switched off, each with the reason."""
+        semantic, anonymous = self.weights
+        unused = [] if semantic else ["semantic", "semantic_dropout", "encoding", "encoding_size"]
+        return dict.fromkeys(unused if anonymous else ["anonymous"], "at this mix_weight")

@@ -1,0 +1,138 @@
+"""GSSC's options."""
+
+from dataclasses import replace
+from typing import Literal, Self
+
+from datamodules import Spec
+from datamodules.errors import require
+from datamodules.options import option
+from datamodules.precompute.eigenpairs import MAX_EIGENPAIRS, Laplacian
+from datamodules.precompute.random_features import MAX_SAMPLES
+from datamodules.precompute.return_probabilities import MAX_STEPS
+from zoo.core.options import MAX_DEPTH, HeadOptions, KNNOptions, dropout_rate
+from zoo.layers.encoders import walk_settings
+from zoo.layers.norm import Norm
+from zoo.methods.gssc.convolution import Gain, SelfTerm
+
+_OF_EIGENPAIRS = ("eigenpairs", "laplacian", "split_ties")
+_OF_GLOBAL_BRANCH = (
+    *("random_features", "phi_channels", "gain", "selection", "self_term", "degree_scaling"),
+    *("output_map", "projections", "global_dropout"),
+)
+
+
+class GSSCOptions(HeadOptions, KNNOptions):
+    hidden_channels: int = option(64, "The width of the layers, m.", at_least=1)
+    num_layers: int = option(4, "The number of blocks.", at_least=1, at_most=MAX_DEPTH)
+    local: Literal["gine", "gatedgcn", "pna"] = option(
+        "gine", "The message-passing layer. Only this branch reads edge features and weights."
+    )
+    global_branch: bool = option(True, "Turn it off to see what the local branch does alone.")
+    eigenpairs: int = option(
+        None,
+        "How many of each graph's smallest non-zero eigenpairs to use, d. The default is 16.",
+        at_least=1,
+        at_most=MAX_EIGENPAIRS,
+    )
+    laplacian: Laplacian = option(
+        None,
+        "The default is `combinatorial` for a collection and, as it solves faster, `normalised` "
+        "for one graph.",
+    )
+    split_ties: bool = option(
+        False, "Cut at d even inside a repeated eigenvalue, at the cost of equivariance."
+    )
+    random_features: int | None = option(
+        None,
+        "Use so many random samples for each filter in place of the eigenvectors.",
+        at_least=1,
+        at_most=MAX_SAMPLES,
+    )
+    phi_channels: int = option(
+        None,
+        "The eigenvalue network's width, r. The default is 32, or m with `selection`.",
+        above=0,
+    )
+    gain: Gain = option(
+        None,
+        "One gain for each eigenvalue is `shared` by all channels, as in the authors' release. The "
+        "paper has one `per_channel`, which is the default only with `selection`.",
+    )
+    selection: bool = option(
+        False, "Let the positions depend on the features, in O(n d² m) time and O(n d m) memory."
+    )
+    self_term: SelfTerm = option(
+        "own", "The self term has its `own` two maps; `tied` makes Wsk = Wsq; `none` drops it."
+    )
+    degree_scaling: bool = option(True, "Scale the global branch's input by a + b log(1 + degree).")
+    output_map: bool = option(True, "Follow the global term by a linear map, Wout.")
+    projections: bool = option(True, "Without them, the global term has no Wq, Wk, Wo or Wout.")
+    layout: Literal["gps", "simple"] = option(
+        "gps",
+        "`gps` has a residual and a norm in each branch; `simple` is FFN(norm(X + both branches)).",
+    )
+    norm: Norm = option(None, "The default is `batch` in the `gps` layout, and `layer` otherwise.")
+    gate: bool = option(False, "Learn the branches' weights in each block, from equal ones.")
+    dropout: float = dropout_rate(0.0, "The rate in the feed-forward networks.")
+    local_dropout: float = dropout_rate(0.0, "The rate on the local branch.")
+    global_dropout: float = dropout_rate(0.0, "The rate on the global branch.")
+    walk_steps: int = option(
+        None,
+        "How many return probabilities each node gets as input. The default is 20 for a "
+        "collection, and 0 for one graph, where they cost O(n E).",
+        at_least=0,
+        at_most=MAX_STEPS,
+    )
+    walk_channels: int | None = option(
+        None, "The return probabilities' part of the width. The default is 7/16 of it.", at_least=1
+    )
+    eigen_channels: int = option(
+        0, "The part of the width for LapPE, an encoding that is not sign invariant.", at_least=0
+    )
+    jumping_knowledge: bool = option(
+        False, "Give the head all blocks' outputs, through a two-layer network."
+    )
+    lr: float = 1e-3
+    weight_decay: float = 1e-5
+
+    def check(self) -> None:
+        super().check()
+        full_width = self.gain != "shared" and self.phi_channels in (None, self.hidden_channels)
+        require(
+            not self.selection or (full_width and self.projections),
+            "selection needs projections, gain per_channel and phi_channels = hidden_channels.",
+        )
+        require(
+            self.projections or self.gain != "per_channel", "gain per_channel needs projections."
+        )
+        require(self.global_branch or not self.gate, "gate needs the global branch.")
+        exact = self.eigenpairs or self.split_ties or self.eigen_channels or self.selection
+        require(
+            not self.random_features or not (exact or self.laplacian == "combinatorial"),
+            "random_features has no eigenvectors and uses the normalised Laplacian. Leave out "
+            "eigenpairs, laplacian, split_ties, eigen_channels and selection.",
+        )
+
+    def for_data(self, spec: Spec) -> Self:
+        width, chosen = self.hidden_channels, super().for_data(spec)
+        if self.uses_eigenpairs:
+            laplacian = self.laplacian or ("combinatorial" if spec["collection"] else "normalised")
+            chosen = replace(chosen, eigenpairs=self.eigenpairs or 16, laplacian=laplacian)
+        steps, channels = walk_settings(spec, width, self.walk_steps, self.walk_channels)
+        return replace(
+            chosen,
+            phi_channels=self.phi_channels or (width if self.selection else 32),
+            gain=self.gain or ("per_channel" if self.selection else "shared"),
+            norm=self.norm or ("batch" if self.layout == "gps" else "layer"),
+            walk_steps=steps,
+            walk_channels=channels or None,
+        )
+
+    @property
+    def uses_eigenpairs(self) -> bool:
+        return not self.random_features and (self.global_branch or self.eigen_channels > 0)
+
+    def idle(self) -> dict[str, str]:
+        """Return the options that the others have switched off, each with the reason."""
+        unused = _OF_GLOBAL_BRANCH + _OF_EIGENPAIRS * (not self.eigen_channels)
+        return {} if self.global_branch else dict.fromkeys(unused, "without the global branch")
