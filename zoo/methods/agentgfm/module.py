@@ -229,7 +229,7 @@ class AgentGFM(Method):
         assert data is not None
         training, rows, labels = self.training, [], []
         with torch.inference_mode(False), torch.no_grad():
-            for batch in data._examples_dataloader(every_label=stage == "predict"):
+            for batch in data.examples_dataloader(every_label=stage == "predict"):
                 batch = data.transfer_batch_to_device(batch, self.device, 0)
                 if not self.task.links:
                     rows.append(self.task.read_out(self.eval()._encode(batch).h, batch))

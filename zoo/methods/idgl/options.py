@@ -157,7 +157,7 @@ class IDGLOptions(MethodOptions):
         )
         require(
             not (self.batch_norm and spec["collection"]),
-            "batch_norm would tie a graph to the rest of its batch, so a collection cannot have it.",
+            "batch_norm does not suit a collection: it ties a graph to the rest of its batch.",
         )
         kind = 2 if tokens else int(spec["collection"])
         chosen = {name: v[kind] for name, v in _DEFAULTS.items() if getattr(self, name) is None}
