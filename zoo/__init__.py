@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     from datamodules.errors import UsageError
     from datamodules.options import option
     from zoo.api.fitting import fit
+    from zoo.api.loading import load
+    from zoo.api.run import Run
     from zoo.core.memory import Need, Size
     from zoo.core.method import Method
     from zoo.core.options import HeadOptions, KNNOptions, MethodOptions, dropout_rate
@@ -42,10 +44,12 @@ __all__ = [
     "Need",
     "NonFiniteLoss",
     "Output",
+    "Run",
     "Size",
     "UsageError",
     "dropout_rate",
     "fit",
+    "load",
     "option",
 ]
 
@@ -60,6 +64,8 @@ MODELS = {
 }
 _HOMES = MODELS | {
     "fit": "zoo.api.fitting",
+    "load": "zoo.api.loading",
+    "Run": "zoo.api.run",
     "UsageError": "datamodules.errors",
     "Method": "zoo.core.method",
     "option": "datamodules.options",

@@ -14,7 +14,8 @@ from tests.datamodules.sources.test_molecules import COMMON
 from tests.support.easy import small_flags
 from tests.support.helpers import FILES, checkpoint, read_rows, trainer, write_files, write_rows
 from tests.support.reports import read_back
-from zoo.predict.ensemble import split_arguments
+from zoo.cli.arguments import parse
+from zoo.cli.predict import PredictFlags
 from zoo.runs import calibration
 
 NOISY = f"{FILES} --data.split 40/40/20 --data.drop"
@@ -78,7 +79,8 @@ def quantile(scores, percent):
     ],
 )
 def test_every_spelling_names_the_same_checkpoints(line):
-    assert split_arguments(line) == (["a b.ckpt", "007"], ["--output", "o.csv"])
+    flags, others = parse("predict", line, PredictFlags)
+    assert (flags.ckpt_path, flags.output, others) == (["a b.ckpt", "007"], "o.csv", [])
 
 
 def test_methods_of_one_split_give_their_mean_its_spread_and_its_label_sets(cli):
@@ -223,8 +225,8 @@ def test_what_has_no_mean_or_no_coverage_is_refused(cli):
         f"{a} gone.ckpt": "no checkpoint gone.ckpt",
         f"{a} agentgfm-base": "pretrained encoder",
         f"agentgfm-base {FILES} --data.target label --coverage 0.9": "held-out labels",
-        "[]": "not a list of checkpoints",
-        "": "needs a checkpoint",
+        "[]": "--ckpt_path [] is not a list",
+        "": "--ckpt_path needs a value",
         f"{both} --embeddings z.npy": "--embeddings belongs to one model",
         f"{a} --coverage 90": "between 0 and 1",
         f"{a} --coverage 0": "between 0 and 1",

@@ -121,7 +121,7 @@ def test_nodes_come_back_in_input_order_in_chunks(cli, monkeypatch):
 def test_what_cannot_be_written_is_refused_before_the_work(cli, monkeypatch):
     write_files()
     fit(cli, "MLP", TRAINING)
-    monkeypatch.delattr(collecting, "run")
+    monkeypatch.delattr(collecting.Collector, "run")
     monkeypatch.setattr(tables, "_EXCEL_ROWS", 59)
     os.link("run/best.ckpt", "weights.npy")
     for flags, message in {

@@ -1,7 +1,7 @@
 """Run a prediction, and keep of each batch only what was asked for."""
 
 from array import array
-from collections.abc import Sequence
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -36,26 +36,24 @@ class Collector(Callback):
     Every rank must call `tensors` and `patterns`.
     """
 
-    def __init__(self, rows: int, keys: Sequence[str], top: int = 0) -> None:
+    def __init__(self, rows: int, keys: Collection[str], top: int = 0) -> None:
         self._keys, self._top, self._seen = keys, top, torch.zeros(rows, dtype=torch.bool)
         self._tensors: dict[str, Tensor] = {}
         self._numbers, self._attention, self._width = array("i"), array("d"), 0
 
+    def run(self, trainer: Trainer, model: Method, data: GraphDataModule) -> None:
+        trainer.callbacks.append(self)  # type: ignore[attr-defined]
+        trainer.predict(model, datamodule=data, return_predictions=False)
+
     def on_predict_batch_end(
-        self,
-        trainer: Trainer,
-        pl_module: Any,
-        outputs: Any,
-        batch: Any,
-        batch_idx: int,
-        dataloader_idx: int = 0,
+        self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Any, *_: Any, **__: Any
     ) -> None:
         if not len(outputs["index"]):
             return
         self._store(outputs)
         if self._top:
-            with pl_module._refusals.held():
-                self._trace(pl_module, pl_module._in_own_precision(batch))
+            with pl_module.tallies.refusals.held():
+                self._trace(pl_module, pl_module.cast_batch(batch))
 
     @torch.inference_mode(False)  # the other ranks' rows are added after the loop
     def _store(self, outputs: dict[str, Tensor]) -> None:
@@ -95,16 +93,11 @@ class Collector(Callback):
         return Patterns(numbers[:, 0], numbers[:, 1], attention, numbers[:, 2], numbers[:, 3:])
 
 
-def run(trainer: Trainer, model: Method, data: GraphDataModule, collector: Collector) -> None:
-    trainer.callbacks.append(collector)  # type: ignore[attr-defined]
-    trainer.predict(model, datamodule=data, return_predictions=False)
-
-
 def learned_graph(trainer: Trainer, model: Method, data: GraphDataModule, top: int) -> GraphTrace:
-    """After `run`, trace the graph that the model has learned."""
+    """After a prediction, trace the graph that the model has learned."""
     device = trainer.strategy.root_device
     batch = data.transfer_batch_to_device(next(iter(data.predict_dataloader())), device, 0)
     model.to(device).eval()
-    if (trace := model.trace(GraphTrace, model._in_own_precision(batch), top=top)) is None:
+    if (trace := model.trace(GraphTrace, model.cast_batch(batch), top=top)) is None:
         raise UsageError(f"{type(model).__name__} learns no graph; --learned_graph needs IDGL.")
     return trace

@@ -1,17 +1,21 @@
 """`predict --coverage`: find a checkpoint's validation errors, or say why there are none."""
 
-import json
 import logging
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from torch import Tensor
 
 from datamodules import DomainShift, GraphDataModule, Spec
 from datamodules.errors import UsageError, require
-from zoo.cli.parser import Command
+from zoo.core import checkpoint_format
 from zoo.predict import conformal
+from zoo.predict.inputs import fitted_options
 from zoo.runs import calibration
-from zoo.runs.stored_config import arguments_of
+from zoo.runs.building import Built, build
+from zoo.runs.resolving import resolve
+from zoo.runs.settings import Settings
+from zoo.runs.stored_config import class_name
 from zoo.runs.trainers import build_trainer
 
 log = logging.getLogger(__name__)
@@ -19,55 +23,59 @@ log = logging.getLogger(__name__)
 _SERVING = ("num_parts", "num_neighbors", "batch_size")
 
 
-def check(command: Command, coverage: float, has_output: bool) -> None:
+def check(built: Built, coverage: float, has_output: bool) -> None:
     require(0 < coverage < 1, f"--coverage must lie between 0 and 1, as 0.9 does; not {coverage}.")
     require(has_output, "--coverage needs --output.")
     require(
-        not command.model.task.links,
+        not built.model.task.links,
         "--coverage does not apply to links: they are validated against as many random pairs, "
         "which says nothing of the pairs that you score. Leave it out.",
     )
     require(
-        not command._pretrained,
+        not checkpoint_format.is_pretrained(_checkpoint(built)),
         "--coverage needs held-out labels, and a pretrained encoder predicts from all of them. "
         "Fit it first, with --init_from.",
     )
-    if isinstance(data := command.datamodule, DomainShift) and not data._target_val:
+    if isinstance(data := built.data, DomainShift) and not data.options.target_val:
         problem = (
             "--coverage would be calibrated on the source, and so need not hold in the target. Fit "
             "with --data.target_val 0.2, which validates on the target."
         )
-        data._object([problem])
+        data.refuse_drift(problem)
 
 
-def validation_errors(command: Command, coverage: float) -> Tensor:
-    """Return the model's errors [n, T], if they are enough for `coverage`."""
-    assert command.checkpoint is not None
-    fitted, now = command.checkpoint["hyper_parameters"], command.model.hparams
+def validation_errors(built: Built, coverage: float | None) -> Tensor | None:
+    """Return the errors [n, T] that a `coverage` needs, or refuse it if they are too few."""
+    if coverage is None:
+        return None
+    fitted, now = _checkpoint(built)["hyper_parameters"], built.model.hparams
     changed = [key for key, value in now.items() if fitted.get(key, value) != value]
-    errors = calibration.stored_errors(command.checkpoint)
+    errors = calibration.stored_errors(_checkpoint(built))
     if changed:
-        errors = _validate(command, f"--model.{changed[0]} changes the model")
-    elif served := _served_otherwise(command):
-        errors = _validate(command, f"its errors were calibrated with the fit's --data.{served[0]}")
+        errors = _validate(built, f"--model.{changed[0]} changes the model")
+    elif served := _served_otherwise(built):
+        errors = _validate(built, f"its errors were calibrated with the fit's --data.{served[0]}")
     elif errors is None:
-        errors = _validate(command, "this checkpoint holds no validation errors")
-    _require_enough(errors, command.model.spec, coverage)
+        errors = _validate(built, "this checkpoint holds no validation errors")
+    _require_enough(errors, built.model.spec, coverage)
     return errors
 
 
-def _served_otherwise(command: Command) -> list[str]:
+def _checkpoint(built: Built) -> dict[str, Any]:
+    assert built.config.checkpoint is not None
+    return built.config.checkpoint
+
+
+def _served_otherwise(built: Built) -> list[str]:
     """Name the options under which a node now sees other neighbours than in the fit."""
-    assert command.checkpoint is not None
-    fitted = arguments_of(command.checkpoint["zoo"].get("config", {}), "data")
-    now = command.config.data.get("init_args", {})
-    names = _SERVING if command.datamodule._sharding else _SERVING[:2]
+    fitted, now = fitted_options(built.config.start), built.config.data.options
+    names = _SERVING if built.data.sharding else _SERVING[:2]
     return [name for name in names if fitted and fitted.get(name) != now.get(name)]
 
 
-def _validate(command: Command, reason: str) -> Tensor:
+def _validate(built: Built, reason: str) -> Tensor:
     problem = "the data has another graph, split or labels."
-    for data in _candidates(command):
+    for data in _candidates(built):
         try:
             found = data.matches_spec()
         except (UsageError, OSError) as error:
@@ -75,9 +83,10 @@ def _validate(command: Command, reason: str) -> Tensor:
         if found:
             require(len(data.split.val), "--coverage needs validation items, and the fit had none.")
             log.info("Calibrating on the fitted data, as %s.", reason)
-            trainer, calibrator = build_trainer(command, None), calibration.Calibrator()
-            trainer.callbacks.append(calibrator)  # type: ignore[attr-defined]
-            trainer.validate(command.model, datamodule=data, verbose=False)
+            trainer = build_trainer(
+                built.config, callbacks=[calibrator := calibration.Calibrator()]
+            )
+            trainer.validate(built.model, datamodule=data, verbose=False)
             if calibrator.errors is None:
                 raise UsageError("--coverage needs validation, and none ran.")
             return calibrator.errors
@@ -87,19 +96,27 @@ def _validate(command: Command, reason: str) -> Tensor:
     )
 
 
-def _candidates(command: Command) -> Iterator[GraphDataModule]:
+def _candidates(built: Built) -> Iterator[GraphDataModule]:
     """The data that the checkpoint names, then the command's: it may be the same, but moved."""
-    assert command.checkpoint is not None
-    if "config" in command.checkpoint["zoo"]:
-        now = command.config.data.get("init_args", {})
-        flags = [f"--ckpt_path={command.ckpt_path}"]
-        if _served_otherwise(command):
-            flags += [f"--data.{name}={json.dumps(now.get(name))}" for name in _SERVING]
+    config = built.config
+    if stored := _checkpoint(built)["zoo"].get("config"):
+        # Whichever classes the user has named stay allowed.
+        settings: Settings = [("ckpt_path", str(config.ckpt_path)), ("trust", config.trust)]
+        settings += [("model", config.model.kind)]
+        settings += [
+            (f"model.{name}", value)
+            for name, value in config.model.options.items()
+            if f"model.{name}" in config.chosen
+        ]
+        if class_name(stored["data"]["class_path"]) == class_name(config.data.kind):
+            settings += [("data", config.data.kind)]
+        if _served_otherwise(built):
+            settings += [(f"data.{name}", config.data.options.get(name)) for name in _SERVING]
         try:
-            yield Command("predict", flags, named=command._arguments).datamodule
+            yield build(resolve(settings, "predict")).data
         except (UsageError, OSError) as error:
             log.info("%s", error)
-    yield command.datamodule
+    yield built.data
 
 
 def _require_enough(errors: Tensor, spec: Spec, coverage: float) -> None:

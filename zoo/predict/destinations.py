@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from datamodules.errors import UsageError, require
-from datamodules.files.formats.opening import role_of
+from datamodules.folders import role_of
 
 
 def check(files: Mapping[str, Path], inputs: Sequence[Path], by_name: bool) -> None:

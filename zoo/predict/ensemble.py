@@ -1,17 +1,15 @@
-"""Which checkpoints `predict` was given, and whether they can be averaged."""
+"""Whether several checkpoints can be averaged."""
 
-import argparse
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
-
-import yaml
 
 from datamodules.errors import UsageError, require, some
 from datamodules.graph import GraphData, LinkGraph
 from zoo.core import checkpoint_format
-from zoo.records.folder import RunFolder
-from zoo.runs.stored_config import fitted_files
+from zoo.runs.config import RunConfig
+from zoo.runs.resolving import resolve
+from zoo.runs.settings import Settings
 
 _TASK = {
     "level": "task",
@@ -21,40 +19,29 @@ _TASK = {
 }
 
 
-def split_arguments(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
-    """Return what every `--ckpt_path` names, and the other arguments."""
-    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
-    parser.add_argument("--ckpt_path", nargs="+", action="extend", default=[])
+def configs_of(members: Sequence[tuple[str | Path, Settings]]) -> list[RunConfig]:
+    """Return the config of each checkpoint's prediction, under its settings."""
+    if several := len(members) > 1:
+        _require_one_task([path for path, _ in members])
+    configs = []
+    for path, settings in members:
+        with naming(path, several):
+            configs.append(resolve([*settings, ("ckpt_path", str(path))], "predict"))
+    return configs
+
+
+@contextmanager
+def naming(checkpoint: object, several: bool) -> Iterator[None]:
+    """Say which of `several` checkpoints a refusal is about."""
     try:
-        given, rest = parser.parse_known_args(arguments)
-    except argparse.ArgumentError:
-        raise UsageError("--ckpt_path needs a checkpoint, such as runs/NAME/best.ckpt.") from None
-    return [name for value in given.ckpt_path for name in _names(value)], rest
+        yield
+    except UsageError as error:
+        if not several:
+            raise
+        raise UsageError(f"{checkpoint}: {error}") from None
 
 
-def _names(value: str) -> list[str]:
-    if not (value.startswith("[") and value.endswith("]")):
-        return [value]
-    try:
-        names = yaml.load(value, yaml.BaseLoader)  # strings only: 007 stays a name
-    except yaml.YAMLError:
-        names = None
-    require(
-        isinstance(names, list) and names and all(isinstance(n, str) and n for n in names),
-        f"--ckpt_path {value} is not a list of checkpoints. Write --ckpt_path a.ckpt b.ckpt.",
-    )
-    return names
-
-
-def files_of(path: Path, checkpoint: dict[str, Any]) -> list[Path]:
-    """Return a checkpoint, the data that it was fitted on, and the files of its run."""
-    run = RunFolder(path.resolve().parent)
-    return [path, *fitted_files(checkpoint), *(run.files() if run.holds_a_fit() else ())]
-
-
-def check_members(names: Sequence[str]) -> list[Path]:
-    """Refuse checkpoints that have no common mean. Returns the `files_of` them all."""
-    files: list[Path] = []
+def _require_one_task(names: Sequence[str | Path]) -> None:
     seen: list[Path] = []
     first = None
     for name in names:
@@ -78,15 +65,13 @@ def check_members(names: Sequence[str]) -> list[Path]:
                 f"{_shown(spec[key])}. Give checkpoints of one task.",
             )
         seen.append(path)
-        files += files_of(path, checkpoint)
-    return files
 
 
 def _shown(value: str | list[str]) -> str:
     return value if isinstance(value, str) else f"[{some(map(repr, value))}]"
 
 
-def require_same_items(first: GraphData, other: GraphData, first_name: str) -> None:
+def require_same_items(first: GraphData, other: GraphData, first_name: object) -> None:
     """Each checkpoint names its own data. Labels tell apart files whose ids are row numbers."""
     same = list(first.row_ids) == list(other.row_ids)
     if same and not isinstance(first, LinkGraph):  # whose labels follow the split

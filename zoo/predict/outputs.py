@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -11,7 +10,6 @@ from torch.nn.functional import logsigmoid
 
 from callbacks import GraphTrace
 from datamodules import GraphCollection, Spec
-from datamodules.atomic import atomic_path
 from datamodules.graph import GraphData
 from zoo.predict import conformal
 from zoo.predict.collecting import Patterns
@@ -81,11 +79,6 @@ def _per_target(name: str, spec: Spec) -> list[str]:
 
 def embeddings(ids: Column, z: Tensor) -> list[Column]:
     return [ids, *(Column(f"embedding_{i}", v, style=".9g") for i, v in enumerate(z.numpy().T))]
-
-
-def write_array(path: Path, z: Tensor) -> None:
-    with atomic_path(path) as scratch, scratch.open("wb") as file:
-        np.save(file, z.numpy())
 
 
 def links(ids: Sequence[str], pairs: Tensor, members: Tensor) -> list[Column]:

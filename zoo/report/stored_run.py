@@ -1,4 +1,4 @@
-"""What a run folder holds, as a report needs it. A file that is missing leaves its part out."""
+"""What a run folder holds, for a report or a `Run`. A file that is missing leaves its part out."""
 
 import json
 import logging
@@ -38,16 +38,28 @@ class StoredRun:
         return _read(self.folder.test_errors, _json) or {}
 
     @cached_property
+    def training(self) -> RunFolder:
+        """Where the weights were trained: a search's result comes from its best trial."""
+        trial = self.result.get("trial")
+        return self.folder if trial is None else RunFolder(self.folder.path / f"trial{trial}")
+
+    @cached_property
     def config(self) -> dict[str, Any]:
-        return _read(self.folder.config, _yaml) or {}
+        return _read(self.training.config, _yaml) or {}
+
+    @cached_property
+    def history(self) -> pd.DataFrame:
+        table = _read(self.training.metrics, _history)
+        return pd.DataFrame({"epoch": []}, dtype=int) if table is None else table
 
     @cached_property
     def curves(self) -> dict[str, pd.Series]:
         """The finite values of each training and validation column, by epoch."""
-        return _read(self.folder.metrics, _curves) or {}
+        table = self.history.set_index("epoch").filter(regex="^(train|val)/")
+        return {name: kept for name, v in table.items() if len(kept := v[np.isfinite(v)])}
 
     def pictures(self) -> list[Picture]:
-        paths = sorted((self.folder.path / "figures").glob("*.png"))
+        paths = sorted((self.training.path / "figures").glob("*.png"))
         return [picture for path in paths if (picture := _read(path, _picture))]
 
     def data_name(self) -> str:
@@ -72,7 +84,7 @@ def _read(path: Path, parse: Callable[[Path], Any]) -> Any:
     except (FileNotFoundError, NotADirectoryError):
         return None
     except (OSError, ValueError, KeyError, TypeError, yaml.YAMLError) as error:
-        log.warning("The report leaves out %s, which cannot be read: %s", path, error)
+        log.warning("%s is left out, as it cannot be read: %s", path, error)
         return None
 
 
@@ -84,9 +96,8 @@ def _yaml(path: Path) -> dict[str, Any]:
     return dict(yaml.safe_load(path.read_bytes()) or {})
 
 
-def _curves(path: Path) -> dict[str, pd.Series]:
-    table = pd.read_csv(path, index_col="epoch").filter(regex="^(train|val)/").astype(float)
-    return {name: kept for name, v in table.items() if len(kept := v[np.isfinite(v)])}
+def _history(path: Path) -> pd.DataFrame:
+    return pd.read_csv(path, dtype=float).astype({"epoch": int})
 
 
 def _picture(path: Path) -> Picture:

@@ -1,0 +1,186 @@
+"""A finished fit."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from datamodules import GraphDataModule
+from datamodules.errors import require
+from zoo.core import checkpoint_format
+from zoo.core.method import Method
+from zoo.predict import inputs
+from zoo.predict.ensemble import configs_of
+from zoo.predict.frames import predict_frame
+from zoo.predict.options import PredictOptions
+from zoo.records.folder import RunFolder
+from zoo.report import run_figures, run_html
+from zoo.report.stored_run import StoredRun
+from zoo.runs.building import build
+from zoo.runs.config import Checkpoint, Purpose, RunConfig
+from zoo.runs.fitting import evaluate
+from zoo.runs.launching import on_devices
+from zoo.runs.parsing import find_class
+from zoo.runs.process import library_call
+from zoo.runs.resolving import layers, resolve
+from zoo.runs.settings import Settings, from_keywords, leaves
+
+
+class Run:
+    """A fitted model, with the files of its fit. `zoo.fit`, `zoo.tune` and `zoo.load` return one.
+
+    The methods that take `data` use the fitted data by default. New data is encoded as that was,
+    so it needs no target and none of the column options. It may be:
+
+    - a datamodule, such as `GraphFiles(nodes=new_nodes, edges=new_edges)`;
+    - a DataFrame or a path, in place of the main table: the nodes, molecules or documents;
+    - a networkx graph, or PyG data.
+
+    They also take the command's other settings, under the names that `zoo.fit` has for them:
+    `allow_drift`, `data_options`, `model_options` and `trainer_options`.
+
+    Attributes:
+        checkpoint: The file of the weights.
+        folder: The folder that holds it.
+    """
+
+    def __init__(
+        self, path: str | Path, *, trust: bool = False, config: RunConfig | None = None
+    ) -> None:
+        path = checkpoint_format.locate(path).absolute()
+        self.checkpoint = RunFolder(path).best if path.is_dir() else path
+        self.folder = self.checkpoint.parent
+        self._trust = trust
+        self._settings: Settings = [("ckpt_path", str(self.checkpoint)), ("trust", trust)]
+        if config is not None:  # a notebook's classes have no path to be imported from
+            self._settings += [("model", config.model.kind), ("data", config.data.kind)]
+
+    @property
+    def _stored(self) -> StoredRun:
+        of_this_fit = self.checkpoint.name in ("best.ckpt", "last.ckpt")
+        return StoredRun(self.folder if of_this_fit else self.checkpoint)
+
+    @property
+    def result(self) -> dict[str, Any]:
+        """`result.json`: `metric`, `val`, `test` and more. Empty for a checkpoint on its own."""
+        return self._stored.result
+
+    @property
+    def history(self) -> pd.DataFrame:
+        """`metrics.csv`: a row for each `epoch`. Empty for a checkpoint on its own."""
+        return self._stored.history
+
+    @property
+    def config(self) -> dict[str, Any]:
+        """`config.yaml`, or else the checkpoint's copy of it."""
+        stored = self._stored.config
+        return stored or checkpoint_format.load(self.checkpoint)["zoo"].get("config", {})
+
+    @cached_property
+    def model(self) -> Method:
+        """The model with the checkpoint's weights, on the CPU and in evaluation mode."""
+        with library_call():
+            stored, own, _ = layers(self._settings, "predict")  # refuses an untrusted class
+            kind: Any = find_class("model", leaves([*stored, *own])["model"])
+            return kind.load_from_checkpoint(self.checkpoint, "cpu", trust=self._trust).eval()
+
+    @cached_property
+    def data(self) -> GraphDataModule:
+        """The fitted data, with the fit's encoding and split."""
+        with library_call():
+            return build(resolve(self._settings, "test")).data
+
+    def predict(
+        self,
+        data: Any = None,
+        *,
+        pairs: str | Path | pd.DataFrame | None = None,
+        coverage: float | None = None,
+        links_top: int | None = None,
+        ensemble: Sequence["Run | str | Path"] = (),
+        **settings: Any,
+    ) -> pd.DataFrame:
+        """Return the table that `predict --output` writes.
+
+        Args:
+            data: What to predict for.
+            pairs: For a link model, a table of the `source,target` pairs to score.
+            coverage: Add intervals or label sets that hold the truth so often, such as 0.9.
+            links_top: For a link model without `pairs`, the new links to list per node; 10 by
+                default.
+            ensemble: Further runs. The table then has the mean of all, and its `spread`.
+            **settings: Such as `allow_drift=True`.
+
+        Returns:
+            A row for each item, in input order: `id`, `prediction` and, for classes,
+            `prob_<class>`. For links: `source`, `target`, `prediction`, `prob_link` and `score`.
+            Ids and classes have the types that they had in your table.
+        """
+        require(isinstance(ensemble, list | tuple), "ensemble must be a list of runs.")
+        options = PredictOptions(pairs=pairs, coverage=coverage, links_top=links_top)
+        return self._table("output", data, options, settings, ensemble)
+
+    def embeddings(self, data: Any = None, **settings: Any) -> pd.DataFrame:
+        """Return each item's `id` and `embedding_0`, `embedding_1` and so on, in input order."""
+        return self._table("embeddings", data, PredictOptions(), settings)
+
+    def patterns(self, data: Any = None, *, top: int = 9, **settings: Any) -> pd.DataFrame:
+        """Return the `top` walks that GPM attends to most, for each item."""
+        return self._table("patterns", data, PredictOptions(patterns_top=top), settings)
+
+    def learned_graph(self, data: Any = None, *, top: int = 20, **settings: Any) -> pd.DataFrame:
+        """Return the weighted edges of the graph that IDGL has learned, `top` for each node."""
+        return self._table("learned_graph", data, PredictOptions(learned_graph_top=top), settings)
+
+    def validate(self, data: Any = None, **settings: Any) -> dict[str, Any]:
+        """Score the validation split. Returns a dict like `result`."""
+        return self._score("validate", data, settings)
+
+    def test(self, data: Any = None, **settings: Any) -> dict[str, Any]:
+        """Score the validation and the test split. Returns a dict like `result`.
+
+        To test on every labelled row that is new, add `data_options={"split": "0/0/100"}`.
+        """
+        return self._score("test", data, settings)
+
+    def figures(self) -> dict[str, Figure]:
+        """Return the report's charts: `score`, `loss`, `loss_terms` and `residuals/<target>`."""
+        return dict(run_figures(self._stored))
+
+    def _with(self, data: Any, settings: dict[str, Any]) -> Settings:
+        if not inputs.is_bare(data):
+            return [*self._settings, *from_keywords(data=data, **settings)]
+        fitted = Checkpoint(self.checkpoint, checkpoint_format.load(self.checkpoint))
+        new = inputs.in_place_of_main_table(data, inputs.fitted_options(fitted))
+        return [*self._settings, *new, *from_keywords(**settings)]
+
+    def _table(
+        self,
+        name: str,
+        data: Any,
+        options: PredictOptions,
+        settings: dict[str, Any],
+        others: Sequence["Run | str | Path"] = (),
+    ) -> Any:
+        with library_call():
+            runs = [self, *(one if isinstance(one, Run) else Run(one) for one in others)]
+            configs = configs_of([(run.checkpoint, run._with(data, settings)) for run in runs])
+            return on_devices(configs[0], predict_frame, configs, name, options)
+
+    def _score(self, purpose: Purpose, data: Any, settings: dict[str, Any]) -> Any:
+        with library_call():
+            config = resolve(self._with(data, settings), purpose)
+            return on_devices(config, lambda: evaluate(build(config)))
+
+    def __repr__(self) -> str:
+        if not (result := self.result):
+            return f"Run({self.checkpoint})"
+        parts = (part for part in ("val", "test") if result[part] is not None)
+        scores = "".join(f"{part} {result['metric']} {result[part]:.4g}, " for part in parts)
+        return f"Run({result['model']}, {scores}{self.folder})"
+
+    def _repr_html_(self) -> str:
+        return run_html(self._stored, repr(self))

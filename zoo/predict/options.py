@@ -1,0 +1,34 @@
+"""What can be asked of a prediction."""
+
+from pathlib import Path
+
+import pandas as pd
+
+from datamodules.options import Options, option
+
+TABLES = ("output", "embeddings", "learned_graph", "patterns")
+"""The tables that a prediction can give, by the names of their flags."""
+TOPS = {"links_top": 10, "learned_graph_top": 20, "patterns_top": 9}
+
+
+class PredictOptions(Options):
+    """The options that `predict` has both in Python and on the command line."""
+
+    pairs: str | Path | pd.DataFrame | None = option(
+        None,
+        "A table of the `source,target` pairs to score. Without it, a link model lists each "
+        "node's best new links.",
+        cli_type=str | None,
+    )
+    coverage: float | None = option(
+        None, "Add intervals or label sets that hold the truth so often, such as 0.9."
+    )
+    links_top: int | None = option(None, "New links to list per node; 10 by default.", at_least=1)
+    learned_graph_top: int | None = option(
+        None, "Learned edges to list per node; 20 by default.", at_least=1
+    )
+    patterns_top: int | None = option(None, "Walks to list per item; 9 by default.", at_least=1)
+
+    def top(self, name: str) -> int:
+        """Return one of the `TOPS`. As an option it stays None, so that an idle one is noticed."""
+        return getattr(self, name) or TOPS[name]
