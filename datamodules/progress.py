@@ -32,6 +32,9 @@ class _Lines(_Bar):
         if self.n and log.isEnabledFor(logging.INFO):
             print(self, file=sys.stderr)
 
+    def clear(self, *_: Any, **__: Any) -> None:
+        """A printed line stays."""
+
     def close(self) -> None:
         if not self.disable and self.leave:
             self.display()

@@ -17,6 +17,7 @@ import zoo
 from datamodules import GraphFiles
 from datamodules.precompute.knn import KNNGraph
 from tests.support.helpers import FILES, read_rows, result, write_files
+from zoo.core.out_of_memory import GENERAL_ADVICE
 from zoo.records.ranking import Ranking, RunRow, paired_p_value
 
 QUICK = "--trainer.max_epochs 4 --diagnostics 0"
@@ -138,8 +139,8 @@ def test_a_run_that_fails_is_a_row(cli, faulty):
     models = "faulty.Raises faulty.Greedy faulty.Killed faulty.Unbuilt MLP"
     said = cli(f"compare --models {models} --seeds 1 {FILES} {QUICK} --run_dir c").out
     errors = {row["model"]: row["error"] for row in read_rows("c/results.csv")}
-    for name in ("Greedy", "Killed"):
-        assert "out of memory" in errors[name] and "--model.hidden_channels" in errors.pop(name)
+    for name, advice in (("Greedy", "--model.hidden_channels"), ("Killed", GENERAL_ADVICE)):
+        assert "out of memory" in errors[name] and advice in errors.pop(name)
     assert errors == {
         "Raises": "RuntimeError: no good",
         "Unbuilt": "KeyError: 'width'",
@@ -180,7 +181,7 @@ def test_workers_that_are_not_forked(cli, monkeypatch):
     write_files()
     line = f"compare --models GCN --seeds 2 {FILES} {QUICK}"
     cli(f"{line} --run_dir forked")
-    monkeypatch.setattr("zoo.studies.workers._can_fork", lambda: False)
+    monkeypatch.setattr("zoo.studies.workers.can_fork", lambda: False)
     cli(f"{line} --run_dir spawned")
     assert scores("forked") == scores("spawned")
 
@@ -217,7 +218,7 @@ def test_recipes_and_splits(cli):
         (f"--models GNC {FILES}", "There is no model 'GNC'"),
         (f"--model GCN {FILES}", "compare takes --models"),
         (f"--models GCN GCN {FILES}", "both named"),
-        (f"--models GCN {FILES} --seeds 0", "from 1 to"),
+        (f"--models GCN {FILES} --seeds 0", "seeds must be at least 1"),
         (f"--models GCN {FILES} --splits all", "no standard splits"),
         (f"--models GCN {FILES} --data.split 80/0/20", "this split has none"),
         (f"--models GCN {FILES} --trainer.devices 2", "one device"),
@@ -256,6 +257,17 @@ def test_the_ranking_follows_validation_and_pairs_the_splits():
     assert "A ties" in comparison("mae", A=[1.0, 2.0], B=[2.0, 1.0]).verdict()
     assert comparison("mae", **models).standings()[0].model == "B"
     assert "Use more seeds" in comparison("mae", A=[1.0], B=[2.0]).verdict()
+
+
+def test_the_printed_table_is_aligned_and_keeps_text_as_it_is():
+    name = "[bold]:x:表"
+    lines = comparison("mae", **{name: [10.0], "B": [0.5], "C": [None]}).as_text().splitlines()
+    assert lines[:4] == [
+        "#  model        val mae  test mae  time  peak memory  runs  note",
+        "1  B             0.5000   -0.5000                      1/1",
+        "2  [bold]:x:表    10.00    -10.00                      1/1",
+        "   C                                                   0/1  failed: x",
+    ]
 
 
 def test_no_lead_is_claimed_over_a_better_model_with_a_failed_run():

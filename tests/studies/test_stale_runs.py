@@ -4,11 +4,15 @@ import json
 import sys
 from importlib import invalidate_caches
 from pathlib import Path
+from pkgutil import resolve_name
 
 import pytest
+import torch
 
+import zoo
 from tests.support.helpers import WINE, read_rows, result
-from zoo.studies.earlier_runs import difference
+from zoo.core.migrations import path_of
+from zoo.studies.identity import difference
 from zoo.studies.search import mend_journal
 from zoo.studies.source_code import outside_code
 
@@ -108,7 +112,7 @@ def test_compare_runs_a_plugin_again_once_its_code_has_changed(cli, write_module
 
 def test_the_hash_follows_imports_and_ignores_comments(write_module):
     def code():
-        return outside_code({"model": {"class_path": "own_package.net.Net"}})
+        return outside_code([resolve_name("own_package.net.Net")])
 
     write_module("own_package/__init__.py", "")
     write_module("own_package/net.py", NET.format(helper=".parts"))
@@ -120,18 +124,85 @@ def test_the_hash_follows_imports_and_ignores_comments(write_module):
     assert code() == first
     write_module("own_package/lazy.py", "A = 2")
     assert code() != first
-    assert (
-        outside_code({"a": {"class_path": "zoo.GCN"}, "b": [{"class_path": "torch.optim.SGD"}]})
-        == ""
-    )
+    assert outside_code([zoo.GCN, torch.optim.SGD]) == ""
 
 
-def test_an_option_that_came_later_must_have_its_default():
-    def parts(**options):
-        return {"GCN": {"model": {"class_path": "zoo.GCN", "init_args": {"lr": 0.1, **options}}}}
+CELL = """
+import own_settings, torch, zoo
+from types import SimpleNamespace
+SCALE, UNUSED, knobs = 1, 1, SimpleNamespace(shift=1)
+def twice(x, by=2):
+    return by * x
+class Base(zoo.GCN):
+    depth = 1
+class Net(Base):
+    @torch.enable_grad()
+    def forward(self, batch):
+        return [twice(x) * SCALE + knobs.shift for x in super().forward(batch)], own_settings.A
+    @property
+    def width(self):
+        return 8
+"""
 
-    assert difference(parts(), parts(schedule="constant")) == ""
-    assert difference(parts(), parts(schedule="cosine")) == "model.schedule (GCN)"
+
+def code_of_cell(text):
+    exec(text, names := {"__name__": "__main__"})
+    return outside_code([names["Net"]])
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "counts"),
+    [
+        ("class Net", "# why\n\nclass Net", False),
+        ("UNUSED, knobs = 1, 1", "UNUSED, knobs = 1, 2", False),
+        ("UNUSED, knobs = 1, 1", "UNUSED, knobs = 2, 1", True),
+        ("shift=1", "shift=2", True),
+        ("by=2", "by=3", True),
+        ("by * x", "by + x", True),
+        ("depth = 1", "depth = 2", True),
+        ("zoo.GCN", "zoo.MLP", True),
+        ("* SCALE", "/ SCALE", True),
+        ("return 8", "return 9", True),
+    ],
+)
+def test_a_notebooks_class_counts_with_what_it_uses(old, new, counts, write_module):
+    write_module("own_settings.py", "A = 1")
+    first = code_of_cell(CELL)
+    assert (code_of_cell(CELL.replace(old, new)) != first) == counts
+    write_module("own_settings.py", "A = 2")
+    assert code_of_cell(CELL) != first
+
+
+class Gained(zoo.GCN):
+    def __init__(self, spec: dict, hops: int = 2, **options):
+        super().__init__(spec, **options)
+
+
+def test_an_option_that_a_users_class_has_gained_must_have_its_default():
+    def change(kind, **options):
+        def parts(**given):
+            return {"A": {"model": {"class_path": path_of(kind), "init_args": {"lr": 1, **given}}}}
+
+        return difference(parts(), parts(**options), [kind])
+
+    assert change(Gained, hops=2, schedule="constant") == ""
+    assert change(Gained, hops=3) == "model.hops (A)"
+    assert change(Gained, schedule="cosine") == "model.schedule (A)"
+    # What the zoo's own class did before it had an option is for its migration to say.
+    assert change(zoo.GCN, schedule="constant") == "model.schedule (A)"
+
+
+def test_runs_under_an_old_default_are_not_mixed_with_new_ones(cli):
+    line = f"compare --models MLP --seeds 1 {QUICK}"
+    cli(line)
+    [folder] = Path("runs").iterdir()
+    plan = json.loads((folder / "plan.json").read_text())
+    plan["parts"]["MLP"]["config"]["model"]["init_args"]["dropout"] = 0.125
+    (folder / "plan.json").write_text(json.dumps(plan))
+    old = folder.rename("runs/compare-00000000")
+    assert "differ in model.dropout (MLP)" in cli(f"{line} --run_dir {old}", status=2).err
+    assert "have finished" not in cli(line).err
+    assert f"results: {old}" in cli(f"{line} --model.dropout 0.125").out
 
 
 def test_a_folder_of_the_first_format_keeps_its_headline_and_must_keep_its_splits(cli):

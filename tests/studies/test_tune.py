@@ -9,7 +9,7 @@ import yaml
 from datamodules import GraphFiles, UsageError
 from tests.support.helpers import FILES, read_rows, result, write_files
 from zoo import plugins
-from zoo.studies import search
+from zoo.studies.space import checked, draw
 
 TUNE = f"tune {FILES} --diagnostics 0"
 WATCHED = """
@@ -109,7 +109,7 @@ def test_every_declared_space_builds(name):
     kind, spec = plugins.models()[name], GraphFiles("nodes.csv", "edges.csv").spec
     study = optuna.create_study(sampler=optuna.samplers.RandomSampler(0))
     for _ in range(15):
-        setting = search.draw(study.ask(), search.checked(kind.search_space))
+        setting = draw(study.ask(), checked(kind.search_space))
         assert setting.items() <= dict(kind(spec, **setting).hparams).items()
 
 
@@ -118,7 +118,7 @@ def test_every_declared_space_builds(name):
 )
 def test_a_space_that_is_not_one(values):
     with pytest.raises(UsageError, match="search space of lr"):
-        search.checked({"lr": values})
+        checked({"lr": values})
 
 
 @pytest.mark.parametrize(

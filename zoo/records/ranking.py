@@ -7,8 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from rich.console import Console
+from rich.table import Table
 from scipy.stats import ttest_1samp
 
+from datamodules.errors import require
 from zoo.tasks.scores import LOWER_IS_BETTER
 
 LEVEL = 0.05
@@ -87,8 +90,9 @@ class Ranking:
 
     Attributes:
         folder: What the runs' folders are relative to.
-        command: The command line that repeats it.
-        data: The lines that summarise the data.
+        command: The command line that repeats it; blank if it was run from Python.
+        data: The lines that summarise the data, and then the `caveats`.
+        caveats: What the reader of the table should know.
     """
 
     folder: Path
@@ -96,6 +100,7 @@ class Ranking:
     runs: Sequence[RunRow]
     command: str
     data: Sequence[str]
+    caveats: Sequence[str] = ()
 
     def standings(self) -> list[Standing]:
         """Return the models, best first. One with failed runs comes after those with none."""
@@ -165,6 +170,24 @@ class Ranking:
                 ]
             )
         return rows
+
+    def as_text(self) -> str:
+        """Return the table, the verdict and the caveats, with no markup and no line wrapped."""
+        table = Table(box=None, show_header=False, pad_edge=False)
+        for name in (rows := self.table())[0]:
+            table.add_column(justify="left" if name in ("model", "note") else "right")
+        for row in rows:
+            table.add_row(*row)
+        plain = Console(width=10**6, markup=False, emoji=False)
+        lines = [
+            "".join(part.text for part in line) for line in plain.render_lines(table, pad=False)
+        ]
+        lines += [self.verdict(), self.guessing(), *self.caveats]
+        return "\n".join(line.rstrip() for line in lines if line)
+
+    def require_a_result(self) -> None:
+        errors = [run.error for run in self.runs]
+        require(not all(errors), f"Every run failed. The first: {errors[0]}")
 
 
 def _lead(first: Standing, others: Sequence[Standing]) -> str:

@@ -1,104 +1,153 @@
-"""A search space, and the Optuna study that explores it.
-
-A space maps a model's options to a list of choices or a range: `low`, `high`, `log`, `step`.
-"""
+"""Search a space with Optuna, for `tune` and for `compare` with trials."""
 
 import json
 import math
-from collections.abc import Container, Mapping
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from filelock import FileLock
 from pytorch_lightning import Callback, LightningModule, Trainer
 
-from datamodules.errors import import_extra, require
+from datamodules.errors import require
+from zoo.records.ranking import Spread
+from zoo.records.tables import write_csv
+from zoo.runs.config import RunConfig
+from zoo.studies.fits import Fit, Runner
+from zoo.studies.space import Space, draw
+from zoo.studies.workers import Failure
 from zoo.tasks.scores import LOWER_IS_BETTER
 
-_JOURNAL = "study.log"
 _FIRST_RUNG = 10
 _RANDOM_TRIALS = 5
 
 
-def checked(space: Mapping[str, Any], fractions: Container[str] = ()) -> dict[str, Any]:
-    """Return the space with numbers for bounds, since YAML reads 1e-3 as text.
+@dataclass(frozen=True)
+class Trial(Fit):
+    """Trial 0 starts from the settings as given, so that a search does not end below them."""
 
-    The options in `fractions` take any number, even between whole bounds.
-    """
-    found: dict[str, Any] = {}
-    for name, values in space.items():
-        malformed = (
-            f"The search space of {name} must be a list such as [32, 64], or a range such as "
-            "{low: 0.001, high: 0.1, log: true}."
-        )
-        if isinstance(values, list | tuple):
-            plain = (str, int, float, list, type(None))
-            require(values and all(isinstance(value, plain) for value in values), malformed)
-            found[name] = list(map(_number, values))
-            continue
-        require(isinstance(values, Mapping) and {"low", "high"} <= values.keys(), malformed)
-        bounds = {key: _number(value) for key, value in values.items() if key != "log"}
-        numbers = all(type(v) in (int, float) and math.isfinite(v) for v in bounds.values())
-        require(numbers and bounds.keys() <= {"low", "high", "step"}, malformed)
-        require(bounds["low"] <= bounds["high"], f"The search space of {name} has low above high.")
-        require(bounds.get("step", 1) > 0, f"The search space of {name} needs a step above 0.")
-        require(
-            not values.get("log") or (bounds["low"] > 0 and "step" not in bounds),
-            f"The search space of {name} has log, so it needs a low above 0 and no step.",
-        )
-        if name in fractions:
-            bounds["low"] = float(bounds["low"])
-        found[name] = bounds | {"log": bool(values.get("log"))}
-    return found
+    number: int
+    space: Space
+
+    def work(self) -> str:
+        from optuna.trial import TrialState
+
+        # Seeded by the trial, so that a search that is interrupted draws as one that is not.
+        metric, seed = self.study.metric, self.config.seed * 7919 + self.number
+        journal = _open_journal(self.folder.path.parent, metric, seed)
+        trial = journal.ask()
+        trial.set_user_attr("number", self.number)
+        kept = {} if self.number else self.space.start
+        setting = draw(trial, {k: v for k, v in self.space.values.items() if k not in kept})
+        trial.set_user_attr("setting", setting)
+        pruner = _Pruner(trial, metric)
+        val = self.train(_with_setting(self.config, setting), pruner)["val"]
+        require(val is not None, "its validation score is undefined")
+        self.folder.last.unlink(missing_ok=True)
+        trial.set_user_attr("val", val)
+        journal.tell(trial, *((None, TrialState.PRUNED) if pruner.pruned else (val,)))
+        return f"val {metric} {Spread(val, None)}{', pruned' * pruner.pruned}"
 
 
-def _number(value: Any) -> Any:
-    try:
-        return float(value) if isinstance(value, str) and value[-1:].isdigit() else value
-    except ValueError:
-        return value
+class Found(NamedTuple):
+    """The best `trial`, its `setting` and its `config`; how many `failed`; and `trials.csv`."""
+
+    trial: Trial
+    setting: dict[str, Any]
+    config: RunConfig
+    failed: int
+    table: list[Sequence[Any]]
 
 
-def is_fractional(values: Any) -> bool:
-    return isinstance(values, dict) and any(isinstance(end, float) for end in values.values())
+def search(base: Fit, space: Space, trials: int, runner: Runner) -> Found | Failure:
+    """Run those trials of `base` that have not ended, in its folder. One cut off starts again."""
+
+    def trial(number: int) -> Trial:
+        name = Path(base.name, f"trial{number}").as_posix()
+        return Trial(base.study, base.entrant, config, name, number, space)
+
+    folder, config = base.folder.path, base.config
+    if config.data.options.get("seed") is None:
+        # Another seed's random split would test on items whose labels chose the setting.
+        config = config.with_options({"data.seed": config.seed})
+    mend_journal(folder)
+    journal = _open_journal(folder, base.study.metric)
+    _fail(journal, journal.trials)
+    waiting = sorted(set(range(trials)) - _ended(journal).keys())
+    runner.advance(trials - len(waiting))
+    for job, failure in runner.run(list(map(trial, waiting))):
+        if failure:
+            mend_journal(folder)  # the worker may have died while it wrote
+            _fail(journal, (t for t in journal.trials if t.user_attrs.get("number") == job.number))
+            journal.set_user_attr(f"error {job.number}", failure.reason)
+    ended, table = _ended(journal), _table(journal, space)
+    write_csv(folder / "trials.csv", table[0], table[1:])
+    scores = {number: val for number, state, val, *_ in table[1:] if state == "complete"}
+    if not scores:
+        return Failure(f"every trial failed; the first: {journal.user_attrs.get('error 0')}")
+    best = (min if base.study.metric in LOWER_IS_BETTER else max)(scores, key=scores.__getitem__)
+    setting, failed = ended[best].user_attrs["setting"], sum(row[1] == "failed" for row in table)
+    return Found(trial(best), setting, _with_setting(config, setting), failed, table)
 
 
-def holds(values: Any, value: Any) -> bool:
-    if isinstance(values, list):
-        return value in values
-    return isinstance(value, int | float) and values["low"] <= value <= values["high"]
+def _with_setting(config: RunConfig, setting: dict[str, Any]) -> RunConfig:
+    return config.with_options({f"model.{name}": value for name, value in setting.items()})
 
 
-def draw(trial: Any, space: Mapping[str, Any]) -> dict[str, Any]:
-    """Return a setting. A range is of whole numbers if both its ends are."""
-    setting = {}
-    for name, values in space.items():
-        if isinstance(values, list):  # by place, since Optuna stores no lists as choices
-            setting[name] = values[trial.suggest_categorical(name, range(len(values)))]
-        elif not is_fractional(values):
-            setting[name] = trial.suggest_int(name, **values)
-        else:
-            setting[name] = float(f"{trial.suggest_float(name, **values):.4g}")
-    return setting
+def _table(journal: Any, space: Space) -> list[Sequence[Any]]:
+    rows: list[Sequence[Any]] = [["trial", "state", "val", *space.values, "error"]]
+    for number, trial in sorted(_ended(journal).items()):
+        about = trial.user_attrs if trial else {}
+        setting = ({} if number else space.start) | about.get("setting", {})
+        failed = trial is None or trial.state.name == "FAIL"
+        error = journal.user_attrs.get(f"error {number}") if failed else None
+        state = "failed" if failed else trial.state.name.lower()
+        rows.append([number, state, about.get("val"), *map(setting.get, space.values), error])
+    return rows
 
 
-def open_study(folder: Path, metric: str, seed: int = 0) -> Any:
-    """Return the folder's study. Any process may open it."""
-    optuna = import_extra("optuna", "tune", "Tuning")
-    optuna.logging.set_verbosity(optuna.logging.ERROR)
+def _fail(journal: Any, trials: Iterable[Any]) -> None:
+    """Close those of `trials` that a worker left running."""
+    from optuna.trial import TrialState
+
+    for trial in trials:
+        if not trial.state.is_finished():
+            journal.tell(trial.number, state=TrialState.FAIL)
+
+
+def _ended(journal: Any) -> dict[int, Any]:
+    """A trial that failed uses up its share of the budget. It may have no record."""
+    ended = dict.fromkeys(int(key.removeprefix("error ")) for key in journal.user_attrs)
+    for trial in journal.trials:
+        number = trial.user_attrs.get("number")
+        if number in ended or trial.state.name in ("COMPLETE", "PRUNED"):
+            ended[number] = trial
+    return ended
+
+
+def _open_journal(folder: Path, metric: str, seed: int = 0) -> Any:
+    """Return the folder's Optuna study. Any process may open it."""
+    import optuna
+
     folder.mkdir(parents=True, exist_ok=True)
-    journal = optuna.storages.journal.JournalFileBackend(str(folder / _JOURNAL), _lock(folder))
-    return optuna.create_study(
-        storage=optuna.storages.JournalStorage(journal),
-        sampler=optuna.samplers.TPESampler(
-            n_startup_trials=_RANDOM_TRIALS, seed=seed % 2**32, multivariate=False
-        ),
-        pruner=optuna.pruners.MedianPruner(_RANDOM_TRIALS, n_min_trials=3),
-        study_name="tune",
-        direction="minimize" if metric in LOWER_IS_BETTER else "maximize",
-        load_if_exists=True,
-    )
+    file = optuna.storages.journal.JournalFileBackend(str(folder / "study.log"), _lock(folder))
+    verbosity = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    try:
+        return optuna.create_study(
+            storage=optuna.storages.JournalStorage(file),
+            sampler=optuna.samplers.TPESampler(
+                n_startup_trials=_RANDOM_TRIALS, seed=seed % 2**32, multivariate=False
+            ),
+            pruner=optuna.pruners.MedianPruner(_RANDOM_TRIALS, n_min_trials=3),
+            study_name="tune",
+            direction="minimize" if metric in LOWER_IS_BETTER else "maximize",
+            load_if_exists=True,
+        )
+    finally:
+        optuna.logging.set_verbosity(verbosity)
 
 
 def _lock(folder: Path) -> FileLock:
@@ -107,7 +156,7 @@ def _lock(folder: Path) -> FileLock:
 
 def mend_journal(folder: Path) -> None:
     """Cut the journal off where a kill or a full disk tore a line. Its trial then runs again."""
-    if not (path := folder / _JOURNAL).is_file():
+    if not (path := folder / "study.log").is_file():
         return
     with _lock(folder), path.open("r+b") as file:
         file.truncate(sum(map(len, takewhile(_is_whole, file))))
@@ -120,7 +169,7 @@ def _is_whole(line: bytes) -> bool:
         return False
 
 
-class Pruner(Callback):
+class _Pruner(Callback):
     """After 10, 20, 40, … epochs, stops a trial whose best is behind the finished ones' median."""
 
     def __init__(self, trial: Any, metric: str) -> None:

@@ -1,0 +1,189 @@
+import logging
+import os
+import signal
+import subprocess
+import sys
+import threading
+import warnings
+from pathlib import Path
+
+import optuna
+import pandas as pd
+import pytest
+import torch
+from pandas.testing import assert_frame_equal
+from pytorch_lightning.callbacks import EarlyStopping
+from pytorch_lightning.loggers import CSVLogger
+
+import zoo
+from datamodules import GraphFiles
+from tests.support.helpers import FILES, read_rows, result, write_files
+
+QUICK = {"max_epochs": 3, "diagnostics": 0}
+FLAGS = "--trainer.max_epochs 3 --diagnostics 0"
+CELL = """
+import zoo
+
+class Net(zoo.MLP):
+    def forward(self, batch):
+        output = super().forward(batch)
+        output.logits = {scale} * output.logits
+        return output
+"""
+
+pytestmark = pytest.mark.usefixtures("blank_figures")
+
+
+@pytest.fixture
+def files():
+    write_files()
+    return GraphFiles("nodes.csv", "edges.csv")
+
+
+def frames():
+    return GraphFiles(pd.read_csv("nodes.csv"), pd.read_csv("edges.csv"))
+
+
+def stamps(folder):
+    return {path: path.stat().st_mtime_ns for path in Path(folder).rglob("best.ckpt")}
+
+
+def test_a_comparison_is_the_commands_and_either_goes_on_from_the_other(files, cli):
+    zoo.compare(["MLP", zoo.GCN], files, seeds=1, **QUICK)
+    said = cli(f"compare --models MLP GCN --seeds 2 {FILES} {FLAGS}")
+    assert "2 of the 4 runs have finished" in said.err
+    before = stamps("runs")
+    found = zoo.compare(["MLP", "GCN"], files, seeds=2, **QUICK)
+    assert [found.folder] == list(Path("runs").iterdir()) and stamps("runs") == before
+    assert said.out.startswith(repr(found)) and found.verdict in said.out
+
+    stored = pd.read_csv(found.folder / "results.csv").drop(columns=["split", "error"])
+    assert_frame_equal(found.results[stored.columns], stored, check_dtype=False)
+    means = stored.groupby("model")["val"].agg(["mean", "std"]).sort_values("mean", ascending=False)
+    table = found.table
+    assert list(table["model"]) == list(means.index) == list(found.runs)
+    assert table[["val", "val_std"]].to_numpy() == pytest.approx(means.to_numpy())
+    assert list(table.select_dtypes(exclude="number")) == ["model", "note"]
+    tests = [run.result["test"] for run in found.runs[found.best]]
+    assert sum(tests) / 2 == pytest.approx(table["test"][0])
+
+    opened = zoo.load(found.folder)
+    assert_frame_equal(opened.table, table)
+    assert repr(opened) == repr(found) and opened._repr_html_() == found._repr_html_()
+    assert found.verdict in found._repr_html_() and "curves/GCN" in found.figures()
+
+
+def test_dataframes_are_stored_once_and_find_their_folder_again(files, cli):
+    found = zoo.compare(["MLP", "GCN"], frames(), seeds=2, **QUICK)
+    assert sorted(p.name for p in Path("runs").rglob("*.parquet")) == [
+        "edges.parquet",
+        "nodes.parquet",
+    ]
+    from_files = zoo.compare(["MLP", "GCN"], files, seeds=2, run_dir="files", **QUICK)
+    assert list(found.results["test"]) == list(from_files.results["test"])
+    run = found.runs["GCN"][1]
+    assert_frame_equal(run.predict(), from_files.runs["GCN"][1].predict())
+
+    before = stamps("runs")
+    assert zoo.compare(["MLP", "GCN"], frames(), seeds=2, **QUICK).folder == found.folder
+    said = cli(f"compare --recipes {run.folder}/config.yaml --seeds 2 --run_dir again").out
+    assert [float(r["test"]) for r in read_rows("again/results.csv")] == list(
+        found.results["test"][2:]
+    )
+    said = cli(f"compare --models GCN --seeds 2 {FILES} {FLAGS} --run_dir {found.folder}").err
+    assert "2 of the 2 runs have finished" in said and stamps("runs") == before
+
+    nodes, edges = pd.read_csv("nodes.csv"), pd.read_csv("edges.csv")
+    for other in (nodes.assign(a=nodes["a"] ** 2), nodes.rename(columns={"a": "z"})):
+        with pytest.raises(zoo.UsageError, match="differ in data"):
+            data = GraphFiles(other, edges)
+            zoo.compare("MLP", data, run_dir=found.folder, **QUICK)
+
+
+def test_a_notebooks_class_starts_again_once_its_code_has_changed(files):
+    def compared(scale):
+        exec(CELL.format(scale=scale), names := {"__name__": "__main__"})
+        return zoo.compare(["MLP", names["Net"]], files, seeds=1, **QUICK)
+
+    first = compared(1)
+    assert first.results["test"][0] == first.results["test"][1]
+    assert_frame_equal(first.runs["Net"][0].predict(), first.runs["MLP"][0].predict())
+    before, earlier = stamps("runs"), first.runs["Net"][0].result
+    assert compared(1).folder == first.folder and stamps("runs") == before
+    changed = compared(0)
+    assert changed.runs["Net"][0].result["scores"]["test/roc_auc"] == 0.5
+    [kept] = first.folder.glob("outdated/*/Net/seed0")
+    assert result(kept) == earlier and stamps(first.folder / "MLP").items() <= before.items()
+
+
+def test_a_search_returns_its_best_run_and_the_command_goes_on(files, cli):
+    options = {"search_space": {"lr": [0.001, 0.1]}, "model_options": {"dropout": 0.1}, **QUICK}
+    run = zoo.tune("MLP", frames(), trials=2, **options)
+    trials = pd.read_csv(run.folder / "trials.csv")
+    assert "dropout" not in trials and set(trials["lr"]) <= {0.001, 0.1}
+    assert run.result["val"] == trials["val"].max() and len(run.history) == 3
+    assert run.model.hparams["lr"] == trials["lr"][run.result["trial"]]
+    assert zoo.load(run.folder).result == run.result
+
+    line = f"tune --model MLP {FILES} {FLAGS} --model.dropout 0.1 --trials 3"
+    cli(line, "--search_space", "{lr: [0.001, 0.1]}")
+    assert_frame_equal(pd.read_csv(run.folder / "trials.csv").drop(index=2), trials)
+
+
+def test_each_run_gets_its_own_copy_of_a_callback(files):
+    def compared(patience):
+        stop = EarlyStopping("val/loss", min_delta=100, patience=patience)
+        options = {"max_epochs": 9, "diagnostics": 0, "trainer_options": {"callbacks": [stop]}}
+        return list(zoo.compare("MLP", files, seeds=2, **options).results["epochs"])
+
+    assert compared(2) == [3, 3] and compared(1) == [2, 2]
+
+
+def test_a_study_shows_one_bar_and_leaves_the_process_as_it_was(files, capfd):
+    def state():
+        loggers = map(logging.getLogger, ("", "zoo", "optuna", "pytorch_lightning"))
+        return (
+            [(logger.level, list(logger.handlers), logger.propagate) for logger in loggers],
+            [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)],
+            (threading.enumerate(), torch.get_num_threads(), torch.get_rng_state().tolist()),
+            (list(warnings.filters), dict(os.environ), optuna.logging.get_verbosity()),
+        )
+
+    os.environ["TTY_COMPATIBLE"] = "1"
+    before = state()
+    zoo.compare(["MLP", "GCN"], files, seeds=2, trials=1, **QUICK)
+    assert state() == before
+    [line] = [line for line in capfd.readouterr().err.split("\n") if "\r" in line]
+    assert "epoch" not in line and line.rpartition("\r")[2].startswith("run 6/6 ")
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"models": "GNC"}, "There is no model 'GNC'"),
+        ({"seeds": 0}, "seeds must be at least 1"),
+        ({"sedes": 2}, "sedes"),
+        ({"trials": 1, "search_space": "no.yaml"}, "cannot read no.yaml"),
+        ({"trainer_options": {"logger": CSVLogger("logs")}}, "a logger of its own"),
+    ],
+)
+def test_a_mistake_is_a_usage_error(options, message, files):
+    with pytest.raises(zoo.UsageError, match=message):
+        zoo.compare(**{"models": "MLP", "data": files} | options)
+    assert not Path("runs").exists()
+
+
+def test_workers_that_are_not_forked_do_not_run_the_script_again(files):
+    script = f"""{CELL.format(scale=0)}
+import pandas, zoo.studies.workers
+from datamodules import GraphFiles
+
+print("started", flush=True)
+zoo.studies.workers.can_fork = lambda: False
+data = GraphFiles(pandas.read_csv("nodes.csv"), "edges.csv")
+zoo.compare(Net, data, seeds=2, run_dir="c", **{QUICK})
+"""
+    Path("script.py").write_text(script)
+    done = subprocess.run([sys.executable, "script.py"], capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (0, "started\n"), done.stderr
+    assert [result(f"c/Net/seed{n}")["scores"]["test/roc_auc"] for n in (0, 1)] == [0.5, 0.5]

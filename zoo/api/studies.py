@@ -1,0 +1,95 @@
+"""`compare` and `tune`."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from zoo.api.run import Run
+from zoo.runs.process import library_call
+from zoo.runs.settings import from_keywords
+
+from zoo.api.comparison import Comparison
+from zoo.studies.compare import run_comparison
+from zoo.studies.options import CompareOptions, TuneOptions
+from zoo.studies.tune import run_search
+
+
+def compare(
+    models: Iterable[str | type] | str | type = (),
+    data: Any = None,
+    *,
+    recipes: Iterable[str | Path] | str | Path = (),
+    seeds: int = CompareOptions().seeds,
+    splits: Iterable[int | str | Path] | int | str | Path = (),
+    trials: int | None = None,
+    search_space: dict[str, Any] | str | Path | None = None,
+    jobs: int = 1,
+    **options: Any,
+) -> Comparison:
+    """Run models or recipes on the same splits, and rank them on validation.
+
+    A run that fails becomes a row with the reason. After an interruption, the same call goes on
+    where it stopped, and it may add seeds, or with `run_dir` also splits and models.
+
+    Args:
+        models: Names, class paths or classes. With no recipes either, all that fit the task.
+        data: As for `fit`. Recipes may name their own.
+        recipes: Config files. They must agree on the labels and the split.
+        seeds: Runs of each model on each split, from seed 0 or `seed`. Each draws its own random
+            split, which all models share.
+        splits: Values of the data's `split`, or `"all"` for every standard split.
+        trials: Tune each model first, with so many trials. The seeds then share one split.
+        search_space: As for `tune`. Under a model's name, it holds that model's own changes.
+        jobs: Runs at once. They share the CPU's threads or the one GPU.
+        **options: Those of `fit`, for every run, such as `max_epochs` or `model_options`.
+            `run_dir` is the comparison's folder; by default it is named for settings and data.
+
+    Raises:
+        UsageError: For a mistake in the arguments or the data, or if every run failed.
+    """
+    with library_call():
+        lists = {"models": _listed(models), "recipes": _listed(recipes), "splits": _listed(splits)}
+        own = CompareOptions(
+            **lists, seeds=seeds, trials=trials, search_space=search_space, jobs=jobs
+        )
+        ranking, study = run_comparison(own, from_keywords(None, data, **options))
+        ranking.require_a_result()
+        return Comparison(ranking, True, study.configs)
+
+
+def tune(
+    model: str | type | None = None,
+    data: Any = None,
+    *,
+    trials: int = TuneOptions().trials,
+    search_space: dict[str, Any] | str | Path | None = None,
+    jobs: int = 1,
+    **options: Any,
+) -> Run:
+    """Search a model's options on validation, and test the best setting once.
+
+    After an interruption, the same call goes on where it stopped, and it may add trials. This needs
+    the `tune` extra.
+
+    Args:
+        model: A name, a class path or a class. A `config` may name it instead.
+        data: As for `fit`.
+        trials: Settings to try in all, pruned and failed ones included. The first is as given.
+        search_space: Changes to the method's own space, as a dict or a YAML file. An option takes
+            a list of choices, a range such as `{"low": 0.001, "high": 0.05, "log": True}` (or
+            with a `step`), or None to leave it alone.
+        jobs: Trials at once. What is drawn then depends on which trials end first.
+        **options: Those of `fit`, for every trial. What `model_options` sets is not searched.
+
+    Returns:
+        The best trial. Its `result` also has `trial` and `setting`, and its folder holds
+        `trials.csv` and the recipe `best.yaml`.
+    """
+    with library_call():
+        own = TuneOptions(trials=trials, search_space=search_space, jobs=jobs)
+        _, study = run_search(own, from_keywords(model, data, **options), one_bar=True)
+        return Run(study.folder, trust=True, config=study.configs[""])
+
+
+def _listed(given: Any) -> Any:
+    return list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]

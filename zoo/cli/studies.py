@@ -1,0 +1,35 @@
+"""The `compare` and `tune` commands."""
+
+import json
+import shlex
+from collections.abc import Sequence
+from dataclasses import replace
+
+from datamodules.errors import require
+from zoo.cli.arguments import given, parse
+from zoo.cli.results import show_result
+from zoo.records.folder import RunFolder
+from zoo.studies.compare import run_comparison
+from zoo.studies.options import CompareOptions, TuneOptions
+from zoo.studies.tune import run_search
+
+
+def compare(arguments: Sequence[str]) -> None:
+    require("model" not in given(arguments), "compare takes --models, as in --models MLP GCN.")
+    options, settings = parse("compare", arguments, CompareOptions)
+    options = replace(options, models=" ".join(options.models).replace(",", " ").split())
+    ranking, _ = run_comparison(options, settings, f"python -m zoo compare {shlex.join(arguments)}")
+    print(ranking.as_text())
+    print(f"results: {ranking.folder / 'results.csv'}")
+    if (page := RunFolder(ranking.folder).report).is_file():
+        print(f"report: {page}")
+    ranking.require_a_result()
+
+
+def tune(arguments: Sequence[str]) -> None:
+    result, study = run_search(*parse("tune", arguments, TuneOptions), one_bar=False)
+    spelt = {k: v if isinstance(v, str) else json.dumps(v) for k, v in result["setting"].items()}
+    setting = " ".join(f"--model.{name}={value}" for name, value in spelt.items())
+    print(f"best: trial {result['trial']}, {setting or 'the settings as they were given'}")
+    show_result(result, RunFolder(study.folder))
+    print(f"recipe: {study.folder / 'best.yaml'}")

@@ -1,0 +1,135 @@
+"""Who takes part in a comparison, and the checks that it is a fair one."""
+
+import logging
+import re
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from datamodules.errors import UsageError, require, some, suggest
+from zoo import plugins
+from zoo.core.method import Method
+from zoo.core.migrations import path_of
+from zoo.runs.building import Built, build
+from zoo.runs.settings import Settings
+from zoo.studies import fits, identity
+from zoo.studies.options import CompareOptions
+from zoo.studies.space import Space, read_space, space_for
+from zoo.studies.workers import Failure
+
+log = logging.getLogger(__name__)
+
+
+def as_name(text: str) -> str:
+    """Return what can stand in a folder's name."""
+    return re.sub(r"[^\w.+-]+", "-", text).strip("-.")
+
+
+def choose(
+    options: CompareOptions, settings: Settings, shelf: fits.Shelf
+) -> dict[str, Built | Failure]:
+    """Build each model and recipe once. If none is named, take all the models that fit."""
+    for name in options.models:
+        if isinstance(name, str) and "." not in name and not plugins.is_declared(Method, name):
+            raise UsageError(f"There is no model {name!r}. {suggest(name, plugins.models())}")
+    named = options.models or options.recipes
+    asked = [("model", one) for one in (options.models if named else plugins.models())]
+    asked += [("config", str(file)) for file in options.recipes]
+    outcomes: list[Any] = []
+    for choice in asked:
+        try:
+            outcomes.append(fits.plan([choice, *settings], shelf))
+        except Exception as error:  # an outside method's constructor may raise anything
+            outcomes.append(error)
+    if all(isinstance(outcome, Exception) for outcome in outcomes):
+        raise outcomes[0]
+    chosen: list[tuple[str, str, Built | Failure]] = []
+    for (key, given), plan in zip(asked, outcomes, strict=True):
+        text = path_of(given) if isinstance(given, type) else given
+        short, long = text.rpartition(".")[2], as_name(text)
+        if key == "config":  # named for its model or, where that is not enough, for its file
+            file = options.recipes[len(chosen) - len(options.models)]
+            long = as_name("-".join(Path(file).with_suffix("").parts[-2:]))
+            short = type(plan.model).__name__ if isinstance(plan, Built) else long
+        elif isinstance(plan, Built):
+            kind = given if isinstance(given, type) else plugins.find(Method, given)
+            require(
+                kind in (None, type(plan.model)),
+                f"A --config names the model {plan.config.model.class_path}. "
+                "Give such a file to --recipes.",
+            )
+        if isinstance(plan, Exception):
+            plan = Failure.of(plan)
+            log.warning("%s is left out: %s", text, plan.reason)
+        if named or isinstance(plan, Built):
+            chosen.append((short, long, plan))
+    uses = Counter(short for short, *_ in chosen)
+    names = [short if uses[short] == 1 else long for short, long, _ in chosen]
+    twice = [name for name, count in Counter(map(str.lower, names)).items() if count > 1]
+    require(not twice, f"Two entries are both named {some(twice)}. Leave one out, or rename it.")
+    return {name: plan for name, (*_, plan) in zip(names, chosen, strict=True)}
+
+
+def on_equal_terms(
+    plans: dict[str, Built], asked: Sequence[object], shelf: fits.Shelf
+) -> tuple[dict[str, Built], dict[str, str]]:
+    """Return the plans on the first split and seed, and each split with a hash of its items.
+
+    The data's usual split is named by a blank.
+    """
+    leader, first = next(iter(plans.items()))
+    both = asked and "data.split" in first.config.explicit
+    require(not both, "Give --splits or --data.split, not both.")
+    texts = (str(int(text)) if text.isdecimal() else text for text in map(str, asked))
+    if (splits := list(dict.fromkeys(texts)) or [""]) == ["all"]:
+        splits = [str(number) for number in range(len(first.data.graph.splits))]
+        require(splits, "This data has no standard splits. Each of --seeds draws a random one.")
+    require(
+        len(set(map(as_name, splits))) == len(splits), "Two of --splits have much the same name."
+    )
+    # A recipe's own seed would give it splits of its own.
+    seed = first.config.seed if "seed_everything" in first.config.explicit else 0
+
+    def on(split: str, plan: Built) -> Built:
+        if split or plan.config.seed != seed:
+            plan = build(fits.varied(plan.config, seed, split), shelf)
+        fits.require_validation(plan)
+        return plan
+
+    plans = {name: on(splits[0], plan) for name, plan in plans.items()}
+    terms = {
+        name: (identity.items(plan), identity.labels(plan), plan.config.data.options.get("seed"))
+        for name, plan in plans.items()
+    }
+    for name in plans:
+        require(
+            terms[name] == terms[leader],
+            f"{name} and {leader} differ in their labels, split or metric, so they cannot be "
+            "ranked. Give both the same, for instance with --data.split.",
+        )
+    items = {splits[0]: terms[leader][0]} | {s: identity.items(on(s, first)) for s in splits[1:]}
+    require(len(set(items.values())) == len(items), "Two of --splits are the same split.")
+    return plans, items
+
+
+def caveats(plans: dict[str, Built], metric: str) -> list[str]:
+    """Say which entrants get other data than the first, or select their epoch by another score."""
+    (leader, first), *others = ((n, plan.data.fingerprint_inputs()) for n, plan in plans.items())
+    lines = []
+    if names := [name for name, inputs in others if inputs != first]:
+        lines.append(f"Other features or edges than {leader}'s are given to {some(names)}.")
+    if names := [n for n, plan in plans.items() if plan.model.metric not in (metric, "loss")]:
+        lines.append(
+            f"{metric} ranks the runs, but another score selects the epochs of {some(names)}."
+        )
+    return lines
+
+
+def spaces(plans: dict[str, Built], names: Sequence[str], given: Any) -> dict[str, Space]:
+    """Give each its space. The `given` one has options for all, and under each name its own."""
+    changes = read_space(given)
+    own = {name: changes.pop(name, None) or {} for name in names}
+    for name in plans:
+        require(isinstance(own[name], dict), f"--search_space must map {name}'s options.")
+    return {name: space_for(plan, changes | own[name]) for name, plan in plans.items()}

@@ -1,0 +1,228 @@
+"""The fits of a study: planned in the calling process, and run in workers."""
+
+import json
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from copy import deepcopy
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pytorch_lightning import Callback
+
+from datamodules.errors import require
+from datamodules.progress import hidden_bars, progress_bar
+from zoo.records.folder import RunFolder
+from zoo.records.ranking import Spread
+from zoo.runs.building import Built, build
+from zoo.runs.config import RunConfig
+from zoo.runs.fitting import fit
+from zoo.runs.process import library_call
+from zoo.runs.resolving import resolve
+from zoo.runs.scoring import with_headline
+from zoo.runs.settings import Settings, is_plain
+from zoo.runs.tracking import Place
+from zoo.studies.workers import Failure, run_in_workers
+
+log = logging.getLogger(__name__)
+
+# What a first fit would import, in every worker.
+_LATE_IMPORTS = ("torch._dynamo", "matplotlib.figure", "matplotlib.backends.backend_agg")
+
+
+class Shelf(dict[str, Any]):
+    """The data that has been read. A fork inherits it, and any other worker reads for itself."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Shelf, ()
+
+
+def plan(settings: Settings, shelf: Shelf) -> Built:
+    """Build a fit without running it, so that a mistake is refused before any run starts."""
+    config = resolve(settings)
+    require(config.ckpt_path is None, "--ckpt_path does not apply: each run starts afresh.")
+    devices = config.trainer.get("devices", 1)
+    require(
+        devices in (1, "1") or (isinstance(devices, list) and not devices[1:]),
+        "Each run takes one device. Leave out --trainer.devices; --jobs runs several at once.",
+    )
+    require(
+        is_plain(config.trainer.get("logger")),
+        "Each run needs a logger of its own. In place of the object, give "
+        '{"class_path": "pytorch_lightning.loggers.WandbLogger", "init_args": {...}}.',
+    )
+    return build(config, shelf)
+
+
+def require_validation(plan: Built) -> None:
+    require(
+        "few_shot" not in plan.model.spec,
+        "FewShot has no validation labels to choose by. Use fit, or --data Benchmark.",
+    )
+    require(
+        len(plan.data.split.val) and plan.config.trainer.get("limit_val_batches") != 0,
+        "Models and settings are chosen on validation, and this split has none.",
+    )
+
+
+def varied(config: RunConfig, seed: int, split: str) -> RunConfig:
+    """Return the config with another seed and, unless it is blank, another split."""
+    own = {"data.split": int(split) if split.isdecimal() else split} if split else {}
+    return config.with_options({"seed_everything": seed, **own})
+
+
+@dataclass(frozen=True)
+class Study:
+    """What the fits of one comparison or search share.
+
+    Attributes:
+        metric: The score that ranks them.
+        configs: Each entrant's, with any data in memory now named by its file in `folder`.
+        jobs: How many run at once.
+        one_bar: Whether one bar stands for them all, in place of a bar and a line for each.
+    """
+
+    folder: Path
+    metric: str
+    configs: dict[str, RunConfig]
+    shelf: Shelf
+    jobs: int
+    one_bar: bool
+
+
+@dataclass(frozen=True)
+class Fit:
+    """One fit, as a job for a worker. `name` is its run folder, within the study's."""
+
+    study: Study
+    entrant: str
+    config: RunConfig
+    name: str
+
+    @property
+    def kind(self) -> tuple[str, str]:
+        return self.entrant, repr(self.config.model.options)
+
+    @property
+    def folder(self) -> RunFolder:
+        return RunFolder(self.study.folder / self.name)
+
+    def result(self) -> dict[str, Any] | None:
+        """Return what a finished run wrote, with the figures of the study's metric in front."""
+        return read_result(self.folder, self.study.metric)
+
+    def __call__(self) -> tuple[Any, list[str]]:
+        """Return what `work` does and its warnings, which the parent says once for all fits."""
+        shown = self.study.jobs == 1 and not self.study.one_bar
+        with (
+            library_call(),
+            _warnings_kept() as warnings,
+            nullcontext() if shown else hidden_bars(),
+        ):
+            return self.work(), warnings
+
+    def work(self) -> Any:
+        """Train, from `last.ckpt` if there is one, and say how it went."""
+        result = self.train(self.config)
+        val = "undefined" if result["val"] is None else Spread(result["val"], None)
+        return f"val {self.study.metric} {val}, {result['seconds']:.1f} s"
+
+    def train(self, config: RunConfig, pruner: Callback | None = None) -> dict[str, Any]:
+        """Return the result. With a `pruner` it is a trial: begun afresh, and not tested."""
+        folder, is_trial = self.folder, pruner is not None
+        config = config.with_options({"run_dir": folder.path})
+        if given := config.trainer.get("callbacks"):  # objects would carry state from run to run
+            config = config.with_options({"trainer.callbacks": deepcopy(given)})
+        if folder.last.is_file() and not is_trial:
+            config = config.with_checkpoint(folder.last, "fit")
+        else:
+            for file in folder.files():  # of an attempt that cannot go on
+                file.unlink(missing_ok=True)
+        (folder.path / "error.txt").unlink(missing_ok=True)
+        built = build(config, self.study.shelf)
+        built.model.ranked_by = self.study.metric
+        place = Place(self.study.folder, self.name, "trial" if is_trial else self.entrant)
+        callbacks = [] if pruner is None else [pruner]
+        fit(built, test=not is_trial, report=False, callbacks=callbacks, group=place)
+        return self.result() or {}
+
+
+def read_result(folder: RunFolder, metric: str) -> dict[str, Any] | None:
+    try:
+        return with_headline(json.loads(folder.result.read_bytes()), metric)
+    except (FileNotFoundError, ValueError):
+        return None
+
+
+class _Warnings(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__(logging.WARNING)
+        self.texts: list[str] = []
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.texts.append(record.getMessage())
+
+
+@contextmanager
+def _warnings_kept() -> Iterator[list[str]]:
+    root, handler = logging.getLogger(), _Warnings()
+    before, root.handlers = root.handlers, [handler]
+    try:
+        yield handler.texts
+    finally:
+        root.handlers = before
+
+
+AnyFit = TypeVar("AnyFit", bound=Fit)
+
+
+class Runner:
+    """Runs a study's fits, `total` in all, and says how each ended and each warning once."""
+
+    def __init__(self, study: Study, bar: Any) -> None:
+        self._study, self._bar, self._said = study, bar, set[str]()
+
+    @classmethod
+    @contextmanager
+    def open(cls, study: Study, total: int) -> Iterator["Runner"]:
+        for name in _LATE_IMPORTS:
+            import_module(name)
+        with progress_bar("run", total, leave=True) if study.one_bar else nullcontext() as bar:
+            yield cls(study, bar)
+
+    def advance(self, fits: int = 0) -> None:
+        """Count fits that have ended, or that need not run."""
+        if self._bar is not None:
+            self._bar.update(fits)
+
+    def run(self, fits: Sequence[AnyFit]) -> Iterator[tuple[AnyFit, Failure | None]]:
+        """Yield each fit as it ends, with its failure, if any."""
+        for one, outcome in run_in_workers(fits, self._study.jobs, self.advance):
+            if failed := isinstance(outcome, Failure):
+                self._warn(f"{one.name} failed: {outcome.reason}{_keep_details(one, outcome)}")
+            else:
+                for text in outcome[1]:
+                    self._warn(text)
+                if self._bar is None:
+                    log.info("%s: %s", one.name, outcome[0])
+                else:
+                    self._bar.set_postfix_str(f"{one.name}: {outcome[0]}", refresh=False)
+            self.advance(1)
+            yield one, outcome if failed else None
+
+    def _warn(self, text: str) -> None:
+        if text not in self._said:
+            self._said.add(text)
+            if self._bar is not None:
+                self._bar.clear()
+            log.warning("%s", text)
+
+
+def _keep_details(failed: Fit, failure: Failure) -> str:
+    if not failure.details:
+        return ""
+    failed.folder.path.mkdir(parents=True, exist_ok=True)
+    (file := failed.folder.path / "error.txt").write_text(failure.details, encoding="utf-8")
+    return f" (see {file})"

@@ -1,0 +1,121 @@
+"""A search space maps a model's options to a list of choices or a range: low, high, log, step."""
+
+import math
+from collections.abc import Container, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import yaml
+
+from datamodules.errors import UsageError, import_extra, require, suggest
+from zoo.runs.building import Built
+
+
+class Space(NamedTuple):
+    """Each option's `values`, and its value at the `start`, unless the user has ruled that out."""
+
+    values: dict[str, Any]
+    start: dict[str, Any]
+
+
+def read_space(given: Any) -> dict[str, Any]:
+    """Read `search_space`: a dict, a YAML file, or YAML in braces."""
+    if isinstance(given, str | Path):
+        inline = str(given).lstrip().startswith("{")
+        try:
+            given = yaml.safe_load(str(given) if inline else Path(given).expanduser().read_bytes())
+        except OSError as error:
+            raise UsageError(f"--search_space cannot read {given}: {error.strerror}.") from None
+        except yaml.YAMLError as error:
+            raise UsageError(f"--search_space is not YAML: {error}") from None
+        require(isinstance(given, dict), "--search_space must map a model's options to values.")
+    return {str(name): values for name, values in (given or {}).items()}
+
+
+def space_for(plan: Built, changes: dict[str, Any]) -> Space:
+    """Return the method's own space, less what the user has fixed, with the user's `changes`."""
+    import_extra("optuna", "tune", "Tuning")
+    model, given = plan.model, plan.stored_config()["model"].get("init_args", {})
+    keys = (key.partition(".") for key in plan.config.explicit)
+    fixed = {name for owner, _, name in keys if owner in ("model", "optimizer")}
+    changes = {name.removeprefix("model."): values for name, values in changes.items()}
+    for name, values in changes.items():
+        require(
+            name in given,
+            f"{type(model).__name__} has no option {name!r} to search. {suggest(name, given)}",
+        )
+        if values is not None:
+            require(name not in fixed, f"--model.{name} fixes what --search_space varies.")
+            idle = model.idle_options.get(name)
+            require(idle is None, f"{name} has no effect {idle}.")
+    closed = fixed | model.idle_options.keys()
+    own = {k: v for k, v in model.search_space.items() if k in given and k not in closed}
+    chosen = {name: values for name, values in (own | changes).items() if values is not None}
+    declared = checked(model.search_space)
+    fractions = {n for n in chosen if type(given[n]) is float or _is_fractional(declared.get(n))}
+    space = checked(chosen, fractions)
+    require(space, f"Nothing of {type(model).__name__} is left to search. Give --search_space.")
+    kept = (name for name in space if name not in changes or _holds(space[name], given[name]))
+    return Space(space, {name: given[name] for name in kept})
+
+
+def checked(space: Mapping[str, Any], fractions: Container[str] = ()) -> dict[str, Any]:
+    """Return the space with numbers for bounds, since YAML reads 1e-3 as text.
+
+    The options in `fractions` take any number, even between whole bounds.
+    """
+    found: dict[str, Any] = {}
+    for name, values in space.items():
+        malformed = (
+            f"The search space of {name} must be a list such as [32, 64], or a range such as "
+            "{low: 0.001, high: 0.1, log: true}."
+        )
+        if isinstance(values, list | tuple | range):
+            plain = (str, int, float, list, type(None))
+            require(values and all(isinstance(value, plain) for value in values), malformed)
+            found[name] = list(map(_number, values))
+            continue
+        require(isinstance(values, Mapping) and {"low", "high"} <= values.keys(), malformed)
+        bounds = {key: _number(value) for key, value in values.items() if key != "log"}
+        numbers = all(type(v) in (int, float) and math.isfinite(v) for v in bounds.values())
+        require(numbers and bounds.keys() <= {"low", "high", "step"}, malformed)
+        require(bounds["low"] <= bounds["high"], f"The search space of {name} has low above high.")
+        require(bounds.get("step", 1) > 0, f"The search space of {name} needs a step above 0.")
+        require(
+            not values.get("log") or (bounds["low"] > 0 and "step" not in bounds),
+            f"The search space of {name} has log, so it needs a low above 0 and no step.",
+        )
+        if name in fractions:
+            bounds["low"] = float(bounds["low"])
+        found[name] = bounds | {"log": bool(values.get("log"))}
+    return found
+
+
+def _number(value: Any) -> Any:
+    try:
+        return float(value) if isinstance(value, str) and value[-1:].isdigit() else value
+    except ValueError:
+        return value
+
+
+def _is_fractional(values: Any) -> bool:
+    return isinstance(values, dict) and any(isinstance(end, float) for end in values.values())
+
+
+def _holds(values: Any, value: Any) -> bool:
+    if isinstance(values, list):
+        return value in values
+    return isinstance(value, int | float) and values["low"] <= value <= values["high"]
+
+
+def draw(trial: Any, space: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a setting. A range is of whole numbers if both its ends are."""
+    setting = {}
+    for name, values in space.items():
+        if isinstance(values, list):  # by place, since Optuna stores no lists as choices
+            setting[name] = values[trial.suggest_categorical(name, range(len(values)))]
+        elif not _is_fractional(values):
+            setting[name] = trial.suggest_int(name, **values)
+        else:
+            setting[name] = float(f"{trial.suggest_float(name, **values):.4g}")
+    return setting
