@@ -83,9 +83,8 @@ def _validate(built: Built, reason: str) -> Tensor:
         if found:
             require(len(data.split.val), "--coverage needs validation items, and the fit had none.")
             log.info("Calibrating on the fitted data, as %s.", reason)
-            trainer = build_trainer(
-                built.config, callbacks=[calibrator := calibration.Calibrator()]
-            )
+            calibrator = calibration.Calibrator()
+            trainer = build_trainer(built.config, callbacks=[calibrator])
             trainer.validate(built.model, datamodule=data, verbose=False)
             if calibrator.errors is None:
                 raise UsageError("--coverage needs validation, and none ran.")

@@ -114,11 +114,9 @@ class Predictor:
             return outputs.embeddings(ids, self.embeddings())
         if self.lists_links:
             return self._links()
-        values, split = (
-            self._tensors["prediction"][self._order],
-            self.model.spec["split_fingerprint"],
-        )
-        return self._predictions(ids, [_Member(values, self._errors, split), *self._others])
+        values = self._tensors["prediction"][self._order]
+        first = _Member(values, self._errors, self.model.spec["split_fingerprint"])
+        return self._predictions(ids, [first, *self._others])
 
     def embeddings(self) -> Tensor:
         """Return the [R, H] embeddings, in input order."""
@@ -132,21 +130,22 @@ class Predictor:
 
     def _check_options(self) -> None:
         options, wanted, several = self.options, self.wanted, len(self.configs) > 1
-        has_pairs = options.pairs is not None
+        searches = self.lists_links and options.pairs is None
         for name in wanted:
             require(
                 name == "output" or not several,
-                f"--{name} belongs to one model, and has no mean over several. Give one checkpoint.",
+                f"--{name} belongs to one model, and has no mean over several. "
+                "Give one checkpoint.",
             )
         require(
-            has_pairs or not (several and self.lists_links),
+            not (several and searches),
             "Several link models need --pairs: the search for each node's best links runs on one "
             "model. List its candidates first, and give their source and target as --pairs.",
         )
         if options.coverage is not None:
             coverage.check(self._first, options.coverage, "output" in wanted)
         require(
-            self.lists_links or not has_pairs,
+            self.lists_links or options.pairs is None,
             "--pairs needs --output, and a model fitted on links.",
         )
         require(
@@ -163,11 +162,7 @@ class Predictor:
         for name, applies, needs in (
             ("learned_graph_top", "learned_graph" in wanted, "--learned_graph"),
             ("patterns_top", "patterns" in wanted, "--patterns"),
-            (
-                "links_top",
-                self.lists_links and not has_pairs,
-                "--output, a link model and no --pairs",
-            ),
+            ("links_top", searches, "--output, a link model and no --pairs"),
         ):
             require(applies or getattr(options, name) is None, f"--{name} needs {needs}.")
 
@@ -182,9 +177,8 @@ class Predictor:
         self.ids = data.graph.row_ids
         if self.options.pairs is not None:
             table = as_input(self.options.pairs, "pairs")
-            self.pairs = read_pairs(
-                table, data.graph, encoding_of(table, data.options.text_encoding)
-            )
+            encoding = encoding_of(table, data.options.text_encoding)
+            self.pairs = read_pairs(table, data.graph, encoding)
             require(len(self.pairs), f"{table} has a header but no rows. List the pairs to score.")
         elif self.lists_links:
             links.require_searchable(len(self.ids))
