@@ -2,11 +2,12 @@
 
 from pathlib import Path
 
+from zoo.api.comparison import Comparison
 from zoo.api.run import Run
 from zoo.runs.process import library_call
 
 
-def load(path: str | Path, *, trust: bool = False) -> Run:
+def load(path: str | Path, *, trust: bool = False) -> Run | Comparison:
     """Open what a fit, a search or a comparison has stored, from Python or by a command.
 
     Args:
@@ -21,6 +22,8 @@ def load(path: str | Path, *, trust: bool = False) -> Run:
         UsageError: If there is no whole checkpoint, or it names a class that needs `trust`.
     """
     with library_call():
+        if Comparison.is_stored(path):
+            return Comparison.load(path, trust=trust)
         run = Run(path, trust=trust)
         run.model  # noqa: B018 (what cannot be opened is refused now)
         return run
