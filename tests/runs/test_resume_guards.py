@@ -22,7 +22,7 @@ from tests.support.helpers import (
     write_folder,
     write_rows,
 )
-from zoo.core.fitted_data import require_same_options
+from zoo.core.hyperparameters import require_same_options
 
 
 def whole():
