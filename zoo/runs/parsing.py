@@ -114,7 +114,7 @@ def arguments(
     """Return what the constructor takes: the `options`, with any classes among them built."""
     usual, verbatim = defaults(kind, section), set(verbatim)
     settings = [
-        Setting(f"{section}.{name}", value, verbatim=name in verbatim)
+        Setting(f"{section}.{name}", value, "file", name in verbatim)
         for name, value in options.items()
         if name in verbatim or name not in usual or value != usual[name]
     ]
@@ -146,15 +146,27 @@ def parse_options(kind: type[Options], values: Mapping[str, Any]) -> dict[str, A
 
 
 def as_arguments(settings: Iterable[Setting]) -> list[str]:
-    """Only in this form does jsonargparse apply values in order, and follow a nested key."""
-    return [f"--{setting.key}={_text(setting)}" for setting in settings]
+    """Only in this form does jsonargparse apply values in order, and follow a nested key.
+
+    What is not a user's text goes as a config, in which it keeps its type.
+    """
+    arguments: list[Any] = []
+    for setting in settings:
+        key, value = setting.key, setting.value
+        if key.removesuffix("+").removesuffix(".class_path") == "trainer.callbacks":
+            value = _with_callback_paths(value)
+        is_text = isinstance(value, str)
+        if (is_text and setting.source == "explicit") or key.count(".") != 1:
+            arguments.append(f"--{key}={value if is_text else _json(value)}")
+        elif arguments and isinstance(arguments[-1], dict) and key not in arguments[-1]:
+            arguments[-1][key] = value
+        else:
+            arguments.append({key: value})
+    return [each if isinstance(each, str) else f"--config={_json(each)}" for each in arguments]
 
 
-def _text(setting: Setting) -> str:
-    value = setting.value
-    if setting.key.removesuffix("+").removesuffix(".class_path") == "trainer.callbacks":
-        value = _with_callback_paths(value)
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+def _json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False)
 
 
 def _with_callback_paths(value: Any) -> Any:
@@ -201,6 +213,7 @@ def _parser(
     kind: type, section: str, skipped: frozenset[str]
 ) -> tuple[ArgumentParser, dict[str, Any]]:
     parser = ArgumentParser(exit_on_error=False, allow_abbrev=False)
+    parser.add_argument("--config", action="config")
     skip: set[str | int] = {*skipped, _SUPPLIED.get(section, "")}
     added = parser.add_class_arguments(
         kind, section, skip=skip, instantiate=False, fail_untyped=False, sub_configs=True
