@@ -50,8 +50,9 @@ def fit(
 
     Args:
         model: A method's name, its class, or the path to its class.
-        data: A datamodule, which is left unchanged; a PyG `Data`, or a list or dataset of them; or
-            a source's name or class. Data that is held in memory is stored in the run's folder.
+        data: A datamodule; a PyG `Data`, or a list or dataset of them; or a source's name or class.
+            A datamodule is left unchanged, as the run builds its own from the same arguments.
+            Data that is held in memory is stored in the run's folder.
         max_epochs: The most epochs to train for. The default is 1000.
         seed: Seeds the weights, dropout, edge attacks and random splits, unless the data has a
             `seed` of its own. The default is 0.

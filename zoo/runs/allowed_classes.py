@@ -8,7 +8,8 @@ from typing import Any
 
 from zoo import plugins
 from zoo.core import migrations, trust
-from zoo.runs.settings import CLASS_KEYS, Setting
+from zoo.runs.parsing import Setting
+from zoo.runs.settings import CLASS_KEYS
 
 _FLAG = "--trust true"
 

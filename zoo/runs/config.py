@@ -13,7 +13,8 @@ from datamodules.options import Options, option
 from zoo.core import checkpoint_format, migrations
 from zoo.core.hyperparameters import plain
 from zoo.runs import parsing
-from zoo.runs.settings import COMPONENTS, is_plain
+from zoo.runs.parsing import is_plain
+from zoo.runs.settings import COMPONENTS
 
 Purpose = Literal["fit", "validate", "test", "predict", "precompute"]
 TRAINING = ("fit", "precompute")

@@ -4,9 +4,10 @@ import argparse
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import lru_cache
 from pkgutil import resolve_name
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from jsonargparse import ArgumentParser, Namespace
@@ -22,7 +23,6 @@ from zoo import plugins
 from zoo.core import migrations
 from zoo.core.method import Method
 from zoo.runs import config_errors
-from zoo.runs.settings import Setting
 
 _BASES: dict[str, type] = {
     "model": Method,
@@ -35,6 +35,31 @@ _SUPPLIED = {"model": "spec", "optimizer": "params", "lr_scheduler": "optimizer"
 
 # Weight averaging has a device among its options, which a stored config must be able to spell.
 register_type(torch.device)
+
+
+@dataclass(frozen=True)
+class Setting:
+    """One key and its value.
+
+    Attributes:
+        source: A flag or a keyword is `explicit`, and a config that the user names is a `file`.
+            What is `stored` comes with a checkpoint, and so may be anyone's.
+        verbatim: The value is passed on as it is, and not parsed or converted.
+    """
+
+    key: str
+    value: Any
+    source: Literal["explicit", "file", "stored"] = "explicit"
+    verbatim: bool = False
+
+
+def is_plain(value: Any) -> bool:
+    """Whether YAML can hold it."""
+    if type(value) is dict:
+        return all(map(is_plain, [*value, *value.values()]))
+    if type(value) in (list, tuple):
+        return all(map(is_plain, value))
+    return value is None or type(value) in (bool, int, float, str)
 
 
 def find_class(section: str, choice: Any) -> type:

@@ -24,16 +24,8 @@ from zoo.runs.config import (
     RunOptions,
 )
 from zoo.runs.fine_tuning import FittedEncoder
-from zoo.runs.settings import (
-    COMPONENTS,
-    Setting,
-    Settings,
-    expand,
-    is_plain,
-    leaves,
-    read_config,
-    stored,
-)
+from zoo.runs.parsing import Setting, is_plain
+from zoo.runs.settings import COMPONENTS, Settings, expand, leaves, read_config, stored
 from zoo.runs.stored_config import class_name, options_in, with_options
 from zoo.runs.trainers import check_trainer
 from zoo.tasks.task import NO_LINK_REGRESSION

@@ -1,11 +1,12 @@
 """What a user has asked for, as an ordered list of keys and values."""
 
+import inspect
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from os.path import expanduser, isfile
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import yaml
 from jsonargparse import get_loader
@@ -16,8 +17,10 @@ from datamodules import GraphDataModule, InMemory
 from datamodules.errors import UsageError, require
 from zoo.core import migrations
 from zoo.core.hyperparameters import plain
+from zoo.core.options import MethodOptions
 from zoo.records.folder import with_moved_inputs
-from zoo.runs import recipes
+from zoo.runs import parsing, recipes
+from zoo.runs.parsing import Setting, is_plain
 
 Settings = list[tuple[str, Any]]
 """Pairs such as `("config", "a.yaml")`, `("model", "GCN")` and `("model.lr", 0.1)`. Later wins."""
@@ -27,22 +30,6 @@ COMPONENTS = ("model", "data", "optimizer", "lr_scheduler")
 
 _OF_TRAINER = ("callbacks", "logger", "plugins", "strategy", "accelerator", "profiler")
 CLASS_KEYS = (*COMPONENTS, *(f"trainer.{name}" for name in _OF_TRAINER))
-
-
-@dataclass(frozen=True)
-class Setting:
-    """One key and its value.
-
-    Attributes:
-        source: A flag or a keyword is `explicit`, and a config that the user names is a `file`.
-            What is `stored` comes with a checkpoint, and so may be anyone's.
-        verbatim: The value is passed on as it is, and not parsed or converted.
-    """
-
-    key: str
-    value: Any
-    source: Literal["explicit", "file", "stored"] = "explicit"
-    verbatim: bool = False
 
 
 def from_keywords(
@@ -66,6 +53,8 @@ def from_keywords(
         options = others.pop(f"{section}_options", None) or {}
         require(isinstance(options, Mapping), f"{section}_options must be a dict of options.")
         settings += [(f"{section}.{name}", value) for name, value in options.items()]
+    for name in others.keys() & MethodOptions.declared.keys():
+        raise UsageError(f"{name} is a model's option. Give model_options={{{name!r}: ...}}.")
     return [*settings, *others.items()]
 
 
@@ -103,15 +92,6 @@ def leaves(settings: Iterable[Setting]) -> dict[str, Any]:
     return found
 
 
-def is_plain(value: Any) -> bool:
-    """Whether YAML can hold it."""
-    if type(value) is dict:
-        return all(map(is_plain, [*value, *value.values()]))
-    if type(value) in (list, tuple):
-        return all(map(is_plain, value))
-    return value is None or type(value) in (bool, int, float, str)
-
-
 def _expand(setting: Setting, folder: Path) -> Iterator[Setting]:
     key, value = str(setting.key), setting.value
     section, *path = key.split(".")
@@ -119,6 +99,12 @@ def _expand(setting: Setting, folder: Path) -> Iterator[Setting]:
         path = path[1:]
     key = ".".join([section, *path])
     setting = replace(setting, key=key)
+    if key == "data" and _is_table_or_graph(value):
+        raise UsageError(
+            "--data takes a source, and not the data itself. Write GraphFiles(nodes=table, "
+            "edges=table) or GraphFiles(path=graph); on the command line, --data GraphFiles "
+            "--data.nodes nodes.csv."
+        )
     if key == "config":
         yield from _of_config(setting, folder)
     elif key == "data" and isinstance(value, GraphDataModule | BaseData | Dataset | list | tuple):
@@ -128,22 +114,26 @@ def _expand(setting: Setting, folder: Path) -> Iterator[Setting]:
         yield from _of_section(setting, value.keywords, folder)
     elif section in COMPONENTS and path[:1] == ["dict_kwargs"]:
         given = {path[1]: _unfolded(value)} if path[1:] else _unfolded(value)
+        require(isinstance(given, dict), f"--{key} must map names to values.")
         yield from (Setting(f"{section}.{k}", v, setting.source, True) for k, v in given.items())
     else:
         setting, folder = _with_file_read(setting, folder)
         if key in (*COMPONENTS, "trainer") and isinstance(setting.value, Mapping):
             yield from _of_section(setting, setting.value, folder)
+        elif key == "trainer":
+            raise UsageError("--trainer takes a file or a mapping of the trainer's options.")
         elif is_plain(value := plain(setting.value)):
             yield replace(setting, value=value)
         else:
             yield replace(setting, verbatim=True)
 
 
+def _is_table_or_graph(value: Any) -> bool:
+    named = isinstance(value, str | Path) and str(value).endswith((".csv", ".parquet", ".xlsx"))
+    return named or type(value).__module__.startswith(("pandas", "networkx"))
+
+
 def _of_config(setting: Setting, folder: Path) -> Iterator[Setting]:
-    if isinstance(setting.value, list):
-        for item in setting.value:
-            yield from _of_config(replace(setting, value=item), folder)
-        return
     if isinstance(setting.value, Mapping):
         config = migrations.upgrade_config(dict(setting.value))
     elif (text := str(setting.value)).lstrip().startswith("{"):
@@ -153,6 +143,7 @@ def _of_config(setting: Setting, folder: Path) -> Iterator[Setting]:
         config, folder = read_config(file), file.parent
         yield Setting("config", file, "file")
     for key, value in config.items():
+        require(key != "config", "A config cannot name another. Give --config for each.")
         yield from _expand(Setting(key, value, "file"), folder)
 
 
@@ -163,6 +154,14 @@ def _of_section(setting: Setting, section: Mapping[str, Any], folder: Path) -> I
 
 def _of_datamodule(data: GraphDataModule) -> Iterator[Setting]:
     yield Setting("data", type(data), verbatim=True)
+    # A subclass may choose options for its base, which the defaults must not overrule.
+    usual, own = parsing.defaults(type(data), "data"), inspect.signature(type(data).__init__)
+    effective = vars(data.options) | {"allow_drift": data.allow_drift}
+    for name in (
+        (usual.keys() & effective.keys()) - own.parameters.keys() - data.given_arguments.keys()
+    ):
+        if is_plain(effective[name]) and effective[name] != usual[name]:
+            yield Setting(f"data.{name}", effective[name], "file", verbatim=True)
     for name, value in data.given_arguments.items():
         yield Setting(f"data.{name}", value, verbatim=True)
 

@@ -18,9 +18,9 @@ from zoo.core.strategies import require_whole_weights
 from zoo.runs import parsing, tracking
 from zoo.runs.calibration import Calibrator
 from zoo.runs.config import RunConfig
+from zoo.runs.parsing import is_plain
 from zoo.runs.progress import EpochBar
 from zoo.runs.recorder import Recorder
-from zoo.runs.settings import is_plain
 
 log = logging.getLogger(__name__)
 
