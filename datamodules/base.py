@@ -4,7 +4,7 @@ import json
 import logging
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from inspect import signature
@@ -125,8 +125,8 @@ class GraphDataModule(OldNames, Configurable, LightningDataModule, ABC):
         return type(self)(**self.given_arguments | changes)
 
     @property
-    def tables(self) -> dict[str, Path | Frame]:
-        """The arguments that are tables, as paths or as copies of DataFrames."""
+    def tables(self) -> dict[str, Any]:
+        """The arguments that give tables, each as a path or as the copy of what is in memory."""
         if "_own_tables" in vars(self):  # TEMP
             return self._own_tables
         return {} if (table := self.split_rule.table) is None else {"split": table}
@@ -155,13 +155,22 @@ class GraphDataModule(OldNames, Configurable, LightningDataModule, ABC):
 
     def store_inputs(self, folder: Path) -> dict[str, Any]:
         """Write the inputs that are in memory into `folder`. Return the arguments to name them."""
-        stored = {}
-        for key, table in self.tables.items():
-            if isinstance(table, Frame) and key in self.given_arguments:
-                stored[key] = str(path := folder.absolute() / f"{key}.parquet")
-                with atomic_path(path, mask=self.privacy_mask()) as scratch:
-                    table.save(scratch)
-        return stored
+        return {
+            key: self.store_table(table, folder / key)
+            for key, table in self.tables.items()
+            if key in self.given_arguments and isinstance(table, Frame | dict)
+        }
+
+    def store_table(self, table: Frame | Mapping[str, Any], path: Path) -> str:
+        """Write a DataFrame's copy as `PATH.parquet`, or several into a folder. Return which."""
+        if isinstance(table, Frame):
+            path = path.with_suffix(".parquet")
+            with atomic_path(path, mask=self.privacy_mask()) as scratch:
+                table.save(scratch)
+        else:
+            for name, frame in table.items():
+                self.store_table(frame, path / name)
+        return str(path.absolute())
 
     def share_reading(self, shelf: dict[Any, Any]) -> None:
         """Read and precompute once for all who share `shelf` and differ only in split and seed."""
@@ -346,10 +355,7 @@ class GraphDataModule(OldNames, Configurable, LightningDataModule, ABC):
         self.trainer = trainer
         if (spec := getattr(self._module, "spec", None)) is not None:
             self.use_spec(spec)
-            records = getattr(self._module, "fit_records", None) or getattr(
-                self._module, "_known", 0
-            )
-            self.use_records(records or self.history.records)
+            self.use_records(getattr(self._module, "fit_records", None) or self.history.records)
         if trainer is not None:
             self._enter(trainer.state.fn)
 

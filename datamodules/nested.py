@@ -60,15 +60,6 @@ class NestedGraph:
             return self.folder.samefile(other.folder)
         return self.name == other.name
 
-    def store(self, folder: Path, mask: int) -> str:
-        """Return a name that finds this graph again. DataFrames get a folder in `folder`."""
-        own = folder.absolute() / self.name.replace(" ", "-")
-        for key, table in self.tables.items():
-            if isinstance(table, Frame):
-                with atomic_path(own / f"{key}.parquet", mask=mask) as scratch:
-                    table.save(scratch)
-        return str(own) if self.in_memory else self.name
-
 
 def _table_in(folder: Path, key: str) -> Path:
     text, stored = folder / f"{key}.csv", folder / f"{key}.parquet"

@@ -1,14 +1,10 @@
-"""Download a file over verified TLS, and keep it only if it is whole.
+"""Download a file over verified TLS, and keep it only if it is whole."""
 
-PyG's own `download_url` checks neither the certificate nor the length, so its data sets are made
-to use this one.
-"""
-
-import hashlib
 import logging
 import zipfile
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
+from io import BufferedWriter, FileIO
 from pathlib import Path, PurePosixPath
 from typing import Any
 from urllib.parse import urlsplit
@@ -33,40 +29,29 @@ def checksums() -> dict[str, str]:
 
 def download(url: str, folder: str | Path, filename: str | None = None) -> Path:
     """Fetch `url` into `folder`, and return the file."""
-    import requests
-    from urllib3.exceptions import ProtocolError
+    # Not `pooch.retrieve`: it prints past the logging set-up, and leaves files that only their
+    # owner can read.
+    import pooch
+    from requests.exceptions import ChunkedEncodingError
 
     address, known = urlsplit(url), checksums().get(url)
     if address.hostname not in _THIS_MACHINE:
         url = address._replace(scheme="https").geturl()
-    path, digest = Path(folder, filename or PurePosixPath(address.path).name), hashlib.sha256()
+    path, ended = Path(folder, filename or PurePosixPath(address.path).name), False
     log.info("Downloading %s.", url)
-    with (
-        requests.get(
-            url,
-            headers={"Accept-Encoding": "identity"},
-            hooks={"response": _stay_encrypted},
-            stream=True,
-            timeout=_SILENT_SECONDS,
-        ) as response,
-        atomic_path(path) as scratch,
-    ):
-        response.raise_for_status()
-        length, ended = _stated_length(url, response, known), False
-        with scratch.open("wb") as file, suppress(ProtocolError):
-            for block in response.raw.stream(_BLOCK, decode_content=False):
-                digest.update(block)
-                file.write(block)
-                limits.DOWNLOAD.check(file.tell(), url)
+    fetch = pooch.HTTPDownloader(
+        headers={"Accept-Encoding": "identity"},
+        hooks={"response": partial(_check_response, url, known)},
+        timeout=_SILENT_SECONDS,
+        chunk_size=_BLOCK,
+    )
+    with atomic_path(path) as scratch:
+        with _Capped(FileIO(scratch, "w"), url) as file, suppress(ChunkedEncodingError):
+            fetch(url, file, None)
             ended = True
-        size = scratch.stat().st_size
-        require(
-            ended and size and length in (None, size), f"{url} was cut short after {size:,} bytes"
-        )
-        require(
-            known in (None, digest.hexdigest()),
-            f"{url} has the checksum {digest.hexdigest()}, and should have {known}",
-        )
+        size, digest = scratch.stat().st_size, pooch.file_hash(scratch)
+        require(ended and size, f"{url} was cut short after {size:,} bytes")
+        require(known in (None, digest), f"{url} has the checksum {digest}, and should have {known}")
         if path.suffix in (".zip", ".npz"):
             with zipfile.ZipFile(scratch) as archive:
                 unpacked = sum(member.file_size for member in archive.infolist())
@@ -74,24 +59,31 @@ def download(url: str, folder: str | Path, filename: str | None = None) -> Path:
     return path
 
 
-def _stay_encrypted(response: Any, **_: Any) -> None:
-    target = response.headers.get("Location", "") if response.is_redirect else ""
-    require(
-        urlsplit(response.url).scheme != "https" or urlsplit(target).scheme in ("", "https"),
-        f"{response.url} leads to {target}, which is not encrypted",
-    )
+class _Capped(BufferedWriter):
+    def __init__(self, file: FileIO, url: str) -> None:
+        super().__init__(file)
+        self._url = url
+
+    def write(self, block: Any) -> int:
+        limits.DOWNLOAD.check(self.tell() + len(block), self._url)
+        return super().write(block)
 
 
-def _stated_length(url: str, response: Any, checksum: str | None) -> int | None:
-    """A body in chunks has no length, but its last chunk marks its end."""
+def _check_response(url: str, checksum: str | None, response: Any, **_: Any) -> None:
+    """Refuse a redirect out of TLS, and an answer that may not be the whole file."""
     headers = response.headers
+    if response.is_redirect:
+        schemes = urlsplit(response.url).scheme, urlsplit(target := headers["Location"]).scheme
+        safe = schemes[0] != "https" or schemes[1] in ("", "https")
+        require(safe, f"{response.url} leads to {target}, which is not encrypted")
+        return
+    response.raise_for_status()
     require(response.status_code == 200, f"{url} gave status {response.status_code}, not a file")
-    require(
-        "text/html" not in headers.get("Content-Type", ""), f"{url} gave a web page, not a file"
-    )
-    if "chunked" in headers.get("Transfer-Encoding", "").lower():
-        return None
-    stated = headers.get("Content-Length", "")
-    require(stated or checksum, f"{url} states no length, so nothing shows that it is whole")
-    limits.DOWNLOAD.check(int(stated or 0), url)
-    return int(stated) if stated else None
+    page = "text/html" in headers.get("Content-Type", "")
+    require(not page, f"{url} gave a web page, not a file")
+    response.raw.headers.discard("Content-Encoding")  # some servers say so of a .gz file
+    # A body in chunks has no length, but its last chunk marks its end.
+    if "chunked" not in headers.get("Transfer-Encoding", "").lower():
+        stated = headers.get("Content-Length", "")
+        require(stated or checksum, f"{url} states no length, so nothing shows that it is whole")
+        limits.DOWNLOAD.check(int(stated or 0), url)

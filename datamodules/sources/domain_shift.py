@@ -84,22 +84,9 @@ class DomainShift(GraphDataModule):
         require(not source.same_as(target), "source and target are the same graph.")
 
     @property
-    def given_arguments(self) -> dict[str, Any]:
-        given, domains = super().given_arguments, self._domains.items()
-        return given | {
-            role: own.tables for role, own in domains if own.in_memory and role in given
-        }
-
-    def input_files(self) -> dict[str, Path]:
-        folders = {role: graph.folder for role, graph in self._domains.items() if graph.folder}
-        return super().input_files() | folders
-
-    def store_inputs(self, folder: Path) -> dict[str, Any]:
-        return super().store_inputs(folder) | {
-            role: graph.store(folder, self.privacy_mask())
-            for role, graph in self._domains.items()
-            if graph.in_memory and role in self.given_arguments
-        }
+    def tables(self) -> dict[str, Any]:
+        domains = self._domains.items()
+        return super().tables | {role: d.folder or d.tables for role, d in domains if d.tables}
 
     def read(self, spec: Spec | None) -> NodeGraph:
         source = self._read("source", spec)

@@ -94,7 +94,6 @@ class FewShot(GraphDataModule):
         given = self.options
         self._listed = [given.sources] if isinstance(given.sources, str) else given.sources or []
         self._sources = [NestedGraph.of(s, f"source {n}") for n, s in enumerate(self._listed, 1)]
-        self._in_memory_sources = any(source.in_memory for source in self._sources)
         self._target = NestedGraph.of(given.target or "", "target").require_found("target")
         self._aligned_sources: tuple[tuple[Step, ...], list[Data]] | None = None
         self._aligned_target: tuple[tuple[Step, ...], Data] | None = None
@@ -128,34 +127,34 @@ class FewShot(GraphDataModule):
         """Whether validation has any draws to score."""
         return any("support_index" in batch for batch in self.val_dataloader())
 
-    def input_files(self) -> dict[str, Path]:
-        return {"target": self._target.folder} if self._target.folder else {}
-
-    def input_paths(self) -> list[Path]:
-        return [graph.folder for graph in (self._target, *self._sources) if graph.folder]
+    @property
+    def tables(self) -> dict[str, Any]:
+        target = self._target
+        return {"target": target.folder or target.tables} if target.tables else {}
 
     @property
     def given_arguments(self) -> dict[str, Any]:
         given = super().given_arguments
-        if self._target.in_memory and "target" in given:
-            given["target"] = self._target.tables
-        if self._in_memory_sources and "sources" in given:
+        if "sources" in given and any(source.in_memory for source in self._sources):
             given["sources"] = [own.tables if own.in_memory else own.name for own in self._sources]
         return given
 
+    def input_paths(self) -> list[Path]:
+        return [graph.folder for graph in (self._target, *self._sources) if graph.folder]
+
     def portable_arguments(self) -> dict[str, Any]:
-        if self._in_memory_sources:
-            return super().portable_arguments()
+        if any(source.in_memory for source in self._sources):
+            return super().portable_arguments()  # `store_inputs` names them all
         places = zip(self._sources, self._listed, strict=True)
         return super().portable_arguments() | {"sources": [str(s.folder or n) for s, n in places]}
 
     def store_inputs(self, folder: Path) -> dict[str, Any]:
-        stored: dict[str, Any] = {}
-        if self._in_memory_sources:
-            stored["sources"] = [own.store(folder, self.privacy_mask()) for own in self._sources]
-        if self._target.in_memory:
-            stored["target"] = self._target.store(folder, self.privacy_mask())
-        return stored
+        names = [
+            self.store_table(own.tables, folder / f"source{n}") if own.in_memory else own.name
+            for n, own in enumerate(self._sources, 1)
+        ]
+        stored = any(source.in_memory for source in self._sources)
+        return super().store_inputs(folder) | ({"sources": names} if stored else {})
 
     def read(self, spec: Spec | None) -> GraphData:
         graph = self._read(self._target)

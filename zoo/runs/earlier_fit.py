@@ -9,6 +9,7 @@ from datamodules import FewShot, GraphDataModule
 from datamodules.errors import require, some
 from datamodules.files.encoders.features import width
 from zoo.core import checkpoint_format, fitted_data
+from zoo.records.folder import RunFolder
 
 
 def inform(
@@ -16,7 +17,7 @@ def inform(
     checkpoint: dict[str, Any],
     path: Path | None,
     given: Collection[str],
-    purpose: Literal["score", "resume", "fine-tune"] | None = None,
+    purpose: Literal["score", "resume", "fine-tune"],
 ) -> None:
     """Have data that is not yet read encoded and split as the checkpoint's weights need it.
 
@@ -26,16 +27,17 @@ def inform(
     tuning, spec = purpose == "fine-tune", checkpoint["hyper_parameters"]["spec"]
     if checkpoint_format.is_pretrained(checkpoint) or (tuning and isinstance(data, FewShot)):
         return
-    given = {flag.removeprefix("--data.") for flag in given}
-    if purpose is not None:
-        data.history.resuming = purpose == "resume"
-        (data.use_encoding if tuning else data.use_spec)(spec)
+    data.history.resuming = purpose == "resume"
+    (data.use_encoding if tuning else data.use_spec)(spec)
     data.use_records(fitted_data.records_of(checkpoint, path))
     before = checkpoint["zoo"].get("config", {}).get("data", {}).get("init_args", {})
-    now = data.portable_arguments()
-    kept = {name for name in now if name not in given and now[name] == before.get(name)}
-    new_nodes = now.get("nodes") != before.get("nodes") or "nodes" in data.tables.keys() - now
-    data.history.edges_kept = bool(kept & {"edges", "path"}) and "edges" not in given and new_nodes
+    files = data.input_files()
+    # A file that the run has stored in its folder is the same wherever that folder is now.
+    inputs = path and RunFolder(path.absolute().parent).inputs
+    same = {n for n, at in files.items() if str(at) == before.get(n) or inputs in at.parents}
+    new_nodes = "nodes" not in same and ("nodes" in data.tables or bool(before.get("nodes")))
+    kept_edges = "edges" not in given and bool(same & {"edges", "path"} - {*given})
+    data.history.edges_kept = new_nodes and kept_edges
     parts = None if tuning or "num_parts" in given else before.get("num_parts")
     if parts and data.sharding is not None and data.sharding.num_parts == parts:
         data.sharding = replace(data.sharding, fitted_nodes=spec["num_nodes"])
@@ -45,11 +47,11 @@ def require_same_data(data: GraphDataModule, model: object, checkpoint: dict[str
     """Refuse to resume a run on other data."""
     if checkpoint_format.is_pretrained(checkpoint):
         data.use_records(fitted_data.records_of(checkpoint))
-    check_unrecorded(data, checkpoint)
+    _check_unrecorded(data, checkpoint)
     fitted_data.require_same_data(data, model)
 
 
-def check_unrecorded(data: GraphDataModule, checkpoint: dict[str, Any]) -> None:
+def _check_unrecorded(data: GraphDataModule, checkpoint: dict[str, Any]) -> None:
     """Hold the resume of a run that has no record to what else is known of its data."""
     if "known" in checkpoint["zoo"] or "few_shot" in data.spec:
         return
