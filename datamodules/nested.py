@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self, TypeAlias
 
-from datamodules.atomic import atomic_path
 from datamodules.benchmarks.catalogue import CATALOGUE, find_name
 from datamodules.errors import require, suggest
 from datamodules.files.tables import Frame, TableInput, as_input

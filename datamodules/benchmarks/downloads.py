@@ -51,7 +51,9 @@ def download(url: str, folder: str | Path, filename: str | None = None) -> Path:
             ended = True
         size, digest = scratch.stat().st_size, pooch.file_hash(scratch)
         require(ended and size, f"{url} was cut short after {size:,} bytes")
-        require(known in (None, digest), f"{url} has the checksum {digest}, and should have {known}")
+        require(
+            known in (None, digest), f"{url} has the checksum {digest}, and should have {known}"
+        )
         if path.suffix in (".zip", ".npz"):
             with zipfile.ZipFile(scratch) as archive:
                 unpacked = sum(member.file_size for member in archive.infolist())

@@ -1,28 +1,23 @@
 """Keep a model and its data in step, however a `Trainer` is handed the two."""
 
 import csv
-import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from lightning_utilities.core.apply_func import apply_to_collection
 from pytorch_lightning import Trainer
 from pytorch_lightning.utilities import CombinedLoader
-from torch import Tensor
 
 from datamodules import GraphDataModule, Spec
 from datamodules.compat import replace_loaders
-from datamodules.errors import require, some
+from datamodules.errors import require
 from datamodules.fitted.records import Record, from_list, from_spec
 from datamodules.graph import Split
 from datamodules.serving.loaders import Batches
 from datamodules.splitting.parts import UNKNOWN
-from zoo.core import checkpoint_format
-from zoo.core.dry_build import quietly
 from zoo.core.ranks import together
-from zoo.core.storable import defaults_of
 
 
 def records_of(checkpoint: Mapping[str, Any], path: object = None) -> list[Record]:

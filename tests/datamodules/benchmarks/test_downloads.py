@@ -1,5 +1,6 @@
 """Downloads, from a server of the tests' own on this machine."""
 
+import gzip
 import hashlib
 import shutil
 import ssl
@@ -12,7 +13,7 @@ import pytest
 import requests
 from requests import get
 
-from datamodules import Benchmark, UsageError
+from datamodules import Benchmark, UsageError, limits
 from datamodules.benchmarks import downloads, raw_files
 from datamodules.benchmarks.catalogue import CATALOGUE
 from tests.support import miniature_sets, miniatures
@@ -31,6 +32,7 @@ class Handler(BaseHTTPRequestHandler):
             "chunks": {"Transfer-Encoding": "chunked"},
             "torn": {"Transfer-Encoding": "chunked"},
             "page": {"Content-Length": len(body), "Content-Type": "text/html"},
+            "labelled": {"Content-Length": len(body), "Content-Encoding": "gzip"},
             "huge": {"Content-Length": 2**40},
             "moved": {"Content-Length": 0, "Location": f"/whole/{name}"},
             "plain": {"Location": f"http://127.0.0.1:{self.server.server_port}/whole/{name}"},
@@ -100,6 +102,20 @@ def test_a_whole_file_is_kept(manner, server):
 def test_what_may_not_be_the_file_is_not_kept(manner, message, server):
     with pytest.raises(UsageError, match=message):
         downloads.download(f"{server}/{manner}/file", "got")
+    assert not list(Path().glob("got/*"))
+
+
+def test_a_compressed_file_stays_so_and_is_as_readable_as_any_other(server):
+    Path("served/file").write_bytes(packed := gzip.compress(BODY))
+    path = downloads.download(f"{server}/labelled/file", "got")
+    assert path.read_bytes() == packed
+    assert path.stat().st_mode == Path("served/file").stat().st_mode
+
+
+def test_a_body_without_a_length_ends_at_the_limit(server, monkeypatch):
+    monkeypatch.setattr(limits.DOWNLOAD, "most", len(BODY) - 1)
+    with pytest.raises(UsageError, match="over the limit"):
+        downloads.download(f"{server}/chunks/file", "got")
     assert not list(Path().glob("got/*"))
 
 

@@ -5,6 +5,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from sklearn.metrics import average_precision_score, roc_auc_score
 from torch.testing import assert_close
 from torch_geometric.data import Batch, Data
 from torch_geometric.nn import GINConv, GINEConv
@@ -119,8 +120,13 @@ def test_a_target_with_one_class_is_named_and_left_out(caplog):
     for graph in graphs:
         graph.y[0, 1] = 0
     data = InMemory(graphs, split="60/20/20")
-    scores = trainer().test(make("GIN", data), data, verbose=False)[0]
-    assert 0 <= scores["test/roc_auc"] <= 1 and 0 < scores["test/ap"] <= 1
+    model, rows = make("GIN", data), data.split.test
+    scores = trainer().test(model, data, verbose=False)[0]
+    y, predicted = data.graph.y[rows], predictions(model, data)[rows]
+    for name, score in (("roc_auc", roc_auc_score), ("ap", average_precision_score)):
+        columns = [(y[:, n], predicted[:, n]) for n in range(y.size(1)) if n != 1]
+        each = [score(truth[~truth.isnan()], own[~truth.isnan()]) for truth, own in columns]
+        assert scores[f"test/{name}"] == pytest.approx(sum(each) / len(each))
     assert "one value in the test split: 'y1'." in caplog.text
 
 

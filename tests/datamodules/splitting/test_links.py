@@ -15,9 +15,9 @@ from torch_geometric.data import Data
 
 import zoo
 from datamodules import InMemory, Step, UsageError
-from tests.methods.test_every_task import MODELS, make
 from tests.support.graphs import from_nx, rings_and_trees
 from tests.support.helpers import FILES, read_rows, result, trainer, write_files, write_rows
+from tests.support.models import MODELS, make
 from zoo.tasks.links import best_new_links
 from zoo.tasks.scores import LINK_SCORES
 
