@@ -54,7 +54,7 @@ def test_a_comparison_is_the_commands_and_either_goes_on_from_the_other(files, c
     assert "2 of the 4 runs have finished" in said.err
     before = stamps("runs")
     found = zoo.compare(["MLP", "GCN"], files, seeds=2, **QUICK)
-    assert [found.folder] == list(Path("runs").iterdir()) and stamps("runs") == before
+    assert [found.folder] == list(Path("runs").absolute().iterdir()) and stamps("runs") == before
     assert said.out.startswith(repr(found)) and found.verdict in said.out
 
     stored = pd.read_csv(found.folder / "results.csv").drop(columns=["split", "error"])
@@ -86,7 +86,7 @@ def test_dataframes_are_stored_once_and_find_their_folder_again(files, cli):
 
     before = stamps("runs")
     assert zoo.compare(["MLP", "GCN"], frames(), seeds=2, **QUICK).folder == found.folder
-    said = cli(f"compare --recipes {run.folder}/config.yaml --seeds 2 --run_dir again").out
+    cli(f"compare --recipes {run.folder}/config.yaml --seeds 2 --run_dir again")
     assert [float(r["test"]) for r in read_rows("again/results.csv")] == list(
         found.results["test"][2:]
     )
@@ -108,8 +108,8 @@ def test_a_notebooks_class_starts_again_once_its_code_has_changed(files):
     first = compared(1)
     assert first.results["test"][0] == first.results["test"][1]
     assert_frame_equal(first.runs["Net"][0].predict(), first.runs["MLP"][0].predict())
-    before, earlier = stamps("runs"), first.runs["Net"][0].result
-    assert compared(1).folder == first.folder and stamps("runs") == before
+    before, earlier = stamps(first.folder), first.runs["Net"][0].result
+    assert compared(1).folder == first.folder and stamps(first.folder) == before
     changed = compared(0)
     assert changed.runs["Net"][0].result["scores"]["test/roc_auc"] == 0.5
     [kept] = first.folder.glob("outdated/*/Net/seed0")

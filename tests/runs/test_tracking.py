@@ -20,19 +20,22 @@ from datamodules import UsageError
 from tests.support import miniatures
 from tests.support.helpers import ROOT, WINE, read_rows, result
 from tests.support.offline import WANDB, offline_runs
-from zoo.cli.parser import Command
+from zoo.cli.arguments import parse
 from zoo.runs import tracking
-from zoo.runs.fitting import Member, fit
-from zoo.runs.notes import Notes
+from zoo.runs.building import build
+from zoo.runs.fitting import fit
+from zoo.runs.resolving import resolve
 
 pytestmark = pytest.mark.usefixtures("wandb")
 QUICK = f"--model GCN {WINE} --trainer.max_epochs 2"
 
 
+def config_of(line, *flags):
+    return resolve(parse("fit", [*f"{QUICK} {line}".split(), *flags])[1])
+
+
 def chosen(line, *flags):
-    """The loggers that these flags choose, as a config holds them."""
-    command = Command("fit", [*f"{QUICK} {line}".split(), *flags])
-    return command.resolved_config()["trainer"].get("logger")
+    return config_of(line, *flags).trainer["logger"]
 
 
 class WithNaN(TraceLogger):
@@ -109,8 +112,8 @@ class Full(Callback):
 
 
 def fit_member(name, *flags, callbacks=()):
-    arguments = [*f"{QUICK} {WANDB} --run_dir study/{name}".split(), *flags]
-    fit(Command("fit", arguments), Notes(), Member(Path("study"), name, callbacks=callbacks))
+    built = build(config_of(f"{WANDB} --run_dir study/{name}", *flags))
+    fit(built, report=False, callbacks=callbacks, group=tracking.Place(Path("study"), name, "GCN"))
 
 
 def test_a_failed_fit_closes_its_run_before_the_workers_next():

@@ -1,6 +1,7 @@
 """The outcome of `compare`."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -30,8 +31,9 @@ class Comparison:
     def __init__(
         self, ranking: Ranking, trust: bool = False, configs: Mapping[str, RunConfig] | None = None
     ) -> None:
-        self._ranking, self._trust, self._configs = ranking, trust, configs or {}
-        self.folder, self.metric, self.verdict = ranking.folder, ranking.metric, ranking.verdict()
+        self.folder, self.metric = ranking.folder.absolute(), ranking.metric
+        self.verdict, self._ranking = ranking.verdict(), replace(ranking, folder=self.folder)
+        self._trust, self._configs = trust, configs or {}
 
     @staticmethod
     def is_stored(folder: str | Path) -> bool:

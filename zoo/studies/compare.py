@@ -5,6 +5,7 @@ import logging
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import product
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -56,22 +57,20 @@ def run_comparison(
         _check_earlier_splits(study, splits, seeds, tuned=bool(trials))
         caveats = entrants.caveats(plans, study.metric)
         update_plan(study.folder, data=data, caveats=caveats, command_line=command)
-        rows, jobs = list[RunRow](), list[Fit]()
         with Runner.open(study, len(plans) * len(splits) * (len(seeds) + trials)) as runner:
+            rows, jobs = list[RunRow](), list[Fit]()
             for name, split in product(chosen, splits):
                 config: Any = study.configs.get(name, chosen[name])
                 if name in spaces:
-                    base = Fit(
-                        study, name, fits.varied(config, seeds[0], split), _folder(name, split)
-                    )
+                    start = fits.varied(config, seeds[0], split)
+                    base = Fit(study, name, start, _folder(name, split))
                     config = _tuned(base, spaces[name], options, runner, caveats)
+                error = config.reason if isinstance(config, Failure) else ""
                 for seed in seeds:
-                    row = RunRow(name, seed, split, study.metric, _folder(name, split, seed))
-                    if isinstance(config, Failure):
-                        row = replace(row, error=config.reason)
-                    else:
-                        jobs.append(Fit(study, name, fits.varied(config, seed, split), row.folder))
-                    rows.append(row)
+                    folder = _folder(name, split, seed)
+                    rows.append(RunRow(name, seed, split, study.metric, folder, error=error))
+                    if not error:
+                        jobs.append(Fit(study, name, fits.varied(config, seed, split), folder))
             rows = _run_missing(study.folder, rows, jobs, runner)
         update_plan(study.folder, caveats=caveats)
         ranking = Ranking(study.folder, study.metric, rows, command, [*data, *caveats], caveats)
@@ -91,13 +90,10 @@ def read_ranking(folder: Path) -> Ranking:
     require(plan, f"{folder} is not the folder of a comparison.")
     require(file.is_file(), f"No run of {folder} has ended. The same call goes on from there.")
     with file.open(encoding="utf-8", newline="") as lines:
-        rows = [
-            RunRow(
-                r["model"], int(r["seed"]), r["split"], r["metric"], r["folder"], error=r["error"]
-            )
-            for r in csv.DictReader(lines)
-        ]
-    caveats, rows = plan.get("caveats", []), [_with_figures(row, folder) for row in rows]
+        cells: list[Any] = [row | {"seed": int(row["seed"])} for row in csv.DictReader(lines)]
+    named = itemgetter("model", "seed", "split", "metric", "folder")
+    rows = [_with_figures(RunRow(*named(row), error=row["error"]), folder) for row in cells]
+    caveats = plan.get("caveats", [])
     data = [*plan.get("data", []), *caveats]
     return Ranking(folder, rows[0].metric, rows, plan.get("command_line", ""), data, caveats)
 

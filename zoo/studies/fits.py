@@ -2,11 +2,13 @@
 
 import json
 import logging
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from copy import deepcopy
 from dataclasses import dataclass
 from importlib import import_module
+from logging.handlers import BufferingHandler
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -115,12 +117,9 @@ class Fit:
 
     def __call__(self) -> tuple[Any, list[str]]:
         """Return what `work` does and its warnings, which the parent says once for all fits."""
-        shown = self.study.jobs == 1 and not self.study.one_bar
-        with (
-            library_call(),
-            _warnings_kept() as warnings,
-            nullcontext() if shown else hidden_bars(),
-        ):
+        alone = self.study.jobs == 1 and not self.study.one_bar
+        bars = nullcontext() if alone else hidden_bars()
+        with library_call(), bars, _warnings_kept() as warnings:
             return self.work(), warnings
 
     def work(self) -> Any:
@@ -156,30 +155,22 @@ def read_result(folder: RunFolder, metric: str) -> dict[str, Any] | None:
         return None
 
 
-class _Warnings(logging.Handler):
-    def __init__(self) -> None:
-        super().__init__(logging.WARNING)
-        self.texts: list[str] = []
-
-    def emit(self, record: logging.LogRecord) -> None:
-        self.texts.append(record.getMessage())
-
-
 @contextmanager
 def _warnings_kept() -> Iterator[list[str]]:
-    root, handler = logging.getLogger(), _Warnings()
+    root, handler, texts = logging.getLogger(), BufferingHandler(sys.maxsize), list[str]()
     before, root.handlers = root.handlers, [handler]
     try:
-        yield handler.texts
+        yield texts
     finally:
         root.handlers = before
+        texts += [one.getMessage() for one in handler.buffer if one.levelno >= logging.WARNING]
 
 
 AnyFit = TypeVar("AnyFit", bound=Fit)
 
 
 class Runner:
-    """Runs a study's fits, `total` in all, and says how each ended and each warning once."""
+    """Runs a study's fits, and says how each ended and each warning once."""
 
     def __init__(self, study: Study, bar: Any) -> None:
         self._study, self._bar, self._said = study, bar, set[str]()
@@ -187,6 +178,7 @@ class Runner:
     @classmethod
     @contextmanager
     def open(cls, study: Study, total: int) -> Iterator["Runner"]:
+        """Yield one for `total` fits in all."""
         for name in _LATE_IMPORTS:
             import_module(name)
         with progress_bar("run", total, leave=True) if study.one_bar else nullcontext() as bar:

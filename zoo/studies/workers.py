@@ -79,7 +79,9 @@ def run_in_workers(
             while waiting and len(busy) < size:
                 job = jobs[number := waiting.pop(0)]
                 idle = kinds.keys() - {pool for pool, _ in busy.values()}
-                pool = next((pool for pool in idle if kinds[pool] == job.kind), None)
+                pool = next(
+                    (pool for pool in idle if kinds[pool] == job.kind and pool.active), None
+                )
                 if pool is None:
                     _stop(kinds, idle)  # their peak memory is another model's
                     pool = pebble.ProcessPool(1, 0, _start, start, context)
@@ -111,7 +113,11 @@ def can_fork() -> bool:
 
 def _schedule(pool: Any, number: int) -> "Future[Any]":
     """This may fork. The fork of a thread that has used OpenMP hangs, so a new thread does it."""
-    return pebble.concurrent.thread(copy_context().run)(pool.schedule, _run, [number]).result()
+    scheduled = pebble.concurrent.thread(copy_context().run)(pool.schedule, _run, [number])
+    try:
+        return scheduled.result()
+    finally:
+        wait([scheduled])  # after a Ctrl-C too, since only a pool that has started can be stopped
 
 
 def _start(jobs: Sequence[Job], threads: int, parent: int) -> None:
