@@ -9,9 +9,11 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from datamodules.errors import UsageError
     from datamodules.options import option
+    from zoo.api.comparison import Comparison
     from zoo.api.fitting import fit
     from zoo.api.loading import load
     from zoo.api.run import Run
+    from zoo.api.studies import compare, tune
     from zoo.core.memory import Need, Size
     from zoo.core.method import Method
     from zoo.core.options import HeadOptions, KNNOptions, MethodOptions, dropout_rate
@@ -37,6 +39,7 @@ __all__ = [
     "MLP",
     "SAGE",
     "AgentGFM",
+    "Comparison",
     "HeadOptions",
     "KNNOptions",
     "Method",
@@ -47,10 +50,12 @@ __all__ = [
     "Run",
     "Size",
     "UsageError",
+    "compare",
     "dropout_rate",
     "fit",
     "load",
     "option",
+    "tune",
 ]
 
 MODELS = {
@@ -64,6 +69,8 @@ MODELS = {
 }
 _HOMES = MODELS | {
     "fit": "zoo.api.fitting",
+    **dict.fromkeys(("compare", "tune"), "zoo.api.studies"),
+    "Comparison": "zoo.api.comparison",
     "load": "zoo.api.loading",
     "Run": "zoo.api.run",
     "UsageError": "datamodules.errors",
