@@ -264,7 +264,7 @@ def _publish(cls: type[Configurable]) -> None:
 
     class Forwarding:
         def __init__(self: Any, *args: Any, **options: Any) -> None:
-            super(cls, self).__init__(*args, **options)
+            super(cls, self).__init__(*args, **options)  # type: ignore[misc]
 
     def __new__(subclass: Any, *args: Any, **keywords: Any) -> Any:
         return super(cls, subclass).__new__(subclass, *args, **keywords)
@@ -275,7 +275,7 @@ def _publish(cls: type[Configurable]) -> None:
     cls.__doc__ = cls.__doc__ and __new__.__doc__
     itself = Parameter("cls", Parameter.POSITIONAL_ONLY)
     vars(__new__)["__signature__"] = inspect.Signature([itself, *parameters.values()])
-    cls.__new__ = staticmethod(__new__)  # type: ignore[method-assign]
+    cls.__new__ = staticmethod(__new__)  # type: ignore[method-assign, assignment]
     if "__init__" not in vars(cls):  # jsonargparse passes over a base class that has none
         cls.__init__ = Forwarding.__init__  # type: ignore[method-assign]
 
@@ -321,7 +321,7 @@ def _convert_to(value: Any, kind: Any, parts: tuple[Any, ...]) -> Any:
 
 
 def _describe(kind: Any) -> str:
-    words = []
+    words: list[str] = []
     for each in _alternatives(kind):
         origin, parts = get_origin(each) or each, get_args(each)
         if origin is Literal:
