@@ -9,8 +9,8 @@ import pytest
 import yaml
 
 import zoo
-from tests.docs.test_examples import follow
 from tests.support.helpers import ROOT, WINE, checkpoint, read_rows, run_python
+from tests.support.pages import follow
 from zoo import plugins
 
 GOOD = """

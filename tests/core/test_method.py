@@ -42,7 +42,10 @@ class Plain(Net):
 
 def test_hparams_are_flat_and_plain_and_build_the_model_again():
     data = InMemory(blobs())
-    model, run = Net(data.spec, width=np.int64(5), class_weights=np.arange(1, 4)), trainer(max_epochs=1)
+    model, run = (
+        Net(data.spec, width=np.int64(5), class_weights=np.arange(1, 4)),
+        trainer(max_epochs=1),
+    )
     run.fit(model, data)
     run.save_checkpoint("net.ckpt")
     stored = checkpoint("net.ckpt")["hyper_parameters"]
@@ -119,7 +122,9 @@ def test_nothing_in_zoo_uses_a_private_member_of_a_method_or_a_datamodule():
     of_method = private_members(Net(data.spec), zoo.Method)
     hidden, uses = of_method | private_members(data, GraphDataModule), []
     assert {"_frozen", "_trainer", "_log_epoch"} <= hidden
-    for path in sorted({*ROOT.glob("zoo/**/*.py")} - {ROOT / "zoo/core/method.py"}):
+    for path in sorted(
+        {*ROOT.glob("zoo/**/*.py")} - {ROOT / "zoo/core/method.py", ROOT / "zoo/compat.py"}
+    ):
         tree = ast.parse(path.read_text(encoding="utf-8"))
         is_method = path.name == "module.py" and path.is_relative_to(ROOT / "zoo/methods")
         for node in ast.walk(tree):
@@ -128,4 +133,4 @@ def test_nothing_in_zoo_uses_a_private_member_of_a_method_or_a_datamodule():
                 forbidden = hidden if not on_self else of_method if is_method else ()
                 if node.attr in forbidden:
                     uses.append(f"{path.relative_to(ROOT)}: {ast.unparse(node)}")
-    assert uses == []
+    assert not uses, "\n".join(uses)

@@ -19,7 +19,7 @@ TASKS = {
     "Graph values": {"many": "graphs", "target": "value", "split": "50/10/40"},
     "Nodes of many graphs": {"many": "nodes", "split": "50/10/40"},
 }
-IN_THE_CONTRACT = ("Node classes", "Links", "Graph classes")  # test_methods.py trains these
+IN_THE_CONTRACT = ("Node classes", "Links", "Graph classes")  # test_every_task.py trains these
 BARS = {"accuracy": 0.75, "r2": 0.5}  # guessing gives 1/3 and 0
 
 

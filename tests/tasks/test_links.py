@@ -4,21 +4,11 @@ import networkx as nx
 import pytest
 import torch
 import torch.nn.functional as F
-from torch.utils._python_dispatch import TorchDispatchMode
 
+from tests.support.gpu_paths import Operations
 from zoo.tasks.links import best_new_links
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-
-
-class Reads(TorchDispatchMode):
-    """Counts the values for which the host would wait."""
-
-    count = 0
-
-    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
-        self.count += function.overloadpacket.__name__ in ("_local_scalar_dense", "nonzero")
-        return function(*args, **(kwargs or {}))
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", id="on_a_gpu", marks=needs_gpu)])
@@ -33,9 +23,9 @@ def test_the_best_new_links_read_one_value_however_many_blocks(
     side = [u % 3 - 1 if two_sided else 0 for u in graph]
     known, sides = torch.tensor(list(graph.edges)), torch.tensor(side, dtype=torch.int8)
     given = [t.to(device) for t in (z, known, sides)]
-    with Reads() as reads:
+    with Operations() as seen:
         found = best_new_links(lambda a, b: (a * b).sum(-1), *given[:2], 3, given[2])
-    assert reads.count <= 1
+    assert seen.reads <= 1
     assert found.tolist() == [
         [u, v]
         for u in graph

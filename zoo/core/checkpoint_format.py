@@ -19,7 +19,6 @@ from datamodules.atomic import atomic_path
 from datamodules.errors import UsageError, require
 from datamodules.memory import is_out_of_memory
 from zoo.core import migrations
-from zoo.core.hyperparameters import plain as plain  # OLD NAME
 
 
 def stamp(checkpoint: dict[str, Any], model: type) -> None:
@@ -118,7 +117,3 @@ def with_config(checkpoint: dict[str, Any], config: dict[str, Any]) -> dict[str,
     """Return the checkpoint as the start of a run that goes on under `config`."""
     kept = {key: value for key, value in checkpoint["zoo"].items() if key != "stopped"}
     return checkpoint | {"zoo": kept | {"config": config}}
-
-
-def load_weights(model: Any, checkpoint: dict[str, Any]) -> None:  # OLD NAME
-    __import__("zoo.core.weights", fromlist=["_"]).load_weights(model, checkpoint)

@@ -39,9 +39,6 @@ def dry_build(
             return kind(**arguments)
 
 
-rehearse = dry_build  # OLD NAME
-
-
 def shapes_of(weights: nn.Module | Mapping[str, Any]) -> dict[str, tuple[int, ...]]:
     """Return the shape of each entry of a state dict, or of a model's."""
     state = weights.state_dict() if isinstance(weights, nn.Module) else weights

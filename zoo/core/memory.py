@@ -81,7 +81,6 @@ class Need(NamedTuple):
     floats: float = 0
     stored: float = 0
     advice: str = ""
-    way_out: str = ""  # OLD NAME
 
 
 def general_advice(model: Any) -> str:
@@ -109,7 +108,7 @@ def require_step_fits(model: Any, size: Size, copies: int, precision: object, gp
     step = width * (need.floats + copies * sum(p.numel() for p in model.parameters()))
     edges = f" and {size.edges:,} directed edges" * bool(size.edges)
     what = f"A step of {type(model).__name__} on {size.nodes:,} nodes{edges}"
-    advice = need.advice or need.way_out or general_advice(model)
+    advice = need.advice or general_advice(model)
     one_graph = model.spec["level"] == "node" and not model.spec["collection"]
     if one_graph and not (model.default_batch_size or model.prepared_in_fit):
         advice += " Or take smaller subgraphs, with --data.num_neighbors or --data.num_parts."
@@ -125,11 +124,3 @@ def require_step_fits(model: Any, size: Size, copies: int, precision: object, gp
             f"{what} would need about {step / 1e9:,.1f} GB, and the GPU has {total / 1e9:,.1f} GB. "
             f"{advice}",
         )
-
-
-# OLD NAMES
-general_way_out, require_room, require_weights = (
-    general_advice,
-    require_step_fits,
-    require_weights_fit,
-)

@@ -23,8 +23,7 @@ from zoo.core.dry_build import quietly, shapes_of
 from zoo.core.memory import Need, Size, require_step_fits
 from zoo.core.optimisation import Optimisation, apply_new_settings
 from zoo.core.options import MAX_DEPTH, RATES, MethodOptions, knn_steps
-from zoo.core.output import NonFiniteLoss as NonFiniteLoss
-from zoo.core.output import Output
+from zoo.core.output import NonFiniteLoss, Output
 from zoo.core.seeding import reseed
 from zoo.core.tally import Scored, Tallies
 from zoo.core.trust import only_own_classes
@@ -351,7 +350,7 @@ class Method(Configurable, LightningModule, ABC):
     def training_step(self, batch: Data, batch_idx: int) -> Tensor:
         self.tallies.filler = "filler" in batch
         with self.tallies.refusals.held():
-            return self._step("train", batch)
+            return self.run_step("train", batch)
         self.tallies.refusals.shares([0, 0])  # where the other ranks wait; it raises on all
         raise AssertionError
 
@@ -441,7 +440,7 @@ class Method(Configurable, LightningModule, ABC):
     def _evaluate(self, stage: str, batch: Data) -> None:
         if len(batch.x):
             with self.tallies.refusals.held():  # until the epoch's end: ranks differ in their steps
-                self._step(stage, batch)
+                self.run_step(stage, batch)
 
     def _predict_rows(self, batch: Data) -> dict[str, Tensor]:
         output = self(self.cast_batch(batch))
@@ -479,15 +478,7 @@ class Method(Configurable, LightningModule, ABC):
             compat.leave_logged_in_place(self.trainer, {f"{stage}/{name}" for name in values})
 
     # OLD NAMES
-    def _step(self, stage: str, batch: Data) -> Tensor:
-        return self.run_step(stage, batch)
-
-    def _forward(self, batch: Data) -> Output:
-        return self(self.cast_batch(batch))
-
-    _tally, _freeze, _in_own_precision = record_loss, freeze_entries, cast_batch
-    _watched = watched_scores
-    _tallies = property(lambda s: s.tallies)
+    _in_own_precision = cast_batch
     _refusals = property(lambda s: s.tallies.refusals)
     _named_metric = property(lambda s: s.named_metric)
     _known = property(lambda s: s.fit_records, lambda s, v: setattr(s, "fit_records", v))

@@ -5,7 +5,6 @@ from typing import Any, Self
 from datamodules import KNNGraph, Spec, Step
 from datamodules.errors import require
 from datamodules.errors import require_at_least as require_at_least
-from datamodules.errors import require_choice as require_choice
 from datamodules.options import Options, option
 from zoo.core.optimisation import Schedule
 from zoo.tasks.heads import HeadKind, LinkHeadKind, Pooling
@@ -101,10 +100,7 @@ class KNNOptions(MethodOptions):
     )
 
     def for_data(self, spec: Spec) -> Self:
-        require(
-            self.knn is None or not spec["has_edges"],
-            "knn applies only to data without edges. Set it to null.",
-        )
+        knn_steps(spec, self.knn)  # refuses it beside edges
         return super().for_data(spec)
 
 
@@ -117,11 +113,6 @@ class HeadOptions(MethodOptions):
     head_layers: int = option(
         3, "The depth of a head that is not linear.", at_least=1, at_most=MAX_DEPTH
     )
-
-
-def require_rates(**options: float) -> None:
-    for name, value in options.items():
-        require(0 <= value < 1, f"{name} must be at least 0 and below 1, not {value}.")
 
 
 def knn_steps(spec: Spec, knn: int | None, directed: bool = False) -> list[Step]:

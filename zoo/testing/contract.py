@@ -10,10 +10,9 @@ from textwrap import shorten
 from typing import Any
 from unittest.mock import patch
 
-from datamodules.errors import UsageError, require
+from datamodules.errors import UsageError, require, require_choice
 from zoo.core.dry_build import quietly
 from zoo.core.method import Method
-from zoo.core.options import require_choice
 from zoo.testing.checks import BY_NAME
 from zoo.testing.graphs import LEVELS
 from zoo.testing.trial import Trial
