@@ -478,11 +478,8 @@ class Method(Configurable, LightningModule, ABC):
             compat.leave_logged_in_place(self.trainer, {f"{stage}/{name}" for name in values})
 
     # OLD NAMES
-    _in_own_precision = cast_batch
-    _refusals = property(lambda s: s.tallies.refusals)
     _named_metric = property(lambda s: s.named_metric)
     _known = property(lambda s: s.fit_records, lambda s, v: setattr(s, "fit_records", v))
-    _tested = property(lambda s: s.test_results, lambda s, v: setattr(s, "test_results", v))
     _ranked_by = property(lambda s: s.ranked_by, lambda s, v: setattr(s, "ranked_by", v))
     # END
 

@@ -4,7 +4,6 @@ from typing import Any, Self
 
 from datamodules import KNNGraph, Spec, Step
 from datamodules.errors import require
-from datamodules.errors import require_at_least as require_at_least
 from datamodules.options import Options, option
 from zoo.core.optimisation import Schedule
 from zoo.tasks.heads import HeadKind, LinkHeadKind, Pooling
