@@ -12,6 +12,8 @@ import yaml
 from datamodules import GraphFiles, UsageError
 
 SIZE = 60
+TEXT = "id,x\n007,1.5\nNA,\n"
+COLUMNS = {"id": ["007", "NA"], "x": ["1.5", ""]}
 
 
 def noise(size=SIZE, seed=0):

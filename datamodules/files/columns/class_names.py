@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
-from datamodules.files.encoders.text_features import plain
+from datamodules.files.columns.names import plain
 
 _WHOLE = re.compile(r"\+?(-?(0|[1-9]\d*))([.,]0+)?")
 _ANSWERS = dict.fromkeys(("0", "false", "f", "no", "n"), "0")

@@ -3,10 +3,11 @@
 import json
 import re
 import shlex
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from datamodules.files.tables.cells import Table, key
+from datamodules.files.tables.table import Table, key, keys
 
 # Neo4j and Neptune put a type or a role after a colon: `age:int`, `personId:ID(Person)`.
 _TYPE = re.compile(
@@ -30,9 +31,14 @@ def words(name: str) -> str:
     return " ".join(_WORD.findall(_HUMP.sub(" ", name))).casefold()
 
 
+def plain(text: str) -> str:
+    """Drop differences of case, and of how an accent or a letter's width is encoded."""
+    return unicodedata.normalize("NFKC", text).casefold()
+
+
 def free_columns(table: Table, taken: Iterable[str]) -> list[str]:
     """Return the columns that are not `taken`, and whose name no other has."""
-    others = set(map(key, taken))
+    others = keys(taken)
     return [name for name, n in Counter(table.header).items() if n == 1 and key(name) not in others]
 
 

@@ -1,7 +1,7 @@
-"""Find the rows that repeat each other, in a table that has no ids or edges to tell them apart."""
+"""Find the items that repeat each other, so that a split keeps them in one part."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -12,12 +12,19 @@ from torch import Tensor
 from datamodules.files.columns.leaks import is_counter
 from datamodules.files.columns.names import free_columns, words
 from datamodules.files.tables import Table
-from datamodules.files.tables.cells import Cells
+from datamodules.files.tables.table import Cells
 
 _COUNTERS = ("index", "idx", "row", "no", "nr", "unnamed 0")
 _FEWEST_GROUPS = 10
 _USUAL_REPEATS = 5
 _CROWDED = 20
+
+
+def group_keys(keys: Sequence[Hashable]) -> Tensor | None:
+    """Return `GraphData.groups`. An empty key, which is an unread item's, repeats no other."""
+    first: dict[Hashable, int] = {}
+    groups = [first.setdefault(own, row) if own else row for row, own in enumerate(keys)]
+    return None if len(set(groups)) == len(groups) else torch.tensor(groups)
 
 
 def group_table(table: Table, taken: Iterable[str]) -> Tensor | None:

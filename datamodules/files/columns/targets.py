@@ -5,26 +5,28 @@
 
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow.compute as pc
 import torch
 from torch import Tensor
 
-from datamodules import limits
+import datamodules.limits as limits
 from datamodules.errors import UsageError, require, some
 from datamodules.files.columns import class_names, target_kinds
 from datamodules.files.columns.names import as_flag, words
 from datamodules.files.columns.numbers import GAPS, NUMBER, TRUTH, is_numeric, numbers, unit_of
 from datamodules.files.tables import Table
-from datamodules.files.tables.cells import coded
+from datamodules.files.tables.table import coded, key, keys
 from datamodules.graph import kind_of_classes
-from datamodules.spec import TargetKind
+from datamodules.spec import Spec, TargetKind
 
 log = logging.getLogger(__name__)
 
 Missing = Sequence[str] | None
+USUAL_NAMES = ("label", "target", "class", "y")
 _CENSORED = re.compile(r"[<>≤≥~]=?\s?[+-]?\d")
 _UNLABELLED = re.compile(
     r"[(\[<]?(un(labell?ed|defined|specified|assigned|classified|known)|nil|tb[acd]|blank|empty|"
@@ -50,7 +52,63 @@ class NamesRows(UsageError):
         )
 
 
-def fit_target(
+def read_labels(
+    table: Table,
+    names: list[str],
+    kind: TargetKind | None,
+    spec: Spec | None,
+    missing: Missing = None,
+) -> dict[str, Any]:
+    """Return the fields of `GraphData` that describe the labels. A `spec` fixes their encoding.
+
+    Args:
+        missing: Cells that mean "not known". Defaults to the `missing` of the spec's encoding.
+    """
+    if spec is None or "new_target" in spec:
+        names = find_targets(table, names)
+        kind, classes = _fit_target(table, names, kind, missing)
+    else:
+        require(
+            not names or keys(names) == keys(spec["targets"]),
+            f"This model predicts {some(spec['targets'])}; target cannot change after fitting.",
+        )
+        kinds = {kind or spec["target_kind"], spec["target_kind"]}
+        require(
+            len(kinds) == 1 or kinds == {"binary", "multiclass"},
+            f"This model's target is {spec['target_kind']}, which cannot change after fitting.",
+        )
+        names, kind, classes = spec["targets"], spec["target_kind"], spec["classes"]
+        missing = spec["encoding"].get("missing") if missing is None else missing
+    assert kind is not None
+    try:
+        y, problem = _encode_target(table, names, kind, classes, missing), None
+    except UsageError as error:  # predicting does not need the labels
+        y, problem = no_target(len(table), names, classes), str(error)
+    labels = {"y": y, "target_kind": kind, "classes": classes, "targets": names}
+    return labels | {"label_error": problem}
+
+
+def has_target(table: Table, name: str | None) -> bool:
+    """Whether the column of that name, or else of a usual one, is there and holds anything."""
+    found = table.find(*(USUAL_NAMES if name is None else [name]))
+    return found is not None and any(table.column(found))
+
+
+def find_targets(table: Table, names: list[str], taken: Container[str] = ()) -> list[str]:
+    if names:
+        return list(dict.fromkeys(map(table.name, names)))
+    found = [name for name in table.header if key(name) in USUAL_NAMES and name not in taken]
+    if len(found) > 1:  # a display name gives way
+        found = [name for name in found if not names_rows(table, name)] or found
+    require(
+        len(found) == 1,
+        "Name the column to predict with --data.target. "
+        f"{table.path} has: {some(table.header, 30)}.",
+    )
+    return found
+
+
+def _fit_target(
     table: Table, names: list[str], kind: TargetKind | None, missing: Missing = None
 ) -> tuple[TargetKind, list[str]]:
     """Return the kind of target, inferred if `kind` is None, and its classes."""
@@ -237,7 +295,7 @@ def _warn_of_lone_classes(table: Table, name: str, lone: list[str]) -> None:
         )
 
 
-def encode_target(
+def _encode_target(
     table: Table, names: list[str], kind: TargetKind, classes: list[str], missing: Missing = None
 ) -> Tensor:
     """Return class numbers [N] or values [N, T]. A missing column counts as unlabelled."""
@@ -252,7 +310,7 @@ def encode_target(
 
 
 def no_target(size: int, names: list[str], classes: list[str]) -> Tensor:
-    """Return what `encode_target` gives for unlabelled rows."""
+    """Return `y` for rows that are all unlabelled."""
     return torch.full((size,), -1) if classes else torch.full((size, len(names)), torch.nan)
 
 

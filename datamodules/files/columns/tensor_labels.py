@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from datamodules import limits
+import datamodules.limits as limits
 from datamodules.errors import require
 from datamodules.files.columns import target_kinds
 from datamodules.spec import TargetKind

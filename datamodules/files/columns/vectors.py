@@ -12,11 +12,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from datamodules import limits
+import datamodules.limits as limits
 from datamodules.errors import require
 from datamodules.files.columns.numbers import GAPS, is_numeric
 from datamodules.files.tables import Table
-from datamodules.files.tables.cells import TEXT, Cells, key, mask, text_cells
+from datamodules.files.tables.table import TEXT, Cells, key, mask, text_cells
 
 _ENTRY = r"(?i:[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|nan))"
 _APART = r"\s*[,;|]\s*|\s+"
@@ -80,7 +80,7 @@ def read(table: Table, name: str) -> np.ndarray:
     longest = pc.index(sizes := pc.binary_length(bare), pc.max(sizes)).as_py()
     limits.VECTOR_WIDTH.check(
         len(bare[longest].as_py().split(maxsplit=limits.VECTOR_WIDTH.most)),
-        f"{table.path}, {table.place(rows[longest])}: column {name!r}",
+        f"{table.where(rows[longest])}: column {name!r}",
     )
     lists = pc.ascii_split_whitespace(pc.ascii_trim_whitespace(bare))
     widths, entries = pc.list_value_length(lists).to_numpy(), pc.list_flatten(lists)

@@ -18,11 +18,11 @@ from datamodules.files.columns.numbers import is_numeric, numbers
 from datamodules.files.edges import spellings
 from datamodules.files.edges.end_names import HEADER_WORDS, named_pairs, two_kinds, usual_ends
 from datamodules.files.edges.ends import FEW_ROWS, find_ends, flags
-from datamodules.files.edges.ids import chain, drop_comments, positions, prefixed
 from datamodules.files.tables import Frame, Table, read_grid
-from datamodules.files.tables.cells import Cells, as_text, key, text_cells
 from datamodules.files.tables.headers import shape
+from datamodules.files.tables.matching import chain, drop_comments, positions, prefixed
 from datamodules.files.tables.rows import is_number
+from datamodules.files.tables.table import Cells, as_text, key, text_cells
 from datamodules.graph import GraphData
 
 log = logging.getLogger(__name__)
@@ -107,6 +107,11 @@ class EdgeTable:
     @property
     def headless(self) -> bool:
         return self.table.header_line is None
+
+    @property
+    def two_kinds(self) -> bool | None:
+        """Whether the ends are two kinds of node, or None if their names do not say."""
+        return None if self.headless else two_kinds(*self.ends)
 
     def sample(self, size: int = 5000) -> Cells:
         """Return the ends of the first edges, without a row that may be the header."""

@@ -1,8 +1,6 @@
 """What a table says of its pairs of nodes: which are links, and which part each is in."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from shlex import quote
 from typing import Any
 
@@ -14,11 +12,11 @@ from datamodules.errors import require
 from datamodules.files.columns.names import words
 from datamodules.files.columns.split_columns import find_split, read_parts, spare_splits
 from datamodules.files.edges.edge_table import EdgeTable
+from datamodules.files.options import GraphOptions
 from datamodules.files.tables import Table
-from datamodules.files.tables.cells import as_text, coded, key
 from datamodules.files.tables.rows import is_number
-from datamodules.graph import HeldOut, ListedPairs, NodeGraph
-from datamodules.splitting.negatives import among, pair_keys
+from datamodules.files.tables.table import as_text, coded, key, keys
+from datamodules.graph import ListedPairs
 
 _FLAGS = dict.fromkeys(("1", "true", "t", "yes", "y"), True)
 _FLAGS |= dict.fromkeys(("0", "false", "f", "no", "n"), False)
@@ -38,7 +36,7 @@ _MOST_SPELLINGS = 20
 
 
 @dataclass
-class Said:
+class PairColumns:
     """Whether each row is `linked`, its `part`, and the `roles` of the columns that say so."""
 
     linked: np.ndarray | None = None
@@ -57,19 +55,15 @@ class Said:
         )
 
 
-def read_columns(
-    table: Table,
-    taken: Sequence[str],
-    link_column: str | None,
-    split_column: str | None,
-    for_links: bool,
-    fitted: dict[str, Any] | None,
-) -> Said:
+def read_pair_columns(
+    edges: EdgeTable, options: GraphOptions, for_links: bool, fitted: dict[str, Any] | None
+) -> PairColumns:
     """Read the labels and the split of an edge table. `fitted` is a fitted model's encoding."""
-    said, before = Said(), fitted or {}
+    said, before, table, link_column = PairColumns(), fitted or {}, edges.table, options.link_column
     if fitted is not None and "ends" not in fitted:  # such a model read neither
         return said
-    others = set(map(key, [*taken, *(column["name"] for column in before.get("edge_columns", ()))]))
+    others = keys([*edges.ends, *options.named, options.weight_column or "weight"])
+    others |= keys(column["name"] for column in before.get("edge_columns", ()))
     free = [name for name in table.header if name and key(name) not in others]
     name = table.find(*filter(None, [link_column or before.get("link_column")]))
     if name is None and link_column is not None and fitted is None:
@@ -80,7 +74,9 @@ def read_columns(
         said.roles[name] = "link or none"
     if for_links:
         known = None if fitted is None else {"split_columns": before.get("link_split_columns", [])}
-        names = find_split(table, split_column, [*others, *said.roles], known, features=True)
+        names = find_split(
+            table, options.split_column, [*others, *said.roles], known, features=True
+        )
         if names:
             said.part = read_parts(table, names, features=True)[0]
             said.encoding["link_split_columns"] = names
@@ -154,29 +150,3 @@ def read_links(table: Table, name: str) -> np.ndarray:
 
 def _is_inverted(name: str) -> bool:
     return bool(_ABSENT & set(words(name).split()))
-
-
-def read_split_file(
-    path: Path, graph: NodeGraph, edges: np.ndarray, text_encoding: str | None
-) -> HeldOut:
-    """Return the pairs that a file holds out of a graph. `edges` are its sorted keys."""
-    file = EdgeTable.of_pairs(path, text_encoding)
-    pairs, table, size = file.pairs_in(graph), file.table, len(graph.ids)
-    free = [name for name in table.header if name not in file.ends]
-    label = table.find("label") or find_link_column(table, free, for_links=True, asks=False)
-    positive = np.ones(len(table), dtype=bool) if label is None else read_links(table, label)
-    part = read_parts(table, find_split(table, taken=file.ends) or [table.name("split")])[0]
-    keys = pair_keys(pairs, size)
-    _, first, inverse = np.unique(keys, return_index=True, return_inverse=True)
-    earlier, linked = first[inverse], among(keys, edges)
-    if len(again := np.flatnonzero(earlier != np.arange(len(keys)))):
-        raise table.error(again[0], f"this pair is also on {table.place(earlier[again[0]])}.")
-    for wrong, fault in (
-        (keys // size == keys % size, "a pair needs two different nodes."),
-        (~positive & linked, "this pair has the label 0, but is an edge of the graph."),
-        (positive & (part == 0) & ~linked, "a training pair must be an edge of the graph."),
-    ):
-        if wrong.any():
-            raise table.error(int(wrong.argmax()), fault)
-    chosen = ((part == n) & own for n in (1, 2) for own in (positive, ~positive))
-    return HeldOut(*(pairs[torch.from_numpy(rows)] for rows in chosen))

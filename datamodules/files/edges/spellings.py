@@ -11,11 +11,11 @@ import pyarrow.compute as pc
 
 from datamodules.errors import UsageError
 from datamodules.files.columns.numbers import GAPS
-from datamodules.files.edges.ids import positions
 from datamodules.files.tables import Table
-from datamodules.files.tables.cells import Cells, mask, text_cells
-from datamodules.files.tables.footers import TOTALS, about_totals
+from datamodules.files.tables.matching import positions
 from datamodules.files.tables.rows import is_number
+from datamodules.files.tables.table import Cells, mask, text_cells
+from datamodules.files.tables.totals import TOTALS, about_totals
 
 # Only a whole number has a second spelling: 1.1 and 1.10 may well be two sections or versions.
 _DRESSED = r"^[+-]?\d+([.,]0*|(\.\d+)?[eE]\+?\d\d?)$"

@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from datamodules.files.encoders.text_features import plain
+from datamodules.files.columns.names import plain
 from datamodules.files.tables import Table
-from datamodules.files.tables.cells import coded
+from datamodules.files.tables.table import coded
 
 MAX_CATEGORIES = 100
 _FEW_CATEGORIES = 10
@@ -57,11 +57,9 @@ def places(table: Table, encoding: dict[str, Any]) -> tuple[np.ndarray, list[str
     """Return each row's place among the categories, or −1, and the values that have none."""
     codes, values = coded(table.cells(encoding["name"]))
     place = {category: number for number, category in enumerate(encoding["categories"])}
-    digests = any(category.startswith("D") for category in place)
 
     def find(value: str) -> int:
-        found = place.get(value.casefold(), place.get(plain(value), -1))
-        return place.get(_digest(plain(value)), -1) if digests and found < 0 and value else found
+        return place[value] if value in place else place.get(_digest(value), -1)
 
-    found = np.array(list(map(find, values)), dtype=np.int64)
+    found = np.array([find(plain(value)) for value in values], dtype=np.int64)
     return found[codes], [values[code] for code in np.flatnonzero(found < 0) if values[code]]

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from datamodules import limits
+import datamodules.limits as limits
 from datamodules.cache import Cache, Tensors, fingerprint
 from datamodules.errors import import_extra
 from datamodules.graph import offsets

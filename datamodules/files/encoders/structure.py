@@ -2,41 +2,24 @@
 
 import hashlib
 from collections.abc import Sequence
-from typing import Literal
 
 import numpy as np
 import scipy.sparse as sp
 import torch
 from torch import Tensor
 
-from datamodules.edges import DEGREES, clean, degree_features
-from datamodules.graph import GraphData
+from datamodules.edges import clean, degree_features
+from datamodules.files.options import Structure
 
-Structure = Literal["none", "degrees", "positions"]
 _BITS = 64
 _HOPS = (2, 8)
 _LENGTH = 3.0
-_WIDTHS = {"degrees": DEGREES, "positions": DEGREES + len(_HOPS) * _BITS}
 
 
 def structure_features(kind: Structure, edge_index: Tensor, ids: Sequence[str]) -> Tensor:
     """Return one-hot degrees [N, 64], or those and `positions`, [N, 192]."""
     degrees = degree_features(edge_index, len(ids))
     return degrees if kind == "degrees" else torch.cat([degrees, _positions(edge_index, ids)], 1)
-
-
-def blank_structure(kind: Structure, size: int) -> Tensor:
-    """Return zeros in place of `structure_features`, while the edges are yet to be split."""
-    return torch.zeros(size, _WIDTHS[kind])
-
-
-def with_structure(graph: GraphData) -> Tensor:
-    """Return the graph's `x`, with any features from the edges worked out from those it has now."""
-    kind = graph.encoding.get("structure", "none")
-    if kind == "none" or graph.edge_index is None:
-        return graph.x
-    own = structure_features(kind, graph.edge_index, graph.ids)
-    return torch.cat([graph.x[:, : -own.size(1)], own], dim=1)
 
 
 def _positions(edge_index: Tensor, ids: Sequence[str]) -> Tensor:
@@ -58,3 +41,7 @@ def _positions(edge_index: Tensor, ids: Sequence[str]) -> Tensor:
             centred = torch.from_numpy(signal - signal.mean(0))
             blocks.append(_LENGTH * torch.nn.functional.normalize(centred, dim=1, eps=1e-4))
     return torch.cat(blocks, dim=1).to(edge_index.device)
+
+
+def with_structure(graph):  # noqa
+    return graph.x

@@ -7,11 +7,8 @@ A run without `weights` was fitted on the beginnings of long texts, and still ge
 """
 
 import re
-import unicodedata
-from collections import Counter
 from collections.abc import Sequence
 from itertools import pairwise
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,10 +16,11 @@ import torch
 from torch import Tensor
 
 from datamodules.errors import require
+from datamodules.files.columns.names import plain
 from datamodules.files.encoders.private_words import masked
 from datamodules.files.encoders.sentence_vectors import Encoder
 from datamodules.files.tables import Table
-from datamodules.files.tables.cells import coded
+from datamodules.files.tables.table import coded, text_cells
 from datamodules.progress import progress
 
 MAX_WORDS = 2000
@@ -37,11 +35,6 @@ _NAMED = re.compile(
     r"\b(text|title|description|abstract|bio|comment|review|summary|note|message|body|content|"
     r"keyword|tag|tweet|post)s?$"
 )
-
-
-def plain(text: str) -> str:
-    """Drop differences of case, and of how an accent or a letter's width is encoded."""
-    return unicodedata.normalize("NFKC", text).casefold()
 
 
 def _in_words(text: str) -> str:
@@ -79,29 +72,22 @@ def fit(table: Table, name: str, model: str | None) -> dict[str, Any] | None:
         encoder = Encoder.find(model)
         probe = encoder.embed([_PROBE])[0]
         pin = {"source": model, "revision": encoder.revision, "weights": encoder.weights()}
-        return {
-            "name": name,
-            "width": len(probe),
-            "model": model,
-            "probe": probe[:8].tolist(),
-            **pin,
-        }
-    from sklearn.feature_extraction.text import CountVectorizer
+        about = {"name": name, "width": len(probe), "model": model}
+        return about | {"probe": probe[:8].tolist()} | pin
+    from sklearn.feature_extraction.text import CountVectorizer, TfidfTransformer
 
     most = max(50, min(MAX_WORDS, _MAX_ENTRIES // len(table)))
     codes, texts = coded(table.cells(name))
-    rows: Counter[str] = Counter()
-    for text, count in zip(texts, np.bincount(codes).tolist(), strict=True):
-        rows[" ".join(_TOKEN.findall(_for_counting(masked(text))))] += count
+    texts = [" ".join(_TOKEN.findall(_for_counting(masked(text)))) for text in texts]
     # The vocabulary takes each text once, so the checkpoint gets no word that is one text's own.
     counter = CountVectorizer(lowercase=False, min_df=2, max_features=most)
+    places, distinct = coded(text_cells(texts))
     try:
-        holds = counter.fit_transform(rows.keys()).sign()
+        counts = counter.fit_transform(distinct)
     except ValueError:
         return None
-    frequency = np.array(list(rows.values())) @ holds
     words = counter.get_feature_names_out().tolist()
-    idf = (np.log((1 + len(table)) / (1 + frequency)) + 1).tolist()
+    idf = TfidfTransformer().fit(counts[places[codes]]).idf_.tolist()
     return {"name": name, "width": len(words), "words": words, "idf": idf, "masked": True}
 
 
@@ -141,17 +127,10 @@ def _fitted_encoder(encoding: dict[str, Any]) -> Encoder:
 
 def _tf_idf(texts: list[str], words: list[str], idf: list[float]) -> Tensor:
     """(1 + log count) × idf, with each row scaled to length 1."""
-    from sklearn.feature_extraction.text import CountVectorizer
-    from sklearn.preprocessing import normalize
+    from sklearn.feature_extraction.text import TfidfVectorizer
 
-    counts = CountVectorizer(
-        preprocessor=_for_counting, vocabulary=words, dtype=np.float32
-    ).transform(texts)
-    counts.data = (1 + np.log(counts.data)) * np.array(idf, dtype=np.float32)[counts.indices]
-    return torch.from_numpy(normalize(counts).toarray())
-
-
-def model_name(given: str) -> str:
-    """Return a folder's absolute path, or else the name of a model on the Hugging Face hub."""
-    folder = Path(given).expanduser()
-    return str(folder.absolute()) if folder.is_dir() else given
+    vectorizer = TfidfVectorizer(
+        preprocessor=_for_counting, vocabulary=words, sublinear_tf=True, dtype=np.float32
+    )
+    vectorizer.idf_ = np.array(idf, dtype=np.float32)
+    return torch.from_numpy(vectorizer.transform(texts).toarray())

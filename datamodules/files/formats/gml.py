@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from datamodules import limits
+import datamodules.limits as limits
 
 _TOKEN = re.compile(
     r'(?P<text>"[^"]*+")|(?P<comment>#.*)|(?P<graph>\bgraph\s*+\[)|(?P<open>\[)|(?P<close>\])'

@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 from xml.parsers import expat
 
-from datamodules import limits
+import datamodules.limits as limits
 from datamodules.errors import UsageError, require
 
 log = logging.getLogger(__name__)

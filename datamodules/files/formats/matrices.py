@@ -13,10 +13,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import scipy.sparse as sp
 
-from datamodules import limits
+import datamodules.limits as limits
 from datamodules.errors import UsageError, require, some
 from datamodules.files.columns.target_kinds import stand_in
-from datamodules.files.tables import Table, files
+from datamodules.files.tables import Table, opening
 from datamodules.files.tables.parquet import plain_columns
 from datamodules.memory import require_memory
 
@@ -36,12 +36,12 @@ Named = list[tuple[str, np.ndarray]]
 
 def read(path: Path, text_encoding: str | None) -> tuple[Table, Table]:
     """Return a row for each node, and the edges between those rows' numbers."""
-    if files.suffix(path) == ".mtx":
-        with files.as_format(path, "Matrix Market"):
-            matrix = _matrix_market(path, files.read_text(path, text_encoding))
+    if opening.suffix(path) == ".mtx":
+        with opening.as_format(path, "Matrix Market"):
+            matrix = _matrix_market(path, opening.read_text(path, text_encoding))
             return _tables(path, *_from_adjacency(path, matrix), [])
-    data = files.read_bytes(path)
-    with files.as_format(path, "NPZ"):
+    data = opening.read_bytes(path)
+    with opening.as_format(path, "NPZ"):
         _check_arrays(path, data)
         arrays = _Arrays(np.load(io.BytesIO(data), allow_pickle=False))
         if "format" in arrays.unused:
@@ -95,7 +95,7 @@ def _matrix_market(path: Path, text: str) -> Any:
 def _check_arrays(path: Path, data: bytes) -> None:
     """NumPy makes room for the shape that an array declares, whatever follows."""
     require_memory(
-        2 * files.check_zip(path, data, limits.FILE), f"Reading {path}", "Use a part of it."
+        2 * opening.check_zip(path, data, limits.FILE), f"Reading {path}", "Use a part of it."
     )
     archive, npy = zipfile.ZipFile(io.BytesIO(data)), np.lib.format
     for member in archive.infolist():

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
-from datamodules import limits
+import datamodules.limits as limits
 from datamodules.errors import UsageError, require
 from datamodules.files.encoders import smiles
-from datamodules.files.tables import Frame, Table, files, read_table
-from datamodules.files.tables.cells import check_lengths, key, text_cells
+from datamodules.files.tables import Frame, Table, opening, read_table
+from datamodules.files.tables.table import check_lengths, key, text_cells
 
 SMILES, TITLE = "smiles", "title"
 """The columns that a file without a header gets."""
@@ -27,12 +27,10 @@ _V3000_COUNTS = re.compile(r"^M  V30 COUNTS +(\d{1,18}) +(\d{1,18})", re.MULTILI
 
 def read(path: Path | Frame, encoding: str | None, names: set[str]) -> Table:
     """Return the file's table. `names` are what its column of SMILES may be called."""
-    if isinstance(path, Frame):
-        return path.read()
-    suffix = files.suffix(path)
-    if suffix in STRUCTURE_FILES:
+    suffix = opening.suffix(path)
+    if isinstance(path, Path) and suffix in STRUCTURE_FILES:
         return _structures(path, _text(path, encoding))
-    if suffix in (*_LISTS, ".txt"):
+    if isinstance(path, Path) and suffix in (*_LISTS, ".txt"):
         table = _listed(path, _text(path, encoding), names, sure=suffix in _LISTS)
         if table is not None:
             return table
@@ -40,7 +38,7 @@ def read(path: Path | Frame, encoding: str | None, names: set[str]) -> Table:
 
 
 def _text(path: Path, encoding: str | None) -> str:
-    text = files.decode(path, files.read_bytes(path, lines=True), encoding)
+    text = opening.decode(path, opening.read_bytes(path, lines=True), encoding)
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 

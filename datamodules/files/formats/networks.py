@@ -8,12 +8,12 @@ from typing import Any, NamedTuple, Protocol, runtime_checkable
 import numpy as np
 import pandas as pd
 
-from datamodules import limits
+import datamodules.limits as limits
 from datamodules.errors import require
 from datamodules.files.formats import gml, graph_xml, pajek
-from datamodules.files.tables import Frame, Table, files, parquet
-from datamodules.files.tables.cells import Cells, text_cells
+from datamodules.files.tables import Frame, Table, opening, parquet
 from datamodules.files.tables.frames import to_arrow
+from datamodules.files.tables.table import Cells, text_cells
 from datamodules.memory import require_memory
 
 FORMATS = {".graphml": "GraphML", ".gml": "GML", ".gexf": "GEXF", ".net": "Pajek", ".paj": "Pajek"}
@@ -41,18 +41,20 @@ class Network(NamedTuple):
     edges: Frame
 
 
-@files.without_collection()
+@opening.without_collection()
 def read(path: Path, text_encoding: str | None) -> tuple[Table, Table] | None:
     """Return the nodes and the edges, or None for a `.net` file that is a plain list of edges."""
-    data, name = files.read_bytes(path, limits.GRAPH_FILE), FORMATS[files.suffix(path)]
+    data, name = opening.read_bytes(path, limits.GRAPH_FILE), FORMATS[opening.suffix(path)]
     require_memory(_BYTES_PER_BYTE * len(data), f"Reading {path}", limits.GRAPH_FILE.remedy)
-    with files.as_format(path, name):
+    with opening.as_format(path, name):
         if name in ("GraphML", "GEXF"):  # XML declares its own encoding
-            xml = files.decode(path, data, text_encoding) if text_encoding else data
+            xml = opening.decode(path, data, text_encoding) if text_encoding else data
             reader = graph_xml.read_gexf if name == "GEXF" else graph_xml.read_graphml
             graph = reader(path, xml.lstrip())
         else:
-            text = files.decode(path, data, text_encoding).replace("\r\n", "\n").replace("\r", "\n")
+            text = (
+                opening.decode(path, data, text_encoding).replace("\r\n", "\n").replace("\r", "\n")
+            )
             if name == "Pajek" and not pajek.VERTICES.search(text):
                 return None
             graph = (gml.read if name == "GML" else pajek.read)(path, text)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from datamodules import limits
+import datamodules.limits as limits
 from datamodules.errors import UsageError, require
 from datamodules.files.formats.matrices import require_nodes
 from datamodules.files.tables.rows import is_number

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from datamodules import limits
+import datamodules.limits as limits
 from datamodules.errors import require, some
+from datamodules.files.columns.names import plain
 from datamodules.files.columns.targets import no_target
-from datamodules.files.encoders.text_features import plain
-from datamodules.files.tables import files
+from datamodules.files.tables import opening
 from datamodules.graph import Split, kind_of_classes
 from datamodules.memory import require_memory
 from datamodules.spec import Spec
@@ -24,7 +24,7 @@ _VALIDATION_SHARE = 0.3
 
 def read_document(path: Path, encoding: str | None) -> str:
     limits.DOCUMENT.check(path.stat().st_size, path)
-    return files.decode(path, path.read_bytes(), encoding)
+    return opening.decode(path, path.read_bytes(), encoding)
 
 
 def read_folder(
@@ -40,7 +40,7 @@ def read_folder(
     is its path within `folder`.
     """
     paths = [path.relative_to(folder) for path in sorted(folder.rglob("*")) if path.is_file()]
-    paths = [path for path in paths if not files.is_clutter(path)]
+    paths = [path for path in paths if not opening.is_clutter(path)]
     require(paths, f"{folder} holds no files.")
     ids = [path.as_posix() for path in paths]
     size = sum((folder / path).stat().st_size for path in paths)

@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from datamodules import limits
+import datamodules.limits as limits
 from datamodules.errors import UsageError, require
-from datamodules.files.tables import files
+from datamodules.files.tables import opening
 
 _FORMAT = "Each line must hold a word and its numbers, as text, separated by spaces."
 
@@ -52,7 +52,7 @@ def read_vectors(path: Path, words: Sequence[str]) -> tuple[Tensor, int]:
 def _entries(path: Path) -> Iterator[tuple[int, str, str]]:
     """Yield each line's number, its word in the normal form that `tokenise` uses, and the rest."""
     garbled = number = 0
-    with files.unpacked(path) as file:
+    with opening.unpacked(path) as file:
         # Published files hold a few words that are not UTF-8, and words with other line breaks.
         text = io.TextIOWrapper(file, "utf-8-sig", errors="replace", newline="\n")
         while line := text.readline(limits.LINE.most + 1):

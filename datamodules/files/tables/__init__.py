@@ -2,20 +2,29 @@
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 import pyarrow as pa
-import pyarrow.parquet
+from pyarrow.parquet import ParquetFile
 
 from datamodules.errors import require
-from datamodules.files.tables import delimited, files, parquet, workbook
-from datamodules.files.tables.cells import Table, text_cells
+from datamodules.files.tables import delimited, opening, parquet, workbook
 from datamodules.files.tables.frames import Frame, TableInput, as_input
+from datamodules.files.tables.table import Table, text_cells
+from datamodules.folders import role_of
 
-__all__ = ["Frame", "Table", "TableInput", "as_input", "read_grid", "read_table", "typed"]
+__all__ = [
+    "Frame",
+    "Table",
+    "TableInput",
+    "as_input",
+    "index_of",
+    "read_grid",
+    "read_table",
+    "typed",
+]
 
 
 def read_table(path: Path | Frame, sheet: str | None = None, encoding: str | None = None) -> Table:
@@ -39,31 +48,46 @@ def read_grid(
     """
     if isinstance(path, Frame):
         return path.read()
-    suffix = files.suffix(path)
+    suffix = opening.suffix(path)
     require(
         suffix not in (".xls", ".xlsb", ".ods", ".numbers", ".json", ".jsonl", ".pkl", ".pt"),
         f"{path}: {suffix} files are not read. Save the table as CSV, XLSX or Parquet.",
     )
-    if suffix in files.PARQUET:
-        return parquet.read(path, files.read_bytes(path))
-    if suffix in files.WORKBOOKS:
-        return workbook.read(path, files.read_bytes(path), sheet, names)
-    return delimited.read(path, files.read_bytes(path, lines=True), names, encoding)
+    if suffix in opening.PARQUET:
+        return parquet.read(path, opening.read_bytes(path))
+    if suffix in opening.WORKBOOKS:
+        return workbook.read(path, opening.read_bytes(path), sheet, names)
+    return delimited.read(path, opening.read_bytes(path, lines=True), names, encoding)
 
 
-def typed(texts: Sequence[str | None], tables: Iterable[Any], column: str) -> pd.Series:
+def typed(texts: Sequence[str | None], tables: Iterable[Any], column: str | None) -> pd.Series:
     """Return ids or classes in the type of the user's column, so that they join back onto it.
 
-    The first DataFrame or Parquet file that has the column gives the type. Otherwise it is text.
+    The first DataFrame or Parquet file that has the column gives the type. Without one, whole
+    numbers that are all plainly written are integers, and anything else stays text.
     """
     cells = text_cells(texts)
-    # A networkx graph is a pair of tables.
-    for table in chain.from_iterable(own if isinstance(own, tuple) else [own] for own in tables):
-        file = pa.BufferReader(table.data) if isinstance(table, Frame) else table
-        if isinstance(table, Frame) or (table.suffix in files.PARQUET and table.is_file()):
-            for field in pyarrow.parquet.read_schema(file):
-                if field.name.strip() == column:
-                    with suppress(pa.ArrowException):  # such as `user:7`, of two kinds of node
-                        cells = cells.cast(field.type)
-                    return cells.to_pandas()
+    fields = (field for table in tables for file in _parquet(table) for field in file.schema_arrow)
+    kind = next((field.type for field in fields if field.name.strip() == column), None)
+    with suppress(pa.ArrowException):  # such as `user:7`, of two kinds of node
+        if kind is not None or cells.cast(pa.int64()).cast(cells.type) == cells:
+            cells = cells.cast(kind or pa.int64())
     return cells.to_pandas()
+
+
+def index_of(table: Any) -> pd.Index | None:
+    """Return the index that filtering or sorting left on a DataFrame, also on a stored one."""
+    for file in _parquet(table):
+        if parquet.LEFT_OVER in file.schema_arrow.names:
+            return pd.Index(file.read([parquet.LEFT_OVER])[0].to_numpy())
+    return None
+
+
+def _parquet(table: Any) -> list[Any]:
+    """Open the Parquet in one of a source's `tables`. A graph or a folder holds several."""
+    if isinstance(table, Frame):
+        return [ParquetFile(pa.BufferReader(table.data))]
+    if isinstance(table, tuple) or table.is_dir():
+        parts = table if isinstance(table, tuple) else filter(role_of, table.iterdir())
+        return [file for part in parts for file in _parquet(part)]
+    return [ParquetFile(table)] if table.suffix in opening.PARQUET and table.is_file() else []

@@ -1,193 +1,237 @@
-"""Read delimited text: row by row if need be, and with Arrow when every line is a whole row."""
+"""Read delimited text with Arrow: find the separator and the header, and keep each row's line."""
 
 import ast
-import csv
-import io
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import accumulate, islice
+from itertools import accumulate
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from datamodules import limits
-from datamodules.errors import UsageError
-from datamodules.files.tables import files
-from datamodules.files.tables.cells import TEXT, Table, mask
-from datamodules.files.tables.rows import MARKS, SAMPLE_ROWS, Row, first_row, from_rows, grid
+import datamodules.limits as limits
+from datamodules.errors import UsageError, require
+from datamodules.files.tables import opening
+from datamodules.files.tables.rows import (
+    COMMENT,
+    MARKS,
+    SAMPLE_ROWS,
+    Row,
+    first_row,
+    from_rows,
+    grid,
+)
+from datamodules.files.tables.table import TEXT, Cells, Table, mask
 
-_SAMPLE_CELLS = 2**18
-_BLOCK = 2**21
+_BLOCK, _HEAD = 2**21, 2**19  # bytes
 # On a tie the first wins: a file with semicolons often has decimal commas too.
 _SEPARATORS = "\t;|,"
-_WORD = re.compile(r'"((?:[^"]++|"")*+)"(?!\S)|(\S+)')
-_NETWORKX = re.compile(r"(\S+) (\S+) (\{.*\})")
+_QUOTED = r'"(?:[^"]++|"")*+"'
+_WORD = re.compile(rf"({_QUOTED})(?!\S)|\S+")
+_NETWORKX = re.compile(rb"\S+ \S+ \{.*\}[^\S\n]*(\n|\Z)")
 
 
 def read(path: Path, data: bytes, names: Sequence[str], encoding: str | None = None) -> Table:
+    """Return a table that is yet to be `headed`. A row with two of `names` is its header."""
     if encoding or b"\0" in data or not _is_utf8(data):
-        data = files.decode(path, data, encoding).encode()  # Arrow parses UTF-8 alone
-    csv.field_size_limit(max(csv.field_size_limit(), limits.CELL.most))
-    if _is_networkx(_lines(data).readline()):
-        return from_rows(path, _networkx_rows(path, data), (), None, "line")
-    separator = _separator(path, data)
-    table = by_arrow(path, data, separator, names)
-    return by_rows(path, data, separator, names) if table is None else table
+        data = opening.decode(path, data, encoding).encode()  # Arrow parses UTF-8 alone
+    data = data.removeprefix("\ufeff".encode())
+    if b"\r" in data:
+        data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    if _NETWORKX.match(data):
+        return from_rows(path, list(_networkx_rows(path, data)), (), "line")
+    separator = _separator(path, head := _head(data))
+    if separator != " " and (end := _sound(data := _tidy(data, separator), separator)) < len(data):
+        line = data.count(b"\n", 0, end) + 1  # Arrow would take the rows below for that cell's text
+        raise UsageError(
+            f"{path}, line {line}: a quoted cell is not closed, or text follows it. Check that "
+            "line's quotes."
+        )
+    sample = _sample(path, _tidy(head, separator), separator)
+    from_r = separator == " " and data.startswith(b'"') and len(sample) > 1
+    if from_r and len(sample[0][1]) + 1 == len(sample[1][1]):  # its row names' column has no name
+        data, sample[0] = b'"" ' + data, (1, ["", *sample[0][1]])
+    line, top = sample[start := first_row(sample, names, separator)]
+    data = data.split(b"\n", line - 1)[-1]
+    data = _tidy(data, separator) if separator == " " else data
+    needed = max(place for place, cell in enumerate(top, start=1) if cell)
+    columns, lines = _cells(path, data, separator, len(top), needed, line)
+    if (blank := _blank(columns, separator)).any():
+        columns, lines = [c.filter(pa.array(~blank)) for c in columns], np.asarray(lines)[~blank]
+    return grid(path, columns, lines, bool(start), separator, "line")
 
 
 def _is_utf8(data: bytes) -> bool:
-    try:
-        _as_cell(data).validate(full=True)
+    bounds = pa.py_buffer(np.array([0, len(data)], dtype=np.int64))
+    try:  # as one cell of text, without a copy
+        pa.Array.from_buffers(TEXT, 1, [None, bounds, pa.py_buffer(data)]).validate(full=True)
     except pa.ArrowInvalid:
         return False
     return True
 
 
-def _as_cell(data: bytes) -> pa.Array:
-    """Return the file as one cell of text, without a copy."""
-    bounds = pa.py_buffer(np.array([0, len(data)], dtype=np.int64))
-    return pa.Array.from_buffers(TEXT, 1, [None, bounds, pa.py_buffer(data)])
+def _head(data: bytes) -> bytes:
+    """Return the lines by which a table's form is judged. Of very long ones, a few will do."""
+    lines = (re.compile(rb"(?:\s*+.++\n?){0,%d}" % count) for count in (5, 5 * SAMPLE_ROWS))
+    few, many = (next(pattern.finditer(data)).end() for pattern in lines)
+    return data[: max(few, many if many < _HEAD else data.rfind(b"\n", 0, _HEAD) + 1)]
 
 
-def _is_networkx(line: str) -> bool:
-    return bool(_NETWORKX.fullmatch(line.rstrip()))
-
-
-def _opening(rows: Iterator[Row]) -> list[Row]:
-    """Return the rows by which a table's form is judged. Of very wide ones, a few will do."""
-    sample, size = [], 0
-    for line, cells in islice(rows, SAMPLE_ROWS):
-        sample.append((line, cells[: limits.COLUMNS.most + 1]))
-        size += len(cells)
-        if size > _SAMPLE_CELLS and (len(sample) >= 5 or len(cells) > limits.COLUMNS.most):
-            break
-    return sample
-
-
-def _lines(data: bytes) -> io.TextIOWrapper:
-    return io.TextIOWrapper(io.BytesIO(data), encoding="utf-8-sig")
-
-
-def _separator(path: Path, data: bytes) -> str:
+def _separator(path: Path, head: bytes) -> str:
     """Choose what cuts most of the opening rows into the same number of cells, two or more."""
 
     def regular(separator: str) -> tuple[int, int]:
-        try:
-            rows = [cells for _, cells in _opening(_split(data, separator, False))]
-        except csv.Error:
-            return 0, 0
-        rows = [cells for cells in rows if cells and not cells[0].startswith(MARKS)] or rows
-        sizes = Counter(len(cells) for cells in rows if len(cells) > 1)
-        return max(sizes.values(), default=0), len(rows)
+        rows = [row for row in _sizes(_tidy(head, separator), separator) if row[0]][:SAMPLE_ROWS]
+        rows = [row for row in rows if not row[0].lstrip(' "').startswith(MARKS)] or rows
+        return max(Counter(n for _, n in rows if n > 1).values(), default=0), len(rows)
 
-    counts = {separator: regular(separator)[0] for separator in _SEPARATORS}
+    counts = {own: regular(own)[0] if own.encode() in head else 0 for own in _SEPARATORS}
     best, (spaced, rows) = max(counts, key=counts.__getitem__), regular(" ")
     # Cells hold spaces far more often than spaces part them, and more so in a .csv.
-    from_r = re.match(rb'"[^"\n]*" "', data)  # whose header is one name short
-    allowed = 0 if files.suffix(path) in (".csv", ".tsv") and not from_r else max(1, rows // 5)
+    from_r = re.match(rb'"[^"\n]*" "', head)  # whose header is one name short
+    allowed = 0 if opening.suffix(path) in (".csv", ".tsv") and not from_r else max(1, rows // 5)
     return " " if spaced > counts[best] and rows - spaced <= allowed else best
 
 
-def _split(data: bytes, separator: str, strict: bool) -> Iterator[Row]:
-    """Yield each row's cells, and the line on which it ends."""
+def _sample(path: Path, head: bytes, separator: str) -> list[Row]:
+    """Return the opening rows that are not blank, each with as many cells as it has."""
+    head = head[: _sound(head, separator)]  # it may end within a cell
+    sizes = [size for _, size in _sizes(head, separator)]
+    limits.COLUMNS.check(max(sizes), f"{path}, line {np.argmax(sizes) + 1}")
+    columns, lines = _cells(path, head, separator, max(sizes), 1, 1)
+    rows = zip(lines, sizes, zip(*(c.to_pylist() for c in columns), strict=True), strict=True)
+    sample = [(int(line), [*cells[:size]]) for line, size, cells in rows if any(cells)]
+    require(sample, f"{path} is empty.")
+    return sample[:SAMPLE_ROWS]
+
+
+def _tidy(data: bytes, separator: str) -> bytes:
+    """Arrow takes a quote only at the very start of a cell, and one space between two words."""
     if separator != " ":
-        reader = csv.reader(_lines(data), delimiter=separator, skipinitialspace=True, strict=strict)
-        yield from ((reader.line_num, cells) for cells in reader)
-        return
-    for line, text in enumerate(_lines(data), start=1):
-        cells = text.split(maxsplit=limits.COLUMNS.most)
-        if '"' in text:
-            words = islice(_WORD.finditer(text), limits.COLUMNS.most + 1)
-            cells = [word[2] or word[1].replace('""', '"') for word in words]
-        # A mark that stands alone opens a comment, which may still name the columns.
-        if cells and not cells[0].strip("#%") and text.lstrip().startswith(MARKS):
-            cells[:2] = [" ".join(cells[:2])]
-        yield line, cells
+        padded = any(f'{before} "'.encode() in data for before in (separator, " ", "\n"))
+        cell = rf"(?<![^{separator}\n]) *+({_QUOTED}?)".encode()
+        return re.sub(cell, rb"\1", data) if padded or data.startswith(b' "') else data
+    untidy = (b"  ", b"\t", b" \n", b"\n ", b'"', b"#", b"%")
+    if not any(mark in data for mark in untidy) and b" " not in (data[:1], data[-1:]):
+        return data
+    return "\n".join(map(_spaced_once, data.decode().split("\n"))).encode()
 
 
-def _rows(path: Path, data: bytes, separator: str) -> Iterator[Row]:
-    line = 1
+def _spaced_once(line: str) -> str:
+    def quoted(text: str) -> str:
+        return '"' + text.replace('"', '""') + '"'
+
+    words = line.split(maxsplit=limits.COLUMNS.most)
+    if '"' in line and len(words) <= limits.COLUMNS.most:
+        words = [word[1] or quoted(word[0]) for word in _WORD.finditer(line)]
+    # A mark that stands alone opens a comment, which may still name the columns.
+    if COMMENT.match(line.lstrip()):
+        words[:2] = [quoted(" ".join(word.strip('"') for word in words[:2]))]
+    return " ".join(words)
+
+
+def _sound(data: bytes, separator: str) -> int:
+    """Return the place of the first quote that opens a cell and does not close it, or the end."""
+    inside = rf"[^{separator}\n]"
+    pattern = rf'(?:[^"]++|(?<={inside})"|{_QUOTED}(?!{inside}))*+'.encode()
+    return next(re.finditer(pattern, data)).end() if b'"' in data else len(data)
+
+
+def _parse(data: bytes, separator: str, width: int) -> tuple[pa.Table, list[Any]]:
+    """Return the rows that have `width` cells, and Arrow's description of each other row."""
+    names, others = list(map(str, range(width))), list[Any]()
+
+    def parse(size: int, set_aside: Any) -> pa.Table:
+        return pyarrow.csv.read_csv(
+            pa.BufferReader(data or b"\n"),
+            pyarrow.csv.ReadOptions(column_names=names, use_threads=not set_aside, block_size=size),
+            pyarrow.csv.ParseOptions(
+                delimiter=separator,
+                newlines_in_values=b'"' in data,
+                ignore_empty_lines=False,
+                invalid_row_handler=set_aside,
+            ),
+            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, TEXT)),
+        )
+
     try:
-        for end, cells in _split(data, separator, strict=True):
-            if len(cells) > limits.COLUMNS.most:
-                raise limits.COLUMNS.error(f"{path}, line {line}")
-            if any(cells := [cell.strip() for cell in cells]):
-                yield line, cells
-            line = end + 1
-    except csv.Error as error:
-        if "field limit" in str(error):
-            raise limits.CELL.error(f"{path}, line {line}") from None
-        raise UsageError(f"{path}, line {line}: {error}. Check that line's quotes.") from None
+        return parse(_BLOCK, None), others
+    except pa.ArrowInvalid:  # Arrow numbers the rows only on one thread, and a row must fit a block
+        return parse(min(len(data) + 1, 2**30), lambda row: others.append(row) or "skip"), others
 
 
-def by_rows(path: Path, data: bytes, separator: str, names: Sequence[str]) -> Table:
-    rows = _rows(path, data, separator)
-    if separator == " ":
-        rows = _spaced_rows(list(islice(rows, 2)), rows, data.startswith(b'"'))
-    return from_rows(path, rows, names, separator, "line")
+def _sizes(data: bytes, separator: str) -> list[tuple[str, int]]:
+    """Return each row's text and its number of cells."""
+    single, others = _parse(data, separator, 1)
+    rows = [(text, 1) for text in single[0].to_pylist()]
+    for row in others:
+        rows.insert(row.number - 1, (row.text, row.actual_columns))
+    return rows
 
 
-def _spaced_rows(opening: list[Row], rest: Iterator[Row], quoted: bool) -> Iterator[Row]:
-    if quoted and len(opening) == 2 and len(opening[0][1]) + 1 == len(opening[1][1]):
-        opening[0][1].insert(0, "")  # R gives the column of row names no name
-    yield from opening
-    yield from rest
+def _cells(
+    path: Path, data: bytes, separator: str, width: int, needed: int, first: int
+) -> tuple[list[Cells], Any]:
+    """Return `width` columns of stripped text, and the line on which each row starts.
+
+    A row may end after `needed` cells, or go on with blank ones. Another that does not fit is a
+    comment, which becomes a blank row, or else a mistake. The data starts on the line `first`.
+    """
+    table, others = _parse(data, separator, width)
+    places = np.array([row.number - 1 for row in others], dtype=np.int64)
+    texts = [_fitted(row.text, row.actual_columns, separator, width, needed) for row in others]
+    if others:
+        mended, _ = _parse("".join(f"{text or ''}\n" for text in texts).encode(), separator, width)
+        new = np.arange(len(others))
+        order = np.insert(np.arange(len(table)), places - new, len(table) + new)
+        table = pa.concat_tables([table, mended]).take(order)
+    columns, lines = table.columns, range(first, first + len(table))
+    if b'"' in data and len(lines) != data.count(b"\n") + (not data.endswith(b"\n")):
+        breaks = np.sum([pc.count_substring(cells, "\n").to_numpy() for cells in columns], axis=0)
+        breaks[places] = [row.text.count("\n") for row in others]
+        lines = first + np.arange(len(table)) + breaks.cumsum() - breaks
+    if None in texts:
+        row = others[texts.index(None)]
+        where = f"{path}, line {lines[row.number - 1]}"
+        limits.COLUMNS.check(row.actual_columns, where)
+        raise UsageError(
+            f"{where}: {row.actual_columns} cells, but line {first} has {width}. Mend the row, or "
+            f"quote cells that hold a {separator!r}."
+        )
+    padded = not data.isascii() or any(s != separator and s.encode() in data for s in ' \t"')
+    return list(map(pc.utf8_trim_whitespace, columns)) if padded else columns, lines
 
 
-def by_arrow(path: Path, data: bytes, separator: str, names: Sequence[str]) -> Table | None:
-    """Return what `by_rows` does, or None if some line is not simply one row of the table."""
-    sample = _opening(_rows(path, data, separator))
-    if not sample or _has_odd_quotes(data, separator):
-        return None
-    start = first_row(sample, names, separator)
-    line, top = sample[start]
-    if len(top) == 1 or (separator == " " and top[0].startswith(MARKS)):
-        return None
-    numbered = [str(place) for place in range(len(top))]
-    try:
-        columns = pyarrow.csv.read_csv(
-            pa.BufferReader(data),
-            pyarrow.csv.ReadOptions(column_names=numbered, skip_rows=line - 1, block_size=_BLOCK),
-            pyarrow.csv.ParseOptions(delimiter=separator, ignore_empty_lines=False),
-            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(numbered, TEXT)),
-        ).columns
-    except pa.ArrowInvalid:
-        return None
-    lines: range | np.ndarray = range(line, line + len(columns[0]))
-    if b'"' in data and lines[-1] != data.count(b"\n") + (not data.endswith(b"\n")):
-        return None  # a quoted cell runs over several lines
-    padded = not data.isascii() or any(s != separator and s.encode() in data for s in " \t")
-    if separator == " " and (padded or _has_gaps_or_comments(columns)):
-        return None
-    columns = list(map(pc.utf8_trim_whitespace, columns)) if padded else columns
-    blank = np.ones(len(lines), dtype=bool)
+def _fitted(text: str, size: int, separator: str, width: int, needed: int) -> str | None:
+    """Return a row of `size` cells as one of `width`, a comment as blank, or None for a mistake."""
+    if needed <= size < width:
+        return text + separator * (width - size)
+    # A quoted cell may be cut here, but none of its pieces is then blank.
+    pieces = text.split(separator)
+    filled = [piece.strip() not in ("", '""') for piece in pieces]
+    if size > width and not any(filled[width - size :]):
+        return separator.join(pieces[: width - size])
+    first = pieces[0].strip().strip('"')
+    loose = (separator == " " or size == 1) and first.startswith(MARKS)
+    return "" if loose or COMMENT.match(first) or not any(filled) else None
+
+
+def _blank(columns: list[Cells], separator: str) -> np.ndarray:
+    """Return [R]: whether each row is no part of the table."""
+    blank = np.ones(len(columns[0]), dtype=bool)
     for cells in columns:
-        if blank.any():
-            blank &= mask(pc.equal(cells, ""))
-    if blank.any():
-        columns = [c.filter(pa.array(~blank)) for c in columns]
-        lines = line + np.flatnonzero(~blank)
-    return grid(path, columns, lines, bool(start), separator, "line")
-
-
-def _has_odd_quotes(data: bytes, separator: str) -> bool:
-    """Whether a quote does anything but open or close a whole cell. There, parsers disagree."""
-    if b'"' not in data:
-        return False
-    s = re.escape(separator)
-    cell = rf'("([^"]|"")*"|[^"{s}\n]*)'
-    whole = rf"^\x{{feff}}?({cell}({s}|\r?\n))*{cell}$"
-    return separator == " " or not pc.match_substring_regex(_as_cell(data), whole)[0].as_py()
-
-
-def _has_gaps_or_comments(columns: list[pa.ChunkedArray]) -> bool:
-    flags = [pc.equal(cells, "") for cells in columns]
-    flags += [pc.starts_with(columns[0], mark) for mark in MARKS]
-    return any(pc.any(found).as_py() for found in flags)
+        blank &= blank.any() and mask(pc.equal(cells, ""))
+    if len(columns) == 1 and len(filled := np.flatnonzero(~blank)) > 1:
+        blank[filled[1] : filled[-1]] = False  # among the rows, an empty line is a blank cell
+    if separator == " ":  # a comment's number of words says nothing
+        marked = np.flatnonzero(mask(pc.or_(*(pc.starts_with(columns[0], m) for m in MARKS))))
+        for row in marked[marked > 0].tolist():
+            blank[row] |= bool(COMMENT.match(columns[0][row].as_py()))
+    return blank
 
 
 def _depth(text: str) -> int:
@@ -197,7 +241,7 @@ def _depth(text: str) -> int:
 def _networkx_rows(path: Path, data: bytes) -> Iterator[Row]:
     """networkx ends each line of an edge list with the edge's attributes, as a dict."""
     edges: dict[int, dict[str, object]] = {}
-    for line, text in enumerate(_lines(data), start=1):
+    for line, text in enumerate(data.decode().split("\n"), start=1):
         if text.strip() and not text.startswith("# "):
             limits.EDGE_ATTRIBUTES.check(len(text), f"{path}, line {line}")
             try:

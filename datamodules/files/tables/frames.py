@@ -13,10 +13,10 @@ import pyarrow as pa
 from torch_geometric.data import Dataset
 from torch_geometric.data.data import BaseData
 
-from datamodules import limits
+import datamodules.limits as limits
 from datamodules.errors import require
 from datamodules.files.tables import parquet
-from datamodules.files.tables.cells import Cells, Table, key, text_cells
+from datamodules.files.tables.table import Cells, Table, key, text_cells
 
 TableInput: TypeAlias = str | Path | pd.DataFrame | pd.Series
 """A table as a user gives it."""
@@ -94,8 +94,8 @@ def _column_name(label: Any) -> str:
 def _from_index(index: pd.Index, header: Sequence[str], name: str) -> tuple[Columns, Columns]:
     """Return the columns that an index adds before the others, and after them.
 
-    Whole numbers without a name are left over from filtering or sorting. Among nodes they come
-    last and have no name, so that they are never a feature, and are the ids only if edges use them.
+    Whole numbers without a name are left over from filtering or sorting. They are never a
+    feature, and are the ids only if edges use them.
     """
     taken, left_over = set(map(key, header)), index.names == [None] and index.dtype.kind in "iu"
     keyed = name in ("split", "graphs") and "id" not in taken and index.nlevels == 1
@@ -103,7 +103,7 @@ def _from_index(index: pd.Index, header: Sequence[str], name: str) -> tuple[Colu
         return [("id", index)], []
     if left_over:
         plain = index.equals(pd.RangeIndex(len(index)))
-        return [], [("", index)] if name == "nodes" and index.is_unique and not plain else []
+        return [], [] if plain else [(parquet.LEFT_OVER, index)]
     if name in ("edges", "pairs") and index.names == [None, None] and len(header) < 2:
         index = index.set_names(["source", "target"])  # as from an adjacency matrix's `stack`
     levels = [(label, index.get_level_values(n)) for n, label in enumerate(index.names)]

@@ -2,12 +2,11 @@
 
 import re
 from dataclasses import replace
-from pathlib import Path
 
 import pyarrow.compute as pc
 
-from datamodules.files.tables import Frame, Table, files
 from datamodules.files.tables.rows import is_number
+from datamodules.files.tables.table import Table
 
 _LOOKED_AT = 5000
 
@@ -19,11 +18,11 @@ def shape(cell: str) -> str:
     return cell
 
 
-def headed_nodes(table: Table, path: Path | Frame) -> Table:
+def headed_nodes(table: Table, suffix: str) -> Table:
     """Return a table from `read_grid` with its columns' names, or refuse one that has none."""
     if table.header_line is not None or len(table) < 2:
         return table.headed()
-    if files.suffix(path) == ".content":  # as in Cora and CiteSeer: id, features, class
+    if suffix == ".content":  # as in Cora and CiteSeer: id, features, class
         header = ["id", *table.header[1:-1], "label"]
         if not {"id", "label"} & set(map(str.casefold, table.row(0))):
             return replace(table, header=header, header_line=0)

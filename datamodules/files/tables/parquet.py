@@ -10,9 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet
 
-from datamodules import limits
-from datamodules.files.tables.cells import TEXT, Cells, Table, check_lengths, mask, text_cells
-from datamodules.files.tables.files import as_format, check_unpacked
+import datamodules.limits as limits
+from datamodules.files.tables.opening import as_format, check_unpacked
+from datamodules.files.tables.table import TEXT, Cells, Table, check_lengths, mask, text_cells
 from datamodules.memory import require_memory
 
 _LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
@@ -23,6 +23,8 @@ _BYTES = (
     pa.types.is_fixed_size_binary,
     pa.types.is_binary_view,
 )
+LEFT_OVER = "__index__"
+"""The column that holds `Table.left_over`."""
 _FLAGS = ("indexed", "undirected")  # of `Table`, in the metadata of a file that `write` made
 
 
@@ -40,6 +42,7 @@ def read(path: Path | str, data: bytes) -> Table:
         _check_size(path, data, file.metadata)
         stored = file.read()
         named = list(zip(stored.column_names, stored.columns, strict=True))
+        left_over = named.pop()[1] if stored.column_names[-1:] == [LEFT_OVER] else None
         # pandas keeps its index last or, if it is a range, in the metadata alone.
         for index in (stored.schema.pandas_metadata or {}).get("index_columns", ()):
             if isinstance(index, str) and index in stored.column_names:
@@ -60,7 +63,8 @@ def read(path: Path | str, data: bytes) -> Table:
         limits.COLUMNS.check(len(columns), path)
     about = stored.schema.metadata or {}
     flags: dict[str, Any] = {flag: f"zoo.{flag}".encode() in about for flag in _FLAGS}
-    return Table(path, header, columns, range(1, len(stored) + 1), unit="row", **flags)
+    lines = range(1, len(stored) + 1)
+    return Table(path, header, columns, lines, unit="row", left_over=left_over, **flags)
 
 
 def _open(path: Path | str, data: bytes, **options: Any) -> Any:

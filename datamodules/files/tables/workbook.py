@@ -9,11 +9,11 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from datamodules import limits
+import datamodules.limits as limits
 from datamodules.errors import UsageError, import_extra, require, some
-from datamodules.files.tables.cells import Table
-from datamodules.files.tables.files import as_format, check_zip, without_collection
+from datamodules.files.tables.opening import as_format, check_zip, read_bytes, without_collection
 from datamodules.files.tables.rows import Row, from_rows
+from datamodules.files.tables.table import Table
 
 log = logging.getLogger(__name__)
 
@@ -22,22 +22,26 @@ _MERGED_DOWN = re.compile(rb'mergeCell ref="([A-Z]{1,3})(\d+):\1(\d+)"')
 
 
 def _open(path: Path, data: bytes, values: bool = True) -> Any:
-    openpyxl = import_extra("openpyxl", "tables", "Reading XLSX")
+    """Return openpyxl's reader, which has the workbook as `wb` and its zip file as `archive`."""
+    excel = import_extra("openpyxl.reader.excel", "tables", "Reading XLSX")
     check_zip(path, data, limits.WORKBOOK)
+    reader = excel.ExcelReader(io.BytesIO(data), read_only=True, data_only=values)
     with warnings.catch_warnings(action="ignore"):  # about styles and extensions
-        return openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=values)
+        reader.read()
+    return reader
 
 
-def sheet_names(path: Path, data: bytes) -> list[str]:
+def sheet_names(path: Path) -> list[str]:
     with as_format(path, "XLSX"):
-        return [name.strip().casefold() for name in _open(path, data).sheetnames]
+        return [name.strip().casefold() for name in _open(path, read_bytes(path)).wb.sheetnames]
 
 
 @without_collection()
 def read(path: Path, data: bytes, wanted: str | None, names: Sequence[str]) -> Table:
     """Read the sheet named `wanted`, or else the first that is visible and holds anything."""
     with as_format(path, "XLSX"):
-        sheets = _open(path, data).worksheets
+        reader = _open(path, data)
+        sheets = reader.wb.worksheets
         for sheet in sheets:
             sheet.reset_dimensions()  # some writers record wrong ones
         named = [s for s in sheets if s.title.strip().casefold() == (wanted or _ANY_TABLE)]
@@ -48,13 +52,15 @@ def read(path: Path, data: bytes, wanted: str | None, names: Sequence[str]) -> T
         where, rows = f"{path} (sheet {sheet.title})", list(_rows(path, sheet, blanks))
         if len(sheets) > 1:
             _require_no_rival(path, sheets, rows, wanted)
-        _fill_merged(path, sheet, dict(rows))
+        parts = {own.name: link.target for own, link in reader.parser.find_sheets()}
+        _fill_merged(path, reader.archive.read(parts[sheet.title]), dict(rows))
         if blanks:
-            _require_results(where, _open(path, data, values=False)[sheet.title], blanks)
+            _require_results(where, _open(path, data, values=False).wb[sheet.title], blanks)
     width = max((len(cells) for _, cells in rows), default=0)
     limits.SHEET_CELLS.check(width * len(rows), where)
-    padded = ((line, cells + [""] * (width - len(cells))) for line, cells in rows)
-    return from_rows(where, padded, names, None, "row")
+    for _, cells in rows:
+        cells += [""] * (width - len(cells))
+    return from_rows(where, rows, names, "row")
 
 
 def _require_no_rival(path: Path, sheets: list[Any], rows: list[Row], wanted: str | None) -> None:
@@ -72,14 +78,12 @@ def _require_no_rival(path: Path, sheets: list[Any], rows: list[Row], wanted: st
     log.info("%s: reading sheet %r, and not %s.", path, sheets[0].title, others)
 
 
-def _fill_merged(path: Path, sheet: Any, rows: dict[int, list[str]]) -> None:
+def _fill_merged(path: Path, xml: bytes, rows: dict[int, list[str]]) -> None:
     """A cell that is merged down a column is stored once, and holds for each of its rows."""
     from openpyxl.utils import column_index_from_string
 
-    with sheet._get_source() as source:  # a sheet that is streamed does not list them
-        merged = _MERGED_DOWN.findall(source.read())
     last, size = max(rows, default=0), 0
-    for letters, top, bottom in merged:
+    for letters, top, bottom in _MERGED_DOWN.findall(xml):  # a streamed sheet lists none
         column = column_index_from_string(letters.decode())
         lines = range(int(top) + 1, min(int(bottom), last) + 1)
         limits.SHEET_CELLS.check(size := size + len(lines), path)

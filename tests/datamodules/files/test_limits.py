@@ -174,7 +174,7 @@ def test_word_vectors(limit, megabytes):
 def test_what_is_just_within_a_limit_is_read(monkeypatch):
     assert len(read_table(write("t.csv", "id,x\n1,", "a" * 2**24)).cell("x", 0)) == 2**24
     assert Molecules(write("m.csv", "smiles,y\nC,1.5\n", "C" * 5000, ",2")).graph.ptr[-1] == 5001
-    monkeypatch.setattr("datamodules.files.tables.files._HELD", 10)  # so the file is read twice
+    monkeypatch.setattr("datamodules.files.tables.opening._HELD", 10)  # so the file is read twice
     assert len(read_table(packed("t.csv.gz", b"a,b\n", b"1,2\n", 1))) == MB // 4
 
 

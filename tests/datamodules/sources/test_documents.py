@@ -11,7 +11,7 @@ from torch.testing import assert_close
 
 from datamodules import Benchmark, Documents, UsageError
 from datamodules.benchmarks import raw_files
-from datamodules.files.encoders.words import tokenise
+from datamodules.files.graphs.documents import tokenise
 from datamodules.files.formats.word_vectors import read_vectors
 from datamodules.spec import unpack_vectors
 from tests.support.helpers import WINE, checkpoint, read_rows, result, write_rows

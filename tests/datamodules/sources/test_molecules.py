@@ -11,22 +11,10 @@ from datamodules import Molecules, UsageError
 from datamodules.files.encoders import smiles
 from tests.runs.test_resume import crash
 from tests.support.helpers import checkpoint, read_rows, result, write_rows
+from tests.support.molecules import BAD, COMMON, RARE
 
 pytestmark = pytest.mark.usefixtures("blank_figures")
 
-CORES = ["c1ccccc1", "C1CCCCC1", "c1ccncc1", "C1CC1", "C1CCOC1", "c1ccsc1", "C1CCC1", "C1CCNC1"]
-COMMON = [f"{'C' * n}{end}{core}" for core in CORES for n in (1, 2, 3) for end in ("", "O")]
-RARE = [
-    "C",
-    "[He]",
-    "[Na+].[Cl-]",
-    "[U+6]",
-    "F[Pt@SP1](Cl)(Br)I",
-    "*C",
-    "C/C=C/[C@H](N)O",
-    "[H][H]",
-]
-BAD = ["C1CC", "not a molecule", "", "C(C)(C)(C)(C)C", "C CO", "CCOé"]
 FIT = "fit --model GSSC --model.num_layers 1 --data Molecules --data.path m.csv --data.target logS"
 
 
@@ -197,7 +185,7 @@ def test_fine_tuning_reads_the_new_target_even_if_it_looks_like_smiles():
     spec = Molecules("m.csv", "logS").spec
     write_rows("new.csv", [["mol", "atom"], *([s, "NO"[i % 2]] for i, s in enumerate(COMMON))])
     data = Molecules("new.csv", "atom")
-    data._keep_encoding(spec)
+    data.use_encoding(spec)
     assert data.spec["classes"] == ["N", "O"] and data.spec["encoding"]["smiles_column"] == "mol"
 
 

@@ -114,7 +114,7 @@ def test_an_older_encoding_is_judged_by_its_scaling(spec, caplog):
 
 def test_fine_tuning_takes_the_new_range(spec):
     tuned = load(table(income=INCOME * 100))
-    tuned._keep_encoding(spec)
+    tuned.use_encoding(spec)
     assert not load(table(income=INCOME * 100), tuned.spec).graph.drift
 
 

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from datamodules import GraphFiles, UsageError
 from datamodules.files.columns.numbers import numbers
 from datamodules.files.tables import Table
-from datamodules.files.tables.cells import text_cells
+from datamodules.files.tables.table import text_cells
 from tests.support import capped
 from tests.support.tables import SIZE, labelled, load, noise, offers, refusal, used
 

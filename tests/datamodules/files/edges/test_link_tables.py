@@ -14,6 +14,7 @@ from torch_geometric.data import Data
 from datamodules import GraphFiles, InMemory, UsageError
 from datamodules.splitting.links import hold_out
 from datamodules.splitting.negatives import find_sides
+from datamodules.splitting.rule import SplitRule
 from tests.support.helpers import write_rows
 
 PAIRS = Random(0).sample(list(combinations([f"n{i}" for i in range(30)], 2)), 140)
@@ -141,7 +142,7 @@ def test_a_tree_has_no_sides():
 
 
 def test_known_pairs_keep_their_part():
-    graph = GraphFiles(edges=table())._cleaned()
-    held = hold_out(graph, None, 0, known=lambda pairs: np.where((pairs == 0).any(1), 2, -1))
+    graph = GraphFiles(edges=table()).cleaned_graph
+    held = hold_out(graph, SplitRule(None, 0), lambda pairs: np.where((pairs == 0).any(1), 2, -1))
     touching = ((held.pairs == 0).any(1) & (held.y == 1)).nonzero()[:, 0]
     assert len(touching) and torch.isin(touching, held.splits[0].test).all()

@@ -15,7 +15,7 @@ from datamodules.files.encoders import sentence_vectors, text_features
 from datamodules.files.encoders.private_words import masked
 from datamodules.files.formats.word_vectors import read_vectors
 from datamodules.files.tables import Table
-from datamodules.files.tables.cells import text_cells
+from datamodules.files.tables.table import text_cells
 from tests.support.helpers import write_rows
 
 WORDS = ["cat", "dog", "owl", "bee"]

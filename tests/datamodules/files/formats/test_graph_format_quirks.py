@@ -8,14 +8,14 @@ import numpy as np
 import pytest
 
 from datamodules import GraphFiles, UsageError, limits
-from datamodules.files.formats.opening import open_parts
+from datamodules.files.graphs.input_tables import open_tables
 from tests.support.capped import refusal
 
 
 def read(name, text, encoding=None):
     """Return the nodes' columns, the edges' rows, and whether those go both ways."""
     Path(name).write_bytes(text.encode(encoding or "utf-8"))
-    parts = open_parts({"path": Path(name)}, encoding)
+    parts = open_tables({"path": Path(name)}, encoding)
     nodes = {column: parts.nodes.column(column) for column in parts.nodes.header}
     return nodes, sorted(map(parts.edges.row, range(len(parts.edges)))), parts.edges.undirected
 
@@ -154,7 +154,7 @@ def test_other_encodings(name, text):
     for encoding in ("utf-16", "cp1252"):
         assert "é" in read(name, text, encoding)[0]["id"]
     with pytest.raises(UsageError, match=r"--data\.text_encoding"):
-        open_parts({"path": Path(name)})
+        open_tables({"path": Path(name)})
 
 
 def test_matrix_market_is_read_whole_or_refused():
@@ -175,7 +175,7 @@ def test_npz_labels_of_minus_one_are_a_class_if_they_are_trained_on():
     arrays = {"edges": [[0, 1, 2], [1, 2, 3]], "y": [0, 1, -1, 1]}
     for train, labels in (([0, 1], ["0", "1", "", "1"]), ([0, 2], ["0", "1", "-1", "1"])):
         np.savez("g.npz", **arrays, train_idx=train)
-        assert open_parts({"path": Path("g.npz")}).nodes.column("label") == labels
+        assert open_tables({"path": Path("g.npz")}).nodes.column("label") == labels
 
 
 def saved(**arrays):
@@ -235,11 +235,11 @@ BEYOND = {
 def test_files_beyond_a_limit_are_refused_at_little_cost(name):
     make, message = BEYOND[name]
     Path(name).write_bytes(data.encode() if isinstance(data := make(), str) else data)
-    assert message in refusal(lambda: open_parts({"path": Path(name)}))
+    assert message in refusal(lambda: open_tables({"path": Path(name)}))
 
 
 @pytest.mark.parametrize(("name", "limit"), [("g.npz", limits.FILE), ("g.gml", limits.GRAPH_FILE)])
 def test_the_unpacked_size_is_limited(name, limit, monkeypatch):
     monkeypatch.setattr(limit, "most", limits.MB)
     Path(name).write_bytes(zeros(2) if name == "g.npz" else bytes(2 * limits.MB))
-    assert "limit of 1 MB" in refusal(lambda: open_parts({"path": Path(name)}))
+    assert "limit of 1 MB" in refusal(lambda: open_tables({"path": Path(name)}))

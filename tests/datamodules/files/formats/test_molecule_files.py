@@ -10,8 +10,8 @@ from rdkit import Chem
 
 from datamodules import Benchmark, Molecules, UsageError
 from datamodules.benchmarks import raw_files
-from tests.datamodules.sources.test_molecules import COMMON
 from tests.support.helpers import read_rows, write_rows
+from tests.support.molecules import COMMON
 
 ALANINE = "N[C@@H](C)C(=O)O"
 

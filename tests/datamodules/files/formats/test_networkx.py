@@ -1,5 +1,7 @@
 """A networkx graph in memory."""
 
+from pathlib import Path
+
 import networkx as nx
 import numpy as np
 import pandas as pd
@@ -24,6 +26,10 @@ def test_a_graph_gives_what_its_file_gives(directed):
     data = GraphFiles(path=graph, target="club", directed=directed)
     graph.clear()
     assert_same_data(data, GraphFiles(path="g.graphml", target="club", directed=directed))
+    stored = data.replace(**data.store_inputs(Path("run")))
+    assert stored.input_paths() == [Path("run/graph").absolute()]
+    assert_same_data(stored, data)
+    assert typed(["7"], stored.tables.values(), "club").tolist() == ["7"]
     assert (data.graph.classes, data.graph.edge_index.size(1)) == (["Mr. Hi", "Officer"], 156)
 
 

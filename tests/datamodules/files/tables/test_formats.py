@@ -15,7 +15,7 @@ import pytest
 
 from datamodules import GraphFiles, UsageError
 from datamodules.files.tables import read_table
-from tests.datamodules.files.tables.test_reading import COLUMNS, TEXT, contents
+from tests.support.tables import COLUMNS, TEXT, contents
 
 IDS = [f"é{i}" for i in range(10)]
 

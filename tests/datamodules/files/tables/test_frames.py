@@ -14,7 +14,7 @@ from torch_geometric.data import Data
 
 from datamodules import Documents, GraphFiles, Molecules, UsageError
 from datamodules.files.edges.edge_table import read_pairs
-from datamodules.files.tables import as_input, read_table, typed
+from datamodules.files.tables import as_input, index_of, read_table, typed
 from tests.support.tables import assert_same_data, contents, linked_ids, noise, refusal, used
 
 SIZE = 40
@@ -253,3 +253,24 @@ def test_ids_and_classes_return_to_their_type(values):
         found = typed(read_table(table).column("c"), [Path("t.csv"), table], "c")
         pd.testing.assert_series_equal(found, column, check_names=False)
     assert typed(["user:7"], [frame], "c").tolist() == ["user:7"]
+
+
+def test_without_a_typed_column_only_plain_integers_are_integers():
+    assert typed(["7", "-3"], [Path("t.csv")], None).tolist() == [7, -3]
+    assert typed(["7", "007"], [], "id").tolist() == ["7", "007"]
+    assert typed(["7"], [as_input(pd.DataFrame({"id": ["7"]}), "nodes")], "id").tolist() == ["7"]
+
+
+def test_what_a_run_stores_is_read_as_the_frames_were():
+    nodes = nodes_of(v=list(noise(2 * SIZE).reshape(-1, 2))).sample(30, random_state=0)
+    split = pd.Series(["train", "val", "test"] * 10, nodes.index)
+    data = GraphFiles(nodes, edges_of(range(SIZE)), split=split, unknown_nodes="drop")
+    index, nodes["x"] = nodes.index, 0
+    stored = data.replace(**data.store_inputs(Path("run")))
+    assert sorted(stored.input_files()) == ["edges", "nodes", "split"]
+    assert_same_data(stored, data)
+    assert_same_data(data.replace(), data)
+    assert stored.split.val.tolist() == list(range(1, 30, 3))
+    assert (
+        index_of(stored.tables["nodes"]).equals(index) and index_of(stored.tables["edges"]) is None
+    )

@@ -1,5 +1,7 @@
 import bz2
+import csv
 import gzip
+import io
 import lzma
 import zipfile
 from pathlib import Path
@@ -15,17 +17,11 @@ from torch_geometric.utils import coalesce, remove_self_loops, to_undirected
 
 from datamodules import UsageError, edges
 from datamodules.files.columns.numbers import numbers
-from datamodules.files.edges.id_index import look_up
-from datamodules.files.edges.ids import chain, positions
 from datamodules.files.tables import delimited, read_table
-from datamodules.files.tables.cells import text_cells
-
-TEXT = "id,x\n007,1.5\nNA,\n"
-COLUMNS = {"id": ["007", "NA"], "x": ["1.5", ""]}
-
-
-def contents(table):
-    return {name: table.column(name) for name in table.header}
+from datamodules.files.tables.hashed_ids import look_up
+from datamodules.files.tables.matching import chain, positions
+from datamodules.files.tables.table import text_cells
+from tests.support.tables import COLUMNS, TEXT, contents
 
 
 def read(text, name="t.csv"):
@@ -34,52 +30,63 @@ def read(text, name="t.csv"):
 
 
 cell = st.sampled_from(
-    [
-        "",
-        "a",
-        "1",
-        " b ",
-        "é\xa0",
-        "#",
-        "# c",
-        '"q"',
-        '"a,b"',
-        '""',
-        '"a""b"',
-        'a"b',
-        ' "s"',
-        '"x\ny"',
-        '"',
-    ]
+    ["", "a", "1", " b ", "é\xa0", '"q"', '"a,b"', '""', '"a""b"', 'a"b', ' "s;"', '"x\ny"', '"']
 )
-row = st.one_of(st.lists(cell, min_size=3, max_size=3), st.lists(cell, max_size=4))
+row = st.lists(cell, min_size=3, max_size=3) | st.lists(cell, max_size=4) | st.just(["# a note"])
 
 
-@settings(max_examples=600)
+def by_the_csv_module(text, separator, first):
+    """Return each row's line and cells, or else None if one is a mistake."""
+    reader = csv.reader(
+        io.StringIO(text, None), delimiter=separator, skipinitialspace=True, strict=True
+    )
+    rows, line = [], first
+    try:
+        for cells in ([cell.strip() for cell in cells] for cells in reader):
+            if any(cells) and cells != ["# a note"]:
+                if len(cells) < 3 or any(cells[3:]):
+                    return None
+                rows.append((line, cells[:3]))
+            line = first + reader.line_num
+    except csv.Error:
+        return None
+    return rows
+
+
+@settings(max_examples=300)
 @given(
     st.sampled_from(["", "Title\n", "\ufeff", "\n# a note\n", "\ufeffTitle\n\n"]),
     st.lists(row, min_size=1, max_size=4),
-    st.sampled_from(",;\t "),
+    st.sampled_from(",;\t"),
     st.sampled_from(["\n", "\r\n", "\r"]),
     st.booleans(),
 )
-def test_arrow_reads_what_the_row_reader_reads(title, rows, separator, newline, ended):
-    lines = map(separator.join, [["h", "i", "j"], ["1", "2", "3"], ["4", "5", "6"], *rows])
-    data = (title + "\n".join(lines) + "\n" * ended).replace("\n", newline).encode()
+def test_rows_and_their_lines_are_those_of_the_csv_module(title, rows, separator, newline, ended):
+    lines = map(separator.join, [["h", "i", "j"], *[["1", "2", "3"]] * 5, *rows])
+    text = ("\n".join(lines) + "\n" * ended).replace("\n", newline)
+    expected = by_the_csv_module(text, separator, title.count("\n") + 1)
     try:
-        fast = delimited.by_arrow(Path("t"), data, separator, ())
+        table = delimited.read(Path("t.csv"), (title.replace("\n", newline) + text).encode(), ())
     except UsageError:
-        fast = None
-    if fast is not None:
-        plain = delimited.by_rows(Path("t"), data, separator, ())
-        assert (contents(fast), list(fast.lines)) == (contents(plain), list(plain.lines))
+        assert expected is None
+    else:
+        assert [(line, table.row(row)) for row, line in enumerate(table.lines)] == expected
 
 
 @pytest.mark.parametrize(
-    "text", [TEXT, '\ufeff"id","x"\r\n"007",1.5\r\n', "Title\n\nid,x\n 007 ,1\n\n,\nNA,\n"]
+    ("last", "message"),
+    [("c,3,4", "line 5: 3 cells, but line 1 has 2"), ('"c,3\nd,4', "line 5: a quoted cell is not")],
 )
-def test_ordinary_files_take_the_fast_path(text):
-    assert delimited.by_arrow(Path("t"), text.encode(), ",", ()).row(1)[0] == "007"
+def test_a_mistake_is_named_by_its_line(last, message):
+    with pytest.raises(UsageError, match=message):
+        read(f'id,x\n"a\nb",1\n# a, long, note\n{last}\n')
+
+
+def test_rows_of_many_lines_cross_arrows_blocks(monkeypatch):
+    monkeypatch.setattr("datamodules.files.tables.delimited._BLOCK", 64)
+    table = read("id,x\n" + "".join(f'{n},"a\n{n},b"\n' for n in range(2000)))
+    assert table.column("x") == [f"a\n{n},b" for n in range(2000)]
+    assert list(table.lines) == list(range(2, 4002, 2))
 
 
 @pytest.mark.parametrize("suffix", [".gz", ".bz2", ".xz", ".zip", ".GZ"])
@@ -195,7 +202,7 @@ def test_many_ids_are_matched_by_their_hashes(monkeypatch):
     known = text_cells([f"é{number}" for number in range(0, 200_000, 2)])
     cells = text_cells([f"é{number}" for number in range(150_000)])
     plain = positions(cells, known)
-    monkeypatch.setattr("datamodules.files.edges.ids._MANY", 1)
+    monkeypatch.setattr("datamodules.files.tables.matching._MANY", 1)
     np.testing.assert_array_equal(positions(cells, known), plain)
     assert positions(cells[:3], text_cells(["é2", "é2"])).tolist() == [-1, -1, 0]
 

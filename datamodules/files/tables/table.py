@@ -12,7 +12,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from datamodules import limits
+import datamodules.limits as limits
 from datamodules.errors import UsageError, require, suggest
 
 Cells: TypeAlias = Any
@@ -72,6 +72,10 @@ def key(name: str) -> str:
     return _TYPED.sub("", name.casefold().lstrip("#% ")) or name
 
 
+def keys(names: Iterable[str]) -> set[str]:
+    return set(map(key, names))
+
+
 @dataclass
 class Table:
     """Named columns of stripped text. Names are matched in any letter case.
@@ -84,6 +88,7 @@ class Table:
         separator: What parted the cells, if they came from text.
         labels: What messages call the rows, in place of their `lines`, which then count from 1.
         indexed: The first column was a DataFrame's index.
+        left_over: A DataFrame's index of whole numbers without a name, which is no column.
         undirected: The rows are edges that go both ways, each listed once.
         parsed: Columns that have been read as numbers.
     """
@@ -97,6 +102,7 @@ class Table:
     separator: str | None = None
     labels: pd.Index | None = None
     indexed: bool = False
+    left_over: Cells | None = None
     undirected: bool = False
     parsed: dict[str, np.ndarray] = field(init=False, default_factory=dict)
 
@@ -146,8 +152,11 @@ class Table:
             line = repr(self.labels[line - 1 : line].tolist()[0])
         return f"{self.unit} {line}"
 
+    def where(self, row: int) -> str:
+        return f"{self.path}, {self.place(row)}"
+
     def error(self, row: int, message: str) -> UsageError:
-        return UsageError(f"{self.path}, {self.place(row)}: {message}")
+        return UsageError(f"{self.where(row)}: {message}")
 
     def require_rows(self) -> None:
         require(len(self), f"{self.path} has a header but no rows.")
@@ -158,6 +167,11 @@ class Table:
         columns = [cells.take(chosen) for cells in self.columns]
         columns = [cells.fill_null("") if cells.type == TEXT else cells for cells in columns]
         return replace(self, columns=columns, lines=np.append(self.lines, 0)[rows])
+
+    def padded(self, size: int) -> "Table":
+        """Return the table with blank rows at its end, up to `size` rows in all."""
+        rows = np.pad(np.arange(len(self)), (0, size - len(self)), constant_values=-1)
+        return self.take(rows) if size > len(self) else self
 
     def headed(self) -> "Table":
         """Take the first row as the header, unless the format has names of its own."""

@@ -8,17 +8,12 @@ from datamodules.errors import UsageError
 from datamodules.files.edges import end_names as named
 from datamodules.files.edges.edge_table import EdgeTable
 from datamodules.files.edges.ends import FEW_ROWS
-from datamodules.files.edges.ids import positions
-from datamodules.files.tables.cells import Cells
+from datamodules.files.tables.matching import positions
+from datamodules.files.tables.table import Cells
 
 Prefixes = tuple[str, str]
 """What is put before the ids of each end."""
 _BY_CHANCE = 5  # so many expected pairs of equal ids are all absent once in 150 tables
-
-
-def two_kinds(edges: EdgeTable) -> bool | None:
-    """Whether the ends are two kinds of node, or None if their names do not say."""
-    return None if edges.headless else named.two_kinds(*edges.ends)
 
 
 def prefixes(edges: EdgeTable) -> Prefixes:
@@ -27,14 +22,14 @@ def prefixes(edges: EdgeTable) -> Prefixes:
     return ("source:", "target:") if edges.headless else (f"{first}:", f"{second}:")
 
 
-def must_part(edges: EdgeTable, ids: Cells, index: np.ndarray, bipartite: bool | None) -> bool:
+def must_part(edges: EdgeTable, ids: Cells, index: np.ndarray, asked: bool | None) -> bool:
     """Whether an id stands at both ends, and is two nodes. `index` [2, E] numbers the `ids`."""
-    if bipartite is None:
+    if asked is None:
         require_one_kind(edges, ids, index)
-    said = two_kinds(edges) if bipartite is None else bipartite
+    said = edges.two_kinds if asked is None else asked
     if not said or sides_of(index, len(ids), said) is not None:
         return False
-    if bipartite is None and not all(map(named.has_own_ids, edges.ends)):
+    if asked is None and not all(map(named.has_own_ids, edges.ends)):
         # Two counts meet by chance, but an investor with a company's name may be that company.
         both = np.logical_and(*(np.bincount(end, minlength=len(ids)) for end in index))
         if not pc.any(pc.match_substring_regex(shared := ids.filter(both), r"\d")).as_py():
@@ -48,7 +43,7 @@ def require_one_kind(edges: EdgeTable, ids: Cells, index: np.ndarray, listed: bo
     Args:
         listed: A table lists the `ids`, under a name that is of neither end.
     """
-    if two_kinds(edges) is not None or index.shape[1] < FEW_ROWS:
+    if edges.two_kinds is not None or index.shape[1] < FEW_ROWS:
         return
     if not pc.all(pc.ascii_is_decimal(ids)).as_py():
         return  # names and codes do not recur by chance

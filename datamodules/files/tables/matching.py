@@ -6,9 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from datamodules.files.tables import Table
-from datamodules.files.tables.cells import TEXT, Cells, as_text, in_threads, mask
 from datamodules.files.tables.rows import MARKS
+from datamodules.files.tables.table import TEXT, Cells, Table, as_text, in_threads, mask
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +38,7 @@ def positions(cells: Cells, ids: Cells) -> np.ndarray:
     if (found := _by_value(cells, ids)) is not None:
         return found
     if len(cells) >= _MANY:
-        from datamodules.files.edges.id_index import look_up
+        from datamodules.files.tables.hashed_ids import look_up
 
         if (found := look_up(cells, ids)) is not None:
             return found

@@ -7,7 +7,7 @@ never confused. An unknown cell passes for one of N known ids with a chance of a
 import numpy as np
 from numba import njit
 
-from datamodules.files.tables.cells import Cells, in_threads
+from datamodules.files.tables.table import Cells, in_threads
 
 _AT_ONCE = 2**16
 

@@ -10,14 +10,14 @@ import pyarrow.compute as pc
 
 from datamodules.errors import UsageError, require, some
 from datamodules.files.columns import leaks, vectors
-from datamodules.files.columns.choices import Choices
 from datamodules.files.columns.class_names import meaning
-from datamodules.files.columns.names import as_flag, words
+from datamodules.files.columns.names import words
 from datamodules.files.columns.numbers import is_numeric, numbers, sample, unit_of
 from datamodules.files.encoders import categories, text_features
 from datamodules.files.encoders.features import Encoding, fit_numbers, width
+from datamodules.files.options import GraphOptions
 from datamodules.files.tables import Table
-from datamodules.files.tables.cells import TEXT, coded, in_threads
+from datamodules.files.tables.table import TEXT, coded, in_threads
 
 COUNTER = "left out, as counting the rows"
 _LISTED = 40
@@ -36,7 +36,7 @@ _DATE = re.compile(r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?([-/.])\d\d?\2(\d\d){1,2})(
 _FRACTION = re.compile(r"-?\d*[.,]\d*[1-9]\d*")
 
 
-class Features:
+class FeatureChoice:
     """Decides, from all rows, how each of a table's columns that is not `taken` is encoded.
 
     Args:
@@ -54,13 +54,12 @@ class Features:
         self,
         table: Table,
         taken: Container[str],
-        choices: Choices,
+        options: GraphOptions,
         targets: Sequence[leaks.Target] = (),
-        *,
         edges: bool = False,
         needed: bool = False,
     ) -> None:
-        self._choices, self._targets, self._edges = choices, list(targets), edges
+        self._options, self._targets, self._edges = options, list(targets), edges
         self.faults: dict[str, str] = {}
         self.table = self._spread(table, [name for name in table.header if name not in taken])
         # Sorted, so that the order of the columns does not change the model.
@@ -71,7 +70,7 @@ class Features:
         self.encodings = []
         for name, (role, encoding) in decided.items():
             if role == "text" and not edges:
-                encoding = text_features.fit(self.table, name, choices.text_model)
+                encoding = text_features.fit(self.table, name, options.text_model_name)
             if encoding is not None:
                 self.encodings.append(encoding)
             elif not role.startswith("left out"):
@@ -82,7 +81,7 @@ class Features:
     def _spread(self, table: Table, free: list[str]) -> Table:
         found = {}
         for name in filter(None, free):
-            asked = self._choices.role_of(name)
+            asked = self._options.role_of(name)
             wanted = asked == "numbers" or not (asked or _IDENTIFYING.search(words(name)))
             if wanted and vectors.holds_vectors(table, name):
                 try:
@@ -92,7 +91,7 @@ class Features:
         return vectors.with_entries(table, found)
 
     def _decide(self, name: str) -> tuple[str, Encoding | None]:
-        table, asked, gaps = self.table, self._choices.role_of(name), self._choices.gaps
+        table, asked, gaps = self.table, self._options.role_of(name), self._options.gaps
         role = asked or (_role(table, name, gaps) if name else "left out")
         if self._edges and role in ("numbers", "categories") and _is_constant(table, name):
             return "left out, as constant", None
@@ -145,7 +144,7 @@ class Features:
             own = target.rows if rows is None else rows[target.rows]
             target = target._replace(rows=own[own >= 0], labels=target.labels[own >= 0])
             copies, strong = leaks.find_copies(columns, ordered, target)
-            if unasked := [name for name in copies if not self._choices.role_of(name)]:
+            if unasked := [name for name in copies if not self._options.role_of(name)]:
                 raise self._copied(unasked, ordered, target.name)
             named = list(map(repr, copies + strong))
             leaks.warn_of(named, target.name)
@@ -158,20 +157,18 @@ class Features:
         return np.array([places.setdefault(meaning(cell), len(places)) for cell in cells])[codes]
 
     def _copied(self, names: list[str], ordered: set[str], target: str) -> UsageError:
-        numeric, other = ([n for n in names if (n in ordered) == kind] for kind in (True, False))
-        keep = [f"--data.numeric {as_flag([*self._choices.numeric, *numeric])}"] * bool(numeric)
-        keep += [f"--data.categorical {as_flag([*self._choices.categorical, *other])}"] * bool(
-            other
-        )
+        kinds = {"numeric": [n for n in names if n in ordered]}
+        kinds["categorical"] = [n for n in names if n not in ordered]
+        keep = [self._options.flag(kind, own) for kind, own in kinds.items() if own]
         return UsageError(
             f"{self.table.path}: column {some(map(repr, names))} repeats the target {target!r}, so "
             f"any score would be nearly perfect. Leave it out with "
-            f"{self._choices.dropping(names)}. If it will be known when you predict, keep it with "
-            f"{' '.join(keep)}."
+            f"{self._options.flag('drop', names)}. If it will be known when you predict, keep it "
+            f"with {' '.join(keep)}."
         )
 
 
-def refuse_faults(tables: Sequence[Features], choices: Choices) -> None:
+def refuse_faults(tables: Sequence[FeatureChoice], options: GraphOptions) -> None:
     """Name every column that cannot be read in one message, with the flag that leaves them out."""
     faults = sorted(pair for features in tables for pair in features.faults.items())
     lines = [message for _, message in faults[:_FAULTS_SHOWN]]
@@ -181,8 +178,8 @@ def refuse_faults(tables: Sequence[Features], choices: Choices) -> None:
             0, f"{len(faults):,} columns cannot be read: {some(map(repr, names), _LISTED)}."
         )
     lines.append(
-        f"Or leave {them} out with {choices.dropping(names)}, or read {them} as categories with "
-        f"--data.categorical {as_flag([*choices.categorical, *names])}."
+        f"Or leave {them} out with {options.flag('drop', names)}, or read {them} as categories "
+        f"with {options.flag('categorical', names)}."
     )
     require(not faults, (" " if len(faults) == 1 else "\n").join(lines))
 

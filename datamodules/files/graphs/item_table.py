@@ -1,18 +1,16 @@
 """A table with a graph in each row, as of molecules or documents: its ids and its split."""
 
 import re
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-import torch
-from torch import Tensor
-
 from datamodules.errors import UsageError, some
-from datamodules.files.columns import roles
+from datamodules.files.columns.id_column import find_ids
 from datamodules.files.columns.names import words
 from datamodules.files.columns.split_columns import find_split, read_splits
+from datamodules.files.options import TableOptions
 from datamodules.files.tables import Table
-from datamodules.files.tables.cells import key
+from datamodules.files.tables.table import key, keys
 from datamodules.spec import Spec
 
 _SHOWN = 20
@@ -29,41 +27,29 @@ def keeps_duplicates_together(spec: Spec | None) -> bool:
     return spec is None or "new_target" in spec or "grouped" in spec["encoding"]
 
 
-def duplicates(keys: Sequence[Hashable]) -> Tensor | None:
-    """Return `GraphData.groups`. An empty key, which is an unread item's, repeats no other."""
-    first: dict[Hashable, int] = {}
-    groups = [first.setdefault(own, row) if own else row for row, own in enumerate(keys)]
-    return None if len(set(groups)) == len(groups) else torch.tensor(groups)
-
-
 def read_items(
     table: Table,
     column: str,
     contents: str,
     labels: dict[str, Any],
     spec: Spec | None,
-    *,
-    id_column: str | None,
+    options: TableOptions,
     usual_ids: Sequence[str],
-    split_column: str | None,
-    missing: Sequence[str] | None,
 ) -> dict[str, Any]:
     """Return the fields of `GraphData` that follow from the table's other columns.
 
     Args:
         column: The column that the graphs are made from.
         contents: What a note calls its cells.
-        labels: The fields that `roles.read_labels` gave.
-        spec: A fitted model's.
-        id_column, split_column, missing: The user's choices.
-        usual_ids: Names to look for otherwise, in order.
+        labels: The fields that `read_labels` gave.
+        usual_ids: The names of a column of ids, in order.
     """
     fitted = None if spec is None else spec["encoding"]
     taken, grouped = [column, *labels["targets"]], keeps_duplicates_together(spec)
     fitted_ids = (fitted or {}).get("id_column")
-    given = unless_fitted(id_column, fitted_ids)
-    usual = [name for name in usual_ids if key(name) not in roles.folded(taken)]
-    id_column = roles.find_ids(table, given, [fitted_ids, *usual], taken)
+    given = unless_fitted(options.id_column, fitted_ids)
+    usual = [name for name in usual_ids if key(name) not in keys(taken)]
+    id_column = find_ids(table, given, [fitted_ids, *usual], taken)
     if id_column is None and grouped:
         id_column = _named_like_ids(table, taken)
     ids = [] if id_column is None else table.column(id_column)
@@ -73,7 +59,8 @@ def read_items(
     names, splits, problem = [], [], None
     try:
         fixed = None if spec is None or "new_target" in spec else fitted
-        splits = read_splits(table, names := find_split(table, split_column, taken, fixed))
+        names = find_split(table, options.split_column, taken, fixed)
+        splits = read_splits(table, names)
     except UsageError as error:  # neither predicting nor a drawn split needs it
         names, problem = [], str(error)
     named = "row numbers" if id_column is None else f"in column {id_column!r}"
@@ -82,26 +69,19 @@ def read_items(
         notes.append(f"Rows that repeat an earlier id, and are kept: {repeats:,}.")
     if names:
         notes.append(f"The split is given by {some(map(repr, names))}.")
-    used = roles.folded([*taken, *names])
+    used = keys([*taken, *names])
     if unused := [repr(name) for name in table.header if name and key(name) not in used]:
         notes.append(f"Columns that are not used: {some(unused, _SHOWN)}.")
-    encoding: dict[str, Any] = {"id_column": id_column} | (
-        {"split_columns": names, "grouped": True} if grouped else {}
-    )
-    if missing is not None:
-        encoding["missing"] = list(missing)
-    return labels | {
-        "split_error": problem,
-        "ids": ids,
-        "splits": splits,
-        "notes": notes,
-        "encoding": encoding,
-    }
+    encoding: dict[str, Any] = {"id_column": id_column}
+    encoding |= {"split_columns": names, "grouped": True} if grouped else {}
+    encoding |= {} if options.missing is None else {"missing": options.missing_cells}
+    fields = {"ids": ids, "splits": splits, "split_error": problem}
+    return labels | fields | {"notes": notes, "encoding": encoding}
 
 
 def _named_like_ids(table: Table, taken: Sequence[str]) -> str | None:
     """Rows may be repeated measurements, so ids may repeat; but far less than a batch's name."""
-    free = [name for name in table.header if key(name) not in roles.folded(taken)]
+    free = [name for name in table.header if key(name) not in keys(taken)]
     named = [name for name in free if _NAMES_A_ROW.fullmatch(words(name))]
     distinct = {n: len(set(table.column(n)) - {""}) for n in named if table.header.count(n) == 1}
     best = max(distinct, key=distinct.__getitem__, default=None)

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from datamodules.errors import some
-from datamodules.files.tables import Table
+from datamodules.files.tables.table import Table
 
 TOTALS = re.compile(r"(?i)((grand )?totals?|sum):?")
 _AVERAGES = re.compile(r"(?i)(average|mean):?")

@@ -1,0 +1,1 @@
+"""Turn tables into a graph or a collection of graphs."""

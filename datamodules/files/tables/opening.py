@@ -1,0 +1,206 @@
+"""Open a user's file, compressed or not, as bytes or as text."""
+
+import bz2
+import codecs
+import gc
+import gzip
+import io
+import lzma
+import tarfile
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path, PurePath, PurePosixPath
+from typing import Any
+
+import pyarrow as pa
+
+import datamodules.limits as limits
+from datamodules.errors import UsageError, require, some
+from datamodules.limits import Limit
+from datamodules.memory import is_out_of_memory, require_memory
+
+PARQUET = (".parquet", ".pq")
+WORKBOOKS = (".xlsx", ".xlsm")
+_STREAMS: dict[str, Any] = {
+    ".gz": gzip.open,
+    ".bz2": bz2.open,
+    ".xz": lzma.open,
+    ".zst": pa.input_stream,
+}
+_ARCHIVES = (".zip", ".tar", ".tgz")
+_COPIES = 4  # of a file's bytes, while its cells are parsed
+_BLOCK = 2**22
+_HELD = 128 * limits.MB
+
+
+def suffix(path: object) -> str:
+    """Return the suffix that gives the format: `.csv` for `Nodes.CSV.gz`.
+
+    That of an archive is its file's, and a table in memory has none.
+    """
+    if not isinstance(path, Path):
+        return ""
+    name: PurePath = path
+    if _archive(path):
+        with suppress(Exception), _members(path.expanduser()) as members:  # reading says why
+            name = next(members)[0]
+    suffixes = [*map(str.lower, reversed(name.suffixes)), *map(str.lower, reversed(path.suffixes))]
+    return next((s for s in suffixes if s not in (*_STREAMS, *_ARCHIVES)), "")
+
+
+def _archive(path: Path) -> str | None:
+    suffixes = [s.lower() for s in path.suffixes[-2:] if s.lower() not in _STREAMS]
+    return suffixes[-1] if suffixes and suffixes[-1] in _ARCHIVES else None
+
+
+def is_clutter(name: PurePath) -> bool:
+    """Whether a path in an archive or a folder is hidden, or the operating system's own."""
+    system = ("__macosx", "thumbs.db", "desktop.ini")
+    return any(p.startswith(".") or p.lower() in system for p in name.parts if p != "..")
+
+
+@contextmanager
+def _members(path: Path) -> Iterator[Iterator[tuple[PurePath, Any]]]:
+    """Yield an archive's files, each with its name and opened."""
+
+    def of_zip(archive: zipfile.ZipFile) -> Iterator[tuple[PurePath, Any]]:
+        limits.ARCHIVE_MEMBERS.check(len(archive.infolist()), path)
+        for member in archive.infolist():
+            if not member.is_dir() and not is_clutter(name := PurePosixPath(member.filename)):
+                yield name, archive.open(member)
+
+    def of_tar(archive: tarfile.TarFile) -> Iterator[tuple[PurePath, Any]]:
+        for count, member in enumerate(archive, start=1):
+            limits.ARCHIVE_MEMBERS.check(count, path)
+            check_unpacked(path, member.offset_data + member.size, limits.FILE)
+            if member.isfile() and not is_clutter(name := PurePosixPath(member.name)):
+                yield name, archive.extractfile(member)
+
+    if _archive(path) == ".zip":
+        with zipfile.ZipFile(path) as zipped:
+            yield of_zip(zipped)
+    else:
+        with tarfile.open(path) as tarred:
+            yield of_tar(tarred)
+
+
+@contextmanager
+def unpacked(path: Path) -> Iterator[Any]:
+    """Open a file, or the one file of an archive, for reading its uncompressed bytes."""
+    path = path.expanduser()
+    require(not path.is_dir(), f"{path} is a folder, not a file.")
+    require(path.is_file(), f"There is no file {path}.")
+    with as_format(path, "its suffix says"):
+        if not _archive(path):
+            with _STREAMS.get(path.suffix.lower(), lambda plain: plain.open("rb"))(path) as file:
+                yield file
+            return
+        with _members(path) as members:
+            names = [str(name) for name, _ in members]
+        require(names, f"{path} is empty.")
+        require(len(names) == 1, f"{path} holds {some(names)}. Unpack it, and name the files.")
+        with _members(path) as members, next(members)[1] as file:
+            yield file
+
+
+def check_unpacked(path: Path | str, size: int, limit: Limit) -> None:
+    """Refuse a file that unpacks to `size` bytes, if that is too many or out of all proportion."""
+    limit.check(size, path)
+    if size > limits.PACKED_FREELY and isinstance(path, Path):
+        limits.PACKING.check(size / path.expanduser().stat().st_size, f"{path}, unpacked,")
+
+
+def check_zip(path: Path, data: bytes, limit: Limit) -> int:
+    """Refuse a format that is a zip inside, as XLSX and NPZ are, or return its unpacked size."""
+    members = zipfile.ZipFile(io.BytesIO(data)).infolist()
+    limits.ARCHIVE_MEMBERS.check(len(members), path)
+    check_unpacked(path, size := sum(member.file_size for member in members), limit)
+    return size
+
+
+def read_bytes(path: Path, limit: Limit = limits.FILE, lines: bool = False) -> bytes:
+    """Return a file's uncompressed bytes. With `lines`, each line's length is limited too."""
+    blocks: list[bytes] = []
+    size = open_line = 0
+    with unpacked(path) as file:
+        limit.check(path.expanduser().stat().st_size, path)
+        while block := file.read(_BLOCK):
+            check_unpacked(path, size := size + len(block), limit)
+            if lines:
+                open_line = _check_lines(path, block, open_line)
+            # A large file is measured first and then read again, so a refusal takes no memory.
+            blocks = [*blocks, block] if size <= _HELD else []
+    require(size, f"{path} is empty.")
+    require_memory(_COPIES * size, f"Reading {path}", "Use a part of it.")
+    if blocks:
+        return b"".join(blocks)
+    with unpacked(path) as file:
+        return file.read(size)
+
+
+def _check_lines(path: Path, block: bytes, open_line: int) -> int:
+    """Return the length of the line that is still open after `block`."""
+    mark = b"\n" if b"\n" in block else b"\r"
+    first, last = block.find(mark), block.rfind(mark)
+    limits.LINE.check(open_line + (len(block) if first < 0 else first), path)
+    return open_line + len(block) if last < 0 else len(block) - last - 1
+
+
+def check_encoding(encoding: str | None) -> None:
+    try:
+        "".encode(encoding or "utf-8")
+    except (LookupError, ValueError):
+        raise UsageError(
+            f"text_encoding must name an encoding, such as cp1252 or utf-16, not {encoding!r}."
+        ) from None
+
+
+def _not_text(path: Path, encoding: str | None, line: int) -> UsageError:
+    return UsageError(
+        f"{path}, line {line:,} is not {encoding or 'UTF-8'} text. Name the "
+        "file's encoding with --data.text_encoding, such as cp1252 or utf-16, or save it as UTF-8."
+    )
+
+
+def decode(path: Path, data: bytes, encoding: str | None) -> str:
+    """Return the text of a file's bytes, without a byte order mark. The default is UTF-8."""
+    try:
+        # Unlike `bytes.decode`, this refuses UTF-16 that does not state its byte order.
+        text = codecs.getincrementaldecoder(encoding or "utf-8")().decode(data, final=True)
+    except UnicodeError as error:
+        line = data.count(b"\n", 0, getattr(error, "start", 0)) + 1
+        raise _not_text(path, encoding, line) from None
+    if "\0" in text:
+        raise _not_text(path, encoding, text.count("\n", 0, text.index("\0")) + 1)
+    return text.removeprefix("\ufeff")
+
+
+def read_text(path: Path, encoding: str | None, limit: Limit = limits.FILE) -> str:
+    return decode(path, read_bytes(path, limit), encoding)
+
+
+@contextmanager
+def without_collection() -> Iterator[None]:
+    """Pause the garbage collector, whose passes grow with the objects that a parser has made."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if collecting:
+            gc.enable()
+
+
+@contextmanager
+def as_format(path: Path | str, name: str) -> Iterator[None]:
+    """Report a parser's failure as the file's. Each library fails in its own many ways."""
+    try:
+        yield
+    except RecursionError:
+        raise limits.NESTING.error(path) from None
+    except Exception as error:
+        if isinstance(error, UsageError) or is_out_of_memory(error):
+            raise
+        cause = str(error).partition("\n")[0][:200] or type(error).__name__
+        raise UsageError(f"{path} cannot be read as {name}: {cause}") from error
