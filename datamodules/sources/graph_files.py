@@ -4,7 +4,6 @@ import logging
 from pathlib import Path
 from typing import Any
 
-from datamodules.atomic import atomic_path
 from datamodules.base import GraphDataModule
 from datamodules.data_options import DataOptions
 from datamodules.errors import require
@@ -96,10 +95,7 @@ class GraphFiles(GraphDataModule):
     def store_inputs(self, folder: Path) -> dict[str, Any]:
         stored = super().store_inputs(folder)
         if isinstance(graph := self.options.path, Network) and "path" in self.given_arguments:
-            stored["path"] = str(folder := folder.absolute() / "graph")
-            for name, frame in graph._asdict().items():
-                with atomic_path(folder / f"{name}.parquet", mask=self.privacy_mask()) as scratch:
-                    frame.save(scratch)
+            stored["path"] = self.store_table(graph._asdict(), folder / "graph")
         return stored
 
     def read(self, spec: Spec | None) -> GraphData:

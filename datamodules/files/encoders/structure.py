@@ -41,7 +41,3 @@ def _positions(edge_index: Tensor, ids: Sequence[str]) -> Tensor:
             centred = torch.from_numpy(signal - signal.mean(0))
             blocks.append(_LENGTH * torch.nn.functional.normalize(centred, dim=1, eps=1e-4))
     return torch.cat(blocks, dim=1).to(edge_index.device)
-
-
-def with_structure(graph):  # noqa
-    return graph.x

@@ -57,7 +57,7 @@ def by_the_csv_module(text, separator, first):
 @given(
     st.sampled_from(["", "Title\n", "\ufeff", "\n# a note\n", "\ufeffTitle\n\n"]),
     st.lists(row, min_size=1, max_size=4),
-    st.sampled_from(",;\t"),
+    st.sampled_from(",;|"),
     st.sampled_from(["\n", "\r\n", "\r"]),
     st.booleans(),
 )
