@@ -40,8 +40,13 @@ def files():
     return GraphFiles("nodes.csv", "edges.csv")
 
 
+def table(path):
+    texts = dict.fromkeys(("id", "label", "source", "target"), str)
+    return pd.read_csv(path, dtype=texts, keep_default_na=False, na_values=[""])
+
+
 def frames():
-    return GraphFiles(pd.read_csv("nodes.csv"), pd.read_csv("edges.csv"))
+    return GraphFiles(table("nodes.csv"), table("edges.csv"))
 
 
 def stamps(folder):
@@ -60,15 +65,14 @@ def test_a_comparison_is_the_commands_and_either_goes_on_from_the_other(files, c
     stored = pd.read_csv(found.folder / "results.csv").drop(columns=["split", "error"])
     assert_frame_equal(found.results[stored.columns], stored, check_dtype=False)
     means = stored.groupby("model")["val"].agg(["mean", "std"]).sort_values("mean", ascending=False)
-    table = found.table
-    assert list(table["model"]) == list(means.index) == list(found.runs)
-    assert table[["val", "val_std"]].to_numpy() == pytest.approx(means.to_numpy())
-    assert list(table.select_dtypes(exclude="number")) == ["model", "note"]
+    assert list(found.table["model"]) == list(means.index) == list(found.runs)
+    assert found.table[["val", "val_std"]].to_numpy() == pytest.approx(means.to_numpy())
+    assert list(found.table.select_dtypes(exclude="number")) == ["model", "note"]
     tests = [run.result["test"] for run in found.runs[found.best]]
-    assert sum(tests) / 2 == pytest.approx(table["test"][0])
+    assert sum(tests) / 2 == pytest.approx(found.table["test"][0])
 
     opened = zoo.load(found.folder)
-    assert_frame_equal(opened.table, table)
+    assert_frame_equal(opened.table, found.table)
     assert repr(opened) == repr(found) and opened._repr_html_() == found._repr_html_()
     assert found.verdict in found._repr_html_() and "curves/GCN" in found.figures()
 
@@ -93,7 +97,7 @@ def test_dataframes_are_stored_once_and_find_their_folder_again(files, cli):
     said = cli(f"compare --models GCN --seeds 2 {FILES} {FLAGS} --run_dir {found.folder}").err
     assert "2 of the 2 runs have finished" in said and stamps("runs") == before
 
-    nodes, edges = pd.read_csv("nodes.csv"), pd.read_csv("edges.csv")
+    nodes, edges = table("nodes.csv"), table("edges.csv")
     for other in (nodes.assign(a=nodes["a"] ** 2), nodes.rename(columns={"a": "z"})):
         with pytest.raises(zoo.UsageError, match="differ in data"):
             data = GraphFiles(other, edges)
@@ -173,17 +177,20 @@ def test_a_mistake_is_a_usage_error(options, message, files):
     assert not Path("runs").exists()
 
 
-def test_workers_that_are_not_forked_do_not_run_the_script_again(files):
-    script = f"""{CELL.format(scale=0)}
-import pandas, zoo.studies.workers
+def test_workers_that_are_not_forked_score_the_same_and_do_not_run_the_script_again(files):
+    script = f"""{CELL.format(scale=2)}
+import zoo.studies.workers
 from datamodules import GraphFiles
 
 print("started", flush=True)
 zoo.studies.workers.can_fork = lambda: False
-data = GraphFiles(pandas.read_csv("nodes.csv"), "edges.csv")
-zoo.compare(Net, data, seeds=2, run_dir="c", **{QUICK})
+zoo.compare(Net, GraphFiles("nodes.csv", "edges.csv"), seeds=2, run_dir="spawned", **{QUICK})
 """
     Path("script.py").write_text(script)
     done = subprocess.run([sys.executable, "script.py"], capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (0, "started\n"), done.stderr
-    assert [result(f"c/Net/seed{n}")["scores"]["test/roc_auc"] for n in (0, 1)] == [0.5, 0.5]
+    exec(CELL.format(scale=2), names := {"__name__": "__main__"})
+    forked = zoo.compare(names["Net"], files, seeds=2, **QUICK).runs["Net"]
+    assert [r.result["scores"] for r in zoo.load("spawned").runs["Net"]] == [
+        r.result["scores"] for r in forked
+    ]

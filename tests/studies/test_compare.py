@@ -177,15 +177,6 @@ def test_killed_and_started_again(cli, faulty):
     assert next(curves) == next(curves)
 
 
-def test_workers_that_are_not_forked(cli, monkeypatch):
-    write_files()
-    line = f"compare --models GCN --seeds 2 {FILES} {QUICK}"
-    cli(f"{line} --run_dir forked")
-    monkeypatch.setattr("zoo.studies.workers.can_fork", lambda: False)
-    cli(f"{line} --run_dir spawned")
-    assert scores("forked") == scores("spawned")
-
-
 def test_by_default_every_model_that_fits(cli, monkeypatch):
     monkeypatch.setattr("zoo.plugins.models", lambda: {"FGL": zoo.FGL, "GCN": zoo.GCN})
     write_files()
