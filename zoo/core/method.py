@@ -477,12 +477,6 @@ class Method(Configurable, LightningModule, ABC):
         if self.device.type == "cpu":
             compat.leave_logged_in_place(self.trainer, {f"{stage}/{name}" for name in values})
 
-    # OLD NAMES
-    _named_metric = property(lambda s: s.named_metric)
-    _known = property(lambda s: s.fit_records, lambda s, v: setattr(s, "fit_records", v))
-    _ranked_by = property(lambda s: s.ranked_by, lambda s, v: setattr(s, "ranked_by", v))
-    # END
-
 
 def _keep_statistics(norm: nn.Module, _: Any) -> None:
     norm.eval()
