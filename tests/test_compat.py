@@ -4,11 +4,12 @@ import pytest
 import torch
 from jsonargparse import ArgumentError, ArgumentParser
 from pytorch_lightning import Callback
+from pytorch_lightning.callbacks import StochasticWeightAveraging
 from pytorch_lightning.strategies import DDPStrategy
 
 import zoo
 from datamodules import InMemory
-from tests.support.helpers import blobs, trainer
+from tests.support.helpers import blobs, checkpoint, trainer
 from zoo import compat
 
 
@@ -68,3 +69,67 @@ def test_the_parser_asks_before_it_imports_and_only_inside_the_block():
     ):
         parser.parse_args(["--layer=torch.nn.ReLU"])
     assert parser.parse_args(["--layer=torch.nn.ReLU"]).layer.class_path == "torch.nn.ReLU"
+
+
+def fitted(**options):
+    data = InMemory(blobs())
+    (fit := trainer(**{"max_epochs": 2, **options})).fit(zoo.MLP(data.spec), data)
+    return fit
+
+
+def test_a_dumped_checkpoint_is_the_one_that_lightning_saves():
+    (fit := fitted()).save_checkpoint("saved.ckpt")
+    assert repr(compat.dump_checkpoint(fit)) == repr(checkpoint("saved.ckpt"))
+
+
+@pytest.mark.parametrize("ignored", [False, True])
+def test_a_slurm_checkpoint_is_loaded_unless_it_is_ignored(ignored, monkeypatch):
+    fitted().save_checkpoint("hpc_ckpt_1.ckpt")
+    monkeypatch.setenv("SLURM_NTASKS", "1")
+    monkeypatch.setenv("SLURM_JOB_NAME", "job")
+    data, fit = InMemory(blobs()), trainer(max_epochs=3)
+    if ignored:
+        compat.ignore_slurm_checkpoints(fit)
+    fit.fit(zoo.MLP(data.spec), data)
+    assert (fit.ckpt_path is None) == ignored
+
+
+@pytest.mark.parametrize(("strategy", "found"), [("ddp", 1), ("ddp_spawn", 0), ("auto", 0)])
+def test_only_ddp_runs_the_script_again(strategy, found):
+    assert (compat.script_launcher(trainer(strategy=strategy)) is not None) == found
+
+
+def test_a_fit_can_stop_early_once_it_has_done_its_least_epochs():
+    assert not compat.can_stop_early(trainer(min_epochs=2))
+    assert compat.can_stop_early(fitted(min_epochs=2))
+
+
+def test_the_averaged_model_is_what_a_whole_fit_ends_with():
+    model = fitted(callbacks=(swa := StochasticWeightAveraging(0.1, 1))).lightning_module
+    torch.testing.assert_close(compat.averaged_model(swa).state_dict(), model.state_dict())
+
+
+def test_a_validation_after_training_belongs_to_the_last_epoch():
+    class Again(Callback):
+        def on_validation_end(self, trainer, _):
+            seen.append(trainer.current_epoch)
+
+        def on_train_end(self, trainer, _):
+            compat.validate_after_training(trainer)
+
+    seen = []
+    assert fitted(callbacks=Again(), num_sanity_val_steps=0).current_epoch == 2
+    assert seen == [0, 1, 1]
+
+
+def test_a_checkpoint_of_an_epochs_end_is_closed_as_lightning_would_close_it():
+    class Dump(Callback):
+        def on_train_epoch_end(self, trainer, _):
+            self.checkpoint = compat.dump_checkpoint(trainer)
+
+    after = compat.dump_checkpoint(fitted(callbacks=(dump := Dump())))["loops"]["fit_loop"]
+    loop = dump.checkpoint["loops"]["fit_loop"]
+    assert loop["epoch_progress"] != after["epoch_progress"]
+    compat.close_epoch(dump.checkpoint)
+    assert loop["epoch_progress"] == after["epoch_progress"]
+    assert not any(loop["epoch_loop.batch_progress"]["current"].values())

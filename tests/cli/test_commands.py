@@ -24,6 +24,7 @@ from tests.support.helpers import (
     write_files,
     write_rows,
 )
+from tests.support.pages import blocks
 from zoo.runs import recipes
 
 QUICK = f"fit --model GCN {WINE} --trainer.max_epochs 3"
@@ -321,9 +322,8 @@ def test_a_users_own_modules_beside_ours():
         "fit --model my_model.Net --model.hops 1 --data my_model.Halves --data.size 50 "
         "--trainer.callbacks+=my_model.HeaviestEdge --trainer.max_epochs 2 --run_dir run"
     )
-    guide = (ROOT / "CONTRIBUTING.md").read_text()
-    examples = [block.split("```")[0] for block in guide.split("```python\n")[1:]]
-    Path("my_model.py").write_text("\n".join(examples))
+    examples = blocks(ROOT / "docs/extending.md", "python")
+    Path("my_model.py").write_text("\n".join(block for block in examples if "zoo.fit" not in block))
     run_python("-m", "zoo", *line.split())
     assert checkpoint("run/best.ckpt")["zoo"]["model"] == "my_model.Net"
     assert "train/loss/activity" in read_rows("run/metrics.csv")[0]

@@ -127,6 +127,13 @@ def test_a_name_is_found_wherever_the_parser_would_import_it(place, value, cli):
     refused(cli, "fit --print_config --ckpt_path", path)
 
 
+def test_a_tensor_hides_no_class_from_the_check(cli):
+    hook = {"class_path": LAMBDA, "init_args": {"setup": "marker.hook"}}
+    path = edit({"zoo/config/trainer/callbacks": [torch.ones(1), hook]})
+    assert "not a plain value" in cli("fit --ckpt_path", path, status=2).err
+    assert not Path("imported").exists()
+
+
 def test_a_stored_config_names_no_further_files(cli):
     Path("more.yaml").write_text("model: marker.GCN")
     path = edit({"zoo/config/config": ["more.yaml"], "zoo/config/run_dir": "elsewhere"})
@@ -210,12 +217,12 @@ def test_an_installed_plug_in_needs_no_trust_but_its_packages_other_classes_do(c
         ("torch.nn.functional.math", False),
         ("torch.hub.load", False),
         ("pytorch_lightning.cli.LightningCLI", False),
-        ("zoo.cli.parser.Command", False),
+        ("zoo.runs.config.RunConfig", False),
         ("torch_geometric.nn.GCN", False),
         ("zoo_sign.SIGN", False),
         ("zoo.__main__.Path", False),
-        ("zoo.cli.parser.Path", False),
-        ("zoo.cli.parser.argparse.ArgumentParser", False),
+        ("zoo.runs.config.Path", False),
+        ("zoo.cli.arguments.argparse.ArgumentParser", False),
         ("zoo.cli.main.zoo.GCN", False),
         ("zoo", False),
     ],

@@ -162,7 +162,7 @@ def test_every_method_bears_a_rank_without_targets(task, monkeypatch):
         )
         (scored,), (predicted,) = data.val_dataloader(), data.predict_dataloader()
         with torch.no_grad():
-            assert model._step("val", scored).isfinite() and not len(scored.y), name
+            assert model.run_step("val", scored).isfinite() and not len(scored.y), name
             assert len(model.predict_step(predicted, 0)["embedding"]) == 0, name
 
 

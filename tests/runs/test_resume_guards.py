@@ -33,11 +33,11 @@ def whole():
 
 def changes(first, second, **options):
     fitted, now = InMemory(first, **options), InMemory(second, **options)
-    known = fitted._remember(None)
-    now._resuming = True
+    known = fitted.record_fit(None)
+    now.history.resuming = True
     now.use_spec(fitted.spec)
-    now._recall(known)
-    return now._changes()
+    now.use_records(known)
+    return now.changes_since_fit()
 
 
 @pytest.mark.parametrize(

@@ -156,6 +156,8 @@ def with_moved_inputs(config: dict[str, Any], folder: Path) -> dict[str, Any]:
     """Return a config that lies in `folder`, pointing to the data that was moved along with it."""
 
     def found(value: Any) -> Any:
+        if isinstance(value, list):
+            return list(map(found, value))
         if not isinstance(value, str) or (stored := Path(value)).parent.name != _INPUTS:
             return value
         # A study holds the data of all its runs.

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -17,7 +16,6 @@ from zoo.core import memory, out_of_memory
 from zoo.core.dry_build import dry_build
 from zoo.core.method import Method
 from zoo.core.weights import load_weights
-from zoo.records.folder import RunFolder
 from zoo.runs import earlier_fit, stored_config
 from zoo.runs.config import RATES, Component, RunConfig
 from zoo.runs.fine_tuning import FittedEncoder
@@ -80,14 +78,6 @@ def build(config: RunConfig, shelf: dict[Any, Any] | None = None) -> Built:
         optimizer, scheduler = config.optimizer, config.lr_scheduler
         model.use_optimizer(_factory(optimizer, "optimizer"), _factory(scheduler, "lr_scheduler"))
     return Built(config, model, data, notes)
-
-
-def store_inputs(config: RunConfig, folder: Path) -> RunConfig:
-    """Write any data that is given in memory into `folder`, and return a config that names it."""
-    stored = config.data.kind(**config.data.arguments("data")).store_inputs(
-        RunFolder(folder).inputs
-    )
-    return replace(config, data=config.data.with_options(stored))
 
 
 def _build_data(config: RunConfig, shelf: dict[Any, Any] | None) -> GraphDataModule:

@@ -221,16 +221,21 @@ def option_name(setting: Setting) -> str:
 def _parse(
     kind: type, section: str, settings: Sequence[Setting]
 ) -> tuple[ArgumentParser, Namespace, dict[str, Any]]:
-    last = {option_name(setting): setting for setting in settings}
-    verbatim = {name: setting.value for name, setting in last.items() if setting.verbatim}
+    texts, verbatim = list[Setting](), {}
+    for setting in settings:
+        name = option_name(setting)
+        if setting.verbatim:
+            texts, verbatim[name] = [s for s in texts if option_name(s) != name], setting.value
+        else:
+            texts.append(setting)
+            verbatim.pop(name, None)
     known = defaults(kind, section)
-    for name in last.keys() - verbatim.keys() - known.keys():
+    for name in (name for name in map(option_name, texts) if name not in known):
         owner = kind.__name__ if section in _BASES else "This command"
         raise config_errors.unknown(f"{section}.{name}", [f"{section}.{k}" for k in known], owner)
     parser = _parser(kind, section, frozenset(verbatim.keys() & known.keys()))[0]
-    rest = (s for s in settings if not s.verbatim and option_name(s) not in verbatim)
     with explained():
-        return parser, parser.parse_args(as_arguments(rest)), verbatim
+        return parser, parser.parse_args(as_arguments(texts)), verbatim
 
 
 @lru_cache(maxsize=64)

@@ -101,9 +101,15 @@ def layers(settings: Settings | Mapping[str, Any], purpose: Purpose) -> Layers:
         config = stored_config.read(start, keys)
     else:
         config = stored_config.read(start, stored_config.OF_FINE_TUNING)
-        config = _for_any_data(config, start, given.get("model"), allowed)
-    config = _without_stale_data(config, own, start, bool(resumed), purpose)
-    inherited = stored(config)
+        allowed.require([fitted := str(start.contents["zoo"]["model"])], path)
+        # These hold whatever the new data is. `build` restores the others that suit it.
+        kind = parsing.find_class("model", given.get("model") or fitted)
+        kept = FittedEncoder(start.contents, kind).kept_options(options_in(config, "model"))
+        config = with_options(config, "model", kept)
+    config = stored_config.for_source(config, given.get("data"), start)
+    explicit = leaves(setting for setting in own if setting.source == "explicit")
+    use = "fine-tune" if not resumed else "resume" if purpose == "fit" else "score"
+    inherited = stored(stored_config.without_stale_data(config, given, explicit, use))
     _vet(inherited, own, allowed, path)
     return Layers(inherited, own, start)
 
@@ -130,44 +136,10 @@ def _with_restart(own: list[Setting], allowed: AllowedClasses) -> list[Setting]:
     if path != (folder := RunFolder(path.parent)).last or not folder.can_start_again():
         return own
     config = read_config(folder.config, allowed.allows)
-    kept = {
-        k: v for k, v in config.items() if str(k).partition(".")[0] in stored_config.OF_RESUMING
-    }
-    _vet(first := stored(kept, folder.path), own, allowed, folder.config)
+    first = stored(stored_config.only(config, stored_config.OF_RESUMING), folder.path)
+    _vet(first, own, allowed, folder.config)
     place = [Setting("config", folder.config, "file"), Setting("run_dir", str(folder.path), "file")]
     return [*first, *place, *(setting for setting in own if setting.key != "ckpt_path")]
-
-
-def _for_any_data(
-    config: dict[str, Any], start: Checkpoint, named: Any, allowed: AllowedClasses
-) -> dict[str, Any]:
-    """Keep the model's options that hold whatever the new data is. `build` restores others."""
-    path = str(start.contents["zoo"]["model"])
-    allowed.require([path], start.path)
-    encoder = FittedEncoder(start.contents, parsing.find_class("model", named or path))
-    return with_options(config, "model", encoder.kept_options(options_in(config, "model")))
-
-
-def _without_stale_data(
-    config: dict[str, Any], own: list[Setting], start: Checkpoint, resumed: bool, purpose: Purpose
-) -> dict[str, Any]:
-    """Drop the stored data options that the user's own put out of date."""
-    source, fitted = leaves(own).get("data"), config.get("data", {}).get("class_path")
-    config = stored_config.for_source(
-        config, source, checkpoint_format.is_pretrained(start.contents)
-    )
-    before = options_in(config, "data")
-    given = {k.removeprefix("data."): v for k, v in leaves(own).items() if k.startswith("data.")}
-    named = stored_config.named_data(
-        before, given, leaves(s for s in own if s.source == "explicit")
-    )
-    stale = stored_config.replaced_files(named)
-    if not (resumed and purpose == "fit"):
-        stale |= stored_config.replaced_sampling(before, given)
-    if not resumed:
-        new_source = source is not None and class_name(source) != class_name(fitted)
-        stale |= stored_config.bound_to_old_task(before, named, new_source)
-    return with_options(config, "data", {k: v for k, v in before.items() if k not in stale})
 
 
 def _vet(theirs: list[Setting], own: list[Setting], allowed: AllowedClasses, holder: Path) -> None:

@@ -10,7 +10,8 @@ from pytorch_lightning import Trainer
 
 from datamodules import GraphDataModule
 from zoo.core import checkpoint_format, fitted_data
-from zoo.core.method import Method, NonFiniteLoss
+from zoo.core.method import Method
+from zoo.core.output import NonFiniteLoss
 from zoo.runs.guessing import guessing
 from zoo.runs.recorder import Recorder
 from zoo.tasks.scores import HITS

@@ -76,7 +76,7 @@ def read_config(file: Path, trusted: migrations.Trusted = lambda _: True) -> dic
 
 
 def leaves(settings: Iterable[Setting]) -> dict[str, Any]:
-    """Return each key's last value, down to `trainer.logger.name`, with YAML text unfolded."""
+    """Return each key's last value, down to `trainer.logger.name`. The text `null` is None."""
     found: dict[str, Any] = {}
 
     def add(key: str, value: Any) -> None:
@@ -125,6 +125,9 @@ def _expand(setting: Setting, folder: Path) -> Iterator[Setting]:
         elif is_plain(value := plain(setting.value)):
             yield replace(setting, value=value)
         else:
+            # Or a list could hide a class from the check of trust, behind a tensor.
+            harmless = setting.source != "stored" or section == "model"
+            require(harmless, f"The checkpoint is damaged: its {key} is not a plain value.")
             yield replace(setting, verbatim=True)
 
 

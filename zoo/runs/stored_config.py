@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Collection, Mapping
-from pathlib import Path
 from typing import Any
 
 from datamodules import GraphDataModule
@@ -50,8 +49,11 @@ def read(checkpoint: Checkpoint, keys: Collection[str]) -> dict[str, Any]:
         and all(isinstance(config[part].get("class_path"), str) for part in ("model", "data")),
         f"{checkpoint.path} is not a whole checkpoint: its config lacks the seed, model or data.",
     )
-    kept = {key: value for key, value in config.items() if str(key).partition(".")[0] in keys}
-    return with_moved_inputs(kept, checkpoint.path.parent)
+    return with_moved_inputs(only(config, keys), checkpoint.path.parent)
+
+
+def only(config: dict[str, Any], keys: Collection[str]) -> dict[str, Any]:
+    return {key: value for key, value in config.items() if str(key).partition(".")[0] in keys}
 
 
 def class_name(choice: Any) -> str:
@@ -59,44 +61,51 @@ def class_name(choice: Any) -> str:
     return choice.__name__ if isinstance(choice, type) else str(choice).rpartition(".")[2]
 
 
-def for_source(config: dict[str, Any], source: Any, pretrained: bool) -> dict[str, Any]:
+def for_source(config: dict[str, Any], source: Any, start: Checkpoint) -> dict[str, Any]:
     """Drop a stored source's own options if the user names another, where they may clash."""
     data = config.get("data")
     if not (source and data) or class_name(source) == class_name(data["class_path"]):
         return config
-    if pretrained:  # how it was pretrained says nothing about this data
+    if pretrained := is_pretrained(start.contents):  # which says nothing about this data
         config = with_options(config, "model", options_in(config, "model") | {"metric": None})
     common = {} if pretrained else options_of(GraphDataModule)
     kept = {key: value for key, value in options_in(config, "data").items() if key in common}
     return config | {"data": {"class_path": class_name(data["class_path"]), "init_args": kept}}
 
 
-def named_data(
-    stored: Mapping[str, Any], given: Mapping[str, Any], explicit: Collection[str]
-) -> set[str]:
-    """Return the data options that the user has set outright, or in a file to another value."""
-    return {
+def without_stale_data(
+    config: dict[str, Any], given: Mapping[str, Any], explicit: Collection[str], use: str
+) -> dict[str, Any]:
+    """Drop the stored data options that the user's own put out of date.
+
+    Args:
+        given: The user's values, by key.
+        explicit: The keys among those that count even if their value is the stored one.
+        use: `fine-tune`, `resume` or `score`.
+    """
+    before = options_in(config, "data")
+    own = {key.removeprefix("data."): v for key, v in given.items() if key.startswith("data.")}
+    named = {
         name
-        for name, value in given.items()
-        if value is not None and (f"data.{name}" in explicit or value != stored.get(name))
+        for name, value in own.items()
+        if value is not None and (f"data.{name}" in explicit or value != before.get(name))
     }
+    stale = {stale for name in named for stale in _REPLACES.get(name, ())}
+    if named & set(
+        DATA_NAMES
+    ):  # an old encoding could garble a new file; UTF-8 is right or refuses
+        stale.add("text_encoding")
+    switched = any((own[k] is None) != (before.get(k) is None) for k in own.keys() & _SUBGRAPHS)
+    if switched and use != "resume":  # batch_size counts parts under one, and else targets
+        stale |= {"batch_size", *_SUBGRAPHS}
+    if use == "fine-tune":
+        fitted = _look_up(config, "data.class_path")
+        new_source = class_name(given.get("data") or fitted) != class_name(fitted)
+        stale |= _bound_to_old_task(before, named, new_source)
+    return with_options(config, "data", {k: v for k, v in before.items() if k not in stale})
 
 
-def replaced_files(named: set[str]) -> set[str]:
-    """Return the stored data options that give way to the files that the user has `named`."""
-    stale = {stale for key in named for stale in _REPLACES.get(key, ())}
-    # An old file's encoding could garble a new one without a word; UTF-8 is right or refuses.
-    return stale | ({"text_encoding"} if named & set(DATA_NAMES) else set())
-
-
-def replaced_sampling(stored: Mapping[str, Any], given: Mapping[str, Any]) -> set[str]:
-    """`batch_size` counts parts under `num_parts`, and targets under `num_neighbors`."""
-    now = {**stored, **given}
-    switched = any((now.get(name) is None) != (stored.get(name) is None) for name in _SUBGRAPHS)
-    return {"batch_size", *_SUBGRAPHS} if switched else set()
-
-
-def bound_to_old_task(stored: Mapping[str, Any], named: set[str], new_source: bool) -> set[str]:
+def _bound_to_old_task(stored: Mapping[str, Any], named: set[str], new_source: bool) -> set[str]:
     """Return the `stored` data options that need not suit what a fine-tuning run has `named`."""
     stale, links = set(), stored.get("task") == "link"
     if "target" in named:
@@ -121,12 +130,6 @@ def with_options(config: dict[str, Any], section: str, options: dict[str, Any]) 
     if section not in config:
         return config
     return config | {section: config[section] | {"init_args": options}}
-
-
-def fitted_files(checkpoint: dict[str, Any]) -> list[Path]:
-    """Return the data files that the model was fitted on."""
-    options = _look_up(checkpoint["zoo"], "config.data.init_args") or {}
-    return [Path(v) for v in options.values() if isinstance(v, str) and Path(v).is_absolute()]
 
 
 def check_resumable(checkpoint: dict[str, Any], config: dict[str, Any]) -> None:
