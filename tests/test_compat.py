@@ -5,6 +5,7 @@ import torch
 from jsonargparse import ArgumentError, ArgumentParser
 from pytorch_lightning import Callback
 from pytorch_lightning.callbacks import StochasticWeightAveraging
+from pytorch_lightning.loggers import WandbLogger
 from pytorch_lightning.strategies import DDPStrategy
 
 import zoo
@@ -133,3 +134,16 @@ def test_a_checkpoint_of_an_epochs_end_is_closed_as_lightning_would_close_it():
     compat.close_epoch(dump.checkpoint)
     assert loop["epoch_progress"] == after["epoch_progress"]
     assert not any(loop["epoch_loop.batch_progress"]["current"].values())
+
+
+def test_a_loggers_arguments_can_be_changed_before_its_run_starts(wandb):
+    logger = WandbLogger(name="old")
+    compat.wandb_arguments(logger)["name"] = "new"
+    assert logger.experiment.name == "new"
+
+
+def test_a_workspace_gives_its_layout():
+    from wandb_workspaces.workspaces import Section, Workspace
+
+    spec = compat.workspace_spec(Workspace("", "project", "view", [Section(name="Mine")]))
+    assert [one["name"] for one in spec["section"]["panelBankConfig"]["sections"]] == ["Mine"]

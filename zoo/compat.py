@@ -11,6 +11,7 @@ from typing import Any
 from jsonargparse import _typehints, _util
 from pytorch_lightning import LightningModule, Trainer
 from pytorch_lightning.callbacks import StochasticWeightAveraging
+from pytorch_lightning.loggers import WandbLogger
 from pytorch_lightning.strategies import DDPStrategy
 from pytorch_lightning.strategies.launchers import _SubprocessScriptLauncher
 from pytorch_lightning.trainer.connectors.checkpoint_connector import _CheckpointConnector
@@ -95,6 +96,16 @@ def close_epoch(checkpoint: dict[str, Any]) -> None:
         for counts in (epochs["total"], epochs["current"]):
             counts["completed"] = counts["processed"]
         batches.update(current=dict.fromkeys(batches["current"], 0), is_last_batch=False)
+
+
+def wandb_arguments(logger: WandbLogger) -> dict[str, Any]:
+    """Return what the logger will pass to `wandb.init`. Changes to the dict count."""
+    return logger._wandb_init
+
+
+def workspace_spec(workspace: Any) -> dict[str, Any]:
+    """Return the layout that saving a `wandb_workspaces` workspace would send."""
+    return workspace._to_model().spec.model_dump(mode="json", by_alias=True, exclude_none=True)
 
 
 def shortest_path(kind: type) -> str:

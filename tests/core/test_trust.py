@@ -13,7 +13,7 @@ from jsonargparse import _util
 import zoo
 from datamodules import GraphFiles, UsageError
 from tests.support.helpers import ROOT, checkpoint, read_rows, result
-from tests.test_plugins import declare, forget
+from tests.support.packages import declare, forget
 from zoo.core import trust
 
 MARKER = """

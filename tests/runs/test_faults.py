@@ -15,7 +15,7 @@ from pytorch_lightning import Callback
 
 from benchmarks.kills import check_files, check_same
 from datamodules import Step, UsageError
-from tests.datamodules.test_cache import room_for
+from tests.support.crashes import room_for
 from tests.support.easy import small_flags
 from tests.support.helpers import ROOT, checkpoint, read_rows, result
 from zoo.cli.main import main
@@ -285,7 +285,7 @@ def flip(content, place):
 
 def test_no_changed_bit_or_cut_goes_unnoticed():
     good, path, draw = (STORED / "gcn.ckpt").read_bytes(), Path("a.ckpt"), random.Random(0)
-    stored, refused = checkpoint(STORED / "gcn.ckpt"), 0
+    stored, refused = checkpoint_format.load(STORED / "gcn.ckpt"), 0
     for place in draw.sample(range(len(good)), 100):
         path.write_bytes(good[:place])
         with pytest.raises(UsageError, match="damaged"):

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 
+from tests.support.crashes import crash
 from tests.support.helpers import (
     FILES,
     WINE,
@@ -17,15 +18,6 @@ from tests.support.helpers import (
     run_python,
     write_files,
 )
-
-CRASH = "--trainer.callbacks+=tests.support.helpers.Crash"
-
-
-def crash(cli, line, epoch):
-    Path("crash").write_text(str(epoch))
-    with pytest.raises(RuntimeError, match="crash"):
-        cli(line, CRASH)
-    Path("crash").unlink()
 
 
 @pytest.mark.parametrize("seconds", [0, 1e9], ids=["last is fresh", "last is older than best"])

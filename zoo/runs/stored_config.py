@@ -91,9 +91,7 @@ def without_stale_data(
         if value is not None and (f"data.{name}" in explicit or value != before.get(name))
     }
     stale = {stale for name in named for stale in _REPLACES.get(name, ())}
-    if named & set(
-        DATA_NAMES
-    ):  # an old encoding could garble a new file; UTF-8 is right or refuses
+    if named & set(DATA_NAMES):  # the old one could garble a new file; UTF-8 is right or refuses
         stale.add("text_encoding")
     switched = any((own[k] is None) != (before.get(k) is None) for k in own.keys() & _SUBGRAPHS)
     if switched and use != "resume":  # batch_size counts parts under one, and else targets
