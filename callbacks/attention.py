@@ -1,20 +1,16 @@
 """Log which walks a pattern model attends to."""
 
-from __future__ import annotations
-
 import math
 from collections import defaultdict
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 
 from callbacks.base import Report, TraceLogger
 from callbacks.traces import Pattern, PatternTrace
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
 
 Shares = dict[tuple[int, ...], float]
 _INSTANCES = 64
@@ -66,13 +62,7 @@ def _kind(path: tuple[int, ...]) -> str:
     return "cycle" if len(_edges(path)) >= nodes else "backtrack" if moves >= nodes else "path"
 
 
-def _draw_shares(
-    by_scale: dict[int, float],
-    attended: Shares,
-    occurring: Shares,
-) -> Figure:
-    from matplotlib.figure import Figure
-
+def _draw_shares(by_scale: dict[int, float], attended: Shares, occurring: Shares) -> Figure:
     figure = Figure(figsize=(9.5, 4), layout="constrained")
     scales, paths = figure.subplots(1, 2, width_ratios=(1, 2))
     scales.bar(list(map(str, by_scale)), list(by_scale.values()))
@@ -90,8 +80,6 @@ def _draw_shares(
 
 
 def _draw_patterns(patterns: list[Pattern]) -> Figure:
-    from matplotlib.figure import Figure
-
     figure = Figure(figsize=(8, 8), layout="constrained")
     figure.suptitle("The first instance's top patterns. Nodes are numbered from 0; orange starts.")
     panels = figure.subplots(3, 3).flatten()
@@ -103,7 +91,7 @@ def _draw_patterns(patterns: list[Pattern]) -> Figure:
 
 
 def _draw_walk(axes: Axes, pattern: Pattern) -> None:
-    import networkx as nx
+    import networkx as nx  # slow to import, and only this figure needs it
 
     graph = nx.Graph()
     graph.add_nodes_from(pattern.nodes)

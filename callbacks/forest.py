@@ -1,19 +1,15 @@
 """Whether a method's spanning trees follow the classes, and how deep and alike they are."""
 
-from __future__ import annotations
-
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
+from matplotlib.figure import Figure
 from torch import Tensor
 
 from callbacks.base import Report, TraceLogger
 from callbacks.labels import known_labels
 from callbacks.traces import ForestTrace
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 _MAX_COMPARED = 16
 
@@ -24,9 +20,6 @@ class ForestLogger(TraceLogger):
     Homophily is the share of edges with both ends in one class, among edges whose ends both have a
     training or validation label. Overlap is the share of a tree's edges that another tree has too,
     averaged over pairs of the first 16 trees.
-
-    Args:
-        every_n_epochs: Report after the first epoch, every so many epochs, and the last one.
     """
 
     def report(self, module: Any, batches: dict[str, Any]) -> Report | None:
@@ -70,8 +63,6 @@ def _overlap(trace: ForestTrace) -> Tensor:
 
 
 def _draw(trace: ForestTrace, homophily: dict[str, float], shared: Tensor) -> Figure:
-    from matplotlib.figure import Figure
-
     figure = Figure(figsize=(12, 3.8), layout="constrained")
     bars, levels, grid = figure.subplots(1, 3)
     heights = [0 if math.isnan(value) else value for value in homophily.values()]

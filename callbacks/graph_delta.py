@@ -1,19 +1,16 @@
 """How a learned graph differs from the input graph."""
 
-from __future__ import annotations
-
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 from torch import Tensor
 
 from callbacks.base import Report, TraceLogger
 from callbacks.labels import known_labels
 from callbacks.traces import GraphTrace
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 _MAX_NODES = 1000
 _FIGURE_CELLS = 120
@@ -28,9 +25,6 @@ class GraphDeltaLogger(TraceLogger):
     are left out. Homophily is the share of edges with both ends in one class, among edges whose
     ends both have a training or validation label. Above 1,000 nodes, a fixed sample stands in for
     all of them, and counts are scaled up.
-
-    Args:
-        every_n_epochs: Report after the first epoch, every so many epochs, and the last one.
     """
 
     def report(self, module: Any, batches: dict[str, Any]) -> Report | None:
@@ -93,9 +87,6 @@ def _draw(
     numbers: dict[str, float],
 ) -> Figure:
     """Both graphs as adjacency maps, with labelled nodes sorted by class, and the convergence."""
-    from matplotlib.figure import Figure
-    from matplotlib.ticker import MaxNLocator
-
     labelled = nodes[labels[nodes] >= 0]
     shown = labelled[labels[labelled].argsort(stable=True)] if len(labelled) else nodes
     cells = min(len(shown), _FIGURE_CELLS)
@@ -109,7 +100,7 @@ def _draw(
     for axes, name, edges in zip(maps, ("input", "learned"), (before, after), strict=True):
         edges = edges & (source >= 0) & (target >= 0)
         counts = (target[edges] * cells + source[edges]).bincount(minlength=cells**2)
-        axes.imshow(counts.view(cells, cells).sqrt().cpu(), cmap="Blues", vmin=0)
+        axes.imshow(counts.view(cells, cells).sqrt().cpu().numpy(), cmap="Blues", vmin=0)
         for border in borders[:50]:
             axes.axhline(border - 0.5, color="0.6", linewidth=0.5)
             axes.axvline(border - 0.5, color="0.6", linewidth=0.5)

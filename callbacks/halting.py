@@ -1,20 +1,20 @@
 """When a method's nodes stop listening, and how open their gates are."""
 
-from __future__ import annotations
+from typing import Any
 
-from typing import TYPE_CHECKING, Any
-
+from matplotlib.figure import Figure
 from torch import Tensor
 
 from callbacks.base import Report, TraceLogger
 from callbacks.traces import HaltingTrace
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
 _MAX_SAMPLES = 100_000
-_TITLES = {"reception": "Reception γ", "channel": "Low channel ρ", "trust": "Trust q"}
-_TITLES["budget"] = "Last budget b"
+_TITLES = {
+    "reception": "Reception γ",
+    "channel": "Low channel ρ",
+    "trust": "Trust q",
+    "budget": "Last budget b",
+}
 
 
 class HaltingLogger(TraceLogger):
@@ -45,8 +45,6 @@ def _thinned(values: Tensor) -> Tensor:
 
 
 def _draw(trace: HaltingTrace, shares: list[list[float]]) -> Figure:
-    from matplotlib.figure import Figure
-
     figure = Figure(figsize=(14, 3.4), layout="constrained")
     bars, *panels = figure.subplots(1, 1 + len(_TITLES), width_ratios=[1.6, *[1] * len(_TITLES)])
     width, steps = 0.8 / len(shares), range(1, trace.steps + 1)

@@ -1,14 +1,12 @@
 """Log what a spectral method has learned about each frequency."""
 
-from __future__ import annotations
+from typing import Any
 
-from typing import TYPE_CHECKING, Any
+from matplotlib import colormaps
+from matplotlib.figure import Figure
 
 from callbacks.base import Report, TraceLogger
 from callbacks.traces import SpectrumTrace
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 _MAX_POINTS = 1000
 
@@ -34,9 +32,6 @@ class SpectrumLogger(TraceLogger):
 
 
 def _draw(trace: SpectrumTrace) -> Figure:
-    from matplotlib import colormaps
-    from matplotlib.figure import Figure
-
     terms = {"Global term": trace.gain, "Self term": trace.self_gain}
     gains = {title: gain for title, gain in terms.items() if gain is not None}
     figure = Figure(figsize=(4.2 * (len(gains) + 1), 3.8), layout="constrained")

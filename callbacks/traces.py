@@ -1,4 +1,4 @@
-"""The third seam: records of a method's internals.
+"""Records of a method's internals, which the loggers and `predict` read.
 
 A module offers them through `trace(kind, batch, **options)`, which returns a `kind` or None.
 """
@@ -52,7 +52,7 @@ class SpectrumTrace:
 
 
 class Pattern(NamedTuple):
-    """A walk, with the attention on all its repeats in a bag."""
+    """A walk, with the attention on all its repeats among an instance's walks."""
 
     nodes: tuple[int, ...]
     attention: float

@@ -7,7 +7,18 @@ from pytorch_lightning.loggers import CSVLogger
 from torch_geometric.data import Data
 
 import zoo
-from callbacks import GraphDeltaLogger, GraphTrace, Report, TraceLogger
+from callbacks import (
+    AttentionLogger,
+    ForestLogger,
+    ForestTrace,
+    GraphDeltaLogger,
+    GraphTrace,
+    HaltingLogger,
+    HaltingTrace,
+    PatternTrace,
+    Report,
+    TraceLogger,
+)
 from datamodules import InMemory
 from tests.support.easy import small_flags
 from tests.support.helpers import (
@@ -46,6 +57,67 @@ def test_graph_delta_on_a_known_graph():
         "homophily_gained": 1,
         "homophily_lost": 0,
     }
+
+
+def test_the_forest_logger_by_hand():
+    class Module:
+        device = torch.device("cpu")
+
+        def trace(self, kind, batch):
+            square = torch.tensor([[0, 1, 2, 3], [1, 2, 3, 0]])
+            edges = torch.cat([square, square.flip(0)], dim=1)
+            # The paths 0–1–2–3, rooted at 1, and 1–2–3–0, rooted at 3.
+            node, parent = [[1, 0, 2, 3], [3, 0, 2, 1]], [[1, 1, 1, 2], [3, 3, 3, 2]]
+            trees = map(torch.tensor, (node, parent, [[0, 1, 1, 2]] * 2))
+            return ForestTrace(edges[:, [0, 4]], edges, torch.ones(8), *trees)
+
+    # Node 3 is a test node.
+    known = {"train": ([0, 1], [0, 0]), "val": ([2], [1])}
+    batches = {
+        part: Data(target_index=torch.tensor(nodes), y=torch.tensor(y), num_nodes=4)
+        for part, (nodes, y) in known.items()
+    }
+    report = ForestLogger().report(Module(), batches)
+    assert {name.removeprefix("forest/"): v for name, v in report.numbers.items()} == pytest.approx(
+        {
+            "homophily_input": 1,
+            "homophily_augmented": 1 / 2,
+            "homophily_trees": 1 / 3,
+            "edges_added": 3,
+            "depth": 2,
+            "depth_max": 2,
+            "overlap": 2 / 3,
+        }
+    )
+
+
+def test_the_halting_logger_by_hand():
+    class Module:
+        def trace(self, kind, batch):
+            depth, half = torch.tensor([[1, 1, 3, 3], [2, 2, 2, 2]]), torch.full((2, 4), 0.5)
+            gates = [torch.tensor([0.2, 0.4]), torch.empty(0)]
+            return HaltingTrace(3, depth, half, half, gates, gates)
+
+    numbers = HaltingLogger().report(Module(), {"train": None}).numbers
+    shares = [numbers[f"halting/round_{r}_step_{t}"] for r in (1, 2) for t in (1, 2, 3)]
+    assert shares == [0.5, 0, 0.5, 0, 1, 0] and numbers["halting/depth"] == 2
+    assert (
+        numbers["halting/reception_1"] == pytest.approx(0.3) and numbers["halting/trust_2"] == 0.5
+    )
+
+
+def test_the_attention_logger_by_hand():
+    class Module:
+        def trace(self, kind, batch, rows):
+            walks = [[5, 6, -1, -1], [5, 6, -1, -1], [5, 6, 5, 6], [5, 6, 7, 5]]
+            attention = torch.tensor([[0.125, 0.125, 0.25, 0.5]])
+            return PatternTrace(torch.tensor([walks]), torch.tensor([1, 1, 3, 3]), attention)
+
+    numbers = AttentionLogger().report(Module(), {"train": None}).numbers
+    kinds = {"path": 0.25, "backtrack": 0.25, "cycle": 0.5}
+    assert {name.removeprefix("attention/"): v for name, v in numbers.items()} == pytest.approx(
+        {"entropy": 1.75 / 2, "scale_1": 0.25, "scale_3": 0.75, **kinds}
+    )
 
 
 def test_diagnostics_change_no_weight_and_stay_on_beside_a_users_callbacks(cli):
@@ -96,13 +168,13 @@ def test_a_logger_is_idle_without_its_trace_and_a_failing_one_ends_nothing(caplo
 
 @pytest.mark.parametrize("name", ["IDGL", "GSSC", "GPM", "FGL", "AgentGFM"])
 def test_no_label_or_id_breaks_a_figure_a_log_line_or_a_bar(name, cli, monkeypatch):
-    monkeypatch.setenv("TTY_COMPATIBLE", "1")  # so that rich draws its bars
+    monkeypatch.setenv("TTY_COMPATIBLE", "1")  # so that the bars are drawn
     odd = ["$\\frac{_$ <b>", "[/x] %s {0}", "名前\nимя"]
     rows = [[f"{odd[i % 3]}{i}", i % 3 + i / 50, i % 2, odd[i % 3]] for i in range(30)]
     write_rows("nodes.csv", [["id", "a", "[/b]", "$^$[/y]"], *rows])
     line = f"fit --model {name} {small_flags(name)} --data GraphFiles --data.nodes nodes.csv"
     said = cli(line, "--data.target=$^$[/y]", "--trainer.max_epochs=1", "--run_dir=run").err
-    assert "failed" not in said and "Logging error" not in said and "━" in said
+    assert "failed" not in said and "Logging error" not in said and "█" in said
     assert list(Path("run/figures").glob("*.png"))
     assert [row["id"] for row in read_rows("run/split.csv")] == [row[0] for row in rows]
 
