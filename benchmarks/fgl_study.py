@@ -132,7 +132,8 @@ def train(name: str, run: int, options: Options) -> dict[str, float]:
             STAGES[key] = deepcopy((model.guide, model._fitted))
     if "oracle" in options:
         model.guide.estimator = Oracle(data.graph.y, options["oracle"])
-        model._keep(None)
+        model._keep(None)  # so that evaluation builds the graph and its trees again
+        model._keep(model.eval()._prepare(batch).structure)
     optimizer = torch.optim.Adam(
         model.parameters(), model.lr, weight_decay=model.weight_decay, fused=True
     )

@@ -148,8 +148,8 @@ def epoch() -> Iterator[str]:
     config = yaml.safe_load((Path(__file__).parents[1] / "configs/gssc/zinc.yaml").read_text())
     data = Benchmark(**config["data"]["init_args"])
     model = GSSC(data.spec, **config["model"]["init_args"])
-    data._data = lambda: data.precompute(model.precompute_steps())
-    loader, parameters = data.train_dataloader(), list(model.parameters())
+    steps = model.precompute_steps()
+    loader, parameters = data.dataloader("train", steps), list(model.parameters())
     optimizer, batches = torch.optim.AdamW(parameters, fused=True), iter(loader)
     spent: dict[str, float] = defaultdict(float)
 
@@ -171,7 +171,7 @@ def epoch() -> Iterator[str]:
             optimizer.step()
             optimizer.zero_grad()
     with timed("Validation"), torch.no_grad():
-        list(map(model.eval(), data.val_dataloader()))
+        list(map(model.eval(), data.dataloader("val", steps)))
     yield from ("| Part of a ZINC epoch | Seconds | Share |", "|---|--:|--:|")
     yield from (f"| {k} | {v:.2f} | {v / sum(spent.values()):.0%} |" for k, v in spent.items())
 

@@ -17,7 +17,7 @@ from sklearn.linear_model import Ridge
 from datamodules import Benchmark
 from datamodules.benchmarks.raw_files import data_dir
 from datamodules.benchmarks.text_sets import read_reviews
-from datamodules.files.encoders.words import tokenise
+from datamodules.files.graphs.documents import tokenise
 from zoo.cli.main import main as zoo
 
 CONFIGS = Path(__file__).parents[1] / "configs" / "idgl"

@@ -20,9 +20,8 @@ from zoo import GIN, GPM
 def on_training_trees(model: GPM | GIN, name: str) -> dict[str, float]:
     """Return the accuracy and, for GPM, the coverage."""
     data = Benchmark(name, directed=model.spec["directed"])
-    data._data = lambda: data.precompute(model.precompute_steps())
     right, covered = [], []
-    for batch in data.train_dataloader():
+    for batch in data.dataloader("train", model.precompute_steps()):
         right.append(model(batch).logits.argmax(1) == batch.y)
         if isinstance(model, GPM):
             keys = batch.x[:, : model.spec["node_categories"][0]].argmax(1)
