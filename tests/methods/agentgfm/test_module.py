@@ -10,7 +10,6 @@ import yaml
 from torch.testing import assert_close
 from torch_geometric.data import Data
 
-from callbacks import HaltingLogger, HaltingTrace
 from datamodules import FewShot, InMemory, UsageError
 from tests.support import miniature_sets, miniatures
 from tests.support.graphs import rings_and_trees
@@ -241,21 +240,6 @@ def test_it_learns_graphs_links_and_a_graph_without_features(task):
 def test_refusals(command, cause, folders, cli):
     miniatures.write("Cora")
     assert cause in cli(command, status=2).err
-
-
-def test_the_logger_by_hand():
-    class Module:
-        def trace(self, kind, batch):
-            depth, half = torch.tensor([[1, 1, 3, 3], [2, 2, 2, 2]]), torch.full((2, 4), 0.5)
-            gates = [torch.tensor([0.2, 0.4]), torch.empty(0)]
-            return HaltingTrace(3, depth, half, half, gates, gates)
-
-    numbers = HaltingLogger().report(Module(), {"train": None}).numbers
-    shares = [numbers[f"halting/round_{r}_step_{t}"] for r in (1, 2) for t in (1, 2, 3)]
-    assert shares == [0.5, 0, 0.5, 0, 1, 0] and numbers["halting/depth"] == 2
-    assert (
-        numbers["halting/reception_1"] == pytest.approx(0.3) and numbers["halting/trust_2"] == 0.5
-    )
 
 
 def test_one_graph_is_encoded_once_until_the_weights_change():

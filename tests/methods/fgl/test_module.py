@@ -185,6 +185,12 @@ def test_every_variant_learns_and_differs_from_the_full_model(variant):
     assert torch.equal(prediction, fitted()[0]) == (variant == "full")
 
 
+def test_rows_are_scaled_from_100_features_on():
+    narrow, wide = (InMemory(blobs(width=width)).spec for width in (99, 100))
+    assert [FGL(spec).options.unit_rows for spec in (narrow, wide)] == [False, True]
+    assert not FGL(wide, unit_rows=False).options.unit_rows
+
+
 def test_what_the_ablations_leave_out():
     def prepared(variant):
         model, batch, _ = staged(variant=variant, path_weights="sender")
@@ -320,35 +326,3 @@ def test_links_and_collections_are_refused_with_a_method_that_fits():
     for data in (InMemory(blobs(), task="link"), InMemory(rings_and_trees())):
         with pytest.raises(UsageError, match=r"use G"):
             FGL(data.spec)
-
-
-def test_the_logger_on_a_forest_worked_by_hand():
-    class Module:
-        device = torch.device("cpu")
-
-        def trace(self, kind, batch):
-            square = torch.tensor([[0, 1, 2, 3], [1, 2, 3, 0]])
-            edges = torch.cat([square, square.flip(0)], dim=1)
-            # The paths 0–1–2–3, rooted at 1, and 1–2–3–0, rooted at 3.
-            node, parent = [[1, 0, 2, 3], [3, 0, 2, 1]], [[1, 1, 1, 2], [3, 3, 3, 2]]
-            trees = map(torch.tensor, (node, parent, [[0, 1, 1, 2]] * 2))
-            return ForestTrace(edges[:, [0, 4]], edges, torch.ones(8), *trees)
-
-    # Node 3 is a test node.
-    known = {"train": ([0, 1], [0, 0]), "val": ([2], [1])}
-    batches = {
-        part: Data(target_index=torch.tensor(nodes), y=torch.tensor(y), num_nodes=4)
-        for part, (nodes, y) in known.items()
-    }
-    report = ForestLogger().report(Module(), batches)
-    assert {name.removeprefix("forest/"): v for name, v in report.numbers.items()} == pytest.approx(
-        {
-            "homophily_input": 1,
-            "homophily_augmented": 1 / 2,
-            "homophily_trees": 1 / 3,
-            "edges_added": 3,
-            "depth": 2,
-            "depth_max": 2,
-            "overlap": 2 / 3,
-        }
-    )

@@ -13,11 +13,11 @@ from datamodules import InMemory, UsageError
 from datamodules.precompute.walks import Neighbours
 from tests.support.graphs import any_graph, batch_of, collection, from_nx, rings_and_trees
 from tests.support.helpers import FILES, blobs, read_rows, trainer, write_files, write_rows
+from tests.support.molecules import COMMON
 from zoo import GPM
 from zoo.methods.gpm import reference
 from zoo.methods.gpm.walks import DrawnWalks, distinct_rows, draw_walks, first_visits
 
-SMILES = [f"{'C' * n}{end}" for n in range(1, 13) for end in ("O", "N", "(=O)O", "c1ccccc1")]
 SMALL = {"hidden_channels": 8, "eval_patterns": 12, "dropout": 0.0}
 OPTIONS = st.fixed_dictionaries(
     {
@@ -172,6 +172,20 @@ def test_the_trace_merges_repeats_and_numbers_nodes_within_their_graph(read_out)
     assert top[0].attention >= top[1].attention and trace.top(1, 1) == top[:1]
 
 
+@pytest.mark.parametrize(
+    ("data", "encoding", "smoothing"),
+    [
+        (lambda: InMemory(blobs()), ("none", None), 0.05),
+        (lambda: InMemory(blobs(), task="link"), ("none", None), 0),
+        (lambda: collection(rings_and_trees(4)), ("rwse", 8), 0.05),
+    ],
+)
+def test_the_defaults_follow_the_data(data, encoding, smoothing):
+    chosen = GPM(data().spec).options
+    assert (chosen.encoding, chosen.encoding_size) == encoding
+    assert (chosen.label_smoothing, chosen.scales) == (smoothing, [2, 4, 6, 8])
+
+
 def test_nodes_come_in_batches_and_each_once():
     data = InMemory(blobs(), batch_size=20)
     model = GPM(data.spec, **SMALL)
@@ -222,8 +236,8 @@ def test_predict_lists_patterns_in_the_users_ids(blank_figures, cli):
 
 
 def test_a_molecule_predicts_the_same_alone_and_among_others(blank_figures, cli):
-    write_rows("m.csv", [["smiles", "y"], *([s, i + 0.5] for i, s in enumerate(["bad(", *SMILES]))])
-    write_rows("one.csv", [["smiles"], [SMILES[9]]])
+    write_rows("m.csv", [["smiles", "y"], *([s, i + 0.5] for i, s in enumerate(["bad(", *COMMON]))])
+    write_rows("one.csv", [["smiles"], [COMMON[9]]])
     cli("fit --model GPM --data Molecules --data.path m.csv --trainer.max_epochs 1 --run_dir run")
     cli("predict --ckpt_path run/best.ckpt --output all.csv --patterns p.csv")
     cli("predict --ckpt_path run/best.ckpt --output alone.csv --data.path one.csv")

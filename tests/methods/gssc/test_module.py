@@ -135,6 +135,21 @@ def test_options_that_do_not_go_together(options, message):
         GSSC(collection([from_nx(nx.path_graph(n)) for n in (3, 4)]).spec, **options)
 
 
+@pytest.mark.parametrize(
+    ("many", "options", "expected"),
+    [
+        (True, {}, ("combinatorial", 20, 28, 32, "shared", "batch")),
+        (False, {}, ("normalised", 0, None, 32, "shared", "batch")),
+        (False, {"selection": True}, ("normalised", 0, None, 64, "per_channel", "batch")),
+        (True, {"layout": "simple", "random_features": 2}, (None, 20, 28, 32, "shared", "layer")),
+    ],
+)
+def test_the_defaults_follow_the_data_and_the_other_options(many, options, expected):
+    chosen = GSSC(InMemory([blobs(9)] * 10 if many else blobs()).spec, **options).options
+    names = "laplacian", "walk_steps", "walk_channels", "phi_channels", "gain", "norm"
+    assert tuple(getattr(chosen, name) for name in names) == expected
+
+
 def test_random_features_need_no_eigenvectors():
     steps = GSSC(InMemory(blobs()).spec, random_features=8).precompute_steps()
     assert [type(step).__name__ for step in steps] == ["RandomFeatures"]
@@ -148,9 +163,18 @@ def test_the_trace_holds_the_gains_and_shares_that_the_layers_apply():
     assert_close(trace.eigenvalues, batch.eigenvalues[0, :6])
     mode = batch.eigenvectors[:, 2:3] * torch.randn(16)
     assert_close(conv(mode, model.network.prepare(batch)[1]), trace.gain[1, 2] * conv.value(mode))
+    spread = {}
+    for name in ("local", "conv"):
+        getattr(model.network.blocks[0], name).register_forward_hook(
+            lambda _, given, h, name=name: spread.update(
+                {name: float((h[0] if name == "local" else h).detach().var(0).sum().sqrt())}
+            )
+        )
+    model(batch)
+    share = spread["conv"] / sum(spread.values())
     torch.nn.init.zeros_(conv.value.weight)
-    first, second = model.trace(SpectrumTrace, batch).global_share
-    assert 0 < first < 1 and second == 0 and trace.self_gain is None
+    assert model.trace(SpectrumTrace, batch).global_share == pytest.approx([share, 0], abs=1e-6)
+    assert trace.self_gain is None
 
 
 @pytest.mark.parametrize("name", OPTIONS)
@@ -158,11 +182,13 @@ def test_the_logger_reports_on_every_variant_with_a_global_branch(name):
     graphs = [from_nx(nx.path_graph(7), 3), from_nx(nx.empty_graph(1), 3)]
     model = make(graphs, **OPTIONS[name])
     for chosen in (graphs, graphs[1:]):
-        report = SpectrumLogger().report(
-            model, {"train": batch_of(chosen, model.precompute_steps())}
-        )
+        batch = batch_of(chosen, model.precompute_steps())
+        report = SpectrumLogger().report(model, {"train": batch})
         assert (report is None) == (name == "local only")
-        assert report is None or 0 <= report.numbers["spectrum/global_share"] <= 1
+        if report is not None:
+            shares = model.trace(SpectrumTrace, batch).global_share
+            assert report.numbers["spectrum/global_share"] == pytest.approx(sum(shares) / 2)
+            assert (shares == [0, 0]) == (len(chosen) == 1)  # a lone node has no spread
 
 
 def test_the_logger_writes_to_the_run_folder_and_changes_no_score(cli, tmp_path):

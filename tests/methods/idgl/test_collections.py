@@ -51,9 +51,14 @@ def build(data, **options):
     return IDGL(data.spec, **OPTIONS | options).double().eval()
 
 
-def batch_of(data, *items):
-    batch = data._loader("train")._collate(torch.tensor(items or range(len(SIZES))))
-    batch.x = batch.x.double() if batch.x.is_floating_point() else batch.x
+def batches_of(data):
+    for batch in data.examples_dataloader(every_label=False):
+        batch.x = batch.x.double() if batch.x.is_floating_point() else batch.x
+        yield batch
+
+
+def batch_of(data):
+    (batch,) = batches_of(data)
     return batch
 
 
@@ -146,13 +151,17 @@ def test_a_graph_is_the_same_alone_and_in_a_batch(make, variant):
     data = make()
     model = build(data, **variant)
 
-    def run(*items):
-        batch = batch_of(data, *items)
+    def run(batch):
         output = model(batch)
         return output.logits, output.refinements, sum(model.loss_terms(output, batch).values())
 
-    logits, refinements, losses = zip(*map(run, range(len(SIZES))), strict=True)
-    assert_close(run(), (torch.cat(logits), torch.cat(refinements), torch.stack(losses).mean()))
+    logits, refinements, losses = zip(
+        *map(run, batches_of(data.replace(batch_size=1))), strict=True
+    )
+    assert len(logits) == len(SIZES)
+    assert_close(
+        run(batch_of(data)), (torch.cat(logits), torch.cat(refinements), torch.stack(losses).mean())
+    )
 
 
 def test_the_bilstm_alone_is_its_pooled_output():

@@ -2,9 +2,43 @@
 
 import pytest
 
-from datamodules import InMemory, UsageError
-from tests.support.helpers import FILES, WINE, blobs, result, write_files
+from datamodules import Documents, InMemory, UsageError, options_of
+from tests.support.helpers import FILES, WINE, blobs, result, write_files, write_rows
 from zoo import IDGL
+
+
+def spec_of(kind):
+    if kind == "documents":
+        write_rows(
+            "texts.csv", [["text", "label"], *([f"a b c w{i}", "xy"[i % 2]] for i in range(20))]
+        )
+        return Documents("texts.csv").spec
+    return InMemory(blobs() if kind == "one graph" else [blobs(9)] * 10).spec
+
+
+@pytest.mark.parametrize(
+    ("kind", "expected"),
+    [
+        ("one graph", [16, 0, 0.8, 0.2, 0.001, 0.5, 0, 0.01, 0.0005]),
+        ("a collection", [64, 0, 0.8, 0, 0.01, 0, 0, 0.005, 0]),
+        ("documents", [64, 0.4, 0.5, 0, 0.04, 0.5, 0.5, 0.004, 0]),
+    ],
+)
+def test_the_defaults_follow_the_data_as_their_help_says(kind, expected):
+    names = "hidden_channels threshold input_share smoothness tolerance dropout input_dropout"
+    model, declared = IDGL(spec_of(kind)), options_of(IDGL)
+    for name, value in zip([*names.split(), "lr", "weight_decay"], expected, strict=True):
+        assert getattr(model.options, name) == value
+        assert f" {value:g} for {kind}" in declared[name].help
+    assert model.task.pooling == ("max" if kind == "documents" else None)
+    assert model.hparams["threshold"] is None  # so that other data gets its own default
+
+
+def test_only_attention_takes_a_threshold_of_1_or_more():
+    spec = spec_of("one graph")
+    assert IDGL(spec, similarity="attention", threshold=1.5).options.threshold == 1.5
+    with pytest.raises(UsageError, match="threshold must be at least 0 and below 1"):
+        IDGL(spec, threshold=1)
 
 
 def test_too_large_a_graph_is_refused_with_a_pointer_to_anchors():

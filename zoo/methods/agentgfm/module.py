@@ -46,8 +46,7 @@ class AgentGFM(Method):
         "high_weight": {"low": 0.0, "high": 0.6, "step": 0.1},
     }
     optimizer_class = AdamW  # under Adam's coupled decay the gain network withers
-    uses_edge_features = False
-    uses_edge_weights = False
+    uses_edge_features = uses_edge_weights = False
     pretrains = True
 
     def __init__(self, spec: Spec, **options: Any) -> None:
@@ -61,9 +60,8 @@ class AgentGFM(Method):
         if chosen.coin_depth:
             checks = "relabelling_changes_nothing", "alone_equals_batched"
             self.check_exceptions = dict.fromkeys(checks, "coins fall by a node's place in a batch")
-        self._svd = SVDFeatures(
-            chosen.svd_channels, () if self._few_shot else spec["node_categories"]
-        )
+        categories = () if self._few_shot else spec["node_categories"]
+        self._svd = SVDFeatures(chosen.svd_channels, categories)
         self._unsolved = False  # whether the alignment was kept from a fit with another head
         self._sources: dict[str, str] = {}
         self._graph: Memo[Pattern] = Memo()
@@ -122,8 +120,7 @@ class AgentGFM(Method):
         if self.adapter is not None:
             return Output(self.adapter(self.task.read_out(h, batch)), h, losses)
         h = read_out(h, batch, "mean" if "ptr" in batch else None)
-        logits = prototypes.first_draw(h, batch)
-        return Output(logits, h, losses, per_target=True)
+        return Output(prototypes.first_draw(h, batch), h, losses, per_target=True)
 
     @torch.no_grad()
     def trace(self, kind: type[Trace], batch: Data, **options: Any) -> Trace | None:
@@ -201,9 +198,8 @@ class AgentGFM(Method):
         if stage == "test":
             batch.num_classes = int(batch.y.max()) + 1
             scored = (batch.y >= 0).index_fill(0, batch.support_index[0], False)
-            self.test_results = [
-                t[scored].cpu() for t in (prototypes.first_draw(h, batch), batch.y)
-            ]
+            logits = prototypes.first_draw(h, batch)
+            self.test_results = [logits[scored].cpu(), batch.y[scored].cpu()]
 
     def setup(self, stage: str) -> None:
         super().setup(stage)

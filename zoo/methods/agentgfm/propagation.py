@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
+from scipy.optimize import brentq
 from torch import Tensor, nn
 
 from datamodules.options import Configurable
@@ -51,8 +52,8 @@ class Round:
     costs: list[Tensor] = field(default_factory=list)
     reception: list[Tensor] = field(default_factory=list)
     channel: list[Tensor] = field(default_factory=list)
-    trust: Sequence[Tensor] = ()
-    prediction: Sequence[Tensor] = ()
+    trust: tuple[Tensor, ...] = ()
+    prediction: tuple[Tensor, ...] = ()
 
 
 class _Sent(NamedTuple):
@@ -176,29 +177,26 @@ class AgentPropagation(Configurable, nn.Module):
             sides = *errors, out.budget.index_select(0, graph.col)
             sent = self._send(graph, out.carrier, keys, gamma.detach(), sides, skip)
             gamma, last = sent.gamma, step + 1 == options.steps
-            out.depth, moving = (
-                out.depth + active.detach(),
-                active.nonzero()[:, 0] if skip else None,
-            )
-            for who in _Receivers.among(graph, moving):
-                a, own = who.rows(active), who.rows(out.carrier)
-                context, strength, rho = self._receive(who, sent, a)
-                candidate, own_budget = self.candidate(own, context), who.rows(out.budget)
+            out.depth = out.depth + active.detach()
+            for receivers in _Receivers.among(graph, active.nonzero()[:, 0] if skip else None):
+                a, own = receivers.rows(active), receivers.rows(out.carrier)
+                context, strength, rho = self._receive(receivers, sent, a)
+                candidate, own_budget = self.candidate(own, context), receivers.rows(out.budget)
                 if skip and last:
                     stop = a
                 elif options.learns_halting:
                     stop = self.stops(own, context, candidate, own_budget, step)
                 else:
-                    stop = (who.rows(planned) <= step + 1).to(a.dtype)
+                    stop = (receivers.rows(planned) <= step + 1).to(a.dtype)
                 moved = own.lerp(candidate.to(h.dtype), a[:, None])
-                budget = own_budget.lerp(self.budget(row_sums(who.pattern, strength)), a)
-                out.heard = who.write(out.heard, who.rows(out.heard) + context)
-                out.budget = who.write(out.budget, budget)
-                out.carrier = who.write(out.carrier, moved)
-                active = who.write(active, a * (1 - stop))
-                keys = keys if last else who.write(keys, self.keys(moved))
+                budget = own_budget.lerp(self.budget(row_sums(receivers.pattern, strength)), a)
+                out.heard = receivers.write(out.heard, receivers.rows(out.heard) + context)
+                out.budget = receivers.write(out.budget, budget)
+                out.carrier = receivers.write(out.carrier, moved)
+                active = receivers.write(active, a * (1 - stop))
+                keys = keys if last else receivers.write(keys, self.keys(moved))
                 if skip:
-                    out.reception.append(who.entries(gamma))
+                    out.reception.append(receivers.entries(gamma))
                     out.channel.append(rho)
                 else:
                     means = (v.sum() / max(len(v), 1) for v in (gamma, strength, active))
@@ -225,19 +223,20 @@ class AgentPropagation(Configurable, nn.Module):
         return _Sent(low, c - low, unit, query, channel_key, gamma, sides)
 
     def _receive(
-        self, who: _Receivers, sent: _Sent, active: Tensor
+        self, receivers: _Receivers, sent: _Sent, active: Tensor
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """Return r [R, d] of `who`, and μ and ρ on the edges into them."""
-        options, edges = self.options, who.pattern
-        sides = [who.entries(side) for side in sent.sides]
+        """Return r [R, d] of `receivers`, and μ and ρ on the edges into them."""
+        options, edges = self.options, receivers.pattern
+        sides = [receivers.entries(side) for side in sent.sides]
         if options.channel is not None:
             rho = torch.full_like(sides[0], options.channel)
         else:
-            cosine = edge_dots(edges, who.rows(sent.unit), sent.unit)
-            score = edge_dots(edges, who.rows(sent.key), sent.query) / math.sqrt(sent.key.size(1))
+            cosine = edge_dots(edges, receivers.rows(sent.unit), sent.unit)
+            key = receivers.rows(sent.key)
+            score = edge_dots(edges, key, sent.query) / math.sqrt(key.size(1))
             score = score + self.channel(cosine, 1 - cosine, *sides)[:, 0]
             rho = ((score + options.smooth_bias) / options.channel_temperature).sigmoid()
-        strength = active.index_select(0, edges.row) * sides[2] * who.entries(sent.gamma)
+        strength = active.index_select(0, edges.row) * sides[2] * receivers.entries(sent.gamma)
         context = edge_sums(edges, strength * rho, sent.low) @ self.low.T
         if options.channel != 1:
             weight = strength * (1 - rho) * options.high_weight
@@ -265,7 +264,7 @@ class AgentPropagation(Configurable, nn.Module):
         return (kappa >= self.options.halt_threshold) + (kappa - kappa.detach())
 
     def planned_depths(self, like: Tensor, generator: torch.Generator | None) -> Tensor:
-        """The steps [N] that each node takes under a stand-in; one too many if it never halts."""
+        """Return each node's steps [N] where halting is not learned; T + 1 if it never halts."""
         options = self.options
         if options.coin_depth:
             heads = torch.rand(len(like), options.steps, generator=generator)
@@ -305,8 +304,6 @@ class AgentPropagation(Configurable, nn.Module):
 
 def _stop_chance(steps: int, depth: float) -> float:
     """Return the p at which stopping after each step gives Σ_t (1 − p)^t = `depth` steps."""
-    from scipy.optimize import brentq
-
     return float(brentq(lambda p: sum((1 - p) ** t for t in range(steps)) - depth, 0, 1))
 
 

@@ -128,6 +128,6 @@ class ForestAggregator(nn.Module):
             return fuse((query[trees.levels.node, :, None] * heard).sum(1), trees)
         if on_gpu:
             return fuse(gpu_sweeps.sweep(own, w, trees), trees)
-        from zoo.methods.fgl import cpu_sweeps  # numba takes a while to import
+        from zoo.methods.fgl import cpu_sweeps  # importing it opens numba's cache
 
         return cpu_sweeps.aggregate(own, w, trees)

@@ -76,9 +76,7 @@ class FGL(Method):
     def estimate_memory(self, size: Size) -> Need:
         options, trees = self.options, self.options.trees if self.options.sampling else 0
         rows = size.nodes * len(self._trained) * (3 if size.training else 1.5)
-        added = (
-            0 if options.variant == "pseudo_labels_only" else min(options.neighbours, size.nodes)
-        )
+        added = min(options.neighbours, size.nodes) * (options.variant != "pseudo_labels_only")
         stored = 32 * (size.nodes * (trees + added) + size.edges)
         advice = "Lower --model.hidden_channels, --model.trees or --model.neighbours."
         return Need(options.hidden_channels * rows, stored, advice)

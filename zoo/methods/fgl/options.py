@@ -64,7 +64,7 @@ class FGLOptions(KNNOptions):
     trees: int = option(8, "The number of spanning trees, N_T.", at_least=1)
     tree_smoothing: float = option(
         0.01,
-        "Trees are drawn with this share of even scores. The paper has 0.",
+        "The share of even scores that is mixed in to draw the trees. The paper's law has 0.",
         at_least=0,
         at_most=1,
     )
@@ -95,7 +95,10 @@ class FGLOptions(KNNOptions):
         None, "Scale each node's features to length 1. That is the default from 100 features on."
     )
     stage_epochs: int = option(
-        100, "The epochs of stages 1 and 2. Each keeps that of the lowest validation loss.", above=0
+        100,
+        "The epochs of the pseudo-labels (stage 1) and of the attention (stage 2). Each keeps its "
+        "epoch of the lowest validation loss.",
+        at_least=1,
     )
     pseudo_label_lr: float = option(0.05, "Adam's learning rate in stage 1.", at_least=0)
     pseudo_label_decay: float = option(5e-3, "Adam's weight decay in stage 1.", at_least=0)

@@ -62,11 +62,8 @@ class GPM(Method):
     def precompute_steps(self) -> Sequence[Step]:
         options = self.options
         walks = GraphWalks if self.spec["level"] == "graph" else Walks
-        shape = options.eval_patterns, options.scales[-1]
-        steps = [
-            *super().precompute_steps(),
-            walks(*shape, options.p, options.q, options.walk_seed),
-        ]
+        sampling = options.scales[-1], options.p, options.q, options.walk_seed
+        steps = [*super().precompute_steps(), walks(options.eval_patterns, *sampling)]
         if options.encoding == "rwse":
             steps.append(ReturnProbabilities(options.encoding_size))
         encoded = options.encoding_size if options.encoding == "laplacian" else 0

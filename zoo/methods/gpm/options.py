@@ -46,15 +46,22 @@ class GPMOptions(KNNOptions):
         "positions still enter the semantic Transformer's mean, and ρ_a reads the whole walk.",
     )
     p: float = option(
-        1.0, "A step back has weight 1/p, as in node2vec.", at_least=1e-9, at_most=1e9
+        1.0,
+        "As in node2vec, a walk's step straight back has weight 1/p.",
+        at_least=1e-9,
+        at_most=1e9,
     )
     q: float = option(1.0, "A step further away has weight 1/q.", at_least=1e-9, at_most=1e9)
     walk_seed: int = option(
         0, "The walks' own seed, by which repeated runs share them.", at_least=0, below=2**32
     )
     semantic: SemanticKind = option("transformer", "The encoder of a walk's features, ρ_s.")
-    semantic_dropout: float = dropout_rate(
-        None, "The rate in the semantic Transformer. The default is 0.1."
+    semantic_dropout: float = option(
+        None,
+        "The rate in the semantic Transformer. The default is 0.1.",
+        at_least=0,
+        below=1,
+        on_resume="free",
     )
     anonymous: AnonymousKind = option("gru", "The encoder of where a walk crosses itself, ρ_a.")
     mix: Literal["sum", "convex"] = option(
@@ -69,7 +76,7 @@ class GPMOptions(KNNOptions):
     encoding_size: int = option(None, "The encoding's columns. The default is 8.", at_least=1)
     label_smoothing: float = option(
         None,
-        "The default is 0.05 for the classes of nodes and graphs, and 0 for other targets.",
+        "The smoothing of the labels. The default is 0.05 for the classes of nodes and graphs.",
         at_least=0,
         below=1,
         tied_to=SAME_TASK,

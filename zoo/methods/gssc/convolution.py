@@ -16,7 +16,7 @@ class GSSCConv(nn.Module):
     """H = (P (G ⊙ (Pᵀ X' Wo))) Wout + bias + ((P ⊙ P) Gs) ⊙ (X' Ws), in O(n d m).
 
     G = (Φ Wq) ⊙ (Φ Wk) and Gs = (Φ Wsq) ⊙ (Φ Wsk) are [d, m] per channel, or summed to [d, 1].
-    X' = X ⊙ (a + log(1 + degree) b). The options are those of `GSSC`.
+    X' = X ⊙ (a + log(1 + degree) b). `GSSCOptions` describes the keywords.
     """
 
     def __init__(

@@ -153,9 +153,7 @@ class GSSCNetwork(nn.Module):
             near, far = (w * _spread(h) for w, h in zip(block.gate_weights(), outputs, strict=True))
             shares.append(float(far / (near + far).clamp_min(1e-30)))
             x, e = block(x, e, edges, spectrum)
-        gain, *self_gain = (
-            torch.stack(layers).float().cpu() for layers in zip(*gains, strict=True)
-        )
+        gain, *self_gain = (torch.stack(each).float().cpu() for each in zip(*gains, strict=True))
         own = self_gain[0] if self_gain and conv.self_value is not None else None
         return SpectrumTrace(eigenvalues.cpu(), gain, own, shares)
 

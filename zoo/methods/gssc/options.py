@@ -51,7 +51,7 @@ class GSSCOptions(HeadOptions, KNNOptions):
     phi_channels: int = option(
         None,
         "The eigenvalue network's width, r. The default is 32, or m with `selection`.",
-        above=0,
+        at_least=1,
     )
     gain: Gain = option(
         None,

@@ -17,11 +17,10 @@ from zoo.layers.adjacency import symmetric_adjacency
 from zoo.layers.dropout import dropout
 from zoo.layers.encoders import embedding
 from zoo.layers.sparse import Matrix
-from zoo.methods.idgl.buckets import Nodes, pad, take
+from zoo.methods.idgl.buckets import Nodes, PaddedGraphs, compare, half_distances, pad, pick, take
 from zoo.methods.idgl.graph_learner import GraphLearner
 from zoo.methods.idgl.graphs import TINY
 from zoo.methods.idgl.options import IDGLOptions
-from zoo.methods.idgl.padded import Padded, compare, half_distances, pick
 from zoo.methods.idgl.passes import BatchPasses
 from zoo.methods.idgl.words import WordEncoder, merge_repeats, nearest_words
 from zoo.tasks.heads import Pooling
@@ -102,10 +101,9 @@ class BucketNetwork(nn.Module):
         self.weights = nn.ParameterList(
             nn.init.xavier_uniform_(torch.empty(width, width)) for _ in range(options.num_layers)
         )
-        self.feature_similarity = GraphLearner(
-            options.similarity, in_channels, options.heads, width
-        )
-        self.hidden_similarity = GraphLearner(options.similarity, width, options.heads, width)
+        kind, heads = options.similarity, options.heads
+        self.feature_similarity = GraphLearner(kind, in_channels, heads, width)
+        self.hidden_similarity = GraphLearner(kind, width, heads, width)
 
     def forward(self, nodes: Nodes, pooling: Pooling | None, refine: bool) -> BatchPasses:
         """Run each bucket until all its graphs have stopped, and put the results back in order."""
@@ -141,9 +139,9 @@ class BucketNetwork(nn.Module):
         options = self.options
         lam, eta, anchored = options.input_share, options.refined_share, state.anchors is not None
 
-        def learn(module: GraphLearner, v: Tensor) -> Padded:
+        def learn(module: GraphLearner, v: Tensor) -> PaddedGraphs:
             a = compare(module, v, state.anchors, options.threshold)
-            return Padded(a, state.rows, state.cols, anchored)
+            return PaddedGraphs(a, state.rows, state.cols, anchored)
 
         graph = learn(self.feature_similarity, x)
         walk = graph.walk(1 - lam)

@@ -118,10 +118,8 @@ class IDGL(Method):
     def _forward_many(self, batch: Data) -> Output:
         assert isinstance(self.head, Head)
         anchors.require_few_pairs(self.options, batch.ptr.diff().tolist())
-        drawn, rows = (
-            anchors.draw_each(self.options, batch.ptr, self._anchor_seed),
-            batch.target_index,
-        )
+        drawn = anchors.draw_each(self.options, batch.ptr, self._anchor_seed)
+        rows = batch.target_index
         with without_float16(batch.x.device):
             passes = self.network(batch, drawn, self.task.pooling, self._refining)
         outputs = [z.index_select(0, rows) for z in passes.outputs]

@@ -40,7 +40,7 @@ _OF_THE_GRAPH = (
 
 def _by_data(name: str, help: str, **rules: Any) -> Any:
     """Declare an option whose default follows the data, and say so in its help."""
-    defaults = "The default is {} for one graph, {} for a collection and {} for documents."
+    defaults = "The default is {:g} for one graph, {:g} for a collection and {:g} for documents."
     return option(None, f"{help} {defaults.format(*_DEFAULTS[name])}", **rules)
 
 
@@ -96,19 +96,27 @@ class IDGLOptions(MethodOptions):
     )
     max_refinements: int = option(10, "The most passes after the first one, T.", at_least=0)
     warmup_epochs: int = option(
-        0, "So many epochs first run without refinements. The checkpoint is later.", at_least=0
+        0,
+        "So many epochs run without refinements first. The checkpoint comes from after them.",
+        at_least=0,
     )
     hidden_channels: int = _by_data(
         "hidden_channels", "The width of the GCN and of the BiLSTM, h.", at_least=1
     )
     num_layers: int = option(
-        2, "The GCN's depth: 2 or more, or 0 to leave documents to the BiLSTM.", at_most=MAX_DEPTH
+        2,
+        "The GCN's depth, at least 2. On documents, 0 leaves the BiLSTM alone.",
+        at_most=MAX_DEPTH,
     )
     batch_norm: bool = option(False, "Normalise the hidden layers. This is for one graph only.")
     dropout: float = _by_data(
-        "dropout", "The first pass's rate on hidden layers.", at_least=0, below=1, on_resume="free"
+        "dropout",
+        "The rate on the hidden layers in the first pass.",
+        at_least=0,
+        below=1,
+        on_resume="free",
     )
-    refinement_dropout: float = dropout_rate(0.0, "The later passes' rate on hidden layers.")
+    refinement_dropout: float = dropout_rate(0.0, "The rate on the hidden layers in later passes.")
     input_dropout: float = _by_data(
         "input_dropout",
         "The rate on the features and, for one graph, on the first pass's graph. On documents it "
