@@ -10,9 +10,9 @@ import torch
 
 import zoo
 from datamodules import GraphFiles
-from tests.datamodules.sources.test_molecules import COMMON
 from tests.support.easy import small_flags
 from tests.support.helpers import FILES, checkpoint, read_rows, trainer, write_files, write_rows
+from tests.support.molecules import COMMON
 from tests.support.reports import read_back
 from zoo.cli.arguments import parse
 from zoo.cli.predict import PredictFlags

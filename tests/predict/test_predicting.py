@@ -10,9 +10,9 @@ import torch
 
 from datamodules import Cache
 from datamodules.serving import chunks
-from tests.datamodules.sources.test_molecules import COMMON
 from tests.support.easy import SMALL, Easy, small_flags
 from tests.support.helpers import read_rows, write_files, write_rows
+from tests.support.molecules import COMMON
 from tests.support.reports import read_back
 from zoo.predict import collecting
 from zoo.records import tables

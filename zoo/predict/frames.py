@@ -1,10 +1,12 @@
 """A prediction's table as a DataFrame, whose ids and classes have the types that the user's had."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import pandas as pd
 
-from datamodules.files.tables import typed
+from datamodules import GraphDataModule
+from datamodules.files.tables import index_of, typed
 from zoo.predict.inputs import fitted_files
 from zoo.predict.options import PredictOptions
 from zoo.predict.predicting import Predictor
@@ -22,31 +24,38 @@ def predict_frame(
             return None
         columns = predictor.table(name)
     frame = pd.DataFrame({column.name: _series(column, predictor) for column in columns})
+    # Where the ids only count the rows, it is the index that joins them back.
+    counted = "id" in frame and predictor.data.graph.encoding.get("id_column") is None
+    for index in map(index_of, _main_table(predictor.data) if counted else ()):
+        if name != "patterns" and index is not None and len(index) == len(frame):
+            frame.index = index
     return frame
 
 
+def _main_table(data: GraphDataModule) -> list[Any]:
+    """The input that holds the ids, if it is a table."""
+    return [data.tables[name] for name in ("nodes", "path", "edges") if name in data.tables][:1]
+
+
 def _series(column: Column, predictor: Predictor) -> pd.Series:
-    if column.values.dtype.kind == "f":
-        return pd.Series(column.values)
-    if column.texts is None:
-        cells = pd.Series(column.values)
-    else:
-        names = _names(column.name, column.texts, predictor)
-        cells = names.take(column.values.clip(0)).reset_index(drop=True)
-    if (gaps := column.values < 0).any():
-        return cells.convert_dtypes(convert_string=False).mask(gaps)
+    cells = pd.Series(column.values)
+    if column.texts is not None:
+        cells = _typed(column.name, column.texts, predictor).take(column.values.clip(0))
+        cells = cells.reset_index(drop=True)
+    if column.values.dtype.kind != "f" and (gaps := column.values < 0).any():
+        return (cells.convert_dtypes() if cells.dtype.kind in "iub" else cells).mask(gaps)
     return cells
 
 
-def _names(column: str, texts: Sequence[str], predictor: Predictor) -> pd.Series:
+def _typed(column: str, texts: Sequence[str], predictor: Predictor) -> pd.Series:
     """Return the `texts` of an output column in the type of the input column that they are from."""
     spec, encoding = predictor.model.spec, predictor.data.graph.encoding
-    tables = list(getattr(predictor.data, "tables", {}).values())
     if column == "prediction":  # new data need not have labels
-        return typed(texts, [*fitted_files(predictor.configs[0]), *tables], spec["targets"][0])
+        return typed(texts, fitted_files(predictor.configs[0]), spec["targets"][0])
+    if column.partition("_")[0] not in ("id", "source", "target", "node"):
+        return pd.Series(texts, dtype="str")
     if column == "id" and spec["level"] == "graph" and "graph_column" in encoding:
-        return typed(texts, tables, encoding["graph_column"])
-    if column.partition("_")[0] in ("id", "source", "target", "node"):
-        ids = encoding.get("id_column")
-        return typed(texts, tables, encoding.get("ends", [None])[0] if ids is None else ids)
-    return pd.Series(texts, dtype="str")
+        ids = encoding["graph_column"]
+    elif (ids := encoding.get("id_column")) is None:
+        ids = encoding.get("ends", [None])[0]
+    return typed(texts, _main_table(predictor.data), ids)

@@ -9,7 +9,7 @@ import pandas as pd
 
 from datamodules import GraphFiles
 from datamodules.files.formats import networks
-from datamodules.files.tables import files
+from datamodules.files.tables import opening
 from zoo.runs import stored_config
 from zoo.runs.config import Checkpoint, RunConfig
 from zoo.runs.settings import Settings
@@ -49,5 +49,5 @@ def in_place_of_main_table(data: Any, fitted: Mapping[str, Any]) -> Settings:
 def _is_whole_graph(data: Any) -> bool:
     if isinstance(data, str | os.PathLike):
         path = Path(data).expanduser()
-        return path.is_dir() or files.suffix(path) in networks.FORMATS
+        return path.is_dir() or opening.suffix(path) in networks.FORMATS
     return isinstance(data, networks.NetworkX)

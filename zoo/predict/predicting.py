@@ -23,7 +23,6 @@ from zoo.records.tables import Column
 from zoo.runs.building import build
 from zoo.runs.config import RunConfig
 from zoo.runs.launching import launched
-from zoo.runs.process import follow_privacy
 from zoo.runs.trainers import build_trainer
 from zoo.tasks import links
 
@@ -59,7 +58,6 @@ class Predictor:
         self, configs: Sequence[RunConfig], wanted: Collection[str], options: PredictOptions
     ) -> None:
         self.configs, self.wanted, self.options = configs, wanted, options
-        follow_privacy([options.pairs])
         with ensemble.naming(configs[0].ckpt_path, len(configs) > 1):
             self._first = build(configs[0])
         self.model, self.data = self._first.model, self._first.data
@@ -149,7 +147,7 @@ class Predictor:
             "--pairs needs --output, and a model fitted on links.",
         )
         require(
-            not self.model.task.links or "data.seed" not in self.configs[0].explicit,
+            not self.model.task.links or self.data.split_seed == self.model.spec["split_seed"],
             "--data.seed would hide other edges than the fit did. Leave it out.",
         )
         if "learned_graph" in wanted:

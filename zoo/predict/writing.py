@@ -17,6 +17,7 @@ from zoo.predict.predicting import Predictor
 from zoo.records import tables
 from zoo.records.folder import RunFolder
 from zoo.runs.config import RunConfig
+from zoo.runs.process import follow_privacy
 
 
 def write_predictions(
@@ -24,6 +25,7 @@ def write_predictions(
 ) -> Iterator[Path]:
     """Write each of `options.TABLES` that has a file, and yield its path once it is whole."""
     _check_formats(files)
+    follow_privacy([options.pairs])
     predictor = Predictor(configs, files, options)
     by_name = isinstance(predictor.data, GraphFiles | DomainShift | FewShot)
     destinations.check(files, list(_inputs(predictor)), by_name)
