@@ -23,6 +23,7 @@ from pytorch_lightning import Callback
 
 from datamodules import GraphDataModule, UsageError
 from zoo.core.method import Method
+from zoo.core.migrations import path_of
 from zoo.core.trust import paths_of
 
 __all__ = ["callbacks", "models", "sources"]
@@ -96,10 +97,6 @@ def is_plug_in(path: str) -> bool:
     return any(isinstance(kind, type) and path in paths_of(kind) for kind in kinds)
 
 
-def class_path(kind: type) -> str:
-    return f"{kind.__module__}.{kind.__qualname__}"
-
-
 def _all(base: type) -> dict[str, type]:
     found = built_in(base)
     for point in _declared(base):
@@ -121,7 +118,7 @@ def _add(found: dict[str, type], point: EntryPoint, base: type) -> str | None:
     """Put a plug-in's class in `found`, or return what is wrong with it."""
     loaded: type | str
     if point.name in found:
-        loaded = f"its name is taken by {class_path(found[point.name])}"
+        loaded = f"its name is taken by {path_of(found[point.name])}"
     elif not re.fullmatch(r"[A-Za-z][\w-]*", point.name):  # it names a folder, and is no path
         loaded = "its name must start with a letter and hold only letters, digits, _ and -"
     else:
@@ -143,7 +140,7 @@ def _load(point: EntryPoint, base: type) -> type | str:
         if missing := getattr(kind, "__abstractmethods__", None):
             return f"{point.value} lacks {', '.join(sorted(missing))}"
         # Configs and checkpoints name a class by its path.
-        if "<locals>" in kind.__qualname__ or resolve_name(class_path(kind)) is not kind:
+        if "<locals>" in kind.__qualname__ or resolve_name(path_of(kind)) is not kind:
             return f"{point.value} is not defined at the top level of a module"
         return kind
     except (Exception, SystemExit) as error:
