@@ -2,7 +2,6 @@
 
 import runpy
 import shutil
-import sys
 from pathlib import Path
 
 import pytest
@@ -10,6 +9,7 @@ import yaml
 
 import zoo
 from tests.support.helpers import ROOT, WINE, checkpoint, read_rows, run_python
+from tests.support.packages import declare, forget
 from tests.support.pages import follow
 from zoo import plugins
 
@@ -63,20 +63,10 @@ BROKEN = {
     "Wrong": ("acme.good:Touch", "is not a subclass of Method"),
     "Unfinished": ("acme.good:Unfinished", "lacks forward"),
     "Nested": ("acme.good:Nested", "Elsewhere"),
-    "GAT": ("acme.good:GCN", "its name is taken by zoo.methods"),
+    "GAT": ("acme.good:GCN", "its name is taken by zoo.GAT"),
     "a/b": ("acme.good:GCN", "its name must start with a letter"),
 }
 SHORT = "--trainer.max_epochs 1 --diagnostics 0"
-
-
-def declare(package, **groups):
-    folder = Path("site", f"{package}-1.0.dist-info")
-    folder.mkdir(parents=True)
-    (folder / "METADATA").write_text(f"Name: {package}\nVersion: 1.0\n")
-    lines = []
-    for group, points in groups.items():
-        lines += [f"[lightning_graph_zoo.{group}]", *(f"{k} = {v}" for k, v in points.items())]
-    (folder / "entry_points.txt").write_text("\n".join(lines))
 
 
 @pytest.fixture(autouse=True)
@@ -94,13 +84,6 @@ def installed(sandbox, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path / "site")
     yield
     forget("acme")
-
-
-def forget(package):
-    for name in [name for name in sys.modules if name.partition(".")[0] == package]:
-        del sys.modules[name]
-    plugins._load.cache_clear()
-    plugins._report.cache_clear()
 
 
 def test_plug_ins_are_listed_and_each_broken_one_is_reported_once(cli):

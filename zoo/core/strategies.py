@@ -4,6 +4,7 @@ import logging
 from pkgutil import resolve_name
 from typing import Any
 
+from jsonargparse import Namespace
 from pytorch_lightning import LightningModule
 from pytorch_lightning.strategies import (
     DDPStrategy,
@@ -29,8 +30,8 @@ def require_whole_weights(strategy: Any) -> None:
     kind = type(strategy)
     if isinstance(strategy, str) and strategy in StrategyRegistry:
         kind = StrategyRegistry[strategy]["strategy"]
-    elif hasattr(strategy, "class_path"):
-        kind = resolve_name(strategy.class_path)
+    elif isinstance(strategy, dict | Namespace):
+        kind = resolve_name(strategy["class_path"])
     require(
         not issubclass(kind, _SHARDING),
         f"{kind.__name__} divides the weights among the processes, but checkpoints and the choice "
