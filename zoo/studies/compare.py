@@ -134,8 +134,7 @@ def _run_missing(
     rows = {row.folder: _with_figures(row, folder) for row in planned}
     waiting = {job.name: job for job in jobs if rows[job.name].seconds is None}
     if finished := len(jobs) - len(waiting):
-        log.info("%d of the %d runs have finished already.", finished, len(rows))
-        runner.advance(finished)
+        runner.advance(finished, f"{finished} of the {len(rows)} runs have finished already.")
 
     def write() -> None:
         ended = (row.row() for name, row in rows.items() if name not in waiting)

@@ -184,25 +184,27 @@ class Runner:
         with progress_bar("run", total, leave=True) if study.one_bar else nullcontext() as bar:
             yield cls(study, bar)
 
-    def advance(self, fits: int = 0) -> None:
-        """Count fits that have ended, or that need not run."""
+    def advance(self, fits: int = 0, news: str = "") -> None:
+        """Count fits that have ended or need not run: on the bar, or else by saying the `news`."""
         if self._bar is not None:
+            self._bar.postfix = news or self._bar.postfix
             self._bar.update(fits)
+        elif news:
+            log.info("%s", news)
 
     def run(self, fits: Sequence[AnyFit]) -> Iterator[tuple[AnyFit, Failure | None]]:
         """Yield each fit as it ends, with its failure, if any."""
         for one, outcome in run_in_workers(fits, self._study.jobs, self.advance):
-            if failed := isinstance(outcome, Failure):
-                self._warn(f"{one.name} failed: {outcome.reason}{_keep_details(one, outcome)}")
-            else:
-                for text in outcome[1]:
-                    self._warn(text)
-                if self._bar is None:
-                    log.info("%s: %s", one.name, outcome[0])
-                else:
-                    self._bar.set_postfix_str(f"{one.name}: {outcome[0]}", refresh=False)
-            self.advance(1)
-            yield one, outcome if failed else None
+            if isinstance(outcome, Failure):
+                self._warn(f"{one.name} failed: {_explained(one, outcome)}")
+                self.advance(1, "" if self._bar is None else f"{one.name} failed")
+                yield one, outcome
+                continue
+            news, warnings = outcome
+            for text in warnings:
+                self._warn(text)
+            self.advance(1, f"{one.name}: {news}")
+            yield one, None
 
     def _warn(self, text: str) -> None:
         if text not in self._said:
@@ -212,9 +214,10 @@ class Runner:
             log.warning("%s", text)
 
 
-def _keep_details(failed: Fit, failure: Failure) -> str:
+def _explained(failed: Fit, failure: Failure) -> str:
+    """Return the reason, and keep any traceback in the run's folder."""
     if not failure.details:
-        return ""
+        return failure.reason
     failed.folder.path.mkdir(parents=True, exist_ok=True)
     (file := failed.folder.path / "error.txt").write_text(failure.details, encoding="utf-8")
-    return f" (see {file})"
+    return f"{failure.reason} (see {file})"
