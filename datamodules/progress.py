@@ -28,8 +28,12 @@ _Bar.set_lock(threading.RLock())
 
 
 class _Lines(_Bar):
-    def display(self, *_: Any, **__: Any) -> None:
-        if self.n and log.isEnabledFor(logging.INFO):
+    """Prints a line wherever a bar would be drawn."""
+
+    leave: bool
+
+    def display(self, msg: str | None = None, pos: int | None = None) -> None:
+        if msg is None and self.n and log.isEnabledFor(logging.INFO):
             print(self, file=sys.stderr)
 
     def clear(self, *_: Any, **__: Any) -> None:
@@ -38,7 +42,8 @@ class _Lines(_Bar):
     def close(self) -> None:
         if not self.disable and self.leave:
             self.display()
-        self.disable = True
+        self.leave = False  # or tqdm adds a blank line
+        super().close()
 
 
 @contextmanager

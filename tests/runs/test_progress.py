@@ -41,3 +41,6 @@ def test_a_pipe_gets_a_line_after_each_pause(pause, said, capsys, caplog, monkey
         advance(1)
         advance(2)
     assert capsys.readouterr().err == said
+    os.environ["TTY_COMPATIBLE"] = "1"
+    with progress.progress("next", 3):
+        assert capsys.readouterr().err.startswith("\rnext 0/3")  # and not on a second row

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import pandas as pd
 from matplotlib.figure import Figure
-from zoo.api.run import Run
-from zoo.runs.config import RunConfig
 
+from zoo.api.run import Run
 from zoo.records.ranking import RESULT_COLUMNS, Ranking
 from zoo.report import comparison_figures, comparison_html
+from zoo.runs.config import RunConfig
 from zoo.studies.compare import read_ranking
 from zoo.studies.folder import read_plan
 
@@ -91,7 +91,7 @@ class Comparison:
 
     def figures(self) -> dict[str, Figure]:
         """Return the report's charts: `score_against_time`, and `curves/MODEL` for each model."""
-        return comparison_figures(self._ranking)
+        return dict(comparison_figures(self._ranking))
 
     def __repr__(self) -> str:
         return self._ranking.as_text()

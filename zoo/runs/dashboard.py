@@ -5,6 +5,7 @@ import re
 from typing import Any
 
 from datamodules.errors import UsageError, import_extra, require
+from zoo.compat import workspace_spec
 from zoo.runs.tracking import has_account
 from zoo.tasks.scores import LINK_SCORES, SCORES
 
@@ -109,9 +110,8 @@ def _sections() -> dict[str, list[Any]]:
 
 def as_json(workspace: Any) -> str:
     """Return what saving would send."""
-    spec = workspace._to_model().spec.model_dump(mode="json", by_alias=True, exclude_none=True)
     place = {"entity": workspace.entity or None, "project": workspace.project}
-    return json.dumps(place | {"name": workspace.name, "spec": spec}, indent=2)
+    return json.dumps(place | {"name": workspace.name, "spec": workspace_spec(workspace)}, indent=2)
 
 
 def save(workspace: Any) -> str:

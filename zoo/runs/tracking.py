@@ -15,6 +15,7 @@ from pytorch_lightning.loggers.logger import DummyLogger
 from pytorch_lightning.utilities import rank_zero_only
 
 from datamodules.errors import UsageError, require
+from zoo.compat import wandb_arguments
 from zoo.runs.parsing import instantiate
 
 log = logging.getLogger(__name__)
@@ -73,7 +74,7 @@ class GuardedWandbLogger(WandbLogger):
         """Start the run: offline if the server fails, and not at all if W&B itself does."""
         import wandb
 
-        arguments = self._wandb_init
+        arguments = wandb_arguments(self)
         if not arguments.get("anonymous"):  # Lightning passes it, and W&B warns of it
             arguments.pop("anonymous", None)
         for mode in dict.fromkeys((arguments.get("mode"), "offline")):

@@ -5,7 +5,6 @@ import logging
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import product
-from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -86,13 +85,13 @@ def run_comparison(
 
 def read_ranking(folder: Path) -> Ranking:
     """Open a stored comparison, with the runs that its latest command had ended."""
-    plan, file = read_plan(folder, "compare") or {}, folder / "results.csv"
+    plan, file, rows = read_plan(folder, "compare") or {}, folder / "results.csv", []
     require(plan, f"{folder} is not the folder of a comparison.")
     require(file.is_file(), f"No run of {folder} has ended. The same call goes on from there.")
     with file.open(encoding="utf-8", newline="") as lines:
-        cells: list[Any] = [row | {"seed": int(row["seed"])} for row in csv.DictReader(lines)]
-    named = itemgetter("model", "seed", "split", "metric", "folder")
-    rows = [_with_figures(RunRow(*named(row), error=row["error"]), folder) for row in cells]
+        for row in csv.DictReader(lines):
+            run = RunRow(row["model"], int(row["seed"]), row["split"], row["metric"], row["folder"])
+            rows.append(_with_figures(replace(run, error=row["error"]), folder))
     caveats = plan.get("caveats", [])
     data = [*plan.get("data", []), *caveats]
     return Ranking(folder, rows[0].metric, rows, plan.get("command_line", ""), data, caveats)

@@ -21,10 +21,11 @@ from zoo.records.ranking import Spread
 from zoo.runs.building import Built, build
 from zoo.runs.config import RunConfig
 from zoo.runs.fitting import fit
+from zoo.runs.parsing import is_plain
 from zoo.runs.process import library_call
 from zoo.runs.resolving import resolve
 from zoo.runs.scoring import with_headline
-from zoo.runs.settings import Settings, is_plain
+from zoo.runs.settings import Settings
 from zoo.runs.tracking import Place
 from zoo.studies.workers import Failure, run_in_workers
 

@@ -12,7 +12,7 @@ from datamodules.cache import fingerprint
 from zoo.core.migrations import path_of
 from zoo.core.trust import class_paths
 from zoo.runs.building import Built
-from zoo.runs.settings import is_plain
+from zoo.runs.parsing import is_plain
 from zoo.studies.source_code import outside_code
 
 _FOR_SHOW = ("logger", "enable_progress_bar", "enable_model_summary", "default_root_dir")
