@@ -31,7 +31,6 @@ from datamodules.fitted.records import Record, Rows, from_spec
 from datamodules.fitted.unlike import as_fitted
 from datamodules.graph import GraphCollection, GraphData, LinkGraph, NodeGraph, Split
 from datamodules.headline import with_metric
-from datamodules.old_names import OldNames
 from datamodules.options import Configurable, options_of
 from datamodules.precompute.knn import KNNGraph
 from datamodules.precompute.step import Step
@@ -57,7 +56,7 @@ class _Reading:
     attached: tuple[tuple[Step, ...], Data] | None = None
 
 
-class GraphDataModule(OldNames, Configurable, LightningDataModule, ABC):
+class GraphDataModule(Configurable, LightningDataModule, ABC):
     """Splits a source's data, runs a method's precompute steps on it, and serves it.
 
     A source implements `read`. From the LightningModule being run, the datamodule takes `spec` and
@@ -108,13 +107,11 @@ class GraphDataModule(OldNames, Configurable, LightningDataModule, ABC):
 
     @property
     def given_arguments(self) -> dict[str, Any]:
-        """What the constructor was called with, by name. A DataFrame is the copy that was taken."""
-        given = super().given_arguments
+        """What the constructor was given, by name: options as checked, DataFrames as copied."""
+        given, tables = super().given_arguments, self.tables
         for key in given.keys() - signature(type(self).__init__).parameters:
-            if not isinstance(table := self.tables.get(key), Path | None):
-                given[key] = table
-            elif hasattr(given[key], "tolist"):  # NumPy's or pandas', which the option made plain
-                given[key] = getattr(self.options, key, given[key])
+            copied = not isinstance(tables.get(key), Path | None)
+            given[key] = tables[key] if copied else getattr(self.options, key, given[key])
         return given
 
     def replace(self, **changes: Any) -> Self:
@@ -127,18 +124,11 @@ class GraphDataModule(OldNames, Configurable, LightningDataModule, ABC):
     @property
     def tables(self) -> dict[str, Any]:
         """The arguments that give tables, each as a path or as the copy of what is in memory."""
-        if "_own_tables" in vars(self):  # TEMP
-            return self._own_tables
         return {} if (table := self.split_rule.table) is None else {"split": table}
-
-    @tables.setter  # TEMP
-    def tables(self, tables: Any) -> None:
-        self._own_tables = tables
 
     def input_files(self) -> dict[str, Path]:
         """Return the arguments that name a file or a folder, as absolute paths."""
-        tables = self.tables | {"split": self.split_rule.table}  # TEMP
-        return {key: at.absolute() for key, at in tables.items() if isinstance(at, Path)}
+        return {key: at.absolute() for key, at in self.tables.items() if isinstance(at, Path)}
 
     def input_paths(self) -> list[Path]:
         """Return every file and folder of the user's that is read."""
@@ -178,12 +168,12 @@ class GraphDataModule(OldNames, Configurable, LightningDataModule, ABC):
             given = {k: v for k, v in self.given_arguments.items() if k not in _PER_RUN}
             # The shelf keeps the arguments, so that no other object can take their ids.
             key = json.dumps(given, sort_keys=True, default=_identify)
-            self._reading, _ = shelf.setdefault((type(self), key), (self._reading, given))
+            self._reading = shelf.setdefault((type(self), key), (_Reading(), given))[0]
 
     # The graph, its split and its spec, each made on first use
 
     def _forget(self) -> None:
-        self._reading = _Reading()
+        self._reading: _Reading = _Reading()
         self._graph: GraphData | None = None
         self._split: Split | None = None
         self._emptied: Sequence[str] = ()
@@ -202,7 +192,6 @@ class GraphDataModule(OldNames, Configurable, LightningDataModule, ABC):
         if self._reading.graph is None:
             with privacy.like(self):
                 graph = self.read(self.history.spec or self.history.tuned_from)
-            self._adapt_old(graph)  # TEMP
             pa.default_memory_pool().release_unused()  # the tables, before cleaning needs room
             links = self.for_links or (isinstance(graph, NodeGraph) and graph.links_only)
             task = "link" if links else self.options.task

@@ -2,7 +2,7 @@
 
 from datamodules.errors import require
 from datamodules.files.tables import Frame, TableInput
-from datamodules.files.tables.files import check_encoding
+from datamodules.files.tables.opening import check_encoding
 from datamodules.options import Options, option
 from datamodules.spec import Level
 

@@ -127,8 +127,6 @@ class GraphData:
         chosen = torch.zeros(len(self.ids), dtype=torch.bool).index_fill_(0, items, True)
         return self.id_order[chosen[self.id_order]]
 
-    _by_id = in_id_order
-
     @cached_property
     def id_order(self) -> Tensor:
         """All items in the order of their ids."""

@@ -44,10 +44,6 @@ def _with_contents(inputs: Iterable[Path]) -> Iterator[Path]:
             yield from list(filter(role_of, path.glob("*"))) or path.rglob("[!.]*")
 
 
-def inputs_of(source: Any) -> list[Path]:
-    return source.input_paths()
-
-
 @contextmanager
 def like(source: Any) -> Iterator[None]:
     """Within the block, this thread's cache entries are as private as a datamodule's files."""

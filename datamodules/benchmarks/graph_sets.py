@@ -17,12 +17,12 @@ from datamodules.benchmarks import raw_files, tree_match
 from datamodules.benchmarks.catalogue import Entry
 from datamodules.cache import Cache
 from datamodules.errors import UsageError, require
-from datamodules.files.columns import roles
+from datamodules.files.columns.targets import read_labels
 from datamodules.files.encoders import smiles
+from datamodules.files.graphs import molecules
 from datamodules.files.tables import read_table
 from datamodules.graph import GraphCollection, offsets
 from datamodules.pyg import from_union, join
-from datamodules.sources import molecules
 from datamodules.splitting.listed import from_masks
 from datamodules.splitting.splits import fold
 
@@ -38,7 +38,7 @@ def read(name: str, entry: Entry, chiral_scaffolds: bool = False) -> GraphCollec
             len(files) == 1, f"{raw_files.find(entry)} must hold one CSV file, not {len(files)}."
         )
         table = read_table(files[0])
-        labels = roles.read_labels(table, list(about.targets), about.kind, None)
+        labels = read_labels(table, list(about.targets), about.kind, None)
         scaffolds = partial(smiles.scaffolds, chiral=chiral_scaffolds)
         parsed = molecules.parse_column(table, "smiles")
         return molecules.collect(table, "smiles", scaffolds, **parsed, **labels)

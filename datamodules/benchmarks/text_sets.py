@@ -10,8 +10,9 @@ import torch
 from datamodules.benchmarks import raw_files
 from datamodules.benchmarks.catalogue import Entry
 from datamodules.errors import UsageError, require
-from datamodules.files.encoders.words import TextOptions, from_texts
 from datamodules.files.formats.text_folders import read_folder
+from datamodules.files.graphs.documents import from_texts
+from datamodules.files.options import TextOptions
 from datamodules.graph import GraphCollection, Split
 from datamodules.spec import Spec
 

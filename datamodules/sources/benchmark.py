@@ -14,7 +14,7 @@ from datamodules.benchmarks.catalogue import CATALOGUE, Scaling, find_name
 from datamodules.benchmarks.own_formats import PARSERS
 from datamodules.data_options import DataOptions
 from datamodules.errors import UsageError, require, suggest
-from datamodules.files.encoders.words import TextOptions
+from datamodules.files.options import TextOptions
 from datamodules.graph import GraphData, HeldOut
 from datamodules.options import REQUIRED, option
 from datamodules.pyg import from_data
@@ -59,8 +59,7 @@ class Benchmark(GraphDataModule):
             raise UsageError(f"There is no benchmark named {given.name!r}. {hint}")
         self.name: str = name
         reader = CATALOGUE[name].reader
-        vectors = None if given.vectors is None else Path(given.vectors).expanduser()
-        self._text = TextOptions(vectors, given.max_tokens)
+        self._text = TextOptions(vectors=given.vectors, max_tokens=given.max_tokens)
         self.reads_alike = reader not in text_sets.READERS  # whose words follow the split
         require(
             reader != "ogb_links" or given.task in (None, "link"),

@@ -53,7 +53,7 @@ class DomainShiftOptions(DataOptions):
 
 
 class _Domain(GraphFiles):
-    default_structure = _structure = "degrees"  # positions in one graph say nothing about another
+    default_structure = "degrees"  # positions in one graph say nothing about another
 
 
 class DomainShift(GraphDataModule):

@@ -16,7 +16,7 @@ from datamodules.cache import fingerprint
 from datamodules.data_options import DataOptions
 from datamodules.edges import clean_graph
 from datamodules.errors import require
-from datamodules.files.columns import roles
+from datamodules.files.columns.targets import has_target
 from datamodules.files.tables import read_table
 from datamodules.fitted.records import Record
 from datamodules.graph import GraphData, Split
@@ -170,7 +170,7 @@ class FewShot(GraphDataModule):
         if not place.tables:
             graph = Benchmark(place.name, scaling="none").read(None)
         else:
-            labelled = place is self._target or roles.has_target(
+            labelled = place is self._target or has_target(
                 read_table(place.tables["nodes"], encoding=encoding), label
             )
             options = {"target": label} if labelled else {"task": "link"}

@@ -15,8 +15,9 @@ from datamodules.atomic import atomic_path
 from datamodules.base import GraphDataModule
 from datamodules.data_options import DataOptions
 from datamodules.errors import require, some
-from datamodules.files.columns import drift, leaks, tensor_labels
+from datamodules.files.columns import leaks, tensor_labels
 from datamodules.files.columns.repeats import group_tensor
+from datamodules.files.encoders import drift
 from datamodules.files.tables import Frame, TableInput
 from datamodules.graph import GraphData, NodeGraph, Split
 from datamodules.options import REQUIRED, option
@@ -48,7 +49,7 @@ class InMemoryOptions(DataOptions):
     keep: Sequence[int] = option(
         (), "The numbers of the columns of `x` to use although they repeat `y`."
     )
-    split: int | TableInput | Frame | Split | Mapping[str, Any] | None = option(  # type: ignore[assignment]
+    split: int | TableInput | Frame | Split | Mapping[str, Any] | None = option(
         None,
         "As for any source; or a `Split`, or a dict with the numbers or the masks of `train`, "
         "`val` and `test`.",
@@ -65,7 +66,7 @@ class InMemory(GraphDataModule):
     many graphs get a constant feature, and one graph its one-hot degrees.
     """
 
-    options: InMemoryOptions  # type: ignore[assignment]
+    options: InMemoryOptions
 
     def __init__(self, *args: Any, **options: Any) -> None:
         super().__init__(*args, **options)

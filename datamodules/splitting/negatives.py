@@ -83,6 +83,3 @@ def find_sides(edge_index: Tensor, size: int) -> Tensor | None:
     # Between components, the larger sides are taken to be of one kind.
     larger = np.where(nodes[own] == nodes[copied], own < copied, nodes[own] > nodes[copied])
     return torch.from_numpy((np.where(larger, 1, -1) * (cycles[component] > 0)).astype(np.int8))
-
-
-from datamodules.pairs import among  # noqa: E402, F401

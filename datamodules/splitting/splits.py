@@ -253,6 +253,3 @@ def _by_scaffold(graph: GraphData, ends: np.ndarray) -> Split:
         "rings all share one. Use --data.split random.",
     )
     return Split(*(torch.tensor(part, dtype=torch.long) for part in parts))
-
-
-from datamodules.splitting.listed import encoding_of  # noqa: E402, F401

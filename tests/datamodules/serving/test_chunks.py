@@ -11,10 +11,10 @@ from torch_geometric.data import Data
 import zoo
 from datamodules import Cache, Eigenpairs, InMemory, Molecules, Walks, edges
 from datamodules.serving import chunks
-from tests.datamodules.sources.test_molecules import BAD, COMMON, RARE
 from tests.support.easy import SMALL
 from tests.support.graphs import from_nx
 from tests.support.helpers import trainer, write_rows
+from tests.support.molecules import BAD, COMMON, RARE
 
 
 def predicted(model, data):

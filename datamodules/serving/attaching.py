@@ -1,1 +1,0 @@
-from datamodules.serving.loaders import GRAPHS_PER_BATCH  # noqa: F401
