@@ -223,8 +223,8 @@ class Predictor:
         if (pairs := self.pairs) is None:
             graph, top = self.data.graph, self.options.top("links_top")
             assert isinstance(graph, LinkGraph)
-            inputs = (tensor.to(model.device) for tensor in (z, graph.pairs[graph.y == 1]))
-            pairs = links.best_new_links(model.score_links, *inputs, top, graph.sides).cpu()
+            z, known = z.to(model.device), graph.pairs[graph.y == 1].to(model.device)
+            pairs = links.best_new_links(model.score_links, z, known, top, graph.sides).cpu()
         logits = [_logits(model, z, pairs), *(member.values for member in self._others)]
         return outputs.links(self.ids, pairs, torch.stack(logits))
 

@@ -95,7 +95,7 @@ class Chart(Figure):
 
     def curve(self, values: pd.Series, best: int | None, dot: str, **style: Any) -> Any:
         """Draw values by epoch, with a dot of the colour `dot` at the `best` one."""
-        if best in values.index:
+        if best is not None and best in values.index:
             self.plot.plot(best, values[best], "o", color=dot, markersize=4.5, zorder=3)
         marker = "o" if len(values) == 1 else ""
         return self.plot.plot(thinned(values), marker=marker, markersize=4.5, **style)[0]
@@ -221,10 +221,6 @@ def _name_points(chart: Chart, points: Sequence[tuple[str, str, tuple[float, flo
         _, box, dx, dy = min(places, key=lambda place: place[0])
         taken += 3 * [box]  # to cover a name is worse than to cover a dot
         line = {"arrowstyle": "-", "color": shade, "linewidth": 0.8, "relpos": (dx < 0, 0.5)}
-        plot.annotate(
-            *(name, point, (0.75 * dx, 0.75 * dy)),
-            textcoords="offset points",
-            arrowprops=line if dy else None,
-            **{"ha": "left" if dx > 0 else "right", "va": "center"},
-            **{"color": _INK, "weight": "bold", "size": 9},
-        )
+        text: dict[str, Any] = {"ha": "left" if dx > 0 else "right", "va": "center", "size": 9}
+        text |= {"color": _INK, "weight": "bold", "arrowprops": line if dy else None}
+        plot.annotate(name, point, (0.75 * dx, 0.75 * dy), textcoords="offset points", **text)

@@ -4,12 +4,12 @@ import logging
 import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-import zoo
 from datamodules.atomic import atomic_path
 from zoo.records.folder import RunFolder
 from zoo.records.ranking import Ranking, Spread
@@ -32,7 +32,7 @@ _TEMPLATES = Environment(
     lstrip_blocks=True,
 )
 _TEMPLATES.globals.update(
-    version=zoo.__version__,
+    version=next((found.version for found in distributions(name="lightning-graph-zoo")), ""),
     lower_is_better=LOWER_IS_BETTER,
     colour=charts.colour,
     curve_charts=figures.curve_charts,
