@@ -259,12 +259,14 @@ def test_a_comparison_resumes_only_the_classes_of_its_command(cli):
     line = "compare --models marker.GCN --data GraphFiles --data.nodes nodes.csv --seeds 1"
     line += " --trainer.max_epochs 1 --diagnostics 0 --run_dir all"
     cli(line)
-    for changes, error in [({}, ""), ({"zoo/config/data/class_path": "marker.Files"}, "--trust")]:
-        Path("all/GCN/seed0/result.json").unlink()
-        edit(changes, "all/GCN/seed0/last.ckpt")
-        cli(line, status=2 if error else 0)
-        (row,) = read_rows("all/results.csv")
-        assert error in row["error"] and bool(row["test"]) != bool(error)
+    (before,) = read_rows("all/results.csv")
+    Path("imported").unlink()
+    Path("other.py").write_text(MARKER)
+    Path("all/GCN/seed0/result.json").unlink()
+    edit({"zoo/config/data/class_path": "other.Files"}, "all/GCN/seed0/last.ckpt")
+    cli(line)
+    (row,) = read_rows("all/results.csv")
+    assert (row["test"], row["error"]) == (before["test"], "") and not Path("imported").exists()
 
 
 class WithPart(zoo.GCN):

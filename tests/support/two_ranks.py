@@ -109,11 +109,11 @@ class SlowFGL(zoo.FGL):
 
 
 class AllWalks(zoo.GPM):
-    def _bag(self, batch, rows):
+    def _walks(self, batch, rows):
         self.training = False  # so that it draws nothing
-        bag = super()._bag(batch, rows)
+        walks = super()._walks(batch, rows)
         self.training = True
-        return bag
+        return walks
 
 
 class Gradients(Callback):
