@@ -152,13 +152,15 @@ def test_precompute_may_outlast_the_time_out(found, machines):
 
 
 @pytest.mark.parametrize("task", ["node", "link"])
-def test_every_method_bears_a_rank_without_targets(task, monkeypatch):
-    monkeypatch.setattr(Easy, "_rank", (999, 1000))
+def test_every_method_bears_a_rank_without_targets(task):
     data = Easy(task=task)
     for name in SMALL.keys() - {"FGL"} if task == "link" else SMALL:
         model = getattr(zoo, name)(data.spec, **SMALL[name])
         data.trainer = SimpleNamespace(
-            lightning_module=model.eval(), state=SimpleNamespace(fn=None)
+            lightning_module=model.eval(),
+            state=SimpleNamespace(fn=None),
+            global_rank=999,
+            world_size=1000,
         )
         (scored,), (predicted,) = data.val_dataloader(), data.predict_dataloader()
         with torch.no_grad():
@@ -202,6 +204,7 @@ def test_predict_refuses_spawned_processes(cli):
 def test_batch_norm_that_cannot_be_synchronised_is_refused(name, options, message):
     model = getattr(zoo, name)(Easy().spec, **SMALL[name], **options)
     model.trainer = trainer(strategy="ddp", sync_batchnorm=True)
+    model.trainer.strategy.connect(model)
     with pytest.raises(UsageError, match=message):
         model.setup("fit")
 

@@ -111,6 +111,7 @@ def test_pruned_weights_are_stored_as_they_were_scored(cli):
     cli("validate --ckpt_path run/best.ckpt --run_dir again")
     assert result("run")["best_epoch"] > 0
     assert result("again")["scores"]["val/loss"] == result("run")["scores"]["val/loss"]
+    assert "pruning_fn: l1_unstructured" in Path("run/config.yaml").read_text()
 
 
 def test_a_fit_with_an_average_resumes(cli):

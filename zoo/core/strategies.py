@@ -4,7 +4,6 @@ import logging
 from pkgutil import resolve_name
 from typing import Any
 
-from jsonargparse import Namespace
 from pytorch_lightning import LightningModule
 from pytorch_lightning.strategies import (
     DDPStrategy,
@@ -30,7 +29,7 @@ def require_whole_weights(strategy: Any) -> None:
     kind = type(strategy)
     if isinstance(strategy, str) and strategy in StrategyRegistry:
         kind = StrategyRegistry[strategy]["strategy"]
-    elif isinstance(strategy, dict | Namespace):
+    elif isinstance(strategy, dict):
         kind = resolve_name(strategy["class_path"])
     require(
         not issubclass(kind, _SHARDING),

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -253,9 +254,24 @@ def _parser(
 
 
 def _dumped(parser: ArgumentParser, parsed: Namespace, section: str) -> dict[str, Any]:
-    # As JSON, which takes the enums of text that some of Lightning's defaults are.
-    text = parser.dump(parsed, "json", skip_unset=False, skip_validation=True)
-    return json.loads(text).get(section) or {}
+    with warnings.catch_warnings(action="ignore"):  # of what `_mended` mends
+        # As JSON, which takes the enums of text that some of Lightning's defaults are.
+        text = parser.dump(parsed, "json", skip_unset=False, skip_validation=True)
+    return _mended(json.loads(text), parsed).get(section) or {}
+
+
+def _mended(dumped: Any, parsed: Any) -> Any:
+    """A dump spoils a text where a function could stand too, and a default that is an object."""
+    if isinstance(dumped, dict) and isinstance(parsed, Namespace):
+        mended = {key: _mended(value, vars(parsed).get(key)) for key, value in dumped.items()}
+        return {key: value for key, value in mended.items() if not _is_spoilt(value)}
+    if isinstance(dumped, list) and isinstance(parsed, list):
+        return list(map(_mended, dumped, parsed))
+    return parsed if type(parsed) is str else dumped
+
+
+def _is_spoilt(value: Any) -> bool:
+    return isinstance(value, str) and value.startswith("Unable to serialize instance")
 
 
 def _instantiated(parser: ArgumentParser, parsed: Namespace) -> Namespace:

@@ -78,7 +78,7 @@ def follow_privacy(paths: Iterable[object]) -> None:
     The umask does it, since that reaches other libraries' files, W&B's service and workers too.
     """
     if _calls:
-        texts = (os.fspath(path) for path in paths if path and isinstance(path, str | os.PathLike))
+        texts = (os.fspath(path) for path in paths if isinstance(path, str | os.PathLike) and path)
         os.umask(_umask() | privacy.mask_of(Path(os.path.expanduser(text)) for text in texts))  # noqa: PTH111 (it bears ~id)
 
 

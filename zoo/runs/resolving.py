@@ -96,6 +96,8 @@ def layers(settings: Settings | Mapping[str, Any], purpose: Purpose) -> Layers:
         return Layers([], own, None)
     path = checkpoint_format.locate(str(resumed or tuned))
     start = Checkpoint(path, checkpoint_format.load(path, trusted=allowed.allows))
+    if given.get("data"):  # a plug-in's name need not be that of its class
+        given["data"] = parsing.find_class("data", given["data"])
     if resumed:
         keys = stored_config.OF_RESUMING if purpose == "fit" else stored_config.OF_SCORING
         config = stored_config.read(start, keys)

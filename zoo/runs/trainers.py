@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from jsonargparse import Namespace
 from pytorch_lightning import Callback, Trainer
 from pytorch_lightning.accelerators import MPSAccelerator
 from pytorch_lightning.callbacks import ProgressBar
@@ -74,8 +73,7 @@ def bare_trainer(config: RunConfig) -> Trainer:
 def check_trainer(config: RunConfig) -> None:
     """Put the trainer's and W&B's options to those libraries, before any data is read."""
     tracking.check_loggers(config.trainer.get("logger"))
-    strategy = config.trainer.get("strategy")
-    require_whole_weights(Namespace(strategy) if isinstance(strategy, dict) else strategy)
+    require_whole_weights(config.trainer.get("strategy"))
     bare_trainer(config)
 
 
