@@ -13,7 +13,7 @@ import yaml
 from pandas.testing import assert_frame_equal
 
 import zoo
-from datamodules import GraphFiles, Molecules
+from datamodules import GraphDataModule, GraphFiles, InMemory, Molecules
 from tests.support.easy import SMALL
 from tests.support.helpers import FILES, ROOT, blobs, checkpoint, result, trainer
 from tests.support.reports import MARKUP, Page
@@ -200,8 +200,8 @@ def test_a_mistake_has_the_commands_message_and_changes_nothing(cli):
             run.predict(**options)
         assert f"error: {error.value}" in refused.err and torch.get_rng_state().equal(state)
     assert len(run.predict("far.csv", allow_drift=True)) == 60
-    for path in ("nowhere", "far.csv", "run/inputs"):
-        with pytest.raises(zoo.UsageError, match="checkpoint"):
+    for path in ("nowhere", "far.csv", ".", run):
+        with pytest.raises(zoo.UsageError, match=r"checkpoint|not the path of a run"):
             zoo.load(path)
 
 
@@ -209,16 +209,24 @@ class Mine(zoo.GCN):
     """A user's own method."""
 
 
-def test_anothers_class_needs_trust_and_a_local_one_predicts(monkeypatch):
+def test_anothers_class_needs_trust_and_local_classes_and_objects_predict(monkeypatch):
     class Local(zoo.GCN):
         pass
+
+    class Held(GraphDataModule):
+        def __init__(self, held: object, **options):
+            super().__init__(**options)
+            self.held = held
+
+        def read(self, spec):
+            return InMemory(self.held).read(spec)
 
     monkeypatch.setattr(trust, "PACKAGES", tuple(set(trust.PACKAGES) - {"tests"}))
     expected = fit(blobs(), Mine).predict()
     with pytest.raises(zoo.UsageError, match="trust"):
         zoo.load("run")
     assert_frame_equal(zoo.load("run", trust=True).predict(), expected)
-    local = fit(blobs(), Local, "local")
+    local = fit(Held(blobs()), Local, "local")
     assert type(local.model) is Local
     assert_frame_equal(local.predict(), expected)
 

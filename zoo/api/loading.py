@@ -22,8 +22,8 @@ def load(path: str | Path, *, trust: bool = False) -> Run | Comparison:
         UsageError: If there is no whole checkpoint, or it names a class that needs `trust`.
     """
     with library_call():
+        run = Run(path, trust=trust)
         if Comparison.is_stored(path):
             return Comparison.load(path, trust=trust)
-        run = Run(path, trust=trust)
         run.model  # noqa: B018 (what cannot be opened is refused now)
         return run

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +28,7 @@ from zoo.runs.parsing import find_class
 from zoo.runs.process import library_call
 from zoo.runs.resolving import layers, resolve
 from zoo.runs.settings import Settings, from_keywords, leaves
+from zoo.runs.stored_config import options_in
 
 
 class Run:
@@ -50,13 +52,16 @@ class Run:
     def __init__(
         self, path: str | Path, *, trust: bool = False, config: RunConfig | None = None
     ) -> None:
+        require(isinstance(path, str | PathLike), f"{path!r:.60} is not the path of a run.")
         path = checkpoint_format.locate(path).absolute()
         self.checkpoint = RunFolder(path).best if path.is_dir() else path
         self.folder = self.checkpoint.parent
         self._trust = trust
         self._settings: Settings = [("ckpt_path", str(self.checkpoint)), ("trust", trust)]
-        if config is not None:  # a notebook's classes have no path to be imported from
+        if config is not None:  # no file can hold a notebook's classes, or its objects
             self._settings += [("model", config.model.kind), ("data", config.data.kind)]
+            objects = config.data.verbatim - options_in(self.config, "data").keys()
+            self._settings += [(f"data.{name}", config.data.options[name]) for name in objects]
 
     @property
     def _stored(self) -> StoredRun:
