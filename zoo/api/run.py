@@ -28,7 +28,6 @@ from zoo.runs.parsing import find_class
 from zoo.runs.process import library_call
 from zoo.runs.resolving import layers, resolve
 from zoo.runs.settings import Settings, from_keywords, leaves
-from zoo.runs.stored_config import options_in
 
 
 class Run:
@@ -60,8 +59,9 @@ class Run:
         self._settings: Settings = [("ckpt_path", str(self.checkpoint)), ("trust", trust)]
         if config is not None:  # no file can hold a notebook's classes, or its objects
             self._settings += [("model", config.model.kind), ("data", config.data.kind)]
-            objects = config.data.verbatim - options_in(self.config, "data").keys()
-            self._settings += [(f"data.{name}", config.data.options[name]) for name in objects]
+            lost = config.left_out_of(self.config)
+            given = ((f"data.{name}", value) for name, value in config.data.options.items())
+            self._settings += [(key, value) for key, value in given if key in lost]
 
     @property
     def _stored(self) -> StoredRun:
