@@ -50,6 +50,7 @@ plugins:
             filters: ["!^_"]
             members_order: source
             merge_init_into_class: true
+            preload_modules: [datamodules] # zoo exports some of its names
             separate_signature: true
             show_root_heading: true
             show_source: false

@@ -7,6 +7,8 @@ declarations that the constructors and the command line read.
 import inspect
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import redirect_stdout, suppress
+from io import StringIO
 from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin
 
@@ -19,11 +21,18 @@ import datamodules
 import zoo
 from datamodules import GraphDataModule, Step
 from datamodules.options import REQUIRED, Option, options_of
+from zoo.cli import COMMANDS
+from zoo.cli.main import main
+from zoo.cli.predict import PredictFlags
+from zoo.runs.config import RunOptions
+from zoo.studies.options import CompareOptions, TuneOptions
 
 Blocks = Iterator[str]
 Exports = dict[str, Any]  # by dotted name, as a user imports it
 
 FUNCTIONS = ("fit", "load", "compare", "tune", "Run", "Comparison", "UsageError")
+OWN_OPTIONS = {"predict": PredictFlags, "compare": CompareOptions, "tune": TuneOptions}
+SIMPLE = ("dashboard", "list", "cache")  # the commands that describe no run
 
 
 def on_files(files: Files, config: MkDocsConfig) -> Files:
@@ -34,11 +43,11 @@ def on_files(files: Files, config: MkDocsConfig) -> Files:
 
 def pages() -> dict[str, Blocks]:
     """Give each exported name to one page. Whatever no other page takes serves extensions."""
-    left = {
-        f"{package.__name__}.{name}": getattr(package, name)
-        for package in (zoo, datamodules, callbacks, zoo.testing)
-        for name in package.__all__
-    }
+    left: Exports = {}
+    for package in (zoo, datamodules, callbacks, zoo.testing):
+        for name in package.__all__:
+            if (value := getattr(package, name)) not in left.values():
+                left[f"{package.__name__}.{name}"] = value
 
     def take(names: Iterable[str]) -> Exports:
         return {name: left.pop(name) for name in list(names)}
@@ -48,9 +57,7 @@ def pages() -> dict[str, Blocks]:
         return take(name for name, kind in classes.items() if base in kind.__mro__[1:])
 
     return {
-        "functions": page(
-            "Functions", take(f"zoo.{name}" for name in FUNCTIONS if hasattr(zoo, name))
-        ),
+        "functions": page("Functions", take(f"zoo.{name}" for name in FUNCTIONS)),
         "commands": commands(),
         "models": configurable_page("Models", "model", zoo.Method, subclasses(zoo.Method)),
         "sources": configurable_page(
@@ -86,20 +93,40 @@ def configurable_page(title: str, prefix: str, base: type, classes: Exports) -> 
 
 def commands() -> Blocks:
     yield "# Commands"
+    yield table(
+        ["`python -m zoo …`", "What it does"], ([f"`{n}`", text] for n, text in COMMANDS.items())
+    )
+    yield "## Shared options"
+    yield (
+        f"Every command takes these options, except for {', '.join(f'`{n}`' for n in SIMPLE)}. "
+        "It also takes `--config`, `--model` with [its options](models.md), `--data` with "
+        "[its options](sources.md), `--optimizer`, `--lr_scheduler`, and the arguments of "
+        "Lightning's Trainer as `--trainer.NAME`. See [Training](../training.md#options)."
+    )
+    yield options_table(RunOptions.declared.values(), "--")
+    for name, options in OWN_OPTIONS.items():
+        yield f"## {name}"
+        yield options_table(options.declared.values(), "--")
+    for name in SIMPLE:
+        with redirect_stdout(StringIO()) as printed, suppress(SystemExit):
+            main([name, "--help"])
+        yield f"## {name}"
+        yield f"```\n{printed.getvalue()}```"
 
 
-def options_table(options: Iterable[Option]) -> str:
+def options_table(options: Iterable[Option], prefix: str = "") -> str:
     return table(
         ["Option", "Default", "Meaning"],
         (
-            [f"`{option.name}`", literal(option.default), f"{option.help}<br>{values(option)}"]
-            for option in options
+            [f"`{prefix}{o.name}`", literal(o.default), f"{o.help}<br>{values(o, bool(prefix))}"]
+            for o in options
         ),
     )
 
 
-def values(option: Option) -> str:
-    allowed = ", ".join(filter(None, [type_name(option.type), option.range]))
+def values(option: Option, as_flag: bool) -> str:
+    kind = (as_flag and option.cli_type) or option.type
+    allowed = ", ".join(filter(None, [type_name(kind), option.range]))
     return f"<small>{allowed}</small>"
 
 

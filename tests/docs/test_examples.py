@@ -1,4 +1,4 @@
-"""The walk-throughs, and the commands on the pages about users' files, run as they are printed."""
+"""The walk-throughs run as they are printed."""
 
 import runpy
 import shutil
@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.helpers import ROOT, read_rows, result
-from tests.support.pages import follow
+from tests.support.pages import execute, follow
 
 pytestmark = pytest.mark.usefixtures("blank_figures")
 
@@ -42,6 +42,22 @@ def test_a_walk_through(name, cli):
     if name in CLAIMS:
         CLAIMS[name]()
     assert f"({name}/README.md)" in (ROOT / "examples/README.md").read_text()
+
+
+@pytest.mark.parametrize(
+    ("name", "table", "rows"),
+    [
+        ("customers", "later_plans", 320),
+        ("links", "scores", 2),
+        ("molecules", "predictions", 11),
+        ("table", "rents", 310),
+        ("text", "predictions", 6),
+    ],
+)
+def test_a_walk_through_in_python(name, table, rows, cap_epochs):
+    cap_epochs(1)
+    folder = Path(shutil.copytree(ROOT / "examples" / name, Path("examples", name)))
+    assert len(execute(folder / "README.md")[table]) == rows
 
 
 @pytest.mark.parametrize("name", EXAMPLES)
