@@ -29,9 +29,10 @@ theme:
     - media: "(prefers-color-scheme: dark)"
       scheme: slate
 
+extra_css: [style.css]
+extra: {generator: false}
+
 markdown_extensions:
-  - admonition
-  - attr_list
   - tables
   - toc: {permalink: true, toc_depth: 3}
   - pymdownx.highlight

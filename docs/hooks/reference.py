@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import redirect_stdout, suppress
 from io import StringIO
-from types import NoneType, UnionType
+from types import FunctionType, NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin
 
 import yaml
@@ -31,6 +31,7 @@ Blocks = Iterator[str]
 Exports = dict[str, Any]  # by dotted name, as a user imports it
 
 FUNCTIONS = ("fit", "load", "compare", "tune", "Run", "Comparison", "UsageError")
+CONTRACT = ("zoo.Method", "zoo.Output", "datamodules.GraphDataModule", "datamodules.Spec")
 OWN_OPTIONS = {"predict": PredictFlags, "compare": CompareOptions, "tune": TuneOptions}
 SIMPLE = ("dashboard", "list", "cache")  # the commands that describe no run
 
@@ -65,7 +66,7 @@ def pages() -> dict[str, Blocks]:
         ),
         "steps": page("Precompute steps", take(["datamodules.Step"]) | subclasses(Step)),
         "callbacks": page("Callbacks", take(n for n in left if n.startswith("callbacks."))),
-        "contract": page("Methods and sources of your own", [*left, "zoo.plugins"]),
+        "contract": page("Extending the zoo", [*take(CONTRACT), *left, "zoo.plugins"]),
     }
 
 
@@ -82,13 +83,24 @@ def configurable_page(title: str, prefix: str, base: type, classes: Exports) -> 
     yield f"Each option is a keyword in Python, and `--{prefix}.NAME` on the command line."
     yield "## Shared options"
     yield options_table(shared.values())
-    for name, kind in classes.items():
+    for name, kind in sorted(classes.items(), key=lambda item: item[0].lower()):
         yield f"::: {name}\n    options:\n      members: false\n      merge_init_into_class: false"
         own = [option for key, option in options_of(kind).items() if option != shared.get(key)]
         yield options_table(own)
-        if space := getattr(kind, "search_space", None):
+        if issubclass(kind, zoo.Method):
+            space = yaml.safe_dump(kind.search_space, default_flow_style=None, sort_keys=False)
+            yield f"Its optimiser is {kind.optimizer_class.__name__}."
             yield "[Tuning](../compare.md#the-search-space) searches this space by default:"
-            yield f"```yaml\n{yaml.safe_dump(space, default_flow_style=None, sort_keys=False)}```"
+            yield f"```yaml\n{space}```"
+        for key, member in vars(kind).items():
+            is_function = isinstance(member, FunctionType | classmethod)
+            if (
+                is_function
+                and member.__doc__
+                and not key.startswith("_")
+                and not hasattr(base, key)
+            ):
+                yield f"::: {name}.{key}\n    options:\n      heading_level: 3"
 
 
 def commands() -> Blocks:
