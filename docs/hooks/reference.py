@@ -6,7 +6,7 @@ declarations that the constructors and the command line read.
 
 import inspect
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import redirect_stdout, suppress
 from io import StringIO
 from types import FunctionType, NoneType, UnionType
@@ -88,19 +88,19 @@ def configurable_page(title: str, prefix: str, base: type, classes: Exports) -> 
         own = [option for key, option in options_of(kind).items() if option != shared.get(key)]
         yield options_table(own)
         if issubclass(kind, zoo.Method):
-            space = yaml.safe_dump(kind.search_space, default_flow_style=None, sort_keys=False)
-            yield f"Its optimiser is {kind.optimizer_class.__name__}."
-            yield "[Tuning](../compare.md#the-search-space) searches this space by default:"
-            yield f"```yaml\n{space}```"
-        for key, member in vars(kind).items():
-            is_function = isinstance(member, FunctionType | classmethod)
-            if (
-                is_function
-                and member.__doc__
-                and not key.startswith("_")
-                and not hasattr(base, key)
-            ):
-                yield f"::: {name}.{key}\n    options:\n      heading_level: 3"
+            yield from model_details(name, kind)
+
+
+def model_details(name: str, kind: type[zoo.Method]) -> Blocks:
+    """Give a model's optimiser, its search space, and the functions that it alone has."""
+    optimiser = kind.optimizer_class.__name__
+    yield f"Its optimiser is {optimiser}, and [tuning](../compare.md#tune) searches this space:"
+    space = yaml.safe_dump(kind.search_space, default_flow_style=None, sort_keys=False)
+    yield f"```yaml\n{space}```"
+    for key, member in vars(kind).items():
+        documented = isinstance(member, FunctionType | classmethod) and member.__doc__
+        if documented and not key.startswith("_") and not hasattr(zoo.Method, key):
+            yield f"::: {name}.{key}\n    options:\n      heading_level: 3"
 
 
 def commands() -> Blocks:
@@ -110,8 +110,8 @@ def commands() -> Blocks:
     )
     yield "## Shared options"
     yield (
-        f"Every command takes these options, except for {', '.join(f'`{n}`' for n in SIMPLE)}. "
-        "It also takes `--config`, `--model` with [its options](models.md), `--data` with "
+        "The commands that train, score or predict take these options, where they have an effect. "
+        "They also take `--config`, `--model` with [its options](models.md), `--data` with "
         "[its options](sources.md), `--optimizer`, `--lr_scheduler`, and the arguments of "
         "Lightning's Trainer as `--trainer.NAME`. See [Training](../training.md#options)."
     )
@@ -145,11 +145,13 @@ def values(option: Option, as_flag: bool) -> str:
 def type_name(kind: Any) -> str:
     origin, parts = get_origin(kind), get_args(kind)
     if origin in (Union, UnionType):
-        return " or ".join(dict.fromkeys(map(type_name, parts)))
+        # A user never meets the classes in which the readers keep their copy of a table.
+        public = [part for part in parts if not part.__module__.startswith("datamodules.files")]
+        return " or ".join(dict.fromkeys(map(type_name, public)))
     if origin is Literal:
         return " or ".join(map(literal, parts))
-    if origin in (list, tuple):
-        return f"list of {type_name(parts[0])}"
+    if origin in (list, tuple, Sequence):
+        return f"list[{type_name(parts[0])}]"
     return "None" if kind is NoneType else getattr(kind, "__name__", str(kind))
 
 
