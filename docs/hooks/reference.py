@@ -32,6 +32,7 @@ Exports = dict[str, Any]  # by dotted name, as a user imports it
 
 FUNCTIONS = ("fit", "load", "compare", "tune", "Run", "Comparison", "UsageError")
 CONTRACT = ("zoo.Method", "zoo.Output", "datamodules.GraphDataModule", "datamodules.Spec")
+UNEXPORTED = ("datamodules.graph.GraphData", "zoo.plugins")  # the graphs' base class, and a module
 OWN_OPTIONS = {"predict": PredictFlags, "compare": CompareOptions, "tune": TuneOptions}
 SIMPLE = ("dashboard", "list", "cache")  # the commands that describe no run
 
@@ -66,7 +67,7 @@ def pages() -> dict[str, Blocks]:
         ),
         "steps": page("Precompute steps", take(["datamodules.Step"]) | subclasses(Step)),
         "callbacks": page("Callbacks", take(n for n in left if n.startswith("callbacks."))),
-        "contract": page("Extending the zoo", [*take(CONTRACT), *left, "zoo.plugins"]),
+        "contract": page("Extending the zoo", [*take(CONTRACT), *left, *UNEXPORTED]),
     }
 
 
