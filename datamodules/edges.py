@@ -1,6 +1,6 @@
 """Clean a graph's edges, and attack them for robustness studies."""
 
-from dataclasses import replace
+from copy import copy
 from itertools import pairwise
 
 import numpy as np
@@ -115,8 +115,9 @@ def one_hot_degrees(degree: Tensor) -> Tensor:
 def attacked(graph: GraphData, delete: float, add: float, seed: int) -> GraphData:
     """Return a copy of a cleaned graph after an `attack` on its edges."""
     assert graph.edge_index is not None
-    index, weight = attack(graph.edge_index, graph.edge_weight, len(graph.x), delete, add, seed)
-    return replace(graph, edge_index=index, edge_weight=weight)
+    edges, graph = (graph.edge_index, graph.edge_weight), copy(graph)
+    graph.edge_index, graph.edge_weight = attack(*edges, len(graph.x), delete, add, seed)
+    return graph
 
 
 def attack(

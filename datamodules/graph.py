@@ -273,7 +273,7 @@ class GraphCollection(GraphData):
         return [f"{graph}:{node}" for graph, size in sizes for node in range(size)]
 
     def rows_of(self, items: Tensor) -> Tensor:
-        return items if self.level == "graph" else members(self.ptr, items)[0]
+        return items if self.level == "graph" else select_runs(self.ptr, items)[0]
 
     def predicted_items(self) -> Tensor:
         return self.ptr.diff().nonzero()[:, 0]
@@ -284,7 +284,7 @@ def offsets(counts: Tensor) -> Tensor:
     return torch.nn.functional.pad(counts.cumsum(0), (1, 0))
 
 
-def members(ptr: Tensor, runs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def select_runs(ptr: Tensor, runs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """List the chosen runs of `ptr`: their members, each member's place in `runs`, new bounds."""
     counts = ptr[runs + 1] - ptr[runs]
     bounds, owner = offsets(counts), torch.repeat_interleave(counts)

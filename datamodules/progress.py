@@ -28,6 +28,8 @@ _Bar.set_lock(threading.RLock())
 
 
 class _Lines(_Bar):
+    disable: bool
+
     """Prints a line wherever a bar would be drawn."""
 
     leave: bool

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from datamodules.graph import GraphCollection, GraphData, members
+from datamodules.graph import GraphCollection, GraphData, select_runs
 from datamodules.precompute.step import Step
 from datamodules.serving.loaders import GRAPHS_PER_BATCH, GraphBatches, Rank
 
@@ -56,12 +56,12 @@ class ChunkedBatches(GraphBatches):
 
     def _serve(self, chunk: Tensor) -> Iterator[Data]:
         graphs = self._graphs
-        nodes, _, ptr = members(graphs.ptr, chunk)
-        edges, owner, _ = members(self._edge_ptr, chunk)
+        nodes, _, ptr = select_runs(graphs.ptr, chunk)
+        edges, owner, _ = select_runs(self._edge_ptr, chunk)
         edge_index = graphs.edge_index[:, edges] + (ptr[:-1] - graphs.ptr[chunk])[owner]
         union = Data(edge_index=edge_index, ptr=ptr, num_nodes=len(nodes))
         results = {k: v for step in self._steps for k, v in step.compute_on(union).items()}
         for rows in torch.arange(len(chunk), device=chunk.device).split(self.batch_size):
-            own = members(ptr, rows)[0]
+            own = select_runs(ptr, rows)[0]
             cut = {k: v[rows if k in self._per_graph else own] for k, v in results.items()}
             yield self._collate(chunk[rows]).update(cut)

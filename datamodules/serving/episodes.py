@@ -12,7 +12,7 @@ from torch_geometric.data import Data
 from torch_geometric.utils import subgraph
 
 from datamodules.cache import Cache
-from datamodules.graph import GraphCollection, GraphData, members, one_hot
+from datamodules.graph import GraphCollection, GraphData, one_hot, select_runs
 from datamodules.precompute.step import Step
 from datamodules.precompute.svd import SVDFeatures
 from datamodules.serving.loaders import Batches, Shuffler
@@ -61,7 +61,7 @@ def cut_piece(whole: Data, limit: int | None, random: np.random.RandomState) -> 
         order = torch.from_numpy(random.permutation(len(whole.y)))
         fitting = int((whole.ptr.diff()[order].cumsum(0) <= limit).sum())
         items = order[: max(fitting, 1)]
-        nodes, owner, ptr = members(whole.ptr, items)
+        nodes, owner, ptr = select_runs(whole.ptr, items)
         fields = {"batch": owner, "ptr": ptr}
     else:
         items = nodes = _grow(whole.edge_index, size, limit, random)

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from datamodules.graph import GraphCollection, LinkGraph, edge_bounds, members, one_hot
+from datamodules.graph import GraphCollection, LinkGraph, edge_bounds, one_hot, select_runs
 from datamodules.pairs import distinct_keys, key_pairs, pair_keys
 from datamodules.splitting.negatives import FreePairs
 
@@ -173,8 +173,8 @@ class GraphBatches(Batches):
 
     def _collate(self, items: Tensor) -> Data:
         graphs = self._graphs
-        nodes, owner, ptr = members(graphs.ptr, items)
-        edges, edge_owner, _ = members(self._edge_ptr, items)
+        nodes, owner, ptr = select_runs(graphs.ptr, items)
+        edges, edge_owner, _ = select_runs(self._edge_ptr, items)
         shift = (ptr[:-1] - graphs.ptr[items]).index_select(0, edge_owner)
         tensors = {
             name: tensor.index_select(0, items if name in self._per_graph else nodes)

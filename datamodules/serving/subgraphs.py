@@ -12,7 +12,7 @@ from torch_geometric.data import Data
 
 from datamodules.edges import degrees
 from datamodules.errors import require
-from datamodules.graph import members, offsets
+from datamodules.graph import offsets, select_runs
 from datamodules.precompute.step import Step
 from datamodules.serving.loaders import Batches, Shuffler
 
@@ -62,7 +62,7 @@ class Cutter(ABC):
     def cut(self, nodes: Tensor, targets: Tensor) -> Data:
         """Return the subgraph on the ascending `nodes`, with its edges in their old order."""
         (bounds, sources, numbers), place = self._incoming, self._place
-        entries = members(bounds, nodes)[0]
+        entries = select_runs(bounds, nodes)[0]
         place[nodes] = torch.arange(len(nodes))
         try:
             inside = place.index_select(0, sources.index_select(0, entries)) >= 0
@@ -95,7 +95,7 @@ class Parts(Cutter):
     def choose(
         self, units: Tensor, is_target: Tensor, random: np.random.RandomState
     ) -> tuple[Tensor, Tensor]:
-        nodes = self._by_part[members(self._bounds, units.unique())[0]].sort().values
+        nodes = self._by_part[select_runs(self._bounds, units.unique())[0]].sort().values
         return nodes, nodes[is_target[nodes]]
 
 
@@ -115,7 +115,7 @@ class Neighbourhoods(Cutter):
         bounds, sources, _ = self._incoming
         nodes = new = np.unique(units.numpy())
         for count in self._counts:
-            entries, owner, starts = members(bounds, torch.from_numpy(new))
+            entries, owner, starts = select_runs(bounds, torch.from_numpy(new))
             if count >= 0:  # shuffle within each node's run, and keep the run's first few
                 order = np.argsort(owner.numpy() + random.random_sample(len(owner)))
                 entries = entries[order][torch.arange(len(owner)) - starts[owner] < count]

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 import torch
 from jsonargparse import ArgumentParser
-from pytorch_lightning import seed_everything
+from pytorch_lightning import LightningModule, seed_everything
 
 import zoo
 from datamodules import (
@@ -26,7 +26,7 @@ from datamodules.cache import fingerprint
 from datamodules.edges import degree_features
 from datamodules.files.encoders.structure import structure_features
 from tests.support.easy import Easy
-from tests.support.helpers import blobs, write_files
+from tests.support.helpers import blobs, trainer, write_files
 
 
 class Plain(GraphDataModule):
@@ -150,3 +150,14 @@ def test_a_spec_has_the_declared_keys_and_types_and_can_be_linked(options):
     flags = [f"--data.{name}={value}" for name, value in options.items()]
     config = parser.parse_args(["--model=zoo.GCN", "--data=tests.support.easy.Easy", *flags])
     assert parser.instantiate(config).model.spec == spec
+
+
+def test_it_serves_anyones_lightning_module():
+    class Theirs(LightningModule):
+        def test_step(self, batch):
+            seen.append(batch)
+
+    seen, data = [], Benchmark("Wine")
+    trainer().test(Theirs(), data, verbose=False)
+    assert seen[0].x is data.graph.x and seen[0].num_edges > 0
+    assert torch.equal(seen[0].y, data.graph.y[data.split.test])

@@ -1,10 +1,8 @@
 import multiprocessing
 import os
-import resource
 import signal
 import threading
 import time
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,6 +13,7 @@ from torch_geometric.data import Data
 from datamodules import Cache, KNNGraph, Step
 from datamodules.atomic import atomic_path
 from datamodules.cache import fingerprint
+from tests.support.crashes import room_for
 
 
 class Builder:
@@ -128,16 +127,6 @@ def test_processes_that_share_a_cache_outlive_one_that_is_killed_while_writing()
     assert statuses(die) == [-9]
     Cache().clear()
     assert not list(folder.glob("*.entry"))
-
-
-@contextmanager
-def room_for(size):
-    before = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
-    try:
-        yield
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, before)
 
 
 @pytest.mark.parametrize("fault", ["no room", "Not a directory"])
