@@ -75,6 +75,7 @@ class GraphDataModule(Configurable, LightningDataModule, ABC):
 
     options: DataOptions
     reads_alike = False
+    _reading: _Reading
 
     def __init__(self, *args: Any, **options: Any) -> None:
         super().__init__()
@@ -173,7 +174,7 @@ class GraphDataModule(Configurable, LightningDataModule, ABC):
     # The graph, its split and its spec, each made on first use
 
     def _forget(self) -> None:
-        self._reading: _Reading = _Reading()
+        self._reading = _Reading()
         self._graph: GraphData | None = None
         self._split: Split | None = None
         self._emptied: Sequence[str] = ()

@@ -84,6 +84,7 @@ def _check_response(url: str, checksum: str | None, response: Any, **_: Any) -> 
     page = "text/html" in headers.get("Content-Type", "")
     require(not page, f"{url} gave a web page, not a file")
     response.raw.headers.discard("Content-Encoding")  # some servers say so of a .gz file
+    response.raw.enforce_content_length = True  # as urllib3 does itself from version 2 on
     # A body in chunks has no length, but its last chunk marks its end.
     if "chunked" not in headers.get("Transfer-Encoding", "").lower():
         stated = headers.get("Content-Length", "")
