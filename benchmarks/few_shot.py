@@ -1,4 +1,4 @@
-"""AgentGFM's 1-shot scores; prints the tables of docs/few-shot.md.
+"""AgentGFM's 1-shot scores; prints the tables of docs/results.md.
 
     python benchmarks/few_shot.py targets|ablations [--runs DIR]
 
