@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test gpu-check lint packages install
+.PHONY: demo test docs gpu-check lint packages install
 
 demo: install
 	$(BIN)/python -m zoo fit --config configs/idgl/wine.yaml
@@ -11,6 +11,9 @@ demo: install
 # Huge pages spare torch most of its page faults.
 test: $(VENV)/.installed-dev
 	THP_MEM_ALLOC_ENABLE=1 $(BIN)/python -m pytest -q -n 2 --dist worksteal
+
+docs: $(VENV)/.installed-dev
+	NO_MKDOCS_2_WARNING=1 $(BIN)/python -m mkdocs build --strict
 
 gpu-check: $(VENV)/.installed-dev
 	$(BIN)/python benchmarks/gpu_check.py
