@@ -51,7 +51,7 @@ class Documents(GraphDataModule):
     options: DocumentsOptions
 
     @property
-    def tables(self) -> dict[str, Path | Frame]:
+    def tables(self) -> dict[str, Any]:
         return super().tables | {"path": self.options.path}
 
     def input_files(self) -> dict[str, Path]:

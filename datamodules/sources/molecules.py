@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -13,8 +14,7 @@ from datamodules.files.columns.targets import read_labels
 from datamodules.files.encoders import smiles
 from datamodules.files.formats import molecule_files
 from datamodules.files.graphs.item_table import keeps_duplicates_together, read_items, unless_fitted
-from datamodules.files.graphs.molecules import collect as collect
-from datamodules.files.graphs.molecules import parse_column as parse_column
+from datamodules.files.graphs.molecules import collect, parse_column
 from datamodules.files.options import TableOptions
 from datamodules.files.tables import Frame, Table, TableInput, as_input, opening
 from datamodules.files.tables.table import key, keys
@@ -51,7 +51,7 @@ class Molecules(GraphDataModule):
     reads_alike = True
 
     @property
-    def tables(self) -> dict[str, Path | Frame]:
+    def tables(self) -> dict[str, Any]:
         return super().tables | {"path": self.options.path}
 
     def read(self, spec: Spec | None) -> GraphCollection:

@@ -9,9 +9,8 @@ import pyarrow.compute as pc
 
 from datamodules.errors import require, some
 from datamodules.files.columns.names import free_columns, words
-from datamodules.files.tables import Table
 from datamodules.files.tables.matching import positions, row_numbers
-from datamodules.files.tables.table import Cells, as_text, key, keys
+from datamodules.files.tables.table import Cells, Table, as_text, key, keys
 
 log = logging.getLogger(__name__)
 

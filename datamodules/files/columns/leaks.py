@@ -191,13 +191,9 @@ def _rises_with(values: np.ndarray, labels: np.ndarray) -> bool:
 
 
 def _rank_correlation(first: np.ndarray, second: np.ndarray) -> float:
-    a, b = _centred_ranks(first), _centred_ranks(second)
-    return float(a @ b / (math.sqrt((a @ a) * (b @ b)) or 1))
+    from scipy.stats import spearmanr
 
-
-def _centred_ranks(values: np.ndarray) -> np.ndarray:
-    _, places, counts = np.unique(values, return_inverse=True, return_counts=True)
-    return (counts.cumsum() - counts / 2 - len(values) / 2)[places]
+    return float(spearmanr(first, second).statistic) if np.ptp(first) and np.ptp(second) else 0.0
 
 
 def _error(labels: np.ndarray, classes: bool) -> float:

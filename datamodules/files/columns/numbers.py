@@ -10,8 +10,7 @@ import pyarrow.compute as pc
 
 from datamodules.errors import UsageError
 from datamodules.files.columns.names import as_flag
-from datamodules.files.tables import Table
-from datamodules.files.tables.table import TEXT, Cells, as_text, mask, text_cells
+from datamodules.files.tables.table import TEXT, Cells, Table, as_text, mask, text_cells
 
 GAPS = {"", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "\\n", "none", "unknown", "missing"}
 GAPS |= {"?", ".", "-", "--", "–", "—"}

@@ -11,8 +11,7 @@ from torch import Tensor
 
 from datamodules.files.columns.leaks import is_counter
 from datamodules.files.columns.names import free_columns, words
-from datamodules.files.tables import Table
-from datamodules.files.tables.table import Cells
+from datamodules.files.tables.table import Cells, Table
 
 _COUNTERS = ("index", "idx", "row", "no", "nr", "unnamed 0")
 _FEWEST_GROUPS = 10

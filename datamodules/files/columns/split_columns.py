@@ -12,8 +12,7 @@ import torch
 from datamodules.errors import UsageError, require, some
 from datamodules.files.columns.names import as_flag, free_columns, words
 from datamodules.files.columns.numbers import GAPS, TRUTH
-from datamodules.files.tables import Table
-from datamodules.files.tables.table import TEXT, coded, key, text_cells
+from datamodules.files.tables.table import TEXT, Table, coded, key, text_cells
 from datamodules.graph import Split
 
 _NAMES = (

@@ -18,8 +18,7 @@ from datamodules.errors import UsageError, require, some
 from datamodules.files.columns import class_names, target_kinds
 from datamodules.files.columns.names import as_flag, words
 from datamodules.files.columns.numbers import GAPS, NUMBER, TRUTH, is_numeric, numbers, unit_of
-from datamodules.files.tables import Table
-from datamodules.files.tables.table import coded, key, keys
+from datamodules.files.tables.table import Table, coded, key, keys
 from datamodules.graph import kind_of_classes
 from datamodules.spec import Spec, TargetKind
 

@@ -15,8 +15,7 @@ import pyarrow.compute as pc
 import datamodules.limits as limits
 from datamodules.errors import require
 from datamodules.files.columns.numbers import GAPS, is_numeric
-from datamodules.files.tables import Table
-from datamodules.files.tables.table import TEXT, Cells, key, mask, text_cells
+from datamodules.files.tables.table import TEXT, Cells, Table, key, mask, text_cells
 
 _ENTRY = r"(?i:[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|nan))"
 _APART = r"\s*[,;|]\s*|\s+"

@@ -9,10 +9,9 @@ from shlex import quote
 import numpy as np
 
 from datamodules.files.edges import end_names as named
-from datamodules.files.tables import Table
 from datamodules.files.tables.matching import chain, positions
 from datamodules.files.tables.rows import is_number
-from datamodules.files.tables.table import Cells, as_text, text_cells
+from datamodules.files.tables.table import Cells, Table, as_text, text_cells
 
 Reading = tuple[str, str]
 FEW_ROWS = 10  # too few to show a pattern

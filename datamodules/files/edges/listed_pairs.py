@@ -13,9 +13,8 @@ from datamodules.files.columns.names import words
 from datamodules.files.columns.split_columns import find_split, read_parts, spare_splits
 from datamodules.files.edges.edge_table import EdgeTable
 from datamodules.files.options import GraphOptions
-from datamodules.files.tables import Table
 from datamodules.files.tables.rows import is_number
-from datamodules.files.tables.table import as_text, coded, key, keys
+from datamodules.files.tables.table import Table, as_text, coded, key, keys
 from datamodules.graph import ListedPairs
 
 _FLAGS = dict.fromkeys(("1", "true", "t", "yes", "y"), True)

@@ -11,10 +11,9 @@ import pyarrow.compute as pc
 
 from datamodules.errors import UsageError
 from datamodules.files.columns.numbers import GAPS
-from datamodules.files.tables import Table
 from datamodules.files.tables.matching import positions
 from datamodules.files.tables.rows import is_number
-from datamodules.files.tables.table import Cells, mask, text_cells
+from datamodules.files.tables.table import Cells, Table, mask, text_cells
 from datamodules.files.tables.totals import TOTALS, about_totals
 
 # Only a whole number has a second spelling: 1.1 and 1.10 may well be two sections or versions.

@@ -12,8 +12,7 @@ from typing import Any
 import numpy as np
 
 from datamodules.files.columns.names import plain
-from datamodules.files.tables import Table
-from datamodules.files.tables.table import coded
+from datamodules.files.tables.table import Table, coded
 
 MAX_CATEGORIES = 100
 _FEW_CATEGORIES = 10

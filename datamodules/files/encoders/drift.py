@@ -18,8 +18,7 @@ from datamodules.errors import some
 from datamodules.files.columns.numbers import numbers, unit_of
 from datamodules.files.encoders import categories
 from datamodules.files.encoders.features import Encoding, width
-from datamodules.files.tables import Table
-from datamodules.files.tables.table import in_threads, mask
+from datamodules.files.tables.table import Table, in_threads, mask
 
 log = logging.getLogger(__name__)
 

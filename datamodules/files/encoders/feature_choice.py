@@ -16,8 +16,7 @@ from datamodules.files.columns.numbers import is_numeric, numbers, sample, unit_
 from datamodules.files.encoders import categories, text_features
 from datamodules.files.encoders.features import Encoding, fit_numbers, width
 from datamodules.files.options import GraphOptions
-from datamodules.files.tables import Table
-from datamodules.files.tables.table import TEXT, coded, in_threads
+from datamodules.files.tables.table import TEXT, Table, coded, in_threads
 
 COUNTER = "left out, as counting the rows"
 _LISTED = 40

@@ -4,7 +4,7 @@ import hashlib
 import math
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -14,8 +14,8 @@ import torch
 from torch import Tensor
 
 from datamodules.cache import Cache, Tensors, fingerprint
-from datamodules.errors import UsageError, import_extra
-from datamodules.memory import is_out_of_memory
+from datamodules.errors import import_extra
+from datamodules.files.tables.opening import reported_as
 
 
 @dataclass(frozen=True)
@@ -131,15 +131,6 @@ def _load(encoder: Encoder) -> Any:
         return library.SentenceTransformer(encoder.name, revision=revision, trust_remote_code=False)
 
 
-@contextmanager
-def _loading(name: str) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:  # the hub, the network and the folder each fail in their own ways
-        if isinstance(error, UsageError) or is_out_of_memory(error):
-            raise
-        cause = str(error).partition("\n")[0][:200]
-        raise UsageError(
-            f"The text model {name!r} is neither a model's folder nor a model that the Hugging "
-            f"Face hub gave us: {cause}"
-        ) from error
+def _loading(name: str) -> AbstractContextManager[None]:
+    problem = "is neither a model's folder nor a model that the Hugging Face hub gave us"
+    return reported_as(problem, f"The text model {name!r}")

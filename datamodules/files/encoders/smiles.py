@@ -175,35 +175,23 @@ def _block(
             bonds.extend((b.GetBondType(), b.GetStereo(), b.GetIsConjugated()))
         start += sizes[-1]
     chem = import_rdkit().Chem
-    atom_values = [
-        range(1, 119),
-        [chem.ChiralType.names[name] for name in _CHIRALITIES],
-        range(11),
-        range(-5, 6),
-        range(9),
-        range(5),
-        [chem.HybridizationType.names[name] for name in _HYBRIDISATIONS],
-        [0],
-        [0],
-    ]
-    bond_values = [
-        [chem.BondType.names[name] for name in _ORDERS],
-        [chem.BondStereo.names[name] for name in _STEREO],
-        [0],
-    ]
+    chiral = [int(chem.ChiralType.names[name]) for name in _CHIRALITIES]
+    hybrid = [int(chem.HybridizationType.names[name]) for name in _HYBRIDISATIONS]
+    orders = [int(chem.BondType.names[name]) for name in _ORDERS]
+    stereo = [int(chem.BondStereo.names[name]) for name in _STEREO]
+    counts = range(11), range(-5, 6), range(9), range(5)  # neighbours, charge, hydrogens, radicals
+    atom_values = [range(1, 119), chiral, *counts, hybrid, [0], [0]]
     x = _codes(np.asarray(atoms).reshape(-1, 9), atom_values)
     table = np.asarray(bonds).reshape(-1, 5)
-    return x, table[:, :2], _codes(table[:, 2:], bond_values), sizes
+    return x, table[:, :2], _codes(table[:, 2:], [orders, stereo, [0]]), sizes
 
 
 def _codes(table: np.ndarray, listed: Sequence[Any]) -> np.ndarray:
     """Replace each value by its place in its column's list, or by the list's length."""
-    codes = np.empty(table.shape, dtype=np.uint8)
-    for column, values in enumerate(listed):
-        place = {int(value): code for code, value in enumerate(values)}
-        found, inverse = np.unique(table[:, column], return_inverse=True)
-        codes[:, column] = np.array([place.get(v, len(place)) for v in found.tolist()])[inverse]
-    return codes
+    found = (column[:, None] == np.array(own) for column, own in zip(table.T, listed, strict=True))
+    return np.stack([np.where(f.any(1), f.argmax(1), f.shape[1]) for f in found], 1).astype(
+        np.uint8
+    )
 
 
 def _group(strings: Sequence[str], parent: bool, chiral: bool) -> Tensors:

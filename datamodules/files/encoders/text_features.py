@@ -19,8 +19,7 @@ from datamodules.errors import require
 from datamodules.files.columns.names import plain
 from datamodules.files.encoders.private_words import masked
 from datamodules.files.encoders.sentence_vectors import Encoder
-from datamodules.files.tables import Table
-from datamodules.files.tables.table import coded, text_cells
+from datamodules.files.tables.table import Table, coded, text_cells
 from datamodules.progress import progress
 
 MAX_WORDS = 2000

@@ -77,8 +77,8 @@ class GraphBuilder:
     def build(self, default_structure: Structure, edge_features: bool, directed: bool) -> GraphData:
         """Return the data. `default_structure` is for one graph whose nodes have no features."""
         joined, many, features = self._joined, self._many, self._features
-        level, labels = ("link", self._no_labels()) if self._task == "link" else self._labels()
-        fields = labels | {"splits": self._splits(level), "edge_weight": self._weights()}
+        level, labels = self._no_labels() if self._task == "link" else self._labels()
+        fields = dict(labels, splits=self._splits(level), edge_weight=self._weights())
         if self._spec is None:
             self._choose_features(level, labels, edge_features)
         blocks = features.encode()
@@ -159,7 +159,7 @@ class GraphBuilder:
                 return role
         return None
 
-    def _no_labels(self) -> dict[str, Any]:
+    def _no_labels(self) -> tuple[Level, dict[str, Any]]:
         options, nodes = self._options, self._joined.nodes
         kept = sorted(self._features.fitted.keys() & keys(options.targets))
         require(not kept, f"This model was fitted on {some(kept)}, so it cannot be dropped.")
@@ -171,7 +171,7 @@ class GraphBuilder:
         )
         left_out = list(map(nodes.name, options.targets)) if self._spec is None else []
         self._roles["nodes"] |= dict.fromkeys(left_out, "left out, as the nodes' target")
-        return no_labels(len(nodes)) | {"targets": left_out}
+        return "link", no_labels(len(nodes)) | {"targets": left_out}
 
     def _labels(self) -> tuple[Level, dict[str, Any]]:
         options, many, fixed = self._options, self._many, self._fixed

@@ -11,8 +11,7 @@ from datamodules.files.encoders import drift
 from datamodules.files.encoders.feature_choice import FeatureChoice, refuse_faults
 from datamodules.files.encoders.features import Encoding, encode_features
 from datamodules.files.options import DROPPED, GraphOptions
-from datamodules.files.tables import Table
-from datamodules.files.tables.table import key
+from datamodules.files.tables.table import Table, key
 
 KEYS = {"nodes": "columns", "graphs": "graph_columns", "edges": "edge_columns"}
 """Where a spec's encoding has each table's features."""

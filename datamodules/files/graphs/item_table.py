@@ -9,8 +9,7 @@ from datamodules.files.columns.id_column import find_ids
 from datamodules.files.columns.names import words
 from datamodules.files.columns.split_columns import find_split, read_splits
 from datamodules.files.options import TableOptions
-from datamodules.files.tables import Table
-from datamodules.files.tables.table import key, keys
+from datamodules.files.tables.table import Table, key, keys
 from datamodules.spec import Spec
 
 _SHOWN = 20

@@ -40,12 +40,12 @@ def read(path: Path, data: bytes, names: Sequence[str], encoding: str | None = N
     if encoding or b"\0" in data or not _is_utf8(data):
         data = opening.decode(path, data, encoding).encode()  # Arrow parses UTF-8 alone
     data = data.removeprefix("\ufeff".encode())
-    if b"\r" in data:
-        data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    data = _unix(data) if re.search(rb"\r[^\n]", data[:_HEAD]) else data
     if _NETWORKX.match(data):
         return from_rows(path, list(_networkx_rows(path, data)), (), "line")
-    separator = _separator(path, head := _head(data))
-    if separator != " " and (end := _sound(data := _tidy(data, separator), separator)) < len(data):
+    separator = _separator(path, head := _unix(_head(data)))
+    plain = separator == " " or _has_plain_quotes(data, separator)
+    if not plain and (end := _sound(data := _tidy(_unix(data), separator), separator)) < len(data):
         line = data.count(b"\n", 0, end) + 1  # Arrow would take the rows below for that cell's text
         raise UsageError(
             f"{path}, line {line}: a quoted cell is not closed, or text follows it. Check that "
@@ -59,19 +59,28 @@ def read(path: Path, data: bytes, names: Sequence[str], encoding: str | None = N
     data = data.split(b"\n", line - 1)[-1]
     data = _tidy(data, separator) if separator == " " else data
     needed = max(place for place, cell in enumerate(top, start=1) if cell)
-    columns, lines = _cells(path, data, separator, len(top), needed, line)
+    columns, lines = _cells(path, data, separator, len(top), needed, line, plain)
     if (blank := _blank(columns, separator)).any():
         columns, lines = [c.filter(pa.array(~blank)) for c in columns], np.asarray(lines)[~blank]
     return grid(path, columns, lines, bool(start), separator, "line")
 
 
 def _is_utf8(data: bytes) -> bool:
-    bounds = pa.py_buffer(np.array([0, len(data)], dtype=np.int64))
-    try:  # as one cell of text, without a copy
-        pa.Array.from_buffers(TEXT, 1, [None, bounds, pa.py_buffer(data)]).validate(full=True)
+    try:
+        _as_cell(data).validate(full=True)
     except pa.ArrowInvalid:
         return False
     return True
+
+
+def _as_cell(data: bytes) -> pa.Array:
+    """Return the file as one cell of text, without a copy. Arrow searches it faster than `re`."""
+    bounds = pa.py_buffer(np.array([0, len(data)], dtype=np.int64))
+    return pa.Array.from_buffers(TEXT, 1, [None, bounds, pa.py_buffer(data)])
+
+
+def _unix(data: bytes) -> bytes:
+    return data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
 
 
 def _head(data: bytes) -> bytes:
@@ -102,7 +111,7 @@ def _sample(path: Path, head: bytes, separator: str) -> list[Row]:
     head = head[: _sound(head, separator)]  # it may end within a cell
     sizes = [size for _, size in _sizes(head, separator)]
     limits.COLUMNS.check(max(sizes), f"{path}, line {np.argmax(sizes) + 1}")
-    columns, lines = _cells(path, head, separator, max(sizes), 1, 1)
+    columns, lines = _cells(path, head, separator, max(sizes), 1, 1, plain=False)
     rows = zip(lines, sizes, zip(*(c.to_pylist() for c in columns), strict=True), strict=True)
     sample = [(int(line), [*cells[:size]]) for line, size, cells in rows if any(cells)]
     require(sample, f"{path} is empty.")
@@ -112,11 +121,12 @@ def _sample(path: Path, head: bytes, separator: str) -> list[Row]:
 def _tidy(data: bytes, separator: str) -> bytes:
     """Arrow takes a quote only at the very start of a cell, and one space between two words."""
     if separator != " ":
-        padded = any(f'{before} "'.encode() in data for before in (separator, " ", "\n"))
-        cell = rf"(?<![^{separator}\n]) *+({_QUOTED}?)".encode()
-        return re.sub(cell, rb"\1", data) if padded or data.startswith(b' "') else data
-    untidy = (b"  ", b"\t", b" \n", b"\n ", b'"', b"#", b"%")
-    if not any(mark in data for mark in untidy) and b" " not in (data[:1], data[-1:]):
+        return re.sub(rf"(?<![^{separator}\n]) *+({_QUOTED}?)".encode(), rb"\1", data)
+    codes = np.frombuffer(data, np.uint8)
+    space, blank = codes == ord(" "), codes <= ord(" ")
+    padded = (space[1:] & blank[:-1]).any() or (space[:-1] & blank[1:]).any()
+    padded = padded or b" " in (data[:1], data[-1:]) or not data.isascii()
+    if not padded and not any(mark in data for mark in b'\t"#%'):
         return data
     return "\n".join(map(_spaced_once, data.decode().split("\n"))).encode()
 
@@ -134,26 +144,39 @@ def _spaced_once(line: str) -> str:
     return " ".join(words)
 
 
+def _has_plain_quotes(data: bytes, separator: str) -> bool:
+    """Whether quotes only enclose whole cells, each on one line."""
+    cell = rf'("([^"\r\n]|"")*"|[^"{separator}\r\n]*)'
+    whole = rf"^({cell}([{separator}]|\r?\n))*{cell}$"
+    return b'"' not in data or pc.match_substring_regex(_as_cell(data), whole)[0].as_py()
+
+
 def _sound(data: bytes, separator: str) -> int:
     """Return the place of the first quote that opens a cell and does not close it, or the end."""
     inside = rf"[^{separator}\n]"
     pattern = rf'(?:[^"]++|(?<={inside})"|{_QUOTED}(?!{inside}))*+'.encode()
-    return next(re.finditer(pattern, data)).end() if b'"' in data else len(data)
+    return next(re.finditer(pattern, data)).end()
 
 
-def _parse(data: bytes, separator: str, width: int) -> tuple[pa.Table, list[Any]]:
+def _parse(
+    data: bytes, separator: str, width: int, plain: bool = False
+) -> tuple[pa.Table, list[Any]]:
     """Return the rows that have `width` cells, and Arrow's description of each other row."""
     names, others = list(map(str, range(width))), list[Any]()
 
-    def parse(size: int, set_aside: Any) -> pa.Table:
+    def set_aside(row: Any) -> str:
+        others.append(row)
+        return "skip"
+
+    def parse(size: int, handler: Any) -> pa.Table:
         return pyarrow.csv.read_csv(
             pa.BufferReader(data or b"\n"),
-            pyarrow.csv.ReadOptions(column_names=names, use_threads=not set_aside, block_size=size),
+            pyarrow.csv.ReadOptions(column_names=names, use_threads=not handler, block_size=size),
             pyarrow.csv.ParseOptions(
                 delimiter=separator,
-                newlines_in_values=b'"' in data,
+                newlines_in_values=not plain,
                 ignore_empty_lines=False,
-                invalid_row_handler=set_aside,
+                invalid_row_handler=handler,
             ),
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, TEXT)),
         )
@@ -161,7 +184,7 @@ def _parse(data: bytes, separator: str, width: int) -> tuple[pa.Table, list[Any]
     try:
         return parse(_BLOCK, None), others
     except pa.ArrowInvalid:  # Arrow numbers the rows only on one thread, and a row must fit a block
-        return parse(min(len(data) + 1, 2**30), lambda row: others.append(row) or "skip"), others
+        return parse(min(len(data) + 1, 2**30), set_aside), others
 
 
 def _sizes(data: bytes, separator: str) -> list[tuple[str, int]]:
@@ -174,14 +197,15 @@ def _sizes(data: bytes, separator: str) -> list[tuple[str, int]]:
 
 
 def _cells(
-    path: Path, data: bytes, separator: str, width: int, needed: int, first: int
+    path: Path, data: bytes, separator: str, width: int, needed: int, first: int, plain: bool
 ) -> tuple[list[Cells], Any]:
     """Return `width` columns of stripped text, and the line on which each row starts.
 
     A row may end after `needed` cells, or go on with blank ones. Another that does not fit is a
-    comment, which becomes a blank row, or else a mistake. The data starts on the line `first`.
+    comment, which becomes a blank row, or else a mistake. The data starts on the line `first`,
+    and if it is `plain`, no cell has several lines.
     """
-    table, others = _parse(data, separator, width)
+    table, others = _parse(data, separator, width, plain)
     places = np.array([row.number - 1 for row in others], dtype=np.int64)
     texts = [_fitted(row.text, row.actual_columns, separator, width, needed) for row in others]
     if others:
@@ -190,7 +214,7 @@ def _cells(
         order = np.insert(np.arange(len(table)), places - new, len(table) + new)
         table = pa.concat_tables([table, mended]).take(order)
     columns, lines = table.columns, range(first, first + len(table))
-    if b'"' in data and len(lines) != data.count(b"\n") + (not data.endswith(b"\n")):
+    if not plain:
         breaks = np.sum([pc.count_substring(cells, "\n").to_numpy() for cells in columns], axis=0)
         breaks[places] = [row.text.count("\n") for row in others]
         lines = first + np.arange(len(table)) + breaks.cumsum() - breaks
@@ -202,7 +226,8 @@ def _cells(
             f"{where}: {row.actual_columns} cells, but line {first} has {width}. Mend the row, or "
             f"quote cells that hold a {separator!r}."
         )
-    padded = not data.isascii() or any(s != separator and s.encode() in data for s in ' \t"')
+    marks = b'"' if separator == " " else b" " if separator == "\t" else b" \t"
+    padded = not (plain and data.isascii()) or any(mark in data for mark in marks)
     return list(map(pc.utf8_trim_whitespace, columns)) if padded else columns, lines
 
 

@@ -9,7 +9,7 @@ import lzma
 import tarfile
 import zipfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path, PurePath, PurePosixPath
 from typing import Any
 
@@ -193,14 +193,18 @@ def without_collection() -> Iterator[None]:
 
 
 @contextmanager
-def as_format(path: Path | str, name: str) -> Iterator[None]:
-    """Report a parser's failure as the file's. Each library fails in its own many ways."""
+def reported_as(problem: str, subject: object) -> Iterator[None]:
+    """Report a library's failure as a `problem` of the user's. Each fails in its own many ways."""
     try:
         yield
     except RecursionError:
-        raise limits.NESTING.error(path) from None
+        raise limits.NESTING.error(subject) from None
     except Exception as error:
         if isinstance(error, UsageError) or is_out_of_memory(error):
             raise
         cause = str(error).partition("\n")[0][:200] or type(error).__name__
-        raise UsageError(f"{path} cannot be read as {name}: {cause}") from error
+        raise UsageError(f"{subject} {problem}: {cause}") from error
+
+
+def as_format(path: Path | str, name: str) -> AbstractContextManager[None]:
+    return reported_as(f"cannot be read as {name}", path)

@@ -43,7 +43,7 @@ def as_text(cells: Cells) -> Cells:
 
 def check_lengths(cells: Cells, place: Callable[[int], str]) -> None:
     """Refuse a cell of text that is too long. `place` names its row."""
-    if cells.nbytes > limits.CELL.most:
+    if any(part.nbytes > limits.CELL.most for part in getattr(cells, "chunks", [cells])):
         lengths = pc.utf8_length(cells).to_numpy()
         limits.CELL.check(lengths.max(), place(int(lengths.argmax())))
 

@@ -9,7 +9,7 @@ import torch
 
 from datamodules import Molecules, UsageError
 from datamodules.files.encoders import smiles
-from tests.runs.test_resume import crash
+from tests.support.crashes import crash
 from tests.support.helpers import checkpoint, read_rows, result, write_rows
 from tests.support.molecules import BAD, COMMON, RARE
 

@@ -1,3 +1,0 @@
-"""Moved."""
-
-from datamodules.folders import role_of as role_of

@@ -1,3 +1,0 @@
-"""Moved."""
-
-from datamodules.files.tables.opening import check_encoding as check_encoding
