@@ -78,7 +78,8 @@ class GraphBuilder:
         """Return the data. `default_structure` is for one graph whose nodes have no features."""
         joined, many, features = self._joined, self._many, self._features
         level, labels = self._no_labels() if self._task == "link" else self._labels()
-        fields = dict(labels, splits=self._splits(level), edge_weight=self._weights())
+        fields: dict[str, Any] = labels | {"splits": self._splits(level)}
+        fields["edge_weight"] = self._weights()
         if self._spec is None:
             self._choose_features(level, labels, edge_features)
         blocks = features.encode()

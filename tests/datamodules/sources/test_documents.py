@@ -11,8 +11,8 @@ from torch.testing import assert_close
 
 from datamodules import Benchmark, Documents, UsageError
 from datamodules.benchmarks import raw_files
-from datamodules.files.graphs.documents import tokenise
 from datamodules.files.formats.word_vectors import read_vectors
+from datamodules.files.graphs.documents import tokenise
 from datamodules.spec import unpack_vectors
 from tests.support.helpers import WINE, checkpoint, read_rows, result, write_rows
 from tests.support.miniature_texts import WORDS, text, write_benchmarks, write_folders

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from sklearn.metrics import roc_auc_score
 
 from datamodules import Molecules, UsageError
 from datamodules.files.encoders import smiles
@@ -48,9 +49,19 @@ def test_several_labels_with_gaps(cli):
     write_rows("m.csv", [["smiles", "ether", "aromatic", "never"], *rows])
     line = "fit --model GIN --data Molecules --data.path m.csv --trainer.max_epochs 2 --run_dir run"
     said = cli(line, "--data.target=[ether, aromatic, never]", "--data.split=50/25/25").err
-    assert "'never'" in said and 0 <= result("run")["test"] <= 1
+    assert "'never'" in said
     cli("predict --ckpt_path run/best.ckpt --output out.csv")
-    assert {"prediction_never", "prob_aromatic"} <= read_rows("out.csv")[0].keys()
+    out, parts = (
+        read_rows("out.csv"),
+        {row["id"]: row["split"] for row in read_rows("run/split.csv")},
+    )
+    assert "prediction_never" in out[0]
+    scores = []
+    for place, name in ((1, "prob_ether"), (2, "prob_aromatic")):
+        tested = [i for i, row in enumerate(rows) if parts[str(i)] == "test" and row[place] != ""]
+        if len(set(labels := [rows[i][place] for i in tested])) > 1:
+            scores.append(roc_auc_score(labels, [float(out[i][name]) for i in tested]))
+    assert result("run")["test"] == pytest.approx(np.mean(scores))
 
 
 def test_features_equal_ogbs(monkeypatch):

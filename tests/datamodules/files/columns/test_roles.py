@@ -89,7 +89,8 @@ def test_only_the_commonest_categories_are_kept():
 def test_a_few_huge_values_do_not_flatten_the_rest():
     frame = people(views=[10 + i for i in range(SIZE - 1)] + [10**8]).drop(columns="x")
     fitted = load(frame)
-    assert fitted.graph.x[:-1].std() > 0.1
+    logs = np.arcsinh(frame["views"].to_numpy() / 20)  # the lowest tenth ends at 15, rounded
+    np.testing.assert_allclose(fitted.graph.x[:, 0], (logs - logs.mean()) / logs.std(), atol=1e-5)
     assert_close(load(frame[:5], fitted.spec).graph.x, fitted.graph.x[:5])
 
 

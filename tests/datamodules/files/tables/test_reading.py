@@ -115,6 +115,8 @@ def test_the_limit_holds_for_what_a_file_unpacks_to(monkeypatch):
     [
         "id x\na 1\nb 2\n",
         "  id    x\n   a    1\n   b \t  2  \n",
+        "id x\na\xa01\nb 2\n",
+        "id x\r\na 1 \r\nb 2\r\n",
         "My nodes of May\nid x\na 1\n# a note\nb 2\n",
         '"id" "x"\n"a" 1\n"b" 2\n',
         "# made by a script, in May\nid,x\na,1\n# a note\nb,2\n",
