@@ -46,7 +46,8 @@ def read_grid(
         return parquet.read(path, opening.read_bytes(path))
     if suffix in opening.WORKBOOKS:
         return workbook.read(path, opening.read_bytes(path), sheet, names)
-    return delimited.read(path, opening.read_bytes(path, lines=True), names, encoding)
+    with opening.as_format(path, "a table"):
+        return delimited.read(path, opening.read_bytes(path, lines=True), names, encoding)
 
 
 def typed(texts: Sequence[str | None], tables: Iterable[Any], column: str | None) -> pd.Series:
