@@ -126,7 +126,7 @@ def to_arrow(values: pd.Series | pd.Index) -> Cells:
         with suppress(pa.ArrowException, OverflowError):
             return pa.array(values, from_pandas=True)
     cells = [
-        None if gap else cell.tolist() if getattr(cell, "ndim", 0) else cell
+        None if gap else cell.tolist() if hasattr(cell, "tolist") else cell
         for cell, gap in zip(values, values.isna(), strict=True)
     ]
     # A tuple may be an id. As text, it is still read as a vector where it is a feature.

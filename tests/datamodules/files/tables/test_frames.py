@@ -143,6 +143,7 @@ def test_two_columns_of_one_name_are_refused():
         ([1, "b", 2.5, True, None, pd.NaT], ["1", "b", "2.5", "True", "", ""]),
         ([2**70, 1], [str(2**70), "1"]),
         ([True, None], ["True", ""]),
+        (pd.Series([torch.tensor(3), None], dtype=object), ["3", ""]),
         ([None, None], ["", ""]),
         ([(0, 1), (1, 1)], ["(0, 1)", "(1, 1)"]),
         ([{}, {"a": 1}], ["{}", "{'a': 1}"]),
