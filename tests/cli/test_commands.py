@@ -63,10 +63,16 @@ def test_every_recipe(recipe, cli, monkeypatch):
     flags += [f"--trainer.max_epochs={epochs}", "--trainer.limit_train_batches=2"]
     outcome = cli(f"fit --config {recipe} --run_dir run", *flags)
     scored = result("run")
-    if scored["metric"] == "hits@50":  # the miniature has too few negatives for it
-        assert scored["test"] is None
-        scored["test"] = scored["scores"]["test/roc_auc"]
-    assert scored["test"] <= 1 if scored["metric"] == "r2" else scored["test"] >= 0
+    headline = scored["scores"].get(f"test/{scored['metric']}")
+    # The miniature has too few negatives for hits@50.
+    assert scored["test"] == headline and (headline is None) == (scored["metric"] == "hits@50")
+    asked, stored = (
+        yaml.safe_load(path.read_text()) for path in (ROOT / recipe, Path("run/config.yaml"))
+    )
+    for part in ("model", "data"):
+        for name, value in asked[part].get("init_args", {}).items():
+            if not any(flag.startswith(f"--{part}.{name}=") for flag in flags):
+                assert stored[part]["init_args"][name] == value, name
     assert scored["epochs"] == epochs
     assert "failed" not in outcome.err
     if not drawn:

@@ -80,7 +80,8 @@ def test_ctrl_c_comes_out_as_itself_and_the_run_goes_on(monkeypatch):
     before = state()
     with pytest.raises(KeyboardInterrupt) as raised:
         fit(callbacks=CtrlC())
-    assert state() == before and "run/last.ckpt" in raised.value.__notes__[0]
+    assert state() == before
+    assert raised.value.__notes__ == ["To go on: zoo.fit(ckpt_path='run/last.ckpt')"]
     assert len(read_rows("run/metrics.csv")) == 2
     zoo.fit(ckpt_path="run/last.ckpt")
     assert result("run")["scores"] == fit(run_dir="whole").result["scores"]

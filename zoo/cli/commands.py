@@ -44,4 +44,4 @@ def _built(command: Purpose, arguments: Sequence[str]) -> Built:
 
 def _evaluate(built: Built) -> None:
     if (result := fitting.evaluate(built)) is not None:
-        show_result(result, built.config.run_dir and RunFolder(built.config.run_dir))
+        show_result(result, RunFolder(built.config.run_dir) if built.config.run_dir else None)

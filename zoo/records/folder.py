@@ -19,11 +19,15 @@ from datamodules.graph import LinkGraph
 from zoo.core.migrations import FORMAT
 from zoo.records.tables import write_csv
 
-_FILES = (
-    *("config.yaml", "best.ckpt", "last.ckpt", "metrics.csv", "split.csv", "result.json"),
-    *("test_errors.json", "report.html"),
-)
 _INPUTS = "stored_data"
+
+
+@dataclass(frozen=True)
+class _Entry:
+    name: str
+
+    def __get__(self, folder: "RunFolder", owner: object = None) -> Path:
+        return folder.path / self.name
 
 
 @dataclass(frozen=True)
@@ -32,54 +36,26 @@ class RunFolder:
 
     path: Path
 
+    config = _Entry("config.yaml")
+    best = _Entry("best.ckpt")
+    last = _Entry("last.ckpt")
+    metrics = _Entry("metrics.csv")
+    split = _Entry("split.csv")
+    result = _Entry("result.json")
+    test_errors = _Entry("test_errors.json")
+    report = _Entry("report.html")
+    inputs = _Entry(_INPUTS)
+    """The folder for data that was given in memory."""
+    marker = _Entry(".starting")
+    """It exists from a fit's claim until its first `last.ckpt`."""
+
     @classmethod
     def new_under(cls, root: Path, label: str) -> "RunFolder":
         return cls(root / f"{datetime.now():%Y%m%d-%H%M%S}-{label}-{secrets.token_hex(2)}")
 
-    @property
-    def config(self) -> Path:
-        return self.path / "config.yaml"
-
-    @property
-    def marker(self) -> Path:
-        """It exists from a fit's claim until its first `last.ckpt`."""
-        return self.path / ".starting"
-
-    @property
-    def result(self) -> Path:
-        return self.path / "result.json"
-
-    @property
-    def split(self) -> Path:
-        return self.path / "split.csv"
-
-    @property
-    def best(self) -> Path:
-        return self.path / "best.ckpt"
-
-    @property
-    def last(self) -> Path:
-        return self.path / "last.ckpt"
-
-    @property
-    def metrics(self) -> Path:
-        return self.path / "metrics.csv"
-
-    @property
-    def test_errors(self) -> Path:
-        return self.path / "test_errors.json"
-
-    @property
-    def report(self) -> Path:
-        return self.path / "report.html"
-
-    @property
-    def inputs(self) -> Path:
-        """The folder for data that was given in memory."""
-        return self.path / _INPUTS
-
     def files(self) -> list[Path]:
-        return [self.path / name for name in _FILES]
+        of_training = [self.config, self.best, self.last, self.metrics, self.split]
+        return [*of_training, self.result, self.test_errors, self.report]
 
     def holds_a_fit(self) -> bool:
         return self.metrics.is_file() and self.split.is_file()

@@ -20,6 +20,7 @@ from zoo import plugins
 from zoo.core import checkpoint_format, trust
 from zoo.records.folder import RunFolder
 from zoo.records.metrics_file import MetricsFile
+from zoo.runs.process import is_whole_program
 
 log = logging.getLogger(__name__)
 
@@ -76,10 +77,7 @@ def claimed(
                 if not isinstance(error, UsageError) and (
                     folder.last.exists() or folder.can_start_again()
                 ):
-                    place = shlex.quote(str(folder.last))
-                    error.add_note(
-                        f"To go on: python -m zoo fit --ckpt_path {place}{_trust(config)}"
-                    )
+                    error.add_note(f"To go on: {_how_to_resume(folder, config)}")
                 raise
     finally:
         with suppress(OSError):  # it has files
@@ -109,10 +107,15 @@ def _locked(folder: RunFolder) -> Iterator[None]:
         path.unlink(missing_ok=True)
 
 
-def _trust(config: dict[str, Any]) -> str:
-    """The flag that resuming needs, if the run has classes of the user's own."""
-    known = (trust.is_own(name) or plugins.is_plug_in(name) for name in trust.class_paths(config))
-    return "" if all(known) else " --trust true"
+def _how_to_resume(folder: RunFolder, config: dict[str, Any]) -> str:
+    """A run with classes of the user's own needs trust."""
+    known = all(
+        trust.is_own(name) or plugins.is_plug_in(name) for name in trust.class_paths(config)
+    )
+    if not is_whole_program():
+        return f"zoo.fit(ckpt_path={str(folder.last)!r}{'' if known else ', trust=True'})"
+    flag = "" if known else " --trust true"
+    return f"python -m zoo fit --ckpt_path {shlex.quote(str(folder.last))}{flag}"
 
 
 def _versions(folder: RunFolder) -> list[tuple[int, int]]:

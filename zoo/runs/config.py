@@ -168,7 +168,7 @@ class RunConfig(RunOptions):
 
     def to_dict(self) -> dict[str, Any]:
         """Return what a config file can hold of it, which leaves out any live objects."""
-        config = {"seed_everything": self.seed, "trainer": _storable(self.trainer)}
+        config: dict[str, Any] = {"seed_everything": self.seed, "trainer": _storable(self.trainer)}
         for section in COMPONENTS:
             component = getattr(self, section)
             config[section] = component and component.to_dict(section)

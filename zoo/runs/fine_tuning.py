@@ -1,7 +1,7 @@
 """Start a model for a new target from a fitted model's encoder."""
 
 import logging
-from typing import Any
+from typing import Any, Literal
 
 from datamodules import Spec, UsageError
 from datamodules.errors import require, some
@@ -48,6 +48,7 @@ class FittedEncoder:
         )
         if self._pretrained or "few_shot" in spec:  # an SVD gives any features one width
             return
+        kinds: dict[Literal["num_features", "num_edge_features"], str]
         kinds = {"num_features": "features"}
         if self._kind.uses_edge_features is not False:
             kinds["num_edge_features"] = "edge features"

@@ -10,6 +10,7 @@ import pickle
 import signal
 import subprocess
 import sys
+import threading
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -93,17 +94,22 @@ def on_devices(config: RunConfig, function: Callable[..., Result], *arguments: A
 
 def _wait_for(command: list[str]) -> int:
     paths = {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)), "PYTHONSAFEPATH": "1"}
-    with subprocess.Popen(command, env=os.environ | paths) as child:
-        try:
-            return child.wait()
-        except BaseException:
-            child.terminate()
-            child.wait()
-            raise
+    child = subprocess.Popen(command, stdin=subprocess.PIPE, env=os.environ | paths)
+    try:
+        return child.wait()
+    finally:
+        child.communicate()  # closes the pipe, on which any rank that is still at work stops
+
+
+def _stop_with_the_caller() -> None:
+    """Every rank inherits the pipe. It also closes if the caller is killed."""
+    os.read(0, 1)
+    signal.raise_signal(signal.SIGTERM)
 
 
 def _work(job: Path, outcome: Path) -> int:
     """Do a job of `on_devices`, as any of its ranks. The first one leaves the outcome."""
+    threading.Thread(target=_stop_with_the_caller, daemon=True).start()
     first, result, failure = "LOCAL_RANK" not in os.environ, None, None
     try:
         with process.library_call(whole_program=True):

@@ -146,22 +146,19 @@ def _keep_numerical_state(undo: ExitStack) -> None:
     undo.callback(np.random.set_state, np.random.get_state())
     in_use = torch.cuda.device_count() if torch.cuda.is_initialized() else 0
     undo.enter_context(torch.random.fork_rng(range(in_use)))
-    threads = torch.get_num_threads()
-    undo.callback(lambda: torch.get_num_threads() == threads or torch.set_num_threads(threads))
-    # A Trainer sets these.
+    undo.callback(_set_torch, *_torch_settings())
     undo.callback(setattr, torch.backends.cudnn, "benchmark", torch.backends.cudnn.benchmark)
-    strict, warns = _determinism()
-    undo.callback(
-        lambda: (
-            _determinism() == (strict, warns)
-            or torch.use_deterministic_algorithms(strict, warn_only=warns)
-        )
-    )
 
 
-def _determinism() -> tuple[bool, bool]:
+def _torch_settings() -> tuple[int, bool, bool]:
     warns = torch.is_deterministic_algorithms_warn_only_enabled()
-    return torch.are_deterministic_algorithms_enabled(), warns
+    return torch.get_num_threads(), torch.are_deterministic_algorithms_enabled(), warns
+
+
+def _set_torch(threads: int, deterministic: bool, warns: bool) -> None:
+    if _torch_settings() != (threads, deterministic, warns):  # setting them starts imports
+        torch.set_num_threads(threads)
+        torch.use_deterministic_algorithms(deterministic, warn_only=warns)
 
 
 def _set_up_messages(undo: ExitStack) -> None:

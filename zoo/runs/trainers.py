@@ -67,7 +67,8 @@ def build_trainer(
 
 def bare_trainer(config: RunConfig) -> Trainer:
     """Return a trainer without callbacks and loggers, for what Lightning makes of the options."""
-    return Trainer(**_arguments(config.trainer | _BARE) | {"logger": False})
+    options: dict[str, Any] = {**_arguments(config.trainer | _BARE), "logger": False}
+    return Trainer(**options)
 
 
 def check_trainer(config: RunConfig) -> None:
