@@ -2,6 +2,7 @@
 
 import csv
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +13,12 @@ from pytorch_lightning.utilities import CombinedLoader
 
 from datamodules import GraphDataModule, Spec
 from datamodules.compat import replace_loaders
+from datamodules.describe import fingerprint_split
 from datamodules.errors import require
 from datamodules.fitted.records import Record, from_list, from_spec
-from datamodules.graph import Split
+from datamodules.graph import LinkGraph, NodeGraph, Split
 from datamodules.serving.loaders import Batches
+from datamodules.splitting import links
 from datamodules.splitting.parts import UNKNOWN
 from zoo.core.ranks import together
 
@@ -52,10 +55,26 @@ def validated_alike(records: Sequence[Record], checkpoint: Mapping[str, Any]) ->
     return not (then and records) or then[0].get("split") == records[0].get("split")
 
 
+def had_easy_negatives(data: GraphDataModule) -> bool:
+    """Whether the model's fit held out these very links, but had negatives within a side too.
+
+    The first release, whose records have no digest, drew them so.
+    """
+    own, graph, rule = data.history.own, data.graph, data.split_rule
+    if not isinstance(graph, LinkGraph) or graph.sides is None:
+        return False
+    if own is None or "digest" in own or rule.table is not None:
+        return False
+    assert isinstance(data.cleaned_graph, NodeGraph)
+    before = links.hold_out(replace(data.cleaned_graph, sides=0 * graph.sides), rule)
+    then, now = (fingerprint_split(each, each.splits[0]) for each in (before, graph))
+    return own["split"] == then != now
+
+
 def require_same_data(data: GraphDataModule, model: Any) -> None:
     """Refuse to resume a model on other data than it was fitted on."""
-    other_seed = data.split_seed != model.spec["split_seed"]
-    changed = data.changes_since_fit(model) or ["seed"] * other_seed
+    changed = [] if had_easy_negatives(data) else data.changes_since_fit(model)
+    changed = changed or ["seed"] * (data.split_seed != model.spec["split_seed"])
     require(
         not changed,
         f"A resumed run must keep its graph, split and labels, but this data differs in its "
@@ -64,26 +83,17 @@ def require_same_data(data: GraphDataModule, model: Any) -> None:
     )
 
 
-def follow(trainer: Trainer, stage: str) -> None:
-    """Have the data of a stage served as the trainer's module needs it."""
-    with together():
-        _follow(trainer, stage)
-
-
 def record_fit(trainer: Trainer, resuming: bool = False) -> list[Record]:
-    """`follow` for a fit. Return the module's `fit_records`, with that of this fit in front."""
+    return follow(trainer, "fit", resuming)
+
+
+def follow(trainer: Trainer, stage: str, resuming: bool = False) -> list[Record]:
+    """Have the data of a stage served as the trainer's module needs it.
+
+    Loaders that were made before the model was known are renewed. Returns the module's
+    `fit_records`, and under a fit the record of that one in front of them.
+    """
     model: Any = trainer.lightning_module
-    with together():
-        if (data := _follow(trainer, "fit", resuming)) is None:
-            return model.fit_records
-        if resuming:
-            require_same_data(data, model)
-        records, data.history.resuming = data.record_fit(model), False
-        return records
-
-
-def _follow(trainer: Trainer, stage: str, resuming: bool = False) -> GraphDataModule | None:
-    """Renew the loaders that were made before the model was known. Returns the first's data."""
     found: list[GraphDataModule] = []
 
     def renew(given: Any) -> Any:
@@ -100,5 +110,11 @@ def _follow(trainer: Trainer, stage: str, resuming: bool = False) -> GraphDataMo
             return renew(data).dataloader(part)
         return given
 
-    replace_loaders(trainer, stage, renew)
-    return found[0] if found else None
+    with together():
+        replace_loaders(trainer, stage, renew)
+        if stage != "fit" or not found:
+            return model.fit_records
+        if resuming:
+            require_same_data(found[0], model)
+        records, found[0].history.resuming = found[0].record_fit(model), False
+        return records
