@@ -12,7 +12,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import zoo
 from datamodules import Benchmark, GraphDataModule, NodeGraph, UsageError
-from datamodules.headline import usual_metric
+from datamodules.describe import usual_metric
 from tests.support.helpers import read_rows, result, write_folder, write_rows
 from zoo.runs.guessing import guessing
 from zoo.tasks.scores import SCORES

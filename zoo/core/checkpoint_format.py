@@ -21,11 +21,6 @@ from datamodules.memory import is_out_of_memory
 from zoo.core import migrations
 
 
-def stamp(checkpoint: dict[str, Any], model: type) -> None:
-    entry = checkpoint.setdefault("zoo", {})
-    entry.update(format=migrations.FORMAT, model=migrations.path_of(model))
-
-
 def current(checkpoint: Any, name: object = "The checkpoint", **options: Any) -> dict[str, Any]:
     """Return a zoo checkpoint in today's format. The options are `upgrade_checkpoint`'s."""
     entries = checkpoint if isinstance(checkpoint, dict) else {}

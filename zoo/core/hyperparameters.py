@@ -58,18 +58,23 @@ def _opens(value: Any) -> bool:
     return True
 
 
-def require_same_options(model: LightningModule, stored: Mapping[str, Any]) -> None:
-    """Refuse to resume under other options than the `stored` ones, but for those that are free."""
-    declared = _declarations(type(model))
-    before = {name: option.default for name, option in declared.items()} | dict(stored)
-    free = {"spec", *(name for name, option in declared.items() if option.on_resume == "free")}
-    changed = [
-        f"--model.{name} (it was {before.get(name)})"
+def changes(model: LightningModule, stored: Mapping[str, Any]) -> dict[str, str]:
+    """Return each option that differs from the `stored` one, as its flag and its old value."""
+    before = {name: option.default for name, option in _declarations(type(model)).items()}
+    before |= stored
+    return {
+        name: f"--model.{name} (it was {before.get(name)})"
         for name, value in model.hparams.items()
-        if name not in free
+        if name != "spec"
         and not name.startswith("_")  # LightningCLI's own entries
         and _as_stored(value) != _as_stored(before.get(name))
-    ]
+    }
+
+
+def require_same_options(model: LightningModule, stored: Mapping[str, Any]) -> None:
+    """Refuse to resume under other options than the `stored` ones, but for those that are free."""
+    free = {name for name, o in _declarations(type(model)).items() if o.on_resume == "free"}
+    changed = [flag for name, flag in changes(model, stored).items() if name not in free]
     require(
         not changed,
         f"{some(changed)} cannot change when a run resumes, as the loss would no longer be the "

@@ -91,7 +91,7 @@ def general_advice(model: Any) -> str:
     return f"Lower {options}." if options else "Use a smaller model."
 
 
-def require_weights_fit(model: nn.Module, copies: int = 1) -> None:
+def require_weights_fit(model: nn.Module, copies: int) -> None:
     """Refuse weights that do not fit so many times. Gradients and Adam's moments are copies."""
     count = sum(parameter.numel() for parameter in model.parameters())
     require_memory(

@@ -1,5 +1,6 @@
 """The LightningModule that every method extends."""
 
+import logging
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -8,6 +9,7 @@ from typing import Any, ClassVar, Literal, Self, TypeVar
 
 import torch
 from pytorch_lightning import LightningModule
+from pytorch_lightning.utilities import rank_zero_only
 from torch import Tensor, nn
 from torch.optim import Adam, Optimizer
 from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
@@ -18,19 +20,21 @@ from datamodules.errors import require, require_choice
 from datamodules.fitted.records import Record
 from datamodules.options import Configurable, Option
 from zoo import compat
-from zoo.core import checkpoint_format, fitted_data, hyperparameters, ranks, strategies, suitability
+from zoo.core import checkpoint_format, fitted_data, hyperparameters, migrations, ranks, strategies
 from zoo.core.dry_build import quietly, shapes_of
 from zoo.core.memory import Need, Size, require_step_fits
 from zoo.core.optimisation import Optimisation, apply_new_settings
 from zoo.core.options import MAX_DEPTH, RATES, MethodOptions, knn_steps
 from zoo.core.output import NonFiniteLoss, Output
 from zoo.core.seeding import reseed
-from zoo.core.tally import Scored, Tallies
+from zoo.core.tally import Scored, Tallies, Tally
 from zoo.core.trust import only_own_classes
 from zoo.layers.memo import Memo
 from zoo.tasks.heads import Head, LinkHead
 from zoo.tasks.scores import LOWER_IS_BETTER
 from zoo.tasks.task import Task
+
+log = logging.getLogger(__name__)
 
 Trace = TypeVar("Trace")
 PATIENCE = 100
@@ -54,11 +58,10 @@ class Method(Configurable, LightningModule, ABC):
         seed: Drawn once and stored, so that a resumed or reloaded model repeats its random choices.
         settled_options: For the constructor to fill: what the defaults that follow the data came
             to, where a fine-tuned model has to keep them.
-        idle_options: For the constructor to fill: the options that other settings have switched
-            off, each with the end of the sentence "It has no effect …". A recipe may hold such an
-            option, but a flag is refused.
+        idle_options: What the options' own `idle_options` gives for this data.
         fit_records: What each fit so far remembers of its data, the latest first.
         tallies: The losses and predictions of the current epoch, by stage.
+        refusals: Holds a refusal that a step has met, until every rank can raise it.
         test_results: The last test's predictions and targets from all ranks, or nothing.
     """
 
@@ -104,9 +107,7 @@ class Method(Configurable, LightningModule, ABC):
         # For a constructor that names it, and so declares no range.
         Option(name="num_layers", at_most=MAX_DEPTH).accept(stored.get("num_layers"))
 
-        name = type(self).__name__
-        suitability.require_readable(name, spec, self.pretrains, self.reads_tokens)
-        suitability.note_unused_edges(name, spec, self.uses_edge_weights, self.uses_edge_features)
+        self._check_readable(spec)
         self.task = Task(
             spec, chosen.class_weights, chosen.pooling, chosen.regression_loss, chosen.link_head
         )
@@ -114,17 +115,14 @@ class Method(Configurable, LightningModule, ABC):
         self.ranked_by: str | None = None
         self.register_buffer("seed", torch.randint(2**31, ()))
         self.settled_options: dict[str, Any] = {}
-        self.idle_options: dict[str, str] = {}
-        if self.task.links:
-            self.idle_options = dict.fromkeys(("head", "head_layers"), "on links; see link_head")
-        elif stored.get("head") == "linear":
-            self.idle_options = {"head_layers": "on a linear head"}
+        self.idle_options = chosen.idle_options(spec)
         self.fit_records: list[Record] = []
-        self.tallies = Tallies()
+        self.tallies = Tallies({stage: Tally() for stage in ("train", "val", "test")})
+        self.refusals = self.tallies.refusals = ranks.Refusals()
         self.test_results: list[Tensor] = []
         self._optimisation = Optimisation(chosen.schedule, chosen.lr_warmup_epochs)
         self._frozen: list[str] = []
-        self._validated = False
+        self._validated = self._filler = False
         self._cast: Memo[Tensor] = Memo()
 
     # What a method overrides
@@ -149,9 +147,9 @@ class Method(Configurable, LightningModule, ABC):
     def precompute_steps(self) -> Sequence[Step]:
         """Return what the datamodule should compute, cache and attach to every batch.
 
-        By default that is the kNN graph, for data without edges.
+        By default that is the kNN graph, if the method `uses_edges` and the data has none.
         """
-        return knn_steps(self.spec, getattr(self.options, "knn", None))
+        return knn_steps(self.spec, getattr(self.options, "knn", None)) if self.uses_edges else []
 
     def trace(self, kind: type[Trace], batch: Data, **options: Any) -> Trace | None:
         """Return a detached record of type `kind`, or None if this method has none."""
@@ -220,10 +218,7 @@ class Method(Configurable, LightningModule, ABC):
     @property
     def trainer_data(self) -> GraphDataModule | None:
         """The datamodule that the model's trainer was given, if any."""
-        try:
-            data = getattr(self.trainer, "datamodule", None)
-        except RuntimeError:
-            return None
+        data = getattr(self.trainer, "datamodule", None) if self.trainer_stage else None
         return data if isinstance(data, GraphDataModule) else None
 
     @torch.no_grad()
@@ -293,8 +288,10 @@ class Method(Configurable, LightningModule, ABC):
         values = dict(zip(terms, joined.tolist(), strict=True))  # a GPU is waited for once
         self._require_finite(stage, values)
         if stage == "train" and ranks.several():
-            terms = self.tallies.by_share(terms, count, graphs)
-            count = 0 if self.tallies.filler else count
+            # Weighted so that the ranks' mean gradient is that of their joined batch.
+            count, graphs = (0, 0) if self._filler else (count, graphs or count)
+            task, other = self.refusals.shares([count, graphs])
+            terms = {name: (task if name == "task" else other) * t for name, t in terms.items()}
         self.tallies[stage].add(count, values, scored)
         first, *others = terms.values()
         return sum(others, first)
@@ -302,22 +299,12 @@ class Method(Configurable, LightningModule, ABC):
     # Lightning's hooks
 
     def setup(self, stage: str) -> None:
-        if stage == "fit":
-            self.fit_records = fitted_data.record_fit(self.trainer)
-        else:
-            fitted_data.follow(self.trainer, stage)
-        strategies.prepare(self, stage, self.passes_vary)
+        self.fit_records = fitted_data.follow(self.trainer, stage)
+        strategies.prepare(self, stage)
         if stage == "fit" and self.trainer.checkpoint_callbacks:
             # Lightning has by now dropped from `hparams` what it cannot pickle.
             hyperparameters.require_storable(type(self).__name__, self.hparams_initial)
-        if (data := self.trainer_data) is None:
-            return
-        if self.trainer.world_size > 1:
-            strategies.require_same_data(data, self.spec)
-            if stage == "fit":
-                divisible = not (self.task.links or self.prepared_in_fit or self.spec["domains"])
-                strategies.note_repeated_work(self, data, divisible)
-        if "few_shot" not in self.spec:
+        if (data := self.trainer_data) is not None and "few_shot" not in self.spec:
             size = Size.of(data, self, training=stage == "fit" and not self._frozen)
             gpu = self.trainer.strategy.root_device.type == "cuda"
             with ranks.together():  # machines may differ
@@ -348,10 +335,10 @@ class Method(Configurable, LightningModule, ABC):
         self._validated = False
 
     def training_step(self, batch: Data, batch_idx: int) -> Tensor:
-        self.tallies.filler = "filler" in batch
-        with self.tallies.refusals.held():
+        self._filler = "filler" in batch  # it only keeps this rank in step, and counts for nothing
+        with self.refusals.held():
             return self.run_step("train", batch)
-        self.tallies.refusals.shares([0, 0])  # where the other ranks wait; it raises on all
+        self.refusals.shares([0, 0])  # where the other ranks wait; it raises on all
         raise AssertionError
 
     def on_train_batch_end(self, outputs: Any, batch: Data, batch_idx: int) -> None:
@@ -396,30 +383,46 @@ class Method(Configurable, LightningModule, ABC):
         """
         rows = batch.row_index.cpu()
         if len(batch.x):  # there may be fewer graphs than ranks
-            with self.tallies.refusals.held():
+            with self.refusals.held():
                 return {"index": rows} | self._predict_rows(batch)
         return {"index": rows[:0], "prediction": torch.empty(0), "embedding": torch.empty(0)}
 
     def on_predict_epoch_end(self) -> None:
-        self.tallies.refusals.raise_any()
+        self.refusals.raise_any()
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        checkpoint_format.stamp(checkpoint, type(self))
-        entries = {"known": self.fit_records, "frozen": self._frozen}
-        checkpoint["zoo"] |= {key: value for key, value in entries.items() if value}
+        entries = {"format": migrations.FORMAT, "model": migrations.path_of(type(self))}
+        entries |= {"known": self.fit_records, "frozen": self._frozen}
+        checkpoint.setdefault("zoo", {}).update({key: v for key, v in entries.items() if v})
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint.update(checkpoint_format.current(checkpoint, kind=type(self)))
-        self.fit_records = fitted_data.records_of(checkpoint)
-        if self.trainer_stage and not checkpoint_format.is_pretrained(checkpoint):
-            self._follow_checkpoint(checkpoint, self.trainer_stage)
+        stage = self.trainer_stage
+        self.fit_records = fitted_data.records_of(checkpoint, stage and self.trainer.ckpt_path)
+        if stage and not checkpoint_format.is_pretrained(checkpoint):
+            self._follow_checkpoint(checkpoint["hyper_parameters"], stage)
         self.freeze_entries(checkpoint["zoo"].get("frozen", self._frozen))
         apply_new_settings(checkpoint, self.lr, self.weight_decay)
 
-    def _follow_checkpoint(self, checkpoint: dict[str, Any], stage: str) -> None:
+    def _check_readable(self, spec: Spec) -> None:
+        """Refuse data that the method cannot read, and say what it ignores of the edges."""
+        name = type(self).__name__
+        require(
+            self.pretrains or "few_shot" not in spec,
+            f"FewShot pretrains without labels, which {name} cannot. Use AgentGFM.",
+        )
+        require(
+            self.reads_tokens or "tokens" not in spec,
+            f"{name} cannot read words. Use IDGL, or GraphFiles on the same table.",
+        )
+        note = rank_zero_only(log.warning)
+        if spec["has_edge_weights"] and self.uses_edge_weights is False:
+            note("%s does not use the edge weights. GCN, SAGE and IDGL, among others, do.", name)
+        if spec["num_edge_features"] and self.uses_edge_features is False:
+            note("%s does not use the edge features. GSSC and GPS do.", name)
+
+    def _follow_checkpoint(self, stored: dict[str, Any], stage: str) -> None:
         """Take over what the weights were fitted on, whichever spec this model was built with."""
-        stored = checkpoint["hyper_parameters"]
-        self.fit_records = fitted_data.records_of(checkpoint, self.trainer.ckpt_path)
         if stage == "fit":
             hyperparameters.require_same_options(self, stored)
         if stored["spec"] | {"metric": self.spec["metric"]} != self.spec:
@@ -432,14 +435,11 @@ class Method(Configurable, LightningModule, ABC):
             )
             self.spec, self.task, self.metric = twin.spec, twin.task, twin.metric
             self.hparams["spec"] = twin.hparams["spec"]
-        if stage == "fit":
-            self.fit_records = fitted_data.record_fit(self.trainer, resuming=True)
-        else:
-            fitted_data.follow(self.trainer, stage)
+        self.fit_records = fitted_data.follow(self.trainer, stage, resuming=stage == "fit")
 
     def _evaluate(self, stage: str, batch: Data) -> None:
         if len(batch.x):
-            with self.tallies.refusals.held():  # until the epoch's end: ranks differ in their steps
+            with self.refusals.held():  # until the epoch's end: ranks differ in their steps
                 self.run_step(stage, batch)
 
     def _predict_rows(self, batch: Data) -> dict[str, Tensor]:
@@ -459,7 +459,7 @@ class Method(Configurable, LightningModule, ABC):
             )
 
     def _log_epoch(self, stage: str, scores: Iterable[str] = ()) -> None:
-        self.tallies.refusals.raise_any()
+        self.refusals.raise_any()
         terms, scored = self.tallies[stage].finish()
         if not terms:
             return

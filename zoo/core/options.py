@@ -23,7 +23,7 @@ LOW_RATES = RATES | {"lr": {"low": 2e-4, "high": 0.01, "log": True}}
 DROPOUT = {"low": 0.0, "high": 0.7, "step": 0.1}
 
 
-def dropout_rate(default: float, help: str) -> Any:
+def dropout_rate(default: float | None, help: str) -> Any:
     """Declare a dropout rate. It leaves evaluation as it is, so a resumed run may change it."""
     return option(default, help, at_least=0, below=1, on_resume="free")
 
@@ -87,6 +87,14 @@ class MethodOptions(Options):
         """
         return self
 
+    def idle_options(self, spec: Spec) -> dict[str, str]:
+        """Return the options that the data or other options switch off. Add to `super()`'s.
+
+        Each value ends the sentence "It has no effect …". A recipe may hold such an option, but a
+        flag is refused.
+        """
+        return {}
+
 
 class KNNOptions(MethodOptions):
     """For a method that reads edges. A table gets a graph of each row's nearest others."""
@@ -112,6 +120,12 @@ class HeadOptions(MethodOptions):
     head_layers: int = option(
         3, "The depth of a head that is not linear.", at_least=1, at_most=MAX_DEPTH
     )
+
+    def idle_options(self, spec: Spec) -> dict[str, str]:
+        idle = {"head_layers": "on a linear head"} if self.head == "linear" else {}
+        if spec["level"] == "link":
+            idle = dict.fromkeys(("head", "head_layers"), "on links; see link_head")
+        return super().idle_options(spec) | idle
 
 
 def knn_steps(spec: Spec, knn: int | None, directed: bool = False) -> list[Step]:

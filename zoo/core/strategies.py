@@ -4,7 +4,6 @@ import logging
 from pkgutil import resolve_name
 from typing import Any
 
-from pytorch_lightning import LightningModule
 from pytorch_lightning.strategies import (
     DDPStrategy,
     DeepSpeedStrategy,
@@ -14,7 +13,6 @@ from pytorch_lightning.strategies import (
 )
 from torch import nn
 
-from datamodules import GraphDataModule, Spec
 from datamodules.errors import require
 from zoo import compat
 from zoo.core import ranks
@@ -38,43 +36,36 @@ def require_whole_weights(strategy: Any) -> None:
     )
 
 
-def prepare(model: LightningModule, stage: str, passes_vary: bool) -> None:
-    """Refuse a strategy that cannot run the model, and let ddp pass over unused parameters."""
+def prepare(model: Any, stage: str) -> None:
+    """Refuse a strategy that cannot run a `Method`, and let ddp pass over unused parameters."""
     require_whole_weights(strategy := model.trainer.strategy)
-    if not isinstance(strategy, DDPStrategy):
-        return
-    # Warm-ups and data-dependent stopping leave parameters without a gradient on some steps.
-    compat.allow_unused_parameters(strategy)
-    if stage == "fit" and compat.syncs_batch_norm(strategy):
-        with ranks.together():
-            if any(isinstance(part, nn.BatchNorm1d) for part in model.modules()):
+    name, data, spec = type(model).__name__, model.trainer_data, model.spec
+    if isinstance(strategy, DDPStrategy):
+        # Warm-ups and data-dependent stopping leave parameters without a gradient on some steps.
+        compat.allow_unused_parameters(strategy)
+        synced = stage == "fit" and compat.syncs_batch_norm(strategy)
+        if synced and any(isinstance(part, nn.BatchNorm1d) for part in model.modules()):
+            with ranks.together():
                 require(
-                    not passes_vary,
-                    "With sync_batchnorm the processes would wait for ever: "
-                    f"{type(model).__name__} takes a different number of passes on each. Leave it "
-                    "out.",
+                    not model.passes_vary,
+                    f"With sync_batchnorm the processes would wait for ever: {name} takes a "
+                    "different number of passes on each. Leave it out.",
                 )
                 on_gpu = strategy.root_device.type != "cpu"
                 require(on_gpu, "sync_batchnorm needs GPUs. Leave it out.")
-
-
-def require_same_data(data: GraphDataModule, spec: Spec) -> None:
-    fingerprints = spec["edge_fingerprint"], spec["split_fingerprint"]
+    if model.trainer.world_size == 1 or data is None:
+        return
     ranks.require_agreement(
-        (data.split_seed, data.graph.x.shape, *fingerprints),
+        (data.split_seed, data.graph.x.shape, spec["edge_fingerprint"], spec["split_fingerprint"]),
         "The processes have different data, splits or seeds. Give all of them the same files and "
         "the same seed.",
     )
-
-
-def note_repeated_work(model: LightningModule, data: GraphDataModule, divisible: bool) -> None:
-    """Say so if every process would take the same step. `divisible`: subgraphs would avoid that."""
-    whole = not data.spec["collection"] and data.batch_size_for(model) is None
+    whole = stage == "fit" and not spec["collection"] and data.batch_size_for(model) is None
     if whole and model.trainer.is_global_zero:
         advice = "--data.num_parts or --data.num_neighbors would divide it."
+        if model.task.links or model.prepared_in_fit or spec["domains"]:
+            advice = "One process is as fast."
         log.warning(
             "%s takes the whole graph in each step, so %d processes only repeat the work. %s",
-            type(model).__name__,
-            model.trainer.world_size,
-            advice if divisible else "One process is as fast.",
+            *(name, model.trainer.world_size, advice),
         )

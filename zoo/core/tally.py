@@ -56,21 +56,4 @@ class Tally:
 
 
 class Tallies(dict[str, Tally]):
-    """A `Tally` each for `train`, `val` and `test`, and what keeps the ranks in step meanwhile.
-
-    Attributes:
-        refusals: A refusal that a step has met, until every rank can raise it.
-        filler: Whether the training batch only keeps this rank in step, and so counts for nothing.
-    """
-
-    def __init__(self) -> None:
-        super().__init__({stage: Tally() for stage in ("train", "val", "test")})
-        self.refusals, self.filler = ranks.Refusals(), False
-
-    def by_share(
-        self, terms: dict[str, Tensor], targets: int, graphs: int | None
-    ) -> dict[str, Tensor]:
-        """Weight a training step's terms so that the ranks' mean gradient is the joined batch's."""
-        counts = [0, 0] if self.filler else [targets, graphs or targets]
-        task, other = self.refusals.shares(counts)
-        return {name: (task if name == "task" else other) * term for name, term in terms.items()}
+    refusals: ranks.Refusals

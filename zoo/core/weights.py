@@ -6,6 +6,7 @@ from typing import Any
 from datamodules.errors import require, some
 from zoo.core.checkpoint_format import is_pretrained
 from zoo.core.dry_build import dry_build, shapes_of
+from zoo.core.hyperparameters import changes
 from zoo.core.method import Method
 
 log = logging.getLogger(__name__)
@@ -23,9 +24,7 @@ def load_weights(model: Method, checkpoint: dict[str, Any]) -> None:
         parts = {name.partition(".")[0] for name in weights}
         weights = {k: v for k, v in own.items() if k.partition(".")[0] not in parts} | weights
     old = checkpoint["hyper_parameters"] | {"spec": model.hparams["spec"]}
-    changed = [
-        f"--model.{k} (it was {old[k]})" for k, v in model.hparams.items() if old.get(k, v) != v
-    ]
+    changed = changes(model, old).values()
     require(
         shapes_of(weights) == shapes_of(own),
         f"The checkpoint's weights have other shapes. Leave out: {some(changed) or '--model.*'}.",
