@@ -3,7 +3,9 @@
 Names resolve on first use, so that `python -m zoo --help` need not import torch.
 """
 
+import ast
 from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -19,8 +21,7 @@ if TYPE_CHECKING:
     from zoo.core.options import HeadOptions, KNNOptions, MethodOptions, dropout_rate
     from zoo.core.output import NonFiniteLoss, Output
     from zoo.methods.agentgfm.module import AgentGFM
-    from zoo.methods.baselines.gps.module import GPS
-    from zoo.methods.baselines.module import GAT, GCN, GIN, MLP, SAGE
+    from zoo.methods.baselines.module import GAT, GCN, GIN, GPS, MLP, SAGE
     from zoo.methods.fgl.module import FGL
     from zoo.methods.gpm.module import GPM
     from zoo.methods.gssc.module import GSSC
@@ -58,30 +59,14 @@ __all__ = [
     "tune",
 ]
 
-MODELS = {
-    "IDGL": "zoo.methods.idgl.module",
-    "GSSC": "zoo.methods.gssc.module",
-    "GPM": "zoo.methods.gpm.module",
-    "FGL": "zoo.methods.fgl.module",
-    "AgentGFM": "zoo.methods.agentgfm.module",
-    "GPS": "zoo.methods.baselines.gps.module",
-    **dict.fromkeys(("MLP", "GCN", "SAGE", "GAT", "GIN"), "zoo.methods.baselines.module"),
+# The imports above, which only type checkers and editors run, also say where each name lives.
+_HOMES = {
+    alias.name: str(node.module)
+    for node in ast.walk(ast.parse(Path(__file__).read_bytes()))
+    if isinstance(node, ast.ImportFrom)
+    for alias in node.names
 }
-_HOMES = MODELS | {
-    "fit": "zoo.api.fitting",
-    **dict.fromkeys(("compare", "tune"), "zoo.api.studies"),
-    "Comparison": "zoo.api.comparison",
-    "load": "zoo.api.loading",
-    "Run": "zoo.api.run",
-    "UsageError": "datamodules.errors",
-    "Method": "zoo.core.method",
-    "option": "datamodules.options",
-    **dict.fromkeys(("Need", "Size"), "zoo.core.memory"),
-    **dict.fromkeys(("NonFiniteLoss", "Output"), "zoo.core.output"),
-    **dict.fromkeys(
-        ("HeadOptions", "KNNOptions", "MethodOptions", "dropout_rate"), "zoo.core.options"
-    ),
-}
+MODELS = [name for name in __all__ if _HOMES[name].startswith("zoo.methods.")]
 
 
 def __getattr__(name: str) -> Any:

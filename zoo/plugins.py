@@ -57,7 +57,7 @@ def built_in(base: type) -> dict[str, type]:
     """Return the project's own public, concrete classes of one kind."""
     package = import_module(_KINDS[base][0])
     # Looking at zoo's other names would import the whole Python interface.
-    names = [name for name in package.__all__ if base is not Method or name in package.MODELS]
+    names = package.MODELS if base is Method else package.__all__
     members = {name: getattr(package, name) for name in names}
     return {
         name: member
@@ -66,10 +66,8 @@ def built_in(base: type) -> dict[str, type]:
     }
 
 
-def find(base: object, name: str) -> type | None:
+def find(base: type, name: str) -> type | None:
     """Return the class with this short name, if any, and import no other plug-in."""
-    if not isinstance(base, type) or base not in _KINDS:
-        return None
     if name in (own := built_in(base)):
         return own[name]
     found: dict[str, type] = {}

@@ -9,8 +9,14 @@ from torch_geometric.utils import coalesce, remove_self_loops
 from zoo.layers.adjacency import mean_adjacency, symmetric_adjacency
 from zoo.layers.messages import Edges, two_layers
 from zoo.layers.sparse import compress
-from zoo.methods.baselines.gps.network import GINELayer, MaskedPerformer
-from zoo.methods.baselines.layers import GATLayer, GCNLayer, GINLayer, SAGELayer
+from zoo.methods.baselines.layers import (
+    GATLayer,
+    GCNLayer,
+    GINELayer,
+    GINLayer,
+    MaskedPerformer,
+    SAGELayer,
+)
 
 
 @pytest.mark.parametrize("density", [0.05, 1.0])

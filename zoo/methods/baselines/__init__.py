@@ -1,1 +1,1 @@
-"""Message-passing baselines, with the options that make them strong."""
+"""Message-passing baselines and GraphGPS, with the options that make them strong."""

@@ -8,10 +8,13 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch_geometric.nn import GATConv, GCNConv, SAGEConv
+from torch_geometric.nn import GATConv, GCNConv, GINEConv, SAGEConv
+from torch_geometric.nn.attention import PerformerAttention
+from torch_geometric.nn.attention.performer import generalized_kernel, linear_attention
 
 from zoo.layers.messages import Edges, gine_sum
 from zoo.layers.norm import BatchNorm
+from zoo.layers.precision import without_float16
 from zoo.layers.sparse import Matrix
 
 
@@ -74,3 +77,29 @@ class GINLayer(nn.Module):
         else:
             total = gine_sum(h, self.edge(edge_attr), edges)
         return self.mlp(total + self.eps * h)
+
+
+class GINELayer(GINEConv):
+    """PyG's layer on prepared `Edges`, where `edge_attr` may be one row for all edges."""
+
+    def forward(self, x: Tensor, edges: Edges, edge_attr: Tensor) -> Tensor:
+        return self.nn(gine_sum(x, edge_attr, edges))
+
+
+class MaskedPerformer(PerformerAttention):
+    """PyG's hides the padding's values but not its keys, which then count in the denominator."""
+
+    def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
+        """Shapes: x [G, n, H], mask [G, n] -> [G, n, H]."""
+        with without_float16(x.device):  # it sums over all of a graph's nodes
+            x = x.to(self.q.weight.dtype)
+            if mask is None or len(x) == 1:  # no padding
+                return super().forward(x, mask)
+            q, k, v = (
+                layer(x).unflatten(2, (self.heads, -1)).transpose(1, 2)
+                for layer in (self.q, self.k, self.v)
+            )
+            fast = self.fast_attn
+            q, k = (generalized_kernel(t, fast.projection_matrix, fast.kernel) for t in (q, k))
+            heard = linear_attention(q, k * mask[:, None, :, None], v)
+            return self.dropout(self.attn_out(heard.transpose(1, 2).flatten(2)))

@@ -1,5 +1,6 @@
-"""MLP, GCN, SAGE, GAT and GIN as methods."""
+"""MLP, GCN, SAGE, GAT, GIN and GPS as methods."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -7,23 +8,26 @@ from functools import partial
 from typing import Any, ClassVar
 
 from torch import nn
+from torch.optim import AdamW
 from torch_geometric.data import Data
 
-from datamodules import Spec, Step
+from datamodules import ReturnProbabilities, Spec, Step
 from datamodules.errors import require
 from zoo.core.memory import Need, Size
 from zoo.core.method import Method
-from zoo.core.options import DROPOUT, RATES
+from zoo.core.options import DROPOUT, LOW_RATES, RATES
 from zoo.core.output import Output
 from zoo.layers.adjacency import mean_adjacency, symmetric_adjacency
 from zoo.layers.memo import Memo
 from zoo.layers.messages import Edges
 from zoo.layers.sparse import Matrix, compress
 from zoo.methods.baselines.layers import GATLayer, GCNLayer, GINLayer, LinearLayer, SAGELayer
-from zoo.methods.baselines.network import Stack
+from zoo.methods.baselines.network import GPSNetwork, Stack
 from zoo.methods.baselines.options import (
+    LARGE_GRAPH,
     GATOptions,
     GINOptions,
+    GPSOptions,
     MessagePassingOptions,
     StackOptions,
 )
@@ -48,16 +52,14 @@ class _Baseline(Method):
 
     def __init__(self, spec: Spec, **options: Any) -> None:
         super().__init__(spec, **options)
-        self._width = hidden_channels = self.options.hidden_channels
-        self.network = Stack(
-            self._make_layer,
-            spec["num_features"],
-            hidden_channels if self.task.links else spec["num_outputs"],
-            replace(self.options, linear_head=True) if spec["level"] == "graph" else self.options,
-        )
-        self.head = self.task.head(hidden_channels) if self.task.links else None
-        self._features: Memo[Matrix] = Memo()
+        self._width = self.options.hidden_channels
         self.settled_options = {"linear_head": True} if spec["level"] == "graph" else {}
+        outputs = self._width if self.task.links else spec["num_outputs"]
+        settled = replace(self.options, **self.settled_options)
+        self.network = Stack(self._make_layer, spec["num_features"], outputs, settled)
+        self.head = self.task.head(self._width) if self.task.links else None
+        self._features: Memo[Matrix] = Memo()
+        self._edges: Memo[Any] = Memo()
 
     def estimate_memory(self, size: Size) -> Need:
         stack = self.network
@@ -74,6 +76,9 @@ class _Baseline(Method):
 
     def _graph(self, batch: Data) -> Any:
         return None
+
+    def _adjacency(self, build: Callable[..., Matrix], batch: Data) -> Matrix:
+        return self._edges(build, batch.edge_index, batch.edge_weight, len(batch.x), batch.x.dtype)
 
     def forward(self, batch: Data) -> Output:
         # Compressing pays only for features that come back every step.
@@ -95,26 +100,11 @@ class MLP(_Baseline):
     def _make_layer(self, in_channels: int, out_channels: int, last: bool) -> nn.Module:
         return LinearLayer(in_channels, out_channels)
 
-    def precompute_steps(self) -> Sequence[Step]:
-        return []
 
-
-class _MessagePassing(_Baseline):
-    """A baseline that reads the graph."""
-
-    options: MessagePassingOptions
-
-    def __init__(self, spec: Spec, **options: Any) -> None:
-        super().__init__(spec, **options)
-        self._matrix: Memo[Matrix] = Memo()
-
-    def _adjacency(self, build: Callable[..., Matrix], batch: Data) -> Matrix:
-        return self._matrix(build, batch.edge_index, batch.edge_weight, len(batch.x), batch.x.dtype)
-
-
-class GCN(_MessagePassing):
+class GCN(_Baseline):
     """A graph convolutional network (Kipf and Welling, 2017)."""
 
+    options: MessagePassingOptions
     uses_edge_weights = True
 
     def _make_layer(self, in_channels: int, out_channels: int, last: bool) -> nn.Module:
@@ -124,9 +114,10 @@ class GCN(_MessagePassing):
         return self._adjacency(symmetric_adjacency, batch)
 
 
-class SAGE(_MessagePassing):
+class SAGE(_Baseline):
     """GraphSAGE with mean aggregation (Hamilton, Ying and Leskovec, 2017)."""
 
+    options: MessagePassingOptions
     uses_edge_weights = True
 
     def _make_layer(self, in_channels: int, out_channels: int, last: bool) -> nn.Module:
@@ -136,7 +127,7 @@ class SAGE(_MessagePassing):
         return self._adjacency(mean_adjacency, batch)
 
 
-class GAT(_MessagePassing):
+class GAT(_Baseline):
     """A graph attention network (Veličković et al., 2018)."""
 
     options: GATOptions
@@ -159,15 +150,11 @@ class GAT(_MessagePassing):
         return Need(super().estimate_memory(size).floats + self._width * messages, 0, _PER_EDGE)
 
 
-class GIN(_MessagePassing):
+class GIN(_Baseline):
     """A graph isomorphism network (Xu et al., 2019); with edge features, GINE (Hu et al., 2020)."""
 
     options: GINOptions
     uses_edge_features = True
-
-    def __init__(self, spec: Spec, **options: Any) -> None:
-        super().__init__(spec, **options)
-        self._edges: Memo[Edges] = Memo()
 
     def _make_layer(self, in_channels: int, out_channels: int, last: bool) -> nn.Module:
         return GINLayer(in_channels, self._width, out_channels, self.spec["num_edge_features"])
@@ -182,3 +169,54 @@ class GIN(_MessagePassing):
             return Need(floats, 0, need.advice)
         messages = size.edges * (depth + 1 if size.training else 2)
         return Need(floats + self._width * messages, 0, _PER_EDGE)
+
+
+class GPS(Method):
+    """GraphGPS: message passing beside attention over all nodes (Rampášek et al., 2022)."""
+
+    options: GPSOptions
+    search_space: ClassVar[dict[str, Any]] = LOW_RATES | {
+        "hidden_channels": [32, 64, 128],
+        "num_layers": [1, 2, 4, 6],
+        "dropout": DROPOUT,
+        "attention_dropout": DROPOUT,
+    }
+    optimizer_class = AdamW
+    uses_edge_features = True
+    uses_edge_weights = True
+
+    def __init__(self, spec: Spec, **options: Any) -> None:
+        super().__init__(spec, **options)
+        chosen = self.options
+        self.settled_options = {"walk_steps": chosen.walk_steps, "attention": chosen.attention}
+        if chosen.performer_channels:
+            self.settled_options["performer_channels"] = chosen.performer_channels
+        self.network = GPSNetwork(spec, chosen)
+        self.head = self.task.head(chosen.hidden_channels, chosen.head, chosen.head_layers)
+
+    def forward(self, batch: Data) -> Output:
+        embeddings = self.network(batch)
+        return Output(self.head(embeddings, batch), embeddings)
+
+    def precompute_steps(self) -> Sequence[Step]:
+        walks = [ReturnProbabilities(self.options.walk_steps)] if self.options.walk_steps else []
+        return [*super().precompute_steps(), *walks]
+
+    def estimate_memory(self, size: Size) -> Need:
+        width, depth = self.options.hidden_channels, self.options.num_layers
+        floats: float = width * size.nodes * (12 * depth if size.training else 6)
+        if self.spec["num_edge_features"] or self.spec["has_edge_weights"]:
+            floats += width * size.edges * (depth + 1 if size.training else 2)
+        advice = "Lower --model.hidden_channels or --model.num_layers, or use GCN."
+        padded = self.options.heads * size.graphs * size.largest
+        if channels := self.options.performer_channels:
+            per_layer = 3 * padded * channels * (1 + math.log(channels))
+            floats += per_layer * (depth if size.training else 0.5)
+        elif size.training and self.options.attention_dropout:  # else no [n, n] is built
+            floats += 3 * depth * padded * size.largest
+            advice = "Set --model.attention_dropout 0, or --model.attention performer."
+        return Need(floats, 0, advice)
+
+    def default_patience(self, size: Size) -> int:
+        large = size.all_graphs == 1 and size.nodes > LARGE_GRAPH
+        return 50 if large else super().default_patience(size)

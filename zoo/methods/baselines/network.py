@@ -1,16 +1,22 @@
-"""The stack of layers that the message-passing baselines share."""
+"""The stack of layers that MLP, GCN, SAGE, GAT and GIN share, and GraphGPS's blocks."""
 
 from collections.abc import Callable
 from typing import Any
 
 from torch import Tensor, nn
-from torch_geometric.nn import JumpingKnowledge
+from torch.backends import mha
+from torch_geometric.data import Data
+from torch_geometric.nn import GPSConv, JumpingKnowledge
 
+from datamodules import Spec
 from zoo.layers.dropout import dropout
+from zoo.layers.encoders import EdgeEncoder, NodeEncoder
+from zoo.layers.memo import Memo
+from zoo.layers.messages import Edges, two_layers
 from zoo.layers.norm import NORMS
 from zoo.layers.sparse import Matrix
-from zoo.methods.baselines.layers import LinearLayer
-from zoo.methods.baselines.options import StackOptions
+from zoo.methods.baselines.layers import GINELayer, LinearLayer, MaskedPerformer
+from zoo.methods.baselines.options import GPSOptions, StackOptions
 
 
 class Stack(nn.Module):
@@ -43,11 +49,10 @@ class Stack(nn.Module):
         self.norms = nn.ModuleList(NORMS[options.norm](hidden_channels) for _ in inputs)
         self.jump = None if jumping_knowledge == "none" else JumpingKnowledge(jumping_knowledge)
         width *= depth if jumping_knowledge == "cat" else 1
-        self.last = (
-            LinearLayer(width, out_channels)
-            if linear_head
-            else make_layer(width, out_channels, True)
-        )
+        if linear_head:
+            self.last: nn.Module = LinearLayer(width, out_channels)
+        else:
+            self.last = make_layer(width, out_channels, True)
 
     def forward(
         self, x: Matrix, graph: Any, pool: Callable[[Any], Tensor] | None = None
@@ -67,3 +72,46 @@ class Stack(nn.Module):
             x = self.jump(states)
         logits = self.last(x if pool is None else pool(x), graph)
         return logits, x if states and isinstance(x, Tensor) else logits
+
+
+class GPSNetwork(nn.Module):
+    """Encoders, then PyG's `GPSConv` blocks around GINE. A batch -> [N, H]."""
+
+    def __init__(self, spec: Spec, options: GPSOptions) -> None:
+        super().__init__()
+        width = options.hidden_channels
+        blocks = [_block(options) for _ in range(options.num_layers)]
+        self.nodes = NodeEncoder(spec, width, options.walk_steps, options.walk_channels or 0)
+        self.edges, self.blocks = EdgeEncoder(spec, width), nn.ModuleList(blocks)
+        self._edges: Memo[Edges] = Memo()
+
+    def forward(self, batch: Data) -> Tensor:
+        x, e = self.nodes(batch), self.edges(batch)
+        edges = self._edges(Edges, batch.edge_index, len(x))
+        # Torch's fast path for evaluation would build every head's [N, N] weights.
+        fast = mha.get_fastpath_enabled()
+        mha.set_fastpath_enabled(False)
+        try:
+            for block in self.blocks:
+                x = block(x, edges, batch.batch, edge_attr=e)
+        finally:
+            mha.set_fastpath_enabled(fast)
+        return x
+
+
+def _block(options: GPSOptions) -> GPSConv:
+    attending: dict[str, Any] = {"dropout": options.attention_dropout}
+    if options.attention == "performer":
+        attending["head_channels"] = options.performer_channels
+    block = GPSConv(
+        options.hidden_channels,
+        GINELayer(two_layers(options.hidden_channels)),
+        options.heads,
+        options.dropout,
+        norm_kwargs={"allow_single_element": True},
+        attn_type=options.attention,
+        attn_kwargs=attending,
+    )
+    if options.attention == "performer":
+        block.attn.__class__ = MaskedPerformer  # GPSConv builds its own; the weights stay
+    return block

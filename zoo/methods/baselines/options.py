@@ -1,10 +1,22 @@
-"""The options of MLP, GCN, SAGE, GAT and GIN."""
+"""The options of MLP, GCN, SAGE, GAT, GIN and GPS."""
 
-from typing import Literal
+import logging
+from dataclasses import replace
+from typing import Literal, Self
 
+from pytorch_lightning.utilities import rank_zero_only
+
+from datamodules import Spec
+from datamodules.errors import require
 from datamodules.options import option
-from zoo.core.options import MAX_DEPTH, KNNOptions, MethodOptions, dropout_rate
+from zoo.core.options import MAX_DEPTH, HeadOptions, KNNOptions, MethodOptions, dropout_rate
+from zoo.layers.encoders import walk_settings
 from zoo.layers.norm import Norm
+
+log = logging.getLogger(__name__)
+
+MAX_ATTENDED_NODES = 50_000
+LARGE_GRAPH = 2_000  # nodes; beyond, an epoch of full attention takes a CPU seconds
 
 
 class StackOptions(MethodOptions):
@@ -28,7 +40,7 @@ class StackOptions(MethodOptions):
 
 
 class MessagePassingOptions(StackOptions, KNNOptions):
-    """The options of the four that read edges."""
+    """The options of a stack that reads edges."""
 
 
 class GATOptions(MessagePassingOptions):
@@ -50,3 +62,68 @@ class GINOptions(MessagePassingOptions):
     residual: bool = True
     lr: float = 1e-3
     weight_decay: float = 0.0
+
+
+class GPSOptions(HeadOptions, KNNOptions):
+    hidden_channels: int = option(64, "The width.", at_least=1)
+    num_layers: int = option(4, "The number of blocks.", at_least=1, at_most=MAX_DEPTH)
+    heads: int = option(4, "Attention heads. They must divide `hidden_channels`.", at_least=1)
+    attention: Literal["multihead", "performer"] = option(
+        None,
+        "`multihead` is exact, takes time quadratic in a graph's nodes, and is refused on a single "
+        "graph of over 50,000. `performer` is linear, and the default on one of over 2,000.",
+    )
+    performer_channels: int | None = option(
+        None,
+        "The width of each of the performer's heads. Defaults to 64; but where `attention` is left "
+        "to its default, to `hidden_channels` / `heads`, which is several times quicker.",
+        at_least=2,
+    )
+    dropout: float = dropout_rate(0.0, "The dropout rate on both branches and after them.")
+    attention_dropout: float = dropout_rate(0.0, "The dropout rate inside the attention.")
+    walk_steps: int = option(
+        None,
+        "Return probabilities to give each node. Defaults to 20 for many graphs, and 0 for one.",
+        at_least=0,
+    )
+    walk_channels: int | None = option(
+        None, "The return probabilities' part of the width. Defaults to 7/16 of it.", at_least=1
+    )
+    lr: float = 1e-3
+    weight_decay: float = 1e-5
+
+    def check(self) -> None:
+        super().check()
+        require(
+            self.hidden_channels % self.heads == 0,
+            f"hidden_channels ({self.hidden_channels}) must be a multiple of heads ({self.heads}).",
+        )
+
+    def for_data(self, spec: Spec) -> Self:
+        attention, channels = self.attention, self.performer_channels
+        attended = 0 if spec["collection"] else spec["num_nodes"]
+        if attention is None and attended > LARGE_GRAPH:
+            attention = "performer"
+            channels = channels or max(2, self.hidden_channels // self.heads)
+            rank_zero_only(log.info)(
+                "GPS takes performer attention, as the graph has over %s nodes. "
+                "--model.attention multihead is exact, and slower.",
+                f"{LARGE_GRAPH:,}",
+            )
+        if attention == "performer":
+            channels = channels or 64  # PyG's
+        else:
+            require(channels is None, "performer_channels needs attention performer.")
+            require(
+                attended <= MAX_ATTENDED_NODES,
+                f"Full attention is limited to {MAX_ATTENDED_NODES:,} nodes and this graph has "
+                f"{attended:,}. Use --model.attention performer, or GSSC.",
+            )
+        steps, part = walk_settings(spec, self.hidden_channels, self.walk_steps, self.walk_channels)
+        return replace(
+            super().for_data(spec),
+            attention=attention or "multihead",
+            performer_channels=channels,
+            walk_steps=steps,
+            walk_channels=part or None,
+        )

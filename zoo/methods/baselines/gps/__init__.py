@@ -1,1 +1,0 @@
-"""GraphGPS: message passing beside attention over all nodes."""
