@@ -2,19 +2,18 @@
 
 import os
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections import defaultdict
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from textwrap import shorten
-from typing import Any
+from typing import Any, get_args
 from unittest.mock import patch
 
 from datamodules.errors import UsageError, require, require_choice
+from datamodules.spec import Level
 from zoo.core.dry_build import quietly
 from zoo.core.method import Method
 from zoo.testing.checks import BY_NAME
-from zoo.testing.graphs import LEVELS
 from zoo.testing.trial import Trial
 
 CHECKS = tuple(BY_NAME)
@@ -44,53 +43,56 @@ def check_method(method: type[Method], /, *checks: str, **options: Any) -> dict[
     )
     for name in checks:
         require_choice("A check", name, CHECKS)
-    outcomes: dict[str, dict[str, list[str]]] = {name: {} for name in checks or CHECKS}
+    outcomes: dict[str, str] = {}
     failures: dict[tuple[str, str], Exception] = {}
-    with _sandbox() as folder:
-        for trial, exceptions in _trials(method, options, folder):
-            for name, outcome in outcomes.items():
+    # The caller's cache, random state and terminal stay as they were.
+    with (
+        TemporaryDirectory() as folder,
+        patch.dict(os.environ, ZOO_CACHE_DIR=folder),
+        quietly(),
+        warnings.catch_warnings(action="ignore"),
+    ):
+        trials = _trials(method, options, Path(folder))
+        for name in checks or CHECKS:
+            verdicts = defaultdict(list)
+            for trial in trials:
+                reason = trial.exceptions.get(name)
+                verdicts[f"excepted ({reason})" if reason else "passed"].append(f"{trial.level}s")
                 try:
-                    if name not in exceptions:
+                    if not reason:
                         BY_NAME[name](trial)
                 except Exception as error:
                     failures[name, trial.level] = error
-                verdict = f"excepted ({exceptions[name]})" if name in exceptions else "passed"
-                outcome.setdefault(verdict, []).append(f"{trial.level}s")
+            outcomes[name] = "; ".join(f"{how} on {', '.join(on)}" for how, on in verdicts.items())
     if failures:
         raise AssertionError(_report(method, failures)) from next(iter(failures.values()))
-    return {
-        name: "; ".join(f"{verdict} on {', '.join(levels)}" for verdict, levels in outcome.items())
-        for name, outcome in outcomes.items()
-    }
+    return outcomes
 
 
-def _trials(
-    method: type[Method], options: dict[str, Any], folder: Path
-) -> list[tuple[Trial, dict[str, str]]]:
-    """Return a trial for each task that the method takes, and its exceptions there."""
+def _trials(method: type[Method], options: dict[str, Any], folder: Path) -> list[Trial]:
+    """Return a trial for each task that the method takes."""
     trials, refusals = [], []
-    for level in LEVELS:
+    for level in get_args(Level):
         trial = Trial(method, options, level, folder)
         try:
-            exceptions = dict(trial.build(trial.data()).check_exceptions)
+            trial.exceptions = dict(trial.build(trial.data()).check_exceptions)
         except UsageError as error:
             refusals.append(error)
             continue
         except Exception:  # each check meets it again, and reports it
-            exceptions = {}
-        for name, reason in exceptions.items():
+            pass
+        for name, reason in trial.exceptions.items():
             require_choice("A key of check_exceptions", name, CHECKS)
             require(reason, f"check_exceptions must give a reason for {name}.")
-        trials.append((trial, exceptions))
+        trials.append(trial)
     if not trials:
         raise UsageError(f"{method.__name__} refuses nodes, links and graphs: {refusals[0]}")
     return trials
 
 
 def _report(method: type, failures: dict[tuple[str, str], Exception]) -> str:
-    names = [name for name in CHECKS if any(name == failed for failed, _ in failures)]
-    lines = [f"{method.__name__} fails {', '.join(names)}."]
-    for (name, level), error in sorted(failures.items(), key=lambda item: names.index(item[0][0])):
+    lines = [f"{method.__name__} fails {', '.join(dict.fromkeys(name for name, _ in failures))}."]
+    for (name, level), error in failures.items():
         kind = "" if type(error) is AssertionError else f"{type(error).__name__}: "
         lines.append(f"  {name}, on {level}s: {kind}{shorten(str(error), 300)}")
     lines.append(
@@ -98,15 +100,3 @@ def _report(method: type, failures: dict[tuple[str, str], Exception]) -> str:
         "the check's name and a reason in its check_exceptions."
     )
     return "\n".join(lines)
-
-
-@contextmanager
-def _sandbox() -> Iterator[Path]:
-    """Leave the caller's cache, random state and terminal as they were."""
-    with (
-        TemporaryDirectory() as folder,
-        patch.dict(os.environ, ZOO_CACHE_DIR=folder),
-        quietly(),
-        warnings.catch_warnings(action="ignore"),
-    ):
-        yield Path(folder)

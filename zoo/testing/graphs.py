@@ -6,7 +6,6 @@ from torch_geometric.data import Data
 
 from datamodules.spec import Level
 
-LEVELS: tuple[Level, ...] = ("node", "link", "graph")
 CLASSES = 3
 _WIDTH, _EDGE_WIDTH = 8, 2
 

@@ -1,7 +1,7 @@
 """One method on one task: how the checks build, fit and run it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -33,6 +33,7 @@ class Trial:
     options: dict[str, Any]
     level: Level
     folder: Path
+    exceptions: dict[str, str] = field(default_factory=dict)
 
     def data(self, given: Sequence[Data] | None = None, split: str = "50/25/25") -> InMemory:
         given = given or graphs.easy(self.level)
