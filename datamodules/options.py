@@ -15,6 +15,7 @@ import operator
 import os
 from collections import ChainMap
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import MISSING, dataclass, field, replace
 from inspect import Parameter
 from pathlib import Path
@@ -66,7 +67,7 @@ class Option:
     above: float | None = None
     below: float | None = None
     at_most: float | None = None
-    on_resume: Literal["free", "fixed"] | None = None
+    on_resume: Literal["free", "fixed"] = "fixed"
     tied_to: tuple[str, ...] = ()
     cli_type: Any = None
 
@@ -102,35 +103,25 @@ class Option:
         return f"{self.name} must be {_describe(self.type)}, not {shown}."
 
 
-def option(
-    default: Any,
-    help: str,
-    *,
-    at_least: float | None = None,
-    above: float | None = None,
-    below: float | None = None,
-    at_most: float | None = None,
-    on_resume: Literal["free", "fixed"] | None = None,
-    tied_to: tuple[str, ...] = (),
-    cli_type: Any = None,
-) -> Any:
+def option(default: Any, help: str, **rules: Any) -> Any:
     """Declare an option in an `Options` class. Its annotation gives its type.
 
     Args:
         default: The value if none is given, or `REQUIRED`. A default of None is allowed whatever
             the annotation says, so that the type can be that of the value which fills it in.
         help: What it does, for `--help`, `help()` and the reference.
-        at_least: The lowest value allowed. The four bounds apply to each number of a list too.
-        above: A number that the value must exceed.
-        below: A number that the value must stay under.
-        at_most: The highest value allowed.
-        on_resume: Whether it is `free` to change when a run resumes, or `fixed`. By default a
-            method's option is fixed, and a source's is free as long as the data stays the same.
-        tied_to: Keys of the spec. Fine-tuning keeps the fitted value only if the new data agrees
-            with the old on these, and otherwise returns to the default.
-        cli_type: A narrower type for the command line, if Python may also pass objects.
+
+    Keyword Args:
+        at_least (float): The lowest value allowed. Every bound applies to a list's numbers too.
+        above (float): A number that the value must exceed.
+        below (float): A number that the value must stay under.
+        at_most (float): The highest value allowed.
+        on_resume (str): `free` lets a method's option change when a run resumes. Else it is fixed.
+        tied_to (tuple): Keys of the spec. Fine-tuning keeps the fitted value only if the new data
+            agrees with the old on these, and otherwise returns to the default.
+        cli_type (type): A narrower type for the command line, if Python may also pass objects.
     """
-    return Option(**locals())
+    return Option(default=default, help=help, **rules)
 
 
 @dataclass_transform(kw_only_default=True, frozen_default=True)
@@ -290,10 +281,8 @@ def _convert(value: Any, kind: Any) -> Any:
     if Any in kinds or any(type(value) is each for each in kinds):
         return value
     for each in kinds:
-        try:
+        with suppress(TypeError):
             return _convert_to(value, get_origin(each) or each, get_args(each))
-        except TypeError:
-            continue
     raise TypeError
 
 
