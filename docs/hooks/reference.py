@@ -33,6 +33,18 @@ Exports = dict[str, Any]  # by dotted name, as a user imports it
 FUNCTIONS = ("fit", "load", "compare", "tune", "Run", "Comparison", "UsageError")
 CONTRACT = ("zoo.Method", "zoo.Output", "datamodules.GraphDataModule", "datamodules.Spec")
 UNEXPORTED = ("datamodules.graph.GraphData", "zoo.plugins")  # the graphs' base class, and a module
+# These also have public members that only the other packages call.
+MEMBERS = {
+    "zoo.Comparison": "table results runs best figures",
+    "zoo.Size": "",
+    "zoo.plugins": "models sources callbacks",
+    "datamodules.Cache": "clear",
+    "datamodules.DataOptions": "",
+    "datamodules.GraphDataModule": "read graph split spec replace input_files use_spec precompute "
+    "dataloader load_from_checkpoint",
+    "datamodules.Step": "compute",
+    "datamodules.graph.GraphData": "",
+}
 OWN_OPTIONS = {"predict": PredictFlags, "compare": CompareOptions, "tune": TuneOptions}
 SIMPLE = ("dashboard", "list", "cache")  # the commands that describe no run
 
@@ -74,7 +86,10 @@ def pages() -> dict[str, Blocks]:
 def page(title: str, names: Iterable[str]) -> Blocks:
     yield f"# {title}"
     for name in names:
-        yield f"::: {name}"
+        if name in MEMBERS:
+            yield f"::: {name}\n    options:\n      members: {MEMBERS[name].split() or 'false'}"
+        else:
+            yield f"::: {name}"
 
 
 def configurable_page(title: str, prefix: str, base: type, classes: Exports) -> Blocks:
