@@ -268,4 +268,4 @@ def test_a_run_displays_as_its_scores_and_figures():
     Path("cell.html").write_text(run._repr_html_(), encoding="utf-8")
     page = Page("cell.html")
     assert f"guessing {metric} {val:#.4g} {test:#.4g} {run.result['baseline']:#.4g}" in page.text
-    assert len(page.charts()) == 3 and not page.all("style") and not page.all("script")
+    assert len(page.figures()) == 3 and not page.all("style") and not page.all("script")

@@ -7,15 +7,17 @@ from xml.etree import ElementTree
 
 import matplotlib
 import matplotlib.pyplot as plt
-import pandas as pd
+import numpy as np
 import pytest
-from hypothesis import example, given, settings
+from hypothesis import example, given
 from hypothesis import strategies as st
 from matplotlib.text import Text
 
+from tests.support.helpers import write_rows
 from tests.support.reports import crowded_comparison, errors, stored_run
 from zoo.records.ranking import Ranking
-from zoo.report import charts, comparison_figures, run_figures
+from zoo.report import charts, figures
+from zoo.report.axes import Axis
 from zoo.report.stored_run import StoredRun
 
 
@@ -24,7 +26,6 @@ def texts_of(chart):
     return [element.text for element in svg.iter("{http://www.w3.org/2000/svg}text")]
 
 
-@settings(max_examples=10)
 @given(st.lists(st.floats(-(2.0**100), 2.0**100, width=32), min_size=1, max_size=3), st.booleans())
 @example([0.0], True)
 @example([0.95, 0.95 + 1e-16], False)
@@ -32,63 +33,75 @@ def texts_of(chart):
 @example([1e6, 1e6 + 0.01], False)
 @example([1e-9, 3e7], True)
 @example([3.1, 99.0], True)
-def test_a_plot_holds_its_values_and_has_room_for_its_ticks(values, may_log):
-    chart = charts.named_curves("loss", {"a": pd.Series(values)}, None, may_log)
-    chart.draw_without_rendering()
-    low, high = chart.plot.get_ylim()
-    assert low < min(values) <= max(values) < high
-    labels = [t for t in chart.plot.get_yticklabels() if low <= t.get_position()[1] <= high]
-    assert 2 <= len({label.get_text() for label in labels}) == len(labels) <= 8
-    assert all(label.get_window_extent().x0 >= 0 for label in labels)
-    assert ("log" in chart.quantity) == (chart.plot.get_yscale() == "log")
+def test_an_axis_holds_its_values_and_its_ticks_say_where_they_are(values, may_log):
+    axis = Axis.around("loss", values, may_log)
+    assert all(0 < axis.place(value) < 100 for value in values)
+    ticks = axis.ticks()
+    assert 2 <= len(set(ticks.values())) == len(ticks) <= 7 and ("log" in axis.title) == axis.log
+    for value, label in ticks.items():
+        said = float(label.replace("−", "-").replace(",", ""))
+        assert axis.place(said) == pytest.approx(axis.place(value), abs=0.5)
+        assert -0.5 <= axis.place(value) <= 100.5
+
+
+def test_a_path_starts_at_the_top_left_and_follows_a_log_scale():
+    x, y = Axis("", 0, 4, False, True), Axis("", -2, 2, True, False)
+    chart, points = charts.Chart("", x, y, []), np.array([(0, 100), (1, 1), (4, 0.1)])
+    assert chart.path(charts.Mark(points, "")) == "M0,0 25,50 100,75"
+    assert chart.path(charts.Mark(points[1:], "", dot=5)) == "M25,50h.01M100,75h.01"
 
 
 def test_thinning_keeps_spikes_and_ends():
-    curve = pd.Series([math.sin(x / 900) + 9 * (x == 4321) - 9 * (x == 77) for x in range(20_000)])
-    kept = charts.thinned(curve)
-    assert len(kept) <= 302 and kept.index.is_monotonic_increasing
-    assert {0, 77, 4321, 19_999} <= set(kept.index) and kept.equals(curve[kept.index])
+    values = [math.sin(x / 900) + 9 * (x == 4321) - 9 * (x == 77) for x in range(20_000)]
+    epochs, kept = charts.thinned(np.array([*enumerate(values)])).T
+    assert len(kept) <= 302 and (np.diff(epochs) > 0).all()
+    assert {0, 77, 4321, 19_999} <= set(epochs) and list(kept) == [values[int(x)] for x in epochs]
 
 
 def test_a_runs_figures_hold_its_curves_its_best_epoch_and_its_residuals():
     tested = errors("regression", 1, "price")
     stored_run(".", "A", "A", 0, 0.9, 1, epochs=5, tested=tested)
-    figures = run_figures(StoredRun(Path("A/seed0")))
-    assert list(figures) == ["score", "loss", "residuals/price 0"]
-    dot, curve = figures["score"].plot.lines
+    drawn = figures.of_run(StoredRun(Path("A/seed0")))
+    assert list(drawn) == ["score", "loss", "residuals/price 0"]
+    curve, dot = drawn["score"].axes[0].lines
     assert curve.get_ydata() == pytest.approx([0.27, 0.459, 0.5913, 0.68391, 0.748737])
     assert dot.get_xydata().tolist() == [[2, pytest.approx(0.5913)]]
-    assert {"loss", "validation", "training", "epoch"} <= set(texts_of(figures["loss"]))
-    x, y = figures["residuals/price 0"].plot.lines[1].get_data()
+    assert {"loss", "validation", "training", "epoch"} <= set(texts_of(drawn["loss"]))
+    x, y = drawn["residuals/price 0"].axes[0].lines[1].get_data()
     (target,) = tested["residuals"]
     assert (list(x), list(y)) == (target["predicted"], target["residual"])
 
 
 def test_a_comparisons_figures_place_each_model_and_share_a_scale():
-    runs = [stored_run(".", "A", "A", 0, 0.9, 50), stored_run(".", "B", "B", 0, 0.6, 2)]
-    figures = comparison_figures(Ranking(Path(), "accuracy", runs, "", []))
-    names = figures["score_against_time"].plot.texts
-    assert [(name.get_text(), name.xy) for name in names] == [("A", (50, 0.9)), ("B", (2, 0.6))]
-    assert figures["curves/A"].plot.get_ylim() == figures["curves/B"].plot.get_ylim()
+    runs = [stored_run(".", "A", "A", 0, 0.9, 70), stored_run(".", "B", "B", 0, 0.6, 2)]
+    drawn = figures.of_comparison(Ranking(Path(), "accuracy", runs, "", []))
+    [plot], [a], [b] = (figure.axes for figure in drawn.values())
+    assert [(name.get_text(), name.xy) for name in plot.texts] == [
+        ("A", (70, 0.9)),
+        ("B", (2, 0.6)),
+    ]
+    low, high = plot.get_xlim()
+    assert plot.get_xscale() == "log" and 1.5 < low < 2 and 70 < high < 90
+    assert a.get_ylim() == b.get_ylim()
 
 
-@pytest.mark.parametrize("width", [360, 940])
-def test_a_dozen_names_neither_meet_nor_leave_the_figure(width):
-    chart = charts.score_against_time(crowded_comparison("all").standings(), "accuracy", width)
-    chart.draw_without_rendering()
-    boxes = [Text.get_window_extent(name) for name in chart.plot.texts]
-    assert len(boxes) == 12 and all(0 <= box.x0 < box.x1 <= width for box in boxes)
+def test_a_dozen_names_neither_meet_nor_leave_the_figure():
+    figure = figures.of_comparison(crowded_comparison("all"))["score_against_time"]
+    figure.draw_without_rendering()
+    boxes = [Text.get_window_extent(name) for name in figure.axes[0].texts]
+    assert len(boxes) == 12 and all(0 <= box.x0 < box.x1 <= figure.bbox.width for box in boxes)
     assert not any(a.overlaps(b) for a, b in combinations(boxes, 2))
 
 
 @pytest.mark.filterwarnings("error")
 def test_names_stay_text_whatever_the_users_settings_which_stay_too():
     names = ["$a^b$", r"$\nonsense$", "_hidden", "<b>&", "名前", "bell\a"]
-    curves = {name: pd.Series([1.0, 2.0]) for name in names}
-    plain = charts.named_curves("loss", curves, 1, False)._repr_svg_()
+    header = ["epoch", *(f"train/loss/{name}" for name in names)]
+    write_rows("metrics.csv", [header, [0] * 7, [1] * 7])
+    plain = figures.of_run(StoredRun(Path()))["loss_terms"]._repr_svg_()
     with matplotlib.rc_context({"text.usetex": True, "font.size": 30, "axes.facecolor": "black"}):
         before, open_figures = matplotlib.rcParams.copy(), plt.get_fignums()
-        chart = charts.named_curves("loss", curves, 1, False)
-        assert chart._repr_svg_() == plain
+        figure = figures.of_run(StoredRun(Path()))["loss_terms"]
+        assert figure._repr_svg_() == plain
         assert matplotlib.rcParams.copy() == before and plt.get_fignums() == open_figures
-    assert texts_of(chart)[-6:] == [*names[:-1], "bell "]
+    assert texts_of(figure)[-6:] == [*names[:-1], "bell "]

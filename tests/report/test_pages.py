@@ -16,7 +16,8 @@ from sklearn.metrics import confusion_matrix
 from tests.support.helpers import FILES, WINE, read_rows, result, write_files, write_rows
 from tests.support.reports import MARKUP, Page, crowded_comparison, stored_run
 from zoo.records.ranking import Ranking, RunRow
-from zoo.report import charts, comparison_html, write_comparison
+from zoo.report import charts
+from zoo.report.pages import comparison_html, write_comparison
 
 QUICK = "fit --model GCN --trainer.max_epochs 3 --run_dir run"
 
@@ -32,7 +33,7 @@ def assert_self_contained(page):
     assert all(link.startswith(("data:image/", "#")) for link in links)
     assert "url(" not in page.source and "@import" not in page.source
     assert not re.search(r"\b(nan|inf|None)\b", re.sub(r'base64,[^"]*', "", page.source))
-    for chart in page.charts():
+    for chart in page.figures():
         assert not re.search(r'<script|url\((?!#)|href="(?!#)', chart)
 
 
@@ -84,7 +85,7 @@ def test_other_tasks_and_splits(cli, flags, shown, absent):
 def test_a_failing_report_loses_nothing_and_leaves_no_stale_page(cli, monkeypatch):
     cli(f"{QUICK} {WINE}")
     with monkeypatch.context() as patch:
-        patch.setattr(charts, "named_curves", lambda *_, **__: 1 / 0)
+        patch.setattr(charts, "curves", lambda *_, **__: 1 / 0)
         patch.setattr("zoo.runs.recorder.summarise_errors", lambda *_: 1 / 0)
         outcome = cli("fit --ckpt_path run/last.ckpt --trainer.max_epochs 4")
     assert outcome.err.count("could not be written") == 2 and "run folder: run" in outcome.out
@@ -114,14 +115,15 @@ def test_a_comparison_shows_every_part_and_users_text_stays_text(crowded):
     assert_self_contained(page)
     assert len(page.all("section")) == 12
     # Score against time, and each model's seeds, score and loss; one model has twelve residuals.
-    assert len(page.charts()) == 1 + 12 * 3 + 12 == len(page.all("img")) - 1
+    assert sum(svg.get("role") == "img" for svg in page.all("svg")) == 1 + 12 * 3 + 12
+    assert len(page.all("img")) == 1
     assert comparison.verdict() in page.text and comparison.command in page.text
     for row in comparison.table()[1:-1]:
         assert " ".join(filter(None, row)) in page.text
     for part in ("20 commonest of 10,000 classes", "20 commonest of 30 labels", "12 of 14 targets"):
         assert part in page.text
     assert f"failed: {MARKUP} {'x' * 900}" in page.text
-    assert len(page.source) < 2_000_000
+    assert len(page.source) < 400_000
 
 
 def test_a_notebook_gets_the_table_and_the_figures_but_no_style_sheet():
@@ -130,7 +132,7 @@ def test_a_notebook_gets_the_table_and_the_figures_but_no_style_sheet():
     Path("cell.html").write_text(comparison_html(comparison), encoding="utf-8")
     page = Page("cell.html")
     assert_self_contained(page)
-    assert not page.all("style") and not page.all("svg") and len(page.charts()) == 3
+    assert not page.all("style") and not page.all("svg") and len(page.figures()) == 3
     assert comparison.verdict() in page.text and f"1 {MARKUP} 0.9000 0.8900" in page.text
 
 
@@ -148,18 +150,22 @@ def test_damaged_files_and_failed_runs_leave_the_rest(caplog):
     failed = [RunRow("A", 0, "", "accuracy", "A/seed0", error="out of memory")]
     page = Page(write_comparison(Ranking(Path(), "accuracy", failed, "again", [])))
     assert "nothing is ranked" in page.text and "out of memory" in page.text
-    assert not page.all("img")
+    assert not page.all("svg")
 
 
 _PROBE = """<body onload="
 const found = [...document.querySelectorAll('iframe')].map(frame => {
   const page = frame.contentDocument, all = query => [...page.querySelectorAll(query)];
   page.querySelectorAll('details').forEach(details => details.open = true);
-  const scales = all('.chart img').map(image => image.width / image.naturalWidth);
+  const box = node => node.getBoundingClientRect(), names = all('text.name').map(box);
+  const meet = (a, b) => a.left < b.right && b.left < a.right && Math.abs(a.top - b.top) < 12;
   return {
     overflow: page.documentElement.scrollWidth - page.documentElement.clientWidth,
-    legible: scales.filter(scale => 0.85 < scale && scale < 1.35).length,
-    pictures: all('.picture img').map(image => image.naturalWidth),
+    cut: all('svg text').map(box).filter(b => b.left < 0 || b.right > frame.width).length,
+    names: names.length,
+    covered: names.filter(a => names.some(b => a !== b && meet(a, b))).length,
+    curves: all('.small path').filter(p => box(p).width > 120 && box(p).height > 20).length,
+    pictures: all('img').map(image => image.naturalWidth),
     title: page.title,
     injected: all('script, #inert').length,
   };
@@ -185,6 +191,6 @@ def test_in_a_browser_wide_and_narrow(crowded, tmp_path):
     line = [browser, *flags, f"--user-data-dir={tmp_path / 'profile'}", "--dump-dom"]
     done = subprocess.run([*line, probe.as_uri()], capture_output=True, timeout=180, check=True)
     found = json.loads(html.unescape(re.search(r">(\[\{.*\}\])<", done.stdout.decode())[1]))
-    expected = {"overflow": 0, "legible": 49}
+    expected = {"overflow": 0, "cut": 0, "names": 12, "covered": 0, "curves": 36}
     expected |= {"pictures": [1400], "title": f"13 models on {MARKUP}", "injected": 0}
     assert found == [expected, expected]

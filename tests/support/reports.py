@@ -50,7 +50,8 @@ class Page(HTMLParser):
     def all(self, name):
         return [attributes for tag, attributes in self.tags if tag == name]
 
-    def charts(self):
+    def figures(self):
+        """The SVG of each of matplotlib's images."""
         sources = (image["src"].partition("image/svg+xml;base64,")[2] for image in self.all("img"))
         return [b64decode(source).decode() for source in sources if source]
 

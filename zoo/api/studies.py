@@ -4,11 +4,9 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from zoo.api.run import Run
+from zoo.api.results import Comparison, Run
 from zoo.runs.process import library_call
 from zoo.runs.settings import from_keywords
-
-from zoo.api.comparison import Comparison
 from zoo.studies.compare import run_comparison
 from zoo.studies.options import CompareOptions, TuneOptions
 from zoo.studies.tune import run_search
@@ -88,7 +86,7 @@ def tune(
     with library_call():
         own = TuneOptions(trials=trials, search_space=search_space, jobs=jobs)
         _, study = run_search(own, from_keywords(model, data, **options), one_bar=True)
-        return Run(study.folder, trust=True, config=study.configs[""])
+        return Run(study.folder, True, study.configs[""])
 
 
 def _listed(given: Any) -> Any:

@@ -2,13 +2,14 @@
 
 import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from rich.console import Console
-from rich.table import Table
+from rich.table import Column, Table
 from scipy.stats import ttest_1samp
 
 from datamodules.errors import require
@@ -54,7 +55,7 @@ class Spread(NamedTuple):
     """A mean and, for two values or more, the sample deviation."""
 
     mean: float
-    deviation: float | None
+    deviation: float | None = None
 
     def __str__(self) -> str:
         digits = max(0, 3 - math.floor(math.log10(abs(self.mean) or 1))) if self.mean != 1 else 4
@@ -62,26 +63,30 @@ class Spread(NamedTuple):
         return f"{self.mean:.{digits}f}{rest}"
 
 
-@dataclass(frozen=True)
 class Standing:
-    """One model's runs, summed up. Without a validation score, it has no `place`.
+    """One model's runs, summed up: their mean `seconds`, and their largest `peak_memory_mb`.
 
     Attributes:
-        seconds: The mean of its runs.
-        peak_memory_mb: The largest of its runs.
-        p_value: Of its paired difference from the leader; None for the leader, or if untestable.
+        cost: Its mean validation score, with the sign that makes lower better.
+        p_value: Of its paired difference from the `leader`; None for the leader, or if untestable.
         note: In words: how it stands to the leader, and why any run failed.
     """
 
-    model: str
-    runs: Sequence[RunRow]
-    place: int | None
-    val: Spread | None
-    test: Spread | None
-    seconds: float | None
-    peak_memory_mb: float | None
-    p_value: float | None
-    note: str
+    def __init__(self, runs: Sequence[RunRow], leader: Sequence[RunRow] = ()) -> None:
+        self.model, self.runs = runs[0].model, runs
+        self.finished = [run for run in runs if not run.error]
+        self.failed = len(runs) - len(self.finished)
+        self.val, self.test, seconds = (_spread(runs, name) for name in ("val", "test", "seconds"))
+        self.seconds = seconds.mean if seconds else None
+        self.peak_memory_mb = max(_values(runs, "peak_memory_mb"), default=None)
+        self.cost = _cost(self.val.mean, runs[0].metric) if self.val else math.inf
+        self.p_value = None if runs is leader else paired_p_value(runs, leader)
+        notes = [f"failed: {error}" for error in dict.fromkeys(r.error for r in runs if r.error)]
+        if self.p_value is not None:
+            beyond = "differs from" if self.failed else "behind"
+            verdict = "within noise of" if self.p_value >= LEVEL else beyond
+            notes.insert(0, f"{verdict} {leader[0].model} (p = {self.p_value:.2g})")
+        self.note = "; ".join(notes)
 
 
 @dataclass(frozen=True)
@@ -91,7 +96,7 @@ class Ranking:
     Attributes:
         folder: What the runs' folders are relative to.
         command: The command line that repeats it; blank if it was run from Python.
-        data: The lines that summarise the data, and then the `caveats`.
+        data: The lines that summarise the data.
         caveats: What the reader of the table should know.
     """
 
@@ -102,33 +107,22 @@ class Ranking:
     data: Sequence[str]
     caveats: Sequence[str] = ()
 
+    @cached_property
     def standings(self) -> list[Standing]:
-        """Return the models, best first. One with failed runs comes after those with none."""
-        by_model: dict[str, list[RunRow]] = {}
-        for run in self.runs:
-            by_model.setdefault(run.model, []).append(run)
-
-        def order(runs: list[RunRow]) -> tuple[bool, bool, float]:
-            val = _spread(runs, "val")
-            return val is None, any(run.error for run in runs), self._cost(val)
-
-        ranked = sorted(by_model.values(), key=order)
-        return [_standing(runs, place, ranked[0]) for place, runs in enumerate(ranked, start=1)]
-
-    def _cost(self, val: Spread | None) -> float:
-        """The lower, the better."""
-        if val is None:
-            return math.inf
-        return val.mean if self.metric in LOWER_IS_BETTER else -val.mean
+        """The models, best first. One with failed runs comes after those with none."""
+        models = dict.fromkeys(run.model for run in self.runs)
+        each = [Standing([run for run in self.runs if run.model == model]) for model in models]
+        each.sort(key=lambda one: (one.val is None, one.failed > 0, one.cost))
+        return [Standing(one.runs, each[0].runs) for one in each]
 
     def verdict(self) -> str:
         """Say in words which model leads on validation, and whether by more than noise."""
-        if not (scored := [one for one in self.standings() if one.place]):
+        if not (scored := [one for one in self.standings if one.val]):
             return "No run has a validation score, so nothing is ranked."
         first, *others = scored
         if not others:
             return f"{first.model} is the only model with a score."
-        better = [one.model for one in others if self._cost(one.val) < self._cost(first.val)]
+        better = [one.model for one in others if one.cost < first.cost]
         if not better:
             return _lead(first, others)
         passed_over = f"Failed runs rank {', '.join(better)} lower, despite a better mean."
@@ -139,49 +133,40 @@ class Ranking:
     def baselines(self) -> tuple[float | None, ...]:
         """Return what guessing scores on validation and on test, as means over the splits."""
         known = {(r.split, r.seed): r for r in self.runs if r.val_baseline is not None}
-        found = (_spread(list(known.values()), f"{part}_baseline") for part in ("val", "test"))
-        return tuple(None if spread is None else spread.mean for spread in found)
+        found = (_values(known.values(), f"{part}_baseline") for part in ("val", "test"))
+        return tuple(statistics.fmean(values) if values else None for values in found)
 
     def guessing(self) -> str:
         """Say what guessing scores, and which models do no better on validation."""
         val, test = self.baselines()
         if val is None:
             return ""
-        tested = "" if test is None else f" and {Spread(test, None)} on test"
-        line = f"Guessing scores {Spread(val, None)} on validation{tested}."
-        bar = self._cost(Spread(val, None))
-        bar -= 1e-6 * abs(bar)  # logged scores are rounded to float32
-        behind = [one.model for one in self.standings() if one.val and self._cost(one.val) >= bar]
+        tested = "" if test is None else f" and {Spread(test)} on test"
+        line = f"Guessing scores {Spread(val)} on validation{tested}."
+        bar = _cost(val, self.metric) - 1e-6 * abs(val)  # logged scores are rounded to float32
+        behind = [one.model for one in self.standings if one.val and one.cost >= bar]
         return f"{line} Not better on validation: {', '.join(behind)}." if behind else line
 
     def table(self) -> list[list[str]]:
         """Return the ranking as text cells, under a header."""
         scores = (f"{part} {self.metric}" for part in ("val", "test"))
         rows = [["#", "model", *scores, "time", "peak memory", "runs", "note"]]
-        for one in self.standings():
-            done = sum(not run.error for run in one.runs)
-            rows.append(
-                [
-                    *(str(cell or "") for cell in (one.place, one.model, one.val, one.test)),
-                    "" if one.seconds is None else f"{one.seconds:,.1f} s",
-                    "" if one.peak_memory_mb is None else f"{one.peak_memory_mb:,.0f} MB",
-                    f"{done}/{len(one.runs)}",
-                    one.note,
-                ]
-            )
+        for place, one in enumerate(self.standings, start=1):
+            known = [str(cell or "") for cell in (one.val and place, one.model, one.val, one.test)]
+            time = "" if one.seconds is None else f"{one.seconds:,.1f} s"
+            memory = "" if one.peak_memory_mb is None else f"{one.peak_memory_mb:,.0f} MB"
+            rows.append([*known, time, memory, f"{len(one.finished)}/{len(one.runs)}", one.note])
         return rows
 
     def as_text(self) -> str:
         """Return the table, the verdict and the caveats, with no markup and no line wrapped."""
-        table = Table(box=None, show_header=False, pad_edge=False)
-        for name in (rows := self.table())[0]:
-            table.add_column(justify="left" if name in ("model", "note") else "right")
+        header, *rows = self.table()
+        columns = (Column(h, justify="left" if h in ("model", "note") else "right") for h in header)
+        table = Table(*columns, box=None, pad_edge=False)
         for row in rows:
             table.add_row(*row)
-        plain = Console(width=10**6, markup=False, emoji=False)
-        lines = [
-            "".join(part.text for part in line) for line in plain.render_lines(table, pad=False)
-        ]
+        drawn = Console(width=10**6, markup=False, emoji=False).render_lines(table, pad=False)
+        lines = ["".join(part.text for part in line) for line in drawn]
         lines += [self.verdict(), self.guessing(), *self.caveats]
         return "\n".join(line.rstrip() for line in lines if line)
 
@@ -191,8 +176,7 @@ class Ranking:
 
 
 def _lead(first: Standing, others: Sequence[Standing]) -> str:
-    tied = first.val and others[0].val and first.val.mean == others[0].val.mean
-    lead = f"{first.model} {'ties' if tied else 'leads'} on validation"
+    lead = f"{first.model} {'ties' if first.cost == others[0].cost else 'leads'} on validation"
     p_values = {one.model: one.p_value for one in others if one.p_value is not None}
     if not p_values:
         return f"{lead}, but one run cannot tell a lead from noise. Use more seeds."
@@ -202,7 +186,11 @@ def _lead(first: Standing, others: Sequence[Standing]) -> str:
     return f"{lead} by more than noise ({test})."
 
 
-def _values(runs: Sequence[RunRow], name: str) -> list[float]:
+def _cost(score: float, metric: str) -> float:
+    return score if metric in LOWER_IS_BETTER else -score
+
+
+def _values(runs: Iterable[RunRow], name: str) -> list[float]:
     return [value for run in runs if (value := getattr(run, name)) is not None]
 
 
@@ -210,27 +198,6 @@ def _spread(runs: Sequence[RunRow], name: str) -> Spread | None:
     if not (values := _values(runs, name)):
         return None
     return Spread(statistics.fmean(values), statistics.stdev(values) if len(values) > 1 else None)
-
-
-def _standing(runs: list[RunRow], place: int, leader: list[RunRow]) -> Standing:
-    val, seconds = _spread(runs, "val"), _spread(runs, "seconds")
-    p_value, notes = None if runs is leader else paired_p_value(runs, leader), []
-    if p_value is not None:
-        beyond = "differs from" if any(run.error for run in runs) else "behind"
-        verdict = "within noise of" if p_value >= LEVEL else beyond
-        notes.append(f"{verdict} {leader[0].model} (p = {p_value:.2g})")
-    notes += [f"failed: {error}" for error in dict.fromkeys(r.error for r in runs if r.error)]
-    return Standing(
-        runs[0].model,
-        runs,
-        None if val is None else place,
-        val,
-        _spread(runs, "test"),
-        None if seconds is None else seconds.mean,
-        max(_values(runs, "peak_memory_mb"), default=None),
-        p_value,
-        "; ".join(notes),
-    )
 
 
 def paired_p_value(runs: Sequence[RunRow], others: Sequence[RunRow]) -> float | None:

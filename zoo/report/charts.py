@@ -1,226 +1,184 @@
-"""The charts of a run and of a comparison, as matplotlib figures that pyplot knows nothing of."""
+"""The charts of a run and of a comparison, as plain data.
 
-import io
-import warnings
-from base64 import b64encode
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from typing import Any, Literal
+`figures` draws them with matplotlib. A page draws them itself, as matplotlib takes 50 ms for each.
+"""
 
-import matplotlib.style
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
 import numpy as np
-import pandas as pd
-from matplotlib.figure import Figure
-from matplotlib.ticker import LogLocator, NullLocator
-from matplotlib.transforms import Bbox
 
-from zoo.records.ranking import Standing
+from zoo.records.ranking import Ranking
+from zoo.report.axes import Axis
+from zoo.report.stored_run import StoredRun
+from zoo.tasks.scores import LOWER_IS_BETTER
 
 # Okabe and Ito's colours without the yellow, then Paul Tol's. No mark is told by colour alone.
 _COLOURS = (
     *("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9"),
     *("#332288", "#882255", "#999933", "#117733", "#aa4499", "#555555"),
 )
-_DASHES = ((), (4, 2), (1, 2), (6, 2, 1, 2), (8, 3), (1, 4))
-_INK, _SOFT = "#1c2128", "#59636e"
-_STYLE: dict[Any, Any] = {
-    "font.size": 9.5,
-    "font.sans-serif": ["Segoe UI", "Helvetica", "Liberation Sans", "DejaVu Sans"],
-    "text.parse_math": False,  # a name may hold dollar signs
-    "axes.formatter.limits": (-4, 5),
-    "axes.grid": True,
-    "axes.axisbelow": True,
-    "axes.edgecolor": "#aab3bc",
-    "grid.color": "#eceff2",
-    "lines.linewidth": 1.3,
-    "svg.fonttype": "none",  # the browser sets the text, and has fonts for every script
-    "svg.hashsalt": "",
-    **{f"axes.spines.{side}": False for side in ("left", "top", "right")},
-    **dict.fromkeys(("xtick.major.size", "ytick.major.size"), 0),
-    **dict.fromkeys(("text.color", "axes.labelcolor", "xtick.color", "ytick.color"), _SOFT),
-}
-_PIXELS_PER_INCH = 96
-_LOG_FROM = 30  # the ratio of the largest value to the smallest
+_DASHES = ((), (6, 3), (2, 3), (9, 3, 2, 3), (12, 5), (2, 7))
+INK, SOFT = "#1c2128", "#59636e"
+_FAINT = 0.55
 _STRETCHES = 150
+_TALL, _WIDTHS = 320, (250, 330, 450, 650, 950)  # of score against time, from phone to desktop
 
 
-@contextmanager
-def _styled() -> Iterator[None]:
-    """Set the user's own matplotlib settings aside for a while."""
-    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing from font")
-        yield
+class Mark(NamedTuple):
+    """A line through `points` [N, 2] or, if `dot` is so many pixels, a dot at each."""
+
+    points: np.ndarray
+    colour: str
+    dot: int = 0
+    opacity: float = 1
+    dashes: tuple[int, ...] = ()
+    name: str = ""
 
 
-class Chart(Figure):
-    """A figure with one plot, of `quantity` against `x`. Its `size` is in a page's pixels.
+class Chart(NamedTuple):
+    """`height` is that of the plot, in pixels. The `marks` that have names are in the legend.
 
-    It sets its own margins, because a layout engine would double the time that a chart takes.
+    Each of the `labels` is a named dot, with the pixels to the right and upwards of it at which its
+    name starts or, on the left, ends.
     """
 
-    def __init__(
-        self, heading: str, quantity: str, x: str, size: tuple[int, int], legend_rows: int = 0
-    ) -> None:
-        below = 44 + 22 * legend_rows
-        width, height = size[0], size[1] + 22 * legend_rows
-        super().__init__((width / _PIXELS_PER_INCH, height / _PIXELS_PER_INCH), _PIXELS_PER_INCH)
-        self.heading, self.quantity = heading, quantity
-        self.subplots_adjust(bottom=below / height, right=1 - 16 / width, top=1 - 22 / height)
-        self.plot = self.add_subplot(xlabel=x)
-        self.plot.locator_params("y", nbins=6, steps=[1, 2, 5, 10])
-        whole = x == "epoch"
-        self.plot.locator_params("x", nbins=5, steps=[1, 2, 5, 10], integer=whole, min_n_ticks=1)
+    heading: str
+    x: Axis
+    y: Axis
+    marks: Sequence[Mark]
+    height: int = 190
+    labels: Sequence[tuple[Mark, int, int]] = ()
 
-    def fit_left_margin(self) -> "Chart":
-        """Make room for the tick labels, once everything is plotted."""
-        self.plot.autoscale_view()
-        labels = self.plot.yaxis.get_major_formatter().format_ticks(list(self.plot.get_yticks()))
-        self.subplots_adjust(left=(12 + 8 * max(map(len, labels))) / self.bbox.width)
-        return self
-
-    def log_if_wide(self, side: Literal["x", "y"], values: Any) -> bool:
-        """Give an axis a log scale if its `values` span much, and return whether they do."""
-        if not 0 < _LOG_FROM * np.min(values) <= np.max(values):
-            return False
-        axis = getattr(self.plot, f"{side}axis")
-        self.plot.set(**{f"{side}scale": "log"})
-        leading = (1, 3) if np.max(values) < 300 * np.min(values) else (1,)
-        axis.set(major_locator=LogLocator(subs=leading, numticks=7), minor_locator=NullLocator())
-        axis.set_major_formatter("{x:,g}")
-        if side == "y":
-            self.quantity += " (log scale)"
-        else:
-            self.plot.set_xlabel(f"{self.plot.get_xlabel()} (log scale)")
-        return True
-
-    def curve(self, values: pd.Series, best: int | None, dot: str, **style: Any) -> Any:
-        """Draw values by epoch, with a dot of the colour `dot` at the `best` one."""
-        if best is not None and best in values.index:
-            self.plot.plot(best, values[best], "o", color=dot, markersize=4.5, zorder=3)
-        marker = "o" if len(values) == 1 else ""
-        return self.plot.plot(thinned(values), marker=marker, markersize=4.5, **style)[0]
-
-    @_styled()
-    def titled(self) -> "Chart":
-        """Add the title, which on a page is a caption instead."""
-        self.plot.set_title(f"{_short(self.heading, 28)} {self.quantity}".strip(), size="medium")
-        return self
-
-    @_styled()
-    def _repr_svg_(self) -> str:
-        file = io.BytesIO()
-        self.savefig(file, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Type")))
-        return file.getvalue().decode(errors="replace")
-
-    def data_url(self) -> str:
-        """For an `img`, in which the figure's styles and ids cannot meet the page's."""
-        return f"data:image/svg+xml;base64,{b64encode(self._repr_svg_().encode()).decode()}"
+    def path(self, mark: Mark) -> str:
+        """Return the mark as an SVG path, in a square of 100."""
+        x, y = self.x.place(mark.points[:, 0]), 100 - self.y.place(mark.points[:, 1])
+        places = map("{:g},{:g}".format, x.round(1).tolist(), y.round(1).tolist())
+        return "".join(f"M{at}h.01" for at in places) if mark.dot else "M" + " ".join(places)
 
 
 def colour(number: int) -> str:
     return _COLOURS[number % len(_COLOURS)]
 
 
-def thinned(curve: pd.Series) -> pd.Series:
-    """Keep both ends and the lowest and highest point of each stretch, so that spikes survive."""
-    if len(curve) <= 2 * _STRETCHES:
-        return curve
-    stretches = curve.groupby(np.arange(len(curve)) * _STRETCHES // len(curve))
-    return curve[sorted({*curve.index[[0, -1]], *stretches.idxmin(), *stretches.idxmax()})]
-
-
-def _short(name: str, most: int) -> str:
+def shortened(name: str, most: int) -> str:
     """SVG cannot hold control characters, and a chart has little room."""
     name = "".join(letter if letter.isprintable() else " " for letter in name)
     return name if len(name) <= most else f"{name[: most // 2 - 1]}…{name[-most // 2 :]}"
 
 
-@_styled()
-def named_curves(
-    quantity: str, curves: Mapping[str, pd.Series], best: int | None, may_log: bool
-) -> Chart:
-    """Several curves of one run, with a dot at its selected epoch."""
-    columns = 3 if max(map(len, curves)) <= 12 else 2
-    chart = Chart("", quantity, "epoch", (360, 250), legend_rows=-(-len(curves) // columns))
-    if may_log:
-        chart.log_if_wide("y", np.concatenate(list(curves.values())))
-    lines = [
-        chart.curve(curve, best, colour(n), color=colour(n), dashes=_DASHES[n % len(_DASHES)])
-        for n, curve in enumerate(curves.values())
-    ]
-    names = [_short(name, 20) for name in curves]
-    spacing = {"borderaxespad": 0, "columnspacing": 1, "handletextpad": 0.4}
-    chart.legend(lines, names, loc="lower center", ncols=columns, frameon=False, **spacing)
-    return chart.fit_left_margin()
+def thinned(curve: np.ndarray) -> np.ndarray:
+    """Keep both ends and the lowest and highest point of each stretch, so that spikes survive."""
+    if len(curve) <= 2 * _STRETCHES:
+        return curve
+    stretch = np.arange(len(curve)) * _STRETCHES // len(curve)
+    order, firsts = np.lexsort((curve[:, 1], stretch)), stretch.searchsorted(range(_STRETCHES))
+    return curve[np.unique([0, len(curve) - 1, *order[firsts], *order[firsts - 1]])]
 
 
-@_styled()
-def seed_curves(
-    model: str,
-    quantity: str,
-    runs: Sequence[tuple[pd.Series, int | None]],
-    shade: str,
-    span: Sequence[float],
-    may_log: bool,
-) -> Chart:
-    """One curve of each of a model's runs, on a scale that holds the `span` of all models."""
-    chart = Chart(model, quantity, "epoch", (270, 210))
-    if may_log:
-        chart.log_if_wide("y", span)
-    for curve, best in runs:
-        chart.curve(curve, best, _INK, color=shade, alpha=0.55 if len(runs) > 1 else 1)
-    chart.plot.update_datalim([(0, end) for end in span], updatex=False)
-    return chart.fit_left_margin()
+def _line(curve: np.ndarray, shade: str, **style: Any) -> Mark:
+    return Mark(thinned(curve), shade, 7 if len(curve) == 1 else 0, **style)
 
 
-@_styled()
-def residual_plot(target: Mapping[str, Any]) -> Chart:
-    """`target` is one of the `residuals` in `test_errors.json`."""
-    heading = f"{target['name']} (mae {target['mae']:.4g})"
-    chart = Chart(heading, "true − predicted", "predicted", (360, 250))
-    chart.plot.axhline(0, color=_SOFT, linewidth=0.8)
-    dots: dict[str, Any] = {"color": colour(0), "alpha": 0.55, "markersize": 4, "mew": 0}
-    chart.plot.plot(target["predicted"], target["residual"], "o", **dots)
-    reach = max(map(abs, target["residual"]))
-    chart.plot.update_datalim([(0, -reach), (0, reach)], updatex=False)
-    return chart.fit_left_margin()
+def _selected(curve: np.ndarray, run: StoredRun, shade: str) -> Mark:
+    return Mark(curve[curve[:, 0] == run.result.get("best_epoch")], shade, 7)
 
 
-@_styled()
-def score_against_time(standings: Sequence[Standing], metric: str, width: int) -> Chart | None:
+def _points(marks: Sequence[Mark]) -> np.ndarray:
+    """Return the x and the y of all, [2, N]."""
+    return np.concatenate([mark.points for mark in marks]).T
+
+
+def curves(run: StoredRun, metric: str) -> dict[str, Chart]:
+    """One run's validation score, its loss, and the terms of its training loss."""
+    prefix = "train/loss/"
+    terms = {key.removeprefix(prefix): key for key in run.curves if key.startswith(prefix)}
+    wanted = {
+        "score": (metric, {"validation": f"val/{metric}"}),
+        "loss": ("loss", {"validation": "val/loss", "training": "train/loss"}),
+        "loss_terms": ("terms of the training loss", terms),
+    }
+    charts = {}
+    for name, (quantity, keys) in wanted.items():
+        known, marks = {label: run.curves[k] for label, k in keys.items() if k in run.curves}, []
+        for n, (label, curve) in enumerate(known.items()):
+            marks.append(_line(curve, colour(n), dashes=_DASHES[n % len(_DASHES)], name=label))
+            if name != "loss_terms":
+                marks.append(_selected(curve, run, colour(n)))
+        if marks:
+            epochs, values = _points(marks)
+            y = Axis.around(quantity, values, name != "score" or metric in LOWER_IS_BETTER)
+            charts[name] = Chart("", Axis.around("epoch", epochs, whole=True), y, marks)
+    return charts
+
+
+def residuals(errors: Mapping[str, Any]) -> dict[str, Chart]:
+    """A chart for each target of a regression, from `test_errors.json`."""
+    charts = {}
+    for target in (one for one in errors.get("residuals", ()) if one["residual"]):
+        points = np.column_stack([target["predicted"], target["residual"]])
+        x, reach = Axis.around("predicted", points[:, 0]), abs(points[:, 1]).max()
+        y = Axis.around("true − predicted", (-reach, reach))
+        marks = Mark(np.array([(x.low, 0), (x.high, 0)]), SOFT), Mark(points, colour(0), 5, _FAINT)
+        heading = f"{target['name']} (mae {target['mae']:.4g})"
+        charts[f"residuals/{target['name']}"] = Chart(heading, x, y, marks)
+    return charts
+
+
+def learning(ranking: Ranking, stored: Mapping[str, StoredRun]) -> dict[str, Chart]:
+    """A chart for each model, on one scale: the validation score or, failing that, the loss."""
+    key, quantity = f"val/{ranking.metric}", f"validation {ranking.metric}"
+    may_log = ranking.metric in LOWER_IS_BETTER
+    if not any(key in run.curves for run in stored.values()):
+        key, quantity, may_log = "train/loss", "training loss", True
+    stored = {folder: run for folder, run in stored.items() if key in run.curves}
+    values, charts = [run.curves[key][:, 1] for run in stored.values()], {}
+    for n, one in enumerate(ranking.standings):
+        if runs := [stored[row.folder] for row in one.runs if row.folder in stored]:
+            marks = [
+                _line(r.curves[key], colour(n), opacity=_FAINT if runs[1:] else 1) for r in runs
+            ]
+            marks += [_selected(run.curves[key], run, INK) for run in runs]
+            x = Axis.around("epoch", _points(marks)[0], whole=True)
+            y = Axis.around(quantity, np.concatenate(values), may_log)
+            charts[f"curves/{one.model}"] = Chart(one.model, x, y, marks, 150)
+    return charts
+
+
+def score_against_time(ranking: Ranking) -> Chart | None:
     """A small dot for each run, and a large one with the deviation for each model's mean."""
-    chart, means = Chart("", f"validation {metric}", "seconds per run", (width, 390)), []
-    for n, one in enumerate(standings):
-        if not ((val := one.val) and (seconds := one.seconds)):
-            continue
-        runs = [(run.seconds, run.val) for run in one.runs if run.seconds and run.val is not None]
-        style: dict[str, Any] = {"color": colour(n), "zorder": 2 + 1 / (n + 1)}  # the leader on top
-        chart.plot.plot(*zip(*runs, strict=True), "o", markersize=4, alpha=0.55, mew=0, **style)
-        chart.plot.errorbar(seconds, val.mean, val.deviation, fmt="o", markersize=8, **style)
-        means.append((_short(one.model, 18), colour(n), (seconds, val.mean)))
-    if not means:
+    marks, means = list[Mark](), []
+    for n, one in enumerate(ranking.standings):
+        if one.val and one.seconds:
+            runs = np.array([(r.seconds, r.val) for r in one.runs if r.val is not None])
+            mean = Mark(np.array([(one.seconds, one.val.mean)]), colour(n), 12)
+            bar = mean.points + np.outer((-1, 1), (0, one.val.deviation or 0))
+            # The leader is drawn last, on top.
+            marks[:0] = Mark(runs, colour(n), 5, _FAINT), Mark(bar, colour(n)), mean
+            means.append(mean._replace(name=shortened(one.model, 18)))
+    if not marks:
         return None
-    if not chart.log_if_wide("x", chart.plot.dataLim.intervalx):
-        chart.plot.update_datalim([(0, 0)], updatey=False)
-    _name_points(chart.fit_left_margin(), means)
-    return chart
+    seconds, scores = _points(marks)
+    if not (x := Axis.around("seconds per run", seconds, may_log=True)).log:
+        x = Axis.around(x.title, (0, *seconds))
+    y = Axis.around(f"validation {ranking.metric}", scores)
+    return Chart("", x, y, marks, _TALL, _labels(means, x, y))
 
 
-def _name_points(chart: Chart, points: Sequence[tuple[str, str, tuple[float, float]]]) -> None:
-    """Put each name at the nearest place where it covers least and stays inside the plot."""
-    plot, room = chart.plot, chart.plot.bbox.padded(10)
-    centres = plot.transData.transform([point for _, _, point in points])
-    taken = [Bbox([centre - 6, centre + 6]) for centre in centres]
-    offsets = [(dx, dy) for dy in sorted(range(-150, 151, 15), key=abs) for dx in (11, -11)]
-    for (name, shade, point), (x, y) in zip(points, centres, strict=True):
-        length, places = 8 * len(name), []
-        for dx, dy in offsets:
-            box = Bbox.from_bounds(x + dx - length * (dx < 0), y + dy - 7, length, 14)
-            outside = not (room.contains(*box.min) and room.contains(*box.max))
-            places.append((20 * outside + box.count_overlaps(taken), box, dx, dy))
-        _, box, dx, dy = min(places, key=lambda place: place[0])
-        taken += 3 * [box]  # to cover a name is worse than to cover a dot
-        line = {"arrowstyle": "-", "color": shade, "linewidth": 0.8, "relpos": (dx < 0, 0.5)}
-        text: dict[str, Any] = {"ha": "left" if dx > 0 else "right", "va": "center", "size": 9}
-        text |= {"color": _INK, "weight": "bold", "arrowprops": line if dy else None}
-        plot.annotate(name, point, (0.75 * dx, 0.75 * dy), textcoords="offset points", **text)
+def _labels(dots: Sequence[Mark], x: Axis, y: Axis) -> list[tuple[Mark, int, int]]:
+    """Put each name at the nearest place where, at any width, it covers least and stays inside."""
+    offsets = [(dx, dy) for dy in sorted(range(150, -151, -15), key=abs) for dx in (11, -11)]
+    plots = np.array([(width, _TALL) for width in _WIDTHS])
+    centres = [plots * (x.place(at[0]), y.place(at[1])) / 100 for at in _points(dots).T]
+    taken, labels = [(centre - 6, centre + 6) for centre in centres], []
+    for dot, centre in zip(dots, centres, strict=True):
+        length = 7.5 * len(dot.name)
+        # The name's corners, for each offset and width.
+        low = centre + np.array([[(dx - length * (dx < 0), dy - 7)] for dx, dy in offsets])
+        high = np.add(low, (length, 14))
+        outside = ((low < 0) | (high > plots + 7)).any(2)
+        covered = sum(((low < end) & (start < high)).all(2) for start, end in taken)
+        best = (20 * outside + covered).sum(1).argmin()
+        taken += 3 * [(low[best], high[best])]  # to cover a name is worse than to cover a dot
+        labels.append((dot, *offsets[best]))
+    return labels

@@ -1,74 +1,91 @@
-"""Which charts a run and a comparison have."""
+"""Charts as matplotlib figures, which pyplot knows nothing of."""
 
-from collections.abc import Mapping
+import io
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
+
+import matplotlib.style
+from matplotlib.figure import Figure
 
 from zoo.records.ranking import Ranking
 from zoo.report import charts
-from zoo.report.charts import Chart
-from zoo.report.stored_run import StoredRun
-from zoo.tasks.scores import LOWER_IS_BETTER
+from zoo.report.charts import INK, SOFT, Chart, shortened
+from zoo.report.stored_run import StoredRun, finished_runs
+
+_STYLE: dict[Any, Any] = {
+    "font.size": 9.5,
+    "font.sans-serif": ["Segoe UI", "Helvetica", "Liberation Sans", "DejaVu Sans"],
+    "text.parse_math": False,  # a name may hold dollar signs
+    "axes.grid": True,
+    "axes.edgecolor": "#aab3bc",
+    "grid.color": "#eceff2",
+    "lines.linewidth": 1.3,
+    "lines.markeredgewidth": 0,
+    "svg.fonttype": "none",  # the browser sets the text, and has fonts for every script
+    "svg.hashsalt": "",
+    **{f"axes.spines.{side}": False for side in ("left", "top", "right")},
+    **dict.fromkeys(("xtick.major.size", "ytick.major.size"), 0),
+    **dict.fromkeys(("text.color", "axes.labelcolor", "xtick.color", "ytick.color"), SOFT),
+}
+_INCH, _POINTS = 96, 0.75  # pixels in an inch, and points in a pixel
 
 
-def run_figures(run: StoredRun) -> dict[str, Chart]:
+def of_run(run: StoredRun) -> dict[str, Figure]:
     """Return a run's learning curves and, for a regression, its test residuals."""
-    drawn = curve_charts(run, run.result.get("metric", "")) | residual_charts(run.errors)
-    return {name: chart.titled() for name, chart in drawn.items()}
+    found = charts.curves(run, run.result.get("metric", "")) | charts.residuals(run.errors)
+    return {name: _draw(chart) for name, chart in found.items()}
 
 
-def comparison_figures(ranking: Ranking) -> dict[str, Chart]:
+def of_comparison(ranking: Ranking) -> dict[str, Figure]:
     """Return the models' scores against their times, and each one's learning curves."""
-    against_time = charts.score_against_time(ranking.standings(), ranking.metric, 720)
-    drawn = {"score_against_time": against_time, **learning_charts(ranking)}
-    return {name: chart.titled() for name, chart in drawn.items() if chart}
+    found = {"score_against_time": charts.score_against_time(ranking)}
+    found |= charts.learning(ranking, finished_runs(ranking))
+    return {name: _draw(chart) for name, chart in found.items() if chart}
 
 
-def curve_charts(run: StoredRun, metric: str) -> dict[str, Chart]:
-    """One run's validation score, its loss, and the terms of its training loss."""
-    best, prefix = run.result.get("best_epoch"), "train/loss/"
-    terms = {key.removeprefix(prefix): key for key in run.curves if key.startswith(prefix)}
-    wanted = {
-        "score": (metric, {"validation": f"val/{metric}"}, best),
-        "loss": ("loss", {"validation": "val/loss", "training": "train/loss"}, best),
-        "loss_terms": ("terms of the training loss", terms, None),
-    }
-    drawn = {}
-    for name, (quantity, keys, dot) in wanted.items():
-        if curves := {label: run.curves[key] for label, key in keys.items() if key in run.curves}:
-            may_log = name != "score" or metric in LOWER_IS_BETTER
-            drawn[name] = charts.named_curves(quantity, curves, dot, may_log)
-    return drawn
+@contextmanager
+def _styled() -> Iterator[None]:
+    """Set the user's own matplotlib settings aside for a while."""
+    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from font")
+        yield
 
 
-def residual_charts(errors: Mapping[str, Any]) -> dict[str, Chart]:
-    targets = (target for target in errors.get("residuals", ()) if target["residual"])
-    return {f"residuals/{target['name']}": charts.residual_plot(target) for target in targets}
+class _Figure(Figure):
+    @_styled()
+    def _repr_svg_(self) -> str:
+        file = io.BytesIO()
+        self.savefig(file, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Type")))
+        return file.getvalue().decode(errors="replace")
 
 
-def learning_charts(
-    ranking: Ranking, stored: Mapping[str, StoredRun] | None = None
-) -> dict[str, Chart]:
-    """A chart for each model, on one scale: the validation score or, failing that, the loss."""
-    stored, metric = stored or finished_runs(ranking), ranking.metric
-    key, quantity = f"val/{metric}", f"validation {metric}"
-    if not any(key in run.curves for run in stored.values()):
-        key, quantity, metric = "train/loss", "training loss", "loss"
-    curves = {
-        folder: (run.curves[key], run.result.get("best_epoch"))
-        for folder, run in stored.items()
-        if key in run.curves
-    }
-    span = [end for curve, _ in curves.values() for end in (curve.min(), curve.max())]
-    drawn = {}
-    for number, one in enumerate(ranking.standings()):
-        if runs := [curves[run.folder] for run in one.runs if run.folder in curves]:
-            drawn[f"curves/{one.model}"] = charts.seed_curves(
-                one.model, quantity, runs, charts.colour(number), span, metric in LOWER_IS_BETTER
-            )
-    return drawn
-
-
-def finished_runs(ranking: Ranking) -> dict[str, StoredRun]:
-    """Return the runs that did not fail, by their folders."""
-    folders = (run.folder for run in ranking.runs if not run.error)
-    return {folder: StoredRun(ranking.folder / folder) for folder in folders}
+@_styled()
+def _draw(chart: Chart) -> Figure:
+    names = [shortened(mark.name, 20) for mark in chart.marks if mark.name]
+    width, height = 720 if chart.labels else 360, chart.height + 70 + 11 * len(names)
+    figure = _Figure((width / _INCH, height / _INCH), _INCH, layout="constrained")
+    plot = figure.add_subplot(xlabel=chart.x.title)
+    plot.set_title(f"{shortened(chart.heading, 28)} {chart.y.title}".strip(), size="medium")
+    for side, axis in (("x", chart.x), ("y", chart.y)):
+        ends = [10**end if axis.log else end for end in (axis.low, axis.high)]
+        plot.set(**{f"{side}scale": "log" if axis.log else "linear", f"{side}lim": ends})
+        getattr(plot, f"set_{side}ticks")(list(ticks := axis.ticks()), list(ticks.values()))
+    plot.minorticks_off()
+    for mark in chart.marks:
+        style = {"color": mark.colour, "alpha": mark.opacity, "markersize": _POINTS * mark.dot}
+        dashes = [length / 1.6 for length in mark.dashes]  # in widths of the line
+        plot.plot(
+            *mark.points.T, **style, **{"marker": "o", "ls": ""} if mark.dot else {"dashes": dashes}
+        )
+    if names:
+        lines = [line for line, mark in zip(plot.lines, chart.marks, strict=True) if mark.name]
+        figure.legend(lines, names, loc="outside lower center", ncols=2, frameon=False)
+    for dot, dx, dy in chart.labels:
+        line = {"arrowstyle": "-", "color": dot.colour, "linewidth": 0.8, "relpos": (dx < 0, 0.5)}
+        text: dict[str, Any] = {"ha": "left" if dx > 0 else "right", "va": "center", "size": 9}
+        text |= {"color": INK, "weight": "bold", "arrowprops": line if dy else None}
+        offset = _POINTS * dx, _POINTS * dy
+        plot.annotate(dot.name, tuple(dot.points[0]), offset, textcoords="offset points", **text)
+    return figure

@@ -7,22 +7,16 @@ from base64 import b64encode
 from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import yaml
 
 from zoo.records.folder import RunFolder
+from zoo.records.ranking import Ranking
 
 log = logging.getLogger(__name__)
-
-
-class Picture(NamedTuple):
-    name: str
-    width: int
-    height: int
-    base64: str
 
 
 class StoredRun:
@@ -53,12 +47,14 @@ class StoredRun:
         return pd.DataFrame({"epoch": []}, dtype=int) if table is None else table
 
     @cached_property
-    def curves(self) -> dict[str, pd.Series]:
-        """The finite values of each training and validation column, by epoch."""
-        table = self.history.set_index("epoch").filter(regex="^(train|val)/")
-        return {name: kept for name, v in table.items() if len(kept := v[np.isfinite(v)])}
+    def curves(self) -> dict[str, np.ndarray]:
+        """Each column's finite values, as [N, 2] beside their epochs."""
+        names, table = list(self.history), self.history.to_numpy()
+        curves = {name: table[:, [names.index("epoch"), n]] for n, name in enumerate(names)}
+        return {name: kept for name, c in curves.items() if len(kept := c[np.isfinite(c[:, 1])])}
 
-    def pictures(self) -> list[Picture]:
+    def pictures(self) -> list[tuple[str, int, int, str]]:
+        """Return each diagnostic figure's name, width, height and Base64."""
         paths = sorted((self.training.path / "figures").glob("*.png"))
         return [picture for path in paths if (picture := _read(path, _picture))]
 
@@ -76,6 +72,11 @@ class StoredRun:
         """The model's options. The rest of a config, such as a logger's, may be private."""
         given = (self.config.get("model") or {}).get("init_args") or {}
         return {name: value for name, value in given.items() if value is not None}
+
+
+def finished_runs(ranking: Ranking) -> dict[str, StoredRun]:
+    """Return the runs that did not fail, by their folders."""
+    return {r.folder: StoredRun(ranking.folder / r.folder) for r in ranking.runs if not r.error}
 
 
 def _read(path: Path, parse: Callable[[Path], Any]) -> Any:
@@ -97,12 +98,13 @@ def _yaml(path: Path) -> dict[str, Any]:
 
 
 def _history(path: Path) -> pd.DataFrame:
-    return pd.read_csv(path, dtype=float).astype({"epoch": int})
+    table = pd.read_csv(path, dtype=float)
+    return table.assign(epoch=table["epoch"].astype(int))
 
 
-def _picture(path: Path) -> Picture:
+def _picture(path: Path) -> tuple[str, int, int, str]:
     content = path.read_bytes()
     if not (content.startswith(b"\x89PNG") and content.endswith(b"IEND\xaeB`\x82")):
         raise ValueError("it is not a whole PNG file")
     width, height = struct.unpack(">II", content[16:24])
-    return Picture(path.stem, width, height, b64encode(content).decode("ascii"))
+    return path.stem, width, height, b64encode(content).decode("ascii")
