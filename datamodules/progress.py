@@ -28,10 +28,9 @@ _Bar.set_lock(threading.RLock())
 
 
 class _Lines(_Bar):
-    disable: bool
-
     """Prints a line wherever a bar would be drawn."""
 
+    disable: bool
     leave: bool
 
     def display(self, msg: str | None = None, pos: int | None = None) -> None:

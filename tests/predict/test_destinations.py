@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from datamodules import UsageError
-from zoo.predict import destinations
+from zoo.predict.writing import check_places
 
 
 def test_no_output_lands_on_an_input_or_where_it_cannot_be_written():
@@ -20,7 +20,7 @@ def test_no_output_lands_on_an_input_or_where_it_cannot_be_written():
     inputs = [Path("a.csv"), Path("in"), Path("gone.csv")]
 
     def check(*names, by_name=True):
-        destinations.check(dict(enumerate(map(Path, names))), inputs, by_name)
+        check_places(dict(enumerate(map(Path, names))), inputs, by_name)
 
     check("in/earlier.csv", "new/folder/nodes.csv")
     in_use = (

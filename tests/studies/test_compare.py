@@ -241,12 +241,12 @@ def test_the_ranking_follows_validation_and_pairs_the_splits():
     # The splits differ by far more than the models, so only a paired test sees A's lead over B.
     models = {"B": [0.5, 0.7, 0.9], "C": [0.56, 0.66, 0.92], "A": [0.52, 0.721, 0.919]}
     ranked = comparison("accuracy", **models, D=[0.99, None, None])
-    assert [one.model for one in ranked.standings()] == ["A", "C", "B", "D"]
-    notes = [one.note for one in ranked.standings()]
+    assert [one.model for one in ranked.standings] == ["A", "C", "B", "D"]
+    notes = [one.note for one in ranked.standings]
     assert notes[1].startswith("within noise of A") and notes[2].startswith("behind A")
     assert "A leads on validation. Its difference from C is within noise" in ranked.verdict()
     assert "A ties" in comparison("mae", A=[1.0, 2.0], B=[2.0, 1.0]).verdict()
-    assert comparison("mae", **models).standings()[0].model == "B"
+    assert comparison("mae", **models).standings[0].model == "B"
     assert "Use more seeds" in comparison("mae", A=[1.0], B=[2.0]).verdict()
 
 

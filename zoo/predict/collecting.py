@@ -33,7 +33,7 @@ class Collector(Callback):
     """Gathers some of `Method.predict_step`'s tensors and, with `top`, each row's best walks.
 
     All goes into a few flat buffers: small results, kept batch by batch, would fragment the heap.
-    Every rank must call `tensors` and `patterns`.
+    Every rank must call `run` and `patterns`.
     """
 
     def __init__(self, rows: int, keys: Collection[str], top: int = 0) -> None:
@@ -41,9 +41,16 @@ class Collector(Callback):
         self._tensors: dict[str, Tensor] = {}
         self._numbers, self._attention, self._width = array("i"), array("d"), 0
 
-    def run(self, trainer: Trainer, model: Method, data: GraphDataModule) -> None:
+    def run(self, trainer: Trainer, model: Method, data: GraphDataModule) -> dict[str, Tensor]:
+        """Return a tensor for each key, with NaN in the rows that could not be read."""
         trainer.callbacks.append(self)  # type: ignore[attr-defined]
         trainer.predict(model, datamodule=data, return_predictions=False)
+        if trainer.world_size > 1:
+            index = self._seen.nonzero()[:, 0]
+            own = {key: tensor[index] for key, tensor in self._tensors.items()}
+            for part in from_all_ranks([own | {"index": index}] if own else []):
+                self._store(part)
+        return self._tensors
 
     def on_predict_batch_end(
         self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Any, *_: Any, **__: Any
@@ -76,15 +83,6 @@ class Collector(Callback):
                     padding = [-1] * (self._width - len(nodes))
                     self._numbers.extend((row, rank, repeats, *nodes, *padding))
                     self._attention.append(attention)
-
-    def tensors(self, trainer: Trainer) -> dict[str, Tensor]:
-        """Return a tensor for each key, with NaN in the rows that could not be read."""
-        if trainer.world_size > 1:
-            index = self._seen.nonzero()[:, 0]
-            own = {key: tensor[index] for key, tensor in self._tensors.items()}
-            for part in from_all_ranks([own | {"index": index}] if own else []):
-                self._store(part)
-        return self._tensors
 
     def patterns(self) -> Patterns:
         own = np.asarray(self._numbers).reshape(-1, 3 + self._width), np.asarray(self._attention)

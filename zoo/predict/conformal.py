@@ -10,6 +10,7 @@ if at least half of them keep it. To miss, ⌊K/2⌋ + 1 must miss, which by Mar
 probability of at most (1 − c) K / (⌊K/2⌋ + 1).
 """
 
+import logging
 import math
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
@@ -18,6 +19,8 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+
+log = logging.getLogger(__name__)
 
 _ROUNDING = 1e-12  # a tie must stay one, in whichever order a mean was summed
 
@@ -51,6 +54,12 @@ def calibrate(
     groups = defaultdict(list)
     for member, split in enumerate(splits):
         groups[split, errors[member].shape].append(member)
+    if len(groups) > 2:
+        log.info(
+            "These checkpoints have %d different splits, which are calibrated apart and then vote. "
+            "That aims at a coverage of %s, and guarantees %.4g.",
+            *(len(groups), coverage, guaranteed(coverage, len(groups))),
+        )
     return [
         Calibrated(
             values[members].mean(0),

@@ -1,8 +1,7 @@
 """`predict --coverage`: find a checkpoint's validation errors, or say why there are none."""
 
 import logging
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator
 
 from torch import Tensor
 
@@ -10,7 +9,7 @@ from datamodules import DomainShift, GraphDataModule, Spec
 from datamodules.errors import UsageError, require
 from zoo.core import checkpoint_format
 from zoo.predict import conformal
-from zoo.predict.inputs import fitted_options
+from zoo.predict.options import fitted_options
 from zoo.runs import calibration
 from zoo.runs.building import Built, build
 from zoo.runs.resolving import resolve
@@ -23,34 +22,32 @@ log = logging.getLogger(__name__)
 _SERVING = ("num_parts", "num_neighbors", "batch_size")
 
 
-def check(built: Built, coverage: float, has_output: bool) -> None:
+def check(built: Built, coverage: float) -> None:
     require(0 < coverage < 1, f"--coverage must lie between 0 and 1, as 0.9 does; not {coverage}.")
-    require(has_output, "--coverage needs --output.")
     require(
         not built.model.task.links,
         "--coverage does not apply to links: they are validated against as many random pairs, "
         "which says nothing of the pairs that you score. Leave it out.",
     )
     require(
-        not checkpoint_format.is_pretrained(_checkpoint(built)),
+        not checkpoint_format.is_pretrained(built.config.checkpoint or {}),
         "--coverage needs held-out labels, and a pretrained encoder predicts from all of them. "
         "Fit it first, with --init_from.",
     )
     if isinstance(data := built.data, DomainShift) and not data.options.target_val:
-        problem = (
+        data.refuse_drift(
             "--coverage would be calibrated on the source, and so need not hold in the target. Fit "
             "with --data.target_val 0.2, which validates on the target."
         )
-        data.refuse_drift(problem)
 
 
 def validation_errors(built: Built, coverage: float | None) -> Tensor | None:
     """Return the errors [n, T] that a `coverage` needs, or refuse it if they are too few."""
-    if coverage is None:
+    if coverage is None or (checkpoint := built.config.checkpoint) is None:
         return None
-    fitted, now = _checkpoint(built)["hyper_parameters"], built.model.hparams
+    fitted, now = checkpoint["hyper_parameters"], built.model.hparams
     changed = [key for key, value in now.items() if fitted.get(key, value) != value]
-    errors = calibration.stored_errors(_checkpoint(built))
+    errors = calibration.stored_errors(checkpoint)
     if changed:
         errors = _validate(built, f"--model.{changed[0]} changes the model")
     elif served := _served_otherwise(built):
@@ -59,11 +56,6 @@ def validation_errors(built: Built, coverage: float | None) -> Tensor | None:
         errors = _validate(built, "this checkpoint holds no validation errors")
     _require_enough(errors, built.model.spec, coverage)
     return errors
-
-
-def _checkpoint(built: Built) -> dict[str, Any]:
-    assert built.config.checkpoint is not None
-    return built.config.checkpoint
 
 
 def _served_otherwise(built: Built) -> list[str]:
@@ -77,7 +69,7 @@ def _validate(built: Built, reason: str) -> Tensor:
     problem = "the data has another graph, split or labels."
     for data in _candidates(built):
         try:
-            found = data.matches_spec()
+            found = not data.changes_since_fit()
         except (UsageError, OSError) as error:
             problem, found = str(error), False
         if found:
@@ -98,15 +90,12 @@ def _validate(built: Built, reason: str) -> Tensor:
 def _candidates(built: Built) -> Iterator[GraphDataModule]:
     """The data that the checkpoint names, then the command's: it may be the same, but moved."""
     config = built.config
-    if stored := _checkpoint(built)["zoo"].get("config"):
+    if stored := config.checkpoint and config.checkpoint["zoo"].get("config"):
         # Whichever classes the user has named stay allowed.
         settings: Settings = [("ckpt_path", str(config.ckpt_path)), ("trust", config.trust)]
+        chosen = {f"model.{name}": value for name, value in config.model.options.items()}
         settings += [("model", config.model.kind)]
-        settings += [
-            (f"model.{name}", value)
-            for name, value in config.model.options.items()
-            if f"model.{name}" in config.chosen
-        ]
+        settings += [(key, value) for key, value in chosen.items() if key in config.chosen]
         if class_name(stored["data"]["class_path"]) == class_name(config.data.kind):
             settings += [("data", config.data.kind)]
         if _served_otherwise(built):
@@ -129,13 +118,3 @@ def _require_enough(errors: Tensor, spec: Spec, coverage: float) -> None:
         f"--coverage {coverage} needs at least {needed:,} validation items{known}, and there are "
         f"{int(fewest):,}. Lower it{way_out}.",
     )
-
-
-def describe(splits: Sequence[conformal.Calibrated], coverage: float) -> None:
-    """Say where less is guaranteed than was asked for."""
-    if len(splits) > 2:
-        log.info(
-            "These checkpoints have %d different splits, which are calibrated apart and then vote. "
-            "That aims at a coverage of %s, and guarantees %.4g.",
-            *(len(splits), coverage, conformal.guaranteed(coverage, len(splits))),
-        )

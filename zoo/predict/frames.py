@@ -1,23 +1,54 @@
-"""A prediction's table as a DataFrame, whose ids and classes have the types that the user's had."""
+"""Predict from Python: take a bare table or graph, and give a DataFrame in the user's own types."""
 
+import os
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from datamodules import GraphDataModule
-from datamodules.files.tables import index_of, typed
-from zoo.predict.inputs import fitted_files
-from zoo.predict.options import PredictOptions
+from datamodules import GraphDataModule, GraphFiles
+from datamodules.files.formats import networks
+from datamodules.files.tables import index_of, opening, typed
+from zoo.core import checkpoint_format
+from zoo.predict.options import PredictOptions, fitted_files, fitted_options
 from zoo.predict.predicting import Predictor
 from zoo.records.tables import Column
-from zoo.runs.config import RunConfig
+from zoo.runs.config import Checkpoint, RunConfig
+from zoo.runs.settings import Settings
+
+
+def is_bare(data: Any) -> bool:
+    """Whether it is a table, a file or a networkx graph, which does not say what reads it."""
+    return isinstance(data, str | os.PathLike | pd.DataFrame | pd.Series | networks.NetworkX)
+
+
+def in_place_of_main_table(data: Any, checkpoint: Path) -> Settings:
+    """Return the settings under which bare `data` replaces the fit's main input."""
+    fitted = fitted_options(Checkpoint(checkpoint, checkpoint_format.load(checkpoint)))
+    if "path" in fitted and "nodes" not in fitted:  # molecules or documents
+        return [("data.path", data)]
+    if _is_whole_graph(data):
+        name = "path"
+    elif _is_whole_graph(fitted.get("path")):
+        name = "nodes"
+    else:
+        name = next(filter(fitted.get, ("nodes", "path", "edges")), "nodes")
+    source: Settings = [] if "nodes" in fitted else [("data", GraphFiles)]
+    return [*source, (f"data.{name}", data)]
+
+
+def _is_whole_graph(data: Any) -> bool:
+    if isinstance(data, str | os.PathLike):
+        path = Path(data).expanduser()
+        return path.is_dir() or opening.suffix(path) in networks.FORMATS
+    return isinstance(data, networks.NetworkX)
 
 
 def predict_frame(
     configs: Sequence[RunConfig], name: str, options: PredictOptions
 ) -> pd.DataFrame | None:
-    """Return one of `options.TABLES`; on other ranks than the first, None."""
+    """Return the table of that name; on other ranks than the first, None."""
     predictor = Predictor(configs, [name], options)
     with predictor.reading():
         if not predictor.run():

@@ -1,10 +1,13 @@
-"""What can be asked of a prediction."""
+"""What can be asked of a prediction, and what the data options of its fit were."""
 
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
 from datamodules.options import Options, option
+from zoo.runs import stored_config
+from zoo.runs.config import Checkpoint, RunConfig
 
 TABLES = ("output", "embeddings", "learned_graph", "patterns")
 """The tables that a prediction can give, by the names of their flags."""
@@ -32,3 +35,15 @@ class PredictOptions(Options):
     def top(self, name: str) -> int:
         """Return one of the `TOPS`. As an option it stays None, so that an idle one is noticed."""
         return getattr(self, name) or TOPS[name]
+
+
+def fitted_options(checkpoint: Checkpoint | None) -> dict[str, Any]:
+    """Return the fit's data options. A plain `Trainer`'s checkpoint has none."""
+    config = {} if checkpoint is None else stored_config.read(checkpoint, ["data"])
+    return stored_config.options_in(config, "data")
+
+
+def fitted_files(config: RunConfig) -> list[Path]:
+    values = fitted_options(config.start).values()
+    paths = (Path(value) for value in values if isinstance(value, str))
+    return [path for path in paths if path.is_absolute()]

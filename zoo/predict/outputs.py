@@ -43,7 +43,7 @@ def predictions(ids: Column, values: Tensor, spec: Spec) -> list[Column]:
 
 def spread(members: Tensor, spec: Spec) -> list[Column]:
     """The deviation of M models' values [M, R, C]; for classes, of the predicted one's share."""
-    deviation = members.std(0) if members.numel() else members[0]
+    deviation = members.std(0)
     if spec["classes"]:
         deviation = deviation.gather(1, members.mean(0).argmax(1, keepdim=True))
     named = zip(_per_target("spread", spec), deviation.numpy().T, strict=True)

@@ -5,7 +5,6 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -87,7 +86,7 @@ class Predictor:
         keys["embeddings"] = "embedding"
         top = self.options.top("patterns_top") if "patterns" in wanted else 0
         collector = collecting.Collector(len(self.ids), {keys[k] for k in keys if k in wanted}, top)
-        collector.run(trainer, model, self.data)
+        self._tensors = collector.run(trainer, model, self.data)
         # What a model may lack comes first, so that a refusal leaves no file behind.
         with together():
             if "learned_graph" in wanted and trainer.is_global_zero:
@@ -95,7 +94,6 @@ class Predictor:
                 self._learned = collecting.learned_graph(trainer, model, self.data, top)
         if "patterns" in wanted:
             self._patterns = collector.patterns()
-        self._tensors = collector.tensors(trainer)
         # One at a time, so that only two copies of the data are held.
         self._others = [self._other_member(config) for config in self.configs[1:]]
         self._order = outputs.input_order(self.data.graph, len(self.ids))
@@ -109,22 +107,12 @@ class Predictor:
         if name == "patterns":
             return outputs.patterns(ids, self._patterns, self.data.graph)
         if name == "embeddings":
-            return outputs.embeddings(ids, self.embeddings())
-        if self.lists_links:
-            return self._links()
-        values = self._tensors["prediction"][self._order]
-        first = _Member(values, self._errors, self.model.spec["split_fingerprint"])
-        return self._predictions(ids, [first, *self._others])
+            return outputs.embeddings(ids, self.ordered("embedding"))
+        return self._links() if self.lists_links else self._predictions(ids)
 
-    def embeddings(self) -> Tensor:
-        """Return the [R, H] embeddings, in input order."""
-        return self._tensors["embedding"][self._order]
-
-    def header(self) -> list[str]:
-        """Name the columns of the predictions, without making any."""
-        empty = _Member(torch.empty(0, self.model.spec["num_outputs"]), torch.empty(0, 1), "")
-        columns = self._predictions(Column("id", np.empty(0)), [empty] * len(self.configs))
-        return [column.name for column in columns]
+    def ordered(self, key: str) -> Tensor:
+        """Return the first model's "prediction" [R, C] or "embedding" [R, H], in input order."""
+        return self._tensors[key][self._order]
 
     def _check_options(self) -> None:
         options, wanted, several = self.options, self.wanted, len(self.configs) > 1
@@ -141,11 +129,7 @@ class Predictor:
             "model. List its candidates first, and give their source and target as --pairs.",
         )
         if options.coverage is not None:
-            coverage.check(self._first, options.coverage, "output" in wanted)
-        require(
-            self.lists_links or options.pairs is None,
-            "--pairs needs --output, and a model fitted on links.",
-        )
+            coverage.check(self._first, options.coverage)
         require(
             not self.model.task.links or self.data.split_seed == self.model.spec["split_seed"],
             "--data.seed would hide other edges than the fit did. Leave it out.",
@@ -158,6 +142,8 @@ class Predictor:
             if (parts := self.data.sharding) is not None:
                 raise UsageError(f"--learned_graph needs the whole graph. Add {parts.option} null.")
         for name, applies, needs in (
+            ("coverage", "output" in wanted, "--output"),
+            ("pairs", self.lists_links, "--output, and a model fitted on links"),
             ("learned_graph_top", "learned_graph" in wanted, "--learned_graph"),
             ("patterns_top", "patterns" in wanted, "--patterns"),
             ("links_top", searches, "--output, a link model and no --pairs"),
@@ -192,30 +178,26 @@ class Predictor:
                 ensemble.require_same_items(self.data.graph, data.graph, self.configs[0].ckpt_path)
             key = "prediction" if self.pairs is None else "embedding"
             trainer, collector = build_trainer(config), collecting.Collector(len(self.ids), [key])
-            collector.run(trainer, model, data)
-        values = collector.tensors(trainer)[key]
+            values = collector.run(trainer, model, data)[key]
         if self.pairs is None:
             values = values[outputs.input_order(data.graph, len(self.ids))]
         else:
             values = _logits(model.to(trainer.strategy.root_device), values, self.pairs)
         return _Member(values, errors, model.spec["split_fingerprint"])
 
-    def _predictions(self, ids: Column, members: Sequence[_Member]) -> list[Column]:
-        spec, level = self.model.spec, self.options.coverage
-        mean = members[0].values
-        values = mean[None]
-        if len(members) > 1:
-            values = torch.stack([member.values for member in members])
-            mean = values.mean(0)
-        columns = outputs.predictions(ids, mean, spec)
-        if len(members) > 1:
-            columns += outputs.spread(values, spec)
+    def _predictions(self, ids: Column) -> list[Column]:
+        spec, level, mean = self.model.spec, self.options.coverage, self.ordered("prediction")
+        each, errors, splits = zip(
+            (mean, self._errors, spec["split_fingerprint"]), *self._others, strict=True
+        )
+        values, spread = mean[None], []
+        if self._others:
+            values = torch.stack(each)
+            mean, spread = values.mean(0), outputs.spread(values, spec)
+        columns = outputs.predictions(ids, mean, spec) + spread
         if level is not None:
-            errors = [member.errors for member in members if member.errors is not None]
-            splits = conformal.calibrate(values, errors, [one.split for one in members], level)
-            if len(mean):  # and not just the header
-                coverage.describe(splits, level)
-            columns += outputs.coverage(splits, mean, spec)
+            calibrated = conformal.calibrate(values, errors, splits, level)
+            columns += outputs.coverage(calibrated, mean, spec)
         return columns
 
     def _links(self) -> list[Column]:

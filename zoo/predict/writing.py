@@ -1,5 +1,7 @@
-"""Write a prediction's tables to files."""
+"""Write a prediction's tables, having refused any file that cannot or must not be written."""
 
+import os
+import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
 from pathlib import Path
@@ -8,11 +10,10 @@ import numpy as np
 
 from datamodules import DomainShift, FewShot, GraphFiles
 from datamodules.atomic import atomic_path
-from datamodules.errors import require
+from datamodules.errors import UsageError, require
+from datamodules.folders import role_of
 from zoo.core.ranks import together
-from zoo.predict import destinations
-from zoo.predict.inputs import fitted_files
-from zoo.predict.options import PredictOptions
+from zoo.predict.options import PredictOptions, fitted_files
 from zoo.predict.predicting import Predictor
 from zoo.records import tables
 from zoo.records.folder import RunFolder
@@ -24,11 +25,16 @@ def write_predictions(
     configs: Sequence[RunConfig], files: Mapping[str, Path], options: PredictOptions
 ) -> Iterator[Path]:
     """Write each of `options.TABLES` that has a file, and yield its path once it is whole."""
-    _check_formats(files)
+    require(
+        files,
+        "Say what to write: --output predictions.csv, --embeddings, --learned_graph or --patterns.",
+    )
+    for name, path in files.items():
+        _check_format(name, path)
     follow_privacy([options.pairs])
     predictor = Predictor(configs, files, options)
     by_name = isinstance(predictor.data, GraphFiles | DomainShift | FewShot)
-    destinations.check(files, list(_inputs(predictor)), by_name)
+    check_places(files, list(_inputs(predictor)), by_name)
     with predictor.reading():
         with together():
             for name, path in files.items():
@@ -38,24 +44,19 @@ def write_predictions(
         for name, path in files.items():
             if path.suffix.lower() == ".npy":
                 with atomic_path(path) as scratch, scratch.open("wb") as file:
-                    np.save(file, predictor.embeddings().numpy())
+                    np.save(file, predictor.ordered("embedding").numpy())
             else:
                 tables.write_table(path, predictor.table(name))
             yield path
 
 
-def _check_formats(files: Mapping[str, Path]) -> None:
+def _check_format(name: str, path: Path) -> None:
+    *others, last = (".npy", *tables.SUFFIXES) if name == "embeddings" else tables.SUFFIXES
     require(
-        files,
-        "Say what to write: --output predictions.csv, --embeddings, --learned_graph or --patterns.",
+        path.suffix.lower() in (*others, last),
+        f"--{name} must name a {', '.join(others)} or {last} file.",
     )
-    for name, path in files.items():
-        *others, last = (".npy", *tables.SUFFIXES) if name == "embeddings" else tables.SUFFIXES
-        require(
-            path.suffix.lower() in (*others, last),
-            f"--{name} must name a {', '.join(others)} or {last} file.",
-        )
-        tables.check_format(path)
+    tables.check_format(path)
 
 
 def _inputs(predictor: Predictor) -> Iterator[Path]:
@@ -70,19 +71,62 @@ def _inputs(predictor: Predictor) -> Iterator[Path]:
             yield from run.files()
 
 
+def check_places(files: Mapping[str, Path], inputs: Sequence[Path], by_name: bool) -> None:
+    """Refuse the first of `files` that cannot be written, or that would replace an input.
+
+    Args:
+        files: Each option's path.
+        inputs: Files or folders, which need not exist.
+        by_name: Of a folder, only the nodes, edges and graphs are read. Otherwise any file may be.
+    """
+    folders, taken = [path for path in inputs if path.is_dir()], list(inputs)
+    for folder in folders:
+        taken += filter(role_of, folder.iterdir()) if by_name else folder.rglob("*")
+    for option, path in files.items():
+        try:
+            _probe(path)
+        except OSError as error:
+            raise UsageError(
+                f"--{option} cannot be written to {path}: {error.strerror}. Choose another place."
+            ) from None
+        shadows = by_name and role_of(path) and _is_among(path.parent, folders)
+        require(
+            not (shadows or _is_among(path, taken)),
+            f"--{option} would overwrite {path}, which is in use. Choose another name.",
+        )
+        taken.append(path)
+
+
+def _is_among(path: Path, others: Sequence[Path]) -> bool:
+    # Resolved first: "new/../a.csv" does not exist until the folder "new" has been made.
+    # Unlike `resolve`, `realpath` bears a link to itself.
+    path, *others = (Path(os.path.realpath(one)) for one in (path, *others))
+    if path.exists():
+        return any(other.exists() and path.samefile(other) for other in others)
+    return path in others
+
+
+def _probe(path: Path) -> None:
+    """Make a nameless file in the nearest folder that exists, which leaves no trace."""
+    if path.is_dir():
+        raise OSError(0, "it is a folder")
+    if path.exists() and not os.access(path, os.W_OK):
+        raise OSError(0, "it is read-only")
+    folder = next(up for up in path.absolute().parents if up.exists() or up.is_symlink())
+    tempfile.TemporaryFile(dir=folder).close()
+
+
 def _check_contents(predictor: Predictor, name: str, path: Path) -> None:
     """Refuse what is already known not to fit its format. The rest is checked when written."""
-    ids, pairs, top = predictor.ids, predictor.pairs, predictor.options.top
+    ids, pairs, spec = predictor.ids, predictor.pairs, predictor.model.spec
     if name == "output" and pairs is not None:
         tables.check_contents(path, len(pairs), 0, (ids[i] for i in pairs.unique().tolist()))
     elif name == "output" and not predictor.lists_links:
-        header = predictor.header()
-        tables.check_contents(path, len(ids), len(header), chain(header, ids))
+        names = spec["classes"] or spec["targets"]
+        tables.check_contents(path, len(ids), len(names), chain(names, ids))
+    elif name == "embeddings":
+        tables.check_contents(path, len(ids), 0, ids)
     else:
-        per_id = {
-            "output": min(top("links_top"), len(ids)),
-            "embeddings": 1,
-            "learned_graph": min(top("learned_graph_top"), len(ids)),
-            "patterns": top("patterns_top"),
-        }
-        tables.check_contents(path, len(ids) * per_id[name], 0, ids)
+        top = predictor.options.top("links_top" if name == "output" else f"{name}_top")
+        per_id = top if name == "patterns" else min(top, len(ids))
+        tables.check_contents(path, len(ids) * per_id, 0, ids)

@@ -45,11 +45,6 @@ def _sections() -> dict[str, list[Any]]:
         )
 
     scores = {"normalised_mae", *LINK_SCORES}.union(*SCORES.values())
-    terms = {
-        "IDGL": ("smoothness", "connectivity", "sparsity"),
-        "GPM": ("dann", "ssreg"),
-        "AgentGFM": ("reconstruction", "prediction", "reception", "strength", "activity"),
-    }
     return {
         "Scores": [
             matching("Validation score", f"val/({'|'.join(map(re.escape, sorted(scores)))})"),
@@ -63,8 +58,7 @@ def _sections() -> dict[str, list[Any]]:
         "Loss terms": [
             lines("Loss", "train/loss", "val/loss"),
             lines("Task loss, where there are other terms", "train/loss/task", "val/loss/task"),
-            matching("Every training term", "train/loss/.+"),
-            *(lines(f"{m}: {t}", f"train/loss/{t}") for m, own in terms.items() for t in own),
+            matching("The other training terms", "train/loss/(?!task$).+"),
         ],
         "Halting": [
             lines("Mean stopping step", "halting/depth"),

@@ -4,8 +4,9 @@ import logging
 import os
 import re
 import secrets
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from functools import partialmethod
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, NamedTuple
@@ -108,40 +109,21 @@ class GuardedWandbLogger(WandbLogger):
             with suppress(Exception):  # or the next fit, and Python's exit, would meet it too
                 wandb.teardown()
 
-    def log_result(self, result: dict[str, Any], best: Path | None) -> None:
-        import wandb
-
-        run = self.experiment
-        known = {key: result[key] for key in _RESULTS if result.get(key) is not None}
-        run.summary.update(result["scores"] | {f"result/{k}": v for k, v in known.items()})
-        if self.options.get("log_model") and best is not None and best.is_file():
-            name = self.options.get("checkpoint_name") or f"model-{run.id}"  # as Lightning's
-            artifact = wandb.Artifact(name, "model", metadata=known)
-            artifact.add_file(str(best), "model.ckpt", policy=self.add_file_policy)
-            run.log_artifact(artifact, aliases=["latest", "best"])
-
-    def log_metrics(self, *arguments: Any, **options: Any) -> None:
-        self._try(super().log_metrics, *arguments, **options)
-
-    def log_hyperparams(self, *arguments: Any, **options: Any) -> None:
-        self._try(super().log_hyperparams, *arguments, **options)
-
-    def after_save_checkpoint(self, checkpoint_callback: Any) -> None:
-        self._try(super().after_save_checkpoint, checkpoint_callback)
-
-    def finalize(self, status: str) -> None:
-        self._try(super().finalize, status)
-
-    def _try(self, send: Callable[..., Any], *arguments: Any, **options: Any) -> None:
+    def _guarded(self, method: str, *arguments: Any, **options: Any) -> None:
         if not self.started or self.failures >= _MAX_FAILURES:
             return
         try:
-            send(*arguments, **options)
+            getattr(super(), method)(*arguments, **options)
             self.failures = 0
         except Exception as error:
             self.failures += 1
             rest = " without it" if self.failures == _MAX_FAILURES else ""
             log.warning("W&B failed, and the run goes on%s: %r", rest, error)
+
+    log_metrics: Any = partialmethod(_guarded, "log_metrics")
+    log_hyperparams: Any = partialmethod(_guarded, "log_hyperparams")
+    after_save_checkpoint: Any = partialmethod(_guarded, "after_save_checkpoint")
+    finalize: Any = partialmethod(_guarded, "finalize")
 
 
 def check_loggers(choices: Any) -> None:
@@ -297,9 +279,18 @@ def tracked(loggers: Sequence[Logger]) -> Iterator[None]:
 
 def log_result(loggers: Iterable[Logger], result: dict[str, Any], best: Path | None = None) -> None:
     """Put the selected epoch's scores in W&B's summary, and with `log_model` send `best`."""
+    known = {key: result[key] for key in _RESULTS if result.get(key) is not None}
     for logger in _started(loggers):
         with _or_warn("the result"):
-            logger.log_result(result, best)
+            import wandb
+
+            run = logger.experiment
+            run.summary.update(result["scores"] | {f"result/{k}": v for k, v in known.items()})
+            if logger.options.get("log_model") and best is not None and best.is_file():
+                name = logger.options.get("checkpoint_name") or f"model-{run.id}"  # as Lightning's
+                artifact = wandb.Artifact(name, "model", metadata=known)
+                artifact.add_file(str(best), "model.ckpt", policy=logger.add_file_policy)
+                run.log_artifact(artifact, aliases=["latest", "best"])
 
 
 def log_summary(choices: Any, study: Path, tables: Mapping[str, Sequence[Sequence[Any]]]) -> None:
@@ -314,15 +305,10 @@ def log_summary(choices: Any, study: Path, tables: Mapping[str, Sequence[Sequenc
 
         logger: Any = _build(choice, study, Place(study, "summary", "summary"))
         with tracked([logger]):
-            logged = {
-                f"summary/{name}": wandb.Table(
-                    columns=[str(column) for column in header],
-                    data=[[_cell(value) for value in row] for row in rows],
-                    allow_mixed_types=True,
-                )
-                for name, (header, *rows) in tables.items()
-            }
-            logger.experiment.log(logged)
+            for name, (header, *rows) in tables.items():
+                cells = [[_cell(value) for value in row] for row in rows]
+                table = wandb.Table(list(header), cells, allow_mixed_types=True)
+                logger.experiment.log({f"summary/{name}": table})
 
 
 def _cell(value: object) -> object:

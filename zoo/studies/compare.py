@@ -12,7 +12,7 @@ from datamodules.errors import require
 from zoo.records.folder import RunFolder
 from zoo.records.ranking import RESULT_COLUMNS, Ranking, RunRow
 from zoo.records.tables import write_csv
-from zoo.report import write_comparison
+from zoo.report.pages import write_comparison
 from zoo.runs.building import Built, build
 from zoo.runs.config import RunConfig
 from zoo.runs.settings import Settings
@@ -20,7 +20,7 @@ from zoo.runs.summary import describe_data
 from zoo.runs.tracking import log_summary
 from zoo.studies import entrants, fits, identity
 from zoo.studies.fits import Fit, Runner, Study
-from zoo.studies.folder import claimed, read_plan, require_same_split, update_plan
+from zoo.studies.folder import claimed, read_plan, require_same_split, write_plan
 from zoo.studies.options import CompareOptions
 from zoo.studies.search import search
 from zoo.studies.space import Space
@@ -55,7 +55,8 @@ def run_comparison(
     with claimed("compare", plans, parts, shelf, options.jobs, one_bar=not command) as study:
         _check_earlier_splits(study, splits, seeds, tuned=bool(trials))
         caveats = entrants.caveats(plans, study.metric)
-        update_plan(study.folder, data=data, caveats=caveats, command_line=command)
+        about = {"data": data, "caveats": caveats, "command_line": command}
+        write_plan(study.folder, record := read_plan(study.folder, "compare") | about)
         with Runner.open(study, len(plans) * len(splits) * (len(seeds) + trials)) as runner:
             rows, jobs = list[RunRow](), list[Fit]()
             for name, split in product(chosen, splits):
@@ -71,9 +72,10 @@ def run_comparison(
                     if not error:
                         jobs.append(Fit(study, name, fits.varied(config, seed, split), folder))
             rows = _run_missing(study.folder, rows, jobs, runner)
-        update_plan(study.folder, caveats=caveats)
-        ranking = Ranking(study.folder, study.metric, rows, command, [*data, *caveats], caveats)
-        write_comparison(ranking)
+        write_plan(study.folder, record | {"caveats": caveats})
+        write_comparison(
+            ranking := Ranking(study.folder, study.metric, rows, command, data, caveats)
+        )
         tables: dict[str, Any] = {
             "ranking": ranking.table(),
             "results": [RESULT_COLUMNS, *(row.row() for row in rows)],
@@ -85,16 +87,14 @@ def run_comparison(
 
 def read_ranking(folder: Path) -> Ranking:
     """Open a stored comparison, with the runs that its latest command had ended."""
-    plan, file, rows = read_plan(folder, "compare") or {}, folder / "results.csv", []
-    require(plan, f"{folder} is not the folder of a comparison.")
+    plan, file, rows = read_plan(folder, "compare"), folder / "results.csv", []
     require(file.is_file(), f"No run of {folder} has ended. The same call goes on from there.")
     with file.open(encoding="utf-8", newline="") as lines:
         for row in csv.DictReader(lines):
             run = RunRow(row["model"], int(row["seed"]), row["split"], row["metric"], row["folder"])
             rows.append(_with_figures(replace(run, error=row["error"]), folder))
-    caveats = plan.get("caveats", [])
-    data = [*plan.get("data", []), *caveats]
-    return Ranking(folder, rows[0].metric, rows, plan.get("command_line", ""), data, caveats)
+    about = plan.get("command_line", ""), plan.get("data", []), plan.get("caveats", [])
+    return Ranking(folder, rows[0].metric, rows, *about)
 
 
 def _folder(name: str, split: str, seed: int | None = None) -> str:
@@ -139,9 +139,9 @@ def _run_missing(
         ended = (row.row() for name, row in rows.items() if name not in waiting)
         write_csv(folder / "results.csv", RESULT_COLUMNS, ended)
 
-    for job, failure in runner.run(list(waiting.values())):
-        row = replace(rows[waiting.pop(job.name).name], error=failure.reason if failure else "")
-        rows[job.name] = _with_figures(row, folder)
+    for job, error in runner.run(list(waiting.values())):
+        del waiting[job.name]
+        rows[job.name] = _with_figures(replace(rows[job.name], error=error), folder)
         write()
     write()
     return list(rows.values())

@@ -49,8 +49,7 @@ def choose(
         text = path_of(given) if isinstance(given, type) else given
         short, long = text.rpartition(".")[2], as_name(text)
         if key == "config":  # named for its model or, where that is not enough, for its file
-            file = options.recipes[len(chosen) - len(options.models)]
-            long = as_name("-".join(Path(file).with_suffix("").parts[-2:]))
+            long = as_name("-".join(Path(text).with_suffix("").parts[-2:]))
             short = type(plan.model).__name__ if isinstance(plan, Built) else long
         elif isinstance(plan, Built):
             kind = given if isinstance(given, type) else plugins.find(Method, given)

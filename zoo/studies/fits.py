@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from importlib import import_module
 from logging.handlers import BufferingHandler
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from pytorch_lightning import Callback
 
@@ -31,8 +31,9 @@ from zoo.studies.workers import Failure, run_in_workers
 
 log = logging.getLogger(__name__)
 
+_TRACEBACK = "error.txt"
 # What a first fit would import, in every worker.
-_LATE_IMPORTS = ("torch._dynamo", "matplotlib.figure", "matplotlib.backends.backend_agg")
+_LATE_IMPORTS = ("torch._dynamo", "matplotlib.backends.backend_agg")
 
 
 class Shelf(dict[str, Any]):
@@ -112,21 +113,18 @@ class Fit:
     def folder(self) -> RunFolder:
         return RunFolder(self.study.folder / self.name)
 
-    def result(self) -> dict[str, Any] | None:
-        """Return what a finished run wrote, with the figures of the study's metric in front."""
-        return read_result(self.folder, self.study.metric)
-
     def __call__(self) -> tuple[Any, list[str]]:
         """Return what `work` does and its warnings, which the parent says once for all fits."""
+        logging.root.handlers = [kept := BufferingHandler(sys.maxsize)]  # the worker's own
+        kept.setLevel(logging.WARNING)
         alone = self.study.jobs == 1 and not self.study.one_bar
-        bars = nullcontext() if alone else hidden_bars()
-        with library_call(), bars, _warnings_kept() as warnings:
-            return self.work(), warnings
+        with library_call(), nullcontext() if alone else hidden_bars():
+            return self.work(), [record.getMessage() for record in kept.buffer]
 
     def work(self) -> Any:
         """Train, from `last.ckpt` if there is one, and say how it went."""
         result = self.train(self.config)
-        val = "undefined" if result["val"] is None else Spread(result["val"], None)
+        val = "undefined" if result["val"] is None else Spread(result["val"])
         return f"val {self.study.metric} {val}, {result['seconds']:.1f} s"
 
     def train(self, config: RunConfig, pruner: Callback | None = None) -> dict[str, Any]:
@@ -140,34 +138,21 @@ class Fit:
         else:
             for file in folder.files():  # of an attempt that cannot go on
                 file.unlink(missing_ok=True)
-        (folder.path / "error.txt").unlink(missing_ok=True)
+        (folder.path / _TRACEBACK).unlink(missing_ok=True)
         built = build(config, self.study.shelf)
         built.model.ranked_by = self.study.metric
         place = Place(self.study.folder, self.name, "trial" if is_trial else self.entrant)
         callbacks = [] if pruner is None else [pruner]
         fit(built, test=not is_trial, report=False, callbacks=callbacks, group=place)
-        return self.result() or {}
+        return read_result(folder, self.study.metric)
 
 
-def read_result(folder: RunFolder, metric: str) -> dict[str, Any] | None:
+def read_result(folder: RunFolder, metric: str) -> dict[str, Any]:
+    """Return what a run wrote, with the figures of `metric` in front; nothing if unfinished."""
     try:
         return with_headline(json.loads(folder.result.read_bytes()), metric)
     except (FileNotFoundError, ValueError):
-        return None
-
-
-@contextmanager
-def _warnings_kept() -> Iterator[list[str]]:
-    root, handler, texts = logging.getLogger(), BufferingHandler(sys.maxsize), list[str]()
-    before, root.handlers = root.handlers, [handler]
-    try:
-        yield texts
-    finally:
-        root.handlers = before
-        texts += [one.getMessage() for one in handler.buffer if one.levelno >= logging.WARNING]
-
-
-AnyFit = TypeVar("AnyFit", bound=Fit)
+        return {}
 
 
 class Runner:
@@ -193,19 +178,24 @@ class Runner:
         elif news:
             log.info("%s", news)
 
-    def run(self, fits: Sequence[AnyFit]) -> Iterator[tuple[AnyFit, Failure | None]]:
-        """Yield each fit as it ends, with its failure, if any."""
+    def run(self, fits: Sequence[Fit]) -> Iterator[tuple[Any, str]]:
+        """Yield each fit as it ends, with the reason if it failed. A traceback goes to a file."""
         for one, outcome in run_in_workers(fits, self._study.jobs, self.advance):
             if isinstance(outcome, Failure):
-                self._warn(f"{one.name} failed: {_explained(one, outcome)}")
+                file = one.folder.path / _TRACEBACK
+                if outcome.details:
+                    file.parent.mkdir(parents=True, exist_ok=True)
+                    file.write_text(outcome.details, encoding="utf-8")
+                where = f" (see {file})" if outcome.details else ""
+                self._warn(f"{one.name} failed: {outcome.reason}{where}")
                 self.advance(1, "" if self._bar is None else f"{one.name} failed")
-                yield one, outcome
-                continue
-            news, warnings = outcome
-            for text in warnings:
-                self._warn(text)
-            self.advance(1, f"{one.name}: {news}")
-            yield one, None
+                yield one, outcome.reason
+            else:
+                news, warnings = outcome
+                for text in warnings:
+                    self._warn(text)
+                self.advance(1, f"{one.name}: {news}")
+                yield one, ""
 
     def _warn(self, text: str) -> None:
         if text not in self._said:
@@ -213,12 +203,3 @@ class Runner:
             if self._bar is not None:
                 self._bar.clear()
             log.warning("%s", text)
-
-
-def _explained(failed: Fit, failure: Failure) -> str:
-    """Return the reason, and keep any traceback in the run's folder."""
-    if not failure.details:
-        return failure.reason
-    failed.folder.path.mkdir(parents=True, exist_ok=True)
-    (file := failed.folder.path / "error.txt").write_text(failure.details, encoding="utf-8")
-    return f"{failure.reason} (see {file})"

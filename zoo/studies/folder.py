@@ -74,11 +74,10 @@ def claimed(
                 _set_aside(folder, name, code.get(name, ""))
             code[name] = own
         stored |= {"format": FORMAT, "command": command, "code": code}
-        _write_plan(folder, stored | {"parts": stored["parts"] | parts})
+        write_plan(folder, stored | {"parts": stored["parts"] | parts})
         log.info("Writing to %s", folder)
-        files = {
-            f"data.{k}": v for k, v in first.data.store_inputs(RunFolder(folder).inputs).items()
-        }
+        inputs = first.data.store_inputs(RunFolder(folder).inputs)
+        files = {f"data.{name}": file for name, file in inputs.items()}
         configs = {name: plan.config.with_options(files) for name, plan in plans.items()}
         if files:  # the runs read what was stored, so that each can be repeated; forks inherit it
             shelf.clear()
@@ -86,20 +85,16 @@ def claimed(
         yield Study(folder, metric, configs, shelf, jobs, one_bar)
 
 
-def read_plan(folder: Path, command: str) -> dict[str, Any] | None:
-    """Return the folder's `plan.json` in today's format, if `command` can resume it."""
+def read_plan(folder: Path, command: str) -> dict[str, Any]:
+    """Return `plan.json` in today's format, or {} if `command` cannot resume it."""
     try:
         stored = json.loads((folder / _PLAN).read_bytes())
-        return upgrade_plan(stored) if stored["command"] == command and stored["parts"] else None
+        return upgrade_plan(stored) if stored["command"] == command and stored["parts"] else {}
     except (OSError, ValueError, KeyError, TypeError, UsageError):
-        return None
+        return {}
 
 
-def update_plan(folder: Path, **entries: Any) -> None:
-    _write_plan(folder, json.loads((folder / _PLAN).read_bytes()) | entries)
-
-
-def _write_plan(folder: Path, plan: dict[str, Any]) -> None:
+def write_plan(folder: Path, plan: dict[str, Any]) -> None:
     with atomic_path(folder / _PLAN) as scratch:
         scratch.write_text(json.dumps(plan, indent=2), encoding="utf-8")
 
@@ -129,8 +124,8 @@ def _usual_folder(
     root = Path(next(iter(plans.values())).config.trainer.get("default_root_dir") or "runs")
     usual = root / f"{command}-{fingerprint(json.dumps(parts, sort_keys=True), metric)[:8]}"
     for folder in () if usual.exists() else sorted(root.glob(f"{command}-{'[0-9a-f]' * 8}")):
-        stored = read_plan(folder, command) or {"parts": {}}
-        if stored["parts"].keys() == parts.keys() and not _change(stored, plans, metric, parts):
+        same = (stored := read_plan(folder, command)).get("parts", {}).keys() == parts.keys()
+        if same and not _change(stored, plans, metric, parts):
             return folder
     return usual
 

@@ -13,7 +13,7 @@ from zoo.core.migrations import path_of
 from zoo.core.trust import class_paths
 from zoo.runs.building import Built
 from zoo.runs.parsing import is_plain
-from zoo.studies.source_code import outside_code
+from zoo.studies.source_code import OURS, outside_code
 
 _FOR_SHOW = ("logger", "enable_progress_bar", "enable_model_summary", "default_root_dir")
 _IN_MEMORY = "in memory: "
@@ -83,7 +83,7 @@ def difference(known: dict[str, Any], parts: dict[str, Any], used: Iterable[type
     An option that one of the `used` classes has gained counts as having had its default, unless
     the class is the zoo's: its migration has filled in the old value, which may not be the default.
     """
-    outside = {path_of(kind): kind for kind in used if not _is_ours(kind)}
+    outside = {path_of(k): k for k in used if k.__module__.partition(".")[0] not in OURS}
     for name, part in parts.items():
         if change := _change(known.get(name, part), part, outside):
             return f"{'labels or --data.metric' if change == 'labels' else change} ({name})"
@@ -111,7 +111,3 @@ def _as_by_default(kind: type, options: dict[str, Any]) -> dict[str, Any]:
     defaults = {name: p.default for each in signatures for name, p in each.parameters.items()}
     simple = {k: v for k, v in defaults.items() if v is None or type(v) in (bool, int, float, str)}
     return {name: simple.get(name, value) for name, value in options.items()}
-
-
-def _is_ours(kind: type) -> bool:
-    return kind.__module__.partition(".")[0] in ("zoo", "datamodules", "callbacks")

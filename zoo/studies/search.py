@@ -48,7 +48,7 @@ class Trial(Fit):
         self.folder.last.unlink(missing_ok=True)
         trial.set_user_attr("val", val)
         journal.tell(trial, *((None, TrialState.PRUNED) if pruner.pruned else (val,)))
-        return f"val {metric} {Spread(val, None)}{', pruned' * pruner.pruned}"
+        return f"val {metric} {Spread(val)}{', pruned' * pruner.pruned}"
 
 
 class Found(NamedTuple):
@@ -77,11 +77,11 @@ def search(base: Fit, space: Space, trials: int, runner: Runner) -> Found | Fail
     _fail(journal, journal.trials)
     waiting = sorted(set(range(trials)) - _ended(journal).keys())
     runner.advance(trials - len(waiting))
-    for job, failure in runner.run(list(map(trial, waiting))):
-        if failure:
+    for job, error in runner.run(list(map(trial, waiting))):
+        if error:
             mend_journal(folder)  # the worker may have died while it wrote
             _fail(journal, (t for t in journal.trials if t.user_attrs.get("number") == job.number))
-            journal.set_user_attr(f"error {job.number}", failure.reason)
+            journal.set_user_attr(f"error {job.number}", error)
     ended, table = _ended(journal), _table(journal, space)
     write_csv(folder / "trials.csv", table[0], table[1:])
     scores = {number: val for number, state, val, *_ in table[1:] if state == "complete"}

@@ -16,11 +16,9 @@ from torch import Tensor
 
 from datamodules.cache import fingerprint
 
-_NOT_FOLLOWED = {
-    *("zoo", "datamodules", "callbacks"),
-    *("torch", "torch_geometric", "pytorch_lightning", "lightning_fabric"),
-    *sys.stdlib_module_names,
-}
+OURS = ("zoo", "datamodules", "callbacks")
+_LIBRARIES = ("torch", "torch_geometric", "pytorch_lightning", "lightning_fabric")
+_NOT_FOLLOWED = {*OURS, *_LIBRARIES, *sys.stdlib_module_names}
 
 
 def outside_code(classes: Iterable[type]) -> str:
@@ -112,13 +110,11 @@ def _file_of(module: str) -> Path | None:
         spec = find_spec(top)
     except ValueError:  # a module that was made in memory
         return None
-    if spec is None:
-        return None
-    found = [] if inner or spec.origin is None else [Path(spec.origin)]
-    for folder in spec.submodule_search_locations or () if inner else ():
-        place = Path(folder, *inner)
-        found += [place / "__init__.py", place.with_suffix(".py")]
-    return next((file for file in found if file.is_file()), None)
+    found = [Path(spec.origin)] if spec and spec.origin and not inner else []
+    if spec and inner:
+        places = [Path(folder, *inner) for folder in spec.submodule_search_locations or ()]
+        found = [file for at in places for file in (at / "__init__.py", at.with_suffix(".py"))]
+    return next(filter(Path.is_file, found), None)
 
 
 def _imports(tree: ast.AST, package: str) -> Iterator[str]:

@@ -2,7 +2,6 @@
 
 import logging
 import shutil
-from dataclasses import dataclass
 from typing import Any
 
 from datamodules.atomic import atomic_path
@@ -54,7 +53,7 @@ def run_search(
 def _finish(found: Found, study: Study) -> dict[str, Any]:
     """Copy out the best trial and test it, unless that has been done."""
     folder, best = RunFolder(study.folder), found.trial.folder
-    before = fits.read_result(folder, study.metric) or {}
+    before = fits.read_result(folder, study.metric)
     same = before.get("trial") == found.trial.number
     for source, copy in ((best.config, study.folder / "best.yaml"), (best.best, folder.best)):
         if not (same and copy.exists()):  # the user may have edited the recipe
@@ -67,7 +66,7 @@ def _finish(found: Found, study: Study) -> dict[str, Any]:
     [(_, outcome)] = run_in_workers([_Test(study, "", found.config, found.trial.name)], study.jobs)
     if isinstance(outcome, Failure):
         raise UsageError(f"{best.best} was not tested: {outcome.reason}")
-    result = found.trial.result() or {}
+    result = fits.read_result(best, study.metric)
     for key in ("scores", "baselines"):  # on validation, those that the trial was chosen by
         result[key] = outcome[0][key] | result.get(key, {})
     result = with_headline(result, study.metric)
@@ -76,7 +75,6 @@ def _finish(found: Found, study: Study) -> dict[str, Any]:
     return result
 
 
-@dataclass(frozen=True)
 class _Test(Fit):
     def work(self) -> Any:
         return evaluate(build(self.config.with_checkpoint(self.folder.best, "test")))

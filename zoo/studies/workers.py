@@ -7,11 +7,11 @@ import signal
 import sys
 import threading
 import traceback
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, wait
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextvars import copy_context
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeVar
+from typing import Any
 
 import loky.backend
 import pebble
@@ -22,19 +22,7 @@ from datamodules import UsageError
 from datamodules.memory import is_out_of_memory
 from zoo.core import out_of_memory
 
-
-class Job(Protocol):
-    """Jobs of one `kind` may follow each other in a process, and so share what it has compiled."""
-
-    @property
-    def kind(self) -> Hashable: ...
-
-    def __call__(self) -> Any: ...
-
-
-AnyJob = TypeVar("AnyJob", bound=Job)
-
-_jobs: list[Job] = []  # filled in a worker only
+_jobs: list[Any] = []  # filled in a worker only
 
 
 @dataclass(frozen=True)
@@ -62,28 +50,34 @@ class Failure:
 
 
 def run_in_workers(
-    jobs: Sequence[AnyJob], size: int, tick: Callable[[], object] = tuple
-) -> Iterator[tuple[AnyJob, Any]]:
-    """Start the jobs in order, and yield each with its result or `Failure` as it ends.
+    jobs: Sequence[Any], size: int, tick: Callable[[], object] = tuple
+) -> Iterator[tuple[Any, Any]]:
+    """Call the jobs in order, and yield each with its result or `Failure` as it ends.
 
     Up to `size` run at once, and share out this process's threads. Meanwhile `tick` is called
-    once a second. Each worker is a pool of one, so that it can be given jobs of one kind.
+    once a second. Each worker is a pool of one, which gets only jobs of the same `kind`: they share
+    what it has compiled, and its peak memory is theirs.
     """
     # Unlike Python's spawn, loky's does not run the user's script, and sends its classes whole.
     context = multiprocessing.get_context("fork") if can_fork() else loky.backend.get_context()
     start = jobs, max(1, torch.get_num_threads() // size), os.getpid()  # a fork pickles none of it
-    waiting, kinds = list(range(len(jobs))), dict[Any, Hashable]()
-    busy: dict[Future[Any], tuple[Any, AnyJob]] = {}
+    waiting, kinds, closing = list(enumerate(jobs)), dict[Any, Any](), ThreadPoolExecutor()
+    busy: dict[Future[Any], tuple[Any, Any]] = {}
+
+    def stop(*pools: Any) -> None:
+        for pool in pools:
+            pool.stop()  # files are written atomically, so a job has nothing to finish
+            closing.submit(pool.join)  # which takes pebble 0.1 s
+            del kinds[pool]
+
     try:
         while waiting or busy:
             while waiting and len(busy) < size:
-                job = jobs[number := waiting.pop(0)]
+                number, job = waiting.pop(0)
                 idle = kinds.keys() - {pool for pool, _ in busy.values()}
-                pool = next(
-                    (pool for pool in idle if kinds[pool] == job.kind and pool.active), None
-                )
+                pool = next((one for one in idle if kinds[one] == job.kind and one.active), None)
                 if pool is None:
-                    _stop(kinds, idle)  # their peak memory is another model's
+                    stop(*idle)
                     pool = pebble.ProcessPool(1, 0, _start, start, context)
                 kinds[pool] = job.kind
                 busy[_schedule(pool, number)] = pool, job
@@ -92,18 +86,11 @@ def run_in_workers(
                 pool, job = busy.pop(future)
                 outcome = Failure.of(error) if (error := future.exception()) else future.result()
                 if isinstance(outcome, Failure):
-                    _stop(kinds, {pool})
+                    stop(pool)
                 yield job, outcome
     finally:
-        _stop(kinds, set(kinds))
-
-
-def _stop(kinds: dict[Any, Hashable], pools: set[Any]) -> None:
-    for pool in pools:
-        pool.stop()  # files are written atomically, so a job has nothing to finish
-    for pool in pools:
-        pool.join()
-        del kinds[pool]
+        stop(*kinds)
+        closing.shutdown()
 
 
 def can_fork() -> bool:
@@ -120,7 +107,7 @@ def _schedule(pool: Any, number: int) -> "Future[Any]":
         wait([scheduled])  # after a Ctrl-C too, since only a pool that has started can be stopped
 
 
-def _start(jobs: Sequence[Job], threads: int, parent: int) -> None:
+def _start(jobs: Sequence[Any], threads: int, parent: int) -> None:
     threading.Thread(target=_end_with, args=[parent], daemon=True).start()
     _jobs[:] = jobs
     torch.set_num_threads(threads)
