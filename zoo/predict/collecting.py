@@ -59,7 +59,7 @@ class Collector(Callback):
             return
         self._store(outputs)
         if self._top:
-            with pl_module.tallies.refusals.held():
+            with pl_module.refusals.held():
                 self._trace(pl_module, pl_module.cast_batch(batch))
 
     @torch.inference_mode(False)  # the other ranks' rows are added after the loop
