@@ -11,10 +11,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from datamodules.errors import UsageError
     from datamodules.options import option
-    from zoo.api.comparison import Comparison
     from zoo.api.fitting import fit
-    from zoo.api.loading import load
-    from zoo.api.run import Run
+    from zoo.api.results import Comparison, Run, load
     from zoo.api.studies import compare, tune
     from zoo.core.memory import Need, Size
     from zoo.core.method import Method
