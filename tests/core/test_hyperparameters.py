@@ -1,11 +1,12 @@
 """Which stored options a resumed or a fine-tuned run keeps."""
 
 import pytest
+import torch
 
 import zoo
 from datamodules import UsageError
 from tests.support.easy import Easy
-from zoo.core.hyperparameters import bound_to_data, for_new_data, require_same_options
+from zoo.core.hyperparameters import bound_to_data, changes, for_new_data, require_same_options
 
 
 class OwnOptions(zoo.MethodOptions):
@@ -33,8 +34,18 @@ def test_a_declaration_says_what_may_change_on_resume_and_otherwise_the_name_doe
             require_same_options(Own(spec, **{name: 0.5}), stored)
 
 
+def test_tuples_and_tensors_are_compared_by_value():
+    class Scaled(Own):
+        def __init__(self, spec, sizes=(1, 2), scale=None, **options):
+            super().__init__(spec, **options)
+
+    model = Scaled(Easy().spec, scale=torch.ones(2))
+    assert changes(model, {"sizes": [1, 2], "scale": torch.ones(2)}) == {}
+    assert changes(model, {"scale": [1, 2]}) == {"scale": "--model.scale (it was [1, 2])"}
+
+
 @pytest.mark.parametrize(
-    ("changes", "weights", "lost"),
+    ("news", "weights", "lost"),
     [
         ({}, [1, 2, 3], set()),
         ({"domains": True}, None, {"pull"}),
@@ -44,10 +55,10 @@ def test_a_declaration_says_what_may_change_on_resume_and_otherwise_the_name_doe
         ({"target_kind": "regression"}, None, {"class_weights", "metric", "regression_loss"}),
     ],
 )
-def test_fine_tuning_keeps_an_option_while_the_data_agrees_on_its_keys(changes, weights, lost):
+def test_fine_tuning_keeps_an_option_while_the_data_agrees_on_its_keys(news, weights, lost):
     old = Easy().spec
     stored = dict(Own(old, class_weights=weights).hparams)
-    kept = for_new_data(Own, stored, old, old | changes)
+    kept = for_new_data(Own, stored, old, old | news)
     assert kept == {name: value for name, value in stored.items() if name not in lost}
 
 

@@ -82,6 +82,8 @@ def test_knn_gives_a_table_its_graph_and_is_refused_beside_edges():
     table = blobs()
     del table.edge_index
     assert [step.k for step in Net(InMemory(table).spec, knn=3).precompute_steps()] == [3]
+    blind = type("Blind", (Net,), {"uses_edges": False})
+    assert blind(InMemory(table).spec).precompute_steps() == []
     with pytest.raises(UsageError, match="knn applies only to data without edges"):
         Net(InMemory(blobs()).spec, knn=3)
 

@@ -27,7 +27,7 @@ from zoo.core.optimisation import Optimisation, apply_new_settings
 from zoo.core.options import MAX_DEPTH, RATES, MethodOptions, knn_steps
 from zoo.core.output import NonFiniteLoss, Output
 from zoo.core.seeding import reseed
-from zoo.core.tally import Scored, Tallies, Tally
+from zoo.core.tally import Scored, Tally
 from zoo.core.trust import only_own_classes
 from zoo.layers.memo import Memo
 from zoo.tasks.heads import Head, LinkHead
@@ -117,8 +117,8 @@ class Method(Configurable, LightningModule, ABC):
         self.settled_options: dict[str, Any] = {}
         self.idle_options = chosen.idle_options(spec)
         self.fit_records: list[Record] = []
-        self.tallies = Tallies({stage: Tally() for stage in ("train", "val", "test")})
-        self.refusals = self.tallies.refusals = ranks.Refusals()
+        self.tallies = {stage: Tally() for stage in ("train", "val", "test")}
+        self.refusals = ranks.Refusals()
         self.test_results: list[Tensor] = []
         self._optimisation = Optimisation(chosen.schedule, chosen.lr_warmup_epochs)
         self._frozen: list[str] = []
@@ -315,11 +315,7 @@ class Method(Configurable, LightningModule, ABC):
                     self.task.require_enough_negatives(data, part, data.options.metric)
 
     def configure_optimizers(self) -> Any:
-        # Small batches, and any on a GPU, spend much of their time in the unfused update.
-        batched = self.spec["collection"] or self.default_batch_size or self.device.type != "cpu"
-        rates = {"lr": self.lr, "weight_decay": self.weight_decay}
-        kind = type(self).optimizer_class
-        return self._optimisation.configure(self, kind, rates, bool(batched), self.mode)
+        return self._optimisation.configure(self)
 
     def lr_scheduler_step(self, scheduler: Any, metric: Any) -> None:
         if not isinstance(scheduler, ReduceLROnPlateau):

@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal
 
-from pytorch_lightning import LightningModule, Trainer
+from pytorch_lightning import Trainer
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import CyclicLR, LambdaLR, LRScheduler, OneCycleLR, ReduceLROnPlateau
 
 from datamodules.errors import require
 
 Schedule = Literal["constant", "cosine", "inverse_sqrt", "plateau"]
-CURVES = ("cosine", "inverse_sqrt")
+_CURVES = ("cosine", "inverse_sqrt")
 _PEAK_STEP = 100
 
 
@@ -27,31 +27,27 @@ class Optimisation:
     make_optimizer: Callable[..., Optimizer] | None = None
     make_scheduler: Callable[[Optimizer], LRScheduler] | None = None
 
-    def configure(
-        self,
-        model: LightningModule,
-        own_optimizer: Callable[..., Optimizer],
-        rates: dict[str, float],
-        fuse: bool,
-        mode: Literal["min", "max"],
-    ) -> Any:
-        """Return the two as `configure_optimizers` must. `mode` is how the score improves."""
-        trainer = model.trainer
+    def configure(self, model: Any) -> Any:
+        """Return the two for a `Method`, as its `configure_optimizers` must."""
+        trainer, own = model.trainer, type(model).optimizer_class
+        # Small batches, and any on a GPU, spend much of their time in the unfused update. But
         # Lightning refuses to clip a fused optimiser's gradients in mixed precision.
-        if fuse and trainer.precision in ("32-true", "64-true"):
-            own_optimizer = partial(own_optimizer, fused=True)
-        optimizer = (self.make_optimizer or own_optimizer)(list(model.parameters()), **rates)
+        batched = model.spec["collection"] or model.default_batch_size or model.device.type != "cpu"
+        if batched and trainer.precision in ("32-true", "64-true"):
+            own = partial(own, fused=True)
+        make = self.make_optimizer or own
+        optimizer = make(list(model.parameters()), lr=model.lr, weight_decay=model.weight_decay)
         if self.make_scheduler is not None:
             _require_long_enough(scheduler := self.make_scheduler(optimizer), trainer)
         elif self.schedule == "plateau":
-            scheduler = ReduceLROnPlateau(optimizer, mode=mode, factor=0.5, patience=20)
-        elif self.schedule in CURVES:
+            scheduler = ReduceLROnPlateau(optimizer, mode=model.mode, factor=0.5, patience=20)
+        elif self.schedule in _CURVES:
             scheduler = LambdaLR(optimizer, self._curve(trainer))
         else:
             return optimizer
         # The method steps a plateau scheduler itself; Lightning only needs a key that exists.
         how = {"monitor": "train/loss"} if isinstance(scheduler, ReduceLROnPlateau) else {}
-        how |= {"interval": "step"} if self.schedule in CURVES or _counts_steps(scheduler) else {}
+        how |= {"interval": "step"} if self.schedule in _CURVES or _counts_steps(scheduler) else {}
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, **how}}
 
     def _curve(self, trainer: Trainer) -> Callable[[int], float]:

@@ -53,7 +53,3 @@ class Tally:
                 means[name] += value * count / total
         pairs = [scored for _, _, scored in steps if scored is not None]
         return dict(means), [torch.cat(parts) for parts in zip(*pairs, strict=True)]
-
-
-class Tallies(dict[str, Tally]):
-    refusals: ranks.Refusals

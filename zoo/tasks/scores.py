@@ -15,8 +15,6 @@ NEED_VARIETY = {"roc_auc", "ap", "r2"}
 HITS = {f"hits@{k}": k for k in (10, 20, 50, 100)}
 """The negatives that each needs. Among fewer, every link would be a hit."""
 
-_UNDEFINED = torch.nan
-
 
 def _accuracy(probs: Tensor, y: Tensor) -> Tensor:
     return (probs.argmax(1) == y).double().mean()
@@ -63,7 +61,7 @@ def _per_column(score: Score, values: Tensor, y: Tensor, needs_variety: bool = F
         truth = y[known, column]
         if len(truth.unique()) > needs_variety:
             results.append(score(values[known, column], truth))
-    return torch.stack(results).mean() if results else values.new_tensor(_UNDEFINED)
+    return torch.stack(results).mean() if results else values.new_tensor(torch.nan)
 
 
 def _ranking(score: Score, probs: Tensor, y: Tensor) -> Tensor:
@@ -116,7 +114,7 @@ def _ranks(logits: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
 def _hits(k: int, logits: Tensor, y: Tensor) -> Tensor:
     """The share of links that score above the k-th best negative."""
     if (y == 0).sum() < k:
-        return logits.new_tensor(_UNDEFINED)
+        return logits.new_tensor(torch.nan)
     return (_ranks(logits, y)[1] < k).double().mean()
 
 

@@ -1,7 +1,6 @@
 """MLP, GCN, SAGE, GAT, GIN and GPS as methods."""
 
 import math
-from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -49,6 +48,7 @@ class _Baseline(Method):
     }
     uses_edge_features = False
     uses_edge_weights = False
+    _layer: ClassVar[type[nn.Module]] = LinearLayer
 
     def __init__(self, spec: Spec, **options: Any) -> None:
         super().__init__(spec, **options)
@@ -71,11 +71,11 @@ class _Baseline(Method):
     def head_names(self) -> set[str]:
         return self.names_under("head." if self.task.links else "network.last.")
 
-    @abstractmethod
-    def _make_layer(self, in_channels: int, out_channels: int, last: bool) -> nn.Module: ...
+    def _make_layer(self, in_channels: int, out_channels: int, last: bool) -> nn.Module:
+        return self._layer(in_channels, out_channels)
 
     def _graph(self, batch: Data) -> Any:
-        return None
+        return batch.edge_index
 
     def _adjacency(self, build: Callable[..., Matrix], batch: Data) -> Matrix:
         return self._edges(build, batch.edge_index, batch.edge_weight, len(batch.x), batch.x.dtype)
@@ -97,18 +97,13 @@ class MLP(_Baseline):
 
     uses_edges = False
 
-    def _make_layer(self, in_channels: int, out_channels: int, last: bool) -> nn.Module:
-        return LinearLayer(in_channels, out_channels)
-
 
 class GCN(_Baseline):
     """A graph convolutional network (Kipf and Welling, 2017)."""
 
     options: MessagePassingOptions
     uses_edge_weights = True
-
-    def _make_layer(self, in_channels: int, out_channels: int, last: bool) -> nn.Module:
-        return GCNLayer(in_channels, out_channels)
+    _layer = GCNLayer
 
     def _graph(self, batch: Data) -> Matrix:
         return self._adjacency(symmetric_adjacency, batch)
@@ -119,9 +114,7 @@ class SAGE(_Baseline):
 
     options: MessagePassingOptions
     uses_edge_weights = True
-
-    def _make_layer(self, in_channels: int, out_channels: int, last: bool) -> nn.Module:
-        return SAGELayer(in_channels, out_channels)
+    _layer = SAGELayer
 
     def _graph(self, batch: Data) -> Matrix:
         return self._adjacency(mean_adjacency, batch)
@@ -140,9 +133,6 @@ class GAT(_Baseline):
         )
         width = out_channels if last else out_channels // heads
         return GATLayer(in_channels, width, heads, concat=not last, dropout=rate)
-
-    def _graph(self, batch: Data) -> Any:
-        return batch.edge_index
 
     def estimate_memory(self, size: Size) -> Need:
         depth = len(self.network.layers)
