@@ -2,14 +2,17 @@
 
 import shutil
 from pathlib import Path
+from pkgutil import resolve_name
 
 import pytest
 from pandas import read_csv
 from pandas.testing import assert_frame_equal
 
 import zoo
+from datamodules.options import options_of
 from tests.checkpoints.make import COMPARE, TUNE, make
 from tests.support.helpers import ROOT, checkpoint
+from zoo.core import checkpoint_format
 from zoo.plugins import built_in
 
 STORED = ROOT / "tests" / "checkpoints"
@@ -63,6 +66,30 @@ def test_a_search_goes_on_where_it_stopped(folder, cli):
     cli(f"{TUNE} --trials 4")
     assert (tuned / "trial1/result.json").read_bytes() == finished
     assert_same_table(tuned / "trials.csv", "tuned.csv")
+
+
+@pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
+def test_the_table_accounts_for_every_option(folder):
+    """If this fails, an option has come or gone without an entry in `MIGRATIONS`."""
+    files = [*folder.glob("*.ckpt"), *folder.glob("studies/runs/tune-*/best.ckpt")]
+    for stored in map(checkpoint_format.load, files):
+        model, data = (stored["zoo"]["config"][section] for section in ("model", "data"))
+        options = options_of(resolve_name(model["class_path"])).keys()
+        assert model["init_args"].keys() == options == stored["hyper_parameters"].keys() - {"spec"}
+        options = options_of(resolve_name(data["class_path"])).keys() - {"allow_drift"}
+        assert data["init_args"].keys() == options
+
+
+@pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
+def test_python_opens_it_too(folder):
+    shutil.copytree(folder, ".", dirs_exist_ok=True)
+    assert_frame_equal(
+        zoo.load("gcn.ckpt").predict(), read_csv("gcn.csv"), check_dtype=False, atol=1e-4
+    )
+    for path in Path().glob("*.ckpt"):
+        stored = checkpoint(path)
+        model = resolve_name(stored["zoo"]["model"]).load_from_checkpoint(path)
+        assert all(weight.equal(stored["state_dict"][n]) for n, weight in model.named_parameters())
 
 
 def test_every_method_is_stored_and_none_is_stored_again():

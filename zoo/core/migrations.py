@@ -66,7 +66,9 @@ MIGRATIONS = {
             "callbacks.spectrum.SpectrumLogger",
         ),
         added={
-            "datamodules.GraphDataModule": {"metric": None, "text_encoding": None},
+            "datamodules.GraphDataModule": dict.fromkeys(
+                ("metric", "text_encoding", "num_parts", "num_neighbors")
+            ),
             "datamodules.GraphFiles": {"link_column": None, "bipartite": None, "missing": None},
             "datamodules.Documents": {"split_column": None, "missing": None},
             "datamodules.Molecules": {"split_column": None, "missing": None},
