@@ -77,8 +77,9 @@ def test_a_comparison_is_the_commands_and_either_goes_on_from_the_other(files, c
     assert found.verdict in found._repr_html_() and "curves/GCN" in found.figures()
 
 
-def test_dataframes_are_stored_once_and_find_their_folder_again(files, cli):
+def test_dataframes_are_stored_once_and_find_their_folder_again(files, cli, caplog):
     found = zoo.compare(["MLP", "GCN"], frames(), seeds=2, **QUICK)
+    assert "DataFrame 'nodes'" in caplog.text and ".parquet" not in caplog.text
     assert sorted(p.name for p in Path("runs").rglob("*.parquet")) == [
         "edges.parquet",
         "nodes.parquet",

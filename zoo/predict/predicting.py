@@ -117,12 +117,9 @@ class Predictor:
     def _check_options(self) -> None:
         options, wanted, several = self.options, self.wanted, len(self.configs) > 1
         searches = self.lists_links and options.pairs is None
-        for name in wanted:
-            require(
-                name == "output" or not several,
-                f"--{name} belongs to one model, and has no mean over several. "
-                "Give one checkpoint.",
-            )
+        for name in wanted if several else ():
+            problem = f"--{name} belongs to one model, and has no mean over several."
+            require(name == "output", f"{problem} Give one checkpoint.")
         require(
             not (several and searches),
             "Several link models need --pairs: the search for each node's best links runs on one "

@@ -25,11 +25,11 @@ class StoredRun:
 
     @cached_property
     def result(self) -> dict[str, Any]:
-        return _read(self.folder.result, _json) or {}
+        return _read(self.folder.result, _mapping) or {}
 
     @cached_property
     def errors(self) -> dict[str, Any]:
-        return _read(self.folder.test_errors, _json) or {}
+        return _read(self.folder.test_errors, _mapping) or {}
 
     @cached_property
     def training(self) -> RunFolder:
@@ -39,7 +39,7 @@ class StoredRun:
 
     @cached_property
     def config(self) -> dict[str, Any]:
-        return _read(self.training.config, _yaml) or {}
+        return _read(self.training.config, _mapping) or {}
 
     @cached_property
     def history(self) -> pd.DataFrame:
@@ -89,12 +89,9 @@ def _read(path: Path, parse: Callable[[Path], Any]) -> Any:
         return None
 
 
-def _json(path: Path) -> dict[str, Any]:
-    return dict(json.loads(path.read_bytes()))
-
-
-def _yaml(path: Path) -> dict[str, Any]:
-    return dict(yaml.safe_load(path.read_bytes()) or {})
+def _mapping(path: Path) -> dict[str, Any]:
+    parse = json.loads if path.suffix == ".json" else yaml.safe_load
+    return dict(parse(path.read_bytes()) or {})
 
 
 def _history(path: Path) -> pd.DataFrame:

@@ -39,10 +39,9 @@ def _sections() -> dict[str, list[Any]]:
     def figure(title: str, key: str) -> Any:
         return wr.MediaBrowser(title=title, media_keys=[key], num_columns=1)
 
-    def against_score(title: str, key: str) -> Any:
-        return wr.ScatterPlot(
-            title=title, x=wr.SummaryMetric(key), y=wr.SummaryMetric("result/val")
-        )
+    def against_score(what: str, key: str) -> Any:
+        x, y = wr.SummaryMetric(f"result/{key}"), wr.SummaryMetric("result/val")
+        return wr.ScatterPlot(title=f"Validation score against {what}", x=x, y=y)
 
     scores = {"normalised_mae", *LINK_SCORES}.union(*SCORES.values())
     return {
@@ -50,15 +49,15 @@ def _sections() -> dict[str, list[Any]]:
             matching("Validation score", f"val/({'|'.join(map(re.escape, sorted(scores)))})"),
             wr.BarPlot(title="Validation, at the selected epoch", metrics=["result/val"]),
             wr.BarPlot(title="Test, at the selected epoch", metrics=["result/test"]),
-            against_score("Validation score against seconds", "result/seconds"),
-            against_score("Validation score against peak memory", "result/peak_memory_mb"),
+            against_score("seconds", "seconds"),
+            against_score("peak memory", "peak_memory_mb"),
             wr.WeavePanelSummaryTable(table_name="summary/ranking"),
             wr.WeavePanelSummaryTable(table_name="summary/trials"),
         ],
         "Loss terms": [
             lines("Loss", "train/loss", "val/loss"),
             lines("Task loss, where there are other terms", "train/loss/task", "val/loss/task"),
-            matching("The other training terms", "train/loss/(?!task$).+"),
+            matching("Every training term", "train/loss/.+"),
         ],
         "Halting": [
             lines("Mean stopping step", "halting/depth"),

@@ -19,6 +19,7 @@ from datamodules.errors import UsageError, require
 from zoo.core.migrations import FORMAT, upgrade_plan
 from zoo.records.folder import RunFolder
 from zoo.runs.building import Built, build
+from zoo.runs.process import silence
 from zoo.studies import identity
 from zoo.studies.fits import Shelf, Study
 
@@ -81,7 +82,9 @@ def claimed(
         configs = {name: plan.config.with_options(files) for name, plan in plans.items()}
         if files:  # the runs read what was stored, so that each can be repeated; forks inherit it
             shelf.clear()
+            silence(True)  # all has been said of this data
             build(next(iter(configs.values())), shelf)
+            silence(False)
         yield Study(folder, metric, configs, shelf, jobs, one_bar)
 
 
@@ -113,7 +116,7 @@ def _change(
     """Name the first thing that keeps a stored plan's runs from being ranked with these."""
     classes = [kind for plan in plans.values() for kind in identity.classes(plan)]
     ranked_by = stored.get("metric") or next(iter(plans.values())).model.spec["metric"]
-    other_score = "the score that ranks them" * (ranked_by != metric)
+    other_score = "" if ranked_by == metric else "the score that ranks them"
     return identity.difference(stored["parts"], parts, classes) or other_score
 
 

@@ -63,15 +63,15 @@ class Found(NamedTuple):
 
 def search(base: Fit, space: Space, trials: int, runner: Runner) -> Found | Failure:
     """Run those trials of `base` that have not ended, in its folder. One cut off starts again."""
+    folder, config = base.folder.path, base.config
+    if config.data.options.get("seed") is None:
+        # Another seed's random split would test on items whose labels chose the setting.
+        config = config.with_options({"data.seed": config.seed})
 
     def trial(number: int) -> Trial:
         name = Path(base.name, f"trial{number}").as_posix()
         return Trial(base.study, base.entrant, config, name, number, space)
 
-    folder, config = base.folder.path, base.config
-    if config.data.options.get("seed") is None:
-        # Another seed's random split would test on items whose labels chose the setting.
-        config = config.with_options({"data.seed": config.seed})
     mend_journal(folder)
     journal = _open_journal(folder, base.study.metric)
     _fail(journal, journal.trials)

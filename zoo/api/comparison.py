@@ -1,3 +1,0 @@
-from zoo.api.results import Comparison
-
-__all__ = ["Comparison"]

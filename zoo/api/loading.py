@@ -1,3 +1,0 @@
-from zoo.api.results import load
-
-__all__ = ["load"]
