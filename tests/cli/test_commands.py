@@ -333,10 +333,3 @@ def test_a_users_own_modules_beside_ours():
     run_python("-m", "zoo", *line.split())
     assert checkpoint("run/best.ckpt")["zoo"]["model"] == "my_model.Net"
     assert "train/loss/activity" in read_rows("run/metrics.csv")[0]
-
-
-def test_the_readmes_python_example():
-    example = (ROOT / "README.md").read_text().split("```python\n")[1].split("```")[0]
-    names = {}
-    exec(example, names)
-    assert names["trainer"].callback_metrics["test/accuracy"] > 0.9

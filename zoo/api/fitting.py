@@ -6,10 +6,8 @@ from typing import Any
 
 from zoo.api.run import Run
 from zoo.core.method import Method
-from zoo.records.folder import RunFolder
 from zoo.runs import fitting
 from zoo.runs.building import build
-from zoo.runs.config import RunConfig
 from zoo.runs.launching import on_devices
 from zoo.runs.process import library_call
 from zoo.runs.resolving import resolve
@@ -82,10 +80,5 @@ def fit(
     keywords = {k: v for k, v in locals().items() if v is not None and k != "run_options"}
     with library_call():
         resolved = resolve(from_keywords(**keywords, **run_options))
-        folder = on_devices(resolved, _fit, resolved)
-        return folder and Run(folder.best, trust=True, config=resolved)  # type: ignore[return-value]
-
-
-def _fit(config: RunConfig) -> RunFolder | None:
-    outcome = fitting.fit(build(config))
-    return None if outcome is None else outcome[1]
+        outcome = on_devices(resolved, lambda: fitting.fit(build(resolved)))
+        return outcome and Run(outcome[1].best, trust=True, config=resolved)  # type: ignore[return-value]

@@ -18,7 +18,7 @@ from zoo import plugins
 from zoo.cli import COMMANDS
 from zoo.core.method import Method
 from zoo.runs import parsing, resolving
-from zoo.runs.config import TRAINER_DEFAULTS, Component, Purpose, RunOptions
+from zoo.runs.config import TRAINER_DEFAULTS, Purpose, RunOptions
 from zoo.runs.settings import COMPONENTS, Settings
 
 _SHORT = {"-c": "--config", "-h": "--help"}
@@ -41,7 +41,7 @@ def parse(
     values, settings, printing = {}, Settings(), None
     for key, words in flags:
         if key == "print_config":
-            printing = "=".join(["--print_config", *words])
+            printing = "=".join([f"--{key}", *words])
         elif key not in declared:
             resolving.check_key(key, declared)
             settings.append((key, _value(key, words)))
@@ -51,12 +51,9 @@ def parse(
             values[key] = _value(key, words)
     _refuse_second_lists(settings)
     if printing:
-        _print_config(
-            command,
-            [*((k, v[0]) for k, v in lists.items() if k == "ckpt_path"), *settings],
-            printing,
-        )
-    return own and own(**parsing.parse_options(own, values) | lists), settings
+        first = [("ckpt_path", path) for path in lists.get("ckpt_path", [])[:1]]
+        _print_config(command, [*first, *settings], printing)
+    return own and own(**parsing.parse_options(declared, values) | lists), settings
 
 
 def given(arguments: Sequence[str]) -> set[str]:
@@ -134,9 +131,8 @@ def _refuse_second_lists(settings: Settings) -> None:
 def _show_help(parser: LightningArgumentParser, key: str, words: list[str]) -> None:
     """Print it and exit."""
     if words and (section := key.removesuffix(".help")) in COMPONENTS:
-        words = [Component(parsing.find_class(section, words[0]), {}).class_path]
-    with parsing.explained():
-        parser.parse_args([f"--{key}", *words[:1]])
+        words = [_path_of(section, words[0])]
+    parsing.parse_flags(parser, [], f"--{key}", *words[:1])
 
 
 def _print_config(command: str, settings: Settings, flag: str) -> None:
@@ -144,11 +140,13 @@ def _print_config(command: str, settings: Settings, flag: str) -> None:
     purpose: Any = command if command in get_args(Purpose) else "fit"
     inherited, own, _ = resolving.layers(settings, purpose)
     chosen = [
-        replace(s, value=Component(parsing.find_class(s.key, s.value), {}).class_path)
-        if s.key in COMPONENTS and s.value not in (None, "null")
-        else s
+        s._replace(value=_path_of(s.key, s.value)) if s.key in COMPONENTS else s
         for s in (*inherited, *own)
         if s.key != "config"
     ]
-    with parsing.explained():
-        build_parser(command).parse_args([*parsing.as_arguments(chosen), flag])
+    parsing.parse_flags(build_parser(command), chosen, flag)
+
+
+def _path_of(section: str, name: str | None) -> str | None:
+    """jsonargparse knows the short names of imported classes only."""
+    return None if name in (None, "null") else parsing.class_path(parsing.find_class(section, name))

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from functools import partial
 
 from datamodules import Cache
 from zoo.cli.arguments import parse
@@ -18,12 +19,13 @@ def fit(arguments: Sequence[str]) -> None:
         show_result(*outcome)
 
 
-def validate(arguments: Sequence[str]) -> None:
-    _evaluate(_built("validate", arguments))
+def _evaluate(command: Purpose, arguments: Sequence[str]) -> None:
+    built = _built(command, arguments)
+    if (result := fitting.evaluate(built)) is not None:
+        show_result(result, built.config.run_dir and RunFolder(built.config.run_dir))
 
 
-def test(arguments: Sequence[str]) -> None:
-    _evaluate(_built("test", arguments))
+validate, test = partial(_evaluate, "validate"), partial(_evaluate, "test")
 
 
 def precompute(arguments: Sequence[str]) -> None:
@@ -40,8 +42,3 @@ def precompute(arguments: Sequence[str]) -> None:
 
 def _built(command: Purpose, arguments: Sequence[str]) -> Built:
     return build(resolve(parse(command, arguments)[1], command))
-
-
-def _evaluate(built: Built) -> None:
-    if (result := fitting.evaluate(built)) is not None:
-        show_result(result, RunFolder(built.config.run_dir) if built.config.run_dir else None)

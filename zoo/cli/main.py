@@ -2,8 +2,7 @@
 
 import gc
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from difflib import get_close_matches
 from pkgutil import resolve_name
 
@@ -48,41 +47,25 @@ def main(arguments: Sequence[str]) -> int:
         choices = get_close_matches(command, COMMANDS, n=1) or COMMANDS
         return _refuse(f"{command!r} is not a command. Try {', '.join(choices)}.")
     advice = "The same command goes on from here." if command in _RESUMING else "Run it again."
-    return interrupts.run(lambda: _run(command, rest), advice)
-
-
-def _run(command: str, rest: list[str]) -> int:
-    # Imported late: these take seconds, and the answers above need none of them.
-    with _without_collections():
-        from pytorch_lightning.utilities import rank_zero_only
-
-        from datamodules import UsageError
-        from zoo.runs import process
-
-        handler = resolve_name(f"zoo.cli.{_HANDLERS[command]}")
     try:
-        with process.library_call(whole_program=True):
-            process.silence(getattr(rank_zero_only, "rank", 0) > 0)
-            handler(rest)
-    except (UsageError, OSError) as error:
-        if interrupts.interrupted():
-            raise
+        return interrupts.run(lambda: _run(command, rest), advice)
+    except (zoo.UsageError, OSError) as error:
         return _refuse("\n".join([str(error), *getattr(error, "__notes__", ())]))
-    return 0
 
 
-@contextmanager
-def _without_collections() -> Iterator[None]:
-    """The libraries' million objects are never garbage; looking through them costs seconds."""
-    if "torch" in sys.modules:
-        yield
-        return
-    gc.disable()
-    try:
-        yield
-    finally:
+def _run(command: str, rest: list[str]) -> None:
+    # Imported late: the libraries take seconds, and the answers above need none of them. Their
+    # million objects are never garbage, and looking through them would cost seconds more.
+    if fresh := "torch" not in sys.modules:
+        gc.disable()
+    from zoo.runs.process import library_call
+
+    handler = resolve_name(f"zoo.cli.{_HANDLERS[command]}")
+    if fresh:
         gc.freeze()
         gc.enable()
+    with library_call(whole_program=True):
+        handler(rest)
 
 
 def _refuse(message: str) -> int:

@@ -3,16 +3,14 @@
 import json
 import math
 import secrets
-import shutil
-from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 import yaml
 
-from datamodules import GraphDataModule, UsageError
+from datamodules import GraphDataModule
 from datamodules.atomic import atomic_path
 from datamodules.errors import require
 from datamodules.graph import LinkGraph
@@ -67,52 +65,36 @@ class RunFolder:
     def can_start_again(self) -> bool:
         return self.unstarted() and self.config.is_file() and self.config.stat().st_size > 0
 
-    def release_if_unused(self) -> None:
-        """Give up the claim of a run that failed before it had anything to keep."""
-        if not (self.best.exists() or self.last.exists()):
-            for path in (*self.files(), self.marker):
-                path.unlink(missing_ok=True)
-            with suppress(OSError):  # it holds other files
-                self.path.rmdir()
+    def can_go_on(self) -> bool:
+        return self.last.exists() or self.can_start_again()
+
+    def clear(self) -> None:
+        for path in (*self.files(), self.marker):
+            path.unlink(missing_ok=True)
 
     def require_free(self) -> None:
-        require(not self.path.is_file(), f"{self.path} is a file; run_dir must be a folder.")
-        if any(path.exists() for path in self.files()):
-            self._refuse()
+        resume = f", or resume with --ckpt_path {self.last}" if self.can_go_on() else ""
+        require(
+            not any(path.exists() for path in self.files()),
+            f"{self.path} already holds a run's files. Choose another --run_dir{resume}.",
+        )
 
     def claim(self) -> None:
-        """Make the folder this run's own. Of two runs that try at once, one is refused."""
+        """Make the folder this run's own. Of two runs that try at once, one fails."""
         self.require_free()
         self.path.mkdir(parents=True, exist_ok=True)
-        try:
-            self.config.touch(exist_ok=False)
-        except FileExistsError:
-            self._refuse()
-
-    def _refuse(self) -> NoReturn:
-        resumable = self.last.exists() or self.can_start_again()
-        resume = f", or resume with --ckpt_path {self.last}" if resumable else ""
-        raise UsageError(
-            f"{self.path} already holds a run's files. Choose another --run_dir{resume}."
-        ) from None
-
-    def inherit(self, earlier: "RunFolder") -> None:
-        """Take over the curve and the best checkpoint of a run that goes on here."""
-        for source, target in ((earlier.metrics, self.metrics), (earlier.best, self.best)):
-            if source.is_file():
-                with atomic_path(target) as scratch:
-                    shutil.copyfile(source, scratch)
+        self.config.touch(exist_ok=False)
 
     def write_config(self, config: dict[str, Any]) -> None:
         stamped = {"format": FORMAT, **config}
-        self._write(self.config, yaml.safe_dump(stamped, sort_keys=False, allow_unicode=True))
+        _write(self.config, yaml.safe_dump(stamped, sort_keys=False, allow_unicode=True))
 
     def write_result(self, result: dict[str, Any]) -> None:
-        self._write(self.result, json.dumps(_without_nan(result), indent=2) + "\n")
+        _write(self.result, json.dumps(_without_nan(result), indent=2) + "\n")
 
     def write_test_errors(self, errors: dict[str, Any]) -> None:
         text = json.dumps(errors, separators=(",", ":"), allow_nan=False)
-        self._write(self.test_errors, text + "\n")
+        _write(self.test_errors, text + "\n")
 
     def write_split(self, data: GraphDataModule) -> None:
         parts = {row: name for name, rows in data.split._asdict().items() for row in rows.tolist()}
@@ -123,9 +105,10 @@ class RunFolder:
         rows = ((node, parts.get(row, "")) for row, node in enumerate(data.graph.ids))
         write_csv(self.split, ["id", "split"], rows)
 
-    def _write(self, path: Path, text: str) -> None:
-        with atomic_path(path) as scratch:
-            scratch.write_text(text, encoding="utf-8")
+
+def _write(path: Path, text: str) -> None:
+    with atomic_path(path) as scratch:
+        scratch.write_text(text, encoding="utf-8")
 
 
 def with_moved_inputs(config: dict[str, Any], folder: Path) -> dict[str, Any]:

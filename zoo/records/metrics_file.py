@@ -16,19 +16,13 @@ from zoo.records.tables import write_csv
 class MetricsFile(Logger):
     """Keeps the curve in memory until `flush`. Lightning's `CSVLogger` would wipe it on resume."""
 
+    name = version = ""
+
     def __init__(self, path: Path) -> None:
         super().__init__()
         self.path = path
         self._rows: dict[int, dict[str, Any]] = {}
         self.trainer: Trainer | None = None
-
-    @property
-    def name(self) -> str:
-        return ""
-
-    @property
-    def version(self) -> str:
-        return ""
 
     @property
     def save_dir(self) -> str:
@@ -60,9 +54,7 @@ class MetricsFile(Logger):
 
     @rank_zero_only
     def flush(self) -> None:
-        names = [
-            "epoch",
-            *sorted({name for row in self._rows.values() for name in row} - {"epoch"}),
-        ]
+        logged = {name for row in self._rows.values() for name in row}
+        names = ["epoch", *sorted(logged - {"epoch"})]
         rows = ([row.get(name, "") for name in names] for _, row in sorted(self._rows.items()))
         write_csv(self.path, names, rows)

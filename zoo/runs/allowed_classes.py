@@ -6,9 +6,10 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
+from datamodules.errors import require
 from zoo import plugins
 from zoo.core import migrations, trust
-from zoo.runs.parsing import Setting
+from zoo.runs.parsing import Setting, is_plain
 from zoo.runs.settings import CLASS_KEYS
 
 _FLAG = "--trust true"
@@ -18,7 +19,7 @@ class AllowedClasses:
     """What a user's `settings` let a checkpoint import."""
 
     def __init__(self, settings: Sequence[Setting]) -> None:
-        given = [s.value for s in settings if s.key == "trust" and s.source == "explicit"]
+        given = [s.value for s in settings if s.key == "trust" and s.explicit]
         # No file can vouch for itself.
         self.all = bool(given) and trust.loaded(str(given[-1])) is True
         self._named = set(_named_in(settings))
@@ -32,32 +33,32 @@ class AllowedClasses:
         if refused := [path for path in paths if not self.allows(path)]:
             raise trust.refusal(holder, refused, _FLAG)
 
-    def require_named_in(self, stored: Sequence[Setting], holder: Path) -> None:
-        """A short name imports nothing but a plug-in, and is checked for what it stands for."""
-        names = (name for setting in stored for name in _class_paths(setting.key, setting.value))
-        self.require((name for name in names if "." in name), holder)
-
-    def enforced(self, holder: Path) -> AbstractContextManager[None]:
-        """Within the block, the parser imports nothing else."""
+    def vetting(self, stored: Sequence[Setting], holder: Path) -> AbstractContextManager[None]:
+        """Refuse the other classes that `stored` names, or that the parser meets in the block."""
+        for key, value, *_ in stored:
+            harmless = key.startswith("model.") or is_plain(value)  # a tensor could hide a class
+            require(harmless, f"The checkpoint is damaged: its {key} is not a plain value.")
+            self.require(_class_paths(key, value), holder)
         return trust.only_importing(self.allows, holder, _FLAG)
 
 
 def _class_paths(key: str, value: Any) -> Iterator[str]:
-    """Only keys that take a class count: `--ckpt_path model.ckpt` names no module `model`."""
-    yield from trust.class_paths({key: value})
+    """A short name imports nothing but a plug-in, and `--ckpt_path model.ckpt` names no module."""
+    names = list(trust.class_paths({key: value}))
     if key.removesuffix("+") in CLASS_KEYS:
-        for item in value if isinstance(value, list) else [value]:
-            if isinstance(item, str | type):
-                yield item if isinstance(item, str) else migrations.path_of(item)
+        names += value if isinstance(value, list) else [value]
+    for name in names:
+        if isinstance(name, type):
+            yield migrations.path_of(name)
+        elif isinstance(name, str) and "." in name:
+            yield name
 
 
 def _named_in(settings: Iterable[Setting]) -> Iterator[str]:
-    for setting in settings:
-        key, value = setting.key, setting.value
-        yield from (name for name in _class_paths(key, value) if "." in name)
-        # A class, for a model that takes one.
+    for key, value, *_ in settings:
+        yield from _class_paths(key, value)
         is_text = key.startswith("model.") and isinstance(value, str) and "." in value
-        if is_text and value.rpartition(".")[2][:1].isupper():
+        if is_text and value.rpartition(".")[2][:1].isupper():  # a class, as a model's option
             yield value
 
 

@@ -1,7 +1,6 @@
 """Build a config's data and model. What can be refused without building the model is."""
 
 import inspect
-from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -59,7 +58,7 @@ def build(config: RunConfig, shelf: dict[Any, Any] | None = None) -> Built:
             before, config = config, _for_new_target(config, encoder, data.spec)
             if config.data is not before.data:
                 data = _build_data(config, shelf)
-        arguments = config.model.arguments("model") | {"spec": data.spec}
+        arguments = config.model.arguments() | {"spec": data.spec}
         if encoder is not None:
             encoder.require_same_shapes(arguments)
         _require_memory(config, arguments, data)
@@ -75,13 +74,13 @@ def build(config: RunConfig, shelf: dict[Any, Any] | None = None) -> Built:
         elif config.checkpoint is not None:
             load_weights(model, config.checkpoint)
     if config.purpose == "fit":
-        optimizer, scheduler = config.optimizer, config.lr_scheduler
-        model.use_optimizer(_factory(optimizer, "optimizer"), _factory(scheduler, "lr_scheduler"))
+        choices = config.optimizer, config.lr_scheduler
+        model.use_optimizer(*(choice and partial(_for_training, choice) for choice in choices))
     return Built(config, model, data, notes)
 
 
 def _build_data(config: RunConfig, shelf: dict[Any, Any] | None) -> GraphDataModule:
-    data: GraphDataModule = config.data.kind(**config.data.arguments("data"))
+    data: GraphDataModule = config.data.kind(**config.data.arguments())
     inputs = [*data.input_paths(), *config.files, config.start and config.start.path]
     if not type(data).__module__.startswith("datamodules."):  # it may not list its files
         inputs += config.data.options.values()
@@ -106,17 +105,11 @@ def _for_new_target(config: RunConfig, encoder: FittedEncoder, spec: Spec) -> Ru
         for name, value in encoder.kept_options(fitted, spec).items()
         if name not in general and f"model.{name}" not in config.chosen
     }
-    config = replace(config, model=config.model.with_options(restored))
-    other_items = (spec["level"], spec["collection"]) != (
-        encoder.spec["level"],
-        encoder.spec["collection"],
-    )
-    if (
-        other_items
-        and config.data.options.get("batch_size")
-        and "data.batch_size" not in config.chosen
-    ):
-        config = replace(config, data=config.data.with_options({"batch_size": None}))
+    config = replace(config, model=config.model | restored)
+    before = encoder.spec["level"], encoder.spec["collection"]
+    inherited = config.data.options.get("batch_size") and "data.batch_size" not in config.chosen
+    if inherited and (spec["level"], spec["collection"]) != before:  # it counts other items
+        return replace(config, data=config.data | {"batch_size": None})
     return config
 
 
@@ -145,12 +138,9 @@ def _require_memory(config: RunConfig, arguments: dict[str, Any], data: GraphDat
         memory.require_step_fits(model, size, copies, config.trainer.get("precision"), gpu)
 
 
-def _factory(choice: Component | None, section: str) -> Callable[..., Any] | None:
-    return None if choice is None else partial(_optimiser_or_scheduler, choice, section)
-
-
-def _optimiser_or_scheduler(choice: Component, section: str, target: Any, **rates: float) -> Any:
-    arguments = {k: v for k, v in choice.arguments(section).items() if not rates or k not in RATES}
+def _for_training(choice: Component, target: Any, **rates: float) -> Any:
+    """Build an optimiser of parameters, with the model's `rates`, or an optimiser's scheduler."""
+    arguments = {k: v for k, v in choice.arguments().items() if not rates or k not in RATES}
     if rates and "weight_decay" not in inspect.signature(choice.kind).parameters:
         require(not rates.pop("weight_decay"), f"{choice.class_path} needs --model.weight_decay 0.")
     try:

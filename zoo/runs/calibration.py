@@ -32,9 +32,7 @@ def stored_errors(checkpoint: dict[str, Any]) -> Tensor | None:
 
 
 class Calibrator(Callback):
-    """Takes the errors from each validation, and puts them in the checkpoints.
-
-    The `Recorder` takes them out again where a checkpoint holds other weights.
+    """Takes the errors from each validation. The `Recorder` stores them beside their weights.
 
     Attributes:
         errors: [n, T], with NaN for gaps. Models of one split have the same items in each row.
@@ -46,13 +44,7 @@ class Calibrator(Callback):
         self._batches: list[tuple[Tensor, Tensor]] = []
 
     def on_validation_batch_end(
-        self,
-        trainer: Trainer,
-        pl_module: Any,
-        outputs: Any,
-        batch: Any,
-        batch_idx: int,
-        dataloader_idx: int = 0,
+        self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Any, *_: Any, **__: Any
     ) -> None:
         if pl_module.task.links or "few_shot" in pl_module.spec:
             return
@@ -70,12 +62,6 @@ class Calibrator(Callback):
         place = torch.searchsorted(rows, self._rows).clamp_max(len(rows) - 1)
         skipped = rows[place] != self._rows  # under `limit_val_batches`
         self.errors = errors[order[place]].masked_fill(skipped[:, None], torch.nan)
-
-    def on_save_checkpoint(
-        self, trainer: Trainer, pl_module: Any, checkpoint: dict[str, Any]
-    ) -> None:
-        if self.errors is not None:
-            checkpoint.setdefault("zoo", {})["calibration"] = {"errors": self.errors.clone()}
 
 
 def _kept_rows(data: GraphDataModule) -> Tensor:

@@ -15,80 +15,88 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from datamodules import GraphDataModule, UsageError, privacy
-from datamodules.atomic import remove_scratch
-from zoo import plugins
+from datamodules.atomic import atomic_path, remove_scratch
 from zoo.core import checkpoint_format, trust
 from zoo.records.folder import RunFolder
 from zoo.records.metrics_file import MetricsFile
+from zoo.runs.allowed_classes import AllowedClasses
+from zoo.runs.config import Checkpoint, RunConfig
 from zoo.runs.process import is_whole_program
 
 log = logging.getLogger(__name__)
+
+
+def choose_folder(config: RunConfig) -> tuple[RunFolder, RunFolder | None]:
+    """Return the folder to write to, and the folder of the run that is resumed, if any.
+
+    Only `last.ckpt` resumes in place: going on from an older epoch would discard the later ones.
+    """
+    root = Path(config.trainer.get("default_root_dir") or "runs")
+    new = RunFolder.new_under(root, config.model.kind.__name__.lower())
+    folder = RunFolder(config.run_dir) if config.run_dir else new
+    if (path := config.ckpt_path) is None:
+        return folder, None
+    home = RunFolder(path.parent)
+    earlier = home if path in (home.best, home.last) and home.holds_a_fit() else None
+    at_home = folder.path.resolve() == home.path.resolve()
+    if earlier and path == home.last and (at_home or folder is new):
+        return home, home
+    if at_home:
+        folder.require_free()
+    return folder, earlier
 
 
 @contextmanager
 def claimed(
     folder: RunFolder,
     earlier: RunFolder | None,
-    resumed: Path | None,
+    resumed: Checkpoint | None,
     config: dict[str, Any],
     data: GraphDataModule,
 ) -> Iterator[None]:
     """Lock `folder` and set it up. An error leaves with a note on how to go on, if that can be.
 
     Args:
-        earlier: The folder of the run that goes on, if any; `folder` itself, to resume in place.
-        resumed: The checkpoint that it goes on from.
         config: It gains the places of any data that had to be stored in the folder.
     """
     if earlier is not None:
         _check_history(earlier)
-    own = resumed is not None and resumed.parent.resolve() == folder.path.resolve()
-    if folder != earlier and (own or not folder.unstarted()):
-        folder.require_free()
-    made = [path for path in (folder.path, *folder.path.parents) if not path.exists()]
-    try:
-        with _locked(folder):
-            names = [path.name for path in folder.files()]
-            remove_scratch(folder.path, lambda name: name in names)
-            mask = data.privacy_mask(*filter(None, [resumed]))
-            for path in (*folder.files(), folder.path / "figures"):  # from before a resume
-                privacy.restrict(path, mask)
-            restarted, copied, had_inputs = folder.can_start_again(), None, folder.inputs.exists()
-            try:
-                if folder != earlier:
-                    _set_up(folder, earlier, resumed, config, data)
-                    copied = _versions(folder) if resumed is not None else None
-                else:
-                    config["data"]["init_args"] |= data.store_inputs(folder.inputs)
-                if folder == earlier and not folder.best.exists():
+    with _locked(folder):
+        if folder != earlier and not folder.unstarted():
+            folder.require_free()
+        remove_scratch(folder.path, lambda name: folder.path / name in folder.files())
+        mask = data.privacy_mask(resumed.path) if resumed else data.privacy_mask()
+        for path in (*folder.files(), folder.path / "figures"):  # from before a resume
+            privacy.restrict(path, mask)
+        restarted, copied, had_inputs = folder.can_start_again(), None, folder.inputs.exists()
+        try:
+            if folder != earlier:
+                _set_up(folder, earlier, resumed, config, data)
+                copied = resumed and _versions(folder)
+            else:
+                config["data"]["init_args"] |= data.store_inputs(folder.inputs)
+                if not folder.best.exists():
                     log.warning("%s is missing; the best epoch is chosen anew.", folder.best)
                     _keep_as_best(folder, checkpoint_format.load(folder.last))
-                yield
-            except BaseException as error:
-                # So that the mended command finds the folder free. A restart keeps its config.
-                if isinstance(error, Exception) and not restarted:
-                    if copied == _versions(folder):  # only copies of the earlier run's
-                        for path in folder.files():
-                            path.unlink(missing_ok=True)
-                    elif folder.marker.exists():
-                        folder.release_if_unused()
-                    if not (had_inputs or folder.config.exists()):
-                        shutil.rmtree(folder.inputs, ignore_errors=True)
-                if not isinstance(error, UsageError) and (
-                    folder.last.exists() or folder.can_start_again()
-                ):
-                    error.add_note(f"To go on: {_how_to_resume(folder, config)}")
-                raise
-    finally:
-        with suppress(OSError):  # it has files
-            for path in made:
-                path.rmdir()
+            yield
+        except BaseException as error:
+            # So that the mended command finds the folder free. A restart keeps its config.
+            if isinstance(error, Exception) and not restarted:
+                untrained = folder.unstarted() and not folder.best.exists()
+                if untrained or copied == _versions(folder):
+                    folder.clear()
+                if not (had_inputs or folder.config.exists()):
+                    shutil.rmtree(folder.inputs, ignore_errors=True)
+            if folder.can_go_on() and not isinstance(error, UsageError):
+                error.add_note(f"To go on: {_how_to_resume(folder, config)}")
+            raise
 
 
 @contextmanager
 def _locked(folder: RunFolder) -> Iterator[None]:
-    """The system frees the lock of a process that is killed."""
+    """The system frees the lock of a process that is killed. Folders that stay empty go again."""
     path = folder.path / ".lock"
+    made = [parent for parent in path.parents if not parent.exists()]
     try:
         folder.path.mkdir(parents=True, exist_ok=True)
         lock = FileLock(path).acquire(timeout=0)
@@ -105,13 +113,14 @@ def _locked(folder: RunFolder) -> Iterator[None]:
             yield
     finally:
         path.unlink(missing_ok=True)
+        with suppress(OSError):  # it has files
+            for parent in made:
+                parent.rmdir()
 
 
 def _how_to_resume(folder: RunFolder, config: dict[str, Any]) -> str:
     """A run with classes of the user's own needs trust."""
-    known = all(
-        trust.is_own(name) or plugins.is_plug_in(name) for name in trust.class_paths(config)
-    )
+    known = all(map(AllowedClasses([]).allows, trust.class_paths(config)))
     if not is_whole_program():
         return f"zoo.fit(ckpt_path={str(folder.last)!r}{'' if known else ', trust=True'})"
     flag = "" if known else " --trust true"
@@ -139,7 +148,7 @@ def _check_history(earlier: RunFolder) -> None:
 def _set_up(
     folder: RunFolder,
     earlier: RunFolder | None,
-    resumed: Path | None,
+    resumed: Checkpoint | None,
     config: dict[str, Any],
     data: GraphDataModule,
 ) -> None:
@@ -148,23 +157,24 @@ def _set_up(
             if path != folder.config or resumed is not None:  # other ranks may be reading it
                 path.unlink(missing_ok=True)
     else:
-        folder.require_free()
         folder.marker.touch()
         folder.config.touch(exist_ok=False)  # the claim that `test --run_dir` respects
     config["data"]["init_args"] |= data.store_inputs(folder.inputs)
     folder.write_split(data)
     if resumed is not None:  # before the config, which alone would start it from nothing
         MetricsFile(folder.metrics).flush()
-        if earlier is not None:
-            folder.inherit(earlier)
-        checkpoint = checkpoint_format.load(resumed)
+        for source in (earlier.metrics, earlier.best) if earlier else ():
+            if source.is_file():
+                with atomic_path(folder.path / source.name) as scratch:
+                    shutil.copyfile(source, scratch)
+        checkpoint = resumed.contents
         if not folder.best.exists():
             selection = checkpoint["zoo"].get("selection", {})
             if selection.get("best") != selection.get("rank"):
                 log.warning(
                     "%s is not in a whole run folder, so its earlier, better epoch is left behind "
                     "and the best is chosen anew.",
-                    resumed,
+                    resumed.path,
                 )
             _keep_as_best(folder, checkpoint)
         checkpoint_format.save(checkpoint_format.with_config(checkpoint, config), folder.last)

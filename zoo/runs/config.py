@@ -6,11 +6,10 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 import numpy as np
-import torch
 
 from datamodules.errors import require
 from datamodules.options import Options, option
-from zoo.core import checkpoint_format, migrations
+from zoo.core import checkpoint_format
 from zoo.core.hyperparameters import plain
 from zoo.runs import parsing
 from zoo.runs.parsing import is_plain
@@ -63,6 +62,8 @@ class RunOptions(Options):
     def check(self) -> None:
         seed = self.seed_everything
         require(0 <= seed < 2**32, f"seed_everything must lie in [0, 2³²), not {seed}.")
+        is_file = self.run_dir and self.run_dir.is_file()
+        require(not is_file, f"{self.run_dir} is a file; run_dir must be a folder.")
 
 
 @dataclass(frozen=True)
@@ -70,30 +71,29 @@ class Component:
     """A class and the options to build it with.
 
     Attributes:
+        section: `model`, `data`, `optimizer` or `lr_scheduler`.
         verbatim: The options that came from Python as they are, and need no parsing.
     """
 
+    section: str
     kind: type
     options: dict[str, Any]
-    verbatim: frozenset[str] = frozenset()
+    verbatim: frozenset[str]
 
     @property
     def class_path(self) -> str:
-        if getattr(torch.optim, self.kind.__name__, None) is self.kind:
-            return f"torch.optim.{self.kind.__name__}"
-        return migrations.path_of(self.kind)
+        return parsing.class_path(self.kind)
 
-    def with_options(self, options: Mapping[str, Any]) -> Self:
-        objects = {name for name, value in options.items() if not is_plain(value)}
-        verbatim = self.verbatim - options.keys() | objects
+    def __or__(self, options: Mapping[str, Any]) -> Self:
+        verbatim = self.verbatim.difference(options)
         return replace(self, options={**self.options, **options}, verbatim=verbatim)
 
-    def arguments(self, section: str) -> dict[str, Any]:
+    def arguments(self) -> dict[str, Any]:
         """Return the constructor's arguments, checked and converted."""
-        return parsing.arguments(self.kind, section, self.options, self.verbatim)
+        return parsing.arguments(self.kind, self.section, self.options, self.verbatim)
 
-    def to_dict(self, section: str) -> dict[str, Any]:
-        known, stored = parsing.defaults(self.kind, section), _storable(self.options)
+    def to_dict(self) -> dict[str, Any]:
+        known, stored = parsing.defaults(self.kind, self.section), _storable(self.options)
         unlisted = {name: stored.pop(name) for name in list(stored) if name not in known}
         config = {"class_path": self.class_path, "init_args": stored}
         return config | ({"dict_kwargs": unlisted} if unlisted else {})
@@ -148,30 +148,23 @@ class RunConfig(RunOptions):
         changes: dict[str, Any] = {}
         for key, value in options.items():
             section, _, name = key.partition(".")
-            if not name:
-                changes[key] = value
-                continue
-            before, change = changes.get(section, getattr(self, section)), {name: value}
-            changes[section] = (
-                before | change if section == "trainer" else before.with_options(change)
-            )
+            before = changes.get(section, getattr(self, section))
+            changes[section] = before | {name: value} if name else value
         keys = frozenset(options)
         return replace(self, **changes, explicit=self.explicit | keys, chosen=self.chosen | keys)
 
     def with_checkpoint(self, path: Path, purpose: Purpose) -> Self:
         """Return the config on weights that it has trained. No class of the file's is imported."""
         start = Checkpoint(path, checkpoint_format.load(path))
-        config = replace(self, purpose=purpose, ckpt_path=path, start=start, explicit=frozenset())
-        return (
-            config if purpose == "fit" else replace(config, trainer=TRAINER_DEFAULTS, run_dir=None)
-        )
+        config = self if purpose == "fit" else replace(self, trainer=TRAINER_DEFAULTS, run_dir=None)
+        return replace(config, purpose=purpose, ckpt_path=path, start=start, explicit=frozenset())
 
     def to_dict(self) -> dict[str, Any]:
         """Return what a config file can hold of it, which leaves out any live objects."""
         config: dict[str, Any] = {"seed_everything": self.seed, "trainer": _storable(self.trainer)}
         for section in COMPONENTS:
             component = getattr(self, section)
-            config[section] = component and component.to_dict(section)
+            config[section] = component and component.to_dict()
         config["data"]["init_args"].pop("allow_drift", None)
         tuning = {"init_from": self.init_from, "freeze_encoder": self.freeze_encoder}
         config |= {key: value for key, value in tuning.items() if value}
@@ -182,8 +175,8 @@ class RunConfig(RunOptions):
         keys = [f"trainer.{k}" for k, value in self.trainer.items() if not is_plain(plain(value))]
         for section in filter(stored.get, COMPONENTS):
             kept = {*stored[section]["init_args"], *stored[section].get("dict_kwargs", ())}
-            given = getattr(self, section).verbatim - {"allow_drift"}
-            keys += [f"{section}.{name}" for name in sorted(given - kept)]
+            given = getattr(self, section).options.items()
+            keys += [f"{section}.{k}" for k, v in given if k not in kept and not is_plain(v)]
         return keys
 
 

@@ -18,10 +18,8 @@ class FittedEncoder:
 
     def __init__(self, checkpoint: dict[str, Any], kind: type) -> None:
         self._checkpoint, self._arguments = checkpoint, checkpoint["hyper_parameters"]
-        self._pretrained, path = (
-            checkpoint_format.is_pretrained(checkpoint),
-            checkpoint["zoo"]["model"],
-        )
+        self._pretrained = checkpoint_format.is_pretrained(checkpoint)
+        path = checkpoint["zoo"]["model"]
         require(
             migrations.path_of(kind) == path or parsing.find_class("model", path) is kind,
             f"--init_from holds a {path.rpartition('.')[2]}, so --model cannot be {kind.__name__}.",

@@ -3,13 +3,12 @@
 import logging
 from collections.abc import Sequence
 from contextlib import ExitStack
-from pathlib import Path
 from typing import Any
 
 from pytorch_lightning import Callback
 
 from datamodules.errors import require, some
-from zoo.core import hyperparameters
+from zoo.core import fitted_data, hyperparameters
 from zoo.core.memory import Size
 from zoo.core.method import PATIENCE
 from zoo.core.ranks import require_agreement, together
@@ -17,8 +16,7 @@ from zoo.records.folder import RunFolder
 from zoo.report import write_fit
 from zoo.runs import earlier_fit, scoring
 from zoo.runs.building import Built
-from zoo.runs.claiming import claimed
-from zoo.runs.config import RunConfig
+from zoo.runs.claiming import choose_folder, claimed
 from zoo.runs.launching import launched
 from zoo.runs.recorder import Recorder
 from zoo.runs.stored_config import check_resumable
@@ -51,20 +49,20 @@ def fit(
         group: The run's place in a comparison or a search.
     """
     config, model, data, stored = built.config, built.model, built.data, _checked_config(built)
-    folder, earlier = _choose_folder(config)
+    folder, earlier = choose_folder(config)
     recorder = Recorder(folder, stored)
     with built.notes.held():
         trainer = build_trainer(config, folder.path, recorder, callbacks, group)
-    first, resumed = trainer.is_global_zero, config.checkpoint if config.resumes else None
+    first, resumed = trainer.is_global_zero, config.start if config.resumes else None
     with launched(trainer), ExitStack() as held:
         require_agreement(
-            resumed and resumed["global_step"],
+            resumed and resumed.contents["global_step"],
             "The processes resume from different checkpoints. Copy the first machine's to all.",
         )
         with together():
             if first:
-                held.enter_context(claimed(folder, earlier, config.ckpt_path, stored, data))
-                if data.had_easy_negatives():
+                held.enter_context(claimed(folder, earlier, resumed, stored, data))
+                if fitted_data.had_easy_negatives(data):
                     log.info(_NEW_NEGATIVES)
                     folder.write_split(data)
                 log.info("%s", summary := summarise(data, model))
@@ -78,7 +76,7 @@ def fit(
         with tracked(trainer.loggers):
             for logger in trainer.loggers:
                 logger.log_hyperparams(stored)
-            result = scoring.fit_and_test(trainer, model, data, recorder, config.ckpt_path, test)
+            result = scoring.fit_and_test(trainer, model, data, recorder, resumed, test)
             if first:
                 folder.write_result(result)
                 log_result(trainer.loggers, result, folder.best if test else None)
@@ -133,21 +131,3 @@ def _checked_config(built: Built) -> dict[str, Any]:
         hyperparameters.require_same_options(model, config.checkpoint["hyper_parameters"])
         earlier_fit.require_same_data(data, model, config.checkpoint)
     return stored
-
-
-def _choose_folder(config: RunConfig) -> tuple[RunFolder, RunFolder | None]:
-    """Return the folder to write to, and the folder of the run that is resumed, if any.
-
-    Only `last.ckpt` resumes in place: going on from an older epoch would discard the later ones.
-    """
-    path, earlier = config.ckpt_path, None
-    folder = RunFolder(config.run_dir) if config.run_dir else None
-    if path and path.name in ("best.ckpt", "last.ckpt") and RunFolder(path.parent).holds_a_fit():
-        earlier = RunFolder(path.parent)
-        in_place = folder is None or folder.path.resolve() == earlier.path.resolve()
-        if in_place and path.name == "last.ckpt":
-            return earlier, earlier
-        if in_place and folder is not None:
-            folder.claim()  # refuses, and points to last.ckpt
-    root = Path(config.trainer.get("default_root_dir") or "runs")
-    return folder or RunFolder.new_under(root, config.model.kind.__name__.lower()), earlier

@@ -14,6 +14,7 @@ import threading
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, TypeVar
@@ -21,7 +22,6 @@ from typing import Any, TypeVar
 import cloudpickle
 from pytorch_lightning import Trainer
 from pytorch_lightning.plugins.environments import TorchElasticEnvironment
-from pytorch_lightning.utilities import rank_zero_only
 
 from datamodules.errors import UsageError, require
 from zoo import compat
@@ -78,7 +78,7 @@ def on_devices(config: RunConfig, function: Callable[..., Result], *arguments: A
     with TemporaryDirectory() as folder:
         job, outcome = Path(folder, "job"), Path(folder, "outcome")
         try:  # cloudpickle, since it takes along the classes of a notebook
-            job.write_bytes(cloudpickle.dumps((function, arguments)))
+            job.write_bytes(cloudpickle.dumps(partial(function, *arguments)))
         except (pickle.PicklingError, TypeError) as error:
             raise UsageError(
                 f"Several devices need options that can be pickled: {error}."
@@ -86,9 +86,9 @@ def on_devices(config: RunConfig, function: Callable[..., Result], *arguments: A
         status = _wait_for([sys.executable, "-m", __name__, str(job), str(outcome)])
         if not outcome.exists():
             raise RuntimeError(f"The processes of the run ended with status {status}.")
-        result, failure = cloudpickle.loads(outcome.read_bytes())
-    if failure is not None:
-        raise failure
+        result = cloudpickle.loads(outcome.read_bytes())
+    if isinstance(result, Exception):
+        raise result
     return result
 
 
@@ -110,22 +110,24 @@ def _stop_with_the_caller() -> None:
 def _work(job: Path, outcome: Path) -> int:
     """Do a job of `on_devices`, as any of its ranks. The first one leaves the outcome."""
     threading.Thread(target=_stop_with_the_caller, daemon=True).start()
-    first, result, failure = "LOCAL_RANK" not in os.environ, None, None
-    try:
+    first = "LOCAL_RANK" not in os.environ
+
+    def work() -> None:
         with process.library_call(whole_program=True):
-            process.silence(getattr(rank_zero_only, "rank", 0) > 0)
-            function, arguments = cloudpickle.loads(job.read_bytes())
-            result = function(*arguments)
+            result = cloudpickle.loads(job.read_bytes())()
+        if first:
+            outcome.write_bytes(cloudpickle.dumps(result))
+
+    try:
+        return interrupts.run(work, "Run it again.")
     except Exception as error:
-        if not first or interrupts.interrupted():
+        if not first:
             raise
-        failure = error
         if not isinstance(error, UsageError):
             error.add_note("".join(traceback.format_tb(error.__traceback__)))
-    if first:
-        outcome.write_bytes(cloudpickle.dumps((result, failure)))
-    return 0
+        outcome.write_bytes(cloudpickle.dumps(error))
+        return 0
 
 
 if __name__ == "__main__":
-    sys.exit(interrupts.run(lambda: _work(*map(Path, sys.argv[1:])), "Run it again."))
+    sys.exit(_work(*map(Path, sys.argv[1:])))

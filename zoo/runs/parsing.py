@@ -3,12 +3,10 @@
 import argparse
 import json
 import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import lru_cache
 from pkgutil import resolve_name
-from typing import Any, Literal
+from typing import Any, NamedTuple
 
 import torch
 from jsonargparse import ArgumentParser, Namespace
@@ -19,7 +17,7 @@ from torch.optim import Optimizer, lr_scheduler
 
 from datamodules import GraphDataModule
 from datamodules.errors import UsageError, require, suggest
-from datamodules.options import Option, Options
+from datamodules.options import Option
 from zoo import plugins
 from zoo.core import migrations
 from zoo.core.method import Method
@@ -38,20 +36,23 @@ _SUPPLIED = {"model": "spec", "optimizer": "params", "lr_scheduler": "optimizer"
 register_type(torch.device)
 
 
-@dataclass(frozen=True)
-class Setting:
+class Setting(NamedTuple):
     """One key and its value.
 
     Attributes:
-        source: A flag or a keyword is `explicit`, and a config that the user names is a `file`.
-            What is `stored` comes with a checkpoint, and so may be anyone's.
-        verbatim: The value is passed on as it is, and not parsed or converted.
+        explicit: It is a flag or a keyword, and comes from no file.
+        verbatim: The value is passed on as it is, although a parser could read it.
     """
 
     key: str
     value: Any
-    source: Literal["explicit", "file", "stored"] = "explicit"
+    explicit: bool = False
     verbatim: bool = False
+
+    @property
+    def option(self) -> str:
+        """`logger` for `trainer.logger.name`, and `callbacks` for `trainer.callbacks+`."""
+        return self.key.split(".")[1].removesuffix("+")
 
 
 def is_plain(value: Any) -> bool:
@@ -110,51 +111,56 @@ def _by_short_name(section: str, name: str) -> Any:
     raise UsageError(f"--{section}: there is no class named {name!r}. {suggest(name, known)}")
 
 
+def class_path(kind: type) -> str:
+    """Return the path that a config has for a class."""
+    if getattr(torch.optim, kind.__name__, None) is kind:
+        return f"torch.optim.{kind.__name__}"
+    return migrations.path_of(kind)
+
+
 def defaults(kind: type, section: str) -> dict[str, Any]:
     """Return every option of a class with its default as a plain value, or None if it has none."""
     return _parser(kind, section, frozenset())[1]
 
 
 def parse(kind: type, section: str, settings: Sequence[Setting]) -> dict[str, Any]:
-    """Return all options of `kind` under the `settings`. All but the verbatim ones are plain."""
-    parser, parsed, verbatim = _parse(kind, section, settings)
-    found = _dumped(parser, parsed, section) | verbatim
+    """Return all options of `kind` under the `settings`. All that were parsed are plain."""
+    parser, parsed, unparsed = _parse(kind, section, settings)
+    found = _dumped(parser, parsed, section) | unparsed
     return {name: found[name] for name in defaults(kind, section) if name in found} | found
 
 
 def takes(kind: type, section: str, setting: Setting) -> bool:
     """Whether `kind` has this option, and this value suits it."""
-    known, name = defaults(kind, section), option_name(setting)
+    known, name = defaults(kind, section), setting.option
     if name not in known or setting.verbatim or setting.value == known[name]:
         return name in known
     try:
-        parse(kind, section, [setting])
+        _parse(kind, section, [setting])
     except UsageError as error:
         return not str(error).startswith(f"--{section}.{name}")  # or another option is missing
     return True
 
 
 def arguments(
-    kind: type, section: str, options: Mapping[str, Any], verbatim: Iterable[str] = ()
+    kind: type, section: str, options: Mapping[str, Any], verbatim: Collection[str] = ()
 ) -> dict[str, Any]:
     """Return what the constructor takes: the `options`, with any classes among them built."""
-    usual, verbatim = defaults(kind, section), set(verbatim)
+    usual = defaults(kind, section)
     settings = [
-        Setting(f"{section}.{name}", value, "file", name in verbatim)
+        Setting(f"{section}.{name}", value, verbatim=name in verbatim or not is_plain(value))
         for name, value in options.items()
-        if name in verbatim or name not in usual or value != usual[name]
     ]
-    parser, parsed, given = _parse(kind, section, settings)
-    return vars(_instantiated(parser, parsed).get(section) or Namespace()) | given
+    changed = [s for s in settings if s.verbatim or s.value != usual.get(s.option, ...)]
+    parser, parsed, unparsed = _parse(kind, section, changed)
+    return vars(_instantiated(parser, parsed).get(section) or Namespace()) | unparsed
 
 
 def instantiate(annotation: Any, value: Any) -> Any:
     """Build what a config spells as `class_path` and `init_args`, as a value of that type."""
     parser = ArgumentParser(exit_on_error=False)
     parser.add_argument("--value", type=annotation)
-    with explained():
-        parsed = parser.parse_object({"value": value})
-    return _instantiated(parser, parsed).value
+    return _instantiated(parser, parse_flags(parser, [Setting("value", value)])).value
 
 
 def add_options(parser: ArgumentParser, options: Iterable[Option]) -> None:
@@ -163,36 +169,29 @@ def add_options(parser: ArgumentParser, options: Iterable[Option]) -> None:
         parser.add_argument(f"--{each.name}", type=kind, default=each.default, help=each.help)
 
 
-def parse_options(kind: type[Options], values: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the `values`, which may be text, in the types of the options of those names."""
-    parser, declared = ArgumentParser(exit_on_error=False), kind.declared
-    add_options(parser, (declared[name] for name in values))
-    with explained():
-        return vars(parser.parse_args(as_arguments(Setting(*item) for item in values.items())))
+def parse_options(declared: Mapping[str, Option], values: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the `values` of declared options, with each text in its option's type."""
+    texts = [Setting(name, value) for name, value in values.items() if isinstance(value, str)]
+    parser = ArgumentParser(exit_on_error=False)
+    add_options(parser, (declared[text.key] for text in texts))
+    return {**values, **vars(parse_flags(parser, texts))}
 
 
-def as_arguments(settings: Iterable[Setting]) -> list[str]:
-    """Only in this form does jsonargparse apply values in order, and follow a nested key.
-
-    What is not a user's text goes as a config, in which it keeps its type.
-    """
-    arguments: list[Any] = []
-    for setting in settings:
-        key, value = setting.key, setting.value
+def parse_flags(parser: ArgumentParser, settings: Iterable[Setting], *more: str) -> Namespace:
+    """Only as flags does jsonargparse apply values in order, and follow a nested key."""
+    flags = []
+    for key, value, *_ in settings:
         if key.removesuffix("+").removesuffix(".class_path") == "trainer.callbacks":
             value = _with_callback_paths(value)
-        is_text = isinstance(value, str)
-        if (is_text and setting.source == "explicit") or key.count(".") != 1:
-            arguments.append(f"--{key}={value if is_text else _json(value)}")
-        elif arguments and isinstance(arguments[-1], dict) and key not in arguments[-1]:
-            arguments[-1][key] = value
-        else:
-            arguments.append({key: value})
-    return [each if isinstance(each, str) else f"--config={_json(each)}" for each in arguments]
-
-
-def _json(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False)
+        if isinstance(value, str):
+            flags.append(f"--{key}={value}")
+        else:  # in a config, a number or a null cannot pass for text
+            flag, value = ("config", {key: value}) if key.count(".") == 1 else (key, value)
+            flags.append(f"--{flag}={json.dumps(value, ensure_ascii=False)}")
+    try:
+        return parser.parse_args([*flags, *more])
+    except argparse.ArgumentError as error:
+        raise config_errors.explain(str(error)) from None
 
 
 def _with_callback_paths(value: Any) -> Any:
@@ -205,38 +204,18 @@ def _with_callback_paths(value: Any) -> Any:
     return value if kind is None else migrations.path_of(kind)
 
 
-@contextmanager
-def explained() -> Iterator[None]:
-    """Turn a parser's errors into short messages."""
-    try:
-        yield
-    except argparse.ArgumentError as error:
-        raise config_errors.explain(str(error)) from None
-
-
-def option_name(setting: Setting) -> str:
-    """Return `logger` for `trainer.logger.name`, and `callbacks` for `trainer.callbacks+`."""
-    return setting.key.split(".")[1].removesuffix("+")
-
-
 def _parse(
     kind: type, section: str, settings: Sequence[Setting]
 ) -> tuple[ArgumentParser, Namespace, dict[str, Any]]:
-    texts, verbatim = list[Setting](), {}
-    for setting in settings:
-        name = option_name(setting)
-        if setting.verbatim:
-            texts, verbatim[name] = [s for s in texts if option_name(s) != name], setting.value
-        else:
-            texts.append(setting)
-            verbatim.pop(name, None)
-    known = defaults(kind, section)
-    for name in (name for name in map(option_name, texts) if name not in known):
+    """Return the parser, what it has parsed, and the verbatim options."""
+    last, known = {setting.option: setting for setting in settings}, defaults(kind, section)
+    verbatim = {name: setting.value for name, setting in last.items() if setting.verbatim}
+    for name in sorted(last.keys() - verbatim.keys() - known.keys()):
         owner = kind.__name__ if section in _BASES else "This command"
         raise config_errors.unknown(f"{section}.{name}", [f"{section}.{k}" for k in known], owner)
     parser = _parser(kind, section, frozenset(verbatim.keys() & known.keys()))[0]
-    with explained():
-        return parser, parser.parse_args(as_arguments(texts)), verbatim
+    rest = (s for s in settings if not s.verbatim and s.option not in verbatim)
+    return parser, parse_flags(parser, rest), verbatim
 
 
 @lru_cache(maxsize=64)
@@ -264,14 +243,10 @@ def _mended(dumped: Any, parsed: Any) -> Any:
     """A dump spoils a text where a function could stand too, and a default that is an object."""
     if isinstance(dumped, dict) and isinstance(parsed, Namespace):
         mended = {key: _mended(value, vars(parsed).get(key)) for key, value in dumped.items()}
-        return {key: value for key, value in mended.items() if not _is_spoilt(value)}
+        return {k: v for k, v in mended.items() if not str(v).startswith("Unable to serialize")}
     if isinstance(dumped, list) and isinstance(parsed, list):
         return list(map(_mended, dumped, parsed))
     return parsed if type(parsed) is str else dumped
-
-
-def _is_spoilt(value: Any) -> bool:
-    return isinstance(value, str) and value.startswith("Unable to serialize instance")
 
 
 def _instantiated(parser: ArgumentParser, parsed: Namespace) -> Namespace:

@@ -4,19 +4,21 @@ import logging
 import os
 import random
 import signal
+import sys
 import threading
 import traceback
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from logging.handlers import BufferingHandler
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import lightning_fabric
 import numpy as np
 import pytorch_lightning
 import torch
+from pytorch_lightning.utilities import rank_zero_only
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
 from datamodules import UsageError, privacy
@@ -31,8 +33,7 @@ _NOISE = (
 )
 
 
-@dataclass(frozen=True)
-class _Call:
+class _Call(NamedTuple):
     """The call in progress, and what it found."""
 
     whole_program: bool
@@ -56,16 +57,23 @@ def library_call(whole_program: bool = False) -> Iterator[None]:
     Args:
         whole_program: The call is all that this process does, so ddp may run the program again.
     """
-    with _lock, ExitStack() as undo, _plain_errors():
+    with _lock, ExitStack() as undo:
         if not _calls:
             sigterm, disabled = signal.getsignal(signal.SIGTERM), logging.root.manager.disable
             _calls.append(_Call(whole_program, sigterm, disabled))
             undo.callback(_calls.clear)
             undo.callback(logging.disable, disabled)
-            _keep_system_state(undo)
-            _keep_numerical_state(undo)
+            _keep_state(undo)
             _set_up_messages(undo)
-        yield
+            silence(whole_program and getattr(rank_zero_only, "rank", 0) > 0)
+        try:
+            yield
+        except (Exception, SystemExit) as error:
+            if (plain := _in_plain_terms(error)) is None:
+                raise
+            for note in getattr(error, "__notes__", ()):
+                plain.add_note(note)
+            raise plain from error
 
 
 def is_whole_program() -> bool:
@@ -94,15 +102,11 @@ def take_back_sigterm() -> None:
         _set_handler(signal.SIGTERM, _calls[0].sigterm)
 
 
-class HeldNotes(logging.Handler):
+class HeldNotes(BufferingHandler):
     """Holds what `zoo` logs until `show`. The data's own messages, as on a download, go through."""
 
     def __init__(self) -> None:
-        super().__init__()
-        self._records: list[logging.LogRecord] = []
-
-    def emit(self, record: logging.LogRecord) -> None:
-        self._records.append(record)
+        super().__init__(capacity=sys.maxsize)
 
     @contextmanager
     def held(self) -> Iterator[None]:
@@ -115,8 +119,8 @@ class HeldNotes(logging.Handler):
             logger.handlers, logger.propagate = before
 
     def show(self) -> None:
-        while self._records:
-            logging.getLogger("zoo").callHandlers(self._records.pop(0))
+        while self.buffer:
+            logging.getLogger("zoo").callHandlers(self.buffer.pop(0))
 
 
 def _umask() -> int:
@@ -129,25 +133,23 @@ def _set_handler(number: int, handler: Any) -> None:
         signal.signal(number, handler)
 
 
-def _keep_system_state(undo: ExitStack) -> None:
-    def restore_environment(before: dict[str, str]) -> None:
-        for name in os.environ.keys() - before.keys():
-            del os.environ[name]
-        os.environ.update(before.items() - os.environ.items())
-
-    undo.callback(restore_environment, dict(os.environ))
+def _keep_state(undo: ExitStack) -> None:
+    undo.callback(_set_environment, dict(os.environ))
     undo.callback(os.umask, _umask())
     for number in (signal.SIGINT, signal.SIGTERM):  # after a Ctrl-C, Lightning ignores the next
         undo.callback(_set_handler, number, signal.getsignal(number))
-
-
-def _keep_numerical_state(undo: ExitStack) -> None:
     undo.callback(random.setstate, random.getstate())
     undo.callback(np.random.set_state, np.random.get_state())
     in_use = torch.cuda.device_count() if torch.cuda.is_initialized() else 0
     undo.enter_context(torch.random.fork_rng(range(in_use)))
     undo.callback(_set_torch, *_torch_settings())
     undo.callback(setattr, torch.backends.cudnn, "benchmark", torch.backends.cudnn.benchmark)
+
+
+def _set_environment(wanted: dict[str, str]) -> None:
+    for name in os.environ.keys() - wanted.keys():
+        del os.environ[name]
+    os.environ.update(wanted.items() - os.environ.items())
 
 
 def _torch_settings() -> tuple[int, bool, bool]:
@@ -178,33 +180,18 @@ def _set_up_messages(undo: ExitStack) -> None:
         warnings.filterwarnings("ignore", message)
 
 
-@contextmanager
-def _plain_errors() -> Iterator[None]:
-    try:
-        yield
-    except UsageError:
-        raise
-    except (Exception, SystemExit) as error:
-        if (plain := _in_plain_terms(error)) is None:
-            raise
-        for note in getattr(error, "__notes__", ()):
-            plain.add_note(note)
-        raise plain from error
-
-
 def _in_plain_terms(error: BaseException) -> BaseException | None:
     if isinstance(error, SystemExit):  # as Lightning answers a Ctrl-C
         return KeyboardInterrupt() if isinstance(error.__context__, KeyboardInterrupt) else None
+    if isinstance(error, UsageError):
+        return None
     if is_out_of_memory(error):
         return UsageError(out_of_memory.explain(error))
     origin = traceback.extract_tb(error.__traceback__)[-1]
     deliberate = (
         isinstance(error, ValueError | RuntimeError | TypeError | ImportError)
         and (origin.line or "").startswith("raise ")
-        and any(
-            Path(origin.filename).is_relative_to(package.__path__[0])
-            for package in (pytorch_lightning, lightning_fabric)
-        )
+        and origin.filename.startswith((*pytorch_lightning.__path__, *lightning_fabric.__path__))
     )
     if deliberate or isinstance(error, MisconfigurationException):
         return UsageError(f"The trainer's options do not work: {' '.join(str(error).split())}")

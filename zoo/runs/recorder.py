@@ -7,9 +7,9 @@ from collections import deque
 from contextlib import suppress
 from pathlib import Path
 from time import perf_counter
-from typing import Any, cast
+from typing import Any
 
-from pytorch_lightning import LightningModule, Trainer
+from pytorch_lightning import Trainer
 from pytorch_lightning.callbacks import Checkpoint
 from torch import Tensor
 
@@ -47,7 +47,7 @@ class Recorder(Checkpoint):
 
     def __init__(self, folder: RunFolder, config: dict[str, Any]) -> None:
         self.folder, self.config, self.patience = folder, config, config["patience"]
-        self.metrics = MetricsFile(folder.metrics)
+        self.metrics, self.calibrator = MetricsFile(folder.metrics), Calibrator()
         self._best: list[float] | None = None
         self._waited = 0
         self._latest: dict[str, Any] = {}  # the latest validation's epoch, rank and scores
@@ -71,23 +71,17 @@ class Recorder(Checkpoint):
     def seconds(self) -> float:
         return perf_counter() - self._clock
 
-    def on_save_checkpoint(
-        self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
-    ) -> None:
+    def on_save_checkpoint(self, trainer: Trainer, model: Any, checkpoint: dict[str, Any]) -> None:
         own = checkpoint.setdefault("zoo", {})
         selection = {"best": self._best, "waited": self._waited}
         own.update(config=self.config, selection=selection, seconds=self.seconds)
         if same_weights(self._scored, checkpoint["state_dict"]):
-            selection.update(self._latest)
-        else:
-            own.pop("calibration", None)
+            _add_validation(checkpoint, self._latest, self.calibrator.errors)
         if self._stopped:
             own["stopped"] = True
 
-    def on_load_checkpoint(
-        self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
-    ) -> None:
-        selection = _selection(pl_module, checkpoint)
+    def on_load_checkpoint(self, trainer: Trainer, model: Any, checkpoint: dict[str, Any]) -> None:
+        selection = _selection(model, checkpoint)
         self._best, self._waited = selection.get("best"), selection.get("waited", 0)
         self._new_config = checkpoint["zoo"].get("config") != self.config
         self._was_stopped = checkpoint["zoo"].get("stopped", False)
@@ -95,12 +89,11 @@ class Recorder(Checkpoint):
         if trainer.max_steps != -1:
             compat.close_epoch(checkpoint)
 
-    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+    def on_fit_start(self, trainer: Trainer, model: Any) -> None:
         # best.ckpt may be newer than last.ckpt, so it is the file that a new epoch has to beat.
         if trainer.is_global_zero and self.folder.best.exists():
-            self._written = _selection(pl_module, checkpoint_format.load(self.folder.best)).get(
-                "rank"
-            )
+            best = checkpoint_format.load(self.folder.best)
+            self._written = _selection(model, best).get("rank")
         # A fit that stopped early, and was killed before its report, has no training left.
         untested = self._was_stopped and not (self._new_config or self.folder.report.exists())
         self._written, untested = trainer.strategy.broadcast((self._written, untested))
@@ -111,7 +104,7 @@ class Recorder(Checkpoint):
         trainer.should_stop |= untested
         self._began = time.monotonic()
 
-    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+    def on_train_start(self, trainer: Trainer, model: Any) -> None:
         take_back_sigterm()
         # Only now, so that a resume that Lightning refuses leaves the folder as it was.
         if trainer.is_global_zero:
@@ -123,36 +116,31 @@ class Recorder(Checkpoint):
         if trainer.ckpt_path is None and trainer.strategy.broadcast(slow):
             self._save_last(trainer)
 
-    def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+    def on_train_epoch_start(self, trainer: Trainer, model: Any) -> None:
         self._began = time.monotonic()
 
-    def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+    def on_validation_start(self, trainer: Trainer, model: Any) -> None:
         self._scored = None
 
-    def on_validation_batch_start(
-        self, trainer: Trainer, pl_module: LightningModule, *_: Any, **__: Any
-    ) -> None:
+    def on_validation_batch_start(self, trainer: Trainer, model: Any, *_: Any, **__: Any) -> None:
         if self._scored is None and not trainer.sanity_checking:
-            self._scored = copy_weights(pl_module)
+            self._scored = copy_weights(model)
 
-    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+    def on_validation_end(self, trainer: Trainer, model: Any) -> None:
         if self._scored is not None:
-            self._select(trainer, cast(Method, pl_module), self._scored)
+            self._select(trainer, model, self._scored)
 
-    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+    def on_train_epoch_end(self, trainer: Trainer, model: Any) -> None:
         self._close_selection(trainer)
-        if trainer.strategy.broadcast(self._is_due(trainer, cast(Method, pl_module))):
+        if trainer.strategy.broadcast(self._is_due(trainer, model)):
             # Lightning hands this epoch's training values to the loggers only after this hook.
-            logged = trainer.callback_metrics
-            self.metrics.log_metrics(
-                {k: float(v) for k, v in logged.items() if k.startswith("train/")}
-            )
+            self.metrics.log_metrics(_logged(trainer, "train/"))
             self._save_last(trainer)
 
-    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+    def on_train_end(self, trainer: Trainer, model: Any) -> None:
         self._trained, stopped = True, trainer.should_stop
         with averaged(trainer):
-            scored = same_weights(self._scored, pl_module.state_dict())
+            scored = same_weights(self._scored, model.state_dict())
             if trainer.enable_validation and not trainer.strategy.broadcast(scored):
                 compat.validate_after_training(trainer)
                 self._close_selection(trainer)
@@ -161,11 +149,10 @@ class Recorder(Checkpoint):
         self._stopped = stopped
         self._save_last(trainer)
 
-    def on_test_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+    def on_test_start(self, trainer: Trainer, model: Any) -> None:
         take_back_sigterm()
 
-    def on_test_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        model = cast(Method, pl_module)
+    def on_test_end(self, trainer: Trainer, model: Any) -> None:
         tested, model.test_results = model.test_results, []
         if tested and trainer.is_global_zero:
             try:
@@ -174,9 +161,7 @@ class Recorder(Checkpoint):
             except Exception as error:  # the scores matter more than the report's figure
                 log.warning("%s could not be written: %r", self.folder.test_errors, error)
 
-    def on_exception(
-        self, trainer: Trainer, pl_module: LightningModule, exception: BaseException
-    ) -> None:
+    def on_exception(self, trainer: Trainer, model: Any, exception: BaseException) -> None:
         if self._saved_at > -math.inf:
             with suppress(OSError):  # a full disk may be what ended the run
                 self.metrics.flush()
@@ -193,7 +178,7 @@ class Recorder(Checkpoint):
         return longer or now + max(self._lengths, default=0) - self._saved_at >= _SAVE_SECONDS
 
     def _select(self, trainer: Trainer, model: Method, weights: Weights) -> None:
-        scores = {k: float(v) for k, v in trainer.callback_metrics.items() if k.startswith("val/")}
+        scores = _logged(trainer, "val/")
         require(
             "val/loss" in scores,
             f"{type(model).__name__}'s validation logs no val/loss to select the checkpoint by. "
@@ -220,8 +205,7 @@ class Recorder(Checkpoint):
             self._stop_if_patience_is_spent(trainer)
         if self._written is None or rank > self._written:
             self._written, self._chosen = rank, self._latest
-            errors = next(c.errors for c in trainer.callbacks if isinstance(c, Calibrator))  # type: ignore[attr-defined]
-            self._unwritten = weights, errors
+            self._unwritten = weights, self.calibrator.errors
             if not (trainer.is_last_batch or self._trained):  # the epoch's end may be far off
                 self._save_best(trainer)
 
@@ -239,9 +223,7 @@ class Recorder(Checkpoint):
         checkpoint = compat.dump_checkpoint(trainer)
         weights, errors = self._unwritten
         checkpoint["state_dict"].update(as_stored(weights, checkpoint["state_dict"]))
-        checkpoint["zoo"]["selection"].update(self._chosen)
-        if errors is not None:
-            checkpoint["zoo"]["calibration"] = {"errors": errors}
+        _add_validation(checkpoint, self._chosen, errors)
         if trainer.is_global_zero:
             checkpoint_format.save(checkpoint, self.folder.best)
 
@@ -262,6 +244,18 @@ class Recorder(Checkpoint):
             checkpoint_format.save(checkpoint, path)
 
 
-def _selection(model: LightningModule, checkpoint: dict[str, Any]) -> dict[str, Any]:
-    alike = fitted_data.validated_alike(cast(Method, model).fit_records, checkpoint)
+def _add_validation(
+    checkpoint: dict[str, Any], about: dict[str, Any], errors: Tensor | None
+) -> None:
+    checkpoint["zoo"]["selection"].update(about)
+    if errors is not None:
+        checkpoint["zoo"]["calibration"] = {"errors": errors}
+
+
+def _logged(trainer: Trainer, prefix: str) -> dict[str, float]:
+    return {k: float(v) for k, v in trainer.callback_metrics.items() if k.startswith(prefix)}
+
+
+def _selection(model: Method, checkpoint: dict[str, Any]) -> dict[str, Any]:
+    alike = fitted_data.validated_alike(model.fit_records, checkpoint)
     return checkpoint["zoo"].get("selection", {}) if alike else {}

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from pytorch_lightning import Trainer
 
@@ -23,10 +23,9 @@ from zoo.runs.config import (
     RunConfig,
     RunOptions,
 )
-from zoo.runs.fine_tuning import FittedEncoder
-from zoo.runs.parsing import Setting, is_plain
-from zoo.runs.settings import COMPONENTS, Settings, expand, leaves, read_config, stored
-from zoo.runs.stored_config import class_name, options_in, with_options
+from zoo.runs.parsing import Setting
+from zoo.runs.settings import COMPONENTS, SECTIONS, Settings, expand, leaves, read_config
+from zoo.runs.stored_config import TAKEN, Use, class_name
 from zoo.runs.trainers import check_trainer
 from zoo.tasks.task import NO_LINK_REGRESSION
 
@@ -39,17 +38,8 @@ IDLE = {
     "validate": _OF_TRAINING,
     "test": _OF_TRAINING,
     "predict": (*_OF_TRAINING, "data.split", "data.draws", "data.metric", "run_dir"),
-    "precompute": ("run_dir",),  # it takes all else of the fit that it prepares
 }
 """The keys that have no effect for each purpose."""
-
-
-class Layers(NamedTuple):
-    """The settings in the order in which they apply, and the checkpoint that gave the first."""
-
-    inherited: list[Setting]
-    own: list[Setting]
-    start: Checkpoint | None
 
 
 def resolve(settings: Settings | Mapping[str, Any], purpose: Purpose = "fit") -> RunConfig:
@@ -70,12 +60,12 @@ def resolve(settings: Settings | Mapping[str, Any], purpose: Purpose = "fit") ->
         "the choices.",
     )
     config = RunConfig(
-        **asdict(options),
+        **vars(options),
         **components,  # type: ignore[arg-type]
         purpose=purpose,
         trainer=_trainer(every),
         start=start,
-        explicit=frozenset(leaves(s for s in own if s.source == "explicit")),
+        explicit=frozenset(leaves(s for s in own if s.explicit)),
         chosen=frozenset(leaves(own)),
         files=[setting.value for setting in own if setting.key == "config"],
     )
@@ -83,53 +73,39 @@ def resolve(settings: Settings | Mapping[str, Any], purpose: Purpose = "fit") ->
     return _with_rates_on_model(config, leaves(every))
 
 
-def layers(settings: Settings | Mapping[str, Any], purpose: Purpose) -> Layers:
-    """Open the checkpoint that the settings name, if any, and put its config before them."""
+def layers(
+    settings: Settings | Mapping[str, Any], purpose: Purpose
+) -> tuple[list[Setting], list[Setting], Checkpoint | None]:
+    """Return the settings of the checkpoint that is named, the user's own, and that checkpoint."""
     own = expand(settings)
-    _check_keys(own, purpose)
+    for key, _, explicit, verbatim in own:
+        check_key(key)
+        idle = any(f"{key}.".startswith(f"{name}.") for name in IDLE.get(purpose, ()))
+        # A datamodule may be the very one that was fitted, with all of its options.
+        if idle and explicit and not verbatim:
+            raise UsageError(f"--{key} has no effect on {purpose}. Leave it out.")
     allowed = AllowedClasses(own)
     if purpose == "fit":
         own = _with_restart(own, allowed)
     given = leaves(own)
     resumed, tuned = given.get("ckpt_path"), purpose in TRAINING and given.get("init_from")
     if not (resumed or tuned):
-        return Layers([], own, None)
+        return [], own, None
     path = checkpoint_format.locate(str(resumed or tuned))
     start = Checkpoint(path, checkpoint_format.load(path, trusted=allowed.allows))
-    if given.get("data"):  # a plug-in's name need not be that of its class
-        given["data"] = parsing.find_class("data", given["data"])
-    if resumed:
-        keys = stored_config.OF_RESUMING if purpose == "fit" else stored_config.OF_SCORING
-        config = stored_config.read(start, keys)
-    else:
-        config = stored_config.read(start, stored_config.OF_FINE_TUNING)
-        allowed.require([fitted := str(start.contents["zoo"]["model"])], path)
-        # These hold whatever the new data is. `build` restores the others that suit it.
-        kind = parsing.find_class("model", given.get("model") or fitted)
-        kept = FittedEncoder(start.contents, kind).kept_options(options_in(config, "model"))
-        config = with_options(config, "model", kept)
-    config = stored_config.for_source(config, given.get("data"), start)
-    explicit = leaves(setting for setting in own if setting.source == "explicit")
-    use = "fine-tune" if not resumed else "resume" if purpose == "fit" else "score"
-    inherited = stored(stored_config.without_stale_data(config, given, explicit, use))
-    _vet(inherited, own, allowed, path)
-    return Layers(inherited, own, start)
+    use: Use = "fine-tune" if not resumed else "resume" if purpose == "fit" else "score"
+    if use == "fine-tune":
+        allowed.require([str(start.contents["zoo"]["model"])], path)
+    theirs = expand(stored_config.inherited(start, own, use), explicit=False)
+    _vet(theirs, own, allowed, path)
+    return theirs, own, start
 
 
 def check_key(key: str, others: Iterable[str] = ()) -> None:
     """Refuse a key that no run has, and suggest one of a run's or of the `others`."""
-    known = [*RunOptions.declared, *COMPONENTS, "trainer", "config"]
-    if key not in known and key.partition(".")[0] not in (*COMPONENTS, "trainer"):
+    known = [*RunOptions.declared, *SECTIONS, "config"]
+    if key not in known and key.partition(".")[0] not in SECTIONS:
         raise config_errors.unknown(key, [*known, *others])
-
-
-def _check_keys(settings: Sequence[Setting], purpose: Purpose) -> None:
-    for setting in settings:
-        check_key(key := setting.key)
-        idle = any(f"{key}.".startswith(f"{name}.") for name in IDLE.get(purpose, ()))
-        # A datamodule may be the very one that was fitted, with all of its options.
-        if idle and setting.source == "explicit" and not setting.verbatim:
-            raise UsageError(f"--{key} has no effect on {purpose}. Leave it out.")
 
 
 def _with_restart(own: list[Setting], allowed: AllowedClasses) -> list[Setting]:
@@ -138,9 +114,9 @@ def _with_restart(own: list[Setting], allowed: AllowedClasses) -> list[Setting]:
     if path != (folder := RunFolder(path.parent)).last or not folder.can_start_again():
         return own
     config = read_config(folder.config, allowed.allows)
-    first = stored(stored_config.only(config, stored_config.OF_RESUMING), folder.path)
+    first = expand(stored_config.only(config, TAKEN["resume"]), folder.path, explicit=False)
     _vet(first, own, allowed, folder.config)
-    place = [Setting("config", folder.config, "file"), Setting("run_dir", str(folder.path), "file")]
+    place = [Setting("config", folder.config), Setting("run_dir", str(folder.path))]
     return [*first, *place, *(setting for setting in own if setting.key != "ckpt_path")]
 
 
@@ -148,26 +124,24 @@ def _vet(theirs: list[Setting], own: list[Setting], allowed: AllowedClasses, hol
     """Refuse stored settings that would import a class that is not allowed."""
     if allowed.all:
         return
-    allowed.require_named_in(theirs, holder)
-    # Only the parser knows which other texts it takes for classes. Other faults are reported later.
+    # Only the parser knows which texts it takes for classes. Other faults are reported later.
     every = [*theirs, *(s for s in own if s.key in COMPONENTS or s.verbatim)]
-    with allowed.enforced(holder):
-        for section in (*COMPONENTS, "trainer"):
+    with allowed.vetting(theirs, holder):
+        for section in SECTIONS:
             with suppress(UsageError):
                 _trainer(every) if section == "trainer" else _component(section, every)
 
 
 def _run_options(settings: Sequence[Setting], start: Checkpoint | None) -> RunOptions:
     given = {s.key: s.value for s in settings if s.key in RunOptions.declared}
-    objects = {key: value for key, value in given.items() if not is_plain(value)}
     if str(given.get("seed_everything")).lower() == "true":  # Lightning's word for its default
         del given["seed_everything"]
-    values = parsing.parse_options(RunOptions, {k: v for k, v in given.items() if k not in objects})
+    values = parsing.parse_options(RunOptions.declared, given)
     values["ckpt_path"] = start.path if start and values.get("ckpt_path") else None
-    if start and not values["ckpt_path"] and Path(values["init_from"]).expanduser().is_file():
+    if start and not values["ckpt_path"] and Path(str(values["init_from"])).expanduser().is_file():
         values["init_from"] = str(start.path.absolute())  # shipped weights keep their name
-    values["run_dir"] = Path(values["run_dir"]).expanduser() if values.get("run_dir") else None
-    return RunOptions(**values | objects)
+    values["run_dir"] = Path(str(values["run_dir"])).expanduser() if values.get("run_dir") else None
+    return RunOptions(**values)
 
 
 def _component(section: str, settings: Sequence[Setting]) -> Component | None:
@@ -188,9 +162,9 @@ def _component(section: str, settings: Sequence[Setting]) -> Component | None:
         return None
     kind = parsing.find_class(section, choice)
     options[:0] = [setting for setting in carried if parsing.takes(kind, section, setting)]
-    last = {parsing.option_name(setting): setting for setting in options}
+    last = {setting.option: setting for setting in options}
     verbatim = frozenset(name for name, setting in last.items() if setting.verbatim)
-    return Component(kind, parsing.parse(kind, section, options), verbatim)
+    return Component(section, kind, parsing.parse(kind, section, options), verbatim)
 
 
 def _trainer(settings: Sequence[Setting]) -> dict[str, Any]:
@@ -220,7 +194,7 @@ def _with_rates_on_model(config: RunConfig, given: Mapping[str, Any]) -> RunConf
         if value is None or given.get(f"optimizer.{name}") is None:
             continue
         if f"model.{name}" not in config.explicit:
-            model = model.with_options({name: value})
+            model |= {name: value}
         require(
             f"optimizer.{name}" not in config.explicit or value == model.options[name],
             f"--model.{name} and --optimizer.{name} disagree. Give one of them.",

@@ -2,19 +2,21 @@
 
 import sys
 import time
-from pathlib import Path
+from collections.abc import Iterable
 from typing import Any
 
 import psutil
+import torch
 from pytorch_lightning import Trainer
 
 from datamodules import GraphDataModule
 from zoo.core import checkpoint_format, fitted_data
 from zoo.core.method import Method
 from zoo.core.output import NonFiniteLoss
-from zoo.runs.guessing import guessing
+from zoo.runs.config import Checkpoint
 from zoo.runs.recorder import Recorder
 from zoo.tasks.scores import HITS
+from zoo.tasks.task import Task
 
 
 def fit_and_test(
@@ -22,14 +24,14 @@ def fit_and_test(
     model: Method,
     data: GraphDataModule,
     recorder: Recorder,
-    resume: Path | None,
-    test: bool = True,
+    resumed: Checkpoint | None,
+    test: bool,
 ) -> dict[str, Any]:
     """Train, then test the best checkpoint once. Returns the contents of `result.json`."""
     best = recorder.folder.best
-    recorder.start_clock(checkpoint_format.load(resume)["zoo"].get("seconds", 0) if resume else 0)
+    recorder.start_clock(resumed.contents["zoo"].get("seconds", 0) if resumed else 0)
     try:
-        trainer.fit(model, datamodule=data, ckpt_path=resume, weights_only=True)
+        trainer.fit(model, datamodule=data, ckpt_path=resumed and resumed.path, weights_only=True)
     except NonFiniteLoss as error:
         kept = f" The best checkpoint so far is kept: {best}" if best.exists() else ""
         raise NonFiniteLoss(f"{error}{kept}") from None
@@ -93,6 +95,25 @@ def _result(
         "baselines": baselines,
     }
     return with_headline(result, metric)
+
+
+def guessing(
+    task: Task, data: GraphDataModule, part: str, names: Iterable[str]
+) -> dict[str, float]:
+    """Score one answer for all: each target's training mean, or each class's training share."""
+    graph, spec = data.graph, task.spec
+    rows = graph.rows_of(getattr(data.split, part))
+    y = graph.y[rows[graph.known[rows]]]
+    if not len(y):
+        return {}
+    if spec["target_kind"] == "regression":
+        guess = torch.tensor(spec["target_mean"], dtype=torch.float64)
+    else:
+        counts = torch.tensor(spec["class_counts"], dtype=torch.float64)
+        shares = counts / counts.sum(-1, keepdim=True).clamp_min(1)
+        guess = shares[:, 1] if spec["target_kind"] == "multilabel" else shares
+    values, y = guess.expand(len(y), -1), y.double() if y.is_floating_point() else y
+    return {f"{part}/{name}": float(task.scores[name](values, y)) for name in names}
 
 
 def with_headline(result: dict[str, Any], metric: str) -> dict[str, Any]:

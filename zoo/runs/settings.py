@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import replace
 from functools import partial
 from os.path import expanduser, isfile
 from pathlib import Path
@@ -27,6 +26,7 @@ Settings = list[tuple[str, Any]]
 
 COMPONENTS = ("model", "data", "optimizer", "lr_scheduler")
 """The keys that name a class, whose options follow as `model.lr`."""
+SECTIONS = (*COMPONENTS, "trainer")
 
 _OF_TRAINER = ("callbacks", "logger", "plugins", "strategy", "accelerator", "profiler")
 CLASS_KEYS = (*COMPONENTS, *(f"trainer.{name}" for name in _OF_TRAINER))
@@ -49,7 +49,7 @@ def from_keywords(
     chosen = dict(zip(COMPONENTS, (model, data, optimizer, lr_scheduler), strict=True))
     chosen |= {"seed_everything": seed, "trainer.max_epochs": max_epochs}
     settings += [(key, value) for key, value in chosen.items() if value is not None]
-    for section in (*COMPONENTS, "trainer"):
+    for section in SECTIONS:
         options = others.pop(f"{section}_options", None) or {}
         require(isinstance(options, Mapping), f"{section}_options must be a dict of options.")
         settings += [(f"{section}.{name}", value) for name, value in options.items()]
@@ -58,15 +58,12 @@ def from_keywords(
     return [*settings, *others.items()]
 
 
-def expand(settings: Settings | Mapping[str, Any]) -> list[Setting]:
-    """Read the config files, and spell out every section as its class and single options."""
+def expand(
+    settings: Settings | Mapping[str, Any], folder: Path = Path(), explicit: bool = True
+) -> list[Setting]:
+    """Read the files, which lie in `folder`, and spell out each section's class and options."""
     pairs = settings.items() if isinstance(settings, Mapping) else settings
-    return [found for key, value in pairs for found in _expand(Setting(key, value), Path())]
-
-
-def stored(config: Mapping[str, Any], folder: Path = Path()) -> list[Setting]:
-    """The same for the config of a checkpoint. The files that it names lie in `folder`."""
-    return [s for key, v in config.items() for s in _expand(Setting(key, v, "stored"), folder)]
+    return [found for key, value in pairs for found in _expand(str(key), value, explicit, folder)]
 
 
 def read_config(file: Path, trusted: migrations.Trusted = lambda _: True) -> dict[str, Any]:
@@ -92,43 +89,39 @@ def leaves(settings: Iterable[Setting]) -> dict[str, Any]:
     return found
 
 
-def _expand(setting: Setting, folder: Path) -> Iterator[Setting]:
-    key, value = str(setting.key), setting.value
+def _expand(key: str, value: Any, explicit: bool, folder: Path) -> Iterator[Setting]:
     section, *path = key.split(".")
     if section in COMPONENTS and path[:1] in (["init_args"], ["class_path"]):
         path = path[1:]
     key = ".".join([section, *path])
-    setting = replace(setting, key=key)
-    if key == "data" and _is_table_or_graph(value):
-        raise UsageError(
-            "--data takes a source, and not the data itself. Write GraphFiles(nodes=table, "
-            "edges=table) or GraphFiles(path=graph); on the command line, --data GraphFiles "
-            "--data.nodes nodes.csv."
-        )
+    require(
+        key != "data" or not _is_table_or_graph(value),
+        "--data takes a source, and not the data itself. Write GraphFiles(nodes=table) or "
+        "GraphFiles(path=graph); on the command line, --data GraphFiles --data.nodes nodes.csv.",
+    )
+    if key.removesuffix("+") in (*CLASS_KEYS, "trainer"):  # may be a file of its own, or YAML text
+        if isinstance(value, str | Path) and isfile(file := folder / expanduser(value)):  # noqa: PTH111, PTH113 (they bear any text)
+            value, explicit, folder = _loaded(file.read_bytes(), file), False, file.parent
+        elif isinstance(unfolded := _unfolded(value), dict | list):
+            value = unfolded
+        value = migrations.upgrade_config({key: value})[key]
     if key == "config":
-        yield from _of_config(setting, folder)
+        yield from _of_config(value, folder)
     elif key == "data" and isinstance(value, GraphDataModule | BaseData | Dataset | list | tuple):
         yield from _of_datamodule(value if isinstance(value, GraphDataModule) else InMemory(value))
     elif key in COMPONENTS and isinstance(value, partial):
-        yield replace(setting, value=value.func)
-        yield from _of_section(setting, value.keywords, folder)
+        yield from _expand(key, {"class_path": value.func, **value.keywords}, explicit, folder)
+    elif key in SECTIONS and isinstance(value, Mapping):
+        names = sorted(value, key=lambda name: name != "class_path")
+        yield from expand([(f"{key}.{name}", value[name]) for name in names], folder, explicit)
     elif section in COMPONENTS and path[:1] == ["dict_kwargs"]:
         given = {path[1]: _unfolded(value)} if path[1:] else _unfolded(value)
         require(isinstance(given, dict), f"--{key} must map names to values.")
-        yield from (Setting(f"{section}.{k}", v, setting.source, True) for k, v in given.items())
+        yield from (Setting(f"{section}.{k}", v, explicit, verbatim=True) for k, v in given.items())
     else:
-        setting, folder = _with_file_read(setting, folder)
-        if key in (*COMPONENTS, "trainer") and isinstance(setting.value, Mapping):
-            yield from _of_section(setting, setting.value, folder)
-        elif key == "trainer":
-            raise UsageError("--trainer takes a file or a mapping of the trainer's options.")
-        elif is_plain(value := plain(setting.value)):
-            yield replace(setting, value=value)
-        else:
-            # Or a list could hide a class from the check of trust, behind a tensor.
-            harmless = setting.source != "stored" or section == "model"
-            require(harmless, f"The checkpoint is damaged: its {key} is not a plain value.")
-            yield replace(setting, verbatim=True)
+        require(key != "trainer", "--trainer takes a file or a mapping of the trainer's options.")
+        storable = is_plain(converted := plain(value))
+        yield Setting(key, converted if storable else value, explicit, verbatim=not storable)
 
 
 def _is_table_or_graph(value: Any) -> bool:
@@ -136,51 +129,29 @@ def _is_table_or_graph(value: Any) -> bool:
     return named or type(value).__module__.startswith(("pandas", "networkx"))
 
 
-def _of_config(setting: Setting, folder: Path) -> Iterator[Setting]:
-    if isinstance(setting.value, Mapping):
-        config = migrations.upgrade_config(dict(setting.value))
-    elif (text := str(setting.value)).lstrip().startswith("{"):
-        config = migrations.upgrade_config(_mapping(text, "--config"))
+def _of_config(config: Any, folder: Path) -> Iterator[Setting]:
+    if isinstance(config, Mapping):
+        config = migrations.upgrade_config(dict(config))
+    elif str(config).lstrip().startswith("{"):
+        config = migrations.upgrade_config(_mapping(config, "--config"))
     else:
-        file = recipes.locate(text, folder)
+        file = recipes.locate(str(config), folder)
         config, folder = read_config(file), file.parent
-        yield Setting("config", file, "file")
-    for key, value in config.items():
-        require(key != "config", "A config cannot name another. Give --config for each.")
-        yield from _expand(Setting(key, value, "file"), folder)
-
-
-def _of_section(setting: Setting, section: Mapping[str, Any], folder: Path) -> Iterator[Setting]:
-    for name in sorted(section, key=lambda name: name != "class_path"):
-        yield from _expand(Setting(f"{setting.key}.{name}", section[name], setting.source), folder)
+        yield Setting("config", file)
+    require("config" not in config, "A config cannot name another. Give --config for each.")
+    yield from expand(config, folder, explicit=False)
 
 
 def _of_datamodule(data: GraphDataModule) -> Iterator[Setting]:
-    yield Setting("data", type(data), verbatim=True)
+    yield Setting("data", type(data), explicit=True, verbatim=True)
     # A subclass may choose options for its base, which the defaults must not overrule.
-    usual, own = parsing.defaults(type(data), "data"), inspect.signature(type(data).__init__)
-    effective = vars(data.options) | {"allow_drift": data.allow_drift}
-    for name in (
-        (usual.keys() & effective.keys()) - own.parameters.keys() - data.given_arguments.keys()
-    ):
-        if is_plain(effective[name]) and effective[name] != usual[name]:
-            yield Setting(f"data.{name}", effective[name], "file", verbatim=True)
-    for name, value in data.given_arguments.items():
-        yield Setting(f"data.{name}", value, verbatim=True)
-
-
-def _with_file_read(setting: Setting, folder: Path) -> tuple[Setting, Path]:
-    """A section or a class may be given as a file of its own, or as YAML text."""
-    value = setting.value
-    if setting.key.removesuffix("+") not in (*CLASS_KEYS, "trainer"):
-        return setting, folder
-    if isinstance(value, str | Path) and isfile(file := folder / expanduser(value)):  # noqa: PTH111, PTH113 (they bear any text)
-        source = "file" if setting.source == "explicit" else setting.source
-        value, folder = _loaded(file.read_bytes(), file), file.parent
-        setting = replace(setting, source=source)
-    elif isinstance(unfolded := _unfolded(value), dict | list):
-        value = unfolded
-    return replace(setting, value=migrations.upgrade_config({"": value})[""]), folder
+    usual, given = parsing.defaults(type(data), "data"), data.given_arguments
+    own = inspect.signature(type(data).__init__).parameters
+    for name, value in (vars(data.options) | {"allow_drift": data.allow_drift}).items():
+        if name not in (*own, *given) and is_plain(value) and value != usual.get(name, value):
+            yield Setting(f"data.{name}", value, verbatim=True)
+    for name, value in given.items():
+        yield Setting(f"data.{name}", value, explicit=True, verbatim=True)
 
 
 def _unfolded(value: Any) -> Any:

@@ -1,27 +1,30 @@
 """What a run takes from a checkpoint's config, and which changes to it are refused."""
 
 import re
-from collections.abc import Collection, Mapping
-from typing import Any
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, Literal
 
 from datamodules import GraphDataModule
 from datamodules.errors import require
 from datamodules.options import options_of
-from datamodules.splitting.splits import SHARES
+from datamodules.splitting.rule import SHARES
 from zoo.core.checkpoint_format import is_pretrained
 from zoo.records.folder import with_moved_inputs
 from zoo.runs.config import Checkpoint
+from zoo.runs.fine_tuning import FittedEncoder
+from zoo.runs.parsing import Setting, find_class
+from zoo.runs.settings import SECTIONS, leaves
 
 DATA_NAMES = ("name", "path", "nodes", "edges", "graphs", "source")
 """The arguments of the sources that say which data is read."""
-OF_SCORING = ("seed_everything", "model", "data")
-"""Scoring should not start the loggers, or ask for the devices, of whoever trained the model."""
-OF_FINE_TUNING = (*OF_SCORING, "optimizer")
-"""The optimiser comes too, as `lr` was chosen for it."""
-OF_RESUMING = (
-    *OF_FINE_TUNING,
-    *("lr_scheduler", "trainer", "patience", "diagnostics", "init_from", "freeze_encoder"),
-)
+Use = Literal["score", "fine-tune", "resume"]
+_OF_ALL = ("seed_everything", "model", "data")
+TAKEN: dict[Use, tuple[str, ...]] = {
+    "score": _OF_ALL,  # and not the loggers or the devices of whoever trained the model
+    "fine-tune": (*_OF_ALL, "optimizer"),  # for which `lr` was chosen
+    "resume": (*SECTIONS, *_OF_ALL, "patience", "diagnostics", "init_from", "freeze_encoder"),
+}
+"""The keys of a stored config that each use of it takes."""
 
 # Naming a file makes these stored ones stale: they are parts of other data.
 _REPLACES = {"path": ("nodes", "edges", "graphs"), "nodes": ("graphs",), "edges": ("graphs",)}
@@ -49,6 +52,7 @@ def read(checkpoint: Checkpoint, keys: Collection[str]) -> dict[str, Any]:
         and all(isinstance(config[part].get("class_path"), str) for part in ("model", "data")),
         f"{checkpoint.path} is not a whole checkpoint: its config lacks the seed, model or data.",
     )
+    config = config | {"seed_everything": config["seed_everything"] or 0}  # false for no seed
     return with_moved_inputs(only(config, keys), checkpoint.path.parent)
 
 
@@ -61,46 +65,43 @@ def class_name(choice: Any) -> str:
     return choice.__name__ if isinstance(choice, type) else str(choice).rpartition(".")[2]
 
 
-def for_source(config: dict[str, Any], source: Any, start: Checkpoint) -> dict[str, Any]:
-    """Drop a stored source's own options if the user names another, where they may clash."""
-    data = config.get("data")
-    if not (source and data) or class_name(source) == class_name(data["class_path"]):
-        return config
-    if pretrained := is_pretrained(start.contents):  # which says nothing about this data
-        config = with_options(config, "model", options_in(config, "model") | {"metric": None})
-    common = {} if pretrained else options_of(GraphDataModule)
-    kept = {key: value for key, value in options_in(config, "data").items() if key in common}
-    return config | {"data": {"class_path": class_name(data["class_path"]), "init_args": kept}}
+def inherited(start: Checkpoint, own: Sequence[Setting], use: Use) -> dict[str, Any]:
+    """Return what a run takes of a checkpoint's config, given the user's `own` settings."""
+    config, given = read(start, TAKEN[use]), leaves(own)
+    model, data = options_in(config, "model"), options_in(config, "data")
+    if use == "fine-tune":  # these hold for any data; `build` restores the others that suit it
+        kind = find_class("model", given.get("model") or str(start.contents["zoo"]["model"]))
+        model = FittedEncoder(start.contents, kind).kept_options(model)
+    if section := config.get("data"):
+        fitted = class_name(section["class_path"])
+        # A plug-in's name need not be that of its class.
+        named = find_class("data", given["data"]).__name__ if given.get("data") else fitted
+        if new_source := named != fitted:  # whose own options may clash with the stored ones
+            section, common = {"class_path": fitted}, options_of(GraphDataModule)
+            data = {name: value for name, value in data.items() if name in common}
+            if is_pretrained(start.contents):  # which says nothing about this data
+                model, data = model | {"metric": None}, {}
+        stale = _stale(data, own, use, new_source)
+        kept = {name: value for name, value in data.items() if name not in stale}
+        config["data"] = section | {"init_args": kept}
+    return config | {"model": config["model"] | {"init_args": model}}
 
 
-def without_stale_data(
-    config: dict[str, Any], given: Mapping[str, Any], explicit: Collection[str], use: str
-) -> dict[str, Any]:
-    """Drop the stored data options that the user's own put out of date.
-
-    Args:
-        given: The user's values, by key.
-        explicit: The keys among those that count even if their value is the stored one.
-        use: `fine-tune`, `resume` or `score`.
-    """
-    before = options_in(config, "data")
-    own = {key.removeprefix("data."): v for key, v in given.items() if key.startswith("data.")}
-    named = {
-        name
-        for name, value in own.items()
-        if value is not None and (f"data.{name}" in explicit or value != before.get(name))
-    }
+def _stale(
+    before: Mapping[str, Any], settings: Sequence[Setting], use: Use, new_source: bool
+) -> set[str]:
+    """Return the stored data options that the user's `settings` put out of date."""
+    given = leaves(setting for setting in settings if setting.key.startswith("data."))
+    own = {key.removeprefix("data."): value for key, value in given.items()}
+    explicit = {setting.key.removeprefix("data.") for setting in settings if setting.explicit}
+    named = {k for k, v in own.items() if v is not None and (k in explicit or v != before.get(k))}
     stale = {stale for name in named for stale in _REPLACES.get(name, ())}
     if named & set(DATA_NAMES):  # the old one could garble a new file; UTF-8 is right or refuses
         stale.add("text_encoding")
     switched = any((own[k] is None) != (before.get(k) is None) for k in own.keys() & _SUBGRAPHS)
     if switched and use != "resume":  # batch_size counts parts under one, and else targets
         stale |= {"batch_size", *_SUBGRAPHS}
-    if use == "fine-tune":
-        fitted = _look_up(config, "data.class_path")
-        new_source = class_name(given.get("data") or fitted) != class_name(fitted)
-        stale |= _bound_to_old_task(before, named, new_source)
-    return with_options(config, "data", {k: v for k, v in before.items() if k not in stale})
+    return stale | _bound_to_old_task(before, named, new_source) if use == "fine-tune" else stale
 
 
 def _bound_to_old_task(stored: Mapping[str, Any], named: set[str], new_source: bool) -> set[str]:
@@ -122,12 +123,6 @@ def _bound_to_old_task(stored: Mapping[str, Any], named: set[str], new_source: b
 
 def options_in(config: dict[str, Any], section: str) -> dict[str, Any]:
     return _look_up(config, f"{section}.init_args") or {}
-
-
-def with_options(config: dict[str, Any], section: str, options: dict[str, Any]) -> dict[str, Any]:
-    if section not in config:
-        return config
-    return config | {section: config[section] | {"init_args": options}}
 
 
 def check_resumable(checkpoint: dict[str, Any], config: dict[str, Any]) -> None:

@@ -15,7 +15,6 @@ from datamodules.errors import require
 from zoo import compat, plugins
 from zoo.core.strategies import require_whole_weights
 from zoo.runs import parsing, tracking
-from zoo.runs.calibration import Calibrator
 from zoo.runs.config import RunConfig
 from zoo.runs.parsing import is_plain
 from zoo.runs.progress import EpochBar
@@ -49,7 +48,7 @@ def build_trainer(
             "fit tests its best checkpoint, so checkpointing cannot be turned off.",
         )
         loggers.insert(0, recorder.metrics)
-        chosen += [*_diagnostics(config.diagnostics, chosen), Calibrator(), recorder]
+        chosen += [*_diagnostics(config.diagnostics, chosen), recorder.calibrator, recorder]
         if options["enable_progress_bar"] is not False and not has_bar:
             chosen.append(EpochBar())
     if options["accelerator"] == "auto" and torch.backends.mps.is_available():
@@ -83,13 +82,10 @@ def _arguments(options: dict[str, Any]) -> dict[str, Any]:
     given = options.get("callbacks") or []
     given = given if isinstance(given, list | tuple) else [given]
     options = options | {"logger": None, "callbacks": [c for c in given if is_plain(c)] or None}
-    objects = [name for name, value in options.items() if not is_plain(value)]
-    arguments = parsing.arguments(Trainer, "trainer", options, objects)
-    arguments["callbacks"] = [
-        *(arguments["callbacks"] or ()),
-        *(c for c in given if not is_plain(c)),
-    ]
-    if "strategy" in objects:  # it serves one trainer only
+    arguments = parsing.arguments(Trainer, "trainer", options)
+    objects = [callback for callback in given if not is_plain(callback)]
+    arguments["callbacks"] = [*(arguments["callbacks"] or ()), *objects]
+    if not is_plain(options.get("strategy")):  # an object serves one trainer only
         arguments["strategy"] = deepcopy(arguments["strategy"])
     return arguments
 
