@@ -303,7 +303,7 @@ def test_predictions_of_several_targets_are_in_their_own_units(cli):
 
 
 def test_precompute_cache_and_list(cli, monkeypatch):
-    assert "KNNGraph(k=20" in cli("precompute --config configs/idgl/wine.yaml").out
+    assert "KNNGraph(k=20" in cli("precompute -c configs/idgl/wine.yaml --run_dir run").out
     monkeypatch.setattr(KNNGraph, "compute", None)
     cli("fit --config configs/idgl/wine.yaml --trainer.max_epochs 1")
     assert "1 entries" in cli("cache").out

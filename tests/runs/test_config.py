@@ -4,10 +4,12 @@ import pickle
 from pathlib import Path
 
 import pytest
+import torch
 import yaml
 
 import zoo
 from datamodules import Benchmark, UsageError
+from tests.support.helpers import ROOT, checkpoint
 from zoo.runs.building import build
 from zoo.runs.resolving import resolve
 
@@ -80,3 +82,16 @@ def test_a_faulty_config_file_is_refused(text, message):
     Path("own.yaml").write_text(text)
     with pytest.raises(UsageError, match=message):
         resolve([*GCN.items(), ("config", "own.yaml")])
+
+
+def test_a_checkpoint_of_a_fit_without_a_seed_opens():
+    stored = checkpoint(ROOT / "tests/checkpoints/format1/run/last.ckpt")
+    stored["zoo"]["config"]["seed_everything"] = False
+    torch.save(stored, "unseeded.ckpt")
+    assert resolve({"ckpt_path": "unseeded.ckpt"}, "test").seed == 0
+
+
+def test_a_run_dir_that_is_a_file_is_refused():
+    Path("taken").touch()
+    with pytest.raises(UsageError, match="taken is a file"):
+        resolve(GCN | {"run_dir": "taken"})

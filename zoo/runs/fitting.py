@@ -13,7 +13,7 @@ from zoo.core.memory import Size
 from zoo.core.method import PATIENCE
 from zoo.core.ranks import require_agreement, together
 from zoo.records.folder import RunFolder
-from zoo.report import write_fit
+from zoo.report.pages import write_fit
 from zoo.runs import earlier_fit, scoring
 from zoo.runs.building import Built
 from zoo.runs.claiming import choose_folder, claimed

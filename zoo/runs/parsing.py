@@ -132,13 +132,14 @@ def parse(kind: type, section: str, settings: Sequence[Setting]) -> dict[str, An
 
 def takes(kind: type, section: str, setting: Setting) -> bool:
     """Whether `kind` has this option, and this value suits it."""
-    known, name = defaults(kind, section), setting.option
-    if name not in known or setting.verbatim or setting.value == known[name]:
-        return name in known
+    if setting.option not in defaults(kind, section):
+        return False
+    if setting.value is None:  # which the parser checks only as a flag's text
+        setting = setting._replace(value="null")
     try:
         _parse(kind, section, [setting])
     except UsageError as error:
-        return not str(error).startswith(f"--{section}.{name}")  # or another option is missing
+        return not str(error).startswith(f"--{section}.{setting.option}")  # or it lacks another
     return True
 
 
@@ -146,13 +147,11 @@ def arguments(
     kind: type, section: str, options: Mapping[str, Any], verbatim: Collection[str] = ()
 ) -> dict[str, Any]:
     """Return what the constructor takes: the `options`, with any classes among them built."""
-    usual = defaults(kind, section)
     settings = [
         Setting(f"{section}.{name}", value, verbatim=name in verbatim or not is_plain(value))
         for name, value in options.items()
     ]
-    changed = [s for s in settings if s.verbatim or s.value != usual.get(s.option, ...)]
-    parser, parsed, unparsed = _parse(kind, section, changed)
+    parser, parsed, unparsed = _parse(kind, section, settings)
     return vars(_instantiated(parser, parsed).get(section) or Namespace()) | unparsed
 
 
@@ -214,7 +213,10 @@ def _parse(
         owner = kind.__name__ if section in _BASES else "This command"
         raise config_errors.unknown(f"{section}.{name}", [f"{section}.{k}" for k in known], owner)
     parser = _parser(kind, section, frozenset(verbatim.keys() & known.keys()))[0]
-    rest = (s for s in settings if not s.verbatim and s.option not in verbatim)
+    rest = [s for s in settings if not s.verbatim and s.option not in verbatim]
+    # A stored config lists every default, and each flag takes the parser a millisecond.
+    changed = {s.option for s in rest if s.value != known[s.option]}
+    rest = [setting for setting in rest if setting.option in changed]
     return parser, parse_flags(parser, rest), verbatim
 
 
