@@ -55,8 +55,8 @@ def run_comparison(
     with claimed("compare", plans, parts, shelf, options.jobs, one_bar=not command) as study:
         _check_earlier_splits(study, splits, seeds, tuned=bool(trials))
         caveats = entrants.caveats(plans, study.metric)
-        about = {"data": data, "caveats": caveats, "command_line": command}
-        write_plan(study.folder, record := read_plan(study.folder, "compare") | about)
+        record = read_plan(study.folder, "compare") | {"data": data, "command_line": command}
+        write_plan(study.folder, record | {"caveats": caveats})
         with Runner.open(study, len(plans) * len(splits) * (len(seeds) + trials)) as runner:
             rows, jobs = list[RunRow](), list[Fit]()
             for name, split in product(chosen, splits):
@@ -73,9 +73,8 @@ def run_comparison(
                         jobs.append(Fit(study, name, fits.varied(config, seed, split), folder))
             rows = _run_missing(study.folder, rows, jobs, runner)
         write_plan(study.folder, record | {"caveats": caveats})
-        write_comparison(
-            ranking := Ranking(study.folder, study.metric, rows, command, data, caveats)
-        )
+        ranking = Ranking(study.folder, study.metric, rows, command, data, caveats)
+        write_comparison(ranking)
         tables: dict[str, Any] = {
             "ranking": ranking.table(),
             "results": [RESULT_COLUMNS, *(row.row() for row in rows)],
