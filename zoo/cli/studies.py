@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from datamodules.errors import require
-from zoo.cli.arguments import given, parse
+from zoo.cli.arguments import parse
 from zoo.cli.results import show_result
 from zoo.records.folder import RunFolder
 from zoo.studies.compare import run_comparison
@@ -15,8 +15,8 @@ from zoo.studies.tune import run_search
 
 
 def compare(arguments: Sequence[str]) -> None:
-    require("model" not in given(arguments), "compare takes --models, as in --models MLP GCN.")
     options, settings = parse("compare", arguments, CompareOptions)
+    require("model" not in dict(settings), "compare takes --models, as in --models MLP GCN.")
     options = replace(options, models=" ".join(options.models).replace(",", " ").split())
     ranking, _ = run_comparison(options, settings, f"python -m zoo compare {shlex.join(arguments)}")
     print(ranking.as_text())

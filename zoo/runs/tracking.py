@@ -11,13 +11,14 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
+from pytorch_lightning import Trainer
 from pytorch_lightning.loggers import Logger, WandbLogger
 from pytorch_lightning.loggers.logger import DummyLogger
 from pytorch_lightning.utilities import rank_zero_only
 
 from datamodules.errors import UsageError, require
 from zoo.compat import wandb_arguments
-from zoo.runs.parsing import instantiate
+from zoo.runs import parsing
 
 log = logging.getLogger(__name__)
 
@@ -177,7 +178,7 @@ def _build(choice: dict[str, Any], folder: Path | None, place: Place | None) -> 
     if folder is not None and _options(choice).get("save_dir") == ".":
         choice = choice | {"init_args": choice["init_args"] | {"save_dir": str(folder)}}
     if not _is_wandb(choice):
-        return instantiate(Logger, choice)
+        return parsing.arguments(Trainer, "trainer", {"logger": choice})["logger"]
     options = {name: value for name, value in _options(choice).items() if value is not None}
     if isinstance(settings := options.get("settings"), dict) and "class_path" in settings:
         options["settings"] = _options(settings)

@@ -136,8 +136,7 @@ class Fit:
         if folder.last.is_file() and not is_trial:
             config = config.with_checkpoint(folder.last, "fit")
         else:
-            for file in folder.files():  # of an attempt that cannot go on
-                file.unlink(missing_ok=True)
+            folder.clear()  # of an attempt that cannot go on
         (folder.path / _TRACEBACK).unlink(missing_ok=True)
         built = build(config, self.study.shelf)
         built.model.ranked_by = self.study.metric

@@ -44,7 +44,6 @@ def claimed(
     """
     first, metric = next(iter(plans.values())), _ranking_metric(list(plans.values()))
     folder = first.config.run_dir or _usual_folder(command, plans, metric, parts)
-    require(not folder.is_file(), f"{folder} is a file; run_dir must be a folder.")
     # A kill may have left the lock, or the plan's scratch file.
     others = (path for path in folder.glob("*") if not path.name.startswith("."))
     require(

@@ -1,3 +1,0 @@
-from zoo.api.results import Run
-
-__all__ = ["Run"]
