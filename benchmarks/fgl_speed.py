@@ -25,7 +25,7 @@ from datamodules import Benchmark, InMemory, SpanningTrees
 from zoo import FGL
 from zoo.layers.adjacency import symmetric_adjacency
 from zoo.layers.dropout import dropout
-from zoo.layers.sparse import compress, to_dense
+from zoo.layers.sparse import compress
 from zoo.methods.fgl import cpu_sweeps, reference
 from zoo.runs.scoring import peak_memory_mb
 
@@ -38,7 +38,7 @@ class GCNII(nn.Module):
     def __init__(self, batch: Data) -> None:
         super().__init__()
         adjacency = symmetric_adjacency(batch.edge_index, None, len(batch.x), batch.x.dtype)
-        self.x, self.adjacency = compress(batch.x), to_dense(adjacency).to_sparse_csr()
+        self.x, self.adjacency = compress(batch.x), adjacency.to_dense().to_sparse_csr()
         self.first, self.last = nn.Linear(batch.x.size(1), WIDTH), nn.Linear(WIDTH, 7)
         self.layers = nn.ModuleList(
             GCN2Conv(WIDTH, 0.1, 0.5, layer, normalize=False) for layer in range(1, 65)

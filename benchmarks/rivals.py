@@ -17,14 +17,14 @@ from torch_geometric.data import Data
 from zoo import Method
 from zoo.layers.adjacency import symmetric_adjacency
 from zoo.layers.messages import two_layers
-from zoo.layers.sparse import SparseMatrix, to_dense
+from zoo.layers.sparse import SparseMatrix
 from zoo.methods.agentgfm import reference as plain_agentgfm
 from zoo.methods.fgl import reference as plain_fgl
 from zoo.methods.gpm import reference as plain_gpm
 from zoo.methods.gssc import reference as plain_gssc
 from zoo.methods.gssc.spectrum import Spectrum
 from zoo.methods.idgl import reference as plain_idgl
-from zoo.methods.idgl.passes import first_plus_mean
+from zoo.methods.idgl.module import first_plus_mean
 
 Trainee = tuple[nn.Module, Callable[[], Tensor]]
 
@@ -40,7 +40,7 @@ def idgl(model: Any, batch: Data) -> Trainee:
         entries = torch.stack([initial.pattern.row, initial.pattern.col])
         initial = torch.sparse_coo_tensor(entries, initial.values, initial.shape).coalesce()
     else:
-        initial = to_dense(initial).contiguous()
+        initial = initial.to_dense().contiguous()
 
     def loss() -> Tensor:
         if count:

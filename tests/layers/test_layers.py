@@ -8,7 +8,7 @@ from torch.testing import assert_close
 
 from zoo.layers.dropout import dropout
 from zoo.layers.memo import Memo
-from zoo.layers.sparse import SparseMatrix, to_dense
+from zoo.layers.sparse import SparseMatrix
 
 
 @given(st.integers(1, 12), st.integers(1, 12), st.integers(0, 40), st.integers(0, 99))
@@ -21,10 +21,10 @@ def test_sparse_matrix_equals_dense(height, width, count, seed):
     f, probe = torch.randn(width, 3, requires_grad=True), torch.randn(height, 3)
     assert_close(sparse @ f, dense @ f)
     assert_close(*(torch.autograd.grad(m @ f, f, probe) for m in (sparse, dense)))
-    assert_close(to_dense(sparse.T), dense.T)
-    assert_close(to_dense(sparse.pruned()), dense)
+    assert_close(sparse.T.to_dense(), dense.T)
+    assert_close(sparse.pruned().to_dense(), dense)
     for rows in (torch.randint(height, (5,)), slice(height // 2, height)):
-        assert_close(to_dense(sparse[rows]), dense[rows])
+        assert_close(sparse[rows].to_dense(), dense[rows])
 
 
 @pytest.mark.parametrize("p", [0.01, 0.3, 0.5, 0.9])

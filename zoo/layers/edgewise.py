@@ -25,10 +25,8 @@ def edge_sums(pattern: Pattern, weight: Tensor, dense: Tensor) -> Tensor:
 
 def row_sums(pattern: Pattern, values: Tensor) -> Tensor:
     """Return Σ_j values_ij for each i. Shapes: [E] -> [N]."""
-    terms = precise(values)
-    return _returned(
-        terms.new_zeros(len(pattern.ptr) - 1).index_add_(0, pattern.row, terms), values
-    )
+    terms, height = precise(values), len(pattern.ptr) - 1
+    return _returned(terms.new_zeros(height).index_add_(0, pattern.row, terms), values)
 
 
 def _returned(result: Tensor, given: Tensor) -> Tensor:

@@ -26,3 +26,8 @@ def recur(network: nn.RNNBase, sequences: Tensor) -> Tensor:
     """
     with torch.autocast(sequences.device.type, enabled=False):
         return network(sequences.to(next(network.parameters()).dtype))[0]
+
+
+def repeat_rows(table: Tensor, index: Tensor) -> Tensor:
+    """Return `table[index]`, whose gradient adds up a row's many uses in float32 at least."""
+    return precise(table).index_select(0, index).to(table.dtype)

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+
+from datamodules.graph import select_runs
+from zoo.layers.adjoint import linear_map
 
 # Above this share of non-zero entries a dense product is the quicker one.
 _MAX_DENSITY = 0.125
@@ -41,9 +43,8 @@ class Pattern:
     def transposed(self) -> tuple[Pattern, Tensor]:
         """The transpose's pattern, and the order in which it lists our entries."""
         col, order = self.col.int().sort(stable=True)
-        return Pattern.from_sorted(
-            col.long(), self.row[order], self.width, len(self.ptr) - 1
-        ), order
+        flipped = Pattern.from_sorted(col.long(), self.row[order], self.width, len(self.ptr) - 1)
+        return flipped, order
 
     def spread(self, copies: int) -> Pattern:
         """The pattern in which each column has become `copies` neighbouring ones."""
@@ -94,9 +95,26 @@ class SparseMatrix:
     def detach(self) -> SparseMatrix:
         return self.with_values(self.values.detach())
 
+    def square(self) -> SparseMatrix:
+        return self.with_values(self.values.square())
+
+    def __rmul__(self, factor: float) -> SparseMatrix:
+        return self.with_values(factor * self.values)
+
     def __matmul__(self, dense: Tensor) -> Tensor:
         """Shapes: [N, M] @ [M, K] -> [N, K]."""
-        return _Product.apply(dense.to(self.values.dtype), self)
+        return linear_map(dense.to(self.values.dtype), self._times, lambda g: self.T._times(g))
+
+    def _times(self, dense: Tensor) -> Tensor:
+        # A weighted embedding bag is a CSR product, with quicker kernels than torch.sparse.mm.
+        return F.embedding_bag(
+            self.pattern.col,
+            dense.detach().contiguous(),
+            self.pattern.ptr,
+            mode="sum",
+            per_sample_weights=self.values.detach(),
+            include_last_offset=True,
+        )
 
     def __getitem__(self, rows: slice | Tensor) -> SparseMatrix:
         """Select rows. A slice, which needs both bounds, shares its values with this matrix."""
@@ -105,19 +123,15 @@ class SparseMatrix:
             ptr, bounds = ptr[rows.start : rows.stop + 1], self.pattern.host_ptr
             span = slice(int(bounds[rows.start]), int(bounds[rows.stop]))
             return SparseMatrix(Pattern(ptr - span.start, col[span], width), self.values[span])
-        counts = ptr[rows + 1] - ptr[rows]
-        new_ptr = F.pad(counts.cumsum(0), (1, 0))
-        shift = torch.repeat_interleave(ptr[rows] - new_ptr[:-1], counts)
-        entries = shift + torch.arange(len(shift), device=shift.device)
-        values = self.values.index_select(0, entries)
-        return SparseMatrix(Pattern(new_ptr, col[entries], width), values)
+        entries, _, ptr = select_runs(ptr, rows)
+        return SparseMatrix(Pattern(ptr, col[entries], width), self.values.index_select(0, entries))
 
-    def dense_transpose(self) -> Tensor:
-        """Return the contiguous [M, N] transpose."""
+    def to_dense(self) -> Tensor:
+        """Return it as a tensor whose transpose is contiguous."""
         height, width = self.shape
         flat = self.values.new_zeros(width * height)
         flat.index_put_((self.pattern.col * height + self.pattern.row,), self.values)
-        return flat.view(width, height)
+        return flat.view(width, height).T
 
 
 Matrix = Tensor | SparseMatrix
@@ -131,36 +145,9 @@ def compress(dense: Tensor) -> Matrix:
     return SparseMatrix(Pattern.from_sorted(row, col, *dense.shape), dense[row, col])
 
 
-def to_dense(matrix: Matrix) -> Tensor:
-    return matrix if isinstance(matrix, Tensor) else matrix.dense_transpose().T
-
-
 def square_matrix(edge_index: Tensor, weight: Tensor, size: int) -> Matrix:
     """Return the [N, N] matrix whose entry (target, source) is that edge's weight."""
     source, target = edge_index
     if len(weight) > _MAX_DENSITY * size**2:
         return weight.new_zeros(size, size).index_put_((target, source), weight, accumulate=True)
     return SparseMatrix.from_entries(target, source, weight, (size, size))
-
-
-def _multiply(matrix: SparseMatrix, dense: Tensor) -> Tensor:
-    # A weighted embedding bag is a CSR product, with quicker kernels than torch.sparse.mm.
-    return F.embedding_bag(
-        matrix.pattern.col,
-        dense.detach().contiguous(),
-        matrix.pattern.ptr,
-        mode="sum",
-        per_sample_weights=matrix.values.detach(),
-        include_last_offset=True,
-    )
-
-
-class _Product(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, dense: Tensor, matrix: SparseMatrix) -> Tensor:
-        ctx.matrix = matrix
-        return _multiply(matrix, dense)
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
-        return ctx.matrix.T @ grad, None

@@ -16,7 +16,7 @@ from datamodules import Cache, InMemory, SpanningTrees, UsageError
 from tests.support.graphs import any_graph, from_nx, rings_and_trees
 from tests.support.helpers import FILES, blobs, checkpoint, read_rows, result, trainer, write_files
 from zoo import FGL
-from zoo.layers.sparse import compress, to_dense
+from zoo.layers.sparse import compress
 from zoo.methods.fgl import augmentation, reference
 from zoo.methods.fgl.augmentation import Augmentation
 from zoo.methods.fgl.early_stages import EarlyStages, Estimator, Inputs, PseudoLabeller
@@ -197,9 +197,9 @@ def test_what_the_ablations_leave_out():
         return model, batch, model._prepare(batch)
 
     model, batch, parts = prepared("no_global")
-    local = to_dense(parts.local).matrix_power(model.hparams["hops"])
+    local = parts.local.to_dense().matrix_power(model.hparams["hops"])
     assert parts.trees is None and model.trace(ForestTrace, batch) is None
-    assert_close(model(batch).embeddings, local @ to_dense(parts.inputs.x) @ model.network.weight)
+    assert_close(model(batch).embeddings, local @ parts.inputs.x.to_dense() @ model.network.weight)
     model, batch, _ = prepared("no_local")
     heard = model.network.aggregator(batch.x @ model.network.weight, model._prepare(batch).trees)
     assert_close(model(batch).embeddings, heard)

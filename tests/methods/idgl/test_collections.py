@@ -18,8 +18,8 @@ from zoo import IDGL
 from zoo.core.memory import Size
 from zoo.methods.idgl import buckets, reference, words
 from zoo.methods.idgl.anchors import draw_each
+from zoo.methods.idgl.module import first_plus_mean
 from zoo.methods.idgl.options import IDGLOptions
-from zoo.methods.idgl.passes import first_plus_mean
 
 SIZES = [9, 1, 24, 2, 17, 24, 5, 30, 12, 7]
 OPTIONS = {

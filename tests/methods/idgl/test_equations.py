@@ -14,10 +14,9 @@ from callbacks import GraphTrace
 from datamodules import InMemory
 from tests.support.helpers import blobs, trainer
 from zoo import IDGL
-from zoo.layers.sparse import to_dense
 from zoo.methods.idgl import graphs, reference
 from zoo.methods.idgl.graph_learner import GraphLearner
-from zoo.methods.idgl.learned_graph import Walk
+from zoo.methods.idgl.passes import Walk
 from zoo.methods.idgl.regularisers import Features, regularisers
 
 seeds = st.integers(0, 999)
@@ -78,7 +77,8 @@ def test_a_zero_vector_has_an_empty_row_and_finite_gradients(threshold, anchors)
         graph, threshold=threshold, connectivity=0.1, sparsity=0.1, anchors=anchors
     )
     if anchors is None:
-        sums = model._run(batch)[1].rows(batch.target_index).sum(1)
+        trace = model.trace(GraphTrace, batch, top=45)
+        sums = trace.edge_index[1].bincount(trace.learned_weight, 45)
         assert_close(sums, (torch.arange(45) > 0).float())
     loss = sum(model.train().loss_terms(model(batch), batch).values())
     loss.backward()
@@ -148,7 +148,7 @@ def test_anchor_message_passing(seed):
     torch.manual_seed(seed)
     module, x = GraphLearner("cosine", 5, 2, 4).double(), torch.randn(20, 5, dtype=torch.double)
     graph = module(x, torch.arange(4), 0.4, hidden=False)
-    r, walk = graph.rows(None), Walk.on(graph, anchored=True)
+    r, walk = graph.rows(None), Walk(graph, anchored=True)
     explicit = reference.row_normalise(r) @ reference.row_normalise(r.T)
     assert_close(walk(x, None), explicit @ x)
     assert_close(walk.rows(torch.arange(20)), explicit)
@@ -162,7 +162,7 @@ def test_anchor_message_passing(seed):
 def test_all_nodes_as_anchors_is_the_two_step_walk():
     module, x = GraphLearner("cosine", 5, 2, 4), torch.randn(20, 5)
     one_step = reference.row_normalise(scores(module, x, 0.3))
-    walk = Walk.on(module(x, torch.randperm(20), 0.3, hidden=False), anchored=True)
+    walk = Walk(module(x, torch.randperm(20), 0.3, hidden=False), anchored=True)
     assert_close(walk(x, None), one_step @ one_step @ x)
     assert not torch.allclose(walk(x, None), one_step @ x, atol=1e-3)
 
@@ -180,7 +180,7 @@ def test_a_table_starts_from_the_transposed_knn_graph():
     model, batch = build(graph, knn=5)
     nearest = torch.cosine_similarity(graph.x[:, None], graph.x, dim=2).topk(5).indices
     chose = torch.zeros(45, 45).scatter_(1, nearest, 1.0)
-    assert_close(to_dense(model._initial_graph(batch)), chose.T / 5)
+    assert_close(model._initial_graph(batch).to_dense(), chose.T / 5)
 
 
 def test_anchors_change_in_training_and_stay_in_evaluation():

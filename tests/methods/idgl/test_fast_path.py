@@ -18,12 +18,12 @@ from tests.support.helpers import ROOT, blobs
 from zoo import IDGL
 from zoo.layers import devices, dropout
 from zoo.layers.adjacency import symmetric_adjacency
-from zoo.layers.sparse import SparseMatrix, compress, to_dense
-from zoo.methods.idgl import gpu_refinements, graph_learner, graphs, network, reference
+from zoo.layers.sparse import SparseMatrix, compress
+from zoo.methods.idgl import graph_learner, graphs, network, reference
 from zoo.methods.idgl.graphs import Explicit, Factored, spans
+from zoo.methods.idgl.module import first_plus_mean
 from zoo.methods.idgl.network import IDGLNetwork
 from zoo.methods.idgl.options import IDGLOptions
-from zoo.methods.idgl.passes import first_plus_mean
 from zoo.methods.idgl.regularisers import Features
 from zoo.methods.idgl.tiles import Tiled
 
@@ -46,7 +46,7 @@ def total_loss(passes, rows=slice(None)):
 
 
 def compare(settings, *, size=41, tile=8, keep=True, sparse=False, anchors=0, rows=4, **options):
-    """Run both paths, check that they agree, and return the fast one's learned graph."""
+    """Run both paths, check that they agree, and return the fast one's passes."""
     device, edges, wrt_x = (options.pop(k, d) for k, d in [("on", "cpu"), ("edges", 2), ("x", 0)])
     torch.manual_seed(options.pop("seed", 0))
     x = torch.randn(size, 30, dtype=torch.double) + 0.3
@@ -63,12 +63,9 @@ def compare(settings, *, size=41, tile=8, keep=True, sparse=False, anchors=0, ro
     masks, draw = [], dropout.draw_mask
 
     def record(*arguments):
-        masks.append(draw(*arguments))
-        return masks[-1]
-
-    def record_stack(*arguments):
         mask = draw(*arguments)
-        masks.extend(mask._replace(keep=keep) for keep in mask.keep.flatten(0, 1))
+        stacked = mask.keep.flatten(0, 1) if mask.keep.dim() == 4 else [mask.keep]
+        masks.extend(mask._replace(keep=keep) for keep in stacked)
         return mask
 
     def replay(value, p, training):
@@ -84,19 +81,18 @@ def compare(settings, *, size=41, tile=8, keep=True, sparse=False, anchors=0, ro
         patch.setattr(graphs, "GPU_TILE", tile)
         for module in (dropout, graphs, network):
             patch.setattr(module, "draw_mask", record)
-        patch.setattr(gpu_refinements, "draw_mask", record_stack)
         patch.setattr(F, "dropout", replay)
         if not keep:
             patch.setattr(graph_learner, "FEATURE_BUDGET", 0)
             patch.setattr(graph_learner, "REFINEMENT_BUDGET", 0)
-        fast, learned = fast_net(features, initial, chosen, index)
+        fast = fast_net(features, initial, chosen, index)
         if chosen is None:
-            slow = reference.dense_forward(slow_net, x, to_dense(initial))
+            slow = reference.dense_forward(slow_net, x, initial.to_dense())
         else:
             regularised = settings.smoothness or settings.connectivity or settings.sparsity
             if settings.input_dropout and not regularised:  # then we neither build B′ nor mask it
                 masks.insert(1, (x.new_ones(1, 1), 1))
-            slow = reference.anchor_forward(slow_net, x, to_dense(initial), chosen)
+            slow = reference.anchor_forward(slow_net, x, initial.to_dense(), chosen)
         # A stack draws for all refinements, also those that the stop test leaves out.
         unused = (settings.max_refinements - len(fast.changes)) * len(fast_net.norms)
         assert len(masks) in (0, unused)
@@ -116,7 +112,7 @@ def compare(settings, *, size=41, tile=8, keep=True, sparse=False, anchors=0, ro
         for _ in range(2):  # a second backward pass must not see the first one's notes
             assert_close(gradients(loss, fast_net), expected, rtol=1e-6, atol=1e-8)
     assert isinstance(features.x, SparseMatrix) == sparse or size < 20
-    return learned
+    return fast
 
 
 @pytest.mark.parametrize("anchors", [0, 19])
@@ -134,8 +130,8 @@ def compare(settings, *, size=41, tile=8, keep=True, sparse=False, anchors=0, ro
 )
 def test_each_form(threshold, tile, keep, first, last, input_dropout, sparse, anchors):
     settings = replace(SETTINGS, threshold=threshold, input_dropout=input_dropout)
-    learned = compare(settings, tile=tile, keep=keep, sparse=sparse, anchors=anchors)
-    assert (type(learned.first.graph), type(learned.last.graph)) == (first, last)
+    passes = compare(settings, tile=tile, keep=keep, sparse=sparse, anchors=anchors)
+    assert (type(passes.first.graph), type(passes.last.graph)) == (first, last)
 
 
 @pytest.mark.parametrize("anchors", [0, 19])
@@ -210,13 +206,13 @@ def test_any_settings(settings, options):
 def test_each_form_on_the_gpus_path(
     threshold, tile, options, last, on_a_stack, sparse, anchors, device, monkeypatch
 ):
-    runs, run = [], gpu_refinements.Refiner.run
+    runs, run = [], IDGLNetwork._refine_on_a_stack
     monkeypatch.setattr(
-        gpu_refinements.Refiner, "run", lambda *given: runs.append(1) or run(*given)
+        IDGLNetwork, "_refine_on_a_stack", lambda *given: runs.append(1) or run(*given)
     )
     settings = replace(SETTINGS, threshold=threshold, input_dropout=0.4)
-    learned = compare(settings, tile=tile, sparse=sparse, anchors=anchors, on=device, **options)
-    assert (type(learned.last.graph), bool(runs)) == (last, on_a_stack)
+    passes = compare(settings, tile=tile, sparse=sparse, anchors=anchors, on=device, **options)
+    assert (type(passes.last.graph), bool(runs)) == (last, on_a_stack)
 
 
 @given(*ANY_CASE)

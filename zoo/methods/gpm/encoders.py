@@ -8,8 +8,7 @@ from torch import Tensor, nn
 
 from zoo.layers import devices
 from zoo.layers.dropout import dropout
-from zoo.layers.precision import recur
-from zoo.layers.rows import repeat_rows
+from zoo.layers.precision import recur, repeat_rows
 from zoo.methods.gpm.transformer import FeedForward
 from zoo.methods.gpm.walks import distinct_rows, first_visits
 

@@ -10,7 +10,7 @@ from datamodules import Spec
 from zoo.layers import devices
 from zoo.layers.encoders import embedding
 from zoo.layers.memo import Memo
-from zoo.layers.rows import repeat_rows
+from zoo.layers.precision import repeat_rows
 from zoo.layers.sparse import Matrix, compress
 from zoo.methods.gpm.walks import DrawnWalks
 

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from zoo.layers import devices
 from zoo.layers.sparse import Matrix, SparseMatrix
-from zoo.methods.idgl.graph_learner import GraphLearner, thresholded_gram
+from zoo.methods.idgl.graph_learner import GraphLearner, ThresholdedGram
 from zoo.methods.idgl.graphs import TINY, inverse
 from zoo.methods.idgl.options import IDGLOptions
 
@@ -99,11 +99,9 @@ def compare(module: GraphLearner, v: Tensor, anchors: Tensor | None, threshold: 
     """Return S where it is above `threshold`. Shapes: v [B, n, D] -> [B, n, n] or [B, n, s]."""
     if module.kind == "rbf":
         return torch.threshold(module.rbf(v, anchors), threshold, 0.0)
-    u = module.factor(v.flatten(0, 1))
-    assert isinstance(u, Tensor)
-    u = u.unflatten(0, v.shape[:2])
+    u = module.factor(v.flatten(0, 1)).to_dense().unflatten(0, v.shape[:2])
     if anchors is None:
-        return thresholded_gram(u, threshold)
+        return ThresholdedGram.apply(u, threshold)
     return torch.threshold_(u @ pick(u, anchors).mT, threshold, 0.0)
 
 

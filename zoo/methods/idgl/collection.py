@@ -3,8 +3,8 @@
 `reference.one_graph` is the same computation, written literally.
 """
 
-from collections.abc import Iterator
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -16,17 +16,28 @@ from datamodules.spec import unpack_vectors
 from zoo.layers.adjacency import symmetric_adjacency
 from zoo.layers.dropout import dropout
 from zoo.layers.encoders import embedding
-from zoo.layers.sparse import Matrix
 from zoo.methods.idgl.buckets import Nodes, PaddedGraphs, compare, half_distances, pad, pick, take
 from zoo.methods.idgl.graph_learner import GraphLearner
 from zoo.methods.idgl.graphs import TINY
 from zoo.methods.idgl.options import IDGLOptions
-from zoo.methods.idgl.passes import BatchPasses
 from zoo.methods.idgl.words import WordEncoder, merge_repeats, nearest_words
 from zoo.tasks.heads import Pooling
 
-# The graphs of a bucket that took part in a pass, their last layer, and the terms of their L_G.
-_Pass = tuple[Tensor, Tensor, dict[str, Tensor]]
+
+@dataclass
+class BatchPasses:
+    """The passes over a batch of G graphs.
+
+    Attributes:
+        outputs: Per pass, the last layer: [G, H] if pooled, else [M, H]. A graph that has stopped
+            repeats its last one.
+        refinements: [G], how many each graph used.
+        regularisers: [G] by name: the first pass's plus the mean over the graph's own refinements.
+    """
+
+    outputs: list[Tensor]
+    refinements: Tensor
+    regularisers: dict[str, Tensor]
 
 
 class CollectionNetwork(nn.Module):
@@ -68,28 +79,42 @@ class CollectionNetwork(nn.Module):
         return self.graphs(nodes, pooling, refine)
 
 
-@dataclass
-class _Running:
-    """What a refinement needs of those graphs in a bucket that have not stopped."""
+class _Bucket:
+    """What a pass needs of those graphs in a bucket that have not stopped, with a row for each."""
 
-    slots: Tensor  # [B], their places in the bucket
-    rows: Tensor  # [B, n, 1] weights of the nodes
-    cols: Tensor  # [B, 1, s] weights of the anchors, or of the nodes again
-    anchors: Tensor | None  # [B, s]
-    distances: Tensor | None  # [B, s, s]
     projected: Tensor  # [B, n, H], the first layer's input times its weight
-    initial: Matrix  # λ L0; without anchors, the part of Ã(t) that no refinement changes
-    first_left: Tensor | None = None  # (1 − λ)(1 − η) Δ⁻¹ R of the first pass
-    first_right: Tensor | None = None  # Λ⁻¹ Rᵀ of the first pass
-    previous: Tensor | None = None  # the latest A or R
+    hidden: Tensor  # [B, n, H]
+    previous: Tensor  # the latest A or R
     scale: Tensor | None = None  # ‖A(1)‖²
-    hidden: Tensor | None = None  # [B, n, H]
+    first_left: Tensor | None = None  # (1 − λ)(1 − η) Δ⁻¹ R of the first pass
+    first_right: Tensor  # Λ⁻¹ Rᵀ of the first pass
 
-    def only(self, kept: Tensor) -> "_Running":
-        values = {field.name: getattr(self, field.name) for field in fields(self)}
-        return replace(
-            self, **{k: v.index_select(0, kept) for k, v in values.items() if v is not None}
+    def __init__(
+        self, nodes: Nodes, index: Tensor, real: Tensor, x: Tensor, options: IDGLOptions
+    ) -> None:
+        count = (take(nodes.count, index) * real).to(x.dtype)
+        cols, self.anchors, self.distances = count, None, None
+        if nodes.anchors is not None:
+            drawn = take(nodes.anchors, index) * real
+            cols, self.anchors = drawn.to(x.dtype).topk(int(drawn.count_nonzero(1).max()))
+        self.rows, self.cols = count[:, :, None], cols[:, None]  # see `PaddedGraphs`
+        self.slots = torch.arange(len(x), device=x.device)  # their places in the bucket
+        if options.smoothness:
+            self.distances = half_distances(pick(x, self.anchors), self.cols)
+        given = nodes.initial is not None
+        initial = (
+            nodes.initial_blocks(index, real) if given else nearest_words(x, count, options.knn)
         )
+        # λ L0 and later, without anchors, all of Ã(t) that no refinement changes.
+        self.steady: Any = options.input_share * initial
+
+    def learn(self, module: GraphLearner, v: Tensor, threshold: float) -> PaddedGraphs:
+        a = compare(module, v, self.anchors, threshold)
+        return PaddedGraphs(a, self.rows, self.cols, self.anchors is not None)
+
+    def keep(self, graphs: Tensor) -> None:
+        for name, value in vars(self).items():
+            setattr(self, name, None if value is None else value.index_select(0, graphs))
 
 
 class BucketNetwork(nn.Module):
@@ -115,9 +140,10 @@ class BucketNetwork(nn.Module):
         sizes = [index.numel() for index, _ in padded]
         xs, signals = (t.index_select(0, listed).split(sizes) for t in (nodes.x, projected))
         for (index, real), x, signal in zip(padded, xs, signals, strict=True):
-            x, signal = x.unflatten(0, index.shape), signal.unflatten(0, index.shape)
-            state = _start(nodes, index, real, x, signal, self.options)
-            part = _gather(self._passes(state, x, refine), state.rows, pooling)
+            x = x.unflatten(0, index.shape)
+            bucket = _Bucket(nodes, index, real, x, self.options)
+            bucket.projected = signal.unflatten(0, index.shape)
+            part = self._passes(bucket, x, pooling, refine)
             if pooling is None:
                 slots = real.flatten().nonzero()[:, 0]
                 part.outputs = [z.flatten(0, 1).index_select(0, slots) for z in part.outputs]
@@ -135,96 +161,60 @@ class BucketNetwork(nn.Module):
         }
         return BatchPasses(outputs, torch.cat([p.refinements for p in parts])[order], regularisers)
 
-    def _passes(self, state: _Running, x: Tensor, refine: bool) -> Iterator[_Pass]:
+    def _passes(
+        self, bucket: _Bucket, x: Tensor, pooling: Pooling | None, refine: bool
+    ) -> BatchPasses:
         options = self.options
-        lam, eta, anchored = options.input_share, options.refined_share, state.anchors is not None
-
-        def learn(module: GraphLearner, v: Tensor) -> PaddedGraphs:
-            a = compare(module, v, state.anchors, options.threshold)
-            return PaddedGraphs(a, state.rows, state.cols, anchored)
-
-        graph = learn(self.feature_similarity, x)
+        lam, eta = options.input_share, options.refined_share
+        graph = bucket.learn(self.feature_similarity, x, options.threshold)
         walk = graph.walk(1 - lam)
-        output = self._gcn(state, walk, options.dropout)
-        yield state.slots, output, graph.regularisers(state.distances, options)
-        if anchored:
-            state.first_left, state.first_right = (1 - eta) * walk[0], walk[1]
+        z = self._gcn(bucket, walk, options.dropout)
+        first = graph.regularisers(bucket.distances, options)
+        outputs, counts = [_pool(z, bucket.rows, pooling)], torch.zeros_like(bucket.slots)
+        later = {name: torch.zeros_like(term) for name, term in first.items()}
+        if graph.anchored:
+            bucket.first_left, bucket.first_right = (1 - eta) * walk[0], walk[1]
         else:
-            assert isinstance(state.initial, Tensor)
-            state.initial = torch.add(state.initial, walk[0], alpha=1 - eta)
+            bucket.steady = torch.add(bucket.steady, walk[0], alpha=1 - eta)
             with torch.no_grad():
-                state.scale = graph.square_norm()
-        state.previous = graph.a.detach()
+                bucket.scale = graph.square_norm()
+        bucket.previous = graph.a.detach()
         for _ in range(options.max_refinements if refine else 0):
-            assert state.hidden is not None
-            graph = learn(self.hidden_similarity, state.hidden)
-            output = self._gcn(state, graph.walk((1 - lam) * eta), options.refinement_dropout)
-            yield state.slots, output, graph.regularisers(state.distances, options)
+            graph = bucket.learn(self.hidden_similarity, bucket.hidden, options.threshold)
+            z = self._gcn(bucket, graph.walk((1 - lam) * eta), options.refinement_dropout)
+            terms, slots = graph.regularisers(bucket.distances, options), bucket.slots
+            outputs.append(outputs[-1].index_copy(0, slots, _pool(z, bucket.rows, pooling)))
+            later = {name: later[name].index_add(0, slots, term) for name, term in terms.items()}
+            counts[slots] += 1
             with torch.no_grad():
-                scale = graph.square_norm() if state.scale is None else state.scale
-                change = graph.square_norm(state.previous) / scale.clamp_min(TINY)
+                scale = graph.square_norm() if bucket.scale is None else bucket.scale
+                change = graph.square_norm(bucket.previous) / scale.clamp_min(TINY)
             moving = (change > options.tolerance).nonzero()[:, 0]
             if not len(moving):
-                return
-            state.previous = graph.a.detach()
-            state = state if len(moving) == len(change) else state.only(moving)
+                break
+            bucket.previous = graph.a.detach()
+            if len(moving) < len(change):
+                bucket.keep(moving)
+        totals = {name: term + later[name] / counts.clamp_min(1) for name, term in first.items()}
+        return BatchPasses(outputs, counts, totals)
 
-    def _gcn(self, state: _Running, walk: list[Tensor], p: float) -> Tensor:
-        """Return the last layer over `state.initial` plus the `walk`, and keep the one before."""
-        mixed = state.initial
-        if state.anchors is None:
-            assert isinstance(mixed, Tensor)
-            mixed = mixed + walk[0]
+    def _gcn(self, bucket: _Bucket, walk: list[Tensor], p: float) -> Tensor:
+        """Return the last layer over `bucket.steady` plus the `walk`, and keep the one before."""
+        mixed = bucket.steady + walk[0] if bucket.anchors is None else bucket.steady
 
         def propagate(f: Tensor) -> Tensor:
             out = mixed @ f if isinstance(mixed, Tensor) else (mixed @ f[0])[None]
-            if state.anchors is not None:
+            if bucket.anchors is not None:
                 out = out + walk[0] @ (walk[1] @ f)
-            if state.first_left is not None and state.first_right is not None:
-                out = out + state.first_left @ (state.first_right @ f)
+            if bucket.first_left is not None:
+                out = out + bucket.first_left @ (bucket.first_right @ f)
             return out
 
-        message = propagate(state.projected)
+        message = propagate(bucket.projected)
         for layer in range(1, len(self.weights)):
-            state.hidden = dropout(message.relu(), p, self.training)
-            message = propagate(state.hidden @ self.weights[layer])
+            bucket.hidden = dropout(message.relu(), p, self.training)
+            message = propagate(bucket.hidden @ self.weights[layer])
         return message
-
-
-def _start(
-    nodes: Nodes, index: Tensor, real: Tensor, x: Tensor, projected: Tensor, options: IDGLOptions
-) -> _Running:
-    count = (take(nodes.count, index) * real).to(x.dtype)
-    anchors, cols = None, count
-    if nodes.anchors is not None:
-        drawn = take(nodes.anchors, index) * real
-        cols, anchors = drawn.to(x.dtype).topk(int(drawn.count_nonzero(1).max()))
-    lam, given = options.input_share, nodes.initial is not None
-    initial = nodes.initial_blocks(index, real) if given else nearest_words(x, count, options.knn)
-    return _Running(
-        slots=torch.arange(len(x), device=x.device),
-        rows=count[:, :, None],
-        cols=cols[:, None],
-        anchors=anchors,
-        distances=half_distances(pick(x, anchors), cols[:, None]) if options.smoothness else None,
-        projected=projected,
-        initial=lam * initial
-        if isinstance(initial, Tensor)
-        else initial.with_values(lam * initial.values),
-    )
-
-
-def _gather(passes: Iterator[_Pass], weights: Tensor, pooling: Pooling | None) -> BatchPasses:
-    """Collect one bucket's passes."""
-    slots, output, first = next(passes)
-    outputs, refinements = [_pool(output, weights, pooling)], torch.zeros_like(slots)
-    later = {name: torch.zeros_like(term) for name, term in first.items()}
-    for slots, output, terms in passes:
-        outputs.append(outputs[-1].index_copy(0, slots, _pool(output, weights[slots], pooling)))
-        later = {name: later[name].index_add(0, slots, term) for name, term in terms.items()}
-        refinements[slots] += 1
-    totals = {name: term + later[name] / refinements.clamp_min(1) for name, term in first.items()}
-    return BatchPasses(outputs, refinements, totals)
 
 
 def _pool(z: Tensor, weights: Tensor, pooling: Pooling | None) -> Tensor:

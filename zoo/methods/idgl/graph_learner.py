@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
 from zoo.layers import devices
-from zoo.layers.sparse import Matrix, SparseMatrix, to_dense
+from zoo.layers.sparse import Matrix, SparseMatrix
 from zoo.methods.idgl.graphs import TINY, Explicit, Factored, Graph, inverse, spans
 from zoo.methods.idgl.tiles import Tiled
 
@@ -44,37 +44,31 @@ class GraphLearner(nn.Module):
         `hidden` says that v is a hidden layer: dense, narrow and never negative.
         """
         if self.kind == "rbf":
-            return Explicit(F.threshold(self.rbf(to_dense(v), anchors), threshold, 0.0))
+            return Explicit(F.threshold(self.rbf(v.to_dense(), anchors), threshold, 0.0))
         u = self.factor(v)
         other = None if anchors is None else u[anchors]
         if hidden and threshold == 0:
-            return Factored(to_dense(u), to_dense(u if other is None else other))
+            return Factored(u.to_dense(), (u if other is None else other).to_dense())
         if in_one_tile(u.shape[0], anchors, self.weight.device):
             if other is None:
-                return Explicit(thresholded_gram(to_dense(u), threshold))
-            scores = to_dense(u) @ to_dense(other).T
-            return Explicit(F.threshold(scores, threshold, 0.0))
+                return Explicit(ThresholdedGram.apply(u.to_dense(), threshold))
+            return Explicit(F.threshold(u.to_dense() @ other.to_dense().T, threshold, 0.0))
         return Tiled.of(u, other, threshold, REFINEMENT_BUDGET if hidden else FEATURE_BUDGET)
 
     def factor(self, v: Matrix) -> Matrix:
-        """Return U with S = U Uᵀ, for any kind but rbf."""
-        return self._cosine_factor(v) if self.kind == "cosine" else self._attention_factor(v)
-
-    def _cosine_factor(self, v: Matrix) -> Matrix:
-        """Return U [N, m D] with S = U Uᵀ: each head's unit vectors side by side, over √m."""
+        """Return U with S = U Uᵀ: the heads' keys, or their unit vectors, side by side."""
+        if self.kind == "attention":
+            key_channels = self.weight.size(1) // self.heads
+            return (v @ self.weight).relu() / math.sqrt(self.heads * math.sqrt(key_channels))
         if isinstance(v, Tensor) and devices.is_gpu(v.device):
             return _UnitHeads.apply(v[:, None] * self.weight).flatten(1)
-        square_norms = squared(v) @ self.weight.square().T
+        square_norms = v.square() @ self.weight.square().T
         scale = (square_norms > 0) * square_norms.clamp_min(TINY**2).rsqrt() / math.sqrt(self.heads)
         if isinstance(v, Tensor):
             return (v[:, None] * self.weight * scale[:, :, None]).flatten(1)
         values = v.values[:, None] * self.weight.T.contiguous().index_select(0, v.pattern.col)
         values = values * scale.index_select(0, v.pattern.row)
         return SparseMatrix(v.pattern.spread(self.heads), values.flatten())
-
-    def _attention_factor(self, v: Matrix) -> Tensor:
-        key_channels = self.weight.size(1) // self.heads
-        return (v @ self.weight).relu() / math.sqrt(self.heads * math.sqrt(key_channels))
 
     def rbf(self, v: Tensor, anchors: Tensor | None) -> Tensor:
         """Shapes: v [..., N, D], anchors [..., S] -> [..., N, S]."""
@@ -91,13 +85,11 @@ def in_one_tile(size: int, anchors: Tensor | None, device: torch.device) -> bool
     return len(spans((size, size if anchors is None else len(anchors)), device)[0]) == 1
 
 
-def thresholded_gram(u: Tensor, threshold: float) -> Tensor:
-    """Return U Uᵀ where it is above `threshold`. Shapes: [..., N, K] -> [..., N, N]."""
-    return _ThresholdedGram.apply(u, threshold)
+class ThresholdedGram(torch.autograd.Function):
+    """U Uᵀ where it is above the threshold. Shapes: [..., N, K] -> [..., N, N].
 
-
-class _ThresholdedGram(torch.autograd.Function):
-    """Its backward pass is one product, where autograd would run two."""
+    Its backward pass is one product, where autograd would run two.
+    """
 
     @staticmethod
     def forward(ctx: Any, u: Tensor, threshold: float) -> Tensor:
@@ -128,7 +120,3 @@ class _UnitHeads(torch.autograd.Function):
         u, scale = ctx.saved_tensors
         along = (grad * u).sum(2, keepdim=True)
         return grad.addcmul(u, along, value=-u.size(1)).mul_(scale)
-
-
-def squared(v: Matrix) -> Matrix:
-    return v.square() if isinstance(v, Tensor) else v.with_values(v.values.square())

@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -183,6 +184,13 @@ class Factored(Graph):
 def select(matrix: Tensor, rows: Tensor | None) -> Tensor:
     """Shapes: [..., N, K], rows [R] -> [..., R, K]. None stands for all rows."""
     return matrix if rows is None else matrix.index_select(-2, rows)
+
+
+def stack(graphs: list[Any]) -> Graph:
+    if isinstance(graphs[0], Explicit):
+        return Explicit(torch.stack([graph.matrix for graph in graphs]))
+    u = torch.stack([graph.u for graph in graphs])
+    return Factored(u, u if graphs[0].symmetric else torch.stack([graph.v for graph in graphs]))
 
 
 def dropped(graph: Graph, p: float) -> Graph:

@@ -1,6 +1,6 @@
 """IDGL as a method: its loss, its precompute steps and its trace."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, ClassVar, cast
@@ -20,10 +20,9 @@ from zoo.layers.precision import without_float16
 from zoo.layers.sparse import Matrix, square_matrix
 from zoo.methods.idgl import anchors
 from zoo.methods.idgl.collection import CollectionNetwork
-from zoo.methods.idgl.learned_graph import LearnedGraph
 from zoo.methods.idgl.network import IDGLNetwork
 from zoo.methods.idgl.options import IDGLOptions
-from zoo.methods.idgl.passes import Passes, first_plus_mean, loss_over_passes
+from zoo.methods.idgl.passes import Passes
 from zoo.methods.idgl.regularisers import Features
 from zoo.tasks.heads import Head
 
@@ -105,7 +104,7 @@ class IDGL(Method):
     def forward(self, batch: Data) -> Output:
         if self.spec["collection"]:
             return self._forward_many(batch)
-        passes, _ = self._run(batch)
+        passes = self._run(batch)
         losses = {
             name: first_plus_mean([terms[name] for terms in passes.regularisers])
             for name in passes.regularisers[0]
@@ -141,18 +140,17 @@ class IDGL(Method):
             if later:  # their mean is one loss over all their rows
                 task = task + loss(torch.cat(later), y=torch.cat([batch.y] * len(later)))
         else:
-            task = loss_over_passes(loss, output.pass_logits, output.refinements)
+            task = _loss_over_passes(loss, output.pass_logits, output.refinements)
         return {"task": task, **output.losses}
 
     @torch.no_grad()
     def trace(self, kind: type[Trace], batch: Data, **options: Any) -> Trace | None:
         if kind is not GraphTrace or self.spec["collection"]:
             return None
-        passes, learned = self._run(batch)
-        initial, share = self._initial_graph(batch), self.options.input_share
-        return cast(Trace, learned.trace(passes.changes, initial, share, **options))
+        passes, initial = self._run(batch), self._initial_graph(batch)
+        return cast(Trace, passes.trace(initial, self.options, **options))
 
-    def _run(self, batch: Data) -> tuple[Passes, LearnedGraph]:
+    def _run(self, batch: Data) -> Passes:
         anchors.require_few_pairs(self.options, [len(batch.x)])
         features, initial = self._features(Features.of, batch.x), self._initial_graph(batch)
         drawn = anchors.draw(self.options, batch.x, self._anchor_seed)
@@ -183,3 +181,29 @@ def _knn_adjacency(edge_index: Tensor, k: float, size: int, dtype: torch.dtype) 
     """L0 = Kᵀ / k: a node hears from the nodes that chose it."""
     weight = torch.full((edge_index.size(1),), 1 / k, dtype=dtype, device=edge_index.device)
     return square_matrix(edge_index, weight, size)
+
+
+def first_plus_mean(per_pass: list[Tensor]) -> Tensor:
+    """Return the first pass's value plus the mean of the refinements' values."""
+    first, *later = per_pass
+    return first + sum(later) / len(later) if later else first
+
+
+def _loss_over_passes(
+    loss: Callable[[Tensor], Tensor], logits: list[Tensor], refinements: Tensor
+) -> Tensor:
+    """Return the mean over rows of the first pass's loss plus the mean of the row's own later ones.
+
+    `loss` is a mean over all rows, whose class weights may depend on the batch. So it is always
+    given all of them, and rows outside the group in hand keep their first logits, which cancel.
+    Shapes: logits [R, C] per pass, refinements [R].
+    """
+    first = loss(logits[0])
+    if len(logits) == 1:
+        return first
+    total = 2 * first
+    for count in refinements.unique().tolist():
+        own = (refinements == count)[:, None]
+        later = [loss(torch.where(own, z, logits[0])) for z in logits[1 : count + 1]]
+        total = total + (torch.stack(later).mean() - first)
+    return total

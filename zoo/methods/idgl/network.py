@@ -1,22 +1,44 @@
-"""The IDGL network on its fast path. `reference.py` is the same computation, written literally."""
+"""IDGL on one graph. `reference.py` is the same computation, written literally."""
 
+from collections.abc import Callable
 from functools import partial
 from itertools import pairwise
+from typing import Any, NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.autograd.function import once_differentiable
 
 from datamodules import Spec
+from zoo.layers import devices
 from zoo.layers.dropout import Mask, draw_mask, dropout
 from zoo.layers.norm import BatchNorm
 from zoo.layers.sparse import Matrix
-from zoo.methods.idgl.gpu_refinements import Refiner, stacking_pays
-from zoo.methods.idgl.graph_learner import GraphLearner
-from zoo.methods.idgl.graphs import dropped, select, square_distance, square_size
-from zoo.methods.idgl.learned_graph import LearnedGraph, Propagate, Walk
+from zoo.methods.idgl import graphs
+from zoo.methods.idgl.graph_learner import GraphLearner, in_one_tile
+from zoo.methods.idgl.graphs import Graph, dropped, select, square_distance, square_size
 from zoo.methods.idgl.options import IDGLOptions
-from zoo.methods.idgl.passes import Passes
-from zoo.methods.idgl.regularisers import Features, anchor_regularisers, regularisers
+from zoo.methods.idgl.passes import Passes, Walk
+from zoo.methods.idgl.regularisers import Features, regularisers
+
+# (F [N, K], rows) -> (Ã F)[rows]
+Propagate = Callable[[Tensor, Tensor | None], Tensor]
+
+_MAX_STACKED = 2**26  # entries; beyond, a refinement run in vain costs a GPU more than a wait
+
+
+class _Shared(NamedTuple):
+    """What all refinements of a step have in common."""
+
+    first: Graph  # A(1)
+    anchors: Tensor | None
+    rows: Tensor | None
+    projected: Tensor  # X W1, [N, H]
+    steady: Propagate  # by the part of Ã(t) that no refinement changes
+    fixed: Tensor  # steady(projected)
+    share: float  # the weight of f(A(t)) in Ã(t)
+    regularise: Callable[[Graph], dict[str, Tensor]]
 
 
 class IDGLNetwork(nn.Module):
@@ -47,7 +69,7 @@ class IDGLNetwork(nn.Module):
         anchors: Tensor | None = None,
         rows: Tensor | None = None,
         refine: bool = True,
-    ) -> tuple[Passes, LearnedGraph]:
+    ) -> Passes:
         """Run the first pass, then refine until the graph settles.
 
         Shapes: features [N, D], initial (L0) [N, N], anchors [S], rows [R] -> logits [R, C].
@@ -62,61 +84,58 @@ class IDGLNetwork(nn.Module):
         if anchors is not None:
             features = Features(x[anchors])
 
-        def mix(given: Matrix, walk: Walk, f: Tensor, rows: Tensor | None) -> Tensor:
-            return lam * _multiply(given, f, rows) + (1 - lam) * walk(f, rows)
-
         graph = self.feature_similarity(x, anchors, options.threshold, hidden=False)
+        regularise = partial(regularisers, features=features, options=options, anchored=anchored)
         passes, first_initial = Passes(), initial
         if anchored:
-            passes.regularisers.append(anchor_regularisers(graph, features, options, p))
+            passes.regularisers.append(regularise(graph, p=p))
             graph = dropped(graph, p)
-            first_walk = Walk.on(graph, anchored)
-        else:
-            first_walk = Walk.on(graph, anchored)
+        passes.first = passes.last = walk = Walk(graph, anchored)
+        if not anchored:
             if p:
                 # One mask for both parts of Ã(1); the row sums are those from before dropout.
                 mask = draw_mask(graph.shape, p, graph.like.device)
-                first_walk.graph, first_initial = graph.dropped(mask), _masked(initial, mask)
+                walk.graph, first_initial = graph.dropped(mask), _masked(initial, mask)
             graph = dropped(graph, p if refine else 0.0)
-            passes.regularisers.append(regularisers(graph, features, options))
+            passes.regularisers.append(regularise(graph))
 
-        first, walk = partial(mix, first_initial, first_walk), first_walk
-        projected = x @ self.weights[0]
-        first_message = first(projected, None)
-        self._run_gcn(passes, first_message, first, options.dropout, rows)
-        if not refine:
-            return passes, LearnedGraph(first_walk, walk, eta)
-
-        # The part of the first layer's input that no refinement changes.
-        fixed = (1 - eta) * first_message + (eta * lam) * (initial @ projected)
+        def first(f: Tensor, rows: Tensor | None) -> Tensor:
+            return lam * _multiply(first_initial, f, rows) + (1 - lam) * walk(f, rows)
 
         def steady(f: Tensor, rows: Tensor | None) -> Tensor:
             return (eta * lam) * _multiply(initial, f, rows) + (1 - eta) * first(f, rows)
 
-        def refined(f: Tensor, rows: Tensor | None) -> Tensor:
-            return steady(f, rows) + (eta * (1 - lam)) * walk(f, rows)
+        projected = x @ self.weights[0]
+        message = first(projected, None)
+        self._run_gcn(passes, message, first, options.dropout, rows)
+        if refine:
+            fixed, share = (
+                (1 - eta) * message + (eta * lam) * (initial @ projected),
+                eta * (1 - lam),
+            )
+            shared = _Shared(graph, anchors, rows, projected, steady, fixed, share, regularise)
+            stacked = self._stacking_pays(passes.hidden, anchors)
+            (self._refine_on_a_stack if stacked else self._refine)(passes, shared)
+        return passes
 
-        # A refinement that is run in vain would leave its trace in the norms' statistics.
-        tracking = self.training and isinstance(self.norms[0], BatchNorm)
-        if not tracking and stacking_pays(passes.hidden, anchors, options):
-            refiner = Refiner(self.hidden_similarity, self.weights, self.norms, options, anchors)
-            walk = refiner.run(passes, graph, projected, fixed, steady, features, rows)
-            return passes, LearnedGraph(first_walk, walk, eta)
+    def _refine(self, passes: Passes, shared: _Shared) -> None:
+        options, graph, anchors = self.options, shared.first, shared.anchors
 
-        scale = None if anchored else square_size(graph)
+        def propagate(f: Tensor, rows: Tensor | None) -> Tensor:
+            return shared.steady(f, rows) + shared.share * passes.last(f, rows)
+
+        scale = square_size(graph) if anchors is None else None
         for _ in range(options.max_refinements):
             previous = graph
             graph = self.hidden_similarity(passes.hidden, anchors, options.threshold, hidden=True)
-            walk = Walk.on(graph, anchored)
-            message = fixed + (eta * (1 - lam)) * walk(projected, None)
-            self._run_gcn(passes, message, refined, options.refinement_dropout, rows)
-            regularise = anchor_regularisers if anchored else regularisers
-            passes.regularisers.append(regularise(graph, features, options))
+            passes.last = Walk(graph, anchors is not None)
+            message = shared.fixed + shared.share * passes.last(shared.projected, None)
+            self._run_gcn(passes, message, propagate, options.refinement_dropout, shared.rows)
+            passes.regularisers.append(shared.regularise(graph))
             size = square_size(graph) if scale is None else scale
             passes.changes.append(float(square_distance(graph, previous) / size))
             if passes.changes[-1] <= options.tolerance:
                 break
-        return passes, LearnedGraph(first_walk, walk, eta)
 
     def _run_gcn(
         self, passes: Passes, message: Tensor, propagate: Propagate, p: float, rows: Tensor | None
@@ -127,6 +146,69 @@ class IDGLNetwork(nn.Module):
             wanted = rows if layer == len(self.norms) else None
             message = propagate(passes.hidden @ self.weights[layer], wanted)
         passes.logits.append(message)
+
+    def _stacking_pays(self, hidden: Tensor, anchors: Tensor | None) -> bool:
+        options, size = self.options, len(hidden)
+        # A refinement that is run in vain would leave its trace in the norms' statistics.
+        if not devices.is_gpu(hidden.device) or (self.training and options.batch_norm):
+            return False
+        if options.similarity != "rbf" and options.threshold == 0:
+            width = options.heads * hidden.size(1)
+        elif in_one_tile(size, anchors, hidden.device):
+            width = size if anchors is None else len(anchors)
+        else:
+            return False
+        return options.max_refinements * size * width <= _MAX_STACKED
+
+    def _refine_on_a_stack(self, passes: Passes, shared: _Shared) -> None:
+        """`_refine` for a GPU, in few operations and with one wait.
+
+        Only the hidden layers depend on the refinement before, so the loop computes those alone,
+        for all T. The stop test then keeps those that `_refine` would have run, and their last
+        layers and regularisers are computed on one stack.
+        """
+        anchored, rows = shared.anchors is not None, shared.rows
+        learned, hiddens = self._hidden_layers(passes.hidden, shared)
+        with torch.no_grad():
+            gaps = [square_distance(learned[0], shared.first)[None]]
+            if len(learned) > 1:
+                gaps.append(square_distance(graphs.stack(learned[1:]), graphs.stack(learned[:-1])))
+            scale = square_size(graphs.stack(learned) if anchored else shared.first)
+        changes = (torch.cat(gaps) / scale).tolist()
+        settled = (t for t, change in enumerate(changes, 1) if change <= self.options.tolerance)
+        count = next(settled, len(changes))
+        stack, f = graphs.stack(learned[:count]), torch.stack(hiddens[:count]) @ self.weights[-1]
+        logits = graphs.side_by_side(lambda wide: shared.steady(wide, rows), f)
+        logits = logits.add(Walk(stack, anchored)(f, rows), alpha=shared.share)
+        each = {name: term.unbind() for name, term in shared.regularise(stack).items()}
+        passes.regularisers += [{name: each[name][t] for name in each} for t in range(count)]
+        passes.logits += logits.unbind()
+        passes.changes, passes.hidden = changes[:count], hiddens[count - 1]
+        passes.last = Walk(learned[count - 1], anchored)
+
+    def _hidden_layers(self, hidden: Tensor, shared: _Shared) -> tuple[list[Graph], list[Tensor]]:
+        """Return each refinement's graph and last hidden layer."""
+        options, learned, hiddens, kept = self.options, [], [], None
+        if self.training and options.refinement_dropout:
+            shape = options.max_refinements, len(self.norms), *hidden.shape
+            mask = draw_mask(shape, options.refinement_dropout, hidden.device)
+            kept = mask.keep.to(hidden.dtype).mul_(mask.scale)
+        projected = _with_ones(shared.projected)
+        for t in range(options.max_refinements):
+            graph = self.hidden_similarity(hidden, shared.anchors, options.threshold, hidden=True)
+            message, signal = shared.fixed, projected
+            for layer, norm in enumerate(self.norms):
+                if layer:
+                    f = hidden @ self.weights[layer]
+                    message, signal = shared.steady(f, None), _with_ones(f)
+                if shared.anchors is not None:
+                    signal = _with_ones(_Mean.apply(graph.rmatmul(signal)))
+                message = message.add(_Mean.apply(graph.matmul(signal)), alpha=shared.share)
+                hidden = norm(message).relu()
+                hidden = hidden if kept is None else hidden * kept[t, layer]
+            learned.append(graph)
+            hiddens.append(hidden)
+        return learned, hiddens
 
 
 def _multiply(matrix: Matrix, f: Tensor, rows: Tensor | None) -> Tensor:
@@ -140,3 +222,26 @@ def _masked(matrix: Matrix, mask: Mask) -> Matrix:
         return (matrix * mask.keep).mul_(mask.scale)
     keep = mask.keep[matrix.pattern.row, matrix.pattern.col]
     return matrix.with_values(matrix.values * keep * mask.scale)
+
+
+def _with_ones(f: Tensor) -> Tensor:
+    """With this last column, one product by A gives both A F and A's row sums."""
+    return F.pad(f, (0, 1), value=1.0)
+
+
+class _Mean(torch.autograd.Function):
+    """Divide weighted sums by the last column, their weights' total. [N, K + 1] -> [N, K]."""
+
+    @staticmethod
+    def forward(ctx: Any, sums: Tensor) -> Tensor:
+        scale = graphs.inverse(sums[:, -1:])
+        mean = sums[:, :-1] * scale
+        ctx.save_for_backward(mean, scale)
+        return mean
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> Tensor:
+        mean, scale = ctx.saved_tensors
+        grad = grad * scale
+        return torch.cat([grad, (grad * mean).sum(1, keepdim=True).neg_()], dim=1)

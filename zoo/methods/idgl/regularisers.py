@@ -6,7 +6,7 @@ from torch import Tensor
 
 from zoo.layers import devices
 from zoo.layers.sparse import Matrix, compress
-from zoo.methods.idgl.graph_learner import FEATURE_BUDGET, squared
+from zoo.methods.idgl.graph_learner import FEATURE_BUDGET
 from zoo.methods.idgl.graphs import TINY, Graph, dot, dropped
 from zoo.methods.idgl.options import IDGLOptions
 from zoo.methods.idgl.tiles import Tiled
@@ -30,52 +30,39 @@ class Features:
     def square_norms(self) -> Tensor:
         """‖x_i‖², shape [N, 1]."""
         like = self.x if isinstance(self.x, Tensor) else self.x.values
-        return squared(self.x) @ like.new_ones(self.x.shape[1], 1)
+        return self.x.square() @ like.new_ones(self.x.shape[1], 1)
 
     @cached_property
     def gram(self) -> Graph:
         """X Xᵀ; a tile is computed when it is first read."""
         return Tiled.of(self.x, None, None, FEATURE_BUDGET)
 
-    def agreement(self, graph: Graph) -> Tensor:
-        """Return ⟨A, X Xᵀ⟩."""
-        if isinstance(self.x, Tensor) and self.x.requires_grad:  # `inner` takes X as a constant
-            return dot(graph.matmul(self.x), self.x)
-        return graph.inner(self.x, self.gram)
 
-
-def regularisers(graph: Graph, features: Features, options: IDGLOptions) -> dict[str, Tensor]:
+def regularisers(
+    graph: Graph, features: Features, options: IDGLOptions, anchored: bool = False, p: float = 0.0
+) -> dict[str, Tensor]:
     """Return the terms of L_G whose weight is not zero, for A [N, N] with degrees d = A 1.
 
     smoothness = α (Σ_i d_i ‖x_i‖² − ⟨A, X Xᵀ⟩) / N²
     connectivity = −(β / N) Σ_i log d_i
     sparsity = γ ‖A‖² / N²
+
+    If `graph` is the `anchored` R, then A is B′ = Rᵀ Δ⁻¹ R after dropout at the rate `p`. That
+    costs N S², and is built only if a term needs more than its degrees, Rᵀ 1.
     """
-    terms, size = {}, graph.shape[0] ** 2
+    if anchored and (options.smoothness or options.sparsity or (p and options.connectivity)):
+        return regularisers(dropped(graph.two_step(), p), features, options)
+    terms, size, x = {}, graph.shape[0] ** 2, features.x
     if options.smoothness:
         spread = (graph.row_sums * features.square_norms).sum((-2, -1))
-        energy = spread - features.agreement(graph)
-        terms["smoothness"] = energy * (options.smoothness / size)
+        if isinstance(x, Tensor) and x.requires_grad:  # `inner` takes X as a constant
+            agreement = dot(graph.matmul(x), x)
+        else:
+            agreement = graph.inner(x, features.gram)
+        terms["smoothness"] = (spread - agreement) * (options.smoothness / size)
     if options.connectivity:
-        terms["connectivity"] = connectivity(graph.row_sums, options)
+        degrees = graph.column_sums if anchored else graph.row_sums
+        terms["connectivity"] = -options.connectivity * (degrees + TINY).log().mean((-2, -1))
     if options.sparsity:
         terms["sparsity"] = graph.square_norm() * (options.sparsity / size)
     return terms
-
-
-def anchor_regularisers(
-    graph: Graph, features: Features, options: IDGLOptions, p: float = 0.0
-) -> dict[str, Tensor]:
-    """Regularise B′ = Rᵀ Δ⁻¹ R, which costs N S² and is built only if a term needs it.
-
-    `p` is the rate of dropout on B′.
-    """
-    if options.smoothness or options.sparsity or (p and options.connectivity):
-        return regularisers(dropped(graph.two_step(), p), features, options)
-    if options.connectivity:
-        return {"connectivity": connectivity(graph.column_sums, options)}  # B′ 1 = Rᵀ 1
-    return {}
-
-
-def connectivity(degrees: Tensor, options: IDGLOptions) -> Tensor:
-    return -options.connectivity * (degrees + TINY).log().mean((-2, -1))

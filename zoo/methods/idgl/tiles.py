@@ -96,8 +96,7 @@ class _Thresholded(_Store):
 
     def build(self, rows: slice, cols: slice) -> Tensor:
         if self._columns is None or self._columns[0] != cols:
-            v = self.v[cols]
-            self._columns = (cols, v.T if isinstance(v, Tensor) else v.dense_transpose())
+            self._columns = cols, self.v[cols].to_dense().T
         tile = self.u[rows] @ self._columns[1]
         return tile if self.threshold is None else torch.threshold_(tile, self.threshold, 0.0)
 
