@@ -57,13 +57,7 @@ class TraceLogger(Callback, ABC):
             self._batches["train"] = batch
 
     def on_validation_batch_end(
-        self,
-        trainer: Trainer,
-        pl_module: LightningModule,
-        outputs: Any,
-        batch: Any,
-        batch_idx: int,
-        dataloader_idx: int = 0,
+        self, trainer: Trainer, module: Any, outputs: Any, batch: Any, batch_idx: int, *_: int
     ) -> None:
         if batch_idx == 0:
             self._batches["val"] = batch
@@ -93,6 +87,17 @@ class TraceLogger(Callback, ABC):
         finally:
             for part, mode in modes.items():
                 part.training = mode
+
+
+def known_labels(size: int, batches: dict[str, Any], device: torch.device) -> Tensor:
+    """Return the [N] classes of the training batch's nodes, with −1 where no batch gives one."""
+    labels = torch.full((size,), -1, device=device)
+    for batch in batches.values():
+        of_nodes = "target_index" in batch and batch.target_index.dim() == 1
+        same = batch is batches["train"] or "n_id" not in batch  # a subgraph numbers its own nodes
+        if of_nodes and same and batch.num_nodes == size and not batch.y.is_floating_point():
+            labels[batch.target_index] = batch.y
+    return labels
 
 
 def _publish(report: Report, trainer: Trainer, epoch: int) -> None:

@@ -7,8 +7,7 @@ import torch
 from matplotlib.figure import Figure
 from torch import Tensor
 
-from callbacks.base import Report, TraceLogger
-from callbacks.labels import known_labels
+from callbacks.base import Report, TraceLogger, known_labels
 from callbacks.traces import ForestTrace
 
 _MAX_COMPARED = 16

@@ -8,8 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from torch import Tensor
 
-from callbacks.base import Report, TraceLogger
-from callbacks.labels import known_labels
+from callbacks.base import Report, TraceLogger, known_labels
 from callbacks.traces import GraphTrace
 
 _MAX_NODES = 1000

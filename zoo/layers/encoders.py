@@ -57,12 +57,7 @@ class NodeEncoder(nn.Module):
     """[Linear(x), Linear(BN(return probabilities)), LapPE], side by side: [N, width]."""
 
     def __init__(
-        self,
-        spec: Spec,
-        width: int,
-        walk_steps: int = 0,
-        walk_channels: int = 0,
-        eigen_channels: int = 0,
+        self, spec: Spec, width: int, walk_steps: int, walk_channels: int, eigen_channels: int = 0
     ) -> None:
         super().__init__()
         rest = width - walk_channels - eigen_channels

@@ -40,14 +40,18 @@ def assert_same_with_gradients(ours, theirs, inputs):
 
 
 @pytest.mark.parametrize("form", FORMS)
-@given(graphs=st.lists(any_graph(), min_size=1, max_size=4), tile=st.sampled_from([None, 3, 12]))
+@given(graphs=st.lists(any_graph(), min_size=1, max_size=4), tile=st.sampled_from([None, 3, 5]))
 def test_it_equals_the_kernel_sum_and_the_padded_form(form, graphs, tile):
     batch = batch_of([from_nx(graph) for graph in graphs], [Eigenpairs(D)])
     layer, network = GSSCConv(M, M, **FORMS[form]).double(), EigenvalueNetwork(M).double()
     x = torch.randn(len(batch.x), M, dtype=torch.float64, requires_grad=True)
     vectors, phi = batch.eigenvectors.double(), network(batch.eigenvalues.double())
     log_degree = torch.rand(len(x), 1, dtype=torch.float64)
-    ours = layer(x, Spectrum(Basis(vectors, Tiling(batch.ptr, tile)), phi, log_degree))
+    with pytest.MonkeyPatch.context() as patch:
+        if tile:
+            patch.setattr("zoo.methods.gssc.basis._CHUNK", tile)
+            patch.setattr("zoo.methods.gssc.basis._MAX_PADDING", 0)
+        ours = layer(x, Spectrum(Basis(vectors, Tiling(batch.ptr)), phi, log_degree))
     z = reference.positions(vectors, phi, batch.batch)
     owned = [batch.batch == g for g in range(len(graphs))]
     explicit = [

@@ -16,7 +16,7 @@ from datamodules import Documents, InMemory, UsageError
 from tests.support.helpers import blobs, write_rows
 from zoo import IDGL
 from zoo.core.memory import Size
-from zoo.methods.idgl import buckets, reference, words
+from zoo.methods.idgl import collection, reference, words
 from zoo.methods.idgl.anchors import draw_each
 from zoo.methods.idgl.module import first_plus_mean
 from zoo.methods.idgl.options import IDGLOptions
@@ -84,8 +84,11 @@ def literal(model, batch):
             a = to_dense_adj(batch.edge_index, None, batch.edge_weight.double(), batch.num_nodes)
             a = a[0, start:end, start:end] + torch.eye(len(x))
             signal, initial = net.encoder(x), a / (a.sum(1)[:, None] * a.sum(1)).sqrt()
-        anchors = None if chosen is None else chosen[start:end].nonzero()[:, 0]
-        passes = reference.one_graph(net.graphs, x, signal, initial, anchors)
+        if chosen is None:
+            passes = reference.dense_forward(net.graphs, x, initial, signal)
+        else:
+            anchors = chosen[start:end].nonzero()[:, 0]
+            passes = reference.anchor_forward(net.graphs, x, initial, anchors, signal)
         own = [model.head.logits(pool(z, 0)[None] if pool else z) for z in passes.logits]
         y = batch.y[g : g + 1] if pool else batch.y[start:end]
         task += first_plus_mean([F.cross_entropy(z, y, reduction="sum") for z in own])
@@ -135,7 +138,7 @@ def test_any_settings_and_any_bucketing(seed, make, variant, slack, options):
     torch.manual_seed(seed)
     data = make()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(buckets, "_SLACK", slack)
+        patch.setattr(collection, "_SLACK", slack)
         patch.setattr(words, "_SLACK", slack)
         compare(build(data, **variant, **options), batch_of(data))
 

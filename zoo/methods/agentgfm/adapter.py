@@ -51,11 +51,8 @@ class Adapter(nn.Module):
                     "Without a training example, these are never predicted: %s.", some(names)
                 )
             return
-        multilabel = spec["target_kind"] == "multilabel"
-        unit, y = (
-            F.normalize(h.double(), dim=1),
-            (_SURE * (2 * y - 1) if multilabel else y).double(),
-        )
+        unit = F.normalize(h.double(), dim=1)
+        y = (_SURE * (2 * y - 1) if spec["target_kind"] == "multilabel" else y).double()
         penalty = _RIDGE * torch.eye(h.size(1), dtype=unit.dtype, device=h.device)
         for column, values in enumerate(y.T):
             x, values = unit[~values.isnan()], values[~values.isnan()]

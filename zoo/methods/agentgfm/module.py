@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, ClassVar, Self, cast
+from typing import Any, Self, cast
 
 import torch
 from torch import Tensor
@@ -38,7 +38,7 @@ class AgentGFM(Method):
     """
 
     options: AgentGFMOptions
-    search_space: ClassVar[dict[str, Any]] = LOW_RATES | {
+    search_space = LOW_RATES | {
         "hidden_channels": [64, 128],
         "dropout": DROPOUT,
         "rounds": [1, 2, 3],

@@ -91,9 +91,8 @@ class ForestAggregator(nn.Module):
         self.gain, self.max_gain = gain, max_gain
         self.source = nn.Linear(channels, channels, bias=False)
         nn.init.eye_(self.source.weight)
-        self.offset = nn.Parameter(
-            torch.zeros((channels, channels) if kind == "full" else channels)
-        )
+        shape = (channels, channels) if kind == "full" else (channels,)
+        self.offset = nn.Parameter(torch.zeros(shape))
         self.query_key = None
         if kind == "attention":
             self.query_key = nn.Parameter(torch.randn(channels, 2 * _KEYS) / channels**0.5)

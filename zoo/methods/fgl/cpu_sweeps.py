@@ -7,16 +7,24 @@ With R_v = α(p→v) (H′_p − α(v→p) W_A S_v), and hats for that second ru
 """
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from numba import njit
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from zoo.methods.fgl import cpu_kernels as kernels
+from datamodules.precompute.jit import kernel
 from zoo.methods.fgl.forest import WeightedForest
 
+# Sums may be reordered, so that they vectorise; NaN and infinity keep their meaning.
+_kernel = partial(kernel, fastmath={"reassoc", "contract", "nsz"}, error_model="numpy")
+Array = np.ndarray
+_SHORTEST = np.float32(1e-12)  # as in F.normalize
+_NAN = np.float32(np.nan)  # for a row whose length overflows, which would else pass as zero
+_TINY = np.float32(1e-30)
 _MAX_KEPT_BYTES = 2**26
 
 
@@ -26,37 +34,27 @@ def aggregate(own: Tensor, transition: Tensor, trees: WeightedForest) -> Tensor:
 
 
 class _Tree(NamedTuple):
-    node: np.ndarray
-    parent: np.ndarray
-    up: np.ndarray
-    down: np.ndarray
-    levels: np.ndarray
+    """Its rows, and those of its sums, are in level order: level l is `levels[l]:levels[l + 1]`."""
 
-
-class _Sweeps:
-    """S, H′ and R of one tree after another."""
-
-    def __init__(self, like: np.ndarray, transition: np.ndarray, adjoint: bool = False) -> None:
-        self.below, self.heard, self.rest = np.empty((3, *like.shape), like.dtype)
-        self._w, self._adjoint = (transition if adjoint else transition.T).copy(), adjoint
-
-    def run(self, tree: _Tree) -> None:
-        kernel = kernels.full_sweeps if self._w.ndim == 2 else kernels.diagonal_sweeps
-        up, down = (tree.down, tree.up) if self._adjoint else (tree.up, tree.down)
-        kernel(self.below, self.heard, self.rest, tree.parent, up, down, self._w, tree.levels)
+    node: Array
+    parent: Array
+    up: Array
+    down: Array
+    levels: Array
 
 
 def _swept(
-    own: np.ndarray, w: np.ndarray, trees: WeightedForest, keep: bool = False
-) -> Iterator[tuple[_Tree, _Sweeps]]:
-    sweeps, forest = _Sweeps(own, w), trees.forest
+    own: Array, w: Array, trees: WeightedForest, keep: bool
+) -> Iterator[tuple[_Tree, Array]]:
+    """Yield each tree with its S, H′ and R. Unless they are to `keep`, the next overwrites them."""
+    sums, w, forest = np.empty((3, *own.shape), own.dtype), w.T.copy(), trees.forest
     rows = (t.numpy() for t in (forest.node, trees.parent_place, trees.up, trees.down))
     for depth, *arrays in zip(forest.depth.numpy(), *rows, strict=True):
         tree = _Tree._make([*arrays, depth.searchsorted(np.arange(depth[-1] + 2))])
-        sweeps = _Sweeps(own, w) if keep else sweeps
-        kernels.gather(own, tree.node, sweeps.below)
-        sweeps.run(tree)
-        yield tree, sweeps
+        sums = np.empty_like(sums) if keep else sums
+        own.take(tree.node, 0, sums[0], "clip")  # the default mode would copy twice
+        _SWEEPS[w.ndim](sums, tree, w)
+        yield tree, sums
 
 
 class _Aggregate(torch.autograd.Function):
@@ -68,8 +66,8 @@ class _Aggregate(torch.autograd.Function):
         keep &= 3 * len(trees.up) * own.nbytes <= _MAX_KEPT_BYTES
         swept = _swept(own.detach().numpy(), transition.detach().numpy(), trees, keep)
         ctx.kept = list(swept) if keep else None
-        for tree, sweeps in ctx.kept or swept:
-            kernels.scatter(sweeps.heard, tree.node, total.numpy(), True)
+        for tree, sums in ctx.kept or swept:
+            _scatter(sums[1], tree.node, total.numpy(), True)
         return total.div_(len(trees.up))
 
     @staticmethod
@@ -77,14 +75,112 @@ class _Aggregate(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, None]:
         own, w = (saved.detach().numpy() for saved in ctx.saved_tensors)
         incoming = (grad / len(ctx.trees.up)).contiguous().numpy()
-        by_own, by_w, back = np.zeros_like(own), np.zeros_like(w), _Sweeps(own, w, adjoint=True)
-        for tree, sweeps in ctx.kept or _swept(own, w, ctx.trees):
-            kernels.through_norm(incoming, tree.node, sweeps.heard, back.below)
-            back.run(tree)
-            kernels.scatter(back.heard, tree.node, by_own, False)
-            for first, second in ((back.below, sweeps.rest), (back.rest, sweeps.below)):
+        by_own, by_w = np.zeros_like(own), np.zeros_like(w)
+        back = np.empty((3, *own.shape), own.dtype)
+        for tree, (below, heard, rest) in ctx.kept or _swept(own, w, ctx.trees, keep=False):
+            _through_norm(incoming, tree.node, heard, back[0])
+            _SWEEPS[w.ndim](back, tree._replace(up=tree.down, down=tree.up), w.copy())
+            _scatter(back[1], tree.node, by_own, False)
+            for first, second in ((back[0], rest), (back[2], below)):
                 if w.ndim == 2:
                     by_w += first.T @ second
                 else:
-                    kernels.add_column_dots(first, second, by_w)
+                    _add_column_dots(first, second, by_w)
         return torch.from_numpy(by_own), torch.from_numpy(by_w), None
+
+
+@njit(inline="always")
+def _flushed(value: float) -> float:
+    # A gradient fades along a tree into denormal numbers, which are many times slower.
+    return value - value if abs(value) < _TINY else value
+
+
+@_kernel
+def _scatter(x: Array, node: Array, total: Array, unit: bool) -> None:
+    """Add each row, at `unit` length if asked, to its node's row of `total`."""
+    for v in range(len(node)):
+        u, scale = node[v], x.dtype.type(1)
+        if unit:
+            square = x.dtype.type(0)
+            for c in range(x.shape[1]):
+                square += x[v, c] * x[v, c]
+            scale /= max(np.sqrt(square), _SHORTEST) if square < np.inf else _NAN
+        for c in range(x.shape[1]):
+            total[u, c] += scale * x[v, c]
+
+
+@_kernel
+def _through_norm(grad: Array, node: Array, heard: Array, out: Array) -> None:
+    """Turn the gradient of the unit rows, by node, into that of `heard`: (g − ĥ ĥ·g) / ‖h‖."""
+    for v in range(len(node)):
+        u, square, along = node[v], grad.dtype.type(0), grad.dtype.type(0)
+        for c in range(grad.shape[1]):
+            square += heard[v, c] * heard[v, c]
+            along += heard[v, c] * grad[u, c]
+        length = np.sqrt(square)
+        along = along / square if length > _SHORTEST else along - along
+        scale = grad.dtype.type(1) / max(length, _SHORTEST)
+        for c in range(grad.shape[1]):
+            out[v, c] = scale * (grad[u, c] - along * heard[v, c])
+
+
+@_kernel
+def _diagonal_sweeps(sums: Array, tree: _Tree, w: Array) -> None:
+    """Fill `sums` [3, N, d] with S, H′ and R. Its first part starts as each node's own term."""
+    below, heard, rest = sums[0], sums[1], sums[2]  # unpacked, they would not count as contiguous
+    _, parent, up, down, levels = tree
+    roots, width = levels[1], len(w)
+    for v in range(len(parent) - 1, roots - 1, -1):
+        p, a = parent[v], up[v]
+        for c in range(width):
+            rest[v, c] = _flushed(a * w[c] * below[v, c])
+        for c in range(width):
+            below[p, c] += rest[v, c]
+    for v in range(roots):
+        for c in range(width):
+            heard[v, c], rest[v, c] = below[v, c], 0
+    for v in range(roots, len(parent)):
+        p, b = parent[v], down[v]
+        for c in range(width):
+            rest[v, c] = _flushed(b * (heard[p, c] - rest[v, c]))
+        for c in range(width):
+            heard[v, c] = below[v, c] + w[c] * rest[v, c]
+
+
+@_kernel
+def _full_sweeps(sums: Array, tree: _Tree, w: Array) -> None:
+    """The same with one matrix product for each level. `w` is W_Aᵀ."""
+    below, heard, rest = sums[0], sums[1], sums[2]
+    _, parent, up, down, levels = tree
+    width = len(w)
+    for level in range(len(levels) - 2, 0, -1):
+        first, stop = levels[level], levels[level + 1]
+        np.dot(below[first:stop], w, rest[first:stop])
+        for v in range(first, stop):
+            p, a = parent[v], up[v]
+            for c in range(width):
+                below[p, c] += _flushed(a * rest[v, c])
+    for v in range(levels[1]):
+        for c in range(width):
+            heard[v, c], rest[v, c] = below[v, c], 0
+    for level in range(1, len(levels) - 1):
+        first, stop = levels[level], levels[level + 1]
+        for v in range(first, stop):
+            p, a, b = parent[v], up[v], down[v]
+            for c in range(width):
+                rest[v, c] = _flushed(b * (heard[p, c] - a * rest[v, c]))
+        np.dot(rest[first:stop], w, heard[first:stop])
+        for v in range(first, stop):
+            for c in range(width):
+                heard[v, c] += below[v, c]
+
+
+@_kernel
+def _add_column_dots(first: Array, second: Array, total: Array) -> None:
+    """Add the diagonal of firstᵀ second to `total`."""
+    for v in range(len(first)):
+        for c in range(len(total)):
+            total[c] += first[v, c] * second[v, c]
+
+
+_SWEEPS = {1: _diagonal_sweeps, 2: _full_sweeps}  # by W_A's dimensions

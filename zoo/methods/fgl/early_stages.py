@@ -35,6 +35,9 @@ class Labels(NamedTuple):
         """Number the nodes by their places in `rows`, which ascend."""
         return Labels(torch.searchsorted(rows, self.nodes.contiguous()), self.y)
 
+    def loss(self, task: Task, logits: Tensor) -> Tensor:
+        return task.loss(logits.index_select(0, self.nodes), self.y)
+
 
 class Inputs(NamedTuple):
     """X, the input graph's edges and its Â."""
@@ -147,12 +150,12 @@ class EarlyStages(nn.Module):
         def losses() -> tuple[Tensor, Tensor]:
             logits, _ = self.estimator(inputs.x, graph, rows)
             if options.from_labels:
-                loss = _loss(task, logits, train)
+                loss = train.loss(task, logits)
             elif self.kind in ("regression", "multilabel"):
                 loss = task.loss(logits, target)
             else:
                 loss = F.cross_entropy(logits, target)
-            return loss, _loss(task, logits.detach(), val)
+            return loss, val.loss(task, logits.detach())
 
         rates = options.estimator_lr, options.estimator_decay
         _descend(self.estimator.weight, losses, options.stage_epochs, *rates)
@@ -164,7 +167,7 @@ class EarlyStages(nn.Module):
 
         def losses(predict: Callable[[], Tensor]) -> tuple[Tensor, Tensor]:
             logits = predict()
-            return _loss(task, logits, train), _loss(task, logits.detach(), val)
+            return train.loss(task, logits), val.loss(task, logits.detach())
 
         for kind in (False, True) if options.homophilous is None else (options.homophilous,):
             labeller.homophilous.fill_(kind)
@@ -210,7 +213,3 @@ def _descend(
             optimizer.zero_grad()
     weight.requires_grad_(False).copy_(best)
     return float(lowest)
-
-
-def _loss(task: Task, logits: Tensor, labels: Labels) -> Tensor:
-    return task.loss(logits.index_select(0, labels.nodes), labels.y)

@@ -25,19 +25,6 @@ class Levels(NamedTuple):
     down: tuple[Tensor, ...]
 
 
-class Jumps(NamedTuple):
-    """All trees at once, in the order of `Levels.node`, for pointer doubling.
-
-    Attributes:
-        ancestors: For k = 0, 1, …: where the ancestor 2ᵏ edges up stands, for the entries that
-            have one. Those are the last ones, since the entries are sorted by depth.
-        weights: [2, M], `up` and `down` of the M entries that are not roots.
-    """
-
-    ancestors: list[Tensor]
-    weights: Tensor
-
-
 @dataclass(frozen=True)
 class WeightedForest:
     """A forest with `up` = α(v→parent) and `down` = α(parent→v): [T, N], in the forest's order.
@@ -67,7 +54,11 @@ class WeightedForest:
         return Levels(self.forest.node.flatten()[order], *parts)
 
     @cached_property
-    def jumps(self) -> Jumps:
+    def jumps(self) -> tuple[list[Tensor], Tensor]:
+        """For k = 0, 1, …, where the ancestors 2ᵏ edges up stand; and `up` and `down` as [2, M].
+
+        Each is in the order of `levels.node`, and has only the last entries: those deep enough.
+        """
         node, parents, up, down = self.levels
         starts = [0, *accumulate(map(len, parents))]
         # Roots point to themselves.
@@ -77,4 +68,4 @@ class WeightedForest:
         for k in range((len(parents) - 1).bit_length()):
             ancestors.append(pointer[starts[2**k] :].int())
             pointer = pointer[pointer]
-        return Jumps(ancestors, torch.stack([torch.cat(up), torch.cat(down)])[:, starts[1] :])
+        return ancestors, torch.stack([torch.cat(up), torch.cat(down)])[:, starts[1] :]

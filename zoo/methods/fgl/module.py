@@ -1,8 +1,7 @@
 """FGL as a method: its four stages behind one `fit`, what it stores, and its trace."""
 
 import logging
-from contextlib import AbstractContextManager
-from typing import Any, ClassVar, NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor
@@ -45,7 +44,7 @@ class FGL(Method):
     """
 
     options: FGLOptions
-    search_space: ClassVar[dict[str, Any]] = RATES | {
+    search_space = RATES | {
         "hidden_channels": [32, 64, 128],
         "dropout": DROPOUT,
         "input_dropout": DROPOUT,
@@ -95,7 +94,7 @@ class FGL(Method):
         if self.options.variant == "pseudo_labels_only":
             z = self.guide.labeller(inputs.x, inputs.adjacency)
         else:
-            graph = pattern_of(structure.augmented(batch.x).edge_index, len(batch.x))
+            graph = pattern_of(structure.edges(batch.x.device), len(batch.x))
             z, _ = self.guide.estimator(inputs.x, graph)
         # Nothing is left to learn, but Lightning wants a loss that it can differentiate.
         return Output(z[batch.target_index] + 0 * self.network.weight[0, 0], z)
@@ -103,9 +102,8 @@ class FGL(Method):
     def trace(self, kind: type[Trace], batch: Data, **options: Any) -> Trace | None:
         if kind is not ForestTrace or (trees := (prepared := self._prepare(batch)).trees) is None:
             return None
-        graph = prepared.structure.augmented(batch.x)
-        record = ForestTrace(batch.edge_index, graph.edge_index, graph.scores(), *trees.forest)
-        return cast(Trace, record)
+        edges, scores = prepared.structure.edges(batch.x.device), prepared.structure.scores()
+        return cast(Trace, ForestTrace(batch.edge_index, edges, scores.to(batch.x), *trees.forest))
 
     def fit_stages(self, train: Data, val: Data | None = None) -> None:
         """Train the early stages and draw the trees. `Trainer.fit` does it for a new model.
@@ -116,15 +114,16 @@ class FGL(Method):
         """
         known = (Labels(part.target_index, part.y) for part in (train, val or train))
         inputs = Inputs.of(train.x, train.edge_index, train.edge_weight, self.options.unit_rows)
-        with torch.no_grad(), self._privately():
-            edges = self.guide.fit(inputs, self.task, *known)
+        key = _graph_key(train.x, train.edge_index, train.edge_weight)
+        # What the stages put in the cache is as private as the data's files.
+        with torch.no_grad(), privacy.like(self.trainer_data):
+            structure = self._attend(key, inputs, self.guide.fit(inputs, self.task, *known))
+            self._keep(structure.with_trees(len(train.x), self.options.sampling, int(self.seed)))
         if train.edge_weight is not None and not self.guide.labeller.homophilous:
             log.warning(
                 "FGL does not use the edge weights here: only its pseudo-labels can, and they "
                 "leave out the edges. --model.homophilous true makes them."
             )
-        key = _graph_key(train.x, train.edge_index, train.edge_weight)
-        self._keep(self._with_trees(self._attend(key, inputs, edges), len(train.x)))
 
     def on_fit_start(self) -> None:
         if self._fitted is None:
@@ -139,7 +138,8 @@ class FGL(Method):
                 val = Data(target_index=nodes, y=y)
             on_first_rank(self, lambda: self.fit_stages(train, val))
 
-    def on_train_batch_end(self, *_: Any) -> None:
+    def on_train_batch_end(self, outputs: Any, batch: Data, batch_idx: int) -> None:
+        super().on_train_batch_end(outputs, batch, batch_idx)
         if not self.options.uses_network:
             self.trainer.should_stop = True
 
@@ -179,14 +179,15 @@ class FGL(Method):
             "FGL's early stages are untrained: call fit_stages first, or use Trainer.fit.",
         )
         structure, key = self._fitted, _graph_key(x, edge_index, weight)
-        with torch.autocast(x.device.type, enabled=False), self._privately():
+        with torch.autocast(x.device.type, enabled=False), privacy.like(self.trainer_data):
             inputs = Inputs.of(x, edge_index, weight, self.options.unit_rows)
             if structure is None or structure.key != key:
                 structure = self._attend(key, inputs, self.guide.augment(inputs))
-        structure = self._with_trees(structure, len(x))
+            structure = structure.with_trees(len(x), self.options.sampling, int(self.seed))
         if self._fitted is not None and self._fitted.key == key:
             self._fitted = structure  # its trees may have been drawn again
-        local = self.network.local_operator(*structure.augmented(x), len(x))
+        edges, alpha = structure.edges(x.device), structure.attention.to(x)
+        local = self.network.local_operator(edges, alpha, len(x))
         weights = "even" if self.options.variant == "unguided" else self.options.path_weights
         trees = structure.trees(x, weights) if self.options.sampling else None
         return _Prepared(inputs, structure, local, trees)
@@ -194,16 +195,6 @@ class FGL(Method):
     def _attend(self, key: str, inputs: Inputs, edges: Tensor) -> Structure:
         _, attention = self.guide.estimator(inputs.x, pattern_of(edges, inputs.x.shape[0]))
         return Structure(key, edges.int().cpu(), precise(attention).cpu())
-
-    def _with_trees(self, structure: Structure, size: int) -> Structure:
-        if self.options.sampling is None:
-            return structure
-        with self._privately():
-            return structure.with_trees(size, *self.options.sampling, int(self.seed))
-
-    def _privately(self) -> AbstractContextManager[None]:
-        """What the stages put in the cache is as private as the data's files."""
-        return privacy.like(self.trainer_data)
 
 
 def _graph_key(x: Tensor, edge_index: Tensor, weight: Tensor | None) -> str:

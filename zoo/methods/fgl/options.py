@@ -21,6 +21,7 @@ Variant = Literal[
     "unguided",
     "label_scores",
 ]
+Sampling = tuple[int, float | None]  # the trees' count, and their smoothing unless they are uniform
 # What a variant sets, whatever the user or the recipe says.
 _OVERRIDES: dict[str, dict[str, Any]] = {
     "no_global": {"local_share": 1.0},
@@ -134,8 +135,8 @@ class FGLOptions(KNNOptions):
         return not self.variant.endswith("_only")
 
     @property
-    def sampling(self) -> tuple[int, float | None] | None:
-        """The trees' count and smoothing, which is None if they are uniform. None without trees."""
+    def sampling(self) -> Sampling | None:
+        """None if there are no trees."""
         uniform = self.variant in ("uniform_trees", "unguided")
         drawn = self.trees, None if uniform else self.tree_smoothing
         return drawn if self.uses_network and self.local_share < 1 else None

@@ -1,7 +1,7 @@
 """What the early stages make of one graph: the augmented graph Ĝ, its attention and its trees."""
 
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import Self
 
 import torch
 import torch.nn.functional as F
@@ -12,17 +12,7 @@ from torch_geometric.utils import scatter
 from datamodules import Cache, SpanningTrees
 from zoo.layers.sparse import Pattern
 from zoo.methods.fgl.forest import WeightedForest
-
-
-class Augmented(NamedTuple):
-    """Ĝ's `edge_index` [2, E], symmetric and sorted, and `attention` [E]: α(i→j) at (i, j)."""
-
-    edge_index: Tensor
-    attention: Tensor
-
-    def scores(self) -> Tensor:
-        """s(i, j) = (α(i→j) + α(j→i)) / 2."""
-        return (self.attention + self.attention[_reverses(self.edge_index[1])]) / 2
+from zoo.methods.fgl.options import Sampling
 
 
 def _reverses(target: Tensor) -> Tensor:
@@ -40,33 +30,37 @@ class Structure:
 
     Attributes:
         key: A hash of the graph's features and edges.
-        sampling: The trees' count and smoothing, which is None if they are uniform.
+        edge_index, attention: Ĝ's symmetric and sorted [2, E], and [E] with α(i→j) at (i, j).
         tree_offset, tree_depth: See `SpanningTrees`. None if no trees were asked for.
     """
 
     key: str
     edge_index: Tensor
     attention: Tensor
-    sampling: tuple[int, float | None] | None = None
+    sampling: Sampling | None = None
     tree_offset: Tensor | None = None
     tree_depth: Tensor | None = None
 
-    def augmented(self, like: Tensor) -> Augmented:
-        return Augmented(self.edge_index.to(like.device).long(), self.attention.to(like))
+    def edges(self, device: torch.device) -> Tensor:
+        return self.edge_index.to(device).long()
 
-    def with_trees(self, size: int, count: int, smoothing: float | None, seed: int) -> "Structure":
+    def scores(self) -> Tensor:
+        """s(i, j) = (α(i→j) + α(j→i)) / 2."""
+        return (self.attention + self.attention[_reverses(self.edge_index[1])]) / 2
+
+    def with_trees(self, size: int, sampling: Sampling | None, seed: int) -> Self:
         """Return this structure with such trees, drawn through the cache unless it has them."""
-        if self.sampling == (count, smoothing):
+        if sampling is None or sampling == self.sampling:
             return self
-        graph = self.augmented(self.attention)
-        weight = None if smoothing is None else graph.scores()
-        weighted = Data(edge_index=graph.edge_index, edge_weight=weight, num_nodes=size)
+        count, smoothing = sampling
+        weight = None if smoothing is None else self.scores()
+        weighted = Data(edge_index=self.edge_index.long(), edge_weight=weight, num_nodes=size)
         drawn = SpanningTrees(count, smoothing or 0.0, seed).run(weighted, Cache())
-        return Structure(self.key, self.edge_index, self.attention, (count, smoothing), **drawn)
+        return replace(self, sampling=sampling, **drawn)
 
     def trees(self, like: Tensor, path_weights: str) -> WeightedForest:
         """Return the trees on `like`'s device, weighted for the sweeps. `like` is [N, ...]."""
-        (source, target), _ = self.augmented(like)
+        source, target = self.edges(like.device)
         alpha = self.attention.to(like.device, torch.promote_types(like.dtype, torch.float32))
         size = len(like)
         stored = Data(tree_offset=self.tree_offset, tree_depth=self.tree_depth)

@@ -7,11 +7,6 @@ from torch import Tensor, nn
 from zoo.layers.adjoint import linear_map
 
 
-def features_in_use(x: Tensor, count: int) -> Tensor:
-    """Mark the features that any of the first `count` nodes has. Shapes: [N, F] -> [F]."""
-    return x[:count].any(0)
-
-
 class Discriminator(nn.Module):
     """DANN (Ganin et al., 2016): it learns to tell the domains apart, and the encoder unlearns."""
 

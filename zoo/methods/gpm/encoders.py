@@ -14,7 +14,7 @@ from zoo.methods.gpm.walks import distinct_rows, first_visits
 
 SemanticKind = Literal["transformer", "gru", "mean"]
 AnonymousKind = Literal["gru", "mean"]
-Table = tuple[Tensor, ...]
+Table = tuple[Tensor, ...]  # all that can be computed once for each distinct input, each [U, d]
 
 _ENTRIES_AT_ONCE = 2**19  # of a chunk's positions, so that its activations stay in the cache
 
@@ -55,22 +55,15 @@ class Anonymous(Summary):
         return self(F.pad(loops, (0, self.length - paths.size(1))))
 
 
-class Semantic(nn.Module):
-    """What ρ_s's three kinds share: a table per distinct input, and walks as rows of tokens."""
+class SemanticSummary(nn.Module):
+    """A `Summary` of the inputs that a walk met. It is called as `SemanticTransformer` is."""
 
-    def table(self, inputs: Tensor) -> Table:
-        """Return all that can be computed per input, each [U, d]."""
-        return (inputs,)
-
-    def encode(self, table: Table, tokens: Tensor, kept: int) -> Tensor:
-        """Shapes: tokens [W, t], of which the first `kept` are inside the scale -> [W, d]."""
-        raise NotImplementedError
-
-
-class SemanticSummary(Semantic):
     def __init__(self, width: int, recurrent: bool) -> None:
         super().__init__()
         self.summary = Summary(width, width, recurrent)
+
+    def table(self, inputs: Tensor) -> Table:
+        return (inputs,)
 
     def encode(self, table: Table, tokens: Tensor, kept: int) -> Tensor:
         if self.summary.gru is None:
@@ -78,7 +71,7 @@ class SemanticSummary(Semantic):
         return self.summary(_gather(table[0], tokens[:, :kept]))
 
 
-class SemanticTransformer(Semantic):
+class SemanticTransformer(nn.Module):
     """One post-norm layer with one head and no position signal, then the mean over positions.
 
     Only the first `kept` positions serve as keys. Keys have no bias, which softmax would cancel.
@@ -98,6 +91,7 @@ class SemanticTransformer(Semantic):
         return inputs, queries, self.value(inputs) @ self.output.weight.T
 
     def encode(self, table: Table, tokens: Tensor, kept: int) -> Tensor:
+        """Shapes: tokens [W, t], which number the rows of the `table` -> [W, d]."""
         if self.training or devices.is_gpu(tokens.device):
             return self._finish(self._attend(table, tokens, kept)).mean(1)
         # Without dropout, walks that met the same inputs in any order agree.

@@ -43,9 +43,8 @@ class Inputs(nn.Module):
             nodes, tokens = walks.nodes.unique(return_inverse=True)
             return self._nodes(batch, nodes), tokens
         # An edge also tells the node that it leads to.
-        names, tokens = walks.nodes.where(walks.edges < 0, walks.edges + size).unique(
-            return_inverse=True
-        )
+        met = walks.nodes.where(walks.edges < 0, walks.edges + size)
+        names, tokens = met.unique(return_inverse=True)
         starts, edges = names[names < size], names[names >= size] - size
         nodes, row = torch.cat([starts, batch.edge_index[1, edges]]).unique(return_inverse=True)
         arrivals = nn.functional.pad(self.edges(batch.edge_attr[edges]), (0, 0, len(starts), 0))

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
-from typing import Any, ClassVar, cast
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -17,7 +17,7 @@ from zoo.core.method import Method, Output, Trace
 from zoo.core.options import DROPOUT, LOW_RATES
 from zoo.core.ranks import from_all_ranks
 from zoo.layers.memo import Memo
-from zoo.methods.gpm.adaptation import Discriminator, SpectralSmoothness, features_in_use
+from zoo.methods.gpm.adaptation import Discriminator, SpectralSmoothness
 from zoo.methods.gpm.network import PatternEncoder
 from zoo.methods.gpm.options import GPMOptions
 from zoo.methods.gpm.walks import DrawnWalks, draw_walks, scale_blocks
@@ -31,7 +31,7 @@ class GPM(Method):
     """Graph pattern machine: a Transformer over an item's random walks, with no message passing."""
 
     options: GPMOptions
-    search_space: ClassVar[dict[str, Any]] = LOW_RATES | {
+    search_space = LOW_RATES | {
         "hidden_channels": [32, 64, 128],
         "num_layers": [1, 2],
         "dropout": DROPOUT,
@@ -48,7 +48,7 @@ class GPM(Method):
     def __init__(self, spec: Spec, **options: Any) -> None:
         super().__init__(spec, **options)
         chosen = self.options
-        self.network = PatternEncoder.from_options(spec, chosen)
+        self.network = PatternEncoder(spec, chosen)
         self.head = self.task.head(chosen.hidden_channels)
         self.discriminator = Discriminator(chosen.hidden_channels) if chosen.dann else None
         self.default_batch_size = 32 if spec["collection"] and spec["level"] == "node" else 256
@@ -96,15 +96,12 @@ class GPM(Method):
 
     def forward(self, batch: Data) -> Output:
         rows = batch.target_index
-        losses: dict[str, Tensor] = {}
         if isinstance(self.head, LinkHead):  # each end is embedded once
             ends, pairs = rows.unique(return_inverse=True)
             z = self._embed(batch, ends)
             return Output(self.head.logits(z, pairs), z, per_target=True)
-        if self.training and (self.options.dann or self.options.ssreg):
-            z, losses = self._adapt(batch, rows)
-        else:
-            z = self._embed(batch, rows)
+        adapting = self.training and (self.options.dann or self.options.ssreg)
+        z, losses = self._adapt(batch, rows) if adapting else (self._embed(batch, rows), {})
         return Output(self.head.logits(z), z, losses, per_target=True)
 
     def loss_terms(self, output: Output, batch: Data) -> dict[str, Tensor]:
@@ -137,7 +134,7 @@ class GPM(Method):
         in_target = nodes >= first  # a split file may train on some of the target
         self._trainable = None
         if (rows < first).all():
-            self._trainable = self._source_features(features_in_use, batch.x, first)
+            self._trainable = self._source_features(lambda x, n: x[:n].any(0), batch.x, first)
         if self.discriminator is not None and not in_target.all():
             losses["dann"] = self.options.dann * self.discriminator(z[~in_target], z[in_target])
         if self.options.ssreg:

@@ -1,14 +1,11 @@
 """The GPM network on its fast path. `reference.py` is the same function, written literally."""
 
-from collections.abc import Sequence
-from typing import Self
-
 import torch
 from torch import Tensor, nn
 from torch_geometric.data import Data
 
 from datamodules import Spec
-from zoo.methods.gpm.encoders import Anonymous, Semantic, SemanticSummary, SemanticTransformer
+from zoo.methods.gpm.encoders import Anonymous, SemanticSummary, SemanticTransformer
 from zoo.methods.gpm.inputs import Inputs
 from zoo.methods.gpm.options import GPMOptions
 from zoo.methods.gpm.transformer import PatternTransformer
@@ -18,43 +15,22 @@ from zoo.methods.gpm.walks import DrawnWalks, scale_blocks
 class PatternEncoder(nn.Module):
     """pattern = a ρ_s(walk) + b ρ_a(walk); embedding = Transformer(patterns).
 
-    Args:
-        weights: a and b. An encoder whose weight is 0 is not run.
-        scales: The steps that each block of an item's walks keeps.
-        truncate: Without it, the cut positions still query the semantic Transformer and enter
-            its mean, and ρ_a reads the whole walk.
+    An encoder whose weight is 0 is not run.
     """
 
-    def __init__(
-        self,
-        inputs: Inputs,
-        semantic: Semantic,
-        anonymous: Anonymous,
-        transformer: PatternTransformer,
-        weights: tuple[float, float],
-        scales: Sequence[int],
-        truncate: bool = True,
-    ) -> None:
+    def __init__(self, spec: Spec, options: GPMOptions) -> None:
         super().__init__()
-        self.inputs, self.semantic, self.anonymous = inputs, semantic, anonymous
-        self.transformer, self.weights = transformer, weights
-        self.scales, self.truncate = tuple(scales), truncate
-
-    @classmethod
-    def from_options(cls, spec: Spec, options: GPMOptions) -> Self:
-        d, scales = options.hidden_channels, options.scales
-        shape = options.num_layers, options.heads, options.dropout, options.layout, options.read_out
-        return cls(
-            Inputs(spec, d, options.encoding, options.encoding_size),
+        d, self.weights, self.scales = options.hidden_channels, options.weights, options.scales
+        self.truncate = options.scale_mode == "truncate"
+        self.inputs = Inputs(spec, d, options.encoding, options.encoding_size)
+        self.semantic = (
             SemanticTransformer(d, options.semantic_dropout)
             if options.semantic == "transformer"
-            else SemanticSummary(d, recurrent=options.semantic == "gru"),
-            Anonymous(scales[-1] + 1, d, options.anonymous),
-            PatternTransformer(d, *shape),
-            options.weights,
-            scales,
-            options.scale_mode == "truncate",
+            else SemanticSummary(d, recurrent=options.semantic == "gru")
         )
+        self.anonymous = Anonymous(self.scales[-1] + 1, d, options.anonymous)
+        shape = options.num_layers, options.heads, options.dropout, options.layout, options.read_out
+        self.transformer = PatternTransformer(d, *shape)
 
     def forward(self, batch: Data, walks: DrawnWalks) -> Tensor:
         """Return the embeddings of R items, [R, d]."""

@@ -5,8 +5,8 @@ from itertools import pairwise
 from typing import Any, Literal, Self
 
 from datamodules import Spec
-from datamodules.errors import require, require_at_least
-from datamodules.options import option
+from datamodules.errors import require
+from datamodules.options import Option, option
 from datamodules.precompute.walks import MAX_LENGTH
 from zoo.core.options import MAX_DEPTH, SAME_TASK, KNNOptions, dropout_rate
 from zoo.methods.gpm.encoders import AnonymousKind, SemanticKind
@@ -112,9 +112,8 @@ class GPMOptions(KNNOptions):
                 scales and all(a < b for a, b in pairwise([0, *scales])),
                 f"scales must be positive and ascend, as in [2, 4, 6, 8]; not {scales}.",
             )
-            require_at_least(
-                len(scales), train_patterns=self.train_patterns, eval_patterns=self.eval_patterns
-            )
+            for name in ("train_patterns", "eval_patterns"):
+                Option(name=name, at_least=len(scales)).accept(getattr(self, name))
         require(d % heads == 0, f"hidden_channels ({d}) must be a multiple of heads ({heads}).")
         require(min(self.weights) >= 0, "With mix convex, mix_weight must be at most 1.")
         require(not self.pooling, "GPM reads a graph's own walks, so pooling has no effect.")

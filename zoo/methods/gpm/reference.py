@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch_geometric.data import Data
 
-from zoo.methods.gpm.encoders import SemanticSummary, SemanticTransformer, Summary
+from zoo.methods.gpm.encoders import SemanticTransformer, Summary
 from zoo.methods.gpm.inputs import Inputs, positional
 from zoo.methods.gpm.network import PatternEncoder
 from zoo.methods.gpm.transformer import Block, FeedForward
@@ -43,7 +43,6 @@ def patterns(network: PatternEncoder, batch: Data, walks: DrawnWalks) -> Tensor:
         h = encoder.first_norm(h + _attention(encoder, h, 1, inside))
         semantic = _mean(encoder.second_norm(h + _feed_forward(encoder.feed_forward, h)), read)
     else:
-        assert isinstance(encoder, SemanticSummary)
         semantic = _summary(encoder.summary, h, inside)
     loops = (nodes[:, :, None] == nodes[:, None]) & read[:, None]
     anonymous = _summary(network.anonymous, loops.to(h.dtype), read)

@@ -87,6 +87,7 @@ class PatternTransformer(nn.Module):
     ) -> None:
         super().__init__()
         self.class_token, released = read_out == "class_token", layout == "release"
+        self._rows = 1 if self.class_token else None  # what the read-out takes of the last block
         self.norm = nn.LayerNorm(width) if released else None
         self.blocks = nn.ModuleList(Block(width, heads, dropout, released) for _ in range(depth))
 
@@ -94,20 +95,14 @@ class PatternTransformer(nn.Module):
         """Shapes: [R, m, d] -> [R, d]."""
         whole = self.training or devices.is_gpu(patterns.device)
         size = len(patterns) if whole else max(1, _ENTRIES_AT_ONCE // patterns[0].numel())
-        rows = 1 if self.class_token else None  # all that the read-out takes of the last block
-        return torch.cat(
-            [
-                self._apply_block(-1, self._before_last(p), rows).mean(1)
-                for p in patterns.split(size)
-            ]
-        )
+        parts = map(self._before_last, patterns.split(size))
+        return torch.cat([self._apply_block(-1, x, self._rows).mean(1) for x in parts])
 
     def attention(self, patterns: Tensor) -> Tensor:
         """Return [R, m] shares of the last block's attention, over heads and the rows read out."""
         x = self._before_last(patterns)
         last: Block = self.blocks[-1]  # type: ignore[assignment]
-        rows = 1 if self.class_token else None
-        weights = last.attention(x if self.norm is None else self.norm(x), rows).mean((1, 2))
+        weights = last.attention(x if self.norm is None else self.norm(x), self._rows).mean((1, 2))
         return F.normalize(weights[:, self.class_token :].float(), 1, dim=1, eps=1e-30)
 
     def _before_last(self, x: Tensor) -> Tensor:

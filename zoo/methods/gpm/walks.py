@@ -61,7 +61,5 @@ def distinct_rows(rows: Tensor, bound: int) -> tuple[Tensor, Tensor]:
             room = len(values)
         key, room = key * bound + column, room * bound
     values, inverse = key.unique(return_inverse=True)
-    example = torch.empty_like(values).scatter_(
-        0, inverse, torch.arange(len(key), device=key.device)
-    )
-    return rows[example], inverse
+    numbers = torch.arange(len(key), device=key.device)
+    return rows[torch.empty_like(values).scatter_(0, inverse, numbers)], inverse

@@ -19,16 +19,14 @@ class Tiling:
 
     Args:
         ptr: [G + 1] bounds of the graphs' nodes.
-        size: Overrides the choice of the tiles' size.
         weight: What a node counts for in its graph's sums: N / n in a subgraph of n among N nodes.
     """
 
-    def __init__(self, ptr: Tensor, size: int | None = None, weight: float = 1.0) -> None:
+    def __init__(self, ptr: Tensor, weight: float = 1.0) -> None:
         sizes, self.weight = ptr.diff(), weight
         self.graphs, largest, total = len(sizes), int(sizes.max()), int(ptr[-1])
-        if size is None:
-            even = largest <= _CHUNK or largest * self.graphs <= _MAX_PADDING * total
-            size = largest if even else _CHUNK
+        even = largest <= _CHUNK or largest * self.graphs <= _MAX_PADDING * total
+        size = largest if even else _CHUNK
         counts = (sizes + size - 1) // size
         self.size, self.count = size, int(counts.sum())
         self.owner = None if self.count == self.graphs else torch.repeat_interleave(counts)

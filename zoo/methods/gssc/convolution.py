@@ -34,19 +34,13 @@ class GSSCConv(nn.Module):
         super().__init__()
         self.shared, self.has_queries = gain == "shared", projections
         self.width = phi_channels if self.shared else channels
-
-        def linear(
-            wanted: object, inputs: int, outputs: int, bias: bool = False
-        ) -> nn.Linear | None:
-            return nn.Linear(inputs, outputs, bias) if wanted else None
-
         factors = 2 * projections + _SELF_FACTORS[self_term]
-        self.kernels = linear(factors, phi_channels, factors * self.width)  # Wq, Wk, Wsq, Wsk
-        self.value = linear(projections, channels, channels)  # Wo
-        self.output = linear(projections and output_map, channels, channels, bias=True)  # Wout
-        self.self_value = linear(self_term != "none", channels, channels)  # Ws
-        self.selection_kernels = linear(selection, channels, 2 * channels)  # Wdq, Wdk
-        self.selection_value = linear(selection, channels, channels)  # Wdv
+        self.kernels = _linear(factors, phi_channels, factors * self.width)  # Wq, Wk, Wsq, Wsk
+        self.value = _linear(projections, channels, channels)  # Wo
+        self.output = _linear(projections and output_map, channels, channels, bias=True)  # Wout
+        self.self_value = _linear(self_term != "none", channels, channels)  # Ws
+        self.selection_kernels = _linear(selection, channels, 2 * channels)  # Wdq, Wdk
+        self.selection_value = _linear(selection, channels, channels)  # Wdv
         scaling = torch.randn(2, channels) / (2 * channels) ** 0.5
         self.scaling = nn.Parameter(scaling) if degree_scaling else None  # a, b
 
@@ -105,3 +99,7 @@ class GSSCConv(nn.Module):
         h = (query * basis.constant.expand(state).view_as(query)).sum(1)
         h = h if self.output is None else self.output(h)
         return h if self.self_value is None else h + (own[0] * own[1]).sum(1) * self.self_value(x)
+
+
+def _linear(wanted: object, inputs: int, outputs: int, bias: bool = False) -> nn.Linear | None:
+    return nn.Linear(inputs, outputs, bias) if wanted else None

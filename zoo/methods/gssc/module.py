@@ -1,7 +1,7 @@
 """GSSC as a method: its precompute steps and its trace."""
 
 from collections.abc import Sequence
-from typing import Any, ClassVar, cast
+from typing import Any, cast
 
 from torch.optim import AdamW
 from torch_geometric.data import Data
@@ -19,7 +19,7 @@ class GSSC(Method):
     """Graph state space convolution: message passing beside a global, spectral layer."""
 
     options: GSSCOptions
-    search_space: ClassVar[dict[str, Any]] = LOW_RATES | {
+    search_space = LOW_RATES | {
         "hidden_channels": [32, 64, 128],
         "num_layers": [1, 2, 4, 6],
         "dropout": DROPOUT,

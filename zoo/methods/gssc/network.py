@@ -14,7 +14,7 @@ from zoo.layers.norm import NORMS
 from zoo.methods.gssc.basis import Basis, Tiling
 from zoo.methods.gssc.convolution import GSSCConv
 from zoo.methods.gssc.local import GINE, PNA, PNA_EDGE_CHANNELS, GatedGCN
-from zoo.methods.gssc.options import GSSCOptions
+from zoo.methods.gssc.options import OF_THE_CONVOLUTION, GSSCOptions
 from zoo.methods.gssc.spectrum import EigenvalueNetwork, FilterTable, Spectrum
 
 
@@ -37,18 +37,10 @@ class Block(nn.Module):
             self.local = GatedGCN(width, options.local_dropout, last)
         else:
             self.local = GINE(width) if options.local == "gine" else PNA(width)
-        self.conv = None
-        if options.global_branch:
-            self.conv = GSSCConv(
-                width,
-                options.phi_channels,
-                gain=options.gain,
-                selection=options.selection,
-                self_term=options.self_term,
-                degree_scaling=options.degree_scaling,
-                output_map=options.output_map,
-                projections=options.projections,
-            )
+        forms = {name: getattr(options, name) for name in OF_THE_CONVOLUTION}
+        self.conv = (
+            GSSCConv(width, options.phi_channels, **forms) if options.global_branch else None
+        )
         branches = 0 if options.layout == "simple" else 1 + options.global_branch
         self.branch_norms = nn.ModuleList(NORMS[options.norm](width) for _ in range(branches))
         self.norm = NORMS[options.norm](width)

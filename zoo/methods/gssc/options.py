@@ -15,10 +15,8 @@ from zoo.layers.norm import Norm
 from zoo.methods.gssc.convolution import Gain, SelfTerm
 
 _OF_EIGENPAIRS = ("eigenpairs", "laplacian", "split_ties")
-_OF_GLOBAL_BRANCH = (
-    *("random_features", "phi_channels", "gain", "selection", "self_term", "degree_scaling"),
-    *("output_map", "projections", "global_dropout"),
-)
+OF_THE_CONVOLUTION = "gain", "selection", "self_term", "degree_scaling", "output_map", "projections"
+_OF_GLOBAL_BRANCH = ("random_features", "phi_channels", *OF_THE_CONVOLUTION, "global_dropout")
 
 
 class GSSCOptions(HeadOptions, KNNOptions):

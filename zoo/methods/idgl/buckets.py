@@ -4,9 +4,10 @@ A node counts as often as its weight says. Padding weighs 0, which keeps it out 
 word weighs the number of its uses.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from operator import itemgetter
 
 import torch
 from torch import Tensor
@@ -17,32 +18,29 @@ from zoo.methods.idgl.graph_learner import GraphLearner, ThresholdedGram
 from zoo.methods.idgl.graphs import TINY, inverse
 from zoo.methods.idgl.options import IDGLOptions
 
-# A bucket's own overhead costs about as much as so many padded entries of its [B, n, n] arrays.
-_SLACK = 2**16
 _CHEAPER_ON_GPU = 2**8  # padding, against the overhead of one more group
 
 
-def by_size(costs: Sequence[int], slack: int, device: torch.device) -> Iterator[list[int]]:
-    """Group items so that padding a group to its dearest member wastes `slack` at most."""
-    slack *= _CHEAPER_ON_GPU if devices.is_gpu(device) else 1
-    group: list[int] = []
-    waste = 0
-    for item in sorted(range(len(costs)), key=costs.__getitem__, reverse=True):
-        waste += costs[group[0]] - costs[item] if group else 0
-        # An item this dear gains nothing from company, and does better alone in the cache.
-        if group and (waste > slack or costs[item] > 2 * slack):
-            yield group
-            group, waste = [], 0
-        group.append(item)
-    yield group
+def padded(ptr: Tensor, costs: Tensor, slack: int) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+    """Group graphs so that padding a group to its dearest member wastes `slack` at most.
 
-
-def pad(ptr: Tensor, runs: Tensor) -> tuple[Tensor, Tensor]:
-    """Return the members [B, n] of the chosen runs, padded with their first, and which are real."""
-    sizes = ptr[runs + 1] - ptr[runs]
-    steps = torch.arange(int(sizes.max()), device=ptr.device)
-    real = steps < sizes[:, None]
-    return ptr[runs, None] + steps * real, real
+    Yields a group's graphs [B], their nodes [B, n] padded with their first, and which are real.
+    """
+    slack *= _CHEAPER_ON_GPU if devices.is_gpu(ptr.device) else 1
+    groups: list[list[int]] = []
+    most = waste = 0
+    for graph, cost in sorted(enumerate(costs.tolist()), key=itemgetter(1), reverse=True):
+        waste += most - cost
+        # A graph this dear gains nothing from company, and does better alone in the cache.
+        if not groups or waste > slack or cost > 2 * slack:
+            groups.append([])
+            most, waste = cost, 0
+        groups[-1].append(graph)
+    for graphs in map(ptr.new_tensor, groups):
+        sizes = ptr[graphs + 1] - ptr[graphs]
+        steps = torch.arange(int(sizes.max()), device=ptr.device)
+        real = steps < sizes[:, None]
+        yield graphs, ptr[graphs, None] + steps * real, real
 
 
 def take(values: Tensor, index: Tensor) -> Tensor:
@@ -69,10 +67,6 @@ class Nodes:
     ptr: Tensor
     anchors: Tensor | None = None
     initial: Matrix | None = None
-
-    def buckets(self) -> Iterator[Tensor]:
-        for graphs in by_size(self.ptr.diff().square().tolist(), _SLACK, self.ptr.device):
-            yield self.ptr.new_tensor(graphs)
 
     def initial_blocks(self, index: Tensor, real: Tensor) -> Matrix:
         """Return L0 as [B, n, n] or, for one graph with anchors, as it is stored: [n, n]."""

@@ -1,6 +1,6 @@
 """IDGL over many graphs, each of which learns its own edges and stops in its own time.
 
-`reference.one_graph` is the same computation, written literally.
+`reference.py` is the same computation on one graph, written literally.
 """
 
 from dataclasses import dataclass
@@ -16,12 +16,23 @@ from datamodules.spec import unpack_vectors
 from zoo.layers.adjacency import symmetric_adjacency
 from zoo.layers.dropout import dropout
 from zoo.layers.encoders import embedding
-from zoo.methods.idgl.buckets import Nodes, PaddedGraphs, compare, half_distances, pad, pick, take
+from zoo.methods.idgl.buckets import (
+    Nodes,
+    PaddedGraphs,
+    compare,
+    half_distances,
+    padded,
+    pick,
+    take,
+)
 from zoo.methods.idgl.graph_learner import GraphLearner
 from zoo.methods.idgl.graphs import TINY
 from zoo.methods.idgl.options import IDGLOptions
 from zoo.methods.idgl.words import WordEncoder, merge_repeats, nearest_words
 from zoo.tasks.heads import Pooling
+
+# A bucket's own overhead costs about as much as so many padded entries of its [B, n, n] arrays.
+_SLACK = 2**16
 
 
 @dataclass
@@ -133,13 +144,13 @@ class BucketNetwork(nn.Module):
     def forward(self, nodes: Nodes, pooling: Pooling | None, refine: bool) -> BatchPasses:
         """Run each bucket until all its graphs have stopped, and put the results back in order."""
         projected = nodes.signal @ self.weights[0]
-        graphs, rows, parts = list(nodes.buckets()), [], []
-        padded = [pad(nodes.ptr, members) for members in graphs]
+        buckets = padded(nodes.ptr, nodes.ptr.diff().square(), _SLACK)
+        (graphs, indices, reals), rows, parts = zip(*buckets, strict=True), [], []
         # One gather for all buckets: the backward pass of each would fill an [M, …] array.
-        listed = torch.cat([index.flatten() for index, _ in padded])
-        sizes = [index.numel() for index, _ in padded]
+        listed = torch.cat([index.flatten() for index in indices])
+        sizes = [index.numel() for index in indices]
         xs, signals = (t.index_select(0, listed).split(sizes) for t in (nodes.x, projected))
-        for (index, real), x, signal in zip(padded, xs, signals, strict=True):
+        for index, real, x, signal in zip(indices, reals, xs, signals, strict=True):
             x = x.unflatten(0, index.shape)
             bucket = _Bucket(nodes, index, real, x, self.options)
             bucket.projected = signal.unflatten(0, index.shape)

@@ -15,6 +15,8 @@ from zoo.layers.dropout import Mask, draw_mask
 from zoo.layers.precision import precise
 from zoo.layers.sparse import Matrix
 
+ByTile = Callable[[slice, slice], Tensor]
+
 TINY = 1e-12
 TILE = 384  # float32 tiles of this side stay in a core's cache
 GPU_TILE = 4096  # 64 MB, which fills a GPU
@@ -215,16 +217,23 @@ def grid(
                 yield rows, cols
 
 
+def sum_tiles(graph: Graph, symmetric: bool, term: ByTile) -> Tensor:
+    """Add up a `term` for each tile. If it is `symmetric`, a tile stands for its mirror too."""
+    tiles = grid(graph.shape, symmetric, graph.like.device)
+    return torch.stack([term(i, j) * (2 if symmetric and i != j else 1) for i, j in tiles]).sum(0)
+
+
 @torch.no_grad()
 def square_distance(a: Graph, b: Graph) -> Tensor:
     """Return ‖A − B‖²."""
     if isinstance(a, Factored) and isinstance(b, Factored):
         return (a.exact_square_norm + b.exact_square_norm - 2 * a.exact_inner(b)).clamp_min(0)
-    upper, parts = a.symmetric and b.symmetric, []
-    for rows, cols in grid(a.shape, upper, a.like.device):
+
+    def square_gap(rows: slice, cols: slice) -> Tensor:
         gap = b.block(rows, cols) - a.block(rows, cols)
-        parts.append(dot(gap, gap) * (2 if upper and rows != cols else 1))
-    return torch.stack(parts).sum(0)
+        return dot(gap, gap)
+
+    return sum_tiles(a, a.symmetric and b.symmetric, square_gap)
 
 
 @torch.no_grad()

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, ClassVar, cast
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -44,7 +44,7 @@ class IDGL(Method):
     """
 
     options: IDGLOptions
-    search_space: ClassVar[dict[str, Any]] = RATES | {
+    search_space = RATES | {
         "hidden_channels": [16, 32, 64],
         "dropout": DROPOUT,
         "heads": [1, 2, 4],

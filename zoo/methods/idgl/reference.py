@@ -4,20 +4,22 @@ It borrows a network's weights and options, and nothing else. Every matrix is bu
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Iterator
 from functools import partial
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from zoo.layers.adjoint import Map
 from zoo.methods.idgl.collection import BucketNetwork
 from zoo.methods.idgl.graph_learner import GraphLearner
+from zoo.methods.idgl.graphs import TINY
 from zoo.methods.idgl.network import IDGLNetwork
 from zoo.methods.idgl.options import IDGLOptions
 from zoo.methods.idgl.passes import Passes
 
-TINY = 1e-12
+Network = IDGLNetwork | BucketNetwork
 
 
 def similarity(module: GraphLearner, v: Tensor, anchors: Tensor | None = None) -> Tensor:
@@ -67,67 +69,75 @@ def regularisers(a: Tensor, x: Tensor, options: IDGLOptions) -> dict[str, Tensor
     }
 
 
-def _gcn(
-    net: IDGLNetwork, passes: Passes, x: Tensor, propagate: Callable[[Tensor], Tensor], p: float
-) -> None:
-    for weight, norm in zip(net.weights, net.norms, strict=False):
-        x = F.dropout(norm(propagate(x @ weight)).relu(), p, net.training)
+def _gcn(net: Network, passes: Passes, x: Tensor, propagate: Map, p: float) -> None:
+    for layer, weight in enumerate(list(net.weights)[:-1]):
+        x = propagate(x @ weight)
+        x = net.norms[layer](x) if isinstance(net, IDGLNetwork) else x
+        x = F.dropout(x.relu(), p, net.training)
     passes.hidden = x
     passes.logits.append(propagate(x @ net.weights[-1]))
 
 
-def _settled(passes: Passes, new: Tensor, old: Tensor, scale: Tensor, tolerance: float) -> bool:
-    change = (new - old).detach().square().sum() / scale.detach().square().sum().clamp_min(TINY)
-    passes.changes.append(float(change))
-    return passes.changes[-1] <= tolerance
-
-
-def dense_forward(net: IDGLNetwork, x: Tensor, initial: Tensor) -> Passes:
-    """Dense IDGL. Shapes: x [N, D], initial (L0) [N, N] -> logits [N, C] per pass."""
-    options, passes = net.options, Passes()
-    lam, eta = options.input_share, options.refined_share
-    drop = partial(F.dropout, p=options.input_dropout, training=net.training)
-    x = drop(x)
-    a = sparsify(similarity(net.feature_similarity, x), options.threshold)
-    first_mixed = drop(lam * initial + (1 - lam) * row_normalise(a))
-    first = a = drop(a) if options.max_refinements else a
-    _gcn(net, passes, x, first_mixed.matmul, options.dropout)
-    passes.regularisers.append(regularisers(a, x, options))
+def _refinements(
+    net: Network, passes: Passes, first: Tensor, anchors: Tensor | None = None
+) -> Iterator[Tensor]:
+    """Yield the graph of the latest hidden layer, until it settles."""
+    options, a = net.options, first
     for _ in range(options.max_refinements):
         previous = a
-        a = sparsify(similarity(net.hidden_similarity, passes.hidden), options.threshold)
+        a = sparsify(similarity(net.hidden_similarity, passes.hidden, anchors), options.threshold)
+        yield a
+        scale = (first if anchors is None else a).detach().square().sum().clamp_min(TINY)
+        passes.changes.append(float((a - previous).detach().square().sum() / scale))
+        if passes.changes[-1] <= options.tolerance:
+            return
+
+
+def dense_forward(net: Network, x: Tensor, initial: Tensor, signal: Tensor | None = None) -> Passes:
+    """Dense IDGL. Shapes: x [N, D], initial (L0) [N, N] -> logits [N, C] per pass.
+
+    On a graph of a collection, the GCN reads an encoder's `signal` [N, H], and L_G holds x fixed.
+    """
+    options, passes = net.options, Passes()
+    lam, eta = options.input_share, options.refined_share
+    drop = partial(F.dropout, p=options.input_dropout, training=net.training and signal is None)
+    x = drop(x)
+    a = sparsify(similarity(net.feature_similarity, x), options.threshold)
+    x, signal = (x, x) if signal is None else (x.detach(), signal)
+    first_mixed = drop(lam * initial + (1 - lam) * row_normalise(a))
+    first = drop(a) if options.max_refinements else a
+    _gcn(net, passes, signal, first_mixed.matmul, options.dropout)
+    passes.regularisers.append(regularisers(first, x, options))
+    for a in _refinements(net, passes, first):
         mixed = eta * (lam * initial + (1 - lam) * row_normalise(a)) + (1 - eta) * first_mixed
-        _gcn(net, passes, x, mixed.matmul, options.refinement_dropout)
+        _gcn(net, passes, signal, mixed.matmul, options.refinement_dropout)
         passes.regularisers.append(regularisers(a, x, options))
-        if _settled(passes, a, previous, first, options.tolerance):
-            break
     return passes
 
 
-def anchor_forward(net: IDGLNetwork, x: Tensor, initial: Tensor, anchors: Tensor) -> Passes:
-    """IDGL-ANCH. Shapes as in `dense_forward`, with anchors [S]; `initial` may be sparse."""
+def anchor_forward(
+    net: Network, x: Tensor, initial: Tensor, anchors: Tensor, signal: Tensor | None = None
+) -> Passes:
+    """IDGL-ANCH. As `dense_forward`, with anchors [S]; `initial` may be sparse."""
     options, passes = net.options, Passes()
     lam, eta = options.input_share, options.refined_share
-    drop = partial(F.dropout, p=options.input_dropout, training=net.training)
+    drop = partial(F.dropout, p=options.input_dropout, training=net.training and signal is None)
     x = drop(x)
     r = sparsify(similarity(net.feature_similarity, x, anchors), options.threshold)
+    x, signal = (x, x) if signal is None else (x.detach(), signal)
     passes.regularisers.append(regularisers(drop(anchor_graph(r)), x[anchors], options))
-    first = r = drop(r)
+    first = drop(r)
 
-    def propagate(f: Tensor) -> Tensor:
+    def propagate(r: Tensor, f: Tensor) -> Tensor:
         learned = anchor_message(first, f)
         if r is not first:
             learned = eta * anchor_message(r, f) + (1 - eta) * learned
         return lam * (initial @ f) + (1 - lam) * learned
 
-    _gcn(net, passes, x, propagate, options.dropout)
-    for _ in range(options.max_refinements):
-        previous = r
-        r = sparsify(similarity(net.hidden_similarity, passes.hidden, anchors), options.threshold)
-        _gcn(net, passes, x, propagate, options.refinement_dropout)
+    _gcn(net, passes, signal, partial(propagate, first), options.dropout)
+    for r in _refinements(net, passes, first, anchors):
+        _gcn(net, passes, signal, partial(propagate, r), options.refinement_dropout)
         passes.regularisers.append(regularisers(anchor_graph(r), x[anchors], options))
-        if _settled(passes, r, previous, r, options.tolerance):
-            break
     return passes
 
 
@@ -138,36 +148,3 @@ def word_graph(e: Tensor, k: int) -> Tensor:
     chosen = (cosine >= kth - TINY).to(e.dtype)
     scale = chosen.sum(0).rsqrt()
     return scale[:, None] * chosen.T * scale
-
-
-def one_graph(
-    net: BucketNetwork, x: Tensor, signal: Tensor, initial: Tensor, anchors: Tensor | None
-) -> Passes:
-    """IDGL on one graph of a collection; `logits` holds each pass's last layer, [N, H].
-
-    Shapes: x [N, D], which is compared; signal [N, H], which is propagated; initial [N, N].
-    """
-    options, passes = net.options, Passes()
-    lam, eta = options.input_share, options.refined_share
-
-    def walk(a: Tensor) -> Tensor:
-        return row_normalise(a) if anchors is None else row_normalise(a) @ row_normalise(a.T)
-
-    def run(a: Tensor, p: float) -> None:
-        mixed = lam * initial + (1 - lam) * (eta * walk(a) + (1 - eta) * walk(first))
-        passes.hidden = signal
-        for weight in list(net.weights)[:-1]:
-            passes.hidden = F.dropout((mixed @ passes.hidden @ weight).relu(), p, net.training)
-        passes.logits.append(mixed @ passes.hidden @ net.weights[-1])
-        graph, rows = (a, x) if anchors is None else (anchor_graph(a), x[anchors])
-        passes.regularisers.append(regularisers(graph, rows.detach(), options))
-
-    first = a = sparsify(similarity(net.feature_similarity, x, anchors), options.threshold)
-    run(a, options.dropout)
-    for _ in range(options.max_refinements):
-        previous = a
-        a = sparsify(similarity(net.hidden_similarity, passes.hidden, anchors), options.threshold)
-        run(a, options.refinement_dropout)
-        if _settled(passes, a, previous, first if anchors is None else a, options.tolerance):
-            break
-    return passes

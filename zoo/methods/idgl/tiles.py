@@ -10,6 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from copy import copy
+from functools import partial
 from typing import Any
 
 import torch
@@ -19,9 +20,8 @@ from torch.autograd.function import once_differentiable
 from zoo.layers import devices
 from zoo.layers.dropout import Mask
 from zoo.layers.sparse import Matrix, SparseMatrix
-from zoo.methods.idgl.graphs import TINY, Graph, dot, grid, spans
+from zoo.methods.idgl.graphs import TINY, ByTile, Graph, dot, grid, spans, sum_tiles
 
-Tile = tuple[slice, slice, Tensor]
 # Adds one operation's share of ∂L/∂A[rows, cols] to a tile, in place.
 Note = Callable[[slice, slice, Tensor], object]
 
@@ -52,7 +52,7 @@ class _Store:
     def grid(self) -> Iterator[tuple[slice, slice]]:
         return grid(self.shape, self.symmetric, self.like.device)
 
-    def sweep(self) -> Iterator[Tile]:
+    def sweep(self) -> Iterator[tuple[slice, slice, Tensor]]:
         for rows, cols in self.grid():
             tile = self.block(rows, cols)
             yield rows, cols, tile
@@ -114,13 +114,11 @@ class _Thresholded(_Store):
     def factor_gradients(self) -> tuple[Tensor, Tensor | None]:
         u, v = self.u, self.v
         if isinstance(u, SparseMatrix) and isinstance(v, SparseMatrix):
-            rows_cut, cols_cut = spans(self.shape, self.like.device)
-            grad_v = _sampled_gradient(u, v, self._gradient, rows_cut, cols_cut)
+            cuts = spans(self.shape, self.like.device)
+            grad_v = _sampled_gradient(u, v, self._gradient, cuts)
             if self.symmetric:
                 return grad_v, None
-            grad_u = _sampled_gradient(
-                v, u, lambda i, j: self._gradient(j, i).T, cols_cut, rows_cut
-            )
+            grad_u = _sampled_gradient(v, u, lambda i, j: self._gradient(j, i).T, cuts[::-1])
             return grad_u, grad_v
         assert isinstance(u, Tensor) and isinstance(v, Tensor)
         grad_u = torch.zeros_like(u)
@@ -134,14 +132,10 @@ class _Thresholded(_Store):
 
 
 def _sampled_gradient(
-    u: SparseMatrix,
-    v: SparseMatrix,
-    gradient: Callable[[slice, slice], Tensor],
-    all_rows: list[slice],
-    all_cols: list[slice],
+    u: SparseMatrix, v: SparseMatrix, gradient: ByTile, cuts: tuple[list[slice], ...]
 ) -> Tensor:
     """Return Gᵀ U at V's stored entries, given G tile by tile."""
-    transposed, parts = u.T, []
+    (all_rows, all_cols), transposed, parts = cuts, u.T, []
     for cols in all_cols:
         strip = torch.cat([gradient(rows, cols) for rows in all_rows])
         entries = v[cols].pattern
@@ -178,45 +172,27 @@ def _values(matrix: Matrix) -> Tensor:
     return matrix if isinstance(matrix, Tensor) else matrix.values
 
 
-class _Token(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, u: Tensor, v: Tensor | None, store: _Thresholded) -> Tensor:
-        ctx.store = store
-        return u.new_zeros(())
+class _Attached(torch.autograd.Function):
+    """`result()` as a function of two inputs. `backward(grad)` returns their gradients, if any."""
 
     @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, _: Tensor) -> tuple[Tensor, Tensor | None, None]:
-        grad_u, grad_v = ctx.store.factor_gradients()
-        ctx.store.forget()
-        return grad_u, grad_v, None
-
-
-class _Noted(torch.autograd.Function):
-    """Attach a finished `result` to the token; `backward(grad)` leaves a note and returns ∂L/∂F."""
-
-    @staticmethod
-    def forward(
-        ctx: Any,
-        token: Tensor,
-        f: Tensor | None,
-        result: Callable[[], Tensor],
-        backward: Callable[[Tensor], Tensor | None],
-    ) -> Tensor:
-        ctx.note = backward
+    def forward(ctx: Any, result: Callable[[], Tensor], backward: Any, *inputs: Any) -> Tensor:
+        ctx.gradients = backward
         return result()
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor | None, None, None]:
-        return grad.new_zeros(()), ctx.note(grad), None, None
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        return None, None, *(ctx.gradients(grad) or (None, None))
 
 
 class Tiled(Graph):
     """A = threshold(U Vᵀ). Time is O(N S K); memory is linear in N unless the tiles are kept."""
 
-    def __init__(self, store: _Store, token: Tensor) -> None:
-        self._store, self._token = store, token
+    def __init__(self, store: _Store, backward: Callable[[Tensor], Any], *inputs: Any) -> None:
+        """`backward` runs once all notes are in, and returns the gradients of the two `inputs`."""
+        self._store = store
+        self._token = _Attached.apply(lambda: store.like.new_zeros(()), backward, *inputs)
         self.shape, self.symmetric, self.like = store.shape, store.symmetric, store.like
         self._rows: tuple[Tensor | None, Tensor] | None = None
 
@@ -225,16 +201,29 @@ class Tiled(Graph):
         """Build from U [N, K] and V [S, K], or U twice. Keeps the tiles if `budget` entries do."""
         entries = u.shape[0] ** 2 // 2 if v is None else u.shape[0] * v.shape[0]
         store = _Thresholded(u, v, threshold, keep=entries <= budget)
-        return cls(store, _Token.apply(_values(u), None if v is None else _values(v), store))
+
+        def backward(_: Tensor) -> tuple[Tensor, Tensor | None]:
+            gradients = store.factor_gradients()
+            store.forget()
+            return gradients
+
+        return cls(store, backward, _values(u), None if v is None else _values(v))
+
+    def _noted(self, result: Callable[[], Tensor], note: Callable[..., object]) -> Tensor:
+        """Return `result()`, whose backward pass leaves `note(grad, rows, cols, out)`."""
+        store = self._store
+        return _Attached.apply(
+            result, lambda grad: store.notes.append(partial(note, grad)), self._token, None
+        )
 
     def _product(self, f: Tensor, transposed: bool) -> Tensor:
         store, thin, needed = self._store, f.detach().T.to(self.like.dtype), f.requires_grad
 
-        def backward(grad: Tensor) -> Tensor | None:
+        def backward(grad: Tensor) -> tuple[None, Tensor | None]:
             store.low_rank.append((thin, grad.T) if transposed else (grad.T, thin))
-            return store.multiply(grad, not transposed) if needed else None
+            return None, store.multiply(grad, not transposed) if needed else None
 
-        return _Noted.apply(self._token, f, lambda: store.multiply(f, transposed), backward)
+        return _Attached.apply(lambda: store.multiply(f, transposed), backward, self._token, f)
 
     def matmul(self, f: Tensor, rows: Tensor | None = None) -> Tensor:
         few = rows is not None and self._store.keep and 8 * len(rows) <= self.shape[0]
@@ -260,10 +249,7 @@ class Tiled(Graph):
                 out[rows, cols] = tile
             return out
 
-        def backward(grad: Tensor) -> None:
-            store.notes.append(lambda rows, cols, out: out.add_(grad[rows, cols]))
-
-        return _Noted.apply(self._token, None, assemble, backward)
+        return self._noted(assemble, lambda grad, rows, cols, out: out.add_(grad[rows, cols]))
 
     def _some_rows(self, index: Tensor) -> Tensor:
         store, wanted = self._store, {}
@@ -280,36 +266,26 @@ class Tiled(Graph):
                     out[slots, cols] = store.block(rows, cols)[local]
             return out
 
-        def backward(grad: Tensor) -> None:
-            def note(rows: slice, cols: slice, out: Tensor) -> None:
-                if rows.start in wanted:
-                    _, slots, local = wanted[rows.start]
-                    out.index_add_(0, local, grad[slots, cols])
+        def note(grad: Tensor, rows: slice, cols: slice, out: Tensor) -> None:
+            if rows.start in wanted:
+                _, slots, local = wanted[rows.start]
+                out.index_add_(0, local, grad[slots, cols])
 
-            store.notes.append(note)
-
-        return _Noted.apply(self._token, None, gather, backward)
+        return self._noted(gather, note)
 
     def block(self, rows: slice, cols: slice) -> Tensor:
         return self._store.block(rows, cols)
 
-    def _dot(self, other: Callable[[slice, slice], Tensor], slope: float) -> Tensor:
+    def _dot(self, other: ByTile, slope: float) -> Tensor:
         """Return ⟨A, B⟩, whose gradient is `slope` B. B is symmetric wherever A is."""
-        store = self._store
 
-        def total() -> Tensor:
-            parts = [
-                dot(store.block(rows, cols), other(rows, cols))
-                * (2 if store.symmetric and rows != cols else 1)
-                for rows, cols in store.grid()
-            ]
-            return torch.stack(parts).sum()
+        def term(rows: slice, cols: slice) -> Tensor:
+            return dot(self.block(rows, cols), other(rows, cols))
 
-        def backward(grad: Tensor) -> None:
-            alpha = slope * grad
-            store.notes.append(lambda rows, cols, out: out.addcmul_(other(rows, cols), alpha))
-
-        return _Noted.apply(self._token, None, total, backward)
+        return self._noted(
+            partial(sum_tiles, self, self.symmetric, term),
+            lambda grad, rows, cols, out: out.addcmul_(other(rows, cols), grad, value=slope),
+        )
 
     def square_norm(self) -> Tensor:
         return self._dot(self._store.block, slope=2)
@@ -327,9 +303,7 @@ class Tiled(Graph):
 
         def backward(_: Tensor) -> None:
             # The notes move to a copy, so that a second backward pass starts from none.
-            finished = copy(store)
-            parent.notes.append(finished.pass_gradient)
+            parent.notes.append(copy(store).pass_gradient)
             store.forget()
 
-        token = _Noted.apply(self._token, None, lambda: parent.like.new_zeros(()), backward)
-        return Tiled(store, token)
+        return Tiled(store, backward, self._token, None)

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from datamodules.graph import offsets
 from zoo.layers.dropout import dropout
 from zoo.layers.precision import recur
-from zoo.methods.idgl.buckets import Nodes, by_size, pad, take
+from zoo.methods.idgl.buckets import Nodes, padded, take
 
 _SLACK = 1024  # padded tokens that cost about as much as one more call of an LSTM
 
@@ -36,8 +36,7 @@ class WordEncoder(nn.Module):
         e = self._dropped(self.vectors.index_select(0, words), owner, len(sizes), p)
         mirror = (ptr[:-1] + ptr[1:] - 1)[owner] - torch.arange(len(owner), device=ptr.device)
         ahead, back, place, done = [], [], torch.empty_like(owner), 0
-        for documents in by_size(sizes.tolist(), _SLACK, ptr.device):
-            index, real = pad(ptr, ptr.new_tensor(documents))
+        for _, index, real in padded(ptr, sizes, _SLACK):
             ahead.append(recur(self.forwards, take(e, index)).flatten(0, 1))
             back.append(recur(self.backwards, take(e, mirror[index])).flatten(0, 1))
             place[index[real]] = done + real.flatten().nonzero()[:, 0]
