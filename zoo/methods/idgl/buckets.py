@@ -8,8 +8,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from operator import itemgetter
+from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from zoo.layers import devices
@@ -68,36 +70,6 @@ class Nodes:
     anchors: Tensor | None = None
     initial: Matrix | None = None
 
-    def initial_blocks(self, index: Tensor, real: Tensor) -> Matrix:
-        """Return L0 as [B, n, n] or, for one graph with anchors, as it is stored: [n, n]."""
-        assert self.initial is not None
-        if isinstance(self.initial, Tensor):
-            return self.initial[index[:, :, None], index[:, None]] * real[:, None]
-        rows, size = self.initial[index[real]], index.size(1)
-        owner, row = real.nonzero()[rows.pattern.row].T
-        col = rows.pattern.col - index[owner, 0]
-        if len(index) == 1 and self.anchors is not None:
-            return SparseMatrix.from_entries(row, col, rows.values, (size, size))
-        blocks = rows.values.new_zeros(len(index), size, size)
-        return blocks.index_put_((owner, row, col), rows.values)
-
-
-def pick(values: Tensor, anchors: Tensor | None) -> Tensor:
-    """Shapes: [B, n, K], anchors [B, s] -> [B, s, K]."""
-    if anchors is None:
-        return values
-    return values.gather(1, anchors[:, :, None].expand(-1, -1, values.size(2)))
-
-
-def compare(module: GraphLearner, v: Tensor, anchors: Tensor | None, threshold: float) -> Tensor:
-    """Return S where it is above `threshold`. Shapes: v [B, n, D] -> [B, n, n] or [B, n, s]."""
-    if module.kind == "rbf":
-        return torch.threshold(module.rbf(v, anchors), threshold, 0.0)
-    u = module.factor(v.flatten(0, 1)).to_dense().unflatten(0, v.shape[:2])
-    if anchors is None:
-        return ThresholdedGram.apply(u, threshold)
-    return torch.threshold_(u @ pick(u, anchors).mT, threshold, 0.0)
-
 
 @dataclass
 class PaddedGraphs:
@@ -139,7 +111,7 @@ class PaddedGraphs:
     def regularisers(self, distances: Tensor | None, options: IDGLOptions) -> dict[str, Tensor]:
         """Return the terms of L_G, each [B]; through anchors, those of B′ = Rᵀ Δ⁻¹ R.
 
-        `distances` is what `half_distances` gives for the nodes, or for the anchors.
+        `distances` is what `_half_distances` gives for the nodes, or for the anchors.
         """
         graph, terms = self, {}
         if self.anchored and (options.smoothness or options.connectivity or options.sparsity):
@@ -156,8 +128,97 @@ class PaddedGraphs:
         return terms
 
 
+class Bucket:
+    """What a pass needs of those graphs in a bucket that have not stopped, with a row for each."""
+
+    projected: Tensor  # [B, n, H], the first layer's input times its weight
+    hidden: Tensor  # [B, n, H]
+    previous: Tensor  # the latest A or R
+    scale: Tensor | None = None  # ‖A(1)‖²
+    first_left: Tensor | None = None  # (1 − λ)(1 − η) Δ⁻¹ R of the first pass
+    first_right: Tensor  # Λ⁻¹ Rᵀ of the first pass
+
+    def __init__(
+        self, nodes: Nodes, index: Tensor, real: Tensor, x: Tensor, options: IDGLOptions
+    ) -> None:
+        count = (take(nodes.count, index) * real).to(x.dtype)
+        cols, self.anchors, self.distances = count, None, None
+        if nodes.anchors is not None:
+            drawn = take(nodes.anchors, index) * real
+            cols, self.anchors = drawn.to(x.dtype).topk(int(drawn.count_nonzero(1).max()))
+        self.rows, self.cols = count[:, :, None], cols[:, None]  # see `PaddedGraphs`
+        self.slots = torch.arange(len(x), device=x.device)  # their places in the bucket
+        if options.smoothness:
+            self.distances = _half_distances(_pick(x, self.anchors), self.cols)
+        if nodes.initial is None:
+            initial: Matrix = _nearest(x, count, options.knn)
+        else:
+            initial = _blocks(nodes.initial, index, real, sparse=self.anchors is not None)
+        # λ L0 and later, without anchors, all of Ã(t) that no refinement changes.
+        self.steady: Any = options.input_share * initial
+
+    def learn(self, module: GraphLearner, v: Tensor, threshold: float) -> PaddedGraphs:
+        """Keep S where it is above `threshold`. Shapes: v [B, n, D]."""
+        if module.kind == "rbf":
+            a = torch.threshold(module.rbf(v, self.anchors), threshold, 0.0)
+        else:
+            u = module.factor(v.flatten(0, 1)).to_dense().unflatten(0, v.shape[:2])
+            if self.anchors is None:
+                a = ThresholdedGram.apply(u, threshold)
+            else:
+                a = torch.threshold_(u @ _pick(u, self.anchors).mT, threshold, 0.0)
+        return PaddedGraphs(a, self.rows, self.cols, self.anchors is not None)
+
+    def keep(self, graphs: Tensor) -> None:
+        for name, value in vars(self).items():
+            setattr(self, name, None if value is None else value.index_select(0, graphs))
+
+
+def _pick(values: Tensor, anchors: Tensor | None) -> Tensor:
+    """Shapes: [B, n, K], anchors [B, s] -> [B, s, K]."""
+    if anchors is None:
+        return values
+    return values.gather(1, anchors[:, :, None].expand(-1, -1, values.size(2)))
+
+
+def _blocks(initial: Matrix, index: Tensor, real: Tensor, sparse: bool) -> Matrix:
+    """Return each graph's L0 as [B, n, n]. That of a single graph may stay `sparse`: [n, n]."""
+    if isinstance(initial, Tensor):
+        return initial[index[:, :, None], index[:, None]] * real[:, None]
+    rows, size = initial[index[real]], index.size(1)
+    owner, row = real.nonzero()[rows.pattern.row].T
+    col = rows.pattern.col - index[owner, 0]
+    if sparse and len(index) == 1:
+        return SparseMatrix.from_entries(row, col, rows.values, (size, size))
+    return rows.values.new_zeros(len(index), size, size).index_put_((owner, row, col), rows.values)
+
+
 @torch.no_grad()
-def half_distances(x: Tensor, weights: Tensor) -> Tensor:
+def _nearest(x: Tensor, count: Tensor, k: int) -> Tensor:
+    """Return L0 = C^(−1/2) Kᵀ C^(−1/2), with each column times the tokens that it stands for.
+
+    K_ij is 1 if token j is among the k of highest cosine with token i, or ties with the k-th, as
+    the uses of one word do. C holds K's column sums.
+    Shapes: x [B, n, D], count [B, n] -> [B, n, n].
+    """
+    length = count.sum(1)
+    if length.max() <= k:
+        return (count / length[:, None])[:, None].expand(-1, x.size(1), -1)
+    unit = F.normalize(x, dim=2)
+    scores = (unit @ unit.mT).masked_fill_(count[:, None] == 0, -2)
+    # A column for each token, or for k of a word's. A shorter document is padded, and takes all.
+    ends = count.long().clamp_max(k).cumsum(1)
+    tokens = torch.arange(int(ends[:, -1].max()), device=x.device).expand(len(x), -1)
+    word = torch.searchsorted(ends, tokens.contiguous(), right=True)
+    listed = F.pad(scores, (0, 1), value=-2).gather(2, word[:, None].expand(-1, x.size(1), -1))
+    kth = listed.topk(k, sorted=False).values.amin(2, keepdim=True)
+    chosen = (scores >= kth).to(count.dtype)
+    scale = (count[:, None] @ chosen).clamp_min(1).rsqrt()
+    return chosen.mT * scale.mT * (scale * count[:, None])
+
+
+@torch.no_grad()
+def _half_distances(x: Tensor, weights: Tensor) -> Tensor:
     """Return w_i w_j ‖x_i − x_j‖² / 2. Shapes: x [B, n, D], weights [B, 1, n] -> [B, n, n].
 
     X is a constant here, or learned word vectors could lower the smoothness by collapsing.

@@ -4,7 +4,6 @@
 """
 
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -16,19 +15,11 @@ from datamodules.spec import unpack_vectors
 from zoo.layers.adjacency import symmetric_adjacency
 from zoo.layers.dropout import dropout
 from zoo.layers.encoders import embedding
-from zoo.methods.idgl.buckets import (
-    Nodes,
-    PaddedGraphs,
-    compare,
-    half_distances,
-    padded,
-    pick,
-    take,
-)
+from zoo.methods.idgl.buckets import Bucket, Nodes, padded
 from zoo.methods.idgl.graph_learner import GraphLearner
 from zoo.methods.idgl.graphs import TINY
 from zoo.methods.idgl.options import IDGLOptions
-from zoo.methods.idgl.words import WordEncoder, merge_repeats, nearest_words
+from zoo.methods.idgl.words import WordEncoder, merge_repeats
 from zoo.tasks.heads import Pooling
 
 # A bucket's own overhead costs about as much as so many padded entries of its [B, n, n] arrays.
@@ -90,44 +81,6 @@ class CollectionNetwork(nn.Module):
         return self.graphs(nodes, pooling, refine)
 
 
-class _Bucket:
-    """What a pass needs of those graphs in a bucket that have not stopped, with a row for each."""
-
-    projected: Tensor  # [B, n, H], the first layer's input times its weight
-    hidden: Tensor  # [B, n, H]
-    previous: Tensor  # the latest A or R
-    scale: Tensor | None = None  # ‖A(1)‖²
-    first_left: Tensor | None = None  # (1 − λ)(1 − η) Δ⁻¹ R of the first pass
-    first_right: Tensor  # Λ⁻¹ Rᵀ of the first pass
-
-    def __init__(
-        self, nodes: Nodes, index: Tensor, real: Tensor, x: Tensor, options: IDGLOptions
-    ) -> None:
-        count = (take(nodes.count, index) * real).to(x.dtype)
-        cols, self.anchors, self.distances = count, None, None
-        if nodes.anchors is not None:
-            drawn = take(nodes.anchors, index) * real
-            cols, self.anchors = drawn.to(x.dtype).topk(int(drawn.count_nonzero(1).max()))
-        self.rows, self.cols = count[:, :, None], cols[:, None]  # see `PaddedGraphs`
-        self.slots = torch.arange(len(x), device=x.device)  # their places in the bucket
-        if options.smoothness:
-            self.distances = half_distances(pick(x, self.anchors), self.cols)
-        given = nodes.initial is not None
-        initial = (
-            nodes.initial_blocks(index, real) if given else nearest_words(x, count, options.knn)
-        )
-        # λ L0 and later, without anchors, all of Ã(t) that no refinement changes.
-        self.steady: Any = options.input_share * initial
-
-    def learn(self, module: GraphLearner, v: Tensor, threshold: float) -> PaddedGraphs:
-        a = compare(module, v, self.anchors, threshold)
-        return PaddedGraphs(a, self.rows, self.cols, self.anchors is not None)
-
-    def keep(self, graphs: Tensor) -> None:
-        for name, value in vars(self).items():
-            setattr(self, name, None if value is None else value.index_select(0, graphs))
-
-
 class BucketNetwork(nn.Module):
     """A GCN of equal widths and IDGL's two similarities, shared by all graphs."""
 
@@ -152,7 +105,7 @@ class BucketNetwork(nn.Module):
         xs, signals = (t.index_select(0, listed).split(sizes) for t in (nodes.x, projected))
         for index, real, x, signal in zip(indices, reals, xs, signals, strict=True):
             x = x.unflatten(0, index.shape)
-            bucket = _Bucket(nodes, index, real, x, self.options)
+            bucket = Bucket(nodes, index, real, x, self.options)
             bucket.projected = signal.unflatten(0, index.shape)
             part = self._passes(bucket, x, pooling, refine)
             if pooling is None:
@@ -173,7 +126,7 @@ class BucketNetwork(nn.Module):
         return BatchPasses(outputs, torch.cat([p.refinements for p in parts])[order], regularisers)
 
     def _passes(
-        self, bucket: _Bucket, x: Tensor, pooling: Pooling | None, refine: bool
+        self, bucket: Bucket, x: Tensor, pooling: Pooling | None, refine: bool
     ) -> BatchPasses:
         options = self.options
         lam, eta = options.input_share, options.refined_share
@@ -209,7 +162,7 @@ class BucketNetwork(nn.Module):
         totals = {name: term + later[name] / counts.clamp_min(1) for name, term in first.items()}
         return BatchPasses(outputs, counts, totals)
 
-    def _gcn(self, bucket: _Bucket, walk: list[Tensor], p: float) -> Tensor:
+    def _gcn(self, bucket: Bucket, walk: list[Tensor], p: float) -> Tensor:
         """Return the last layer over `bucket.steady` plus the `walk`, and keep the one before."""
         mixed = bucket.steady + walk[0] if bucket.anchors is None else bucket.steady
 

@@ -66,8 +66,8 @@ class IDGLNetwork(nn.Module):
         self,
         features: Features,
         initial: Matrix,
-        anchors: Tensor | None = None,
-        rows: Tensor | None = None,
+        anchors: Tensor | None,
+        rows: Tensor | None,
         refine: bool = True,
     ) -> Passes:
         """Run the first pass, then refine until the graph settles.
@@ -109,13 +109,13 @@ class IDGLNetwork(nn.Module):
         message = first(projected, None)
         self._run_gcn(passes, message, first, options.dropout, rows)
         if refine:
-            fixed, share = (
-                (1 - eta) * message + (eta * lam) * (initial @ projected),
-                eta * (1 - lam),
-            )
+            fixed = (1 - eta) * message + (eta * lam) * (initial @ projected)
+            share = eta * (1 - lam)
             shared = _Shared(graph, anchors, rows, projected, steady, fixed, share, regularise)
-            stacked = self._stacking_pays(passes.hidden, anchors)
-            (self._refine_on_a_stack if stacked else self._refine)(passes, shared)
+            if self._stacking_pays(passes.hidden, anchors):
+                self._refine_on_a_stack(passes, shared)
+            else:
+                self._refine(passes, shared)
         return passes
 
     def _refine(self, passes: Passes, shared: _Shared) -> None:

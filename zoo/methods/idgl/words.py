@@ -1,7 +1,6 @@
 """Documents as IDGL's nodes: word vectors, a BiLSTM, and one node for all uses of a word."""
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from datamodules.graph import offsets
@@ -71,27 +70,3 @@ def merge_repeats(
     if anchors is not None:
         anchors = node[anchors].bincount(minlength=len(keys))
     return Nodes(e.index_select(0, first), signal, count, bounds, anchors)
-
-
-@torch.no_grad()
-def nearest_words(x: Tensor, count: Tensor, k: int) -> Tensor:
-    """Return L0 = C^(−1/2) Kᵀ C^(−1/2), with each column times the tokens that it stands for.
-
-    K_ij is 1 if token j is among the k of highest cosine with token i, or ties with the k-th, as
-    the uses of one word do. C holds K's column sums.
-    Shapes: x [B, n, D], count [B, n] -> [B, n, n].
-    """
-    length = count.sum(1)
-    if length.max() <= k:
-        return (count / length[:, None])[:, None].expand(-1, x.size(1), -1)
-    unit = F.normalize(x, dim=2)
-    scores = (unit @ unit.mT).masked_fill_(count[:, None] == 0, -2)
-    # A column for each token, or for k of a word's. A shorter document is padded, and takes all.
-    ends = count.long().clamp_max(k).cumsum(1)
-    tokens = torch.arange(int(ends[:, -1].max()), device=x.device).expand(len(x), -1)
-    word = torch.searchsorted(ends, tokens.contiguous(), right=True)
-    listed = F.pad(scores, (0, 1), value=-2).gather(2, word[:, None].expand(-1, x.size(1), -1))
-    kth = listed.topk(k, sorted=False).values.amin(2, keepdim=True)
-    chosen = (scores >= kth).to(count.dtype)
-    scale = (count[:, None] @ chosen).clamp_min(1).rsqrt()
-    return chosen.mT * scale.mT * (scale * count[:, None])
