@@ -2,14 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, overload
 
 import torch
 from torch import Tensor
 
-from zoo.layers.sparse import SparseMatrix
+from zoo.layers.sparse import Matrix, SparseMatrix
 
-M = TypeVar("M", Tensor, SparseMatrix)
 _LEVELS = 2**16
 
 
@@ -29,7 +28,11 @@ def draw_mask(shape: Sequence[int], p: float, device: torch.device) -> Mask:
     return Mask(keep.view(torch.uint8).view(*shape), _LEVELS / (_LEVELS - dropped))
 
 
-def dropout(x: M, p: float, training: bool) -> M:
+@overload
+def dropout(x: Tensor, p: float, training: bool) -> Tensor: ...
+@overload
+def dropout(x: SparseMatrix, p: float, training: bool) -> SparseMatrix: ...
+def dropout(x: Matrix, p: float, training: bool) -> Matrix:
     """Inverted dropout. On a sparse matrix it touches the stored values only."""
     if not training or p == 0:
         return x

@@ -326,3 +326,13 @@ def test_links_and_collections_are_refused_with_a_method_that_fits():
     for data in (InMemory(blobs(), task="link"), InMemory(rings_and_trees())):
         with pytest.raises(UsageError, match=r"use G"):
             FGL(data.spec)
+
+
+def test_a_subclass_with_its_own_training_step_logs_its_loss():
+    class Constant(FGL):
+        def training_step(self, batch, batch_idx):
+            return 0 * self(batch).logits.sum() + 7
+
+    data, run = InMemory(blobs()), trainer(max_epochs=2)
+    run.fit(Constant(data.spec, stage_epochs=5), data)
+    assert run.callback_metrics["train/loss"] == 7

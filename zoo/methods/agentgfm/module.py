@@ -56,7 +56,6 @@ class AgentGFM(Method):
         width = chosen.hidden_channels if chosen.uses_encoder else chosen.svd_channels
         self.adapter = None if self._few_shot else Adapter(width, spec["num_outputs"])
         self.link_head = self.task.head(width) if self.task.links else None
-        self.idle_options |= chosen.idle(self._few_shot)
         if chosen.coin_depth:
             checks = "relabelling_changes_nothing", "alone_equals_batched"
             self.check_exceptions = dict.fromkeys(checks, "coins fall by a node's place in a batch")

@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+from datamodules import Spec
 from datamodules.errors import require
 from datamodules.options import Options, option
 from zoo.core.options import MAX_DEPTH, KNNOptions, dropout_rate
@@ -95,8 +96,7 @@ class AgentGFMOptions(RoundOptions, KNNOptions):
     def uses_encoder(self) -> bool:
         return self.variant not in ("svd", "two_hop")
 
-    def idle(self, few_shot: bool) -> dict[str, str]:
-        """Return the options that the others have switched off, each with the reason."""
+    def idle_options(self, spec: Spec) -> dict[str, str]:
         unused = {
             "no_channel_selection": ["fixed_channel", "high_weight"],
             "no_feedback": ["fixed_trust", "prediction_weight"],
@@ -106,10 +106,11 @@ class AgentGFMOptions(RoundOptions, KNNOptions):
             unused = [name for name in RoundOptions.declared if name != "variant"]
             unused += ["rounds", "mask_ratio", *(f"{name}_weight" for name in WEIGHTED_LOSSES)]
         idle = {"flip_signs": "outside FewShot"}
-        if few_shot:
+        if "few_shot" in spec:
             idle = dict.fromkeys(("class_weights", "pooling"), "on FewShot")
         if not self.learns_halting:
             idle |= dict.fromkeys(("halt_threshold", "activity_weight"), "without learned halting")
         if self.channel is not None:
             idle |= dict.fromkeys(("smooth_bias", "channel_temperature"), "on a fixed channel")
-        return idle | dict.fromkeys(unused, f"in the variant {self.variant}")
+        idle |= dict.fromkeys(unused, f"in the variant {self.variant}")
+        return super().idle_options(spec) | idle

@@ -64,7 +64,6 @@ class FGL(Method):
         self.guide = EarlyStages(spec, chosen)
         self.network = FGLNetwork(spec, chosen)
         self.head = self.task.head(chosen.hidden_channels)
-        self.idle_options |= chosen.idle()
         if chosen.sampling:
             reason = "its random trees are drawn by node number"
             self.check_exceptions = {"relabelling_changes_nothing": reason}

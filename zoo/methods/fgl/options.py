@@ -145,12 +145,11 @@ class FGLOptions(KNNOptions):
         """Return what the early stages are fitted under, which a checkpoint cannot change."""
         return {name: getattr(self, name) for name in _OF_THE_STAGES}
 
-    def idle(self) -> dict[str, str]:
-        """Return the options that the others have switched off, each with the reason."""
+    def idle_options(self, spec: Spec) -> dict[str, str]:
         unused = list(_OVERRIDES.get(self.variant, ()) if self.uses_network else _OF_THE_NETWORK)
         if self.variant == "pseudo_labels_only":
             unused += ["neighbours", "estimator_lr", "estimator_decay"]
-        idle = dict.fromkeys(unused, f"in the variant {self.variant}")
+        idle = super().idle_options(spec) | dict.fromkeys(unused, f"in the variant {self.variant}")
         if self.local_share == 1:
             idle |= dict.fromkeys(_OF_THE_FOREST, "without the forest")
         if self.hops == 0:

@@ -1,7 +1,6 @@
 """What the early stages make of one graph: the augmented graph Ĝ, its attention and its trees."""
 
-from dataclasses import dataclass, replace
-from typing import Self
+from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
@@ -48,7 +47,7 @@ class Structure:
         """s(i, j) = (α(i→j) + α(j→i)) / 2."""
         return (self.attention + self.attention[_reverses(self.edge_index[1])]) / 2
 
-    def with_trees(self, size: int, sampling: Sampling | None, seed: int) -> Self:
+    def with_trees(self, size: int, sampling: Sampling | None, seed: int) -> "Structure":
         """Return this structure with such trees, drawn through the cache unless it has them."""
         if sampling is None or sampling == self.sampling:
             return self
@@ -56,7 +55,7 @@ class Structure:
         weight = None if smoothing is None else self.scores()
         weighted = Data(edge_index=self.edge_index.long(), edge_weight=weight, num_nodes=size)
         drawn = SpanningTrees(count, smoothing or 0.0, seed).run(weighted, Cache())
-        return replace(self, sampling=sampling, **drawn)
+        return Structure(self.key, self.edge_index, self.attention, sampling, **drawn)
 
     def trees(self, like: Tensor, path_weights: str) -> WeightedForest:
         """Return the trees on `like`'s device, weighted for the sweeps. `like` is [N, ...]."""

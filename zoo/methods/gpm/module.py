@@ -52,7 +52,6 @@ class GPM(Method):
         self.head = self.task.head(chosen.hidden_channels)
         self.discriminator = Discriminator(chosen.hidden_channels) if chosen.dann else None
         self.default_batch_size = 32 if spec["collection"] and spec["level"] == "node" else 256
-        self.idle_options |= chosen.idle()
         self.settled_options["encoding"] = chosen.encoding
         self._neighbours: Memo[Neighbours] = Memo()
         self._smoothness: list[SpectralSmoothness] = []

@@ -56,12 +56,8 @@ class GPMOptions(KNNOptions):
         0, "The walks' own seed, by which repeated runs share them.", at_least=0, below=2**32
     )
     semantic: SemanticKind = option("transformer", "The encoder of a walk's features, ρ_s.")
-    semantic_dropout: float = option(
-        None,
-        "The rate in the semantic Transformer. The default is 0.1.",
-        at_least=0,
-        below=1,
-        on_resume="free",
+    semantic_dropout: float = dropout_rate(
+        None, "The rate in the semantic Transformer. The default is 0.1."
     )
     anonymous: AnonymousKind = option("gru", "The encoder of where a walk crosses itself, ρ_a.")
     mix: Literal["sum", "convex"] = option(
@@ -145,8 +141,8 @@ class GPMOptions(KNNOptions):
         weight = self.mix_weight
         return (1.0, weight) if self.mix == "sum" else (weight, 1 - weight)
 
-    def idle(self) -> dict[str, str]:
-        """Return the options that the others have switched off, each with the reason."""
+    def idle_options(self, spec: Spec) -> dict[str, str]:
         semantic, anonymous = self.weights
         unused = [] if semantic else ["semantic", "semantic_dropout", "encoding", "encoding_size"]
-        return dict.fromkeys(unused if anonymous else ["anonymous"], "at this mix_weight")
+        unused = unused if anonymous else ["anonymous"]
+        return super().idle_options(spec) | dict.fromkeys(unused, "at this mix_weight")

@@ -33,7 +33,6 @@ class GSSC(Method):
         chosen = self.options
         self.network = GSSCNetwork(spec, chosen)
         self.head = self.task.head(chosen.hidden_channels, chosen.head, chosen.head_layers)
-        self.idle_options |= chosen.idle()
         self.settled_options["walk_steps"] = chosen.walk_steps
         if chosen.uses_eigenpairs:
             self.settled_options["laplacian"] = chosen.laplacian

@@ -130,7 +130,7 @@ class GSSCOptions(HeadOptions, KNNOptions):
     def uses_eigenpairs(self) -> bool:
         return not self.random_features and (self.global_branch or self.eigen_channels > 0)
 
-    def idle(self) -> dict[str, str]:
-        """Return the options that the others have switched off, each with the reason."""
+    def idle_options(self, spec: Spec) -> dict[str, str]:
         unused = _OF_GLOBAL_BRANCH + _OF_EIGENPAIRS * (not self.eigen_channels)
-        return {} if self.global_branch else dict.fromkeys(unused, "without the global branch")
+        idle = {} if self.global_branch else dict.fromkeys(unused, "without the global branch")
+        return super().idle_options(spec) | idle

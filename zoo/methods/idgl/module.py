@@ -63,7 +63,6 @@ class IDGL(Method):
         self.network = (CollectionNetwork if many else IDGLNetwork)(spec, chosen)
         self.head = self.task.head(chosen.hidden_channels) if many or self.task.links else None
         self.warmup_epochs = chosen.warmup_epochs
-        self.idle_options |= chosen.idle()
         if chosen.anchors_among(1):
             reason = "its anchors are drawn by node number"
             self.check_exceptions = {"relabelling_changes_nothing": reason}

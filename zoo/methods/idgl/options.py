@@ -38,10 +38,10 @@ _OF_THE_GRAPH = (
 )
 
 
-def _by_data(name: str, help: str, **rules: Any) -> Any:
+def _by_data(name: str, help: str, declare: Any = option, **rules: Any) -> Any:
     """Declare an option whose default follows the data, and say so in its help."""
     defaults = "The default is {:g} for one graph, {:g} for a collection and {:g} for documents."
-    return option(None, f"{help} {defaults.format(*_DEFAULTS[name])}", **rules)
+    return declare(None, f"{help} {defaults.format(*_DEFAULTS[name])}", **rules)
 
 
 class IDGLOptions(MethodOptions):
@@ -110,20 +110,14 @@ class IDGLOptions(MethodOptions):
     )
     batch_norm: bool = option(False, "Normalise the hidden layers. This is for one graph only.")
     dropout: float = _by_data(
-        "dropout",
-        "The rate on the hidden layers in the first pass.",
-        at_least=0,
-        below=1,
-        on_resume="free",
+        "dropout", "The rate on the hidden layers in the first pass.", dropout_rate
     )
     refinement_dropout: float = dropout_rate(0.0, "The rate on the hidden layers in later passes.")
     input_dropout: float = _by_data(
         "input_dropout",
         "The rate on the features and, for one graph, on the first pass's graph. On documents it "
         "is the rate on the word vectors and on the BiLSTM's output.",
-        at_least=0,
-        below=1,
-        on_resume="free",
+        dropout_rate,
     )
     word_channels: int = option(
         None, "The width of word vectors that are learned. The default is 64.", at_least=1
@@ -194,6 +188,6 @@ class IDGLOptions(MethodOptions):
             return max(1, int(self.anchor_share * size + 1e-9))
         return min(self.anchors, size) if isinstance(self.anchors, int) else None
 
-    def idle(self) -> dict[str, str]:
-        """Return the options that the others have switched off, each with the reason."""
-        return {} if self.num_layers else dict.fromkeys(_OF_THE_GRAPH, "on the BiLSTM alone")
+    def idle_options(self, spec: Spec) -> dict[str, str]:
+        unused = () if self.num_layers else _OF_THE_GRAPH
+        return super().idle_options(spec) | dict.fromkeys(unused, "on the BiLSTM alone")
