@@ -8,7 +8,7 @@ With R_v = α(p→v) (H′_p − α(v→p) W_A S_v), and hats for that second ru
 
 from collections.abc import Iterator
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -22,6 +22,9 @@ from zoo.methods.fgl.forest import WeightedForest
 # Sums may be reordered, so that they vectorise; NaN and infinity keep their meaning.
 _kernel = partial(kernel, fastmath={"reassoc", "contract", "nsz"}, error_model="numpy")
 Array = np.ndarray
+# `node`, `parent`, `up` and `down`, each [N] in level order, and the bounds of the `levels`.
+Tree = tuple[Array, ...]
+Sums = tuple[Array, ...]  # its S, H′ and R, each [N, d] in the same order
 _SHORTEST = np.float32(1e-12)  # as in F.normalize
 _NAN = np.float32(np.nan)  # for a row whose length overflows, which would else pass as zero
 _TINY = np.float32(1e-30)
@@ -33,26 +36,18 @@ def aggregate(own: Tensor, transition: Tensor, trees: WeightedForest) -> Tensor:
     return _Aggregate.apply(own.contiguous(), transition, trees)
 
 
-class _Tree(NamedTuple):
-    """Its rows, and those of its sums, are in level order: level l is `levels[l]:levels[l + 1]`."""
-
-    node: Array
-    parent: Array
-    up: Array
-    down: Array
-    levels: Array
+def _blank(like: Array) -> Sums:
+    return tuple(np.empty((3, *like.shape), like.dtype))
 
 
-def _swept(
-    own: Array, w: Array, trees: WeightedForest, keep: bool
-) -> Iterator[tuple[_Tree, Array]]:
-    """Yield each tree with its S, H′ and R. Unless they are to `keep`, the next overwrites them."""
-    sums, w, forest = np.empty((3, *own.shape), own.dtype), w.T.copy(), trees.forest
+def _swept(own: Array, w: Array, trees: WeightedForest, keep: bool) -> Iterator[tuple[Tree, Sums]]:
+    """Yield each tree with its sums. Without `keep`, the next tree overwrites them."""
+    sums, w, forest = _blank(own), w.T.copy(), trees.forest
     rows = (t.numpy() for t in (forest.node, trees.parent_place, trees.up, trees.down))
-    for depth, *arrays in zip(forest.depth.numpy(), *rows, strict=True):
-        tree = _Tree._make([*arrays, depth.searchsorted(np.arange(depth[-1] + 2))])
-        sums = np.empty_like(sums) if keep else sums
-        own.take(tree.node, 0, sums[0], "clip")  # the default mode would copy twice
+    for depth, node, parent, up, down in zip(forest.depth.numpy(), *rows, strict=True):
+        tree = node, parent, up, down, depth.searchsorted(np.arange(depth[-1] + 2))
+        sums = _blank(own) if keep else sums
+        own.take(node, 0, sums[0], "clip")  # the default mode would copy twice
         _SWEEPS[w.ndim](sums, tree, w)
         yield tree, sums
 
@@ -66,21 +61,21 @@ class _Aggregate(torch.autograd.Function):
         keep &= 3 * len(trees.up) * own.nbytes <= _MAX_KEPT_BYTES
         swept = _swept(own.detach().numpy(), transition.detach().numpy(), trees, keep)
         ctx.kept = list(swept) if keep else None
-        for tree, sums in ctx.kept or swept:
-            _scatter(sums[1], tree.node, total.numpy(), True)
+        for (node, *_), (_, heard, _) in ctx.kept or swept:
+            _scatter(heard, node, total.numpy(), True)
         return total.div_(len(trees.up))
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, None]:
-        own, w = (saved.detach().numpy() for saved in ctx.saved_tensors)
+        own, w = (saved.detach().contiguous().numpy() for saved in ctx.saved_tensors)
         incoming = (grad / len(ctx.trees.up)).contiguous().numpy()
-        by_own, by_w = np.zeros_like(own), np.zeros_like(w)
-        back = np.empty((3, *own.shape), own.dtype)
+        by_own, by_w, back = np.zeros_like(own), np.zeros_like(w), _blank(own)
         for tree, (below, heard, rest) in ctx.kept or _swept(own, w, ctx.trees, keep=False):
-            _through_norm(incoming, tree.node, heard, back[0])
-            _SWEEPS[w.ndim](back, tree._replace(up=tree.down, down=tree.up), w.copy())
-            _scatter(back[1], tree.node, by_own, False)
+            node, parent, up, down, levels = tree
+            _through_norm(incoming, node, heard, back[0])
+            _SWEEPS[w.ndim](back, (node, parent, down, up, levels), w)
+            _scatter(back[1], node, by_own, False)
             for first, second in ((back[0], rest), (back[2], below)):
                 if w.ndim == 2:
                     by_w += first.T @ second
@@ -125,9 +120,9 @@ def _through_norm(grad: Array, node: Array, heard: Array, out: Array) -> None:
 
 
 @_kernel
-def _diagonal_sweeps(sums: Array, tree: _Tree, w: Array) -> None:
-    """Fill `sums` [3, N, d] with S, H′ and R. Its first part starts as each node's own term."""
-    below, heard, rest = sums[0], sums[1], sums[2]  # unpacked, they would not count as contiguous
+def _diagonal_sweeps(sums: Sums, tree: Tree, w: Array) -> None:
+    """Fill the `sums`, of which S starts as each node's own term."""
+    below, heard, rest = sums
     _, parent, up, down, levels = tree
     roots, width = levels[1], len(w)
     for v in range(len(parent) - 1, roots - 1, -1):
@@ -148,9 +143,9 @@ def _diagonal_sweeps(sums: Array, tree: _Tree, w: Array) -> None:
 
 
 @_kernel
-def _full_sweeps(sums: Array, tree: _Tree, w: Array) -> None:
+def _full_sweeps(sums: Sums, tree: Tree, w: Array) -> None:
     """The same with one matrix product for each level. `w` is W_Aᵀ."""
-    below, heard, rest = sums[0], sums[1], sums[2]
+    below, heard, rest = sums
     _, parent, up, down, levels = tree
     width = len(w)
     for level in range(len(levels) - 2, 0, -1):
