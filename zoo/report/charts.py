@@ -178,7 +178,7 @@ def _labels(dots: Sequence[Mark], x: Axis, y: Axis) -> list[tuple[Mark, int, int
         high = np.add(low, (length, 14))
         outside = ((low < 0) | (high > plots + 7)).any(2)
         covered = sum(((low < end) & (start < high)).all(2) for start, end in taken)
-        best = (20 * outside + covered).sum(1).argmin()
+        best = int((20 * outside + covered).sum(1).argmin())
         taken += 3 * [(low[best], high[best])]  # to cover a name is worse than to cover a dot
         labels.append((dot, *offsets[best]))
     return labels

@@ -74,11 +74,9 @@ def _draw(chart: Chart) -> Figure:
         getattr(plot, f"set_{side}ticks")(list(ticks := axis.ticks()), list(ticks.values()))
     plot.minorticks_off()
     for mark in chart.marks:
-        style = {"color": mark.colour, "alpha": mark.opacity, "markersize": _POINTS * mark.dot}
         dashes = [length / 1.6 for length in mark.dashes]  # in widths of the line
-        plot.plot(
-            *mark.points.T, **style, **{"marker": "o", "ls": ""} if mark.dot else {"dashes": dashes}
-        )
+        style: Any = {"marker": "o", "linestyle": ""} if mark.dot else {"dashes": dashes}
+        plot.plot(*mark.points.T, c=mark.colour, alpha=mark.opacity, ms=_POINTS * mark.dot, **style)
     if names:
         lines = [line for line, mark in zip(plot.lines, chart.marks, strict=True) if mark.name]
         figure.legend(lines, names, loc="outside lower center", ncols=2, frameon=False)
