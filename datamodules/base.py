@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from inspect import signature
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, cast
 
 import pyarrow as pa
 import torch
@@ -22,15 +22,14 @@ from datamodules.atomic import atomic_path
 from datamodules.cache import fingerprint
 from datamodules.compat import NO_INSTANTIATOR
 from datamodules.data_options import DataOptions
-from datamodules.describe import check_fit, check_options, fingerprint_edges, make_spec
+from datamodules.describe import check_fit, check_options, describe, fingerprint_edges
 from datamodules.edges import attacked, clean_graph
 from datamodules.errors import require
 from datamodules.files.tables import Frame
-from datamodules.fitted.history import FitHistory
-from datamodules.fitted.records import Record, Rows, from_spec
-from datamodules.fitted.unlike import as_fitted
+from datamodules.fitted import unlike
+from datamodules.fitted.known_rows import KnownRows
+from datamodules.fitted.records import FitHistory, Record, Rows, from_spec
 from datamodules.graph import GraphCollection, GraphData, LinkGraph, NodeGraph, Split
-from datamodules.headline import with_metric
 from datamodules.options import Configurable, options_of
 from datamodules.precompute.knn import KNNGraph
 from datamodules.precompute.step import Step
@@ -199,7 +198,7 @@ class GraphDataModule(Configurable, LightningDataModule, ABC):
             check_options(graph, task, self.directed, self.options.attacks)
             if graph.edge_index is not None:
                 with ThreadPoolExecutor(1) as beside:
-                    if not (self.predicting or links):  # the split needs it next
+                    if not self.predicting:  # the split needs it next
                         beside.submit(lambda: graph.id_order)
                     clean_graph(graph, self.directed)
             self._reading.graph = graph
@@ -212,18 +211,21 @@ class GraphDataModule(Configurable, LightningDataModule, ABC):
             graph = cleaned = self.cleaned_graph
             history, options = self.history, self.options
             if history.spec is not None:
-                graph = as_fitted(graph, history.spec)
+                graph = unlike.as_fitted(graph, history.spec)
             if options.attacks:
                 graph = attacked(graph, options.delete_edges, options.add_edges, self.split_seed)
             if self.for_links:
                 assert isinstance(graph, NodeGraph)
-                graph = history.hold_out(graph, self.split_rule, self.allow_drift, self.predicting)
+                known, whole = KnownRows(history, self.allow_drift, self.predicting), graph
+                graph = known.hold_out(whole, self.split_rule)
+                # Only now, or features from the edges would give the held-out ones away.
+                graph.x = whole.features_with(graph.edge_index)
             if history.spec is not None:
                 check_fit(graph, history.spec)
             if not history.resuming:  # which has its own check, and allows nothing
                 fitted = self.trainer is None or history.records  # and not merely built
-                objections = history.objections(cleaned, graph) if fitted else []
-                self.refuse_drift(" ".join([*cleaned.drift, *objections]))
+                objections = unlike.objections(history, cleaned, graph) if fitted else []
+                self.refuse_drift(" ".join(filter(None, [*cleaned.drift, *objections])))
             self._graph = graph
         return self._graph
 
@@ -242,7 +244,7 @@ class GraphDataModule(Configurable, LightningDataModule, ABC):
 
     def choose_split(self, graph: GraphData) -> Split:
         """Split a graph. `read` may call this, if it must know the training items to encode."""
-        dealt = self.history.deal(graph, self.split_rule, self.allow_drift)
+        dealt = KnownRows(self.history, self.allow_drift).deal(graph, self.split_rule)
         graph.notes, self._emptied = [*dict.fromkeys([*graph.notes, *dealt.notes])], dealt.emptied
         if dealt.overruled:
             log.warning("%s", " ".join(dealt.notes))
@@ -269,9 +271,13 @@ class GraphDataModule(Configurable, LightningDataModule, ABC):
             with ThreadPoolExecutor(1) as beside:
                 edges = beside.submit(fingerprint_edges, self.graph)
                 self._items("train")
-                spec = make_spec(self.graph, self.split, self.split_seed, self.directed, edges)
-            self.history.spec = with_metric(spec, self.options.metric)
+                spec = describe(self.graph, self.split) | {"edge_fingerprint": edges.result()}
+            spec |= {"directed": self.directed, "split_seed": self.split_seed}
+            self.history.spec = self._with_metric(cast(Spec, spec))
         return self.history.spec
+
+    def _with_metric(self, spec: Spec) -> Spec:
+        return spec | {"metric": self.options.metric or spec["metric"]}
 
     def fingerprint_inputs(self) -> str:
         """Hash the features and the edges, with the settings of any attack on them."""
@@ -288,7 +294,7 @@ class GraphDataModule(Configurable, LightningDataModule, ABC):
             "This model has no head. For this data, use from_pretrained(data.spec, path).",
         )
         history, options = self.history, self.options
-        if (spec := with_metric(spec, options.metric)) != history.spec:
+        if (spec := self._with_metric(spec)) != history.spec:
             history.spec, history.tuned_from, history.records = spec, None, []
             self.split_seed = spec["split_seed"] if options.seed is None else options.seed
             self.directed = spec["directed"] if options.directed is None else options.directed
@@ -309,27 +315,22 @@ class GraphDataModule(Configurable, LightningDataModule, ABC):
     def record_fit(self, module: object) -> list[Record]:
         """Add the record of a fit of `module` on this data, and return all the records."""
         history, _ = self.history, self.spec
-        if history.records and history.tuned_from is None and not self.changes_since_fit(module):
-            if "digest" in history.records[0]:
-                return history.records
-            history.records = history.records[1:]
-        history.add(self.cleaned_graph, self.graph, self.split, module)
+        earlier = history.records
+        continued = earlier and history.tuned_from is None
+        if continued and (history.resuming or not self.changes_since_fit()):
+            if "digest" in earlier[0]:
+                return earlier
+            earlier = earlier[1:]  # the first release's, for which a full one now stands
+        record = Rows(self.graph).record(self.split)
+        record["profile"] = unlike.profile(self.cleaned_graph, module)
+        history.records = [record, *(each for each in earlier if "by_id" in each)]
+        history.tuned_from = None
         return history.records
 
     def changes_since_fit(self, module: object = None) -> list[str]:
         """Name what differs from the data that the model was fitted on."""
-        if self.had_easy_negatives():
-            return []
         own = self.history.own or from_spec(self.spec)
-        return Rows(self.graph).changes(own, self.split, fingerprint_edges(self.graph))
-
-    def matches_spec(self) -> bool:
-        """Whether this is the data that the model was fitted on, with the same split."""
-        return not self.changes_since_fit()
-
-    def had_easy_negatives(self) -> bool:
-        """Whether the model's fit held out these links, but with negatives that ignored sides."""
-        return self.history.had_easy_negatives(self.cleaned_graph, self.graph, self.split_rule)
+        return Rows(self.graph).changes(own, self.split)
 
     def refuse_drift(self, problem: str) -> None:
         """Refuse, unless the user allows drift or the model is about to learn from this data."""
@@ -405,7 +406,7 @@ class GraphDataModule(Configurable, LightningDataModule, ABC):
         if self._server is None or self._server.steps != steps:
             graph, sharding = self.graph, self.sharding
             reading = self._reading if graph is self._reading.graph else _Reading()
-            self.refuse_drift(self.history.objection_to_steps(graph, steps))
+            self.refuse_drift(unlike.about_nearest_rows(self.history, graph, steps))
             with privacy.like(self):
                 if reading.attached is None or reading.attached[0] != steps:
                     reading.attached = steps, attach(graph, steps)
@@ -450,13 +451,14 @@ class GraphDataModule(Configurable, LightningDataModule, ABC):
 
     def _loader(self, part: Part, steps: tuple[Step, ...]) -> Batches:
         graph, rank = self.graph, self._rank
-        if part == "predict" and self._in_chunks(steps):
-            assert isinstance(graph, GraphCollection)
-            return ChunkedBatches(graph, steps, rank, self.batch_size_for(self._module))
-        server = self._server_for(steps)
-        items = graph.predicted_items() if part == "predict" else self._items(part)
-        y = None if part == "predict" else self._labels()
-        return server.loader(items, y, self.batch_size_for(self._module), rank, part == "train")
+        size = self.batch_size_for(self._module)
+        if part != "predict":
+            items, y = self._items(part), self._labels()
+            return self._server_for(steps).loader(items, y, size, rank, training=part == "train")
+        items = graph.predicted_items()
+        if isinstance(graph, GraphCollection) and self._in_chunks(steps):
+            return ChunkedBatches(graph, {}, steps, rank.share(items), None, size)
+        return self._server_for(steps).loader(items, None, size, rank, training=False)
 
     def examples_dataloader(self, every_label: bool) -> Batches:
         """On every rank, the training items, or all labelled ones but a standard split's test."""

@@ -26,7 +26,7 @@ def replace_loaders(trainer: Trainer, stage: str, replace: Callable[[Any], Any])
         "test": (trainer.test_loop,),
         "predict": (trainer.predict_loop,),
     }
-    for source in (loop._data_source for name in loops if stage == name for loop in loops[name]):
+    for source in (loop._data_source for loop in loops[stage]):
         source.instance = replace(source.instance)
 
 

@@ -1,7 +1,6 @@
 """Describe data in the spec's terms, and check it against options and a fitted model's spec."""
 
-from concurrent.futures import Future
-from typing import Any, cast
+from typing import Any
 
 import pyarrow as pa
 import torch
@@ -10,39 +9,26 @@ from torch import Tensor
 from datamodules.cache import fingerprint
 from datamodules.errors import UsageError, require, some
 from datamodules.graph import GraphCollection, GraphData, LinkGraph, NodeGraph, Split
-from datamodules.headline import usual_metric
 from datamodules.spec import Level, Spec
 from datamodules.splitting.links import fingerprint_pairs
 
+_RARE = 0.4
+"""A class is rare with at most this part of an even share: a fifth of the items, of two classes."""
 
-def level_of(graph: GraphData) -> Level:
+
+def _level(graph: GraphData) -> Level:
     if isinstance(graph, GraphCollection):
         return graph.level
     return "link" if isinstance(graph, LinkGraph) else "node"
 
 
-def make_spec(
-    graph: GraphData, split: Split, seed: int, directed: bool, edges: Future[str]
-) -> Spec:
-    """Describe split data. `edges` is their fingerprint, which another thread is working out."""
-    spec = {
-        **_describe(graph),
-        **_target_statistics(graph, split),
-        "directed": directed,
-        "split_seed": seed,
-        "split_fingerprint": fingerprint_split(graph, split),
-        "edge_fingerprint": edges.result(),
-    }
-    return cast(Spec, spec)
-
-
-def _describe(graph: GraphData) -> dict[str, Any]:
-    """Return the part of the spec that does not depend on the split."""
+def describe(graph: GraphData, split: Split) -> dict[str, Any]:
+    """Return the spec, but for the options that made the data, and the hash of its edges."""
     many = graph if isinstance(graph, GraphCollection) else None
     optional: dict[str, Any] = {"largest_graph": int(many.ptr.diff().max())} if many else {}
     optional |= {"tokens": many.tokens} if many and many.tokens else {}
     return {
-        "level": level_of(graph),
+        "level": _level(graph),
         "collection": many is not None,
         "domains": isinstance(graph, NodeGraph) and graph.domains is not None,
         "target_kind": graph.target_kind,
@@ -51,7 +37,7 @@ def _describe(graph: GraphData) -> dict[str, Any]:
         "num_edge_features": graph.num_edge_features,
         "node_categories": list(many.node_categories) if many else [],
         "edge_categories": list(many.edge_categories) if many else [],
-        "num_outputs": len(graph.classes if graph.has_classes else graph.targets),
+        "num_outputs": _num_outputs(graph),
         "num_nodes": len(graph.x),
         "has_edges": graph.edge_index is not None,
         "has_edge_weights": graph.edge_weight is not None,
@@ -59,7 +45,37 @@ def _describe(graph: GraphData) -> dict[str, Any]:
         "classes": list(graph.classes),
         "encoding": graph.encoding,
         **optional,
+        **_target_statistics(graph, split),
+        "split_fingerprint": fingerprint_split(graph, split),
     }
+
+
+def _num_outputs(graph: GraphData) -> int:
+    return len(graph.classes if graph.has_classes else graph.targets)
+
+
+def usual_metric(graph: GraphData) -> str:
+    """Return the source's own score, or else one that neither guessing nor a large unit can win.
+
+    It goes by all the labels, so that every split of the data has the same headline.
+    """
+    if graph.metric:
+        return graph.metric
+    if graph.target_kind == "regression":
+        return "mae" if graph.y.size(1) == 1 else "normalised_mae"
+    if graph.target_kind == "multilabel":
+        # Guessing gets an average precision of the label's share, which is high if 0 is rare.
+        zeros, known = (graph.y == 0).sum(0), (~graph.y.isnan()).sum(0)
+        return "roc_auc" if _any_rare(zeros, known / 2) else "ap"
+    counts = graph.y[graph.y >= 0].bincount()
+    counts = counts[counts > 0]
+    if not _any_rare(counts, counts.double().mean()):
+        return "accuracy"
+    return "roc_auc" if graph.target_kind == "binary" else "balanced_accuracy"
+
+
+def _any_rare(counts: Tensor, even: Tensor) -> bool:
+    return bool(((counts > 0) & (counts <= _RARE * even.double())).any())
 
 
 def _target_statistics(graph: GraphData, split: Split) -> dict[str, list[Any]]:
@@ -116,7 +132,7 @@ def fingerprint_edges(graph: GraphData) -> str:
 def fingerprint_split(graph: GraphData, split: Split) -> str:
     """Hash the training and validation items. Their labels tell a re-sorted file without ids."""
     if isinstance(graph, LinkGraph):
-        return fingerprint_pairs(graph.ids, graph.pairs[split.train], graph.pairs[split.val])
+        return fingerprint_pairs(graph, graph.pairs[split.train], graph.pairs[split.val])
     contents: list[str | Tensor] = []
     ids = pa.array(graph.ids, pa.large_string())
     for part in (split.train, split.val):
@@ -139,8 +155,8 @@ def check_options(graph: GraphData, task: Level | None, directed: bool, attacked
             "directed, delete_edges and add_edges do not apply to link prediction.",
         )
     require(
-        task in (None, "link", level_of(graph)),
-        f"task cannot be {task!r}: this data has a label for each {level_of(graph)}.",
+        task in (None, "link", _level(graph)),
+        f"task cannot be {task!r}: this data has a label for each {_level(graph)}.",
     )
     require(
         graph.edge_index is not None or not (directed or attacked),
@@ -153,14 +169,14 @@ def check_options(graph: GraphData, task: Level | None, directed: bool, attacked
 
 
 def check_fit(graph: GraphData, spec: Spec) -> None:
-    found = _describe(graph)
+    level, width = _level(graph), _num_outputs(graph)
     require(
-        "tokens" in found or "tokens" not in spec,
+        "tokens" not in spec or getattr(graph, "tokens", None),
         "This model was fitted on documents. Give new ones with --data Documents.",
     )
     require(
-        found["level"] == spec["level"],
-        f"The model predicts for each {spec['level']}; this data is labelled by {found['level']}.",
+        level == spec["level"],
+        f"The model predicts for each {spec['level']}; this data is labelled by {level}.",
     )
     for name, fitted, now in (
         ("features", spec["num_features"], graph.num_features),
@@ -168,12 +184,12 @@ def check_fit(graph: GraphData, spec: Spec) -> None:
     ):
         require(now == fitted, f"The model was fitted on {fitted} {name}; this data has {now}.")
     require(
-        (graph.target_kind, found["num_outputs"]) == (spec["target_kind"], spec["num_outputs"]),
+        (graph.target_kind, width) == (spec["target_kind"], spec["num_outputs"]),
         f"The model predicts a {spec['target_kind']} target of width {spec['num_outputs']}; "
-        f"this data has a {graph.target_kind} target of width {found['num_outputs']}.",
+        f"this data has a {graph.target_kind} target of width {width}.",
     )
     require(
-        found["has_edges"] == spec["has_edges"],
+        (graph.edge_index is not None) == spec["has_edges"],
         "The model was fitted with edges, so this data needs them too. Give them as --data.edges."
         if spec["has_edges"]
         else "The model was fitted without edges, so it cannot use these. Fit it again with them.",

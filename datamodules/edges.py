@@ -1,6 +1,6 @@
 """Clean a graph's edges, and attack them for robustness studies."""
 
-from copy import copy
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
@@ -73,19 +73,16 @@ def clean_graph(graph: GraphData, directed: bool) -> None:
     graph.edge_index = joined[:, :filled].contiguous() if len(cuts) > 2 else cleaned
     graph.edge_weight = torch.cat(weights) if weights else None
     graph.edge_attr = torch.cat(features) if features else None
-    kept = graph.edge_index.size(1) // (1 if directed else 2)
-    changes = {
-        "self-loops dropped": loops,
-        "repeats merged" if directed else "repeats or reverses merged": listed - loops - kept,
-    }
-    if not listed:  # as in documents
-        return
-    done = [f"{count:,} {change}" for change, count in changes.items() if count]
-    way = "directed" if directed else "made undirected"
-    graph.notes = [
-        *graph.notes,
-        f"Edges: {', '.join([f'{listed:,} listed', *done])}; {kept:,} kept, {way}",
-    ]
+    if listed:  # documents have none
+        graph.notes = [*graph.notes, _note(listed, loops, graph.num_edges, directed)]
+
+
+def _note(listed: int, loops: int, left: int, directed: bool) -> str:
+    kept = left if directed else left // 2
+    repeats = "repeats merged" if directed else "repeats or reverses merged"
+    counts = {"listed": listed, "self-loops dropped": loops, repeats: listed - loops - kept}
+    done = ", ".join(f"{count:,} {change}" for change, count in counts.items() if count)
+    return f"Edges: {done}; {kept:,} kept, {'directed' if directed else 'made undirected'}"
 
 
 def _first_listings(edge_index: Tensor, num_nodes: int, directed: bool) -> tuple[Tensor, Tensor]:
@@ -113,20 +110,12 @@ def one_hot_degrees(degree: Tensor) -> Tensor:
 
 
 def attacked(graph: GraphData, delete: float, add: float, seed: int) -> GraphData:
-    """Return a copy of a cleaned graph after an `attack` on its edges."""
-    assert graph.edge_index is not None
-    edges, graph = (graph.edge_index, graph.edge_weight), copy(graph)
-    graph.edge_index, graph.edge_weight = attack(*edges, len(graph.x), delete, add, seed)
-    return graph
+    """Return a copy of a cleaned graph with edges dropped and added at random. New ones weigh 1.
 
-
-def attack(
-    edge_index: Tensor, weight: Tensor | None, num_nodes: int, delete: float, add: float, seed: int
-) -> Edges:
-    """Drop each undirected edge with probability `delete`; link each unlinked pair with `add`.
-
-    New edges weigh 1.
+    An undirected edge goes with probability `delete`, and an unlinked pair is linked with `add`.
     """
+    edge_index, weight, num_nodes = graph.edge_index, graph.edge_weight, len(graph.x)
+    assert edge_index is not None
     pairs = num_nodes * (num_nodes - 1) // 2
     require(
         add * pairs <= MAX_ADDED_EDGES,
@@ -144,9 +133,9 @@ def attack(
         ]
         new = torch.from_numpy(np.concatenate(hits))
         new = new[~torch.isin(new, edge_index[0, upper] * num_nodes + edge_index[1, upper])]
-    edge_index = torch.cat(
-        [edge_index[:, kept], torch.stack([new // num_nodes, new % num_nodes])], 1
-    )
+    added = torch.stack([new // num_nodes, new % num_nodes])
+    edge_index = torch.cat([edge_index[:, kept], added], dim=1)
     if weight is not None:
         weight = torch.cat([weight[kept], weight.new_ones(len(new))])
-    return to_undirected(edge_index, weight, num_nodes=num_nodes)
+    edge_index, weight = to_undirected(edge_index, weight, num_nodes=num_nodes)
+    return replace(graph, edge_index=edge_index, edge_weight=weight)

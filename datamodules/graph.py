@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -87,6 +87,7 @@ class GraphData:
     split_error: str | None = None
     drift: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    item_name: ClassVar[str] = "nodes"  # the plural that messages use
 
     def __post_init__(self) -> None:
         self.ids = self.ids or [str(row) for row in range(self.num_items)]
@@ -96,9 +97,8 @@ class GraphData:
         return len(self.x)
 
     @property
-    def item_name(self) -> str:
-        """The plural that messages use."""
-        return "nodes"
+    def num_edges(self) -> int:
+        return 0 if self.edge_index is None else self.edge_index.size(1)
 
     @property
     def num_features(self) -> int:
@@ -198,14 +198,11 @@ class LinkGraph(GraphData):
     pairs: Tensor
     sides: Tensor | None = None
     all_edges: str = ""
+    item_name = "pairs"
 
     @property
     def num_items(self) -> int:
         return len(self.pairs)
-
-    @property
-    def item_name(self) -> str:
-        return "pairs"
 
 
 @dataclass(kw_only=True)
@@ -236,14 +233,11 @@ class GraphCollection(GraphData):
     node_ids: Sequence[str] = ()
     input_order: Tensor | None = None
     tokens: dict[str, Any] | None = None
+    item_name = "graphs"
 
     @property
     def num_items(self) -> int:
         return len(self.ptr) - 1
-
-    @property
-    def item_name(self) -> str:
-        return "graphs"
 
     @property
     def num_features(self) -> int:

@@ -1,7 +1,9 @@
-"""Check PyG's `Data`, and turn it into a `NodeGraph` or a `GraphCollection`."""
+"""Check PyG's `Data`, turn it into a `NodeGraph` or a `GraphCollection`, and keep it in a file."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from copy import copy
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -12,11 +14,14 @@ import datamodules.limits as limits
 from datamodules.edges import degree_features
 from datamodules.errors import UsageError, require
 from datamodules.graph import GraphCollection, NodeGraph, Split, kind_of_classes, no_labels, offsets
+from datamodules.memory import is_out_of_memory
 from datamodules.spec import Level, TargetKind
 from datamodules.splitting.listed import from_masks
 
 MASKS = ("train_mask", "val_mask", "test_mask")
 JOINED = ("x", "y", "edge_attr", "edge_weight")
+Parts = Mapping[str, Any] | None
+"""A split that is given as a dict of numbers or masks."""
 
 
 def join(graphs: Sequence[Data], level: Level | None = None) -> Data:
@@ -46,7 +51,7 @@ def join(graphs: Sequence[Data], level: Level | None = None) -> Data:
         shapes = {None if tensor is None else tuple(tensor.shape[1:]) for tensor in tensors}
         require(len(shapes) <= 1, f"The graphs must all have {name}, of one width, or all lack it.")
         if shapes - {None}:
-            union[name] = torch.cat([tensor.detach().to_dense().cpu() for tensor in tensors])
+            union[name] = torch.cat([_dense(tensor) for tensor in tensors])
     return union
 
 
@@ -100,7 +105,7 @@ def from_data(
 
 
 def as_features(values: Tensor, name: str) -> Tensor:
-    values = values.detach().to_dense().float().cpu()
+    values = _dense(values).float()
     values = values[:, None] if values.dim() == 1 else values.flatten(1)
     # A sum is far cheaper than a mask of a large matrix.
     require(values.sum(1).isfinite().all(), f"The features {name} hold NaN or infinity.")
@@ -125,12 +130,9 @@ def _labels(y: Tensor, kind: TargetKind, classes: Sequence[str] | None) -> dict[
         require(not classes, f"classes does not apply to a {kind} target.")
         y, targets = y.double(), [f"y{i}" for i in range(y.size(1))]
         require(not y.isinf().any(), "The targets y hold infinity.")
-        require(kind == "regression" or _is_binary(y), "Multi-label targets must be 0, 1 or NaN.")
+        valid = kind == "regression" or ((y == 0) | (y == 1) | y.isnan()).all()
+        require(valid, "Multi-label targets must be 0, 1 or NaN.")
     return {"y": y, "target_kind": kind, "classes": classes or (), "targets": targets}
-
-
-def _is_binary(y: Tensor) -> bool:
-    return bool(((y == 0) | (y == 1) | y.isnan()).all())
 
 
 def _edges(data: Data, size: int) -> dict[str, Any]:
@@ -166,3 +168,42 @@ def _splits(data: Data, size: int) -> list[Split]:
     rest = ~torch.stack(torch.broadcast_tensors(*masks.values())).any(0)
     masks.setdefault("test_mask" if "train_mask" in masks else "train_mask", rest)
     return from_masks(*(masks.get(name, torch.zeros_like(rest)) for name in MASKS))
+
+
+def save_graphs(path: Path, graphs: Sequence[Data], parts: Parts) -> None:
+    """Write the fields that `InMemory` uses, each as one flat tensor, and no pickled class."""
+    fields = {}
+    for name in (*JOINED, "edge_index", *MASKS):
+        values = [None if (own := graph.get(name)) is None else _dense(own) for graph in graphs]
+        if flat := [own.flatten() for own in values if own is not None]:
+            shapes = [None if own is None else list(own.shape) for own in values]
+            fields[name] = torch.cat(flat), shapes
+    sizes = [None if (size := graph.num_nodes) is None else int(size) for graph in graphs]
+    # A view would bring its whole storage along.
+    split = parts and {str(name): _dense(items).clone() for name, items in parts.items()}
+    with path.open("wb") as file:
+        torch.save({"fields": fields, "sizes": sizes, "split": split}, file)
+
+
+def load_graphs(path: Path) -> tuple[list[Data], Parts]:
+    """Return what `save_graphs` was given."""
+    require(path.is_file(), f"There is no file {path}.")
+    try:
+        stored = torch.load(path, weights_only=True)
+        graphs = [Data(num_nodes=size) for size in stored["sizes"]]
+        for name, (flat, shapes) in stored["fields"].items():
+            pieces = flat.split([0 if shape is None else math.prod(shape) for shape in shapes])
+            for graph, piece, shape in zip(graphs, pieces, shapes, strict=True):
+                graph[name] = None if shape is None else piece.view(shape)
+        return graphs, stored["split"]
+    except Exception as error:  # another file fails in many ways
+        if is_out_of_memory(error):
+            raise
+        raise UsageError(
+            f"{path} is not a file of graphs that a run has stored. To use PyG data of your own, "
+            "load it in Python, and give it as InMemory(data)."
+        ) from error
+
+
+def _dense(values: Any) -> Tensor:
+    return torch.as_tensor(values).detach().to_dense().cpu()

@@ -3,7 +3,6 @@
 import networkx as nx
 import numpy as np
 import torch
-from torch_geometric.data import Data
 
 from datamodules.cache import Tensors
 from datamodules.graph import offsets
@@ -12,9 +11,9 @@ PARTS = (1500, 1000, 2500)
 _SHAPES = ((10, 6), (15, 6), (20, 5), (30, 5))  # nodes, degree
 
 
-def generate(seed: int = 0) -> Tensors:
+def generate() -> Tensors:
     """Draw random regular graphs and delete n edges of each. `y` [N, 3] counts 3- to 5-cycles."""
-    random = np.random.RandomState(seed)
+    random = np.random.RandomState(0)
     edges, counts = [], []
     sizes: list[int] = []
     for _ in range(sum(PARTS)):
@@ -44,8 +43,3 @@ def count_cycles(a: np.ndarray) -> np.ndarray:
     four = walks4 - degree * (degree - 1) - a @ degree
     five = walks5 - walks3 * (2 * degree - 5) - a @ walks3 - 2 * (a * a2) @ degree
     return np.stack([walks3, four, five], axis=1) / 2
-
-
-def as_union(tensors: Tensors, length: int) -> Data:
-    y = tensors["y"][:, length - 3, None]
-    return Data(torch.ones(len(y), 1), tensors["edge_index"], y=y, ptr=tensors["ptr"])

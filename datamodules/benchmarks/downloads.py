@@ -9,6 +9,8 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 from urllib.parse import urlsplit
 
+from requests.exceptions import ChunkedEncodingError
+
 import datamodules.limits as limits
 from datamodules.atomic import atomic_path
 from datamodules.errors import require
@@ -32,7 +34,6 @@ def download(url: str, folder: str | Path, filename: str | None = None) -> Path:
     # Not `pooch.retrieve`: it prints past the logging set-up, and leaves files that only their
     # owner can read.
     import pooch
-    from requests.exceptions import ChunkedEncodingError
 
     address, known = urlsplit(url), checksums().get(url)
     if address.hostname not in _THIS_MACHINE:

@@ -1,13 +1,9 @@
 """Read the benchmarks that are collections of graphs."""
 
-import json
-import pickle
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
 
-import numpy as np
 import torch
 from torch_geometric.data import Data
 from torch_geometric.transforms import LocalDegreeProfile
@@ -15,13 +11,14 @@ from torch_geometric.utils import to_undirected
 
 from datamodules.benchmarks import raw_files, tree_match
 from datamodules.benchmarks.catalogue import Entry
+from datamodules.benchmarks.own_formats import PARSERS, add_masks
 from datamodules.cache import Cache
 from datamodules.errors import UsageError, require
 from datamodules.files.columns.targets import read_labels
 from datamodules.files.encoders import smiles
 from datamodules.files.graphs import molecules
 from datamodules.files.tables import read_table
-from datamodules.graph import GraphCollection, offsets
+from datamodules.graph import GraphCollection
 from datamodules.pyg import from_union, join
 from datamodules.splitting.listed import from_masks
 from datamodules.splitting.splits import fold
@@ -29,14 +26,13 @@ from datamodules.splitting.splits import fold
 _FOLDS = 10
 
 
-def read(name: str, entry: Entry, chiral_scaffolds: bool = False) -> GraphCollection:
+def read(name: str, entry: Entry, chiral_scaffolds: bool) -> GraphCollection:
     assert entry.graphs is not None
     about = entry.graphs
     if entry.reader == "MoleculeNet":
-        files = list(raw_files.locate(name, entry).glob("*.csv"))
-        require(
-            len(files) == 1, f"{raw_files.find(entry)} must hold one CSV file, not {len(files)}."
-        )
+        folder = raw_files.locate(name, entry)
+        files = list(folder.glob("*.csv"))
+        require(len(files) == 1, f"{folder} must hold one CSV file, not {len(files)}.")
         table = read_table(files[0])
         labels = read_labels(table, list(about.targets), about.kind, None)
         scaffolds = partial(smiles.scaffolds, chiral=chiral_scaffolds)
@@ -47,8 +43,7 @@ def read(name: str, entry: Entry, chiral_scaffolds: bool = False) -> GraphCollec
     if entry.reader == "cycles":
         union = _cycles(entry.arguments["length"])
     else:
-        parsers = {"ogb": _parse_ogb, "peptides": _parse_peptides}
-        union = raw_files.load(name, entry, parsers.get(entry.reader, _parse_pyg))
+        union = raw_files.load(name, entry, PARSERS.get(entry.reader, _parse_pyg))
     graphs = from_union(union, about.kind, None, about.node_categories, about.edge_categories)
     graphs.targets = about.targets or graphs.targets
     if "train_mask" in union:
@@ -59,17 +54,18 @@ def read(name: str, entry: Entry, chiral_scaffolds: bool = False) -> GraphCollec
 
 
 def _consecutive(union: Data, sizes: Sequence[int]) -> Data:
-    return raw_files.add_masks(union, torch.arange(sum(sizes)).split(list(sizes)), sum(sizes))
+    return add_masks(union, torch.arange(sum(sizes)).split(list(sizes)), sum(sizes))
 
 
 def _cycles(length: int) -> Data:
-    from datamodules.benchmarks import cycles
+    from datamodules.benchmarks import cycles  # and with it networkx
 
     parameters = {"parts": cycles.PARTS}
     tensors = Cache().fetch(
         "Cycles", cycles.generate, version=1, parameters=parameters, contents=[]
     )
-    return _consecutive(cycles.as_union(tensors, length), cycles.PARTS)
+    y = tensors["y"][:, length - 3, None]
+    return _consecutive(Data(**tensors | {"x": torch.ones(len(y), 1), "y": y}), cycles.PARTS)
 
 
 def _parse_pyg(entry: Entry, folder: Path) -> Data:
@@ -104,32 +100,3 @@ def _from_degrees(union: Data, entry: Entry) -> torch.Tensor:
     if entry.graphs is not None and entry.graphs.node_categories:
         return degrees.clamp_max(entry.graphs.node_categories[0] - 1).short()[:, None]
     return torch.nn.functional.one_hot(degrees).float()
-
-
-def _parse_ogb(entry: Entry, folder: Path) -> Data:
-    table = partial(raw_files.read_ogb, folder)
-    ptr, edge_counts = offsets(table("raw/num-node-list")[:, 0]), table("raw/num-edge-list")[:, 0]
-    edge_index = table("raw/edge").T + ptr[:-1].repeat_interleave(edge_counts)
-    x, edge_attr = table("raw/node-feat", "uint8"), table("raw/edge-feat", "uint8")
-    union = Data(x, edge_index, edge_attr, table("raw/graph-label", "float64"), ptr=ptr)
-    return raw_files.add_masks(union, raw_files.ogb_split(entry, folder), len(ptr) - 1)
-
-
-class _ArraysOnly(pickle.Unpickler):
-    def find_class(self, module: str, name: str) -> Any:
-        if module.partition(".")[0] == "numpy" and name in ("_reconstruct", "ndarray", "dtype"):
-            return np.empty(0).__reduce__()[0] if name == "_reconstruct" else getattr(np, name)
-        raise pickle.UnpicklingError(f"its split holds a {module}.{name}, not just arrays")
-
-
-def _parse_peptides(entry: Entry, folder: Path) -> Data:
-    """The Long Range Graph Benchmark's own layout: a table of SMILES, and a pickled split."""
-    import pandas as pd
-
-    frame = pd.read_csv(folder / "raw" / "peptide_multi_class_dataset.csv.gz")
-    with (folder / "splits_random_stratified_peptide.pickle").open("rb") as file:
-        split = _ArraysOnly(file).load()
-    y = torch.tensor([json.loads(labels) for labels in frame["labels"]])
-    union = Data(**smiles.to_graphs(frame["smiles"].tolist()), y=y)
-    parts = [torch.tensor(split[part].astype(np.int64)) for part in ("train", "val", "test")]
-    return raw_files.add_masks(union, parts, len(y))

@@ -1,22 +1,35 @@
-"""Parse the single graphs that no PyG class reads."""
+"""Parse the benchmarks that no PyG class reads."""
 
 import json
+import pickle
+from collections.abc import Sequence
+from functools import partial
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import pandas as pd
 import scipy.sparse as sp
 import torch
+from torch import Tensor
 from torch_geometric.data import Data
 
-from datamodules.benchmarks import raw_files
 from datamodules.benchmarks.catalogue import Entry
+from datamodules.files.encoders import smiles
+from datamodules.graph import offsets
+
+_REBUILD: Any = np.empty(0).__reduce__()[0]  # what a pickled array calls
+
+
+def add_masks(data: Data, parts: Sequence[Tensor], size: int) -> Data:
+    for name, items in zip(("train", "val", "test"), parts, strict=True):
+        data[f"{name}_mask"] = torch.zeros(size, dtype=torch.bool).index_fill_(0, items, True)
+    return data
 
 
 def social(entry: Entry, folder: Path) -> Data:
     """Twitch and Deezer: CSV files of edges and labels, and each node's feature numbers in JSON."""
-    import pandas as pd
-
     about = entry.arguments
     stem = folder / about["name"]
     labels = pd.read_csv(f"{stem}_target.csv").drop_duplicates(about["id"]).set_index(about["id"])
@@ -39,14 +52,33 @@ def citations(entry: Entry, folder: Path) -> Data:
     return Data(torch.from_numpy(x.astype(np.float32).toarray()), edge_index, y=torch.tensor(y))
 
 
+def _read_ogb(folder: Path, name: str, dtype: str = "int64") -> Tensor:
+    """Read one of OGB's CSV files directly: its package unpickles, and goes online on import."""
+    frame = pd.read_csv(folder / f"{name}.csv.gz", header=None, dtype=dtype)
+    return torch.from_numpy(frame.to_numpy(copy=True)).contiguous()
+
+
+def ogb(entry: Entry, folder: Path) -> Data:
+    """One graph with labelled nodes, or a collection of molecules."""
+    raw, edges = partial(_read_ogb, folder / "raw"), _read_ogb(folder, "raw/edge").T
+    if entry.arguments["name"] == "products":  # undirected, with each edge stored once
+        edges = torch.cat([edges, edges.flip(0)], dim=1)
+    if entry.graphs is None:
+        data = Data(raw("node-feat", "float32"), edges, y=raw("node-label"))
+    else:
+        ptr = offsets(raw("num-node-list")[:, 0])
+        edges = edges + ptr[:-1].repeat_interleave(raw("num-edge-list")[:, 0])
+        x, edge_attr = raw("node-feat", "uint8"), raw("edge-feat", "uint8")
+        data = Data(x, edges, edge_attr, raw("graph-label", "float64"), ptr=ptr)
+    split = folder / "split" / entry.arguments["split"]
+    parts = [_read_ogb(split, part)[:, 0] for part in ("train", "valid", "test")]
+    return add_masks(data, parts, len(data.y))
+
+
 def ogb_links(entry: Entry, folder: Path) -> Data:
     """The graph holds the training edges. The later ones and their negatives are NumPy arrays."""
-    data = Data(
-        raw_files.read_ogb(folder, "raw/node-feat", "float32"),
-        raw_files.read_ogb(folder, "raw/edge").T,
-    )
-    rebuild = np.empty(0).__reduce__()[0]
-    arrays = [(rebuild, f"numpy.{core}.multiarray._reconstruct") for core in ("core", "_core")]
+    data = Data(_read_ogb(folder, "raw/node-feat", "float32"), _read_ogb(folder, "raw/edge").T)
+    arrays = [(_REBUILD, f"numpy.{core}.multiarray._reconstruct") for core in ("core", "_core")]
     with torch.serialization.safe_globals([*arrays, np.ndarray, np.dtype, np.dtypes.Int64DType]):  # type: ignore[list-item]
         for part, name in (("val", "valid"), ("test", "test")):
             file = folder / "split" / entry.arguments["split"] / f"{name}.pt"
@@ -56,4 +88,22 @@ def ogb_links(entry: Entry, folder: Path) -> Data:
     return data
 
 
-PARSERS = {"social": social, "citations": citations, "ogb_links": ogb_links}
+class _ArraysOnly(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        if module.partition(".")[0] == "numpy" and name in ("_reconstruct", "ndarray", "dtype"):
+            return _REBUILD if name == "_reconstruct" else getattr(np, name)
+        raise pickle.UnpicklingError(f"its split holds a {module}.{name}, not just arrays")
+
+
+def peptides(entry: Entry, folder: Path) -> Data:
+    """The Long Range Graph Benchmark's own layout: a table of SMILES, and a pickled split."""
+    frame = pd.read_csv(folder / "raw" / "peptide_multi_class_dataset.csv.gz")
+    with (folder / "splits_random_stratified_peptide.pickle").open("rb") as file:
+        split = _ArraysOnly(file).load()
+    y = torch.tensor([json.loads(labels) for labels in frame["labels"]])
+    union = Data(**smiles.to_graphs(frame["smiles"].tolist()), y=y)
+    parts = [torch.tensor(split[part].astype(np.int64)) for part in ("train", "val", "test")]
+    return add_masks(union, parts, len(y))
+
+
+PARSERS = {parse.__name__: parse for parse in (social, citations, ogb, ogb_links, peptides)}

@@ -6,7 +6,6 @@ import shutil
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -14,7 +13,7 @@ from typing import Any
 import platformdirs
 import torch
 from filelock import FileLock, Timeout
-from torch import Tensor
+from torch_geometric import datasets
 from torch_geometric.data import Data, extract_zip
 
 from datamodules.benchmarks import downloads
@@ -29,7 +28,6 @@ log = logging.getLogger(__name__)
 
 OGB_URL = "https://snap.stanford.edu/ogb/data"
 _FIELDS = ("x", "y", "edge_index", "train_mask", "val_mask", "test_mask")
-_COLLECTION_FIELDS = ("ptr", "edge_attr")
 NO_DOWNLOAD = ("social", "citations", "reviews", "newsgroups")
 
 
@@ -77,7 +75,7 @@ def load(name: str, entry: Entry, parser: Callable[[Entry, Path], Data]) -> Data
 def _pack(data: Data) -> Tensors:
     """Keep bags of words as their non-zero entries, which are a hundredth of their size."""
     if "ptr" in data:
-        return {field: data[field] for field in (*_FIELDS, *_COLLECTION_FIELDS) if field in data}
+        return {field: data[field] for field in (*_FIELDS, "ptr", "edge_attr") if field in data}
     tensors = {field: data[field] for field in (*_FIELDS, *HeldOut._fields) if field in data}
     x = tensors["x"] = tensors["x"].to_dense().float()
     if 10 * x.count_nonzero() < x.numel():
@@ -98,8 +96,6 @@ def _pyg_datasets(
     entry: Entry, raw: Path, scratch: str, parts: Sequence[str] = (), **overrides: Any
 ) -> list[Any]:
     """Instantiate PyG's class over `raw`, once or for each of the splits in `parts`."""
-    from torch_geometric import datasets
-
     base = getattr(datasets, entry.reader)
     kind = quiet_dataset(base, raw_dir=str(raw), processed_dir=scratch, **overrides)
     with warnings.catch_warnings(), downloading_with(downloads.download, base):
@@ -118,36 +114,6 @@ def read_pyg(entry: Entry, folder: Path, parts: Sequence[str] = ()) -> list[Any]
     # Not in the cache, which may be read-only, and where a kill would leave it for good.
     with TemporaryDirectory(prefix="zoo-processed-") as scratch:
         return _pyg_datasets(entry, folder, scratch, parts, download=refuse)
-
-
-def read_ogb(folder: Path, name: str, dtype: str = "int64") -> Tensor:
-    """Read one of OGB's CSV files directly: its package unpickles, and goes online on import."""
-    import pandas as pd
-
-    frame = pd.read_csv(folder / f"{name}.csv.gz", header=None, dtype=dtype)
-    return torch.from_numpy(frame.to_numpy(copy=True)).contiguous()
-
-
-def add_masks(data: Data, parts: Sequence[Tensor], size: int) -> Data:
-    for name, items in zip(("train", "val", "test"), parts, strict=True):
-        data[f"{name}_mask"] = torch.zeros(size, dtype=torch.bool).index_fill_(0, items, True)
-    return data
-
-
-def ogb_split(entry: Entry, folder: Path) -> list[Tensor]:
-    names = (f"split/{entry.arguments['split']}/{part}" for part in ("train", "valid", "test"))
-    return [read_ogb(folder, name)[:, 0] for name in names]
-
-
-def parse_graph(entry: Entry, folder: Path) -> Data:
-    """Parse a benchmark that is one graph."""
-    if entry.reader != "ogb":
-        return read_pyg(entry, folder)[0][0]
-    table = partial(read_ogb, folder)
-    data = Data(table("raw/node-feat", "float32"), table("raw/edge").T, y=table("raw/node-label"))
-    if entry.arguments["name"] == "products":  # undirected, with each edge stored once
-        data.edge_index = torch.cat([data.edge_index, data.edge_index.flip(0)], dim=1)
-    return add_masks(data, ogb_split(entry, folder), len(data.x))
 
 
 @contextmanager

@@ -21,14 +21,7 @@ def name_keys(names: Sequence[str]) -> np.ndarray:
     return hash_array(np.array(names, dtype=object), categorize=False)
 
 
-def counts_rows(ids: Sequence[str]) -> bool:
-    """Whether the ids only number the rows, so that another table would have the same ones."""
-    if not ids or ids[0] not in ("0", "1"):
-        return False
-    return all(name == str(number) for number, name in enumerate(ids, int(ids[0])))
-
-
-def pair_keys(nodes: np.ndarray, pairs: Tensor) -> np.ndarray:
+def link_keys(nodes: np.ndarray, pairs: Tensor) -> np.ndarray:
     """Return a key for each of [P, 2] pairs, from the nodes' keys. Its direction does not count."""
     first, second = pairs.cpu().numpy().T
     return mix(nodes[first] + nodes[second])
@@ -53,7 +46,7 @@ def digest(graph: GraphData, split: Split, ids: np.ndarray) -> dict[str, Any]:
     """Sum up the data, given its `name_keys`. With ids, the order of the rows does not count."""
     nodes = items = rows = ids
     if isinstance(graph, LinkGraph):
-        items = rows = pair_keys(ids, graph.pairs)
+        items = rows = link_keys(ids, graph.pairs)
     elif isinstance(graph, GraphCollection):
         sizes = graph.ptr.diff().numpy()
         places = np.arange(len(graph.x)) - graph.ptr[:-1].numpy().repeat(sizes)
@@ -69,7 +62,7 @@ def digest(graph: GraphData, split: Split, ids: np.ndarray) -> dict[str, Any]:
     given = {"edge weights": graph.edge_weight, "edge features": graph.edge_attr}
     carried = {name: values for name, values in given.items() if values is not None}
     if carried and graph.edge_index is not None:
-        edges = pair_keys(nodes, graph.edge_index.T)
+        edges = link_keys(nodes, graph.edge_index.T)
         found |= {name: _sketch(values, edges) for name, values in carried.items()}
         found["edges"] = _total(edges)
     return found

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -11,7 +12,7 @@ from datamodules.describe import fingerprint_edges, fingerprint_split
 from datamodules.errors import UsageError, require
 from datamodules.fitted import identity
 from datamodules.fitted.filters import error_rate
-from datamodules.fitted.records import Record, Rows, pair_filters
+from datamodules.fitted.records import FitHistory, Record, Rows, pair_filters
 from datamodules.graph import GraphData, LinkGraph, NodeGraph
 from datamodules.splitting import links as link_split
 from datamodules.splitting.parts import UNKNOWN, first_of, parts_of, split_of
@@ -20,27 +21,27 @@ from datamodules.splitting.splits import Dealt, deal
 
 log = logging.getLogger(__name__)
 
+_ALL_TRAIN = "100/0/0"
+
 
 class KnownRows:
     """Applies the records of earlier fits to a split.
 
     Args:
-        records: Of all the fits that made the weights, the latest first.
-        own: The latest one, if the data may be that fit's own; None under fine-tuning.
-        repeating: Whether to draw the split as that fit did, and leave its record out of it.
-        earlier_targets: Under fine-tuning, data with these may be the earlier fit's, grown.
+        allow_drift: Whether a fine-tuning may take rows that it cannot recognise to be new.
+        predicting: Whether links are held out to predict. They are then the fit's own, as when it
+            resumes, which repeats its scores.
     """
 
-    def __init__(
-        self,
-        records: Sequence[Record],
-        own: Record | None,
-        repeating: bool,
-        earlier_targets: Sequence[str] = (),
-    ) -> None:
-        self._own, self._repeating, self._earlier_targets = own, repeating, earlier_targets
-        self._before_own = records if own is None else records[1:]
-        self._applied = self._before_own if repeating else records
+    def __init__(self, history: FitHistory, allow_drift: bool, predicting: bool = False) -> None:
+        records, tuned_from = history.records, history.tuned_from
+        self._own = history.own if tuned_from is None else None
+        self._before_own = records if self._own is None else records[1:]
+        self._predicting = predicting and self._own is not None
+        self._repeating = history.resuming or self._predicting
+        self._applied = self._before_own if self._repeating else records
+        # Data with the same targets may be the earlier fit's, grown.
+        self._earlier_targets = [] if tuned_from is None or allow_drift else tuned_from["targets"]
 
     def deal(self, graph: GraphData, rule: SplitRule) -> Dealt:
         """Split nodes or graphs. Those that the fits have met keep their part."""
@@ -86,10 +87,10 @@ class KnownRows:
             if parts is not None:
                 found.append(parts)
             elif not silent:
-                self._cannot_tell(record, rows.graph, drawn, _same_edges(record, rows.graph))
+                self._cannot_tell(record, rows.graph, drawn)
         return first_of(found) if found else None
 
-    def _cannot_tell(self, record: Record, graph: GraphData, drawn: bool, same: bool) -> None:
+    def _cannot_tell(self, record: Record, graph: GraphData, drawn: bool) -> None:
         cause = "the rows have no ids, and too few features to tell them apart"
         if "digest" not in record:
             cause = "its checkpoint is from before such records, and has no split.csv beside it"
@@ -98,27 +99,30 @@ class KnownRows:
         problem = f"There is no telling which {graph.item_name} the model was trained on: {cause}."
         maybe_same = "digest" in record or record is self._own or record["nodes"] == len(graph.x)
         way_out = "Give --data.split a file that says which to score"
-        if same and record is self._own and "by_id" not in record:
+        if record is self._own and "by_id" not in record and _same_edges(record, graph):
             raise UsageError(f"{problem} Put it back in its run's folder, or fit again.")
         if self._own is not None:
             new = "85/0/15" if isinstance(graph, LinkGraph) else "0/0/100"
             way_out += f", or, if all of them are new, --data.split {new}"
         require(not (drawn and maybe_same), f"{problem} {way_out}.")
         require(
-            not (drawn and list(graph.targets) == list(self._earlier_targets)),
+            not (drawn and list(graph.targets) == self._earlier_targets),
             f"{problem} {way_out}, or, if all of them are new, --allow_drift true.",
         )
         log.warning("%s These are taken to be new.", problem)
 
     def hold_out(self, graph: NodeGraph, rule: SplitRule) -> LinkGraph:
         """Split links. Those that the fits have met keep their part."""
-        rows = Rows(graph)
+        assert graph.edge_index is not None
+        rows, edges = Rows(graph), link_split.fingerprint_pairs(graph, graph.edge_index.T)
 
-        def under(records: Sequence[Record]) -> LinkGraph:
+        def under(records: Sequence[Record], rule: SplitRule = rule) -> LinkGraph:
             known = partial(rows.pair_parts, records) if pair_filters(records) else None
-            return link_split.hold_out(graph, rule, known)
+            return replace(link_split.hold_out(graph, rule, known), all_edges=edges)
 
         if self._own is not None:
+            if self._predicting and _uses_all_edges(rule, fitted_graph=edges == self._own["edges"]):
+                return under([], replace(rule, choice=_ALL_TRAIN))
             links = under(self._before_own)
             if self._own["split"] == fingerprint_split(links, links.splits[0]):
                 return links
@@ -133,9 +137,7 @@ class KnownRows:
         records = [record for record in self._applied if record["split"] != same]
         for record in records:
             if record["items"] == "pairs" and "by_id" not in record:
-                self._cannot_tell(
-                    record, links, bool(len(split.val)), _same_edges(record, rows.graph)
-                )
+                self._cannot_tell(record, links, drawn=bool(len(split.val)))
             elif record["items"] == "nodes" and record["nodes"] == len(links.x):
                 log.warning(
                     "The earlier model may have passed messages along edges that are held out "
@@ -152,12 +154,17 @@ class KnownRows:
         )
 
 
+def _uses_all_edges(rule: SplitRule, fitted_graph: bool) -> bool:
+    """Whether a prediction holds no links out."""
+    if not fitted_graph:
+        log.info("This is not the fitted graph, so all its edges are used.")
+    elif rule.table_is_missing:
+        log.info("There is no split file %s, so all edges are used.", rule.table)
+    return not fitted_graph or rule.table_is_missing or rule.choice == _ALL_TRAIN
+
+
 def _same_edges(record: Record, graph: GraphData) -> bool:
-    if graph.edge_index is None or not graph.edge_index.numel():
-        return False
-    if record["items"] == "pairs":
-        return record["edges"] == link_split.fingerprint_pairs(graph.ids, graph.edge_index.T)
-    return record["edges"] == fingerprint_edges(graph)
+    return graph.num_edges > 0 and record["edges"] == fingerprint_edges(graph)
 
 
 def _rows_in_place(record: Record, rows: Rows, parts: np.ndarray, own: Record | None) -> bool:

@@ -1,13 +1,16 @@
 """The record that a fit leaves in its checkpoints, and the rows that it recognises later."""
 
+import csv
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from torch import Tensor
 
-from datamodules.describe import fingerprint_split
+from datamodules.describe import fingerprint_edges, fingerprint_split
 from datamodules.fitted import filters, identity
 from datamodules.graph import GraphCollection, GraphData, LinkGraph, Split
 from datamodules.spec import Spec
@@ -29,6 +32,32 @@ chance: present if most rows have twins; the chance that two are alike. `by_cont
 _AGREEING = 0.9
 
 
+@dataclass
+class FitHistory:
+    """What a datamodule knows of the model that it serves.
+
+    Attributes:
+        spec: The spec that the model was built from. None until there is one.
+        tuned_from: Before a fine-tuning starts, the spec of the fit that it starts from.
+        records: Those of the fits that made the model's weights, the latest first.
+        resuming: Whether the latest fit is about to go on.
+        edges_kept: Whether the user named other nodes than the fit's, and kept its edges.
+    """
+
+    spec: Spec | None = None
+    tuned_from: Spec | None = None
+    records: list[Record] = field(default_factory=list)
+    resuming: bool = False
+    edges_kept: bool = False
+
+    @property
+    def own(self) -> Record | None:
+        """The record of the fit that `spec` stands for."""
+        if self.spec is None:
+            return None
+        return self.records[0] if self.records and self.tuned_from is None else from_spec(self.spec)
+
+
 class Rows:
     """A graph's items, with the keys by which they are recognised."""
 
@@ -41,7 +70,7 @@ class Rows:
 
     @cached_property
     def counted(self) -> bool:
-        return identity.counts_rows(self.graph.ids)
+        return _counts_rows(self.graph.ids)
 
     @cached_property
     def named(self) -> bool:
@@ -51,14 +80,14 @@ class Rows:
     def _contents(self) -> np.ndarray:
         return identity.content_keys(self.graph)
 
-    def record(self, split: Split, edges: str) -> Record:
-        """Return all but the profile of a fit's record. `edges` is their fingerprint."""
+    def record(self, split: Split) -> Record:
+        """Return all but the profile of a fit's record."""
         graph = self.graph
         parts = parts_of(split, graph.num_items)
         record: Record = {
             "items": graph.item_name,
             "nodes": len(graph.x),
-            "edges": edges,
+            "edges": fingerprint_edges(graph),
             "split": fingerprint_split(graph, split),
             "digest": identity.digest(graph, split, self.ids),
         }
@@ -69,7 +98,7 @@ class Rows:
                 ends["by_content"] = self._contents
             pairs, parts = graph.pairs[links], parts[links.numpy()]
             return record | {
-                name: filters.build(identity.pair_keys(keys, pairs), parts)
+                name: filters.build(identity.link_keys(keys, pairs), parts)
                 for name, keys in ends.items()
             }
         used = parts != UNKNOWN
@@ -86,7 +115,7 @@ class Rows:
             keys = keys + self.ids[used]
         return record | {"by_content": filters.build(keys, parts[used])}
 
-    def changes(self, record: Record, split: Split, edges: str) -> list[str]:
+    def changes(self, record: Record, split: Split) -> list[str]:
         """Name what differs from the data of a fit."""
         found = []
         if "digest" in record:
@@ -96,7 +125,7 @@ class Rows:
             return ["rows"]
         if "edges" in found:
             return ["edges"]
-        if record["edges"] != edges and "edge weights" not in found:
+        if record["edges"] != fingerprint_edges(self.graph) and "edge weights" not in found:
             return ["edges" if record["items"] == "pairs" else "edges or the order of its rows"]
         if not found and record["split"] != fingerprint_split(self.graph, split):
             return ["split" if "digest" in record else "split or labels"]
@@ -160,7 +189,7 @@ class Rows:
         """Return the part that each of [P, 2] pairs of nodes had as a link in these fits."""
         found = [np.full(len(pairs), UNKNOWN, np.int8)]
         for name, stored in pair_filters(records):
-            keys = identity.pair_keys(self.ids if name == "by_id" else self._contents, pairs)
+            keys = identity.link_keys(self.ids if name == "by_id" else self._contents, pairs)
             found.append(filters.look_up(stored, keys))
         return first_of(found)
 
@@ -168,6 +197,13 @@ class Rows:
 def pair_filters(records: Sequence[Record]) -> list[tuple[str, filters.Filter]]:
     of_pairs = [record for record in records if record["items"] == "pairs"]
     return [(n, record[n]) for record in of_pairs for n in ("by_id", "by_content") if n in record]
+
+
+def _counts_rows(ids: Sequence[str]) -> bool:
+    """Whether the ids only number the rows, so that another table would have the same ones."""
+    if not ids or ids[0] not in ("0", "1"):
+        return False
+    return all(name == str(number) for number, name in enumerate(ids, int(ids[0])))
 
 
 def _beyond_chance(found: np.ndarray, stored: filters.Filter) -> bool:
@@ -185,9 +221,17 @@ def from_spec(spec: Spec) -> Record:
     }
 
 
-def from_list(spec: Spec, ids: Sequence[Sequence[str]], parts: np.ndarray) -> Record:
-    """Return the record of a fit that left a list of its split, with one column of ids or two."""
-    keys, counted = [identity.name_keys(column) for column in ids], identity.counts_rows(ids[0])
+def from_split_file(spec: Spec, path: Path) -> Record | None:
+    """Return the record of a fit that left only a `split.csv`, or None if that lists no items."""
+    with path.open(newline="", encoding="utf-8-sig") as file:
+        rows = [row for row in csv.DictReader(file, restval="") if row.get("label") != "0"]
+    ends = ("source", "target") if spec["level"] == "link" else ("id",)
+    if not rows or not {*ends, "split"} <= rows[0].keys():
+        return None
+    number = {name: part for part, name in enumerate(Split._fields)}
+    parts = np.array([number.get(row["split"], UNKNOWN) for row in rows], np.int8)
+    ids = [[row[end] for row in rows] for end in ends]
+    keys, counted = [identity.name_keys(column) for column in ids], _counts_rows(ids[0])
     joined = keys[0] if len(keys) == 1 else filters.mix(keys[0] + keys[1])
     return from_spec(spec) | {
         "counted": counted,

@@ -1,14 +1,18 @@
 """Tell when a graph is too unlike the one that a model was fitted on."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 
+from datamodules.describe import fingerprint_edges
 from datamodules.fitted import filters, identity
-from datamodules.fitted.records import Record, Rows
+from datamodules.fitted.records import FitHistory, Record, Rows
 from datamodules.graph import GraphCollection, GraphData
+from datamodules.precompute.knn import KNNGraph
+from datamodules.precompute.step import Step
 from datamodules.spec import Spec
 
 _FACTOR = 5  # by which the mean degree or the mean weight may differ
@@ -17,20 +21,18 @@ _NEIGHBOURHOODS = 10  # with fewer rows than make so many, the nearest rows are 
 _NEW_EDGES = "Give --data.edges a file with the edges of these nodes."
 
 
-def profile(rows: Rows, module: object) -> dict[str, Any]:
+def profile(graph: GraphData, module: object) -> dict[str, Any]:
     """Sum up the edges of a cleaned graph, as far as they matter to `module`."""
-    graph = rows.graph
     found: dict[str, Any] = {}
     structure = graph.encoding.get("structure", "none")
     if _edges_given(graph) and (getattr(module, "uses_edges", True) or structure != "none"):
-        found |= {"edges": _edge_count(graph), "isolated": _isolated(graph)}
-    weights = graph.edge_weight
-    if weights is not None and len(weights):
-        used = getattr(module, "uses_edge_weights", None) is not False
-        found |= {"weight": float(weights.median())} if used else {}
+        found |= {"edges": graph.num_edges, "isolated": _isolated(graph)}
+    weighs = getattr(module, "uses_edge_weights", None) is not False
+    if weighs and graph.edge_weight is not None and graph.num_edges:
+        found["weight"] = float(graph.edge_weight.median())
     if structure == "positions":
-        found["share"] = min(1.0, _SAMPLED_EDGES / max(1, _edge_count(graph)))
-        keys = _sample(rows, found["share"])
+        found["share"] = min(1.0, _SAMPLED_EDGES / max(1, graph.num_edges))
+        keys = _sample(Rows(graph), found["share"])
         found["sample"] = filters.build(keys, np.zeros(len(keys), np.int8))
     return found
 
@@ -45,41 +47,40 @@ def as_fitted(graph: GraphData, spec: Spec) -> GraphData:
     return graph
 
 
-def objections(
-    rows: Rows, spec: Spec, record: Record, same_edges: bool, inherited: bool
-) -> list[str]:
-    """Return a sentence or two for each way in which the model cannot serve a cleaned graph.
-
-    Its edges are `inherited` if the user named other nodes, and said nothing of the edges.
-    """
-    graph, fitted = rows.graph, record.get("profile")
-    found = [_about_encoding(graph, spec["encoding"])]
+def objections(history: FitHistory, graph: GraphData, served: GraphData) -> Iterator[str | None]:
+    """Yield what the fitted model cannot serve in a cleaned graph, and None where it can."""
+    if (spec := history.spec) is None or (record := history.own) is None:
+        return
+    yield _about_encoding(graph, spec["encoding"])
     if graph.edge_index is None:
-        return list(filter(None, found))
-    if inherited and not rows.resemble(record):
-        found.append(
+        return
+    rows, same_edges = Rows(graph), fingerprint_edges(served) == record["edges"]
+    if history.edges_kept and not rows.resemble(record):
+        yield (
             "These are other nodes than the fit's, but the edges are the fit's, which know them by "
             "number alone. Give their own edges as --data.edges, or the same file if they are the "
             "same nodes."
         )
-    found.append(_about_weights(graph, spec, fitted))
+    yield _about_weights(graph, spec, record.get("profile"))
     if _edges_given(graph):
-        found.append(_about_degrees(graph, record, same_edges))
-    if spec["encoding"].get("structure") == "positions" and not _same_places(
-        rows, record, same_edges
-    ):
+        yield _about_degrees(graph, record, same_edges)
+    by_position = spec["encoding"].get("structure") == "positions"
+    if by_position and not _same_places(rows, record, same_edges):
         verb = "make" if "by_id" in record else "may make"
-        found.append(
+        yield (
             "This model knows nodes by their positions in the graph that it was fitted on, and "
             f"these edges {verb} another graph. Give that graph, with any new edges added; or fit "
             "with --data.structure degrees, which carries over to other graphs."
         )
-    return list(filter(None, found))
 
 
-def about_nearest_rows(rows: int, fitted: int, neighbours: int) -> str:
-    """Object to a kNN graph of far fewer rows than were `fitted`. Empty if there are enough."""
-    if 2 * rows >= fitted or rows >= _NEIGHBOURHOODS * neighbours:
+def about_nearest_rows(history: FitHistory, graph: GraphData, steps: Sequence[Step]) -> str:
+    """Object to a kNN graph of far fewer rows than were fitted. Empty if there are enough."""
+    nearest = [step.k for step in steps if isinstance(step, KNNGraph)]
+    if not nearest or history.own is None or history.resuming:
+        return ""
+    rows, fitted = len(graph.x), history.own["nodes"]
+    if 2 * rows >= fitted or rows >= _NEIGHBOURHOODS * nearest[0]:
         return ""
     return (
         f"The graph of nearest rows would be built from these {rows:,} rows alone, but had "
@@ -107,7 +108,7 @@ def _about_encoding(graph: GraphData, fitted: dict[str, Any]) -> str | None:
 
 def _about_weights(graph: GraphData, spec: Spec, fitted: dict[str, Any] | None) -> str | None:
     used = spec["has_edge_weights"] if fitted is None else "weight" in fitted
-    if not (used and _edge_count(graph)):
+    if not (used and graph.num_edges):
         return None
     if graph.edge_weight is None:
         return (
@@ -125,7 +126,7 @@ def _about_weights(graph: GraphData, spec: Spec, fitted: dict[str, Any] | None) 
 
 
 def _about_degrees(graph: GraphData, record: Record, same_edges: bool) -> str | None:
-    size, edges, fitted = len(graph.x), _edge_count(graph), record.get("profile")
+    size, edges, fitted = len(graph.x), graph.num_edges, record.get("profile")
     if fitted is not None and not fitted.get("edges"):
         return None
     if not edges:
@@ -172,7 +173,7 @@ def _same_places(rows: Rows, record: Record, same_edges: bool) -> bool:
 def _sample(rows: Rows, share: float) -> np.ndarray:
     """Choose edges by their keys, so that another graph's sample has the same ones."""
     assert rows.graph.edge_index is not None
-    keys = identity.pair_keys(rows.ids, rows.graph.edge_index.T)
+    keys = identity.link_keys(rows.ids, rows.graph.edge_index.T)
     return np.unique(keys[(keys >> np.uint64(32)) < share * 2**32])
 
 
@@ -182,13 +183,7 @@ def _edges_given(graph: GraphData) -> bool:
     return graph.edge_index is not None and not derived
 
 
-def _edge_count(graph: GraphData) -> int:
-    return 0 if graph.edge_index is None else graph.edge_index.size(1)
-
-
 def _isolated(graph: GraphData) -> int:
     assert graph.edge_index is not None
     alone = torch.ones(len(graph.x), dtype=torch.bool, device=graph.edge_index.device)
-    for ends in graph.edge_index:
-        alone.index_fill_(0, ends, False)
-    return int(alone.sum())
+    return int(alone.index_fill_(0, graph.edge_index.flatten(), False).sum())

@@ -6,11 +6,11 @@ from itertools import pairwise
 
 import numpy as np
 import scipy.sparse as sp
-import torch
 from scipy.sparse.csgraph import connected_components
 from torch_geometric.data import Data
 
 from datamodules.graph import edge_bounds
+from datamodules.precompute.step import ptr_of
 
 _NODES_AT_ONCE = 2**18
 
@@ -25,13 +25,9 @@ class Slab:
     owner: np.ndarray
 
 
-def num_graphs(graph: Data) -> int:
-    return len(graph.ptr) - 1 if "ptr" in graph else 1
-
-
 def slabs(graph: Data) -> Iterator[Slab]:
     """Cut a union of graphs between its graphs, to bound the memory of what follows."""
-    ptr = graph.ptr if "ptr" in graph else torch.tensor([0, graph.num_nodes])
+    ptr = ptr_of(graph)
     edge_ptr, bounds = edge_bounds(graph.edge_index, ptr).tolist(), ptr.numpy()
     cuts = np.searchsorted(bounds, np.arange(0, bounds[-1], _NODES_AT_ONCE))
     for first, last in pairwise(np.unique([*cuts, len(bounds) - 1]).tolist()):

@@ -1,7 +1,7 @@
 """Laplacian eigenpairs, component by component."""
 
 from dataclasses import dataclass
-from typing import ClassVar, Literal, get_args
+from typing import Literal, get_args
 
 import numpy as np
 import scipy.sparse as sp
@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from datamodules.errors import UsageError, require
+from datamodules.errors import UsageError, require, require_choice
 from datamodules.precompute import components, eigensolver
-from datamodules.precompute.step import Step
+from datamodules.precompute.step import Step, ptr_of
 from datamodules.progress import progress
 
 Laplacian = Literal["combinatorial", "normalised"]
@@ -43,20 +43,14 @@ class Eigenpairs(Step):
     count: int = 16
     laplacian: Laplacian = "combinatorial"
     split_ties: bool = False
-    reads: ClassVar[tuple[str, ...]] = ("edge_index", "ptr")
-    graphwise: ClassVar[bool] = True
-    per_graph: ClassVar[tuple[str, ...]] = ("eigenvalues",)
-    version: ClassVar[int] = 4
+    reads = ("edge_index", "ptr")
+    graphwise = True
+    per_graph = ("eigenvalues",)
+    version = 4
 
     def __post_init__(self) -> None:
-        require(
-            1 <= self.count <= MAX_EIGENPAIRS,
-            f"eigenpairs must lie between 1 and {MAX_EIGENPAIRS}, not {self.count}.",
-        )
-        require(
-            self.laplacian in get_args(Laplacian),
-            f"laplacian must be combinatorial or normalised, not {self.laplacian!r}.",
-        )
+        self._bound("count", 1, MAX_EIGENPAIRS)
+        require_choice("laplacian", self.laplacian, get_args(Laplacian))
 
     def compute(self, graph: Data) -> dict[str, Tensor]:
         size = graph.num_nodes
@@ -65,7 +59,7 @@ class Eigenpairs(Step):
             f"{self.count} eigenpairs of {size:,} nodes would take {size * self.count >> 28} GB; "
             f"the limit is {MAX_ENTRIES >> 28} GB. Ask for fewer.",
         )
-        values = np.zeros((components.num_graphs(graph), self.count), dtype=np.float32)
+        values = np.zeros((len(ptr_of(graph)) - 1, self.count), dtype=np.float32)
         vectors = np.zeros((size, self.count), dtype=np.float32)
         null = np.ones(size, dtype=np.float32)
         with progress("Eigenpairs", size) as advance:

@@ -65,8 +65,9 @@ def smallest(
             block, products, factorised = solve(block), products + 50, True
         else:
             degree = min(math.ceil(degree), _MAX_DEGREE)
-            apply = _rough_chebyshev if large and residual > _ROUGH * upper else _chebyshev
-            block, products = apply(laplacian, block, edge, upper, degree), products + degree
+            rough = large and residual > _ROUGH * upper
+            block = _chebyshev(laplacian, block, edge, upper, degree, rough)
+            products += degree
     raise UsageError(
         f"The eigenpairs of a component of {n:,} nodes did not converge (residual {residual:.1e}). "
         "Use the normalised Laplacian, or random features."
@@ -74,28 +75,21 @@ def smallest(
 
 
 def _chebyshev(
-    laplacian: sp.csr_array, block: np.ndarray, low: float, high: float, degree: int
+    laplacian: sp.csr_array, block: np.ndarray, low: float, high: float, degree: int, rough: bool
 ) -> np.ndarray:
-    """Apply the polynomial that stays within ±1 on [low, high] and grows fastest below it."""
-    return _recur(_doubled(laplacian, low, high).__matmul__, block, degree)
+    """Apply the polynomial that stays within ±1 on [low, high] and grows fastest below it.
 
-
-def _rough_chebyshev(
-    laplacian: sp.csr_array, block: np.ndarray, low: float, high: float, degree: int
-) -> np.ndarray:
-    """The same in float32, by a product that fetches rows ahead: on a large graph, far quicker."""
-    matrix = _doubled(laplacian, low, high)
-    col, ptr, values = map(torch.from_numpy, (matrix.indices, matrix.indptr, matrix.data))
+    `rough` works in float32, by a product that fetches rows ahead: on a large graph, far quicker.
+    """
+    shifted = laplacian - (high + low) / 2 * sp.eye_array(laplacian.shape[0])
+    doubled = sp.csr_array(shifted * (4 / (high - low)))  # maps [low, high] to [−2, 2]
+    if not rough:
+        return _recur(doubled.__matmul__, block, degree)
+    col, ptr, values = map(torch.from_numpy, (doubled.indices, doubled.indptr, doubled.data))
     product = partial(F.embedding_bag, col, offsets=ptr[:-1], mode="sum")
     start = torch.from_numpy(block.astype(np.float32, order="C"))
     result = _recur(partial(product, per_sample_weights=values.float()), start, degree)
     return result.numpy().astype(np.float64)
-
-
-def _doubled(laplacian: sp.csr_array, low: float, high: float) -> sp.csr_array:
-    """Map [low, high] to [−2, 2]."""
-    shifted = laplacian - (high + low) / 2 * sp.eye_array(laplacian.shape[0])
-    return sp.csr_array(shifted * (4 / (high - low)))
 
 
 def _recur(doubled: Callable[[Block], Block], block: Block, degree: int) -> Block:

@@ -1,7 +1,6 @@
 """The graph of a table that has none."""
 
 from dataclasses import dataclass
-from typing import ClassVar
 
 import torch
 import torch.nn.functional as F
@@ -35,11 +34,11 @@ class KNNGraph(Step):
 
     k: int = 10
     directed: bool = False
-    reads: ClassVar[tuple[str, ...]] = ("x",)
-    version: ClassVar[int] = 2
+    reads = ("x",)
+    version = 2
 
     def __post_init__(self) -> None:
-        require(self.k >= 1, f"knn must be at least 1, not {self.k}.")
+        self._bound("k", 1)
 
     def compute(self, graph: Data) -> dict[str, Tensor]:
         unit = F.normalize(graph.x, dim=1)

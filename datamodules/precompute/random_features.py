@@ -1,7 +1,6 @@
 """Smoothed noise, which stands in for eigenvectors on graphs too large to solve."""
 
 from dataclasses import dataclass
-from typing import ClassVar
 
 import numpy as np
 import scipy.sparse as sp
@@ -32,14 +31,11 @@ class RandomFeatures(Step):
 
     samples: int = 32
     times: tuple[int, ...] = (2, 8, 32, 128)
-    reads: ClassVar[tuple[str, ...]] = ("edge_index", "ptr")
-    graphwise: ClassVar[bool] = True
+    reads = ("edge_index", "ptr")
+    graphwise = True
 
     def __post_init__(self) -> None:
-        require(
-            1 <= self.samples <= MAX_SAMPLES,
-            f"random_features must lie between 1 and {MAX_SAMPLES}, not {self.samples}.",
-        )
+        self._bound("samples", 1, MAX_SAMPLES)
         require(
             self.times and self.times[0] >= 1 and list(self.times) == sorted(set(self.times)),
             f"times must be ascending and at least 1, not {self.times}.",

@@ -1,7 +1,6 @@
 """The chance that a random walk is back where it began."""
 
 from dataclasses import dataclass
-from typing import ClassVar
 
 import numpy as np
 import scipy.sparse as sp
@@ -32,14 +31,11 @@ class ReturnProbabilities(Step):
     """
 
     steps: int = 20
-    reads: ClassVar[tuple[str, ...]] = ("edge_index", "ptr")
-    graphwise: ClassVar[bool] = True
+    reads = ("edge_index", "ptr")
+    graphwise = True
 
     def __post_init__(self) -> None:
-        require(
-            1 <= self.steps <= MAX_STEPS,
-            f"Return probabilities take 1 to {MAX_STEPS} steps, not {self.steps}.",
-        )
+        self._bound("steps", 1, MAX_STEPS)
 
     def compute(self, graph: Data) -> dict[str, Tensor]:
         result = np.zeros((graph.num_nodes, self.steps), dtype=np.float32)

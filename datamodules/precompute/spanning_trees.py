@@ -2,7 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -13,6 +13,7 @@ from torch_geometric.data import Data
 
 from datamodules.edges import clean
 from datamodules.errors import require
+from datamodules.precompute import tree_kernels
 from datamodules.precompute.step import Step
 
 MAX_ENTRIES = 2**29
@@ -51,14 +52,12 @@ class SpanningTrees(Step):
     smoothing: float = 0.0
     seed: int = 0
     max_steps: int | None = None
-    reads: ClassVar[tuple[str, ...]] = ("edge_index", "edge_weight")
+    reads = ("edge_index", "edge_weight")
 
     def __post_init__(self) -> None:
-        require(self.count >= 1, f"The number of trees must be at least 1, not {self.count}.")
-        require(
-            0 <= self.smoothing <= 1, f"smoothing must lie between 0 and 1, not {self.smoothing}."
-        )
-        require(0 <= self.seed < 2**32, f"The trees' seed must lie in [0, 2³²), not {self.seed}.")
+        self._bound("count", 1)
+        self._bound("smoothing", 0, 1)
+        self._bound("seed", 0, 2**32 - 1)
 
     @staticmethod
     def decode(batch: Data) -> Forest:
@@ -67,8 +66,6 @@ class SpanningTrees(Step):
         return Forest(node, node + batch.tree_offset.T.gather(1, node), depth)
 
     def compute(self, graph: Data) -> dict[str, Tensor]:
-        from datamodules.precompute import tree_kernels  # compiling is for cache misses only
-
         size = graph.num_nodes
         require(
             size * self.count <= MAX_ENTRIES,
@@ -137,10 +134,9 @@ def _cut_bridges(weights: sp.csr_array) -> tuple[sp.csr_array, np.ndarray]:
 
     Every tree has every bridge, and a walk could take ages to find a light one.
     """
-    from datamodules.precompute.tree_kernels import find_bridges
-
+    ptr, targets = weights.indptr.astype(np.int64), weights.indices.astype(np.int32)
     beyond = np.full(weights.shape[0], -1)
-    find_bridges(weights.indptr.astype(np.int64), weights.indices.astype(np.int32), beyond)
+    tree_kernels.find_bridges(ptr, targets, beyond)
     far = np.flatnonzero(beyond >= 0)
     if len(far):
         weights[np.hstack([far, beyond[far]]), np.hstack([beyond[far], far])] = 0

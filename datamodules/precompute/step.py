@@ -1,13 +1,16 @@
-"""The second seam: what a method asks of its data."""
+"""What a method asks of its data."""
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import asdict, dataclass
 from typing import Any, ClassVar
 
+import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
 from datamodules.cache import Cache
+from datamodules.errors import require
 
 
 @dataclass(frozen=True)
@@ -50,14 +53,22 @@ class Step(ABC):
     def run(self, graph: Data, cache: Cache) -> dict[str, Tensor]:
         """Return the results from the cache, and compute them if they are not there."""
         kind = type(self)
+        parameters = {"module": kind.__module__, "nodes": graph.num_nodes, "fields": asdict(self)}
         return cache.fetch(
             kind.__name__,
             lambda: self.compute_on(graph),
             version=self.version,
-            parameters={
-                "module": kind.__module__,
-                "nodes": graph.num_nodes,
-                "fields": asdict(self),
-            },
+            parameters=parameters,
             contents=[graph.get(name) for name in self.reads],
         )
+
+    def _bound(self, name: str, low: float, high: float = math.inf) -> None:
+        """Refuse a field outside of these bounds."""
+        allowed = f"be at least {low}" if high == math.inf else f"lie between {low} and {high}"
+        value = getattr(self, name)
+        require(low <= value <= high, f"{type(self).__name__}: {name} must {allowed}, not {value}.")
+
+
+def ptr_of(graph: Data) -> Tensor:
+    """Return the [G + 1] bounds of a collection's graphs. A single graph is a collection of one."""
+    return graph.ptr if "ptr" in graph else torch.tensor([0, graph.num_nodes])

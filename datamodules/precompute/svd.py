@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar
 
 import numpy as np
 import scipy.sparse as sp
@@ -11,7 +10,6 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from datamodules.edges import degree_features, one_hot_degrees
-from datamodules.errors import require
 from datamodules.graph import one_hot
 from datamodules.precompute.step import Step
 
@@ -33,11 +31,11 @@ class SVDFeatures(Step):
 
     width: int = 50
     categories: Sequence[int] = ()
-    reads: ClassVar[tuple[str, ...]] = ("x", "edge_index")
-    shared: ClassVar[tuple[str, ...]] = ("svd_axes", "svd_shift", "svd_by_degree")
+    reads = ("x", "edge_index")
+    shared = ("svd_axes", "svd_shift", "svd_by_degree")
 
     def __post_init__(self) -> None:
-        require(self.width >= 1, f"The SVD's width must be at least 1, not {self.width}.")
+        self._bound("width", 1)
 
     @staticmethod
     def project(

@@ -2,7 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -10,7 +10,8 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from datamodules.errors import require
-from datamodules.precompute.step import Step
+from datamodules.precompute import walk_kernels
+from datamodules.precompute.step import Step, ptr_of
 from datamodules.progress import progress
 
 MAX_LENGTH = 64
@@ -70,18 +71,15 @@ class Walks(Step):
     p: float = 1.0
     q: float = 1.0
     seed: int = 0
-    reads: ClassVar[tuple[str, ...]] = ("edge_index", "ptr")
-    graphwise: ClassVar[bool] = True
+    reads = ("edge_index", "ptr")
+    graphwise = True
 
     def __post_init__(self) -> None:
-        require(self.count >= 1, f"The number of walks must be at least 1, not {self.count}.")
-        require(
-            1 <= self.length <= MAX_LENGTH,
-            f"Walks take 1 to {MAX_LENGTH} steps, not {self.length}.",
-        )
-        for name, value in {"p": self.p, "q": self.q}.items():
-            require(1e-9 <= value <= 1e9, f"{name} must lie between 1e-9 and 1e9, not {value}.")
-        require(0 <= self.seed < 2**32, f"The walks' seed must lie in [0, 2³²), not {self.seed}.")
+        self._bound("count", 1)
+        self._bound("length", 1, MAX_LENGTH)
+        self._bound("p", 1e-9, 10**9)
+        self._bound("q", 1e-9, 10**9)
+        self._bound("seed", 0, 2**32 - 1)
 
     @staticmethod
     def decode(batch: Data, rows: Tensor) -> tuple[Tensor, Tensor]:
@@ -93,11 +91,9 @@ class Walks(Step):
         return neighbours.follow(starts.expand(choices.shape[:2]), choices)
 
     def compute(self, graph: Data) -> dict[str, Tensor]:
-        from datamodules.precompute import walk_kernels  # compiling is for cache misses only
-
         ptr, targets, _ = (t.numpy() for t in Neighbours.of(graph.edge_index, graph.num_nodes))
         targets = targets.astype(np.int32)  # half as many cache misses
-        bounds = graph.ptr.numpy() if "ptr" in graph else np.array([0, graph.num_nodes])
+        bounds = ptr_of(graph).numpy()
         degree = np.diff(ptr).max(initial=0)
         dtype = np.dtype(np.uint8 if degree <= 2**8 else np.int16 if degree <= 2**15 else np.int32)
         rows = len(bounds) - 1 if self.per_graph else graph.num_nodes
@@ -136,4 +132,4 @@ class GraphWalks(Walks):
     Attaches `walk_choices` [G, k, L], and `walk_starts` [G, k], numbered within each graph.
     """
 
-    per_graph: ClassVar[tuple[str, ...]] = ("walk_choices", "walk_starts")
+    per_graph = ("walk_choices", "walk_starts")

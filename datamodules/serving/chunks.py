@@ -10,7 +10,7 @@ from torch_geometric.data import Data
 
 from datamodules.graph import GraphCollection, GraphData, select_runs
 from datamodules.precompute.step import Step
-from datamodules.serving.loaders import GRAPHS_PER_BATCH, GraphBatches, Rank
+from datamodules.serving.loaders import GraphBatches
 
 log = logging.getLogger(__name__)
 
@@ -29,14 +29,6 @@ class ChunkedBatches(GraphBatches):
 
     Their results are used once, so they bypass the cache.
     """
-
-    def __init__(
-        self, collection: GraphCollection, steps: Sequence[Step], rank: Rank, batch_size: int | None
-    ) -> None:
-        per_graph = [name for step in steps for name in step.per_graph]
-        items = rank.share(collection.predicted_items())
-        super().__init__(collection, {}, per_graph, items, None, batch_size or GRAPHS_PER_BATCH)
-        self._steps = steps
 
     def __iter__(self) -> Iterator[Data]:
         done, logged_at = 0, time.monotonic()

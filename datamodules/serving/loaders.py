@@ -12,8 +12,9 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from datamodules.graph import GraphCollection, LinkGraph, edge_bounds, one_hot, select_runs
-from datamodules.pairs import distinct_keys, key_pairs, pair_keys
+from datamodules.precompute.step import Step
 from datamodules.splitting.negatives import FreePairs
+from datamodules.splitting.pairs import distinct_keys, key_pairs, pair_keys
 
 GRAPHS_PER_BATCH = 32
 
@@ -148,27 +149,25 @@ class GraphBatches(Batches):
 
     Args:
         collection: The graphs.
-        attached: The precompute steps' tensors, with a row per node.
-        per_graph: Those of them that have a row per graph instead.
+        attached: The results of the precompute `steps`.
         items: The graphs to serve.
         y: The labels of the whole collection, or None to predict.
-        shared: Those of `attached` that every batch gets whole.
     """
 
     def __init__(
         self,
         collection: GraphCollection,
         attached: dict[str, Tensor],
-        per_graph: Sequence[str],
+        steps: Sequence[Step],
         items: Tensor,
         y: Tensor | None,
-        batch_size: int,
+        batch_size: int | None,
         sampler: Shuffler | None = None,
-        shared: Sequence[str] = (),
     ) -> None:
-        super().__init__(items, batch_size, sampler)
-        self._shared = {name: attached[name] for name in shared}
-        self._graphs, self._attached, self._per_graph = collection, attached, per_graph
+        super().__init__(items, batch_size or GRAPHS_PER_BATCH, sampler)
+        self._graphs, self._attached, self._steps = collection, attached, steps
+        self._per_graph = {name for step in steps for name in step.per_graph}
+        self._shared = {name for step in steps for name in step.shared}
         self._y, self._edge_ptr = y, edge_bounds(collection.edge_index, collection.ptr)
 
     def _collate(self, items: Tensor) -> Data:
@@ -176,11 +175,10 @@ class GraphBatches(Batches):
         nodes, owner, ptr = select_runs(graphs.ptr, items)
         edges, edge_owner, _ = select_runs(self._edge_ptr, items)
         shift = (ptr[:-1] - graphs.ptr[items]).index_select(0, edge_owner)
-        tensors = {
-            name: tensor.index_select(0, items if name in self._per_graph else nodes)
-            for name, tensor in self._attached.items()
-            if name not in self._shared
-        } | self._shared
+        tensors = {}
+        for name, tensor in self._attached.items():
+            rows = items if name in self._per_graph else nodes
+            tensors[name] = tensor if name in self._shared else tensor.index_select(0, rows)
         tensors["x"] = one_hot(graphs.x.index_select(0, nodes), graphs.node_categories)
         tensors["edge_index"] = graphs.edge_index[:, edges] + shift
         if graphs.edge_attr is not None:

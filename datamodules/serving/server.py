@@ -11,7 +11,6 @@ from datamodules.cache import Cache
 from datamodules.graph import GraphCollection, GraphData, LinkGraph, NodeGraph
 from datamodules.precompute.step import Step
 from datamodules.serving.loaders import (
-    GRAPHS_PER_BATCH,
     Batches,
     GraphBatches,
     Rank,
@@ -71,7 +70,4 @@ class Server:
         if not isinstance(graph, GraphCollection):
             return Targets(data, own, y, size, sampler if size else None)
         attached = {name: tensor for name, tensor in data if name not in _GIVEN}
-        per_graph = [name for step in self.steps for name in step.per_graph]
-        shared = [name for step in self.steps for name in step.shared]
-        size = size or GRAPHS_PER_BATCH
-        return GraphBatches(graph, attached, per_graph, own, y, size, sampler, shared)
+        return GraphBatches(graph, attached, self.steps, own, y, size, sampler)

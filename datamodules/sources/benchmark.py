@@ -1,6 +1,5 @@
 """Public benchmarks by name."""
 
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +9,7 @@ from torch_geometric.data import Data
 
 from datamodules.base import GraphDataModule
 from datamodules.benchmarks import graph_sets, raw_files, text_sets
-from datamodules.benchmarks.catalogue import CATALOGUE, Scaling, find_name
+from datamodules.benchmarks.catalogue import CATALOGUE, Entry, Scaling, find_name
 from datamodules.benchmarks.own_formats import PARSERS
 from datamodules.data_options import DataOptions
 from datamodules.errors import UsageError, require, suggest
@@ -19,7 +18,6 @@ from datamodules.graph import GraphData, HeldOut
 from datamodules.options import REQUIRED, option
 from datamodules.pyg import from_data
 from datamodules.spec import Spec
-from datamodules.splitting.splits import choose_split
 
 
 class BenchmarkOptions(DataOptions):
@@ -82,8 +80,8 @@ class Benchmark(GraphDataModule):
     def read(self, spec: Spec | None) -> GraphData:
         entry = raw_files.layout(CATALOGUE[self.name])
         if entry.reader in text_sets.READERS:
-            split = partial(choose_split, split=self.split_rule.choice, seed=self.split_seed)
-            return text_sets.read(self.name, entry, self._text, spec, split, self.split_seed)
+            split, seed = self.choose_split, self.split_seed
+            return text_sets.read(self.name, entry, self._text, spec, split, seed)
         graph: GraphData
         # A model that was fitted with such scaffolds must be scored on the split that it had.
         chiral = spec is not None and not {"new_target", "achiral"} & {*spec, *spec["encoding"]}
@@ -100,10 +98,8 @@ class Benchmark(GraphDataModule):
             data = Data(torch.tensor(table.data), y=torch.tensor(table.target))
             graph = from_data(data, classes=[str(name) for name in table.target_names])
         else:
-            data = raw_files.load(
-                self.name, entry, PARSERS.get(entry.reader, raw_files.parse_graph)
-            )
-            graph = from_data(data, "multiclass", labelled="y" in data)
+            data = raw_files.load(self.name, entry, PARSERS.get(entry.reader, _parse_pyg))
+            graph = from_data(data, labelled="y" in data)
             if "y" not in data:
                 graph.held_out = HeldOut(*(data[name] for name in HeldOut._fields))
                 graph.links_only = True
@@ -114,6 +110,10 @@ class Benchmark(GraphDataModule):
             graph.encoding["achiral"] = True
         graph.default_split, graph.metric = entry.split, entry.metric
         return graph
+
+
+def _parse_pyg(entry: Entry, folder: Path) -> Data:
+    return raw_files.read_pyg(entry, folder)[0][0]
 
 
 def _scale(x: Tensor, scaling: Scaling) -> Tensor:

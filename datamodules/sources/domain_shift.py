@@ -123,13 +123,10 @@ class DomainShift(GraphDataModule):
         )
 
     def _read(self, role: str, spec: Spec | None) -> NodeGraph:
-        domain, label, encoding = (
-            self._domains[role],
-            self.options.label,
-            self.options.text_encoding,
-        )
+        domain, given = self._domains[role], self.options
         if domain.tables:
-            graph = _Domain(**domain.tables, target=label, text_encoding=encoding).read(spec)
+            files = _Domain(**domain.tables, target=given.label, text_encoding=given.text_encoding)
+            graph = files.read(spec)
         else:
             graph = Benchmark(domain.name).read(spec)
         if not isinstance(graph, NodeGraph) or graph.edge_index is None:

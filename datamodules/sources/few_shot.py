@@ -130,31 +130,28 @@ class FewShot(GraphDataModule):
     @property
     def tables(self) -> dict[str, Any]:
         target = self._target
-        return {"target": target.folder or target.tables} if target.tables else {}
-
-    @property
-    def given_arguments(self) -> dict[str, Any]:
-        given = super().given_arguments
-        if "sources" in given and any(source.in_memory for source in self._sources):
-            given["sources"] = [own.tables if own.in_memory else own.name for own in self._sources]
-        return given
+        tables: dict[str, Any] = {"target": target.folder or target.tables} if target.tables else {}
+        if any(own.in_memory for own in self._sources):
+            tables["sources"] = [own.tables if own.in_memory else own.name for own in self._sources]
+        return tables
 
     def input_paths(self) -> list[Path]:
         return [graph.folder for graph in (self._target, *self._sources) if graph.folder]
 
     def portable_arguments(self) -> dict[str, Any]:
-        if any(source.in_memory for source in self._sources):
+        if "sources" in self.tables:
             return super().portable_arguments()  # `store_inputs` names them all
         places = zip(self._sources, self._listed, strict=True)
         return super().portable_arguments() | {"sources": [str(s.folder or n) for s, n in places]}
 
     def store_inputs(self, folder: Path) -> dict[str, Any]:
-        names = [
-            self.store_table(own.tables, folder / f"source{n}") if own.in_memory else own.name
-            for n, own in enumerate(self._sources, 1)
-        ]
-        stored = any(source.in_memory for source in self._sources)
-        return super().store_inputs(folder) | ({"sources": names} if stored else {})
+        stored = super().store_inputs(folder)
+        if "sources" in self.tables:
+            stored["sources"] = [
+                self.store_table(own.tables, folder / f"source{n}") if own.in_memory else own.name
+                for n, own in enumerate(self._sources, 1)
+            ]
+        return stored
 
     def read(self, spec: Spec | None) -> GraphData:
         graph = self._read(self._target)

@@ -11,6 +11,7 @@ import torch
 from torch_geometric.data import Data, Dataset, HeteroData
 from torch_geometric.data.data import BaseData
 
+import datamodules.pyg as pyg
 from datamodules.atomic import atomic_path
 from datamodules.base import GraphDataModule
 from datamodules.data_options import DataOptions
@@ -21,8 +22,6 @@ from datamodules.files.encoders import drift
 from datamodules.files.tables import Frame, TableInput
 from datamodules.graph import GraphData, NodeGraph, Split
 from datamodules.options import REQUIRED, option
-from datamodules.pyg import JOINED, MASKS, as_features, from_data, from_union, join
-from datamodules.pyg_file import Parts, load_graphs, save_graphs
 from datamodules.spec import Spec, TargetKind
 from datamodules.splitting.listed import from_dict
 
@@ -100,12 +99,12 @@ class InMemory(GraphDataModule):
             stored["data"] = str(path := folder.absolute() / "data.pt")
             stored |= {} if self._parts is None else {"split": None}  # the file's is the standard
             with atomic_path(path, mask=self.privacy_mask()) as scratch:
-                save_graphs(scratch, *self._contents)
+                pyg.save_graphs(scratch, *self._contents)
         return stored
 
     @cached_property
-    def _contents(self) -> tuple[list[Data], Parts]:
-        graphs, parts = (self._given, None) if self._file is None else load_graphs(self._file)
+    def _contents(self) -> tuple[list[Data], pyg.Parts]:
+        graphs, parts = (self._given, None) if self._file is None else pyg.load_graphs(self._file)
         return graphs, parts if self._parts is None else self._parts
 
     def read(self, spec: Spec | None) -> GraphData:
@@ -118,7 +117,7 @@ class InMemory(GraphDataModule):
                 "target_kind and classes do not apply to links.",
             )
             require(parts is None, "For links, split takes shares or a file of pairs.")
-            graph: GraphData = from_data(graphs[0], labelled=False)
+            graph: GraphData = pyg.from_data(graphs[0], labelled=False)
         else:
             graph = self._read_labelled(graphs, fitted)
         if parts is not None:
@@ -128,9 +127,8 @@ class InMemory(GraphDataModule):
         if fitted is None:
             graph.encoding["features"] = drift.record_tensor(graph.x)
         else:
-            graph.encoding = {
-                k: v for k, v in fitted["encoding"].items() if k in ("features", "labels")
-            }
+            kept = ("features", "labels")
+            graph.encoding = {k: v for k, v in fitted["encoding"].items() if k in kept}
         if isinstance(graph, NodeGraph) and graph.edge_index is None:
             graph.groups = group_tensor(graph.x)
         if isinstance(graph, NodeGraph) and fitted is None and not self.for_links:
@@ -150,7 +148,7 @@ class InMemory(GraphDataModule):
                     rows = 1 if level == "graph" else graph.num_nodes
                     graph.y = torch.full((rows, width), torch.nan)
         single = len(graphs) == 1 and level != "graph"
-        data = copy(graphs[0]) if single else join(graphs, level)
+        data = copy(graphs[0]) if single else pyg.join(graphs, level)
         require(data.y is not None, "The graph needs one row of y per node.")
         y = torch.atleast_1d(torch.as_tensor(data.y))
         if spec is None or kind is None:
@@ -159,17 +157,16 @@ class InMemory(GraphDataModule):
             coding = spec["encoding"].get("labels", {})
         data.y = tensor_labels.encode(y, kind, coding)
         if single:
-            read: GraphData = from_data(data, kind, classes)
+            read: GraphData = pyg.from_data(data, kind, classes)
         else:
-            data.x = as_features(
-                torch.ones(int(data.ptr[-1]), 1) if data.x is None else data.x, "x"
-            )
-            read = from_union(data, kind, classes)
+            x = torch.ones(int(data.ptr[-1]), 1) if data.x is None else data.x
+            data.x = pyg.as_features(x, "x")
+            read = pyg.from_union(data, kind, classes)
         read.encoding["labels"] = coding
         return read
 
     def _name_unused(self, graph: GraphData) -> None:
-        used = {*JOINED, "edge_index", *(MASKS if isinstance(graph, NodeGraph) else ())}
+        used = {*pyg.JOINED, "edge_index", *(pyg.MASKS if isinstance(graph, NodeGraph) else ())}
         names = {name for own in self._given for name, v in own.items() if torch.is_tensor(v)}
         if unused := some(sorted(names - used), 20):
             graph.notes.append(f"Left out: {unused}")

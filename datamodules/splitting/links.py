@@ -1,7 +1,7 @@
 """Turn a graph into a link task: hold edges out, and give each part its negatives."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -9,10 +9,10 @@ from torch import Tensor
 
 from datamodules.cache import fingerprint
 from datamodules.errors import require
-from datamodules.graph import HeldOut, LinkGraph, ListedPairs, NodeGraph, Split
-from datamodules.pairs import among, distinct_keys, key_pairs, pair_keys
+from datamodules.graph import GraphData, HeldOut, LinkGraph, ListedPairs, NodeGraph, Split
 from datamodules.splitting.listed import read_pairs
 from datamodules.splitting.negatives import FreePairs, find_sides
+from datamodules.splitting.pairs import among, distinct_keys, key_pairs, pair_keys
 from datamodules.splitting.rule import SHARES, SplitRule, cumulative
 
 Known = Callable[[Tensor], np.ndarray]
@@ -36,7 +36,7 @@ def hold_out(graph: NodeGraph, rule: SplitRule, known: Known | None = None) -> L
     if graph.held_out is not None and standard:
         held = graph.held_out  # later events; a pair may also have met before, in training
     else:
-        dealer = _Dealer(graph.ids, edges, sides, rule.seed)
+        dealer = _Dealer(graph, edges, sides, rule.seed)
         if rule.table is not None:
             held = dealer.fill(read_pairs(rule.table, graph, edges, rule.text_encoding))
         elif standard and graph.listed is not None and graph.listed.part is not None:
@@ -77,9 +77,8 @@ def hold_out(graph: NodeGraph, rule: SplitRule, known: Known | None = None) -> L
 class _ById:
     """Numbers the nodes by their ids, so that reordering a file's rows changes no draw."""
 
-    def __init__(self, ids: Sequence[str]) -> None:
-        self.size = len(ids)
-        self.nodes = torch.tensor(sorted(range(self.size), key=ids.__getitem__))
+    def __init__(self, graph: GraphData) -> None:
+        self.size, self.nodes = len(graph.ids), graph.id_order
 
     def keys(self, pairs: Tensor) -> np.ndarray:
         """Return the sorted, distinct keys of [P, 2] pairs."""
@@ -89,11 +88,11 @@ class _ById:
         return self.nodes[key_pairs(keys, self.size)]
 
 
-def fingerprint_pairs(ids: Sequence[str], *parts: Tensor) -> str:
+def fingerprint_pairs(graph: GraphData, *parts: Tensor) -> str:
     """Hash sets of undirected [P, 2] pairs by their nodes' ids, whatever the order of the rows."""
-    order = _ById(ids)
+    order = _ById(graph)
     keys = (torch.from_numpy(order.keys(pairs)) for pairs in parts)
-    return fingerprint("\n".join(sorted(ids)), *keys)[:16]
+    return fingerprint("\n".join(sorted(graph.ids)), *keys)[:16]
 
 
 def _without(keys: np.ndarray, known: np.ndarray) -> np.ndarray:
@@ -104,10 +103,10 @@ class _Dealer:
     """Deals a graph's edges, and pairs that are none, to validation and test."""
 
     def __init__(
-        self, ids: Sequence[str], edges: np.ndarray, sides: Tensor | None, seed: int
+        self, graph: NodeGraph, edges: np.ndarray, sides: Tensor | None, seed: int
     ) -> None:
-        self._order, self._random = _ById(ids), np.random.RandomState(seed)
-        self._edges = self._order.keys(key_pairs(edges, len(ids)))
+        self._order, self._random = _ById(graph), np.random.RandomState(seed)
+        self._edges = self._order.keys(key_pairs(edges, len(graph.ids)))
         self._sides = None if sides is None else sides[self._order.nodes]
 
     def _draw(self, count: int, also_taken: np.ndarray) -> np.ndarray:

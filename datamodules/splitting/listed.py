@@ -15,7 +15,7 @@ from datamodules.files.edges.edge_table import EdgeTable
 from datamodules.files.edges.listed_pairs import find_link_column, read_links
 from datamodules.files.tables import Frame, read_table
 from datamodules.graph import GraphData, HeldOut, NodeGraph, Split
-from datamodules.pairs import among, pair_keys
+from datamodules.splitting.pairs import among, pair_keys
 from datamodules.splitting.parts import UNKNOWN, split_of
 
 
@@ -76,10 +76,8 @@ def read_pairs(
 def from_masks(train: Tensor, val: Tensor, test: Tensor) -> list[Split]:
     """Read PyG's masks, each of shape [N] or [N, K], as K splits."""
     masks = torch.broadcast_tensors(*(m.bool().view(len(m), -1) for m in (train, val, test)))
-    require(
-        torch.stack(masks).sum(0).max() <= 1,
-        "train_mask, val_mask and test_mask overlap: a node may be in one of them at most.",
-    )
+    apart = torch.stack(masks).sum(0).max() <= 1
+    require(apart, "train, val and test overlap: a node or graph may be in one of them at most.")
     return [Split(*(m[:, k].nonzero()[:, 0] for m in masks)) for k in range(masks[0].size(1))]
 
 
@@ -98,7 +96,4 @@ def from_dict(parts: Mapping[str, Any], graph: GraphData) -> list[Split]:
         repeats = len(items.unique()) < len(items)
         require(not repeats, f"split[{name!r}] has a number twice. A mask must be of type bool.")
         masks[part, items.long()] = True
-    require(
-        masks.sum(0).max() <= 1, f"The parts of split overlap: some {graph.item_name} are in two."
-    )
     return from_masks(*masks)

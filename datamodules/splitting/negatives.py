@@ -7,7 +7,7 @@ from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
 from datamodules.errors import require
-from datamodules.pairs import pair_keys
+from datamodules.splitting.pairs import pair_keys
 
 _DRAWS_AT_ONCE = 2**22
 _FIRST_EDGES = 2**17

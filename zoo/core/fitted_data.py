@@ -1,12 +1,10 @@
 """Keep a model and its data in step, however a `Trainer` is handed the two."""
 
-import csv
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from lightning_utilities.core.apply_func import apply_to_collection
 from pytorch_lightning import Trainer
 from pytorch_lightning.utilities import CombinedLoader
@@ -15,11 +13,10 @@ from datamodules import GraphDataModule, Spec
 from datamodules.compat import replace_loaders
 from datamodules.describe import fingerprint_split
 from datamodules.errors import require
-from datamodules.fitted.records import Record, from_list, from_spec
-from datamodules.graph import LinkGraph, NodeGraph, Split
+from datamodules.fitted.records import Record, from_spec, from_split_file
+from datamodules.graph import LinkGraph, NodeGraph
 from datamodules.serving.loaders import Batches
 from datamodules.splitting import links
-from datamodules.splitting.parts import UNKNOWN
 from zoo.core.ranks import together
 
 
@@ -39,14 +36,7 @@ def with_listed_rows(known: list[Record], spec: Spec, checkpoint: object) -> lis
     split, curve = (Path(checkpoint).parent / name for name in ("split.csv", "metrics.csv"))
     if not (split.is_file() and curve.is_file()):
         return known
-    with split.open(newline="", encoding="utf-8-sig") as file:
-        rows = [row for row in csv.DictReader(file, restval="") if row.get("label") != "0"]
-    ends = ("source", "target") if spec["level"] == "link" else ("id",)
-    if not rows or not {*ends, "split"} <= rows[0].keys():
-        return known
-    number = {name: part for part, name in enumerate(Split._fields)}
-    parts = np.array([number.get(row["split"], UNKNOWN) for row in rows], np.int8)
-    return [from_list(spec, [[row[end] for row in rows] for end in ends], parts), *known[1:]]
+    return [from_split_file(spec, split) or known[0], *known[1:]]
 
 
 def validated_alike(records: Sequence[Record], checkpoint: Mapping[str, Any]) -> bool:
@@ -81,10 +71,6 @@ def require_same_data(data: GraphDataModule, model: Any) -> None:
         f"{' and '.join(changed)}. Give the fitted data, or start a new run from these weights "
         "with --init_from.",
     )
-
-
-def record_fit(trainer: Trainer, resuming: bool = False) -> list[Record]:
-    return follow(trainer, "fit", resuming)
 
 
 def follow(trainer: Trainer, stage: str, resuming: bool = False) -> list[Record]:

@@ -47,22 +47,20 @@ def require_same_data(data: GraphDataModule, model: object, checkpoint: dict[str
     """Refuse to resume a run on other data."""
     if checkpoint_format.is_pretrained(checkpoint):
         data.use_records(fitted_data.records_of(checkpoint))
-    _check_unrecorded(data, checkpoint)
+    # A fine-tuned run has another table's scaling.
+    tuned = checkpoint["zoo"].get("config", {}).get("init_from")
+    if not ("known" in checkpoint["zoo"] or "few_shot" in data.spec or tuned):
+        _require_same_means(data)
     fitted_data.require_same_data(data, model)
 
 
-def _check_unrecorded(data: GraphDataModule, checkpoint: dict[str, Any]) -> None:
-    """Hold the resume of a run that has no record to what else is known of its data."""
-    if "known" in checkpoint["zoo"] or "few_shot" in data.spec:
-        return
-    graph = data.graph
-    if checkpoint["zoo"].get("config", {}).get("init_from"):  # it has another table's scaling
-        return
+def _require_same_means(data: GraphDataModule) -> None:
+    """Hold the resume of a run that has no record to what its spec knows of the features."""
     place, moved = 0, []
     for column in data.spec["encoding"].get("columns", ()):
         if "fill" in column:  # the mean of the fitted rows
             expected = (column["fill"] - column["centre"]) / column["scale"]
-            if abs(graph.x[:, place].double().mean() - expected) > 1e-5:
+            if abs(data.graph.x[:, place].double().mean() - expected) > 1e-5:
                 moved.append(column["name"])
         place += width(column)
     require(

@@ -116,7 +116,7 @@ def test_every_earlier_fit_counts_and_a_fine_tuning_repeats_its_own_split():
     second = fit(after(first, table(range(40, 100), seed=1), tuning=True))
     again = after(second, table(range(40, 100)))
     again.history.resuming = True
-    assert again.matches_spec()
+    assert not again.changes_since_fit()
     tested = parts(after(second, table(range(150), split="0/0/100")), range(150))[2]
     assert tested == parts(first, range(60))[2] | parts(second, range(40, 100))[2] | {
         *range(100, 150)

@@ -16,7 +16,7 @@ from torch_geometric.utils import k_hop_subgraph, subgraph
 import zoo
 from datamodules import InMemory, Step, SVDFeatures, UsageError
 from datamodules.edges import clean
-from datamodules.precompute.partition import Partition
+from datamodules.serving.sharding import Partition
 from datamodules.serving.subgraphs import Neighbourhoods, SubgraphBatches
 from tests.support.easy import SMALL, small_flags
 from tests.support.helpers import FILES, blobs, checkpoint, read_rows, result, trainer, write_files

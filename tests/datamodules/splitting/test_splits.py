@@ -34,7 +34,7 @@ def test_the_seed_draws_the_split_and_a_fitted_spec_keeps_it():
 def test_scoring_another_split_draws_a_warning(caplog):
     other = Benchmark("Wine", seed=2)
     other.use_spec(Benchmark("Wine", seed=1).spec)
-    assert not other.matches_spec()
+    assert other.changes_since_fit()
     assert "not the split that the model was fitted on" in caplog.text
 
 
