@@ -45,6 +45,7 @@ log = logging.getLogger(__name__)
 Part = Literal["train", "val", "test", "predict"]
 _PART_NAMES = {"train": "training", "val": "validation", "test": "test"}
 _PER_RUN = ("split", "seed", "batch_size", "metric")
+_IN_EFFECT = ("directed", "allow_drift", "name")  # attributes that are named after their options
 
 
 @dataclass
@@ -92,6 +93,17 @@ class GraphDataModule(Configurable, LightningDataModule, ABC):
     def __str__(self) -> str:
         # Lightning's would read the data once for each of the four loaders.
         return type(self).__name__
+
+    def __repr__(self) -> str:
+        given = [f"{key}={_shown(value)}" for key, value in super().given_arguments.items()]
+        return f"{self}({', '.join(given)})"
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        # A user's own source may well keep a `seed` or a `batch_size` of its own.
+        if type(self).__module__.startswith("datamodules.") and name not in _IN_EFFECT:
+            fixed = name in self.options_class.declared
+            require(not fixed, f"{name} is fixed once {self} is built. Use replace({name}=...).")
+        super().__setattr__(name, value)
 
     @classmethod
     def load_from_checkpoint(cls, *arguments: Any, trust: bool = False, **options: Any) -> Any:
@@ -497,6 +509,11 @@ class GraphDataModule(Configurable, LightningDataModule, ABC):
             with torch.inference_mode(False):  # a later fit may use the same tensors
                 batch.update(self._server.data.to(device))
         return batch.to(device)
+
+
+def _shown(value: object) -> str:
+    plain = isinstance(value, str | float | int | Path | None)
+    return repr(value) if plain else f"<{type(value).__name__}>"
 
 
 def _identify(value: object) -> str | int:

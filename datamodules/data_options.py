@@ -81,6 +81,11 @@ class DataOptions(Options):
         """Whether edges are deleted or added at random."""
         return bool(self.delete_edges or self.add_edges)
 
+    def __post_init__(self) -> None:
+        numbers = type(self.split) in (float, tuple, list)
+        require(not numbers, "split takes its shares as text, as in split='60/20/20'.")
+        super().__post_init__()
+
     def check(self) -> None:
         super().check()
         check_encoding(self.text_encoding)

@@ -79,7 +79,7 @@ def ogb_links(entry: Entry, folder: Path) -> Data:
     """The graph holds the training edges. The later ones and their negatives are NumPy arrays."""
     data = Data(_read_ogb(folder, "raw/node-feat", "float32"), _read_ogb(folder, "raw/edge").T)
     arrays = [(_REBUILD, f"numpy.{core}.multiarray._reconstruct") for core in ("core", "_core")]
-    with torch.serialization.safe_globals([*arrays, np.ndarray, np.dtype, np.dtypes.Int64DType]):  # type: ignore[list-item]
+    with torch.serialization.safe_globals([*arrays, np.ndarray, np.dtype, np.dtypes.Int64DType]):
         for part, name in (("val", "valid"), ("test", "test")):
             file = folder / "split" / entry.arguments["split"] / f"{name}.pt"
             stored = torch.load(file, weights_only=True)

@@ -7,8 +7,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
 import torch
-from torch_geometric.data import Data, Dataset, HeteroData
+from torch_geometric.data import Batch, Data, Dataset, HeteroData
 from torch_geometric.data.data import BaseData
 
 import datamodules.pyg as pyg
@@ -72,6 +73,9 @@ class InMemory(GraphDataModule):
         data, split = self.options.data, self.options.split
         self._file = Path(data).expanduser() if isinstance(data, str | Path) else None
         self._given: list[Any] = []
+        require(not isinstance(data, pd.DataFrame), "Give a DataFrame as GraphFiles(nodes=table).")
+        if isinstance(data, Batch) and (data.get("y") is None or len(data.y) != data.num_nodes):
+            data = data.to_data_list()
         if self._file is None:
             self._given = [data] if isinstance(data, BaseData | Mapping) else list(data)  # type: ignore[arg-type]
             require(self._given, "InMemory needs at least one graph.")

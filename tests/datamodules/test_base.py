@@ -161,3 +161,20 @@ def test_it_serves_anyones_lightning_module():
     trainer().test(Theirs(), data, verbose=False)
     assert seen[0].x is data.graph.x and seen[0].num_edges > 0
     assert torch.equal(seen[0].y, data.graph.y[data.split.test])
+
+
+def test_an_option_cannot_be_set_afterwards():
+    data = Benchmark("Wine")
+    with pytest.raises(UsageError, match=r"replace\(batch_size="):
+        data.batch_size = 8
+
+
+def test_a_source_shows_as_its_call():
+    data = GraphFiles(pd.DataFrame({"a": [1, 2]}), target="a", seed=3)
+    assert repr(data) == "GraphFiles(nodes=<DataFrame>, target='a', seed=3)"
+
+
+@pytest.mark.parametrize("split", [0.8, (0.6, 0.2, 0.2), [60, 20, 20]])
+def test_shares_as_numbers_are_told_their_spelling(split):
+    with pytest.raises(UsageError, match="60/20/20"):
+        Benchmark("Wine", split=split)

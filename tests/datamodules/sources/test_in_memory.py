@@ -4,9 +4,10 @@ import os
 from pathlib import Path
 
 import networkx as nx
+import pandas as pd
 import pytest
 import torch
-from torch_geometric.data import Data
+from torch_geometric.data import Batch, Data
 
 from datamodules import InMemory, Split, UsageError
 from tests.support.graphs import from_nx, rings_and_trees
@@ -70,3 +71,13 @@ def test_another_file_is_refused_and_not_unpickled(contents):
 def test_a_missing_file_is_named():
     with pytest.raises(UsageError, match=r"There is no file gone\.pt"):
         _ = InMemory("gone.pt").graph
+
+
+def test_a_batch_is_taken_as_its_graphs():
+    graphs = rings_and_trees(12)
+    assert_same_data(InMemory(Batch.from_data_list(graphs)), InMemory(graphs))
+
+
+def test_a_dataframe_is_sent_to_its_source():
+    with pytest.raises(UsageError, match="GraphFiles"):
+        InMemory(pd.DataFrame({"a": [1, 2]}))
