@@ -1,5 +1,7 @@
 """The one exception for mistakes that a user can mend."""
 
+import re
+import traceback
 from collections.abc import Collection, Iterable
 from difflib import get_close_matches
 from importlib import import_module
@@ -8,6 +10,10 @@ from typing import Any
 
 class UsageError(ValueError):
     """A problem with a file or an option. The commands print its message, with no traceback."""
+
+    def _render_traceback_(self) -> list[str]:
+        """So does a notebook: IPython calls this."""
+        return traceback.format_exception_only(self)
 
 
 def require(condition: object, message: str) -> None:
@@ -18,11 +24,6 @@ def require(condition: object, message: str) -> None:
 def require_choice(name: str, value: object, choices: Collection[str]) -> None:
     if value not in choices:
         raise UsageError(f"{name} cannot be {value!r} here. {suggest(str(value), choices)}")
-
-
-def require_at_least(low: float, **options: float | None) -> None:
-    for name, value in options.items():
-        require(value is None or value >= low, f"{name} must be at least {low}, not {value}.")
 
 
 def import_extra(module: str, extra: str, purpose: str) -> Any:
@@ -39,11 +40,16 @@ def import_extra(module: str, extra: str, purpose: str) -> Any:
 
 def suggest(name: str, choices: Iterable[str]) -> str:
     """Return a sentence that offers the choice nearest to `name`, or else lists the choices."""
-    known = {choice.casefold(): choice for choice in choices}
-    close = get_close_matches(name.casefold(), known, n=1)
+    known = {_bare(choice): choice for choice in choices}
+    close = get_close_matches(_bare(name), known, n=1)
     if close:
         return f"Did you mean {known[close[0]]!r}?"
     return f"Choose from: {some(known.values(), 30)}."
+
+
+def _bare(name: str) -> str:
+    """A prefix such as `--model.` would make any two flags look alike."""
+    return re.sub(r"^--(\w+\.)*", "", name).casefold()
 
 
 def some(names: Iterable[str], most: int = 8) -> str:

@@ -34,7 +34,7 @@ from typing import (
 
 import docstring_parser
 
-from datamodules.errors import UsageError, require, suggest
+from datamodules.errors import UsageError, require, some, suggest
 
 REQUIRED: Any = Parameter.empty
 """The default of an option that has none."""
@@ -100,6 +100,8 @@ class Option:
         shown = repr(value)
         if len(shown) > 40 or "\n" in shown:
             shown = f"a {type(value).__name__}"
+            if isinstance(value, list | tuple):
+                shown += f" of {some(dict.fromkeys(type(item).__name__ for item in value))}"
         return f"{self.name} must be {_describe(self.type)}, not {shown}."
 
 
@@ -317,6 +319,6 @@ def _describe(kind: Any) -> str:
             words += map(repr, parts)
         elif origin in (list, tuple, Sequence) and parts:
             words.append(f"a list (each item {_describe(parts[0])})")
-        else:
+        elif not origin.__module__.startswith("datamodules.files"):  # the readers' own copies
             words.append(_WORDS.get(origin) or f"a {origin.__name__}")
     return " or ".join(words)

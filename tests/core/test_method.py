@@ -12,7 +12,9 @@ import zoo
 from datamodules import GraphDataModule, InMemory, UsageError
 from datamodules.options import options_of
 from tests.support.helpers import ROOT, WINE, blobs, checkpoint, trainer
+from zoo.core.weights import load_weights
 from zoo.plugins import built_in
+from zoo.tasks.task import Task
 
 
 class NetOptions(zoo.KNNOptions):
@@ -65,6 +67,25 @@ def test_a_plain_constructor_stores_its_own_arguments_and_has_a_limit_on_its_dep
     assert "act" not in model.hparams
     with pytest.raises(UsageError, match="num_layers must be at most 1,000"):
         Plain(spec, num_layers=1001)
+
+
+def test_a_forward_that_returns_a_bare_tensor_is_told_what_to_return(monkeypatch):
+    monkeypatch.setattr(Net, "forward", lambda self, batch: self.layer(batch.x))
+    data = InMemory(blobs())
+    for run in (trainer(max_epochs=1).fit, trainer().predict):
+        with pytest.raises(UsageError, match=r"Net.forward must return zoo.Output.*not a Tensor"):
+            run(Net(data.spec), data)
+
+
+def test_weights_that_no_longer_fit_their_class_are_refused(monkeypatch):
+    data, run = InMemory(blobs()), trainer(max_epochs=1)
+    run.fit(Net(data.spec), data)
+    run.save_checkpoint("net.ckpt")
+    monkeypatch.setattr(Task, "head", lambda self, width: torch.nn.Linear(width, 1))
+    with pytest.raises(UsageError, match=r"(?s)of Net have changed since.*head\.weight"):
+        Net.load_from_checkpoint("net.ckpt")
+    with pytest.raises(UsageError, match="Has the code of Net changed"):
+        load_weights(Net(data.spec), checkpoint("net.ckpt"))
 
 
 def test_hparams_keep_what_was_asked_and_options_what_it_came_to():

@@ -17,7 +17,8 @@ from hypothesis import strategies as st
 from jsonargparse import ArgumentError, ArgumentParser
 from pandas import DataFrame
 
-from datamodules.errors import UsageError, require
+from datamodules.errors import UsageError, require, suggest
+from datamodules.files.tables import Frame
 from datamodules.options import REQUIRED, Configurable, Options, option, options_of
 
 
@@ -136,6 +137,11 @@ def test_an_object_is_kept_as_it_is():
         (["a"], {"lid": "false"}, "lid must be true or false, not 'false'."),
         (["a"], {"sizes": 3}, "sizes must be a list (each item a whole number), not 3."),
         (["a"], {"sizes": [1, 0]}, "sizes must be above 0, not 0."),
+        (
+            ["a"],
+            {"sizes": [1, DataFrame()]},
+            "sizes must be a list (each item a whole number), not a list of int, DataFrame.",
+        ),
         ([DataFrame({"a": [1]})], {}, "name must be text, not a DataFrame."),
         (["a"], {"kind": "fancy"}, "A fancy box needs a lid."),
         ([], {}, "Box needs name. What it is called."),
@@ -147,6 +153,27 @@ def test_a_mistake_is_named(args, options, message):
     with pytest.raises(UsageError) as refusal:
         Box(*args, **options)
     assert str(refusal.value) == message
+
+
+def test_a_message_offers_no_internal_class():
+    class TableOptions(Options):
+        table: DataFrame | Frame = option(None, "Its rows.")
+
+    with pytest.raises(UsageError, match="table must be a DataFrame or None, not 3"):
+        TableOptions(table=3)
+
+
+def test_flags_are_alike_by_their_bare_names():
+    flags = ["--model.knn", "--model.hidden_size"]
+    assert suggest("--model.hiden", flags) == "Did you mean '--model.hidden_size'?"
+    assert suggest("--model.spec", flags) == "Choose from: --model.knn, --model.hidden_size."
+
+
+def test_a_notebook_shows_a_mistake_without_a_traceback():
+    with pytest.raises(UsageError) as refusal:
+        Box()
+    shown = ["datamodules.errors.UsageError: Box needs name. What it is called.\n"]
+    assert refusal.value._render_traceback_() == shown
 
 
 @given(st.floats() | st.sampled_from([0.0, 1.0, math.nextafter(1, 0)]))

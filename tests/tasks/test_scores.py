@@ -14,7 +14,7 @@ import zoo
 from datamodules import Benchmark, GraphDataModule, NodeGraph, UsageError
 from datamodules.describe import usual_metric
 from tests.support.helpers import read_rows, result, write_folder, write_rows
-from zoo.runs.guessing import guessing
+from zoo.runs.scoring import guessing
 from zoo.tasks.scores import SCORES
 
 FIT = "fit --model MLP --trainer.max_epochs 3 --diagnostics 0 --data GraphFiles --run_dir run"

@@ -16,7 +16,7 @@ from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 from torch_geometric.data import Data
 
 from datamodules import GraphDataModule, Spec, Step
-from datamodules.errors import require, require_choice
+from datamodules.errors import UsageError, require, require_choice
 from datamodules.fitted.records import Record
 from datamodules.options import Configurable, Option
 from zoo import compat
@@ -137,7 +137,7 @@ class Method(Configurable, LightningModule, ABC):
 
     def run_step(self, stage: str, batch: Data) -> Tensor:
         """Return the loss of a `train`, `val` or `test` batch, by way of `record_loss`."""
-        output = self(self.cast_batch(batch))
+        output = self._output(batch)
         terms, scored = self.loss_terms(output, batch), None
         if stage != "train":
             scored = self.task.predict(output.logits), self.task.truth(batch.y)
@@ -185,8 +185,14 @@ class Method(Configurable, LightningModule, ABC):
             options["weights_only"] = True  # Lightning would unpickle anything from a URL
         weights_only = arguments[3] if arguments[3:] else options["weights_only"]
         upgraded = checkpoint_format.for_lightning(checkpoint_path, cls, weights_only is not False)
-        with nullcontext() if trust else only_own_classes(cls):
-            model = super().load_from_checkpoint(upgraded, *arguments, **options)
+        try:
+            with nullcontext() if trust else only_own_classes(cls):
+                model = super().load_from_checkpoint(upgraded, *arguments, **options)
+        except RuntimeError as error:
+            if "loading state_dict" not in str(error):
+                raise
+            changed = f"The code or the options of {cls.__name__} have changed since the fit."
+            raise UsageError(f"{changed} {error}") from error
         records = fitted_data.with_listed_rows(model.fit_records, model.spec, checkpoint_path)
         model.fit_records = records
         return model
@@ -346,7 +352,6 @@ class Method(Configurable, LightningModule, ABC):
             value = loss.item() * batches
             self._require_finite("train", {"training_step": value})
             self.tallies["train"].settle(0 if "filler" in batch else len(batch.y), value)
-        self.tallies["train"].end_step()
 
     def on_train_epoch_end(self) -> None:
         self._log_epoch("train")
@@ -438,8 +443,17 @@ class Method(Configurable, LightningModule, ABC):
             with self.refusals.held():  # until the epoch's end: ranks differ in their steps
                 self.run_step(stage, batch)
 
-    def _predict_rows(self, batch: Data) -> dict[str, Tensor]:
+    def _output(self, batch: Data) -> Output:
         output = self(self.cast_batch(batch))
+        require(
+            isinstance(output, Output),
+            f"{type(self).__name__}.forward must return zoo.Output(logits, embeddings), not a "
+            f"{type(output).__name__}.",
+        )
+        return output
+
+    def _predict_rows(self, batch: Data) -> dict[str, Tensor]:
+        output = self._output(batch)
         z = output.embeddings
         if self.task.links:
             return {"embedding": (z if output.per_target else z[batch.row_index]).float().cpu()}

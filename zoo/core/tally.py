@@ -34,8 +34,6 @@ class Tally:
             total, scale = sum(terms.values()), sum(map(abs, terms.values()))
             if abs(loss - total) > _ROUNDING * scale:
                 terms["other"] = terms.get("other", 0.0) + loss - total
-
-    def end_step(self) -> None:
         self._settled = len(self._steps)
 
     @property

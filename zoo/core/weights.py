@@ -25,9 +25,9 @@ def load_weights(model: Method, checkpoint: dict[str, Any]) -> None:
         weights = {k: v for k, v in own.items() if k.partition(".")[0] not in parts} | weights
     old = checkpoint["hyper_parameters"] | {"spec": model.hparams["spec"]}
     changed = changes(model, old).values()
+    why = f"Leave out: {some(changed)}." if changed else f"Has the code of {fitted} changed?"
     require(
-        shapes_of(weights) == shapes_of(own),
-        f"The checkpoint's weights have other shapes. Leave out: {some(changed) or '--model.*'}.",
+        shapes_of(weights) == shapes_of(own), f"The checkpoint's weights have other shapes. {why}"
     )
     if old.get("pooling") != model.hparams.get("pooling") and not is_pretrained(checkpoint):
         pooling = dry_build(type(model), old, real=True).task.pooling
