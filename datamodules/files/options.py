@@ -6,15 +6,18 @@ from numbers import Integral
 from pathlib import Path
 from typing import Any, Literal
 
+from pandas import Series
 from pandas.api.types import is_list_like
 
-from datamodules.files.columns.class_names import meaning
+from datamodules.errors import require
+from datamodules.files.columns.class_names import gap_words
 from datamodules.files.columns.names import as_flag
 from datamodules.files.columns.numbers import NUMBER
+from datamodules.files.columns.targets import read_labels
 from datamodules.files.columns.vectors import whole_name
-from datamodules.files.tables.table import key
+from datamodules.files.tables.table import Table, key
 from datamodules.options import Options, option
-from datamodules.spec import TargetKind
+from datamodules.spec import Spec, TargetKind
 
 Names = str | list[str] | None
 Structure = Literal["none", "degrees", "positions"]
@@ -64,7 +67,9 @@ class TableOptions(Options):
 
     def __post_init__(self) -> None:
         own = vars(self)
-        own |= {n: _as_names(own[n]) for n in own if n in _LISTS or n.endswith("_column")}
+        for name in [name for name in own if name in _LISTS or name.endswith("_column")]:
+            require(not isinstance(own[name], Series), f"{name} takes a column's name, not cells.")
+            own[name] = _as_names(own[name])
         super().__post_init__()
 
     @property
@@ -78,6 +83,9 @@ class TableOptions(Options):
             return None
         cells = self.missing if isinstance(self.missing, list) else [self.missing]
         return ["null" if cell is None else str(cell) for cell in cells]
+
+    def read_labels(self, table: Table, spec: Spec | None) -> dict[str, Any]:
+        return read_labels(table, self.targets, self.target_kind, spec, self.missing_cells)
 
 
 class GraphOptions(TableOptions):
@@ -151,7 +159,7 @@ class GraphOptions(TableOptions):
     @property
     def gaps(self) -> list[str]:
         """The words of `missing`. A number that marks a target's gaps may be a feature's value."""
-        return sorted({meaning(w) for w in self.missing_cells or () if not NUMBER.fullmatch(w)})
+        return sorted(gap_words([w for w in self.missing_cells or () if not NUMBER.fullmatch(w)]))
 
     @property
     def text_model_name(self) -> str | None:

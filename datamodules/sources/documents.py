@@ -8,7 +8,7 @@ from typing import Any
 from datamodules.base import GraphDataModule
 from datamodules.data_options import DataOptions
 from datamodules.errors import require, some
-from datamodules.files.columns.targets import read_labels
+from datamodules.files.columns.targets import fixing_target
 from datamodules.files.formats.text_folders import read_document, read_folder
 from datamodules.files.graphs.documents import from_texts, tokenise
 from datamodules.files.graphs.item_table import read_items, unless_fitted
@@ -21,7 +21,6 @@ from datamodules.spec import Spec
 
 _IDS = ("id", "doc_id", "document_id", "text_id", "review_id")
 _TEXTS = ("text", "document", "review", "body", "content", "sentence", "message", "comment")
-_SAMPLE = 200
 
 
 class DocumentsOptions(TableOptions, TextOptions, DataOptions):
@@ -79,13 +78,8 @@ class Documents(GraphDataModule):
 
     def _describe(self, table: Table, spec: Spec | None) -> dict[str, Any]:
         """Find the columns' roles, and return the fields of `GraphData` that follow from them."""
-        options, fitted = (
-            self.options,
-            None if spec is None else spec["encoding"].get("text_column"),
-        )
-        labels = read_labels(
-            table, options.targets, options.target_kind, spec, options.missing_cells
-        )
+        options, labels = self.options, self.options.read_labels(table, spec)
+        fitted = None if spec is None else spec["encoding"].get("text_column")
         if given := unless_fitted(options.text_column, fitted):
             name = table.name(given)
         else:
@@ -95,7 +89,7 @@ class Documents(GraphDataModule):
             key(name) not in keys(labels["targets"]),
             f"Column {name!r} cannot be both the text and the target.",
         )
-        if spec is None or "new_target" in spec:
+        if fixing_target(spec) is None:
             totals.refuse_summaries(table, lambda row: len(tokenise(table.cell(name, row))) > 2)
         fields = read_items(table, name, "text", labels, spec, options, _IDS)
         fields["encoding"]["text_column"] = name
@@ -111,16 +105,13 @@ def _find_text(table: Table, taken: Sequence[str], fitted: str | None) -> str:
     longest = max(words.values(), default=0)
     named = [n for n in others if key(n) in _TEXTS and words[n] > longest / 10]
     fitting = named if len(named) == 1 else [n for n in others if words[n] > longest / 2]
-    require(
-        len(fitting) == 1,
-        f"{table.path}: "
-        + (f"{some(fitting)} could each hold" if fitting else "no column holds")
-        + f" the text. Name it with --data.text_column; the columns are {some(table.header, 30)}.",
-    )
+    said = f"{some(fitting)} could each hold" if fitting else "no column holds"
+    remedy = f"Name it with --data.text_column; the columns are {some(table.header, 30)}."
+    require(len(fitting) == 1, f"{table.path}: {said} the text. {remedy}")
     return fitting[0]
 
 
 def _wordiness(cells: Sequence[str]) -> int:
     """Count the tokens that are not numbers, in a sample of the rows."""
-    sample = cells[:: max(1, len(cells) // _SAMPLE)]
+    sample = cells[:: max(1, len(cells) // 200)]
     return sum(not word.isdecimal() for cell in sample for word in tokenise(cell))

@@ -1,6 +1,7 @@
 """A user's own tables and graph files."""
 
 import logging
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,40 +20,31 @@ from datamodules.spec import Spec
 log = logging.getLogger(__name__)
 
 _INPUTS = ("nodes", "edges", "graphs", "path")
+_input = partial(option, None, cli_type=str | Path | None)
 
 
 class GraphFilesOptions(GraphOptions, DataOptions):
     positional = (*_INPUTS, "target")
 
-    nodes: TableInput | Frame | None = option(
-        None,
-        "A table with one row per node. Its columns without another role are features.",
-        cli_type=str | Path | None,
+    nodes: TableInput | Frame | None = _input(
+        "A table with one row per node. Its columns without another role are features."
     )
-    edges: TableInput | Frame | None = option(
-        None,
+    edges: TableInput | Frame | None = _input(
         "A table of edges, or a file with an adjacency matrix. Without it, each node is linked to "
-        "its nearest rows.",
-        cli_type=str | Path | None,
+        "its nearest rows."
     )
-    graphs: TableInput | Frame | None = option(
-        None, "For many graphs, a table with one row per graph.", cli_type=str | Path | None
-    )
-    path: TableInput | Frame | NetworkX | Network | None = option(
-        None,
+    graphs: TableInput | Frame | None = _input("For many graphs, a table with one row per graph.")
+    path: TableInput | Frame | NetworkX | Network | None = _input(
         "The whole graph: a GraphML, GML, GEXF, Pajek, Matrix Market or NPZ file, a networkx "
         "graph, or a folder or a workbook whose files or sheets are named `nodes`, `edges` and "
-        "`graphs`. Those three options replace its parts.",
-        cli_type=str | Path | None,
+        "`graphs`. Those three options replace its parts."
     )
 
     def __post_init__(self) -> None:
         vars(self).update({name: _as_input(getattr(self, name), name) for name in _INPUTS})
         super().__post_init__()
-        require(
-            self.nodes is not None or self.edges is not None or self.path is not None,
-            "Give --data.nodes, --data.edges or --data.path.",
-        )
+        given = self.nodes or self.edges or self.path
+        require(given, "Give --data.nodes, --data.edges or --data.path.")
         split = "0" if self.split is None else str(self.split)
         if self.split_column and split.lower() not in ("0", "public"):
             log.warning("The split is %s, and not by column %r.", split, self.split_column)

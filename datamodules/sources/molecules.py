@@ -10,7 +10,7 @@ import numpy as np
 from datamodules.base import GraphDataModule
 from datamodules.data_options import DataOptions
 from datamodules.errors import require, some
-from datamodules.files.columns.targets import read_labels
+from datamodules.files.columns.targets import fixing_target
 from datamodules.files.encoders import smiles
 from datamodules.files.formats import molecule_files
 from datamodules.files.graphs.item_table import keeps_duplicates_together, read_items, unless_fitted
@@ -69,7 +69,7 @@ class Molecules(GraphDataModule):
         elif opening.suffix(path) in molecule_files.STRUCTURE_FILES:
             name = molecule_files.SMILES
         else:
-            targets = options.targets if spec is None or "new_target" in spec else spec["targets"]
+            targets = fixed["targets"] if (fixed := fixing_target(spec)) else options.targets
             name = _find_smiles(table, targets, fitted.get("smiles_column"))
         cip = spec is None or fitted.get("cip", False)  # a benchmark's model knows OGB's tags
         grouped = keeps_duplicates_together(spec)
@@ -77,9 +77,7 @@ class Molecules(GraphDataModule):
         # A row without a molecule, such as one of totals or of units, has no say in the target.
         rows = np.where(parsed["ptr"].diff() > 0, np.arange(len(table)), -1)
         labelled = table.take(rows) if rows.min() < 0 else table
-        labels = read_labels(
-            labelled, options.targets, options.target_kind, spec, options.missing_cells
-        )
+        labels = options.read_labels(labelled, spec)
         usual_ids = [*_IDS, molecule_files.TITLE] if grouped else _IDS
         fields = read_items(table, name, "SMILES", labels, spec, options, usual_ids)
         fields["encoding"] |= {"smiles_column": name, "cip": cip}
@@ -96,12 +94,9 @@ def _find_smiles(table: Table, targets: Sequence[str], fitted: str | None) -> st
     if len(named) == 1:
         return named[0]
     fitting = [name for name in named or others if smiles.mostly_parse(table.column(name))]
-    require(
-        len(fitting) == 1,
-        f"{table.path}: "
-        + (f"{some(fitting)} could each hold" if fitting else f"none of {some(others)} holds")
-        + " the SMILES. Name the column with --data.smiles_column.",
-    )
+    said = f"{some(fitting)} could each hold" if fitting else f"none of {some(others)} holds"
+    remedy = "Name the column with --data.smiles_column."
+    require(len(fitting) == 1, f"{table.path}: {said} the SMILES. {remedy}")
     require(
         not smiles.mostly_parse(fitting),
         f"{table.path}, {table.unit} {table.header_line}: {fitting[0]!r} is a molecule, not a "

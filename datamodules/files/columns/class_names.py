@@ -2,14 +2,13 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 
 from datamodules.files.columns.names import plain
 
 _WHOLE = re.compile(r"\+?(-?(0|[1-9]\d*))([.,]0+)?")
-_ANSWERS = dict.fromkeys(("0", "false", "f", "no", "n"), "0")
-_ANSWERS |= dict.fromkeys(("1", "true", "t", "yes", "y"), "1")
-_SHORT = 2
+ANSWERS = dict.fromkeys(("0", "false", "f", "no", "n"), False)
+ANSWERS |= dict.fromkeys(("1", "true", "t", "yes", "y"), True)
 
 
 def meaning(label: str) -> str:
@@ -19,44 +18,45 @@ def meaning(label: str) -> str:
     return whole[1] if (whole := _WHOLE.fullmatch(label)) else label
 
 
-def _meanings(labels: Sequence[str]) -> list[str]:
+def gap_words(missing: Sequence[str] | None) -> set[str]:
+    """Return the `meaning` of each cell that marks a gap, and its lower case for Arrow."""
+    return {form for cell in missing or () for form in (meaning(cell), cell.lower())}
+
+
+def _meanings(labels: Sequence[str]) -> Sequence[Hashable]:
     """Where every label is a yes or a no, `True` and `1` are one too."""
     meanings = list(map(meaning, labels))
-    answers = [_ANSWERS.get(own, "") for own in meanings]
-    return answers if set(answers) == {"0", "1"} else meanings
+    answers = list(map(ANSWERS.get, meanings))
+    return answers if set(answers) == {False, True} else meanings
 
 
 def merge(counts: Mapping[str, int]) -> dict[str, list[str]]:
     """Return each class's spellings, under the commonest of them."""
     labels = sorted(counts, key=lambda label: (-counts[label], len(label), label))
-    spellings: dict[str, list[str]] = defaultdict(list)
+    spellings = defaultdict(list)
     for label, own in zip(labels, _meanings(labels), strict=True):
         spellings[own].append(label)
     return {alike[0]: alike for alike in spellings.values()}
 
 
-def in_order(labels: Iterable[str]) -> list[str]:
+def sort_key(label: str) -> tuple[int, str]:
     """Sort negative numbers by their value, then words, then other whole numbers."""
-
-    def place(label: str) -> tuple[int, str]:
-        negative = re.fullmatch(r"-\d{1,18}", label)
-        return int(label) if negative else len(label) * label.isdecimal(), label
-
-    return sorted(labels, key=place)
+    negative = re.fullmatch(r"-\d{1,18}", label)
+    return int(label) if negative else len(label) * label.isdecimal(), label
 
 
 def may_differ(spellings: Sequence[str]) -> bool:
     """Whether letter case could be all that tells two classes apart, as with `Aa` and `aa`."""
-    short = all(len(label) <= _SHORT and label.isalpha() for label in spellings)
-    return short and len(spellings) > 1 and meaning(spellings[0]) not in _ANSWERS
+    short = all(len(label) <= 2 and label.isalpha() for label in spellings)
+    return short and len(spellings) > 1 and meaning(spellings[0]) not in ANSWERS
 
 
-def class_numbers(labels: Sequence[str], classes: Sequence[str]) -> list[int | None]:
-    """Return each label's place among `classes`: that of its own spelling, or else of another."""
+def numbering(classes: Sequence[str]) -> Callable[[str], int | None]:
+    """Give a label its place among `classes`: that of its own spelling, or else of another."""
     exact = {name: number for number, name in enumerate(classes)}
     loose: dict[str, int | None] = {}
     for number, own in enumerate(map(meaning, classes)):
         loose[own] = None if own in loose else number
-    if len(classes) == 2 and sorted(answers := _meanings(classes)) == ["0", "1"]:
-        loose |= {word: answers.index(answer) for word, answer in _ANSWERS.items()}
-    return [exact[label] if label in exact else loose.get(meaning(label)) for label in labels]
+    if len(classes) == 2 and set(answers := _meanings(classes)) == {False, True}:
+        loose |= {word: answers.index(answer) for word, answer in ANSWERS.items()}
+    return lambda label: exact.get(label, loose.get(meaning(label)))

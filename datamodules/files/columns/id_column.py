@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import pyarrow.compute as pc
 
 from datamodules.errors import require, some
-from datamodules.files.columns.names import free_columns, words
+from datamodules.files.columns.names import words
 from datamodules.files.tables.matching import positions, row_numbers
 from datamodules.files.tables.table import Cells, Table, as_text, key, keys
 
@@ -27,21 +27,21 @@ def find_ids(
     taken: Sequence[str],
     holding: Cells | None = None,
 ) -> str | None:
-    """Return the column of ids, if there is one.
+    """Return the user's `given` column of ids, or one of the `usual` names, or the likeliest.
 
-    Args:
-        given: The user's choice.
-        usual: Names to look for, in order.
-        taken: Columns with another role.
-        holding: Ids that the edges use. A column of distinct values that has them is the one.
+    A column of distinct values that is `holding` the edges' ids is likely, unless it is `taken`.
     """
     if given is not None:
         return table.name(given)
-    if (name := _by_name(table, [name for name in usual if name is not None], taken)) is not None:
-        return name
+    # A name as it is written comes before its marked forms, such as `~id` and `nodeId`.
+    names, others = [name for name in usual if name is not None], keys(taken)
+    marked = {words(name): name for name in reversed(table.header) if key(name) not in others}
+    for name in (table.find(*names), *(marked.get(own) for own in map(words, names) if own)):
+        if name is not None:
+            return name
     found = [] if holding is None else holders(table, taken, holding)
     for first in table.header[:1]:
-        named = (table.indexed or _ID_LIKE.search(first)) and key(first) not in keys(taken)
+        named = (table.indexed or _ID_LIKE.search(first)) and key(first) not in others
         if not found and named and pc.count_distinct(table.cells(first)).as_py() == len(table):
             found = [first]
     if not found:
@@ -58,18 +58,9 @@ def find_ids(
     return found[0]
 
 
-def _by_name(table: Table, usual: Sequence[str], taken: Sequence[str]) -> str | None:
-    """A name as it is written comes before its marked forms, such as `~id` and `nodeId`."""
-    if (name := table.find(*usual)) is not None:
-        return name
-    others = keys(taken)
-    marked = {words(name): name for name in reversed(table.header) if key(name) not in others}
-    return next((marked[own] for own in map(words, usual) if own and own in marked), None)
-
-
 def find_codes(table: Table, taken: Sequence[str]) -> str | None:
     """Return a column of distinct codes, as A17 and 0042 are. Plain numbers may be a feature."""
-    for name in free_columns(table, taken) if len(table) >= _FEWEST_CODES else ():
+    for name in table.others(taken):
         opening = as_text(table.stored(name).slice(0, _FEWEST_CODES)).to_pylist()
         found = len(set(opening)) == _FEWEST_CODES and all(map(_CODE.fullmatch, opening))
         if found and len(set(table.column(name)) - {""}) == len(table):
@@ -80,12 +71,9 @@ def find_codes(table: Table, taken: Sequence[str]) -> str | None:
 
 def holders(table: Table, taken: Sequence[str], ids: Cells) -> list[str]:
     """Return the columns that hold most of `ids`, if that is no fewer than row numbers explain."""
-    ids, free = pc.unique(ids), free_columns(table, taken)
+    ids, free = pc.unique(ids), table.others(taken)
     held = {name: int((positions(ids, table.cells(name)) >= 0).sum()) for name in free}
     least = max(len(ids) / 2, 1, (positions(ids, row_numbers(len(table))) >= 0).sum())
-    found = [
-        name
-        for name, count in held.items()
-        if count >= least and pc.count_distinct(table.cells(name)).as_py() > 0.9 * len(table)
-    ]
+    found = [name for name in free if held[name] >= least]
+    found = [n for n in found if pc.count_distinct(table.cells(n)).as_py() > 0.9 * len(table)]
     return [name for name in found if held[name] == max(map(held.__getitem__, found))]

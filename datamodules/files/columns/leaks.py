@@ -1,17 +1,13 @@
 """Notice a column that gives away the target: a copy of it, or the count of a table's rows."""
 
-import logging
 import math
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from datamodules.errors import some
 from datamodules.files.columns.names import words
-
-log = logging.getLogger(__name__)
 
 _ROWS = 5000
 _RARE_ROWS = 200
@@ -69,6 +65,15 @@ def counts_sorted_rows(name: str, values: np.ndarray, targets: list[Target]) -> 
     """Whether a column numbered the rows, from any start, while they were sorted by a target."""
     if not targets or _MEASURED.search(words(name)) or not _in_steps(values):
         return False
+    for _, rows, labels, classes in targets:
+        guessing, least = _error(labels, classes), _error(np.sort(labels), classes)
+        if classes and 0 < 3 * least <= guessing:
+            error = _error(labels[np.argsort(values[rows])], classes)
+            if error - least < 3 * _ERROR_LEFT * (guessing - least):
+                return True
+        elif guessing and abs(_rank_correlation(values[rows], labels)) > 0.99:
+            return True
+    return False
     for target in targets:
         ordered = target.labels[np.argsort(values[target.rows])]
         guessing, least = (
@@ -86,11 +91,7 @@ def counts_sorted_rows(name: str, values: np.ndarray, targets: list[Target]) -> 
 def _in_steps(values: np.ndarray) -> bool:
     """Whether these are distinct whole numbers in even steps, of which at most half are skipped."""
     opening = values[:_FEWEST_ROWS]
-    if (
-        len(values) < _FEWEST_COUNTED
-        or (opening % 1 != 0).any()
-        or len(set(opening)) < len(opening)
-    ):
+    if len(opening) < _FEWEST_COUNTED or len(set(opening)) < len(opening) or (opening % 1).any():
         return False
     if not abs(values).max() < 2**53 or (values % 1 != 0).any():
         return False
@@ -104,8 +105,7 @@ def find_copies(
 ) -> tuple[list[str], list[str]]:
     """Return the columns that repeat the target, and the others that nearly give it away.
 
-    Args:
-        ordered: The columns of numbers, whose order means something.
+    Those that are `ordered` hold numbers, and not the codes of categories.
     """
     labels, classes = target.labels, target.classes
     # Sorted labels have the least error there can be: it takes a step to change class.
@@ -134,15 +134,6 @@ def find_copies(
     if len(set(dummies.values())) >= codes.max():  # the target, one-hot
         copies += dummies
     return copies, [name for name in strong if name not in copies]
-
-
-def warn_of(columns: Sequence[str], target: str) -> None:
-    if columns:
-        log.warning(
-            "Column %s nearly gives away the target %r. If it will not be known when you predict, "
-            "leave it out with --data.drop.",
-            *(some(columns), target),
-        )
 
 
 def _discrete(values: np.ndarray, classes: int) -> Iterator[np.ndarray]:

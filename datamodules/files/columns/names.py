@@ -4,16 +4,11 @@ import json
 import re
 import shlex
 import unicodedata
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
-from datamodules.files.tables.table import Table, key, keys
+from datamodules.files.tables.table import TYPED
 
-# Neo4j and Neptune put a type or a role after a colon: `age:int`, `personId:ID(Person)`.
-_TYPE = re.compile(
-    r"(?i):(string|char|bool(ean)?|byte|short|int(eger)?|long|float|double|date(time)?)"
-    r"(\[\])?(\(\w+\))?(\[\])?$"
-)
+# Neo4j and Neptune put a role after a colon, as in `personId:ID(Person)`.
 _ROLE = re.compile(r":((START_|END_)?ID|LABEL|TYPE)(\(.*\))?(\{.*\})?$")
 _HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
 _WORD = re.compile(r"[^\W\d_]+|\d+")
@@ -27,7 +22,7 @@ def words(name: str) -> str:
     `userId`, `USER_ID` and `user id:string` give `user id`, `node1` gives `node 1`, `~from` gives
     `from`, and `buyer:START_ID(Person)` gives `start id`.
     """
-    name = role[1] if (role := _ROLE.search(name)) else _TYPE.sub("", name)
+    name = role[1] if (role := _ROLE.search(name)) else TYPED.sub("", name)
     return " ".join(_WORD.findall(_HUMP.sub(" ", name))).casefold()
 
 
@@ -36,15 +31,7 @@ def plain(text: str) -> str:
     return unicodedata.normalize("NFKC", text).casefold()
 
 
-def free_columns(table: Table, taken: Iterable[str]) -> list[str]:
-    """Return the columns that are not `taken`, and whose name no other has."""
-    others = keys(taken)
-    return [name for name, n in Counter(table.header).items() if n == 1 and key(name) not in others]
-
-
 def as_flag(names: Sequence[str]) -> str:
     """Return names as the value of an option that takes a list, ready to paste into a shell."""
-    items = (
-        name if _BARE.fullmatch(name) else json.dumps(name, ensure_ascii=False) for name in names
-    )
+    items = (n if _BARE.fullmatch(n) else json.dumps(n, ensure_ascii=False) for n in names)
     return shlex.quote(f"[{', '.join(items)}]")

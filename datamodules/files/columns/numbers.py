@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 import numpy as np
 import pyarrow as pa
@@ -10,7 +10,15 @@ import pyarrow.compute as pc
 
 from datamodules.errors import UsageError
 from datamodules.files.columns.names import as_flag
-from datamodules.files.tables.table import TEXT, Cells, Table, as_text, mask, text_cells
+from datamodules.files.tables.table import (
+    TEXT,
+    Cells,
+    Table,
+    any_match,
+    mask,
+    sampled,
+    text_cells,
+)
 
 GAPS = {"", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "\\n", "none", "unknown", "missing"}
 GAPS |= {"?", ".", "-", "--", "–", "—"}
@@ -50,24 +58,18 @@ _WIDE = "０１２３４５６７８９．，－％"
 _NARROW = str.maketrans(_WIDE, "0123456789.,-%")
 _OTHER_MARK = {".": ",", ",": "."}
 _GROUPED = re.compile(r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}")
-_SAMPLE = 2000
-_RUN = 50
+_SAMPLE, _RUNS = 2000, 40
 _FEW_VALUES = 10
 _FEW_UNITS = 4
 
 
 def sample(table: Table, name: str, gaps: Collection[str] = ()) -> list[str]:
     """Return cells that are not gaps, from all along a column."""
-    cells, gaps = table.stored(name), {*GAPS, *gaps}
-    for dense in (True, False):
-        cells = cells if dense else cells.filter(pc.invert(_gaps(table.cells(name), gaps)))
-        # Short runs, since `take` would first join a long column's chunks.
-        starts = range(0, len(cells), max(_RUN, len(cells) * _RUN // _SAMPLE))
-        picked = [c for start in starts for c in as_text(cells.slice(start, _RUN)).to_pylist()]
-        found = [cell for cell in picked if cell.casefold() not in gaps]
-        if 10 * len(found) >= len(picked):
-            break
-    return found
+    picked, gaps = sampled(table.stored(name), _RUNS), {*GAPS, *gaps}
+    found = [cell for cell in picked if cell.casefold() not in gaps]
+    if 10 * len(found) >= len(picked):
+        return found
+    return sampled(table.cells(name).filter(pc.invert(_gaps(table.cells(name), gaps))), _RUNS)
 
 
 def _undress(cell: str) -> re.Match[str] | None:
@@ -118,7 +120,7 @@ def unit_of(table: Table, name: str) -> str:
     if table.stored(name).type != TEXT:
         return ""
     opening = [c for c in table.cells(name).slice(0, 5).to_pylist() if c.casefold() not in GAPS]
-    for cell in opening or sample(table, name)[:_RUN]:
+    for cell in opening or sample(table, name)[:50]:
         if not NUMBER.fullmatch(cell) and (found := _undress(cell)):
             return _unit((found["before"] or "") + (found["unit"] or ""))
     return ""
@@ -139,23 +141,22 @@ def numbers(table: Table, name: str, gaps: Collection[str] = ()) -> np.ndarray:
 
 def _parse(table: Table, name: str, gaps: set[str]) -> np.ndarray:
     cells = table.cells(name)
-    if (values := _cast(cells)) is not None:
-        _require_one_reading(table, name, cells, ".")
-        return values
-    filled = ~mask(_gaps(cells, gaps))
-    cells, values = cells.filter(filled), np.full(len(cells), np.nan)
-    if (plain := _cast(cells)) is not None:
-        _require_one_reading(table, name, cells, ".")
-    values[filled] = _read_dressed(table, name, cells, filled) if plain is None else plain
+    if (values := _read_plain(table, name, cells)) is None:
+        filled = ~mask(_gaps(cells, gaps))
+        cells, values = cells.filter(filled), np.full(len(cells), np.nan)
+        plain = _read_plain(table, name, cells)
+        values[filled] = _read_dressed(table, name, cells, filled) if plain is None else plain
     return values
 
 
-def _cast(cells: Cells) -> np.ndarray | None:
+def _read_plain(table: Table, name: str, cells: Cells) -> np.ndarray | None:
     try:
         cells.slice(0, _SAMPLE).cast(pa.float64())  # a cast that fails is slow to do so
-        return cells.cast(pa.float64()).to_numpy(zero_copy_only=False)
+        values = cells.cast(pa.float64()).to_numpy(zero_copy_only=False)
     except pa.ArrowInvalid:
         return None
+    _require_one_reading(table, name, cells, ".")
+    return values
 
 
 def _read_dressed(table: Table, name: str, cells: Cells, filled: np.ndarray) -> np.ndarray:
@@ -163,7 +164,7 @@ def _read_dressed(table: Table, name: str, cells: Cells, filled: np.ndarray) -> 
     rows, digits, units = np.flatnonzero(filled), cells, None
     negative = np.zeros(len(rows), dtype=bool)
     if not pc.all(_matches(cells, NUMBER)).as_py():
-        if pc.any(pc.match_substring_regex(cells, f"[{_WIDE}]")).as_py():
+        if any_match(cells, f"[{_WIDE}]"):
             cells = text_cells([cell.translate(_NARROW) for cell in cells.to_pylist()])
         found = pc.extract_regex(cells, f"^{_DRESSED.pattern}$")
         part = {group: pc.struct_field(found, group).fill_null("") for group in _DRESSED.groupindex}
@@ -192,30 +193,27 @@ def _decimal_mark(table: Table, name: str, digits: Cells, rows: np.ndarray, doll
         raise _not_a_number(table, name, rows[either.argmin()])
     comma, point = (pc.index(pc.match_substring(digits, m), True).as_py() for m in ",.")
     # A cell with two marks shows that digits are grouped. Without one, 2,500 may be a slip for 2.5.
-    grouped = dollars or pc.any(pc.match_substring_regex(digits, "[.,].*[.,]")).as_py()
+    grouped = dollars or any_match(digits, "[.,].*[.,]")
     possible = [mark for mark in fits if fits[mark].all()]
     if not possible or (comma >= 0 and point >= 0 and not grouped):
         comma, point = (comma, point) if possible else (fits[m].argmin() for m in ".,")
-        raise table.error(
-            rows[comma],
-            f"column {name!r} has both {table.cell(name, rows[comma])!r} and "
-            f"{table.cell(name, rows[point])!r}. Use one decimal mark, and no thousands separator.",
-        )
+        remedy = "Use one decimal mark, and no thousands separator."
+        raise _mixed(table, name, rows[comma], (rows[comma], rows[point]), remedy)
     if len(possible) == 1 or (dollars and comma >= 0):
         return possible[0]
-    if comma >= 0 and _groups_with_commas(table, digits):
-        return "."
+    # 1,500 is thousands if all long numbers have commas, and other columns' decimals have points.
+    if comma >= 0 and not any_match(digits, "[0-9]{4}"):
+        texts = [column.slice(0, _SAMPLE) for column in table.columns if column.type == TEXT]
+        if any(_shows(c, ".") for c in texts) and not any(_shows(c, ",") for c in texts):
+            return "."
     mark = "," if comma >= 0 else "."
     _require_one_reading(table, name, digits, mark)
     return mark
 
 
-def _groups_with_commas(table: Table, digits: Cells) -> bool:
-    """Whether 1,500 is thousands: all long numbers have commas, and other decimals points."""
-    if pc.any(pc.match_substring_regex(digits, "[0-9]{4}")).as_py():
-        return False
-    texts = [column.slice(0, _SAMPLE) for column in table.columns if column.type == TEXT]
-    return any(_shows(c, ".") for c in texts) and not any(_shows(c, ",") for c in texts)
+def _mixed(table: Table, name: str, row: int, rows: Iterable[int], remedy: str) -> UsageError:
+    both = " and ".join(repr(table.cell(name, own)) for own in rows)
+    return table.error(row, f"column {name!r} has both {both}. {remedy}")
 
 
 def _require_one_unit(
@@ -227,14 +225,8 @@ def _require_one_unit(
         written = [unit for unit in written if unit]
     for unit in written[1:]:
         if _unit(unit) != _unit(written[0]):
-            first, row = (
-                rows[mask(pc.equal(units, u)) & (values != 0)][0] for u in (written[0], unit)
-            )
-            raise table.error(
-                row,
-                f"column {name!r} has both {table.cell(name, first)!r} and "
-                f"{table.cell(name, row)!r}. Write all its numbers in one unit.",
-            )
+            both = [rows[mask(pc.equal(units, u)) & (values != 0)][0] for u in (written[0], unit)]
+            raise _mixed(table, name, both[1], both, "Write all its numbers in one unit.")
 
 
 def _require_one_reading(table: Table, name: str, cells: Cells, mark: str) -> None:
@@ -245,11 +237,8 @@ def _require_one_reading(table: Table, name: str, cells: Cells, mark: str) -> No
         return
     texts = [column for column in table.columns if column.type == TEXT]
     commas = any(_shows(column, ",") for column in texts)
-    if mark == ",":
-        clear = commas
-    else:
-        clear = not commas and (table.separator != ";" or any(_shows(c, ".") for c in texts))
-    if not clear:
+    points = not commas and (table.separator != ";" or any(_shows(c, ".") for c in texts))
+    if not (commas if mark == "," else points):
         row = pc.index(pc.match_substring_regex(table.cells(name), r"\pN[.,．，]"), True).as_py()
         raise table.error(
             row,

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from datamodules.files.columns.leaks import is_counter
-from datamodules.files.columns.names import free_columns, words
+from datamodules.files.columns.names import words
 from datamodules.files.tables.table import Cells, Table
 
 _COUNTERS = ("index", "idx", "row", "no", "nr", "unnamed 0")
@@ -33,8 +33,7 @@ def group_table(table: Table, taken: Iterable[str]) -> Tensor | None:
     """
 
     def columns() -> Iterator[Cells]:
-        names = filter(None, free_columns(table, taken))
-        for name in sorted(names, key=lambda name: name not in table.parsed):
+        for name in sorted(filter(None, table.others(taken)), key=lambda n: n not in table.parsed):
             if name in table.parsed:
                 if not is_counter(name, table.parsed[name]):
                     yield pa.array(table.parsed[name], from_pandas=True)

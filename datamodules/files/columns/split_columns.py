@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 import torch
 
 from datamodules.errors import UsageError, require, some
-from datamodules.files.columns.names import as_flag, free_columns, words
+from datamodules.files.columns.names import as_flag, words
 from datamodules.files.columns.numbers import GAPS, TRUTH
 from datamodules.files.tables.table import TEXT, Table, coded, key, text_cells
 from datamodules.graph import Split
@@ -31,7 +31,6 @@ _MASK = re.compile(
     rf"(?P<part>{'|'.join(_BARE)})(?P<after> ?(mask|set|flag|split|idx|index|node)s?)?"
     r"( (?P<number>\d+))?"
 )
-_OPENING = 200
 _PLAIN = text_cells([*PART, *_NO_PART, *_HELD_OUT])
 
 
@@ -42,15 +41,12 @@ def find_split(
     fitted: dict[str, Any] | None = None,
     features: bool = False,
 ) -> list[str]:
-    """Return the one column, or the masks, that hold the split. There may be none.
+    """Return the column or the masks that hold the split: as `given`, or any that are not `taken`.
 
-    Args:
-        given: The user's choice.
-        taken: Columns with another role.
-        fitted: A fitted model's encoding, whose `split_columns` this function once returned.
-        features: Whether the other columns are features, so that there are options to name them.
+    `fitted` is a model's encoding, whose `split_columns` this function once returned. If the other
+    columns are `features`, a refusal offers the options that name those.
     """
-    free = list(filter(None, free_columns(table, taken)))
+    free = list(filter(None, table.others(taken)))
     if given is not None and (fitted is None or table.find(given)):
         name = table.name(given)
         return [name] if name not in (masks := _masks(table, [name, *free])) else masks
@@ -64,37 +60,34 @@ def find_split(
     masks = _masks(table, free)
     if fitted is not None:  # predicting needs no split, so nothing is asked
         return found[:1] or (masks if len(masks) > 1 or masks == fitted["split_columns"] else [])
-    _require_one_reading(table, free, found, masks, features)
-    return found[:1] or masks
-
-
-def spare_splits(table: Table, taken: Iterable[str]) -> list[str]:
-    """Return the columns beside the chosen split that also hold one, and so are no features."""
-    free = list(filter(None, free_columns(table, taken)))
-    return [name for name in free if _names_parts(table, name)] + _masks(table, free)
-
-
-def _require_one_reading(
-    table: Table, free: list[str], found: list[str], masks: list[str], features: bool
-) -> None:
     readings = [[name] for name in found] + [masks] * (len(masks) > 1)
-    if len(readings) > 1:
+    if not readings:
+        _refuse_doubtful(table, free, masks, features)
+    elif len(readings) > 1:
         first, *rest = (read_parts(table, names, features) for names in readings)
         require(
             all(np.array_equal(first, parts) for parts in rest),
             f"{table.path}: {some(repr(names[0]) for names in readings)} each hold a split. "
             f"Choose one, as with --data.split_column {found[0]!r}.",
         )
-    if readings:
-        return
+    return found[:1] or masks
+
+
+def spare_splits(table: Table, taken: Iterable[str]) -> list[str]:
+    """Return the columns beside the chosen split that also hold one, and so are no features."""
+    free = list(filter(None, table.others(taken)))
+    return [name for name in free if _names_parts(table, name)] + _masks(table, free)
+
+
+def _refuse_doubtful(table: Table, free: list[str], masks: list[str], features: bool) -> None:
     if masks:
         raise UsageError(
             f"{table.path}: column {masks[0]!r} could be the split. If it is, give "
             f"--data.split_column {masks[0]!r}. {_if_no_split(masks[0], features)}"
         )
-    for name in free:
+    for name in (name for name in free if words(name) == "split"):
         require(
-            words(name) != "split" or not _holds_codes(table, name),
+            len(values := table.counts(name)) < 2 or values.keys() - {"-1", "0", "1", "2", "3"},
             f"{table.path}: column {name!r} could be a split, but its numbers do not say which "
             f"part is which. Write train, val and test. {_if_no_split(name, features)}",
         )
@@ -109,17 +102,12 @@ def _if_no_split(name: str, features: bool) -> str:
     )
 
 
-def _holds_codes(table: Table, name: str) -> bool:
-    values = set(pc.unique(table.cells(name)).slice(0, 9).to_pylist()) - {""}
-    return len(values) > 1 and values <= {"-1", "0", "1", "2", "3"}
-
-
 def _counts(table: Table, name: str) -> Counter[str]:
     """Count the rows of each word, in lower case, but for those that mean no part."""
     counts: Counter[str] = Counter()
-    for entry in pc.value_counts(table.cells(name)).to_pylist():
-        if (value := entry["values"].casefold()) not in _NO_PART:
-            counts[value] += entry["counts"]
+    for cell, count in table.counts(name).items():
+        if cell.casefold() not in _NO_PART:
+            counts[cell.casefold()] += count
     return counts
 
 
@@ -127,7 +115,7 @@ def _names_parts(table: Table, name: str) -> bool:
     """A few other words among the parts are mistakes. Many make it a feature, as of transport."""
     if table.stored(name).type != TEXT:
         return False
-    opening, named = table.cells(name).slice(0, _OPENING), words(name) == "split"
+    opening, named = table.cells(name).slice(0, 200), words(name) == "split"
     plain = pc.sum(pc.is_in(pc.ascii_lower(opening), _PLAIN)).as_py() or 0
     if not named and 5 * plain <= len(opening):
         return False
@@ -142,13 +130,13 @@ def _names_parts(table: Table, name: str) -> bool:
     return len(parts | (strays & _HELD_OUT)) > 1 and bool(parts) and few and not staged
 
 
-def _mask_of(name: str) -> re.Match[str] | None:
-    return _MASK.fullmatch(words(name))
+def _named_as_masks(names: Iterable[str]) -> dict[str, re.Match[str]]:
+    return {name: found for name in names if (found := _MASK.fullmatch(words(name)))}
 
 
 def _masks(table: Table, free: Sequence[str]) -> list[str]:
     """A bare `train` or `test` is a mask only beside another that it does not overlap."""
-    named = {name: found for name in free if (found := _mask_of(name))}
+    named = _named_as_masks(free)
     flags = {name: flags for name in named if (flags := _flags(table, name)) is not None}
     if marked := [name for name in flags if named[name]["before"] or named[name]["after"]]:
         # A lone `is_valid` that holds for every row parts nothing.
@@ -166,27 +154,23 @@ def _flags(table: Table, name: str) -> np.ndarray | None:
 
 def read_parts(table: Table, names: Sequence[str], features: bool = False) -> np.ndarray:
     """Return [K, R] for K splits: 0, 1 or 2 for train, val or test, and −1 for none of them."""
-    if not _mask_of(names[0]) or _flags(table, names[0]) is None:
+    if not (masks := _named_as_masks(names)) or _flags(table, names[0]) is None:
         return _read_column(table, names[0], features)[None]
     by_number: dict[int, dict[int, str]] = defaultdict(dict)
-    for name in names:
-        found = _mask_of(name)
-        assert found is not None
+    for name, found in masks.items():
         by_number[int(found["number"] or 0)][PART[found["part"]]] = name
     return np.stack([_read_masks(table, by_number[number]) for number in sorted(by_number)])
 
 
 def _read_column(table: Table, name: str, features: bool) -> np.ndarray:
-    codes, values = coded(table.cells(name))
-    for code, value in enumerate(values):
-        if value.casefold() not in PART and value.casefold() not in _NO_PART:
-            otherwise = f" {_if_no_split(name, features)}" * (features or words(name) != "split")
-            raise table.error(
-                int((codes == code).argmax()),
-                f"the split must be train, val, test or blank, not {value!r}. Correct column "
-                f"{name!r}.{otherwise}",
-            )
-    return np.array([PART.get(value.casefold(), -1) for value in values], dtype=np.int8)[codes]
+    parts = PART | dict.fromkeys(_NO_PART, -1)
+    remedy = f"Correct column {name!r}."
+    remedy += f" {_if_no_split(name, features)}" * (features or words(name) != "split")
+    return table.decode(
+        name,
+        lambda cell: parts.get(cell.casefold()),
+        lambda cell: f"the split must be train, val, test or blank, not {cell!r}. {remedy}",
+    ).astype(np.int8)
 
 
 def _read_masks(table: Table, masks: dict[int, str]) -> np.ndarray:
@@ -195,10 +179,8 @@ def _read_masks(table: Table, masks: dict[int, str]) -> np.ndarray:
         chosen = _flags(table, name) == 1
         if (twice := chosen & (parts >= 0)).any():
             row = int(twice.argmax())
-            raise table.error(
-                row,
-                f"both {masks[parts[row]]!r} and {name!r} are set. A row may be in one part only.",
-            )
+            both = f"both {masks[parts[row]]!r} and {name!r} are set."
+            raise table.error(row, f"{both} A row may be in one part only.")
         parts[chosen] = part
     # The rows in no mask are for training if that has no mask, and else for testing.
     if 0 not in masks or 2 not in masks:

@@ -32,8 +32,7 @@ _STAND_INS = (-1, -9, -99, -100, -999, -9999)
 def read_numbers(name: str, values: np.ndarray, floats: bool) -> Reading:
     """Say whether the known `values` [R] of a target name classes or measure something.
 
-    Args:
-        floats: They are stored or written as floats, though the column has no gap that needs it.
+    With `floats`, they are stored or written so, though the column has no gap that needs it.
     """
     if (values != np.rint(values)).any():
         return "amounts"
@@ -46,9 +45,7 @@ def read_numbers(name: str, values: np.ndarray, floats: bool) -> Reading:
         return "amounts"
     if len(distinct) <= _FEW and span <= _FEW and _LEVELS.search(said):
         return "classes"
-    if _AMOUNT_NAME.search(said) and not _CALENDAR.search(said):
-        return "amounts"
-    if mostly_distinct(counts):
+    if (_AMOUNT_NAME.search(said) and not _CALENDAR.search(said)) or mostly_distinct(counts):
         return "amounts"
     if len(distinct) <= _FEW:
         return "classes"

@@ -16,9 +16,11 @@ from torch import Tensor
 import datamodules.limits as limits
 from datamodules.errors import UsageError, require, some
 from datamodules.files.columns import class_names, target_kinds
+from datamodules.files.columns.class_names import gap_words, meaning
 from datamodules.files.columns.names import as_flag, words
 from datamodules.files.columns.numbers import GAPS, NUMBER, TRUTH, is_numeric, numbers, unit_of
-from datamodules.files.tables.table import Table, coded, key, keys
+from datamodules.files.tables.matching import positions
+from datamodules.files.tables.table import Table, key, keys, text_cells
 from datamodules.graph import kind_of_classes
 from datamodules.spec import Spec, TargetKind
 
@@ -35,8 +37,7 @@ _UNLABELLED = re.compile(
 )
 _SIGNED = re.compile(r"\b(sentiment|polarity|stance|sign|direction|trend)\b")
 _OPENS_WITH_A_NUMBER = re.compile(r"[+-]?\d+(?:[.,]\d+)*\s+([^\d\s–-].*)")
-_FEW_AMOUNTS = 10
-_INDICATORS = TRUTH | {"-1": -1.0}
+_OF_CLASSES = {"binary", "multiclass"}
 _FEWEST_NAMES = 5
 
 
@@ -58,33 +59,31 @@ def read_labels(
     spec: Spec | None,
     missing: Missing = None,
 ) -> dict[str, Any]:
-    """Return the fields of `GraphData` that describe the labels. A `spec` fixes their encoding.
-
-    Args:
-        missing: Cells that mean "not known". Defaults to the `missing` of the spec's encoding.
-    """
-    if spec is None or "new_target" in spec:
+    """Return the fields of `GraphData` that describe the labels. A `spec` fixes their encoding."""
+    if (fixed := fixing_target(spec)) is None:
         names = find_targets(table, names)
         kind, classes = _fit_target(table, names, kind, missing)
     else:
         require(
-            not names or keys(names) == keys(spec["targets"]),
-            f"This model predicts {some(spec['targets'])}; target cannot change after fitting.",
+            not names or keys(names) == keys(fixed["targets"]),
+            f"This model predicts {some(fixed['targets'])}; target cannot change after fitting.",
         )
-        kinds = {kind or spec["target_kind"], spec["target_kind"]}
         require(
-            len(kinds) == 1 or kinds == {"binary", "multiclass"},
-            f"This model's target is {spec['target_kind']}, which cannot change after fitting.",
+            kind in (None, fixed["target_kind"]) or {kind, fixed["target_kind"]} == _OF_CLASSES,
+            f"This model's target is {fixed['target_kind']}, which cannot change after fitting.",
         )
-        names, kind, classes = spec["targets"], spec["target_kind"], spec["classes"]
-        missing = spec["encoding"].get("missing") if missing is None else missing
-    assert kind is not None
+        names, kind, classes = fixed["targets"], fixed["target_kind"], fixed["classes"]
+        missing = fixed["encoding"].get("missing") if missing is None else missing
+    labels = {"target_kind": kind, "classes": classes, "targets": names}
     try:
-        y, problem = _encode_target(table, names, kind, classes, missing), None
+        return labels | {"y": _encode_target(table, names, kind, classes, missing)}
     except UsageError as error:  # predicting does not need the labels
-        y, problem = no_target(len(table), names, classes), str(error)
-    labels = {"y": y, "target_kind": kind, "classes": classes, "targets": names}
-    return labels | {"label_error": problem}
+        return labels | {"y": no_target(len(table), names, classes), "label_error": str(error)}
+
+
+def fixing_target(spec: Spec | None) -> Spec | None:
+    """Return a fitted model's spec, unless its target is read afresh, as for fine-tuning."""
+    return None if spec is None or "new_target" in spec else spec
 
 
 def has_target(table: Table, name: str | None) -> bool:
@@ -108,13 +107,12 @@ def find_targets(table: Table, names: list[str], taken: Container[str] = ()) -> 
 
 
 def _fit_target(
-    table: Table, names: list[str], kind: TargetKind | None, missing: Missing = None
+    table: Table, names: list[str], kind: TargetKind | None, missing: Missing
 ) -> tuple[TargetKind, list[str]]:
     """Return the kind of target, inferred if `kind` is None, and its classes."""
     for name in names:
-        filled = pc.any(pc.not_equal(table.cells(name), "")).as_py()
         require(
-            filled,
+            pc.any(pc.not_equal(table.cells(name), "")).as_py(),
             f"{table.path}: column {name!r} is blank in every row. Name another with --data.target "
             "or, to predict edges, give --data.task link.",
         )
@@ -122,27 +120,13 @@ def _fit_target(
         kind = _kind_of_several(table, names, missing)
     if kind is None and _holds_amounts(table, names[0], missing):
         kind = "regression"
-    if kind == "regression":
-        for name in names if missing is None else ():
-            _ask_of_stand_in(table, name)
+    for name in names if kind == "regression" and missing is None else ():
+        _ask_of_stand_in(table, name)
     if kind in ("multilabel", "regression"):
         return kind, []
     require(len(names) == 1, f"A {kind} target is one column, not {len(names)}.")
     classes = _fit_classes(table, names[0], kind, missing)
     return kind_of_classes(len(classes)), classes
-
-
-def _counts(table: Table, name: str, missing: Missing) -> dict[str, int]:
-    """Count the labelled rows by their cell."""
-    gaps, found = _gaps(missing), pc.value_counts(table.cells(name))
-    pairs = zip(found.field("values").to_pylist(), found.field("counts").to_pylist(), strict=True)
-    return {
-        cell: n for cell, n in pairs if cell and not (gaps and class_names.meaning(cell) in gaps)
-    }
-
-
-def _gaps(missing: Missing) -> set[str]:
-    return set(map(class_names.meaning, missing or ()))
 
 
 def names_rows(table: Table, name: str) -> bool:
@@ -172,14 +156,14 @@ def _holds_amounts(table: Table, name: str, missing: Missing) -> bool:
     plain = sum(bool(NUMBER.fullmatch(cell)) for cell in opening)
     if plain > 2 and any(map(_CENSORED.match, opening)):
         return True  # reading the values then names the first bound
-    if not is_numeric(table, name, _gaps(missing)):
+    if not is_numeric(table, name, gap_words(missing)):
         _refuse_unread_amounts(table, name, opening)
         return False
     try:
         values = _amounts(table, name, missing)
     except UsageError:  # a few words may be classes among numbered ones, as in 1, 2, 3 and "4+"
         written = [cell for cell in opening if NUMBER.fullmatch(cell)]
-        if 0 < plain <= 10 and all(class_names.meaning(c).lstrip("-").isdecimal() for c in written):
+        if 0 < plain <= 10 and all(meaning(c).lstrip("-").isdecimal() for c in written):
             return False
         raise
     values = values[~np.isnan(values)]
@@ -202,9 +186,9 @@ def _refuse_unread_amounts(table: Table, name: str, values: list[str]) -> None:
     """Many numbers that are followed by the same words, as in `7.2 ± 0.1`, are hardly classes."""
     found = list(filter(None, map(_OPENS_WITH_A_NUMBER.fullmatch, values)))
     tails = {re.sub(r"\d+", "0", match[1]) for match in found}
-    if len(found) > max(_FEW_AMOUNTS, 0.9 * len(values)) and len(tails) <= 2:
+    if len(found) > max(10, 0.9 * len(values)) and len(tails) <= 2:
         raise table.error(
-            pc.index(table.cells(name), found[0][0]).as_py(),
+            table.row_of(name, found[0][0]),
             f"{found[0][0]!r} in column {name!r} could be an amount or a class. Write the column "
             "as plain numbers, or give --data.target_kind multiclass.",
         )
@@ -218,13 +202,13 @@ def _ask_of_stand_in(table: Table, name: str) -> None:
     stand_in = target_kinds.stand_in(values)
     # A single −1 or −9 is as likely the lowest value.
     if stand_in is not None and (stand_in <= -99 or (values == stand_in).sum() > 1):
-        row = int((values == stand_in).argmax())
-        raise _could_be_a_gap(table, name, row, [table.cell(name, row)], "a value")
+        cell = table.cell(name, int((values == stand_in).argmax()))
+        raise _could_be_a_gap(table, name, [cell], "a value")
 
 
-def _could_be_a_gap(table: Table, name: str, row: int, cells: list[str], or_: str) -> UsageError:
+def _could_be_a_gap(table: Table, name: str, cells: list[str], or_: str) -> UsageError:
     return table.error(
-        row,
+        table.row_of(name, cells[0]),
         f"{some(map(repr, cells))} in column {name!r} could mark an unlabelled row or be {or_}. "
         f"Choose with --data.missing {as_flag(cells)} (unlabelled) or --data.missing '[]' ({or_}).",
     )
@@ -233,11 +217,13 @@ def _could_be_a_gap(table: Table, name: str, row: int, cells: list[str], or_: st
 def _fit_classes(table: Table, name: str, kind: TargetKind | None, missing: Missing) -> list[str]:
     if kind is None and names_rows(table, name):
         raise NamesRows.of(table, name)
-    limits.CLASSES.check(
-        pc.count_distinct(table.cells(name)).as_py() - _has_blanks(table, name),
-        f"{table.path}: column {name!r}",
-    )
-    counts = _counts(table, name, missing)
+    # Rows that were added for ids that the file lacks stand on no line, and do not count.
+    blank = table.row_of(name, "")
+    has_blanks = blank == 0 or (blank > 0 and table.lines[blank] != 0)
+    distinct = pc.count_distinct(table.cells(name)).as_py() - (blank >= 0)
+    limits.CLASSES.check(distinct, f"{table.path}: column {name!r}")
+    gaps = gap_words(missing)
+    counts = {cell: n for cell, n in table.counts(name).items() if meaning(cell) not in gaps}
     require(counts, f"{table.path}: every row of column {name!r} is blank or in --data.missing.")
     merged = class_names.merge(counts)
     for alike in list(merged.values()):
@@ -248,23 +234,20 @@ def _fit_classes(table: Table, name: str, kind: TargetKind | None, missing: Miss
                 "several. Write them alike, or keep them apart with --data.target_kind multiclass.",
             )
             merged |= {label: [label] for label in alike}
-    classes = class_names.in_order(merged)
-    if missing is None and not _has_blanks(table, name):
+    classes = sorted(merged, key=class_names.sort_key)
+    if missing is None and not has_blanks:
         _ask_of_gap_words(table, name, classes)
     require(len(classes) > 1, f"{table.path}: column {name!r} has only the class {classes[0]!r}.")
     require(kind != "binary" or len(classes) == 2, f"{name!r} has {len(classes)} classes, not two.")
     if several := [" = ".join(map(repr, own)) for own in merged.values() if len(own) > 1]:
         log.info("Column %r: these spellings are one class: %s.", name, some(several))
-    _warn_of_lone_classes(
-        table, name, [c for c in classes if sum(counts[s] for s in merged[c]) == 1]
-    )
+    if lone := [label for label in classes if sum(map(counts.__getitem__, merged[label])) == 1]:
+        places = map(table.place, positions(text_cells(lone), table.cells(name)))
+        log.warning(
+            "%s: these classes have one example, so they cannot be both learned and scored: %s.",
+            *(table.path, some(map("{!r} ({})".format, lone, places))),
+        )
     return classes
-
-
-def _has_blanks(table: Table, name: str) -> bool:
-    """Rows that were added for ids that the file lacks stand on no line, and do not count."""
-    row = pc.index(table.cells(name), "").as_py()
-    return row == 0 or (row > 0 and table.lines[row] != 0)
 
 
 def _ask_of_gap_words(table: Table, name: str, classes: list[str]) -> None:
@@ -272,7 +255,7 @@ def _ask_of_gap_words(table: Table, name: str, classes: list[str]) -> None:
     rest = [label for label in classes if label not in doubtful]
     if len(rest) < 2:  # without those rows there would be nothing to learn
         return
-    meanings = {class_names.meaning(label): label for label in rest}
+    meanings = {meaning(label): label for label in rest}
     whole = [int(own) for own in meanings if re.fullmatch(r"-?\d{1,18}", own)]
     # Among words, −1 stands in for a gap just as it does among numbers.
     values = np.array(whole + list(range(len(rest) - len(whole))))
@@ -280,22 +263,11 @@ def _ask_of_gap_words(table: Table, name: str, classes: list[str]) -> None:
     if stand_in is not None and not (stand_in == -1 and _SIGNED.search(words(name))):
         doubtful.append(meanings[str(stand_in)])
     if doubtful:
-        row = pc.index(table.cells(name), doubtful[0]).as_py()
-        raise _could_be_a_gap(table, name, row, doubtful, "a class")
-
-
-def _warn_of_lone_classes(table: Table, name: str, lone: list[str]) -> None:
-    if lone:
-        codes, values = coded(table.cells(name))
-        row_of = dict(zip(values, np.unique(codes, return_index=True)[1].tolist(), strict=True))
-        log.warning(
-            "%s: these classes have one example, so they cannot be both learned and scored: %s.",
-            *(table.path, some(f"{label!r} ({table.place(row_of[label])})" for label in lone)),
-        )
+        raise _could_be_a_gap(table, name, doubtful, "a class")
 
 
 def _encode_target(
-    table: Table, names: list[str], kind: TargetKind, classes: list[str], missing: Missing = None
+    table: Table, names: list[str], kind: TargetKind, classes: list[str], missing: Missing
 ) -> Tensor:
     """Return class numbers [N] or values [N, T]. A missing column counts as unlabelled."""
     if classes:
@@ -314,34 +286,28 @@ def no_target(size: int, names: list[str], classes: list[str]) -> Tensor:
 
 
 def _class_numbers(table: Table, name: str, classes: list[str], missing: Missing) -> np.ndarray:
-    codes, values = coded(table.cells(name))
-    gaps, found = _gaps(missing) | {""}, class_names.class_numbers(values, classes)
-    for code, value in enumerate(values):
-        if class_names.meaning(value) in gaps:
-            found[code] = -1
-        elif found[code] is None:
-            raise table.error(
-                int((codes == code).argmax()),
-                f"{value!r} in column {name!r} is not one of {some(classes)}. If it marks an "
-                f"unlabelled row, give --data.missing {as_flag([*(missing or ()), value])}.",
-            )
-    return np.array(found)[codes]
+    gaps, number = gap_words(missing) | {""}, class_names.numbering(classes)
+    return table.decode(
+        name,
+        lambda cell: -1 if meaning(cell) in gaps else number(cell),
+        lambda cell: (
+            f"{cell!r} in column {name!r} is not one of {some(classes)}. If it marks an "
+            f"unlabelled row, give --data.missing {as_flag([*(missing or ()), cell])}."
+        ),
+    )
 
 
 def _amounts(table: Table, name: str, missing: Missing) -> np.ndarray:
-    gaps = _gaps(missing)
+    gaps = gap_words(missing)
     values = numbers(table, name, gaps)
     stand_ins = [float(gap.replace(",", ".")) for gap in gaps if NUMBER.fullmatch(gap)]
     return np.where(np.isin(values, stand_ins), np.nan, values) if stand_ins else values
 
 
 def _indicators(table: Table, name: str, missing: Missing) -> np.ndarray:
-    cells, gaps, found = table.cells(name), GAPS | _gaps(missing), []
-    values = pc.unique(cells)
-    for value in (cell.as_py() for cell in values):
-        own = class_names.meaning(value)
-        if own not in gaps and own not in _INDICATORS:
-            row = pc.index(cells, value).as_py()
-            raise table.error(row, f"{value!r} in column {name!r} is not 0 or 1.")
-        found.append(np.nan if own in gaps else _INDICATORS[own])
-    return np.array(found)[pc.index_in(cells, values).to_numpy()]
+    values = TRUTH | {"-1": -1.0} | dict.fromkeys(GAPS | gap_words(missing), np.nan)
+    return table.decode(
+        name,
+        lambda cell: values.get(meaning(cell)),
+        lambda cell: f"{cell!r} in column {name!r} is not 0 or 1.",
+    )

@@ -64,13 +64,13 @@ def _filled(cells: Cells) -> Cells:
     return pc.invert(pc.is_in(pc.ascii_lower(pc.utf8_slice_codeunits(cells, 0, 9)), gaps))
 
 
-def read(table: Table, name: str) -> np.ndarray:
-    """Return [W, R], with NaN for a row that has no vector."""
+def read(table: Table, name: str, width: int = 0) -> np.ndarray:
+    """Return [W, R], with NaN for a row that has no vector. If none has, W is `width`."""
     cells = table.cells(name)
     filled = mask(_filled(cells))
     rows, cells = np.flatnonzero(filled), cells.filter(filled)
     if not len(rows):
-        return np.empty((0, len(table)))
+        return np.full((width, len(table)), np.nan)
     bare = pc.ascii_trim(cells, "[](){} ")
     if any(pc.any(pc.match_substring(bare, mark)).as_py() for mark in "(]"):
         bare = pc.replace_substring_regex(cells, _AROUND, "")
@@ -109,9 +109,7 @@ def with_entries(table: Table, vectors: dict[str, np.ndarray]) -> Table:
     """Return the table with a column for each entry of these columns' vectors, in their place."""
     if not vectors:
         return table
-    named = [
-        pair for pair in zip(table.header, table.columns, strict=True) if pair[0] not in vectors
-    ]
+    named = [own for own in zip(table.header, table.columns, strict=True) if own[0] not in vectors]
     for name, entries in vectors.items():
         named += [(f"{name}[{i}]", pa.array(v, from_pandas=True)) for i, v in enumerate(entries)]
     limits.COLUMNS.check(len(named), table.path)
@@ -124,11 +122,7 @@ def as_fitted(table: Table, columns: Iterable[str]) -> Table:
     """Spread the vectors that are among a fitted model's `columns`, and check their widths."""
     fitted = _widths(columns)
     given = [name for name in map(table.find, fitted) if name and not table.find(f"{name}[0]")]
-    vectors = {name: read(table, name) for name in given}
-    for name, entries in vectors.items():
-        if not len(entries):
-            vectors[name] = np.full((fitted[key(name)], len(table)), np.nan)
-    table = with_entries(table, vectors)
+    table = with_entries(table, {name: read(table, name, fitted[key(name)]) for name in given})
     for name, width in _widths(table.header).items():
         require(
             fitted.get(name, width) == width,

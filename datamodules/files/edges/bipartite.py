@@ -11,15 +11,14 @@ from datamodules.files.edges.ends import FEW_ROWS
 from datamodules.files.tables.matching import positions
 from datamodules.files.tables.table import Cells
 
-Prefixes = tuple[str, str]
-"""What is put before the ids of each end."""
 _BY_CHANCE = 5  # so many expected pairs of equal ids are all absent once in 150 tables
 
 
-def prefixes(edges: EdgeTable) -> Prefixes:
+def prefixes(edges: EdgeTable) -> list[str]:
+    """Return what to put before the ids of each end."""
     kinds = [named.kind_of(end) for end in edges.ends]
-    first, second = kinds if all(kinds) and kinds[0] != kinds[1] else ("source", "target")
-    return ("source:", "target:") if edges.headless else (f"{first}:", f"{second}:")
+    fit = not edges.headless and all(kinds) and kinds[0] != kinds[1]
+    return [f"{kind}:" for kind in (kinds if fit else ("source", "target"))]
 
 
 def must_part(edges: EdgeTable, ids: Cells, index: np.ndarray, asked: bool | None) -> bool:
@@ -40,8 +39,7 @@ def must_part(edges: EdgeTable, ids: Cells, index: np.ndarray, asked: bool | Non
 def require_one_kind(edges: EdgeTable, ids: Cells, index: np.ndarray, listed: bool = False) -> None:
     """Refuse ends whose names do not say, if their numbers may be those of two kinds of node.
 
-    Args:
-        listed: A table lists the `ids`, under a name that is of neither end.
+    They are `listed` if a table has the `ids` under a name that is of neither end.
     """
     if edges.two_kinds is not None or index.shape[1] < FEW_ROWS:
         return
@@ -49,25 +47,9 @@ def require_one_kind(edges: EdgeTable, ids: Cells, index: np.ndarray, listed: bo
         return  # names and codes do not recur by chance
     counts = [np.bincount(end, minlength=len(ids)) for end in index]
     shared = np.flatnonzero((counts[0] > 0) & (counts[1] > 0))
-    if len(shared) and _may_be_two(edges, ids, index, counts, listed):
-        raise _one_or_two(edges, ids[int(shared[0])].as_py())
-
-
-def _one_or_two(edges: EdgeTable, shared: str) -> UsageError:
-    source, target = edges.ends
-    return UsageError(
-        f"{edges.table.path}: the id {shared!r} is in both {source!r} and {target!r}. If those are "
-        "two kinds of node, such as users and items, give --data.bipartite true. If it is one "
-        "node, give --data.bipartite false."
-    )
-
-
-def _may_be_two(
-    edges: EdgeTable, ids: Cells, index: np.ndarray, counts: list[np.ndarray], listed: bool
-) -> bool:
     loops = np.count_nonzero(index[0] == index[1])
-    if not loops and counts[0] @ counts[1] / index.shape[1] >= _BY_CHANCE:
-        return False  # user 3 would have met item 3
+    if not len(shared) or (not loops and counts[0] @ counts[1] / index.shape[1] >= _BY_CHANCE):
+        return  # user 3 would have met item 3
     values = ids.cast(pa.float64()).to_numpy()
     shorter, longer = sorted((values[count > 0] for count in counts), key=np.max)
     uneven = shorter.max() < 0.9 * longer.max()
@@ -78,11 +60,18 @@ def _may_be_two(
         suspect = uneven and counted and (loops or len(edges.table.header) > 2)
     else:
         suspect = uneven or (loops and not listed)
-    if not suspect:
-        return False
     # A list of undirected edges often puts the lesser id first.
-    rising = np.count_nonzero(values[index[0]] < values[index[1]])
-    return rising not in (0, index.shape[1] - loops)
+    if suspect and 0 < (values[index[0]] < values[index[1]]).sum() < index.shape[1] - loops:
+        raise _one_or_two(edges, ids[int(shared[0])].as_py())
+
+
+def _one_or_two(edges: EdgeTable, shared: str) -> UsageError:
+    source, target = edges.ends
+    return UsageError(
+        f"{edges.table.path}: the id {shared!r} is in both {source!r} and {target!r}. If those are "
+        "two kinds of node, such as users and items, give --data.bipartite true. If it is one "
+        "node, give --data.bipartite false."
+    )
 
 
 def side_of_nodes(edges: EdgeTable, id_column: str | None, ids: Cells) -> int | None:

@@ -17,23 +17,18 @@ from datamodules.errors import UsageError, require, some
 from datamodules.files.columns.numbers import is_numeric, numbers
 from datamodules.files.edges import spellings
 from datamodules.files.edges.end_names import HEADER_WORDS, named_pairs, two_kinds, usual_ends
-from datamodules.files.edges.ends import FEW_ROWS, find_ends, flags
+from datamodules.files.edges.ends import FEW_ROWS, find_ends
 from datamodules.files.tables import Frame, Table, read_grid
-from datamodules.files.tables.headers import shape
 from datamodules.files.tables.matching import chain, drop_comments, positions, prefixed
-from datamodules.files.tables.rows import is_number
-from datamodules.files.tables.table import Cells, as_text, key, text_cells
+from datamodules.files.tables.rows import is_number, shape
+from datamodules.files.tables.table import Cells, as_text, key, keys, text_cells
 from datamodules.graph import GraphData
 
 log = logging.getLogger(__name__)
 
 Ends = tuple[str | None, str | None]
 _TIMESTAMPS = 1e8
-_MATRIX = 20_000
-_TITLE = (
-    "this is unlike the edges below, so it could be a title. Delete it, or add the header line "
-    "source,target above the first edge."
-)
+_FLAGS = "--data.source_column {} --data.target_column {}"
 
 
 class EdgeTable:
@@ -60,10 +55,10 @@ class EdgeTable:
         others: Sequence[str] = (),
     ) -> None:
         self._named, self._fitted = ends, fitted
-        self._others = set(map(key, [*also, *(others if len(table.header) > 2 else ())]))
+        self._others = keys([*also, *(others if len(table.header) > 2 else ())])
         if table.header_line is None:
             top = table.row(0)
-            known = (len(top) > 2 and set(map(key, also)) & set(map(key, top))) or usual_ends(top)
+            known = (len(top) > 2 and keys(also) & keys(top)) or usual_ends(top)
             if known or not all(top[:2]) or any(n and not table.find(n) for n in ends):
                 table = table.headed()
         self.table, self._settled, self.prefixes = table, False, ["", ""]
@@ -79,27 +74,21 @@ class EdgeTable:
         table = self.table
         given = [name and table.name(name) for name in self._named]
         free = [n for n in table.header if n and (n in given or key(n) not in self._others)]
-        before = [table.find(name) for name in self._fitted or ()]
+        before = [table.find(name) for name in self._fitted or ()] or [None, None]
         require(
             len(set(free)) > 1 and (given[0] is None or given[0] != given[1]),
             f"{table.path} needs two columns, source and target"
             + (", parted by commas, semicolons, tabs or spaces." if table.unit == "line" else "."),
         )
-        if given[0] and given[1]:
-            readings = [(given[0], given[1])]
-        elif before and before[0] and before[1]:
-            readings = [(before[0], before[1])]
-        else:
-            readings = find_ends(table, free, ids)
+        known = [(source, target) for source, target in (given, before) if source and target]
+        readings = known[:1] or find_ends(table, free, ids)
         require(
             readings,
             f"{table.path} has no two columns of ids, only {some(table.header)}. Name an edge's "
             "ends with --data.source_column and --data.target_column.",
         )
         if one := given[0] or given[1]:
-            other = next(
-                n for ends in sorted(readings, key=lambda r: one not in r) for n in ends if n != one
-            )
+            other = next(n for n in min(readings, key=lambda ends: one not in ends) if n != one)
             readings = [(given[0] or other, given[1] or other)]
         self.ends = list(readings[0])
         return readings
@@ -113,11 +102,13 @@ class EdgeTable:
         """Whether the ends are two kinds of node, or None if their names do not say."""
         return None if self.headless else two_kinds(*self.ends)
 
-    def sample(self, size: int = 5000) -> Cells:
+    def sample(self) -> Cells:
         """Return the ends of the first edges, without a row that may be the header."""
-        return chain(
-            *(as_text(self.table.stored(end).slice(self.headless, size)) for end in self.ends)
-        )
+        return chain(*(as_text(self.table.stored(e).slice(self.headless, 5000)) for e in self.ends))
+
+    def require_ends(self) -> None:
+        for end in self.ends:
+            self.table.require_filled(end, "end of an edge")
 
     def settle(self, ids: Cells | None) -> None:
         """Decide on the ends and whether the first row is an edge, by the nodes' `ids` if given."""
@@ -133,10 +124,10 @@ class EdgeTable:
             f"{table.path} looks like an adjacency matrix. List its edges as source,target rows, "
             "or save it as Matrix Market.",
         )
+        flags = (_FLAGS.format(*map(quote, reading)) for reading in readings[:4])
         require(
             len(readings) == 1 or self._fitted == [],
-            f"{table.path}: which two columns are an edge's ends? Give "
-            f"{', or '.join(map(flags, readings[:4]))}.",
+            f"{table.path}: which two columns are an edge's ends? Give {', or '.join(flags)}.",
         )
         for end in self.ends:
             spellings.require_exact(self.table, end)
@@ -159,14 +150,15 @@ class EdgeTable:
         if ids is not None or len(table) == 1:
             return ids is None and not paired
         if any(map(is_number, top)):
-            if not alike:
-                raise table.error(0, _TITLE)
+            require(
+                alike,
+                f"{table.where(0)}: this is unlike the edges below, so it could be a title. Delete "
+                "it, or add the header line source,target above the first edge.",
+            )
             return True
         # Words above numbers, two words for the two ends of one thing, or the usual words.
-        named: object = re.search(r"(?i)node|(\b|_)id\b|source|target|from|src", " ".join(ends))
-        named = named or paired
-        named = named or (not re.search(r"\d", "".join(ends)) and self._tops_a_short_list())
-        if named or any(map(is_number, table.row(1))) or self._unlike_the_ids(ends):
+        usual = re.search(r"(?i)node|(\b|_)id\b|source|target|from|src", " ".join(ends))
+        if usual or paired or any(map(is_number, table.row(1))) or self._unlike_the_rest(ends):
             return False
         raise table.error(
             0,
@@ -174,23 +166,18 @@ class EdgeTable:
             "source,target, or name them with --data.source_column and --data.target_column.",
         )
 
-    def _tops_a_short_list(self) -> bool:
-        """Whether a column of a few words, which keep recurring, opens with another."""
-        for cells in self.table.columns if len(self.table.header) > 2 else ():
+    def _unlike_the_rest(self, ends: list[str]) -> bool:
+        """Whether these are words above codes, or in lower case above names such as Ann."""
+        table, sample, own = self.table, self.sample(), " ".join(ends)
+        for mark in (r"\d", r"[A-Z]") if len(table) > FEW_ROWS else (r"\d",):
+            if pc.all(pc.match_substring_regex(sample, mark)).as_py() and not re.search(mark, own):
+                return True
+        # So is a row that opens a column of a few words, which keep recurring, with another.
+        for cells in table.columns if len(table.header) > 2 and not re.search(r"\d", own) else ():
             top, *below = cells.slice(0, 5000).to_pylist()
             if FEW_ROWS * len(set(below)) <= len(below) and top not in below:
                 return True
         return False
-
-    def _unlike_the_ids(self, ends: list[str]) -> bool:
-        """Whether these are words above codes, or in lower case above names such as Ann."""
-        sample = self.sample()
-        marks = [r"\d", *[r"[A-Z]"] * (len(self.table) > FEW_ROWS)]
-        return any(
-            pc.all(pc.match_substring_regex(sample, mark)).as_py()
-            and not any(re.search(mark, end) for end in ends)
-            for mark in marks
-        )
 
     @cached_property
     def cells(self) -> Cells:
@@ -245,7 +232,7 @@ def _is_matrix(table: Table) -> bool:
     """Whether the columns are named as the rows are, or form a square with an even diagonal."""
     numbered = table.header == [str(place) for place in range(len(table.header))]
     if table.header_line is not None and not numbered:
-        return table.header[1:] == as_text(table.columns[0].slice(0, _MATRIX)).to_pylist()
+        return table.header[1:] == as_text(table.columns[0].slice(0, 20_000)).to_pylist()
     if not 3 < len(table) == len(table.header):
         return False
     diagonal = {table.cell(name, row) for row, name in enumerate(table.header)}
@@ -257,12 +244,11 @@ def read_weights(table: Table, name: str) -> Tensor:
     if len(bad := (~((weight > 0) & weight.isfinite())).nonzero()):
         row = int(bad[0])
         absent = f" If the rows with 0 are no links, give --data.link_column {quote(name)}."
+        absent *= weight.unique().tolist() == [0, 1]
         raise table.error(
             row,
             f"a weight must be above 0 and below 1e38, not {table.cell(name, row)!r}. Correct it, "
-            f"or read the column as an edge feature with --data.numeric '{name}'."
-            + absent
-            * (weight.unique().tolist() == [0, 1]),
+            f"or read the column as an edge feature with --data.numeric '{name}'.{absent}",
         )
     return weight
 

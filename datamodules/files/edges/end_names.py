@@ -7,43 +7,28 @@ from typing import NamedTuple
 
 from datamodules.files.columns.names import words
 
-_PLAIN = [
-    ("source", "target"),
-    ("from", "to"),
-    ("src", "dst"),
-    *product(("source", "src", "from"), ("target", "to", "dst", "dest", "destination", "tgt")),
-]
-_DIRECTED = [("start", "end"), ("out", "in"), ("origin", "destination"), ("origin", "dest")]
-_DIRECTED += [("orig", "dest"), ("source", "sink"), ("src", "trg")]
-_DIRECTED += [("von", "nach"), ("quelle", "ziel"), ("source", "cible"), ("origen", "destino")]
-_ROLES = [
-    ("head", "tail"),
-    ("subject", "object"),
-    ("subj", "obj"),
-    ("sender", "receiver"),
-    ("sender", "recipient"),
-    ("caller", "callee"),
-    ("payer", "payee"),
-    ("citing", "cited"),
-    ("parent", "child"),
-    ("follower", "followee"),
-    ("follower", "followed"),
-    ("follower", "following"),
-    ("rater", "ratee"),
-    ("rater", "rated"),
-    ("winner", "loser"),
-    ("home", "away"),
-    ("ego", "alter"),
-]
-_NUMBERED = [("1", "2"), ("0", "1"), ("a", "b"), ("u", "v"), ("i", "j"), ("h", "t"), ("s", "o")]
-_NUMBERED += [("left", "right"), ("first", "second")]
-_MARKS = list(dict.fromkeys([*_PLAIN, *_DIRECTED, *_ROLES, *_NUMBERED]))
-
 
 def _set(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
+def _pairs(text: str) -> list[tuple[str, ...]]:
+    return [tuple(pair.split("-")) for pair in text.split()]
+
+
+_PLAIN = _pairs("source-target from-to src-dst")
+_PLAIN += product(("source", "src", "from"), ("target", "to", "dst", "dest", "destination", "tgt"))
+_DIRECTED = _pairs(
+    "start-end out-in origin-destination origin-dest orig-dest source-sink src-trg von-nach "
+    "quelle-ziel source-cible origen-destino"
+)
+_ROLES = _pairs(
+    "head-tail subject-object subj-obj sender-receiver sender-recipient caller-callee payer-payee "
+    "citing-cited parent-child follower-followee follower-followed follower-following rater-ratee "
+    "rater-rated winner-loser home-away ego-alter"
+)
+_NUMBERED = _pairs("1-2 0-1 a-b u-v i-j h-t s-o left-right first-second")
+_MARKS = list(dict.fromkeys([*_PLAIN, *_DIRECTED, *_ROLES, *_NUMBERED]))
 _NODE = _set("node vertex v id ids key name index idx no nr number code uuid uid")
 _ACTORS = _set(
     "user customer client member buyer shopper visitor viewer listener reader reviewer player "
@@ -85,16 +70,11 @@ HEADER_WORDS = [
 
 
 class Pair(NamedTuple):
-    """Two columns whose names belong together.
-
-    Attributes:
-        sure: Nothing but the ends is called so, as with `source` and `target`.
-        likely: The names speak of two nodes, which `x1` and `x2` need not.
-    """
+    """Two columns whose names belong together."""
 
     ends: tuple[str, str]
-    sure: bool
-    likely: bool
+    sure: bool  # nothing but the ends is called so, as with `source` and `target`
+    likely: bool  # the names speak of two nodes, which `x1` and `x2` need not
 
 
 def _words(name: str) -> list[str]:
@@ -117,7 +97,8 @@ def named_pairs(header: Sequence[str]) -> list[Pair]:
     for marks in _MARKS:
         starts, ends = (marked.get(mark, {}) for mark in marks)
         for rest in sorted(starts.keys() & ends.keys(), key=lambda rest: (len(rest), rest)):
-            if _MEASURES & set(rest) or (marks[1].isdigit() and _counts_on(marked, marks, rest)):
+            in_a_series = any(rest in marked.get(n, {}) for n in "0123" if n not in marks)
+            if _MEASURES & set(rest) or (marks[1].isdigit() and in_a_series):
                 continue
             names, of_nodes = (starts[rest], ends[rest]), _NODE.issuperset(rest)
             if marks in _NUMBERED:
@@ -130,13 +111,6 @@ def named_pairs(header: Sequence[str]) -> list[Pair]:
                 sure, likely = of_nodes and marks in _PLAIN, True
             found.append(Pair(names, sure, sure or likely))
     return found
-
-
-def _counts_on(
-    marked: dict[str, dict[tuple[str, ...], str]], marks: tuple[str, str], rest: tuple[str, ...]
-) -> bool:
-    """Whether `x1` and `x2` are part of a longer series."""
-    return any(rest in marked.get(n, {}) for n in "0123" if n not in marks)
 
 
 def usual_ends(header: Sequence[str]) -> bool:
@@ -169,17 +143,11 @@ def has_own_ids(name: str) -> bool:
     return bool(_GROUP.search(name))
 
 
-def _bare_kind(name: str) -> str:
-    """`user` for `source_user` too."""
-    return " ".join(w for w in kind_of(name).split() if not any(w in marks for marks in _PLAIN))
-
-
-def is_actor(name: str) -> bool:
-    return _bare_kind(name) in _ACTORS
-
-
-def is_thing(name: str) -> bool:
-    return _bare_kind(name) in _THINGS
+def are_actor_and_thing(*ends: str) -> bool:
+    """Whether one end is named for someone and one for something, also as in `source_user`."""
+    marks = {mark for pair in _PLAIN for mark in pair}
+    kinds = {" ".join(word for word in kind_of(end).split() if word not in marks) for end in ends}
+    return bool(kinds & _ACTORS and kinds & _THINGS)
 
 
 def is_kin(name: str) -> bool:
@@ -191,7 +159,7 @@ def two_kinds(first: str, second: str) -> bool | None:
     kinds = kind_of(first), kind_of(second)
     if all(map(has_own_ids, (first, second))):
         return kinds[0] != kinds[1]
-    if (is_actor(first) and is_thing(second)) or (is_thing(first) and is_actor(second)):
+    if are_actor_and_thing(first, second):
         return True
     shared = set(kinds[0].split()) & set(kinds[1].split())
     alike = shared or not any(kinds) or is_kin(first) or is_kin(second)

@@ -4,18 +4,16 @@ import re
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import combinations
-from shlex import quote
 
 import numpy as np
 
 from datamodules.files.edges import end_names as named
-from datamodules.files.tables.matching import chain, positions
+from datamodules.files.tables.matching import positions
 from datamodules.files.tables.rows import is_number
-from datamodules.files.tables.table import Cells, Table, as_text, text_cells
+from datamodules.files.tables.table import Cells, Table, sampled, text_cells
 
 Reading = tuple[str, str]
 FEW_ROWS = 10  # too few to show a pattern
-_RUNS, _RUN = 400, 50
 _MOST_COLUMNS = 12  # that are compared with each other
 _GLANCE = 200
 _DATE = re.compile(r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/]\d\d?[-/]\d{2,4}|\d\d?:\d\d)([ T:]\d.*)?")
@@ -34,8 +32,7 @@ class _Column:
     @cached_property
     def cells(self) -> list[str]:
         cells = self._table.stored(self.name).slice(self._table.header_line is None)
-        starts = range(0, len(cells), max(_RUN, len(cells) // _RUNS))
-        return [c for start in starts for c in as_text(cells.slice(start, _RUN)).to_pylist() if c]
+        return list(filter(None, sampled(cells, runs=400)))
 
     @cached_property
     def values(self) -> set[str]:
@@ -80,10 +77,7 @@ class _Column:
 def find_ends(table: Table, free: Sequence[str], ids: Cells | None) -> list[Reading]:
     """Return the ways to read the table, the likeliest first. There may be none, or several.
 
-    Args:
-        table: The edges. If it has no header, its first row is not looked at.
-        free: Two or more columns that have no other role.
-        ids: The nodes' ids, if a table gives them.
+    Two or more columns must be `free` of other roles. `ids` are the nodes', if a table gives them.
     """
     columns = {name: _Column(table, name) for name in free}
     pairs = [] if table.header_line is None else named.named_pairs(free)
@@ -123,7 +117,7 @@ def _names(first: _Column, second: _Column) -> Reading:
 
 
 def _held(column: _Column, ids: Cells) -> bool:
-    found = positions(chain(text_cells(column.cells[:_GLANCE])), ids) >= 0
+    found = positions(text_cells(column.cells[:_GLANCE]), ids) >= 0
     return bool(2 * np.count_nonzero(found) > len(found))
 
 
@@ -131,12 +125,11 @@ def _are_times(columns: dict[str, _Column], ends: Reading) -> bool:
     """`from` and `to` also bound a period. As the first two columns, numbers are ids."""
     if not {"from", "start"} & set(named.kind_of(ends[0]).split()):
         return False
-    first, leading = columns[ends[0]], ends[0] in list(columns)[:2]
-    if first.mostly(_DATE):
-        return True
-    bare = named.kind_of(ends[0]) == ends[0].casefold()
-    stamps = bare and not leading and first.span and all(n in _TIMESTAMPS for n in first.span)
-    return bool(stamps) or (bare and not leading and first.mostly(_YEAR))
+    first = columns[ends[0]]
+    if named.kind_of(first.name) != first.name.casefold() or first.name in list(columns)[:2]:
+        return first.mostly(_DATE)
+    stamps = first.span is not None and all(n in _TIMESTAMPS for n in first.span)
+    return stamps or first.mostly(_DATE) or first.mostly(_YEAR)
 
 
 def _by_names(rest: list[_Column], pairs: list[named.Pair]) -> list[Reading]:
@@ -155,12 +148,7 @@ def _by_names(rest: list[_Column], pairs: list[named.Pair]) -> list[Reading]:
     apart = not {*leading} & {end for ends in readings for end in ends}
     if apart and (named.two_kinds(*leading) or named.is_kin(leading[1])):
         return [leading, *readings]
-    if readings:
-        return readings
-    actors, things = (list(filter(test, columns)) for test in (named.is_actor, named.is_thing))
-    return [
-        (a, b) for a, b in combinations(columns, 2) if {a, b} & {*actors} and {a, b} & {*things}
-    ]
+    return readings or [own for own in combinations(columns, 2) if named.are_actor_and_thing(*own)]
 
 
 def _by_cells(rest: list[_Column]) -> list[Reading]:
@@ -175,14 +163,10 @@ def _by_cells(rest: list[_Column]) -> list[Reading]:
     fewer, more = sorted((first, second), key=lambda column: len(column.values))
     third = others[0]
     if len(third.cells) >= FEW_ROWS and len(third.values) > 3 * len(fewer.values):
-        relation = fewer is second and not fewer.numeric and not third.numeric
-        if (more, third) in alike and fewer is second and not fewer.numeric:
+        relation = fewer is second and not fewer.numeric
+        if (more, third) in alike and relation:
             return [_names(first, third)]
         triple = fewer.name.startswith("column ") or (len(rest) == 3 and not third.distinct)
-        if (more, third) in alike or (relation and triple):
+        if (more, third) in alike or (relation and triple and not third.numeric):
             return [leading, _names(more, third)]
     return [leading]
-
-
-def flags(reading: Reading) -> str:
-    return "--data.source_column {} --data.target_column {}".format(*map(quote, reading))

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Sequence
 from decimal import Decimal
+from itertools import compress
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +14,7 @@ from datamodules.errors import UsageError
 from datamodules.files.columns.numbers import GAPS
 from datamodules.files.tables.matching import positions
 from datamodules.files.tables.rows import is_number
-from datamodules.files.tables.table import Cells, Table, mask, text_cells
+from datamodules.files.tables.table import Cells, Table, text_cells
 from datamodules.files.tables.totals import TOTALS, about_totals
 
 # Only a whole number has a second spelling: 1.1 and 1.10 may well be two sections or versions.
@@ -28,7 +29,6 @@ _ALIKE = "Ids are text, so write each the same way everywhere."
 
 
 def _matching(cells: Cells, pattern: str) -> Cells:
-    cells = cells.filter(pc.invert(pc.ascii_is_decimal(cells))) if pattern != _PADDED else cells
     return cells.filter(pc.match_substring_regex(cells, pattern))
 
 
@@ -41,14 +41,18 @@ def _plain(cell: str) -> str:
 
 
 def _first_row(table: Table, names: Sequence[str], cell: str) -> int:
-    rows = (pc.index(table.cells(name), cell).as_py() for name in names)
-    return min(row for row in rows if row >= 0)
+    return min(row for name in names if (row := table.row_of(name, cell)) >= 0)
 
 
 def refuse_twins(table: Table, ends: Sequence[str], ids: Cells) -> None:
     """Check the distinct `ids` of an edge table that has no table of nodes to tell them apart."""
-    _refuse_unicode_twins(table, ends, ids)
-    dressed = _matching(ids, _DRESSED)
+    first: dict[str, str] = {}
+    for cell in ids.filter(pc.invert(pc.string_is_ascii(ids))).to_pylist():
+        # macOS writes é as e and an accent.
+        if (other := first.setdefault(unicodedata.normalize("NFC", cell), cell)) != cell:
+            fault = f"{cell!a} and {other!a} look the same, but would be two nodes. {_ALIKE}"
+            raise table.error(_first_row(table, ends, cell), fault)
+    dressed = _matching(ids.filter(pc.invert(pc.ascii_is_decimal(ids))), _DRESSED)
     if len(rounded := _matching(dressed, _ROUNDED)):
         cell = rounded[0].as_py()
         raise table.error(
@@ -58,41 +62,25 @@ def refuse_twins(table: Table, ends: Sequence[str], ids: Cells) -> None:
         )
     # A code such as 12E3 is no number, so an exponent counts only with its sign or a point.
     spelled = [cell for cell in dressed.to_pylist() if not cell.isalnum()]
-    plain = text_cells(list(map(_plain, spelled)))
-    twin, first = positions(plain, ids), positions(plain, plain)
-    if len(found := np.flatnonzero((twin >= 0) | (first != np.arange(len(first))))):
-        place = int(found[0])
-        other = plain[place].as_py() if twin[place] >= 0 else spelled[first[place]]
-        if other != spelled[place]:
-            raise _twins(table, ends, spelled[place], other)
+    plain = list(map(_plain, spelled))
+    first = {cell: cell for cell in compress(plain, positions(text_cells(plain), ids) >= 0)}
+    for cell, own in zip(spelled, plain, strict=True):
+        if (other := first.setdefault(own, cell)) != cell:
+            raise _twins(table, ends, cell, other)
     padded = _matching(ids.filter(pc.starts_with(ids, "0")), _PADDED)
-    bare = pc.utf8_ltrim(padded, "0")
-    padded = padded.filter(pa.array(positions(bare, ids) >= 0))
+    padded = padded.filter(positions(pc.utf8_ltrim(padded, "0"), ids) >= 0)
     # 007 and 7 may be two nodes, but not if one end has lost all its zeros.
     has_none = (not pc.any(pc.is_in(table.cells(end), padded)).as_py() for end in ends)
     if len(padded) >= _FEWEST_PADDED and any(has_none):
         raise _twins(table, ends, padded[0].as_py(), _plain(padded[0].as_py()))
 
 
-def _refuse_unicode_twins(table: Table, ends: Sequence[str], ids: Cells) -> None:
-    """macOS writes é as e and an accent."""
-    accented = ids.filter(pc.invert(pc.string_is_ascii(ids)))
-    composed = text_cells([unicodedata.normalize("NFC", cell) for cell in accented.to_pylist()])
-    first = positions(composed, composed)
-    for place in np.flatnonzero(first != np.arange(len(first)))[:1].tolist():
-        cell, other = accented[place].as_py(), accented[int(first[place])].as_py()
-        raise table.error(
-            _first_row(table, ends, cell),
-            f"{cell!a} and {other!a} look the same, but would be two nodes. {_ALIKE}",
-        )
-
-
 def refuse_strays(table: Table, ends: Sequence[str], ids: Cells) -> None:
     """Among numbers, a gap such as NaN would become a hub, and a row of units or totals an edge."""
     words = ids.filter(pc.invert(pc.ascii_is_decimal(ids)))
-    if len(words) <= max(2, len(ids) / 10):
+    if len(ids) >= _FEWEST_NUMBERS and len(words) <= max(2, len(ids) / 10):
         outer = {table.cell(end, row) for end in ends for row in (0, len(table) - 1)}
-        for cell in words.slice(0, _LOOKED_AT).to_pylist() if len(ids) >= _FEWEST_NUMBERS else ():
+        for cell in words.slice(0, _LOOKED_AT).to_pylist():
             gap = cell.casefold() in GAPS or _NO_ID.fullmatch(cell)
             if gap or (cell in outer and not re.search(r"\d", cell) and len(words) <= 2):
                 raise table.error(
@@ -106,11 +94,9 @@ def refuse_strays(table: Table, ends: Sequence[str], ids: Cells) -> None:
 
 
 def _twins(table: Table, ends: Sequence[str], cell: str, other: str) -> UsageError:
-    where = table.place(_first_row(table, ends, other))
-    return table.error(
-        _first_row(table, ends, cell),
-        f"{cell!r} and {other!r} ({where}) would be two nodes. {_ALIKE}",
-    )
+    row, earlier = (_first_row(table, ends, own) for own in (cell, other))
+    both = f"{cell!r} and {other!r} ({table.place(earlier)})"
+    return table.error(row, f"{both} would be two nodes. {_ALIKE}")
 
 
 def respelled(unknown: Cells, ids: Cells) -> str | None:
@@ -130,13 +116,12 @@ def respelled(unknown: Cells, ids: Cells) -> str | None:
 def require_exact(table: Table, name: str) -> None:
     """Refuse ids that are stored as floats too large to tell neighbours apart."""
     cells = table.stored(name)
-    if not pa.types.is_floating(cells.type) or cells.null_count == len(cells):
+    if not pa.types.is_floating(cells.type):
         return
     largest = 2.0 ** {16: 11, 32: 24, 64: 53}[cells.type.bit_width]
-    beyond = mask(pc.greater(pc.abs(cells.cast(pa.float64())), largest).fill_null(False))
-    if beyond.any():
+    if (row := pc.index(pc.greater(pc.abs(cells.cast(pa.float64())), largest), True).as_py()) >= 0:
         raise table.error(
-            int(beyond.argmax()),
+            row,
             f"column {name!r} holds its ids as floats, which are not exact above {largest:,.0f}. "
             "Export the ids again, as text or whole numbers.",
         )

@@ -22,29 +22,22 @@ _CONTACT = re.compile(r"@|://|^www\.|(\d[ ()./-]{0,2}){7}|\d+\.\d+\.\d+\.\d")
 
 def count(table: Table, name: str) -> Counter[str]:
     """Count the rows of each category, whatever its letter case."""
-    codes, values = coded(table.cells(name))
     counts: Counter[str] = Counter()
-    for value, rows in zip(values, np.bincount(codes).tolist(), strict=True):
-        counts[plain(value)] += rows
-    del counts[""]
+    for cell, rows in table.counts(name).items():
+        counts[plain(cell)] += rows
     return counts
 
 
 def fit(table: Table, name: str, asked: bool = False) -> dict[str, Any] | None:
     """Return the encoding, or None if every value is rare. The user may have `asked` for all."""
     counts = count(table, name)
-    many = len(counts) > _FEW_CATEGORIES
-    least = 1 if asked else 3 if many else 2
-    common = [category for category, rows in counts.items() if rows >= least]
-    kept = sorted(
-        sorted(common, key=lambda category: (-counts[category], category))[:MAX_CATEGORIES]
-    )
-    if not kept:
+    least = 1 if asked else 3 if len(counts) > _FEW_CATEGORIES else 2
+    ranked = sorted((c for c in counts if counts[c] >= least), key=lambda c: (-counts[c], c))
+    if not (kept := sorted(ranked[:MAX_CATEGORIES])):
         return None
     stored = [_digest(c) if counts[c] < _COMMON or _CONTACT.search(c) else c for c in kept]
-    return {"name": name, "categories": stored} | (
-        {"more": True} if len(kept) < len(counts) else {}
-    )
+    pooled = {"more": True} if len(kept) < len(counts) else {}
+    return {"name": name, "categories": stored} | pooled
 
 
 def _digest(category: str) -> str:
@@ -56,9 +49,6 @@ def places(table: Table, encoding: dict[str, Any]) -> tuple[np.ndarray, list[str
     """Return each row's place among the categories, or −1, and the values that have none."""
     codes, values = coded(table.cells(encoding["name"]))
     place = {category: number for number, category in enumerate(encoding["categories"])}
-
-    def find(value: str) -> int:
-        return place[value] if value in place else place.get(_digest(value), -1)
-
-    found = np.array([find(plain(value)) for value in values], dtype=np.int64)
+    own = (c if c in place else _digest(c) for c in map(plain, values))
+    found = np.array([place.get(category, -1) for category in own], dtype=np.int64)
     return found[codes], [values[code] for code in np.flatnonzero(found < 0) if values[code]]

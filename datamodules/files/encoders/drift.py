@@ -44,11 +44,8 @@ def record(table: Table, encodings: Sequence[Encoding], x: Tensor) -> list[Encod
             unit = unit_of(table, name)
             return _describe_numbers(numbers(table, name)) | ({"unit": unit} if unit else {})
         filled, known = _coverage(table, name, block)
-        return {
-            "rows": len(table),
-            "filled": _share(filled, len(table)),
-            "known": _share(known, filled),
-        }
+        rows = len(table)
+        return {"rows": rows, "filled": _share(filled, rows), "known": _share(known, filled)}
 
     found = in_threads(lambda pair: seen(*pair), _blocks(encodings, x))
     return [encoding | {"seen": own} for encoding, own in zip(encodings, found, strict=True)]
@@ -162,9 +159,8 @@ def _compare_words(table: Table, encoding: Encoding, block: np.ndarray) -> Findi
     if not (lost or whole):
         return gaps
     if "categories" not in encoding:
-        return Finding(
-            True, f"has no word that the model knows in {1 - known / filled:.0%} of its texts"
-        )
+        share = f"{1 - known / filled:.0%} of its texts"
+        return Finding(True, f"has no word that the model knows in {share}")
     new = some(map(repr, sorted(categories.places(table, encoding)[1])), 3)
     share = f"{filled - known:,} of {filled:,} rows"
     return Finding(lost, f"has new categories, which count as blank, in {share} ({new})")
@@ -214,9 +210,7 @@ def _far_by_scaling(scaled: np.ndarray, encoding: Encoding) -> np.ndarray:
 def _in_other_units(values: np.ndarray, seen: dict[str, Any]) -> bool:
     """A long tail makes any range wide, but a table as long as the training's is not all tail."""
     sizes = np.abs(values[values != 0])
-    if "usual" not in seen or len(sizes) < max(
-        2 * _FEW, min(seen["rows"] * seen["filled"] / 4, 1000)
-    ):
+    if "usual" not in seen or len(sizes) < np.clip(seen["rows"] * seen["filled"] / 4, 20, 1000):
         return False
     (small, usual, large), middle = seen["usual"], np.median(sizes)
     return bool(middle > max(8 * usual, 2 * large) or middle < min(usual / 8, small / 2))

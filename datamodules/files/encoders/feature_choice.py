@@ -1,7 +1,8 @@
 """Decide what each column is that has no other role: numbers, categories, text, or nothing."""
 
+import logging
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Container, Sequence
 from functools import partial
 
@@ -18,9 +19,10 @@ from datamodules.files.encoders.features import Encoding, fit_numbers, width
 from datamodules.files.options import GraphOptions
 from datamodules.files.tables.table import TEXT, Table, coded, in_threads
 
-COUNTER = "left out, as counting the rows"
+log = logging.getLogger(__name__)
+
+_COUNTER = "left out, as counting the rows"
 _LISTED = 40
-_FAULTS_SHOWN = 10
 # Whole numbers under these names stand for something, and measure nothing.
 _CODES = re.compile(
     r"(^| )(id|osmid|geoid|zip|zipcode|postcode|(zip|post|postal) code|(tele)?phone( number)?)$|"
@@ -54,11 +56,11 @@ class FeatureChoice:
         table: Table,
         taken: Container[str],
         options: GraphOptions,
-        targets: Sequence[leaks.Target] = (),
-        edges: bool = False,
-        needed: bool = False,
+        targets: list[leaks.Target],
+        edges: bool,
+        needed: bool,
     ) -> None:
-        self._options, self._targets, self._edges = options, list(targets), edges
+        self._options, self._targets, self._edges = options, targets, edges
         self.faults: dict[str, str] = {}
         self.table = self._spread(table, [name for name in table.header if name not in taken])
         # Sorted, so that the order of the columns does not change the model.
@@ -74,8 +76,13 @@ class FeatureChoice:
                 self.encodings.append(encoding)
             elif not role.startswith("left out"):
                 self.roles[name] = f"left out, as {role} that cannot be used"
-        if needed and not self.encodings:
-            self._keep_harmless_counters()
+        # A table's only column is meant as its feature, even if that runs 1, 2, 3.
+        counters = [name for name, role in self.roles.items() if role == _COUNTER]
+        for name in counters if needed and not self.encodings else ():
+            leaky = leaks.counts_sorted_rows(name, numbers(self.table, name), self._targets)
+            if not leaky and (encoding := fit_numbers(self.table, name, [])):
+                self.roles[name] = "numbers"
+                self.encodings.append(encoding)
 
     def _spread(self, table: Table, free: list[str]) -> Table:
         found = {}
@@ -101,40 +108,30 @@ class FeatureChoice:
             return role, None
         try:
             values = numbers(table, name, gaps)
-            if not asked and (leaks.is_counter(name, values) or self._is_sorted_by(name, values)):
-                return COUNTER, None
+            counts = leaks.is_counter(name, values)
+            if not asked and (counts or leaks.counts_sorted_rows(name, values, self._targets)):
+                return _COUNTER, None
             return role, fit_numbers(table, name, gaps)
         except UsageError as error:
             self.faults[name] = str(error)
             return role, None
 
-    def _is_sorted_by(self, name: str, values: np.ndarray) -> bool:
-        return leaks.counts_sorted_rows(name, values, self._targets)
-
-    def _keep_harmless_counters(self) -> None:
-        """A table's only column is meant as its feature, even if that runs 1, 2, 3."""
-        for name in [name for name, role in self.roles.items() if role == COUNTER]:
-            harmless = not self._is_sorted_by(name, numbers(self.table, name))
-            if harmless and (encoding := fit_numbers(self.table, name, [])):
-                self.roles[name] = "numbers"
-                self.encodings.append(encoding)
-
     def notes(self) -> list[str]:
+        """Return a line for each role. A vector is named once, with its number of entries."""
         about = {encoding["name"]: _about(self.table, encoding) for encoding in self.encodings}
-        listed: dict[str, list[str]] = defaultdict(list)
+        sizes = Counter((role, vectors.whole_name(name)) for name, role in self.roles.items())
+        listed: dict[str, dict[str, str]] = defaultdict(dict)
         for name, role in self.roles.items():
-            more = f" ({about[name]})" if about.get(name) else ""
-            listed[role].append((name or "a column without a name") + more)
+            size = sizes[role, whole := vectors.whole_name(name)]
+            name, more = (whole, f"{size:,} entries") if size > 1 else (name, about.get(name))
+            listed[role][name] = (name or "a column without a name") + f" ({more})" * bool(more)
         order = sorted(listed, key=lambda role: role.startswith("left out"))
-        return [f"  {role}: {some(listed[role], _LISTED)}" for role in order]
+        return [f"  {role}: {some(listed[role].values(), _LISTED)}" for role in order]
 
-    def refuse_copies(
-        self, targets: Sequence[leaks.Target], rows: np.ndarray | None = None
-    ) -> None:
+    def refuse_copies(self, targets: list[leaks.Target], rows: np.ndarray | None = None) -> None:
         """Refuse a copy of a target, unless the user has named it as a feature.
 
-        Args:
-            rows: The table's row, or −1, for each row of the targets, if those differ.
+        If the targets are another table's, `rows` has this one's row, or −1, for each of theirs.
         """
         usable = {e["name"]: e for e in self.encodings if "fill" in e or "categories" in e}
         ordered = {name for name, encoding in usable.items() if "fill" in encoding}
@@ -145,8 +142,12 @@ class FeatureChoice:
             copies, strong = leaks.find_copies(columns, ordered, target)
             if unasked := [name for name in copies if not self._options.role_of(name)]:
                 raise self._copied(unasked, ordered, target.name)
-            named = list(map(repr, copies + strong))
-            leaks.warn_of(named, target.name)
+            if copies or strong:
+                log.warning(
+                    "Column %s nearly gives away the target %r. If it will not be known when you "
+                    "predict, leave it out with --data.drop.",
+                    *(some(map(repr, copies + strong)), target.name),
+                )
 
     def _values(self, name: str, numeric: bool, rows: np.ndarray) -> np.ndarray:
         if numeric:
@@ -170,17 +171,14 @@ class FeatureChoice:
 def refuse_faults(tables: Sequence[FeatureChoice], options: GraphOptions) -> None:
     """Name every column that cannot be read in one message, with the flag that leaves them out."""
     faults = sorted(pair for features in tables for pair in features.faults.items())
-    lines = [message for _, message in faults[:_FAULTS_SHOWN]]
-    names, them = [name for name, _ in faults], "it" if len(faults) == 1 else "them"
-    if len(faults) > 1:
-        lines.insert(
-            0, f"{len(faults):,} columns cannot be read: {some(map(repr, names), _LISTED)}."
-        )
-    lines.append(
+    names, several = [name for name, _ in faults], len(faults) > 1
+    lines = [f"{len(names):,} columns cannot be read: {some(map(repr, names), _LISTED)}."] * several
+    them, joint = ("them", "\n") if several else ("it", " ")
+    remedy = (
         f"Or leave {them} out with {options.flag('drop', names)}, or read {them} as categories "
         f"with {options.flag('categorical', names)}."
     )
-    require(not faults, (" " if len(faults) == 1 else "\n").join(lines))
+    require(not faults, joint.join([*lines, *(message for _, message in faults[:10]), remedy]))
 
 
 def _role(table: Table, name: str, gaps: list[str]) -> str:

@@ -19,7 +19,6 @@ from datamodules.memory import require_memory
 
 _MAX_DEVIATIONS = 1e12  # beyond this, squares overflow float32 on their way through a model
 _COLUMNS_AT_ONCE = 16
-_LISTED = 40
 
 Encoding = dict[str, Any]
 
@@ -49,9 +48,7 @@ def fit_numbers(table: Table, name: str, gaps: list[str]) -> Encoding | None:
 
 
 def width(encoding: Encoding) -> int:
-    if "fill" in encoding:
-        return 1
-    return encoding.get("width") or len(encoding["categories"])
+    return 1 if "fill" in encoding else encoding.get("width") or len(encoding["categories"])
 
 
 def encode_features(table: Table, encodings: list[Encoding]) -> Tensor:
@@ -59,8 +56,8 @@ def encode_features(table: Table, encodings: list[Encoding]) -> Tensor:
     missing = [repr(e["name"]) for e in encodings if table.find(e["name"]) is None]
     require(
         not missing,
-        f"{table.path} has no column {some(missing, _LISTED)}, which the model was fitted on. "
-        f"It has: {some(table.header, _LISTED)}.",
+        f"{table.path} has no column {some(missing, 40)}, which the model was fitted on. "
+        f"It has: {some(table.header, 40)}.",
     )
     total = sum(map(width, encodings))
     require_memory(

@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -15,17 +15,12 @@ from torch import Tensor
 
 from datamodules.cache import Cache, Tensors, fingerprint
 from datamodules.errors import import_extra
-from datamodules.files.tables.opening import reported_as
+from datamodules.files.tables.opening import is_clutter, reported_as
 
 
 @dataclass(frozen=True)
 class Encoder:
-    """A model whose weights cannot change unnoticed.
-
-    Attributes:
-        name: A folder's absolute path, or a name on the Hugging Face hub.
-        revision: A hash of the folder's files, or the hub's commit.
-    """
+    """A folder's absolute path with a hash of its files, or a name on the hub with a commit."""
 
     name: str
     revision: str
@@ -93,34 +88,28 @@ def _pieces(model: Any, text: str) -> Iterator[tuple[str, int]]:
         start = end
 
 
-def _stamps(folder: Path) -> tuple[tuple[Path, str], ...]:
+def _stamps(folder: Path) -> tuple[tuple[Path, object], ...]:
     """List the files that make the model, each with what any write to it changes."""
     if not folder.is_dir():
         raise FileNotFoundError("there is no such folder")
-    stamps = []
-    for path in sorted(folder.rglob("*")):
-        name = path.relative_to(folder)
-        if path.is_file() and path.suffix != ".md" and not any(p[0] == "." for p in name.parts):
-            about = path.stat()
-            stamps.append((path, f"{about.st_size} {about.st_mtime_ns} {about.st_ctime_ns}"))
-    return tuple(stamps)
+    files = (path for path in sorted(folder.rglob("*")) if path.is_file() and path.suffix != ".md")
+    stats = {path: path.stat() for path in files if not is_clutter(path.relative_to(folder))}
+    return tuple((path, (s.st_size, s.st_mtime_ns, s.st_ctime_ns)) for path, s in stats.items())
 
 
 @lru_cache(maxsize=4)
-def _hash_files(stamps: tuple[tuple[Path, str], ...]) -> str:
+def _hash_files(stamps: tuple[tuple[Path, object], ...]) -> str:
     return fingerprint(*(part for path, _ in stamps for part in (path.name, path)))
 
 
 def _latest_commit(name: str) -> str:
     """The hub's client keeps a file in a folder that is named for its commit, offline too."""
     hub = import_extra("huggingface_hub", "text", "text_model")
-    cache = os.environ.get("SENTENCE_TRANSFORMERS_HOME")
+    download = partial(hub.hf_hub_download, cache_dir=os.environ.get("SENTENCE_TRANSFORMERS_HOME"))
     for repository in [name] if "/" in name else [f"sentence-transformers/{name}", name]:
         with suppress(hub.errors.EntryNotFoundError, hub.errors.HfHubHTTPError):
-            return Path(
-                hub.hf_hub_download(repository, "modules.json", cache_dir=cache)
-            ).parent.name
-    return Path(hub.hf_hub_download(name, "config.json", cache_dir=cache)).parent.name
+            return Path(download(repository, "modules.json")).parent.name
+    return Path(download(name, "config.json")).parent.name
 
 
 @lru_cache(maxsize=1)

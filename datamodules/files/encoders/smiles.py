@@ -4,7 +4,8 @@ import hashlib
 import re
 from array import array
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import islice
+from functools import partial
+from operator import getitem
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,6 @@ import torch
 import datamodules.limits as limits
 from datamodules.cache import Cache, Tensors, fingerprint
 from datamodules.errors import import_extra
-from datamodules.graph import offsets
 from datamodules.progress import progress
 
 # Element, chirality, neighbours, charge, hydrogens, radicals, hybridisation, aromatic, in a ring.
@@ -21,7 +21,6 @@ from datamodules.progress import progress
 ATOM_CATEGORIES = (119, 5, 12, 12, 10, 6, 6, 2, 2)
 # Order, stereo, conjugated.
 BOND_CATEGORIES = (5, 6, 2)
-_AT_ONCE = 256
 _SAMPLE = 200
 _KEY_BYTES = 12
 
@@ -101,14 +100,8 @@ def scaffolds(strings: Sequence[str], parent: bool = False, chiral: bool = False
 
 def _cached(name: str, build: Any, strings: Sequence[str], keep: bool, **options: bool) -> Tensors:
     parameters = {"rdkit": import_rdkit().__version__, "strings": fingerprint(repr(list(strings)))}
-    return Cache().fetch(
-        name,
-        lambda: build(strings, **options),
-        version=1,
-        parameters=parameters | options,
-        contents=[],
-        keep=keep,
-    )
+    run, parameters = partial(build, strings, **options), parameters | options
+    return Cache().fetch(name, run, version=1, parameters=parameters, contents=[], keep=keep)
 
 
 def _handedness(atom: Any) -> int:
@@ -119,7 +112,7 @@ def _handedness(atom: Any) -> int:
 
 
 def _key(molecule: Any) -> bytes:
-    if molecule is None:
+    if not molecule.GetNumAtoms():
         return bytes(_KEY_BYTES)
     write = import_rdkit().Chem.MolToSmiles
     if ":" in (canonical := write(molecule)):  # numbers that only label the atoms
@@ -129,69 +122,57 @@ def _key(molecule: Any) -> bytes:
     return hashlib.blake2b(canonical.encode(), digest_size=_KEY_BYTES).digest()
 
 
+class _Codes(dict[int, int]):
+    """Each listed value's place in the list. Any other value gets the list's length."""
+
+    def __init__(self, values: Iterable[int]) -> None:
+        super().__init__((value, code) for code, value in enumerate(values))
+
+    def __missing__(self, value: int) -> int:
+        return len(self)
+
+
+def _code_tables() -> tuple[list[_Codes], list[_Codes]]:
+    """Return the codes of each feature of an atom, and of a bond."""
+    chem = import_rdkit().Chem
+    chiral = map(chem.ChiralType.names.get, _CHIRALITIES)
+    hybrid = map(chem.HybridizationType.names.get, _HYBRIDISATIONS)
+    counts = range(11), range(-5, 6), range(9), range(5)  # neighbours, charge, hydrogens, radicals
+    atom = range(1, 119), chiral, *counts, hybrid, [False], [False]
+    bond = map(chem.BondType.names.get, _ORDERS), map(chem.BondStereo.names.get, _STEREO), [False]
+    return list(map(_Codes, atom)), list(map(_Codes, bond))
+
+
 def _featurise(strings: Sequence[str], cip: bool, keys: bool) -> Tensors:
-    # Block by block into flat buffers, so that no temporary grows with the file.
-    atoms, bonds, ends, sizes = array("B"), array("B"), array("i"), array("q")
-    molecules, digests = parse(strings), array("B")
+    # Into flat buffers, so that no temporary grows with the file.
+    atoms, bonds, digests, ends, ptr = bytearray(), bytearray(), bytearray(), array("i"), [0]
+    atom_codes, bond_codes = _code_tables()
     with progress("Reading molecules", len(strings)) as advance:
-        for _ in range(0, len(strings), _AT_ONCE):
-            block = list(islice(molecules, _AT_ONCE))
-            x, pairs, edge_attr, counts = _block(block, cip)
-            if keys:
-                digests.frombytes(b"".join(map(_key, block)))
-            ends.frombytes((pairs + len(atoms) // len(ATOM_CATEGORIES)).tobytes())
-            atoms.frombytes(x.tobytes())
-            bonds.frombytes(edge_attr.tobytes())
-            sizes.extend(counts)
-            advance(len(counts))
+        for molecule in parse(strings):
+            molecule, start = molecule or import_rdkit().Chem.Mol(), ptr[-1]
+            # By number, since RDKit's iterators are several times slower.
+            for a in map(molecule.GetAtomWithIdx, range(molecule.GetNumAtoms())):
+                chirality = _handedness(a) if cip else a.GetChiralTag()
+                own = [a.GetAtomicNum(), chirality, a.GetTotalDegree()]
+                own += a.GetFormalCharge(), a.GetTotalNumHs(), a.GetNumRadicalElectrons()
+                own += a.GetHybridization(), a.GetIsAromatic(), a.IsInRing()
+                atoms.extend(map(getitem, atom_codes, own))
+            for b in map(molecule.GetBondWithIdx, range(molecule.GetNumBonds())):
+                ends.extend((start + b.GetBeginAtomIdx(), start + b.GetEndAtomIdx()))
+                own = [b.GetBondType(), b.GetStereo(), b.GetIsConjugated()]
+                bonds.extend(map(getitem, bond_codes, own))
+            ptr.append(start + molecule.GetNumAtoms())
+            digests += _key(molecule) if keys else b""
+            advance(1)
     arrays = {
         "x": np.asarray(atoms).reshape(-1, len(ATOM_CATEGORIES)),
         "edge_index": np.asarray(ends).reshape(-1, 2).T.astype(np.int64, order="C"),
         "edge_attr": np.asarray(bonds).reshape(-1, len(BOND_CATEGORIES)),
+        "ptr": np.array(ptr),
     }
     if keys:
         arrays["keys"] = np.asarray(digests).reshape(-1, _KEY_BYTES)
-    tensors = {name: torch.from_numpy(values) for name, values in arrays.items()}
-    return tensors | {"ptr": offsets(torch.from_numpy(np.asarray(sizes)))}
-
-
-def _block(
-    molecules: Iterable[Any], cip: bool
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, list[int]]:
-    """Return the atoms' codes, the bonds' [E, 2] ends, their codes, and each molecule's size."""
-    atoms, bonds, sizes, start = array("i"), array("i"), [], 0
-    for molecule in molecules:
-        sizes.append(0 if molecule is None else molecule.GetNumAtoms())
-        if molecule is None:
-            continue
-        # By number, since RDKit's iterators are several times slower.
-        for a in map(molecule.GetAtomWithIdx, range(sizes[-1])):
-            chirality = _handedness(a) if cip else a.GetChiralTag()
-            atoms.extend((a.GetAtomicNum(), chirality, a.GetTotalDegree()))
-            atoms.extend((a.GetFormalCharge(), a.GetTotalNumHs(), a.GetNumRadicalElectrons()))
-            atoms.extend((a.GetHybridization(), a.GetIsAromatic(), a.IsInRing()))
-        for b in map(molecule.GetBondWithIdx, range(molecule.GetNumBonds())):
-            bonds.extend((start + b.GetBeginAtomIdx(), start + b.GetEndAtomIdx()))
-            bonds.extend((b.GetBondType(), b.GetStereo(), b.GetIsConjugated()))
-        start += sizes[-1]
-    chem = import_rdkit().Chem
-    chiral = [int(chem.ChiralType.names[name]) for name in _CHIRALITIES]
-    hybrid = [int(chem.HybridizationType.names[name]) for name in _HYBRIDISATIONS]
-    orders = [int(chem.BondType.names[name]) for name in _ORDERS]
-    stereo = [int(chem.BondStereo.names[name]) for name in _STEREO]
-    counts = range(11), range(-5, 6), range(9), range(5)  # neighbours, charge, hydrogens, radicals
-    atom_values = [range(1, 119), chiral, *counts, hybrid, [0], [0]]
-    x = _codes(np.asarray(atoms).reshape(-1, 9), atom_values)
-    table = np.asarray(bonds).reshape(-1, 5)
-    return x, table[:, :2], _codes(table[:, 2:], [orders, stereo, [0]]), sizes
-
-
-def _codes(table: np.ndarray, listed: Sequence[Any]) -> np.ndarray:
-    """Replace each value by its place in its column's list, or by the list's length."""
-    found = (column[:, None] == np.array(own) for column, own in zip(table.T, listed, strict=True))
-    return np.stack([np.where(f.any(1), f.argmax(1), f.shape[1]) for f in found], 1).astype(
-        np.uint8
-    )
+    return {name: torch.from_numpy(values) for name, values in arrays.items()}
 
 
 def _group(strings: Sequence[str], parent: bool, chiral: bool) -> Tensors:

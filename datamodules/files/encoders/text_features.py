@@ -17,7 +17,6 @@ from torch import Tensor
 
 from datamodules.errors import require
 from datamodules.files.columns.names import plain
-from datamodules.files.encoders.private_words import masked
 from datamodules.files.encoders.sentence_vectors import Encoder
 from datamodules.files.tables.table import Table, coded, text_cells
 from datamodules.progress import progress
@@ -34,15 +33,26 @@ _NAMED = re.compile(
     r"\b(text|title|description|abstract|bio|comment|review|summary|note|message|body|content|"
     r"keyword|tag|tweet|post)s?$"
 )
+# Each alternative starts only at the start of a run, which keeps the search linear.
+_ADDRESS = re.compile(r"(?<![\w.+-])[\w.+-]++@[\w-]++(?:\.[\w-]++)++")
+_LONG_NUMBER = re.compile(
+    r"(?<!\d)(?:\d(?:[-./]?\d){8,}+"  # as of accounts
+    r"|\d{4}(?: \d{4}){3}"  # as of cards
+    r"|\d{3}\) ?\d{3}-\d{4})"  # and of telephones
+    r"|\+\d(?:[-. ()]{0,2}\d){7,14}"
+)
+
+
+def masked(text: str) -> str:
+    """Replace each e-mail address and each long number, so that no vocabulary holds them."""
+    if "@" in text:
+        text = _ADDRESS.sub(" emailaddress ", text)
+    return _LONG_NUMBER.sub(" longnumber ", text)
 
 
 def _in_words(text: str) -> str:
     """Chinese, Japanese and Thai have no spaces; each pair of characters stands for a word."""
-
-    def pairs(run: re.Match[str]) -> str:
-        return f" {' '.join(map(''.join, pairwise(run[0])))} "
-
-    return _UNSPACED.sub(pairs, text)
+    return _UNSPACED.sub(lambda run: f" {' '.join(a + b for a, b in pairwise(run[0]))} ", text)
 
 
 def _for_counting(text: str) -> str:
@@ -71,8 +81,12 @@ def fit(table: Table, name: str, model: str | None) -> dict[str, Any] | None:
         encoder = Encoder.find(model)
         probe = encoder.embed([_PROBE])[0]
         pin = {"source": model, "revision": encoder.revision, "weights": encoder.weights()}
-        about = {"name": name, "width": len(probe), "model": model}
-        return about | {"probe": probe[:8].tolist()} | pin
+        return {
+            "name": name,
+            "width": len(probe),
+            "model": model,
+            "probe": probe[:8].tolist(),
+        } | pin
     from sklearn.feature_extraction.text import CountVectorizer, TfidfTransformer
 
     most = max(50, min(MAX_WORDS, _MAX_ENTRIES // len(table)))

@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 
 _GRAPHML, _GEXF = "http://graphml.graphdrawing.org/xmlns", "http://gexf.net/1.3"
 # Every other type is read as text, and its cells then say what it is.
-_TYPES = ("int", "integer", "long", "float", "double", "boolean")
+_TYPES = {kind: kind for kind in ("int", "integer", "long", "float", "double", "boolean")}
 _OWN = "@"  # marks a declared attribute, which networkx would overwrite if it is named `label`
 _BLOCK = 2**22
 
@@ -24,7 +24,7 @@ _BLOCK = 2**22
 def read_graphml(path: Path, data: bytes | str) -> Any:
     import networkx as nx
 
-    root = _parse(path, data, "graphml")
+    root, graph = _parse(path, data, "graphml")
     keys = {key.get("id", ""): key for key in root.findall("key")}
     for holder in root.iter():
         for child in list(holder):
@@ -35,17 +35,15 @@ def read_graphml(path: Path, data: bytes | str) -> Any:
                 child.text = None if blank else _text(child)
                 if (name := child.get("key", "")) not in keys:  # Neo4j declares none
                     keys[name] = Element("key", id=name)
+    declared = list(keys.values())
     for name, key in keys.items():
         key.set("attr.name", key.get("attr.name", name))
-        key.set("attr.type", kind if (kind := key.get("attr.type", "")) in _TYPES else "string")
-    declared = list(keys.values())
-    for key in keys.values():
+        key.set("attr.type", _TYPES.get(key.get("attr.type", ""), "string"))
         if key.get("for", "all") == "all" and key.find("default") is not None:
             for owner in ("node", "edge"):
                 declared.append(copy.deepcopy(key))
                 declared[-1].attrib |= {"id": f"{key.get('id')} {owner}", "for": owner}
-    graph, edges = root.find("graph"), []
-    assert graph is not None
+    edges = []
     for inner in root.iter("graph"):
         usual = "true" if inner.get("edgedefault") == "directed" else "false"
         for edge in inner.findall("edge"):
@@ -53,14 +51,13 @@ def read_graphml(path: Path, data: bytes | str) -> Any:
             edges.append((edge, edge.attrib.pop("directed", usual) in ("true", "1")))
     directed = any(one_way for _, one_way in edges)
     back = [_reversed(edge) for edge, one_way in edges if directed and not one_way]
+    require(root.find(".//hyperedge") is None, f"{path} has hyperedges, which are not read.")
     nodes = list(root.iter("node"))
     for node in nodes:  # groups are flattened
         node.attrib.pop("yfiles.foldertype", None)
-    require(root.find(".//hyperedge") is None, f"{path} has hyperedges, which are not read.")
+        node[:] = node.findall("data")
     graph[:] = [*nodes, *(edge for edge, _ in edges), *back]
     graph.set("edgedefault", "directed" if directed else "undirected")
-    for node in nodes:
-        node[:] = node.findall("data")
     root[:] = [*declared, graph]
     return nx.read_graphml(_written(root, _GRAPHML))
 
@@ -68,17 +65,13 @@ def read_graphml(path: Path, data: bytes | str) -> Any:
 def read_gexf(path: Path, data: bytes | str) -> Any:
     import networkx as nx
 
-    root = _parse(path, data, "gexf")
-    graph = root.find("graph")
-    assert graph is not None
+    root, graph = _parse(path, data, "gexf")
     graph.set("timeformat", "string")
     for declarations in graph.findall("attributes"):
         declarations.set("mode", "static")
         for attribute in declarations.findall("attribute"):
             attribute.set("title", _OWN + attribute.get("title", attribute.get("id", "")))
-            attribute.set(
-                "type", kind if (kind := attribute.get("type", "")) in _TYPES else "string"
-            )
+            attribute.set("type", _TYPES.get(attribute.get("type", ""), "string"))
             attribute[:] = [default for default in attribute.findall("default") if _text(default)]
     edges, usual = list(graph.iter("edge")), graph.get("defaultedgetype", "undirected")
     changing = False
@@ -96,11 +89,7 @@ def read_gexf(path: Path, data: bytes | str) -> Any:
             edge.set("type", "mutual")
     found = nx.read_gexf(_written(root, _GEXF), version="1.3")
     defaults = (found.graph.get(f"{owner}_default", {}) for owner in ("node", "edge"))
-    for about in (
-        *found.nodes.values(),
-        *(about for *_, about in found.edges(data=True)),
-        *defaults,
-    ):
+    for about in (*found.nodes.values(), *found.edges.values(), *defaults):
         marked = [name for name in about if name.startswith(_OWN)]
         about |= {name.removeprefix(_OWN): about.pop(name) for name in marked}
     return found
@@ -139,8 +128,8 @@ def _written(root: Element, namespace: str) -> io.BytesIO:
     return io.BytesIO(ElementTree.tostring(root, encoding="utf-8"))
 
 
-def _parse(path: Path, data: bytes | str, name: str) -> Element:
-    """Return the checked tree without its format's namespace, which has many spellings."""
+def _parse(path: Path, data: bytes | str, name: str) -> tuple[Element, Element]:
+    """Return the checked tree and its graph, without the namespace, which has many spellings."""
     _check_shape(path, data)
     root = ElementTree.fromstring(data)
     namespace, _, found = root.tag.rpartition("}")
@@ -158,10 +147,9 @@ def _parse(path: Path, data: bytes | str, name: str) -> Element:
     for edge in root.iter("edge"):
         source, target = edge.get("source"), edge.get("target")
         if source not in seen or target not in seen:
-            raise UsageError(
-                f"{path}, edge {source!r} to {target!r}: one end is not a node of the file."
-            )
-    return root
+            place = f"{path}, edge {source!r} to {target!r}"
+            raise UsageError(f"{place}: one end is not a node of the file.")
+    return root, root.findall("graph")[0]
 
 
 def _check_shape(path: Path, data: bytes | str) -> None:

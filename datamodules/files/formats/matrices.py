@@ -10,14 +10,14 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import scipy.sparse as sp
 
 import datamodules.limits as limits
 from datamodules.errors import UsageError, require, some
 from datamodules.files.columns.target_kinds import stand_in
 from datamodules.files.tables import Table, opening
-from datamodules.files.tables.parquet import plain_columns
+from datamodules.files.tables.parquet import as_table
+from datamodules.files.tables.table import any_match
 from datamodules.memory import require_memory
 
 log = logging.getLogger(__name__)
@@ -36,11 +36,11 @@ Named = list[tuple[str, np.ndarray]]
 
 def read(path: Path, text_encoding: str | None) -> tuple[Table, Table]:
     """Return a row for each node, and the edges between those rows' numbers."""
+    data = opening.read_bytes(path)
     if opening.suffix(path) == ".mtx":
         with opening.as_format(path, "Matrix Market"):
-            matrix = _matrix_market(path, opening.read_text(path, text_encoding))
+            matrix = _matrix_market(path, opening.decode(path, data, text_encoding))
             return _tables(path, *_from_adjacency(path, matrix), [])
-    data = opening.read_bytes(path)
     with opening.as_format(path, "NPZ"):
         _check_arrays(path, data)
         arrays = _Arrays(np.load(io.BytesIO(data), allow_pickle=False))
@@ -67,7 +67,7 @@ def _matrix_market(path: Path, text: str) -> Any:
 
     # The Network Repository's files open with one % too few.
     text = re.sub(r"(?i)\A\s*%+MatrixMarket", "%%MatrixMarket", text)
-    data = text.replace("\r\n", "\n").replace("\r", "\n").rstrip().encode() + b"\n"
+    data = opening.unix(text).rstrip().encode() + b"\n"
     rows, columns, entries, form, field, _ = mminfo(io.BytesIO(data))
     require_nodes(max(rows, columns), path)
     require(
@@ -78,12 +78,9 @@ def _matrix_market(path: Path, text: str) -> Any:
     cells = [r"\d+"] * 2 * (form == "coordinate")
     cells += [r"[-+]?\d+(\.0*)?" if "integer" in field else _REAL] * _VALUES.get(field, 1)
     entry = r"[ \t]*(" + r"[ \t]+".join(cells) + r")?[ \t]*\n"
-    head = re.match(rb"(\s*+%.*+)*+\s*+.*+\n", data)
-    assert head is not None
-    body = pa.array([data[head.end() :]], pa.large_binary())
-    if not pc.match_substring_regex(body, f"^({entry})*$")[0].as_py():
-        sound = re.compile(f"({entry})*+".encode()).match(data, head.end())
-        assert sound is not None
+    start = next(re.finditer(rb"(\s*+%.*+)*+\s*+.*+\n", data)).end()
+    if not any_match(pa.array([data[start:]], pa.large_binary()), f"^({entry})*$"):
+        sound = next(re.compile(f"({entry})*+".encode()).finditer(data, start))
         line = data.count(b"\n", 0, sound.end()) + 1
         raise UsageError(
             f"{path}, line {line:,}: this is no entry of a {field} matrix. Write {len(cells)} "
@@ -94,13 +91,10 @@ def _matrix_market(path: Path, text: str) -> Any:
 
 def _check_arrays(path: Path, data: bytes) -> None:
     """NumPy makes room for the shape that an array declares, whatever follows."""
-    require_memory(
-        2 * opening.check_zip(path, data, limits.FILE), f"Reading {path}", "Use a part of it."
-    )
+    size = opening.check_zip(path, data, limits.FILE)
+    require_memory(2 * size, f"Reading {path}", "Use a part of it.")
     archive, npy = zipfile.ZipFile(io.BytesIO(data)), np.lib.format
-    for member in archive.infolist():
-        if not member.filename.endswith(".npy"):
-            continue
+    for member in (own for own in archive.infolist() if own.filename.endswith(".npy")):
         with archive.open(member) as file:
             old = npy.read_magic(file) == (1, 0)
             shape, _, kind = (npy.read_array_header_1_0 if old else npy.read_array_header_2_0)(file)
@@ -192,11 +186,9 @@ def _split(path: Path, arrays: _Arrays, size: int) -> Named:
         if chosen is not None and chosen.ndim == 2:
             chosen = chosen[:, 0] if len(chosen) == size else chosen[0]
             log.info("%s: of its %s masks, the first is used.", path, part)
-        if chosen is not None:
-            chosen = chosen.astype(bool)
-        else:
-            forms = ("{}_idx", "idx_{}", "{}_index", "{}_indices")
-            chosen = arrays.take(*(form.format(name) for name in names for form in forms))
+        forms = ("{}_idx", "idx_{}", "{}_index", "{}_indices")
+        lists = (form.format(name) for name in names for form in forms)
+        chosen = arrays.take(*lists) if chosen is None else chosen.astype(bool)
         if chosen is not None:
             require(not (split[chosen] != "").any(), f"{path}: its masks overlap.")
             split[chosen] = part
@@ -217,12 +209,10 @@ def _tables(path: Path, size: int, edges: Named, nodes: Named) -> tuple[Table, T
 
 
 def _table(path: Path, named: Named, size: int, unit: str) -> Table:
-    header, columns = [], []
+    columns = []
     for name, values in named:
         require(len(values) == size, f"{path}: {name} has {len(values):,} rows, not {size:,}.")
         wider = {"b": np.uint8, "S": str}.get(values.dtype.kind, values.dtype)
         values = values.astype(np.float32 if values.dtype == np.float16 else wider, copy=False)
-        for title, cells in plain_columns(name, pa.array(values)):
-            header.append(title)
-            columns.append(cells)
-    return Table(path, header, columns, range(size), unit=unit)
+        columns.append((name, pa.array(values)))
+    return as_table(path, columns, range(size), unit=unit)

@@ -1,17 +1,17 @@
 """Read a file of molecules as a table with a column of SMILES: an SD file, a list, or any table."""
 
 import re
-from collections.abc import Iterator
 from dataclasses import replace
+from itertools import accumulate
 from pathlib import Path
 
 import numpy as np
 
 import datamodules.limits as limits
-from datamodules.errors import UsageError, require
+from datamodules.errors import require
 from datamodules.files.encoders import smiles
 from datamodules.files.tables import Frame, Table, opening, read_table
-from datamodules.files.tables.table import check_lengths, key, text_cells
+from datamodules.files.tables.table import key, text_cells
 
 SMILES, TITLE = "smiles", "title"
 """The columns that a file without a header gets."""
@@ -38,8 +38,7 @@ def read(path: Path | Frame, encoding: str | None, names: set[str]) -> Table:
 
 
 def _text(path: Path, encoding: str | None) -> str:
-    text = opening.decode(path, opening.read_bytes(path, lines=True), encoding)
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    return opening.unix(opening.decode(path, opening.read_bytes(path, lines=True), encoding))
 
 
 def _below_titles(table: Table, names: set[str]) -> Table:
@@ -67,15 +66,10 @@ def _listed(path: Path, text: str, names: set[str], sure: bool) -> Table | None:
                 return None
             header = string, rest
             continue
-        if (
-            not lines
-            and not header
-            and (_WORD.fullmatch(string) or not sure)
-            and not smiles.mostly_parse([string])
-        ):
-            return None
-        if not lines and "smiles" in rest.casefold():
-            return None
+        if not lines:  # this may still be a table's header
+            doubted = not header and (_WORD.fullmatch(string) or not sure)
+            if "smiles" in rest.casefold() or (doubted and not smiles.mostly_parse([string])):
+                return None
         lines.append(number)
         strings.append(string)
         titles.append(rest.partition("\t")[0].strip())
@@ -83,22 +77,16 @@ def _listed(path: Path, text: str, names: set[str], sure: bool) -> Table | None:
     return _table(path, dict(zip(header or (SMILES, TITLE), (strings, titles), strict=True)), lines)
 
 
-def _records(text: str) -> Iterator[tuple[int, str]]:
-    """Yield each record, and the line on which it starts. A record's first line may be blank."""
-    line = 1
-    for record in _RECORD_END.split(text):
-        if record.strip():
-            yield line, record
-        line += record.count("\n") + 1
-
-
 def _structures(path: Path, text: str) -> Table:
     """A record that RDKit rejects keeps its row, its title and its properties."""
     rdkit = smiles.import_rdkit()
     chem, reader = rdkit.Chem, rdkit.Chem.SDMolSupplier()
-    lines, strings, titles, rows = [], [], [], []
+    lines, strings, titles, rows, records = [], [], [], [], _RECORD_END.split(text)
+    starts = accumulate((record.count("\n") + 1 for record in records), initial=1)
     with rdkit.rdBase.BlockLogs():
-        for line, record in _records(text):
+        for line, record in zip(starts, records, strict=False):
+            if not record.strip():
+                continue
             place = f"{path}, line {line}"
             if counts := _V3000_COUNTS.search(record):
                 limits.ATOMS.check(int(counts[1]), place)
@@ -113,8 +101,7 @@ def _structures(path: Path, text: str) -> Table:
             titles.append(record.partition("\n")[0].strip())
             own = {} if drawn is None else {n: drawn.GetProp(n) for n in drawn.GetPropNames()}
             rows.append({name.strip(): value.strip() for name, value in own.items()})
-    if not any(strings):
-        raise UsageError(f"{path} cannot be read as an SD file: no record holds a valid molecule.")
+    require(any(strings), f"{path} cannot be read as an SD file: no record holds a valid molecule.")
     names = dict.fromkeys(name for row in rows for name in row)
     limits.COLUMNS.check(len(names), path)
     limits.SHEET_CELLS.check(len(names) * len(rows), path)
@@ -126,9 +113,5 @@ def _structures(path: Path, text: str) -> Table:
 
 
 def _table(path: Path, columns: dict[str, list[str]], lines: list[int]) -> Table:
-    filled = {
-        name: text_cells(cells) for name, cells in columns.items() if name != TITLE or any(cells)
-    }
-    for cells in filled.values():
-        check_lengths(cells, lambda row: f"{path}, line {lines[row]}")
-    return Table(path, list(filled), list(filled.values()), lines)
+    header = [name for name, cells in columns.items() if name != TITLE or any(cells)]
+    return Table(path, header, [text_cells(columns[name]) for name in header], lines).checked()

@@ -1,7 +1,7 @@
 """A networkx graph, in memory or from GraphML, GML, GEXF or Pajek, as nodes and edges."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
@@ -52,9 +52,7 @@ def read(path: Path, text_encoding: str | None) -> tuple[Table, Table] | None:
             reader = graph_xml.read_gexf if name == "GEXF" else graph_xml.read_graphml
             graph = reader(path, xml.lstrip())
         else:
-            text = (
-                opening.decode(path, data, text_encoding).replace("\r\n", "\n").replace("\r", "\n")
-            )
+            text = opening.unix(opening.decode(path, data, text_encoding))
             if name == "Pajek" and not pajek.VERTICES.search(text):
                 return None
             graph = (gml.read if name == "GML" else pajek.read)(path, text)
@@ -94,25 +92,18 @@ def _columns(path: Path | str, graph: Any, convert: Convert) -> tuple[Columns, C
     node_default, edge_default = (graph.graph.get(f"{k}_default", {}) for k in ("node", "edge"))
     ids, place = convert(list(graph)), {node: row for row, node in enumerate(graph)}
     nodes = _attributes(path, list(graph.nodes.values()), node_default, convert)
-    listed = list(graph.edges(data=True))
-    rows = [about for _, _, about in listed]
+    rows = list(graph.edges.values())
     weights = {name for about in rows for name in about if str(name).casefold() == "weight"}
     # A weight of 1 may be left out.
     edges = _attributes(path, rows, dict.fromkeys(weights, 1) | edge_default, convert)
     edges.pop("id", None)
-    ends = {
-        name: ids.take(np.array([place[edge[end]] for edge in listed], dtype=np.int64))
-        for end, name in enumerate(("source", "target"))
-    }
+    index = np.array([(place[u], place[v]) for u, v in graph.edges()], np.int64).reshape(-1, 2)
+    ends = {"source": ids.take(index[:, 0]), "target": ids.take(index[:, 1])}
     return _beside({"id": ids}, nodes), _beside(ends, edges)
 
 
-def _attributes(
-    path: Path | str,
-    rows: Sequence[Mapping[Any, Any]],
-    defaults: Mapping[Any, Any],
-    convert: Convert,
-) -> Columns:
+def _attributes(path: Path | str, rows: list[Any], defaults: Any, convert: Convert) -> Columns:
+    """Return a column for each name in the dicts `rows` and `defaults`."""
     filled: dict[Any, dict[int, Any]] = defaultdict(dict, {name: {} for name in defaults})
     for row, about in enumerate(rows):
         for name, value in about.items():

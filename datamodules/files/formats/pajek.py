@@ -1,7 +1,9 @@
-"""Hand a Pajek file to networkx, which by itself reads one section of one edge to a line."""
+"""Read a Pajek file. networkx's own reader takes only one section, of one edge to a line."""
 
 import re
+import shlex
 from collections.abc import Iterator
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,6 +14,7 @@ from datamodules.files.tables.rows import is_number
 
 VERTICES = re.compile(r"(?im)^[ \t]*\*vertices\b")
 _VERTEX = re.compile(r'(\d+)\s*(?:"([^"]*)"|(\S*))(.*)')
+_PLACE = re.compile(r"^(\s*[-+.\deE]*\d\b){0,3}\s*((ellipse|box|diamond|triangle|cross|empty)\b)?")
 _COLUMNS = ("partition", "vector")
 _EDGES = ("edges", "arcs", "edgeslist", "arcslist", "matrix")
 _DRAWING = {"id", "x", "y", "shape", "x_fact", "y_fact", "s_size", "bc", "bw", "lc", "c", "w", "p"}
@@ -38,20 +41,16 @@ def read(path: Path, text: str) -> Any:
     directed = any(s.lines and s.kind in ("arcs", "arcslist", "matrix") for s in rest)
     graph = nx.MultiDiGraph() if directed else nx.MultiGraph()
     graph.add_nodes_from(names := [str(number + 1) for number in range(size)])
-    labels, lines = {}, []
+    labels = {}
     for line, cells in vertices.lines:
         if not (found := _VERTEX.match(cells)) or found[1] not in graph or found[1] in labels:
             raise UsageError(f"{path}, line {line}: list the vertices 1 to {size:,}, each once.")
         labels[found[1]] = found[2] or found[3]
-        lines.append(f"{found[1]} {found[1]} {_attributes(found[4])}")
-    for node, about in nx.parse_pajek([f"*Vertices {len(lines)}", *lines]).nodes.items():
-        graph.add_node(node, **{k: v for k, v in about.items() if k not in _DRAWING})
-    for section, before in zip(rest, [vertices, *rest], strict=False):
+        graph.nodes[found[1]].update(_attributes(_PLACE.sub("", found[4])))
+    for before, section in pairwise([vertices, *rest]):
         if section.kind in _EDGES:
-            arcs = _arcs(path, section, graph, first_mode[0] if first_mode else 0)
-            for u, v, about in nx.parse_pajek(["*Vertices 0", "*Arcs", *arcs]).edges(data=True):
-                own = {k: value for k, value in about.items() if k not in _DRAWING}
-                both = directed and section.kind.startswith("edges")
+            both = directed and section.kind.startswith("edges")
+            for u, v, own in _arcs(path, section, graph, first_mode[0] if first_mode else 0):
                 graph.add_edges_from([(u, v, own), (v, u, own)][: 1 + both])
         elif section.kind == "vertices" and before.kind in _COLUMNS and len(section.lines) == size:
             name = " ".join(before.arguments).strip('"') or before.kind
@@ -83,16 +82,14 @@ def _sections(path: Path, text: str) -> Iterator[_Section]:
     yield section
 
 
-def _attributes(rest: str) -> str:
-    """networkx expects just two coordinates and a shape before a vertex's pairs of attributes."""
-    rest = re.sub(
-        r"^(\s*[-+.\deE]*\d\b){0,3}\s*((ellipse|box|diamond|triangle|cross|empty)\b)?", "", rest
-    )
-    return f"0 0 box {rest}"
+def _attributes(text: str) -> dict[str, Any]:
+    """Read pairs of a name and a value."""
+    cells = shlex.split(text) if text else []
+    return {k: v for k, v in zip(cells[::2], cells[1::2], strict=False) if k not in _DRAWING}
 
 
-def _arcs(path: Path, section: _Section, nodes: Any, first_mode: int) -> Iterator[str]:
-    """Yield a line for each edge. A two-mode matrix's columns follow the `first_mode` vertices."""
+def _arcs(path: Path, section: _Section, nodes: Any, first_mode: int) -> Iterator[Any]:
+    """Yield ends and attributes. A two-mode matrix's columns follow the `first_mode` vertices."""
     for row, (line, text) in enumerate(section.lines, start=1):
         source, *cells = text.split()
         if section.kind == "matrix":
@@ -102,13 +99,13 @@ def _arcs(path: Path, section: _Section, nodes: Any, first_mode: int) -> Iterato
             arcs = [[source, target] for target in cells]
         else:
             arcs = [[source, *(cells or [""])]]
-        for arc in arcs:
-            if arc[0] not in nodes or arc[1] not in nodes:
-                raise UsageError(
-                    f"{path}, line {line}: an edge joins two of the vertices 1 to {len(nodes):,}."
-                )
-            if len(arc) > 2 and arc[2][0].isalpha():
-                arc.insert(2, "none")  # attributes, but no weight
-            elif len(arc) > 2 and not is_number(arc[2].rstrip(".")):
-                raise UsageError(f"{path}, line {line}: the weight {arc[2]!r} is not a number.")
-            yield " ".join([*arc[:2], *(cell.replace(",", ".") for cell in arc[2:3]), *arc[3:]])
+        for u, v, *rest in arcs:
+            if u not in nodes or v not in nodes:
+                fault = f"an edge joins two of the vertices 1 to {len(nodes):,}."
+                raise UsageError(f"{path}, line {line}: {fault}")
+            own = {}
+            if rest and not rest[0][0].isalpha():
+                if not is_number((weight := rest.pop(0)).rstrip(".")):
+                    raise UsageError(f"{path}, line {line}: the weight {weight!r} is not a number.")
+                own["weight"] = float(weight.replace(",", "."))
+            yield u, v, own | _attributes(" ".join(rest))

@@ -11,13 +11,13 @@ import torch
 import datamodules.limits as limits
 from datamodules.errors import require, some
 from datamodules.files.columns.names import plain
-from datamodules.files.columns.targets import no_target
+from datamodules.files.columns.split_columns import PART
+from datamodules.files.columns.targets import fixing_target, no_target
 from datamodules.files.tables import opening
 from datamodules.graph import Split, kind_of_classes
 from datamodules.memory import require_memory
 from datamodules.spec import Spec
 
-_PART = re.compile(r"(?:.*[-_ ])?(?:(train|training)|(val|valid|validation|dev)|(test|testing))")
 _UNLABELLED = ("na", "unlabeled", "unlabelled", "unsup", "unsupervised")
 _VALIDATION_SHARE = 0.3
 
@@ -63,18 +63,15 @@ def read_folder(
 
 def _parts(paths: list[Path]) -> np.ndarray | None:
     """Return each file's part, or −1, if the top folders are named for the parts of a split."""
-    tops = [path.parts[0].lower() if len(path.parts) > 1 else None for path in paths]
-    named = {top: _PART.fullmatch(top) for top in set(tops) if top is not None}
-    number = {top: (match.lastindex or 0) - 1 for top, match in named.items() if match}
-    if len(number) < len(named) or 0 not in number.values():
-        return None
-    return np.array([number.get(top or "", -1) for top in tops])
+    ends = [re.split("[-_ ]", path.parts[0].lower())[-1] for path in paths]
+    parts = [PART.get(end) if path.parts[1:] else -1 for path, end in zip(paths, ends, strict=True)]
+    return None if None in parts or 0 not in parts else np.array(parts)
 
 
 def _labels(
     folder: Path, labels: list[str], spec: Spec | None, missing: Sequence[str] | None
 ) -> dict[str, Any]:
-    fitted = None if spec is None or "new_target" in spec else spec
+    fitted = fixing_target(spec)
     # `train/Spam` and `test/spam` are one class, and macOS writes accents in its own way.
     known = [] if fitted is None else fitted["classes"]
     spelling = {plain(name): name for name in (*sorted(set(labels), reverse=True), *known)}
@@ -100,10 +97,6 @@ def _labels(
     y = torch.tensor([number.get(label, -1) for label in labels])
     unknown = [label for label in found if label not in number]
     problem = f"{folder} has folders that are not the model's classes: {some(unknown)}."
-    return {
-        "y": y if classes else no_target(len(labels), targets, classes),
-        "target_kind": kind,
-        "classes": classes,
-        "targets": targets,
-        "label_error": problem if unknown else None,
-    }
+    y = y if classes else no_target(len(labels), targets, classes)
+    fields = {"y": y, "target_kind": kind, "classes": classes, "targets": targets}
+    return fields | {"label_error": problem if unknown else None}

@@ -13,7 +13,7 @@ from datamodules.files.columns import leaks, targets
 from datamodules.files.columns.repeats import group_table
 from datamodules.files.columns.split_columns import find_split, read_splits, spare_splits
 from datamodules.files.edges.edge_table import EdgeTable, read_weights
-from datamodules.files.edges.listed_pairs import read_pair_columns
+from datamodules.files.edges.listed_pairs import PairColumns
 from datamodules.files.encoders.feature_choice import FeatureChoice
 from datamodules.files.encoders.features import share_categories
 from datamodules.files.encoders.structure import structure_features
@@ -27,8 +27,6 @@ from datamodules.files.tables.table import key, keys
 from datamodules.graph import GraphData, NodeGraph, Split, no_labels
 from datamodules.spec import Level, Spec
 
-_FEWEST_IDS = 5
-
 
 class GraphBuilder:
     """Builds the data once. With a `spec`, it follows that model's encoding."""
@@ -38,20 +36,14 @@ class GraphBuilder:
     ) -> None:
         self._options, self._spec = options, spec
         self._fitted = None if spec is None else spec["encoding"]
-        # The spec, unless the target is read afresh.
-        self._fixed = fixed = None if spec is None or "new_target" in spec else spec
-        fitted = self._fitted or {}
-        taken = [*options.targets, *(fixed["targets"] if fixed else ())]
-        taken += [column["name"] for column in fitted.get("columns", ())]
-        many = True if task == "graph" else fixed.get("collection", False) if fixed else None
-        self._joined = joined = JoinedTables(inputs, options, fitted, taken, many)
+        self._fixed = fixed = targets.fixing_target(spec)
+        self._joined = joined = JoinedTables(inputs, options, spec, task)
         self._many = ManyGraphs(joined, inputs.graphs) if joined.many else None
         # Edges alone have nothing else to predict.
         labelled = joined.has_node_table or joined.many or options.targets
         self._links_only = not (labelled or fixed or task)
-        self._task = "link" if self._links_only or task == "link" else task
-        if fixed and self._task != "link":
-            self._task = fixed.get("level", task)
+        task = "link" if self._links_only else task
+        self._task = fixed["level"] if fixed and task != "link" else task
         # For each table, the columns that are no features, with what they are instead.
         self._roles: dict[str, dict[str, str]] = {"graphs": {}, "nodes": {}, "edges": {}}
         if joined.id_column is not None:
@@ -100,9 +92,7 @@ class GraphBuilder:
                 else:
                     columns.append(from_edges(index))
             fields |= {"edge_index": index, "edge_attr": blocks.get("edges")}
-            self._finish_edges(
-                fields, len(ids), both_ways=directed and joined.edges.table.undirected
-            )
+            self._finish_edges(fields, len(ids), directed and joined.edges.table.undirected)
         fields["x"] = columns[0] if len(columns) == 1 else torch.cat(columns, dim=1)
         encoding = {KEYS[role]: own for role, own in features.encodings.items()}
         if (missing := self._options.missing_cells) is not None:
@@ -123,12 +113,11 @@ class GraphBuilder:
         if any(edges.prefixes):
             self._encoding["id_prefixes"] = edges.prefixes
             marked = " and ".join(f"{prefix}1" for prefix in edges.prefixes if prefix)
-            joined.notes.append(
-                f"Two kinds of node share ids, so they are told apart as in {marked}"
-            )
+            note = f"Two kinds of node share ids, so they are told apart as in {marked}"
+            joined.notes.append(note)
         if joined.many:
             return {}
-        said = read_pair_columns(edges, self._options, for_links, self._fixed and self._fitted)
+        said = PairColumns(edges, self._options, for_links, self._fixed and self._fitted)
         self._roles["edges"] |= said.roles
         self._encoding |= said.encoding
         fields: dict[str, Any] = {}
@@ -155,8 +144,7 @@ class GraphBuilder:
     def _holder(self, *names: str) -> str | None:
         """Return the first table in which one of these columns has no other role."""
         for role, table in self._tables.items():
-            found = [table.find(name) for name in names]
-            if any(name is not None and name not in self._roles[role] for name in found):
+            if set(map(table.find, names)) - {None, *self._roles[role]}:
                 return role
         return None
 
@@ -203,10 +191,8 @@ class GraphBuilder:
             except UsageError:  # labels that differ within a graph are its nodes'
                 if self._task is not None or role != "nodes":
                     raise
-        clash = sorted(keys(names) & self._features.fitted.keys())
-        require(
-            fixed or not clash, f"The encoder reads {some(clash)}, so that cannot be the target."
-        )
+        clash = [] if fixed else sorted(keys(names) & self._features.fitted.keys())
+        require(not clash, f"The encoder reads {some(clash)}, so that cannot be the target.")
         kind, missing = options.target_kind, options.missing_cells
         try:
             if not fixed and kind is None and self._copies_ids(role, names[0]):
@@ -221,7 +207,7 @@ class GraphBuilder:
     def _copies_ids(self, role: str, name: str) -> bool:
         """Gephi gives a node without a name its id as its label."""
         table, ids = self._tables[role], self._joined.id_column
-        if role != "nodes" or ids is None or len(table) < _FEWEST_IDS:
+        if role != "nodes" or ids is None or len(table) < 5:
             return False
         alike = table.cell(name, 1) == table.cell(ids, 1)
         return alike and pc.all(pc.equal(table.cells(name), table.cells(ids))).as_py()
@@ -304,16 +290,14 @@ class GraphBuilder:
         edges, asked = self._joined.edges, self._options.structure
         structure = (self._fitted or {}).get("structure") or asked
         structure = structure or ("none" if has_features else usual)
-        require(
-            asked in (None, structure), f"structure was {structure} when this model was fitted."
-        )
-        left_out = [note for note in self._notes if note.startswith("  left out")]
+        if asked not in (None, structure):
+            raise UsageError(f"structure was {structure} when this model was fitted.")
+        left_out = "".join(f"\n{note}" for note in self._notes if note.startswith("  left out"))
+        remedy = "\nTo use such a column, name it in --data.numeric or --data.categorical."
         require(
             has_features or (structure != "none" and edges is not None),
             f"{self._joined.nodes.path} has no column of numbers, categories or text to learn from."
-            + "".join(f"\n{note}" for note in left_out)
-            + "\nTo use such a column, name it in --data.numeric or --data.categorical."
-            * bool(left_out),
+            + (left_out and left_out + remedy),
         )
         require(structure == "none" or edges, f"structure {structure} needs --data.edges.")
         return structure

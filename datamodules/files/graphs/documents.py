@@ -16,7 +16,7 @@ import torch
 
 from datamodules.errors import require, some
 from datamodules.files.columns.repeats import group_keys
-from datamodules.files.encoders.private_words import masked
+from datamodules.files.encoders.text_features import masked
 from datamodules.files.formats.word_vectors import read_vectors
 from datamodules.files.graphs.item_table import keeps_duplicates_together
 from datamodules.files.options import TextOptions
@@ -126,12 +126,15 @@ def from_texts(
     graphs.x = torch.from_numpy(np.fromiter(numbers, np.int32, size))[:, None]
     unknown = float((graphs.x == 0).float().mean())
     graphs.notes.append(f"{unknown:.1%} of all tokens are outside the vocabulary.")
-    if spec is None:
-        graphs.encoding["unknown"] = unknown
-    elif "unknown" in fitted:
-        graphs.encoding["unknown"] = fitted["unknown"]
+    if (before := unknown if spec is None else fitted.get("unknown")) is not None:
+        graphs.encoding["unknown"] = before
     if spec is not None and unknown > 0.5:
-        _note_unknown_words(graphs, unknown, fitted.get("unknown"))
+        said = f"{unknown:.0%} of these tokens are words that the model never saw."
+        # Another language or another column leaves the model a fraction of the words that it had.
+        if before is not None and 1 - unknown < (1 - before) / 4:
+            graphs.drift.append(f"{said} When it was fitted, {before:.0%} were.")
+        else:
+            log.warning(said)
     return graphs
 
 
@@ -151,15 +154,6 @@ def _shared(counts: Counter[str], distinct: Iterable[list[str]]) -> Counter[str]
         "text, or keep the words of single texts with --data.min_count 1.",
     )
     return shared
-
-
-def _note_unknown_words(graphs: GraphCollection, share: float, fitted: float | None) -> None:
-    said = f"{share:.0%} of these tokens are words that the model never saw."
-    # Another language or another column leaves the model a fraction of the words that it had.
-    if fitted is not None and 1 - share < (1 - fitted) / 4:
-        graphs.drift.append(f"{said} When it was fitted, {fitted:.0%} were.")
-    else:
-        log.warning(said)
 
 
 def _fixed_options(options: TextOptions) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from datamodules.errors import UsageError, require, some, suggest
 from datamodules.files.columns import vectors
 from datamodules.files.encoders import drift
 from datamodules.files.encoders.feature_choice import FeatureChoice, refuse_faults
-from datamodules.files.encoders.features import Encoding, encode_features
+from datamodules.files.encoders.features import encode_features
 from datamodules.files.options import DROPPED, GraphOptions
 from datamodules.files.tables.table import Table, key
 
@@ -31,9 +31,7 @@ class TableFeatures:
         self, tables: dict[str, Table], options: GraphOptions, fitted: Mapping[str, Any] | None
     ) -> None:
         self.tables, self._options, self._is_fitted = tables, options, fitted is not None
-        self.encodings: dict[str, list[Encoding]] = {
-            role: (fitted or {}).get(name, []) for role, name in KEYS.items()
-        }
+        self.encodings = {role: (fitted or {}).get(name, []) for role, name in KEYS.items()}
         self.fitted = {key(e["name"]): e for own in self.encodings.values() for e in own}
         self._check_roles()
         if self._is_fitted and (model := options.text_model_name):
@@ -58,9 +56,8 @@ class TableFeatures:
                 found = key(name) in present or key(vectors.whole_name(name)) in present
                 require(found, f"The data has no column {name!r}. {suggest(name, header)}")
             elif (encoding := used.get(key(name))) is not None:
-                require(
-                    role != DROPPED, f"This model was fitted on {name}, so it cannot be dropped."
-                )
+                if role == DROPPED:
+                    raise UsageError(f"This model was fitted on {name}, so it cannot be dropped.")
                 require(_MARKS[role] in encoding, f"This model was not fitted on {name} as {role}.")
 
     def adopt(self, choices: Mapping[str, FeatureChoice]) -> None:
@@ -78,15 +75,11 @@ class TableFeatures:
         for role, table in self.tables.items() if self._is_fitted else ():
             self.tables[role] = vectors.as_fitted(table, (e["name"] for e in self.encodings[role]))
         blocks = {}
-        for role, encodings in self.encodings.items():
-            if not encodings:
-                continue
-            if (found := self.tables.get(role)) is None or not found.header:
-                names = some(encoding["name"] for encoding in encodings)
-                raise UsageError(
-                    f"This model reads the columns {names}. Give them in --data.{role}."
-                )
-            blocks[role] = encode_features(found, encodings)
+        for role in filter(self.encodings.get, KEYS):
+            names = some(encoding["name"] for encoding in self.encodings[role])
+            given = role in self.tables and self.tables[role].header
+            require(given, f"This model reads the columns {names}. Give them in --data.{role}.")
+            blocks[role] = encode_features(self.tables[role], self.encodings[role])
         return blocks
 
     def compare_with_training(self, blocks: Mapping[str, Tensor], record: bool) -> list[str]:

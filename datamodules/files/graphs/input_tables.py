@@ -5,10 +5,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from datamodules.errors import require
 from datamodules.files.edges.end_names import HEADER_WORDS, usual_ends
 from datamodules.files.formats import matrices, networks
 from datamodules.files.tables import Frame, Table, opening, read_grid, read_table, workbook
-from datamodules.files.tables.headers import headed_nodes
+from datamodules.files.tables.rows import headed_nodes
 from datamodules.files.tables.table import in_threads
 from datamodules.folders import ROLES, tables_in
 
@@ -18,16 +19,12 @@ _EDGE_LISTS = (".edges", ".edgelist", ".el", ".ncol", ".cites")
 
 @dataclass
 class InputTables:
-    """The tables as they were read. That of the edges may not have been `headed` yet.
-
-    Attributes:
-        matrix_size: The edges name rows of a matrix of this size, and not ids.
-    """
+    """The tables as they were read. That of the edges may not have been `headed` yet."""
 
     nodes: Table | None = None
     edges: Table | None = None
     graphs: Table | None = None
-    matrix_size: int | None = None
+    matrix_size: int | None = None  # the edges name rows of a matrix of this size, and not ids
 
 
 def open_tables(given: Mapping[str, Any], encoding: str | None = None) -> InputTables:
@@ -56,6 +53,8 @@ def open_tables(given: Mapping[str, Any], encoding: str | None = None) -> InputT
             tables.nodes = own.nodes
     if "graphs" in named:
         tables.graphs = read_table(named["graphs"], "graphs", encoding)
+    absent = tables.nodes is None and tables.edges is None
+    require(not absent, "Give --data.nodes, --data.edges or --data.path.")
     for table in (tables.nodes, tables.graphs):
         if table is not None:
             table.require_rows()

@@ -8,11 +8,11 @@ from datamodules.errors import UsageError, some
 from datamodules.files.columns.id_column import find_ids
 from datamodules.files.columns.names import words
 from datamodules.files.columns.split_columns import find_split, read_splits
+from datamodules.files.columns.targets import fixing_target
 from datamodules.files.options import TableOptions
 from datamodules.files.tables.table import Table, key, keys
 from datamodules.spec import Spec
 
-_SHOWN = 20
 _NAMES_A_ROW = re.compile(r"(.* )?(id|cid|sid|identifier|name)|(mol|compound|doc)id")
 
 
@@ -23,7 +23,7 @@ def unless_fitted(given: str | None, fitted: str | None) -> str | None:
 
 def keeps_duplicates_together(spec: Spec | None) -> bool:
     """A model that was fitted without this rule must be scored on the split that it had."""
-    return spec is None or "new_target" in spec or "grouped" in spec["encoding"]
+    return (fixed := fixing_target(spec)) is None or "grouped" in fixed["encoding"]
 
 
 def read_items(
@@ -35,13 +35,9 @@ def read_items(
     options: TableOptions,
     usual_ids: Sequence[str],
 ) -> dict[str, Any]:
-    """Return the fields of `GraphData` that follow from the table's other columns.
+    """Add to the `labels` those fields of `GraphData` that follow from the table's other columns.
 
-    Args:
-        column: The column that the graphs are made from.
-        contents: What a note calls its cells.
-        labels: The fields that `read_labels` gave.
-        usual_ids: The names of a column of ids, in order.
+    The graphs are made from `column`, whose cells a note calls `contents`.
     """
     fitted = None if spec is None else spec["encoding"]
     taken, grouped = [column, *labels["targets"]], keeps_duplicates_together(spec)
@@ -57,8 +53,7 @@ def read_items(
     taken += [] if id_column is None else [id_column]
     names, splits, problem = [], [], None
     try:
-        fixed = None if spec is None or "new_target" in spec else fitted
-        names = find_split(table, options.split_column, taken, fixed)
+        names = find_split(table, options.split_column, taken, fixing_target(spec) and fitted)
         splits = read_splits(table, names)
     except UsageError as error:  # neither predicting nor a drawn split needs it
         names, problem = [], str(error)
@@ -70,7 +65,7 @@ def read_items(
         notes.append(f"The split is given by {some(map(repr, names))}.")
     used = keys([*taken, *names])
     if unused := [repr(name) for name in table.header if name and key(name) not in used]:
-        notes.append(f"Columns that are not used: {some(unused, _SHOWN)}.")
+        notes.append(f"Columns that are not used: {some(unused, 20)}.")
     encoding: dict[str, Any] = {"id_column": id_column}
     encoding |= {"split_columns": names, "grouped": True} if grouped else {}
     encoding |= {} if options.missing is None else {"missing": options.missing_cells}
@@ -80,9 +75,8 @@ def read_items(
 
 def _named_like_ids(table: Table, taken: Sequence[str]) -> str | None:
     """Rows may be repeated measurements, so ids may repeat; but far less than a batch's name."""
-    free = [name for name in table.header if key(name) not in keys(taken)]
-    named = [name for name in free if _NAMES_A_ROW.fullmatch(words(name))]
-    distinct = {n: len(set(table.column(n)) - {""}) for n in named if table.header.count(n) == 1}
+    named = [name for name in table.others(taken) if _NAMES_A_ROW.fullmatch(words(name))]
+    distinct = {name: len(table.counts(name)) for name in named}
     best = max(distinct, key=distinct.__getitem__, default=None)
     items = len(set(table.column(taken[0])))
     return best if best is not None and distinct[best] >= 0.8 * items else None

@@ -4,7 +4,6 @@ import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from shlex import quote
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -14,14 +13,16 @@ from torch import Tensor
 
 from datamodules.errors import UsageError, require, some
 from datamodules.files.columns.id_column import find_codes, find_ids, holders
-from datamodules.files.edges import bipartite, implied_nodes, spellings
+from datamodules.files.columns.targets import fixing_target
+from datamodules.files.edges import bipartite, spellings
 from datamodules.files.edges.edge_table import EdgeTable
 from datamodules.files.edges.ends import FEW_ROWS
 from datamodules.files.graphs.input_tables import InputTables
 from datamodules.files.options import DROPPED, GraphOptions
 from datamodules.files.tables import Table, matching
-from datamodules.files.tables.matching import positions, row_numbers
+from datamodules.files.tables.matching import chain, in_natural_order, positions, row_numbers
 from datamodules.files.tables.table import Cells, as_text
+from datamodules.spec import Level, Spec
 
 log = logging.getLogger(__name__)
 
@@ -32,10 +33,7 @@ _GRAPH_IDS = ("graph_id", "graph id", "graphid", "graph")
 class JoinedTables:
     """A table with a row for each node, and the edges between those rows.
 
-    Args:
-        fitted: The encoding of a fitted model, whose names are tried first.
-        taken: Columns of the nodes that are not their ids.
-        many: Whether the data is known to be many graphs, or known not to be.
+    The names in a fitted model's `spec` are tried first.
 
     Attributes:
         ids: [N] the nodes' ids as written, or their row numbers.
@@ -45,35 +43,33 @@ class JoinedTables:
     """
 
     def __init__(
-        self,
-        tables: InputTables,
-        options: GraphOptions,
-        fitted: dict[str, Any],
-        taken: Sequence[str],
-        many: bool | None,
+        self, tables: InputTables, options: GraphOptions, spec: Spec | None, task: Level | None
     ) -> None:
-        self._options, self._fitted, self._taken = options, fitted, taken
+        self._options, self._fitted = options, {} if spec is None else spec["encoding"]
+        fixed = fixing_target(spec)
+        # The nodes' columns that are not their ids.
+        self._taken = [*options.targets, *(fixed["targets"] if fixed else ())]
+        self._taken += [column["name"] for column in self._fitted.get("columns", ())]
         self._side_of_table: tuple[int, int] | None = None  # its end, and its number of rows
         self.edges = edges = None if tables.edges is None else self._edge_table(tables.edges)
         self.edge_index = np.empty((2, 0), dtype=np.int64)
         self.id_column: str | None = None
         self.notes: list[str] = []
-        self.many = self._has_many(tables) if many is None else many
+        self.many = task == "graph" or (fixed["collection"] if fixed else self._has_many(tables))
         require(edges or not self.many, "Many graphs need their edges. Give --data.edges.")
         require(
             not options.bipartite or (edges and not self.many and edges.table.unit != "edge"),
             "bipartite needs one graph's table of edges, with a column for each kind of node.",
         )
-        if tables.nodes is None:
-            self.has_node_table = False
-            self._nodes_from_edges()
-            return
-        self._given_nodes = tables.nodes
-        self._find_ids(options.id_column, by_edges=tables.matrix_size is None)
-        self.has_node_table = any(name != self.id_column for name in self.nodes.header)
-        if edges is not None:
+        self.has_node_table = False
+        if tables.nodes is not None:
+            self._given_nodes, size = tables.nodes, tables.matrix_size
+            self._find_ids(options.id_column, by_edges=size is None)
+            self.has_node_table = any(name != self.id_column for name in self.nodes.header)
+        if edges is not None and tables.nodes is None:
+            self._nodes_from_edges(edges)
+        elif edges is not None:
             edges.settle(self.ids)
-            size = tables.matrix_size
             self.edge_index = self._join(edges) if size is None else self._join_matrix(edges, size)
 
     def _edge_table(self, table: Table) -> EdgeTable:
@@ -99,11 +95,15 @@ class JoinedTables:
             log.info("Column %r is a feature. --data.graph_column makes it part the graphs.", name)
         return asked or (in_edges and (tables.nodes is None or name is not None))
 
-    def _graphs_of(self, table: Table) -> Cells:
-        if (name := self.graph_column(table)) is None:
-            raise no_graph_column(table)
-        matching.require_filled(table, name, "graph")
-        return table.cells(name)
+    def graphs_of(self, table: Table, fallback: str | None = None) -> str:
+        """Return a `graph_column` that must be there, and filled."""
+        if (name := self.graph_column(table) or fallback) is None:
+            raise UsageError(
+                f"Many graphs need a column that says which graph a row of {table.path} is in. "
+                f"Name it with --data.graph_column. The table has: {some(table.header, 30)}."
+            )
+        table.require_filled(name, "graph")
+        return name
 
     @property
     def _edge_graphs(self) -> Cells | None:
@@ -117,34 +117,38 @@ class JoinedTables:
 
     def _match(self, edges: EdgeTable) -> np.ndarray:
         ends, graphs = edges.cells, self._edge_graphs
-        ends = ends if graphs is None else matching.within(matching.chain(graphs, graphs), ends)
+        ends = ends if graphs is None else matching.within(chain(graphs, graphs), ends)
         return positions(ends, self._node_keys()).reshape(2, -1)
 
-    def _nodes_from_edges(self) -> None:
-        if (edges := self.edges) is None:
-            raise UsageError("Give --data.nodes, --data.edges or --data.path.")
+    def _nodes_from_edges(self, edges: EdgeTable) -> None:
         require(not self._options.id_column or self._fitted, "id_column needs a table of nodes.")
         edges.settle(None)
         table = edges.table
         table.require_rows()
-        implied_nodes.require_ends(edges)
+        edges.require_ends()
         if self.many:
-            graphs = self._graphs_of(table)
-            both = pa.table({"graph": matching.chain(graphs, graphs), "id": edges.cells})
+            graphs = table.cells(self.graphs_of(table))
+            both = pa.table({"graph": chain(graphs, graphs), "id": edges.cells})
             both = both.group_by(["graph", "id"], use_threads=False).aggregate([])
             self.ids, self.node_graphs = both["id"], both["graph"]
             spellings.refuse_twins(table, edges.ends, pc.unique(self.ids))
-            self.edge_index = self._match(edges)
         else:
-            self.ids, self.edge_index = implied_nodes.from_edges(edges, *self._kinds(edges))
+            self.ids = in_natural_order(pc.unique(edges.cells))
+            spellings.refuse_strays(table, edges.ends, self.ids)
+            spellings.refuse_twins(table, edges.ends, self.ids)
+        self.edge_index = index = self._match(edges)
+        said, prefixes = self._kinds(edges)
+        if not self.many and (any(prefixes) or bipartite.must_part(edges, self.ids, index, said)):
+            edges.keep_apart(prefixes if any(prefixes) else bipartite.prefixes(edges))
+            used = [np.bincount(end, minlength=len(self.ids)) > 0 for end in index]
+            places = np.concatenate(used).cumsum().reshape(2, -1) - 1
+            self.ids = chain(*map(matching.prefixed, edges.prefixes, map(self.ids.filter, used)))
+            self.edge_index = np.take_along_axis(places, index, axis=1)
         self.nodes = Table(table.path, [], [], range(len(self.ids)), unit="node")
 
     def _find_ids(self, given: str | None, by_edges: bool) -> None:
-        nodes = self.nodes = self._given_nodes
-        edges, taken, before = self.edges, self._taken, self._fitted.get("id_column")
-        if self.many:
-            self.node_graphs = self._graphs_of(nodes)
-            taken = [*taken, str(self.graph_column(nodes))]
+        nodes, edges, before = self._given_nodes, self.edges, self._fitted.get("id_column")
+        taken = [*self._taken, self.graphs_of(nodes)] if self.many else self._taken
         if given == before and nodes.find(given or "") is None:  # a new file may lack it
             given = None
         holding = edges.sample() if edges and by_edges else None
@@ -157,37 +161,35 @@ class JoinedTables:
         elif name is None and edges and by_edges and _uses_index(edges, nodes):
             columns, name = [nodes.left_over, *nodes.columns], ""
             nodes = replace(nodes, header=[name, *nodes.header], columns=columns)
-        self.id_column = name
+        if name is None and before:
+            log.warning(
+                "The fitted ids were in column %r, which %s lacks, so its rows are numbered from "
+                "0. --data.id_column names another.",
+                *(before, nodes.path),
+            )
         if name is None:
-            if before:
-                log.warning(
-                    "The fitted ids were in column %r, which %s lacks, so its rows are numbered "
-                    "from 0. --data.id_column names another.",
-                    *(before, nodes.path),
-                )
             require(
                 self._edge_graphs is None,
                 f"{nodes.path} needs a column of node ids. Name it with --data.id_column.",
             )
-            self.ids = row_numbers(len(nodes))
+            self._take_nodes(nodes, None)
             return
         if name == nodes.header[0] and not self.many:
             nodes = matching.drop_comments(nodes, holding)
-        matching.require_filled(nodes, name, "id")
+        nodes.require_filled(name, "id")
         spellings.require_exact(nodes, name)
-        self.ids = nodes.cells(name)
-        self.nodes = matching.merge_repeats(nodes, self._node_keys(), name)
-        self.ids = self.nodes.cells(name)
-        if self.many:
-            self.node_graphs = self._graphs_of(self.nodes)
+        self._take_nodes(nodes, name)
+        self._take_nodes(matching.merge_repeats(nodes, self._node_keys(), name), name)
+
+    def _take_nodes(self, nodes: Table, id_column: str | None) -> None:
+        self.nodes, self.id_column = nodes, id_column
+        self.ids = row_numbers(len(nodes)) if id_column is None else nodes.cells(id_column)
+        self.node_graphs = nodes.cells(self.graphs_of(nodes)) if self.many else None
 
     def _join_matrix(self, edges: EdgeTable, size: int) -> np.ndarray:
         """Ids that count from 0 or from 1 are the matrix's rows. Others stand in their order."""
-        require(
-            len(self.nodes) == size,
-            f"{self.nodes.path} has {len(self.nodes):,} rows, but the matrix of edges has "
-            f"{size:,}.",
-        )
+        sizes = f"{len(self.nodes):,} rows, but the matrix of edges has {size:,}"
+        require(len(self.nodes) == size, f"{self.nodes.path} has {sizes}.")
         counted = (positions(row_numbers(size + n).slice(n), self.ids) for n in (0, 1))
         rows = next((rows for rows in counted if rows.min() >= 0), np.arange(size))
         numbers = np.stack([edges.table.stored(end).to_numpy() for end in edges.ends])
@@ -215,6 +217,7 @@ class JoinedTables:
         return index
 
     def _with_unknown_nodes(self, edges: EdgeTable, index: np.ndarray) -> np.ndarray:
+        """Refuse the ends that are −1, or drop those edges, or add their nodes after the others."""
         name, options = self.id_column, self._options
         about = f"its ids are in column {name!r}" if name else "its ids are its index"
         if name is None:
@@ -230,14 +233,29 @@ class JoinedTables:
                 return index if index.min() >= 0 else self._with_unknown_nodes(edges, index)
             fits = f"Column {better[0]!r} fits the edges: try --data.id_column {quote(better[0])}."
             raise edges.unknown(index, f"{where}. {fits}")
-        ids, index = implied_nodes.with_unknown_nodes(
-            edges, self.ids, index, options.unknown_nodes, where, self.many
-        )
-        self._grow(ids)
-        return index
+        unknown = index < 0
+        cells = edges.cells.filter(unknown.ravel())
+        if (hint := spellings.respelled(cells, self.ids)) or unknown.all():
+            raise edges.unknown(index, f"{where}. {hint or ''}".strip())
+        if options.unknown_nodes == "refuse":
+            raise edges.unknown(index, f"{where}. --data.unknown_nodes drop or add would go on.")
+        first = str(edges.unknown(index, f"{where}."))
+        if options.unknown_nodes == "drop":
+            log.warning("%s Those edges are dropped.", first)
+            edges.keep(kept := np.flatnonzero(~unknown.any(0)))
+            return index[:, kept]
+        require(not self.many, f"{first} Among many graphs, unknown nodes cannot be added.")
+        edges.require_ends()
+        new = in_natural_order(pc.unique(cells))
+        if not any(edges.prefixes):
+            spellings.refuse_twins(edges.table, edges.ends, new)
+        log.warning("%s Added %d node(s), without features or labels.", first, len(new))
+        self._add_nodes(new)
+        return self._match(edges)
 
-    def _grow(self, ids: Cells) -> None:
-        self.ids, self.nodes = ids, self.nodes.padded(len(ids))
+    def _add_nodes(self, ids: Cells) -> None:
+        self.ids = chain(self.ids, ids)
+        self.nodes = self.nodes.padded(len(self.ids))
 
     def _kinds(self, edges: EdgeTable) -> tuple[bool | None, Sequence[str]]:
         """Return whether the ends are known to be two kinds of node, and any fitted prefixes."""
@@ -252,11 +270,18 @@ class JoinedTables:
         said, prefixes = self._kinds(edges)
         if self.many or not (edges.two_kinds if said is None else said):
             return
-        if (side := bipartite.side_of_nodes(edges, self.id_column, self.ids)) is not None:
-            new = implied_nodes.other_side(edges, side, self.ids, prefixes)
-            self._side_of_table = side, len(self.ids)
-            self.notes.append(f"{len(new):,} nodes are added from column {edges.ends[1 - side]}")
-            self._grow(matching.chain(self.ids, new))
+        if (side := bipartite.side_of_nodes(edges, self.id_column, self.ids)) is None:
+            return
+        edges.require_ends()
+        end = edges.ends[other := 1 - side]
+        new = in_natural_order(pc.unique(edges.table.cells(end)))
+        spellings.refuse_twins(edges.table, [end], new)
+        if any(prefixes) or (positions(new, self.ids) >= 0).any():
+            own = prefixes[other] or bipartite.prefixes(edges)[other]
+            edges.keep_apart([own, ""] if side else ["", own])
+        self._side_of_table = side, len(self.ids)
+        self.notes.append(f"{len(new):,} nodes are added from column {end}")
+        self._add_nodes(matching.prefixed(edges.prefixes[other], new))
 
     def sides(self, edges: EdgeTable, linked: np.ndarray | None) -> Tensor | None:
         """Return `NodeGraph.sides`, going by all rows or else by those that are `linked`."""
@@ -277,14 +302,7 @@ def _uses_index(edges: EdgeTable, nodes: Table) -> bool:
     """Edges name a filtered DataFrame's rows by its index, unless only their places fit."""
     if nodes.left_over is None:
         return False
-    ends = matching.chain(*map(edges.table.cells, edges.ends))
+    ends = chain(*map(edges.table.cells, edges.ends))
     readings = as_text(nodes.left_over), row_numbers(len(nodes))
     by_index, by_place = (positions(ends, ids).min() >= 0 for ids in readings)
     return by_index or not by_place
-
-
-def no_graph_column(table: Table) -> UsageError:
-    return UsageError(
-        f"Many graphs need a column that says which graph a row of {table.path} is in. "
-        f"Name it with --data.graph_column. The table has: {some(table.header, 30)}."
-    )

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 import torch
 
 from datamodules.errors import require, some
-from datamodules.files.graphs.joining import JoinedTables, no_graph_column
+from datamodules.files.graphs.joining import JoinedTables
 from datamodules.files.tables import Table, matching
 from datamodules.files.tables.table import mask
 from datamodules.graph import GraphCollection, offsets
@@ -34,9 +34,7 @@ class ManyGraphs:
         self._joined, self.table, self.id_column = joined, table, None
         self.ids = pc.unique(joined.node_graphs)
         if table is not None:
-            self.id_column = joined.graph_column(table) or table.find("id")
-            if self.id_column is None:
-                raise no_graph_column(table)
+            self.id_column = joined.graphs_of(table, fallback=table.find("id"))
             self._join(table, self.id_column)
         owner = matching.positions(joined.node_graphs, self.ids).astype(np.int64)
         ends = owner[joined.edge_index]
@@ -48,12 +46,11 @@ class ManyGraphs:
 
     def _join(self, table: Table, name: str) -> None:
         """The table's graphs come first, and then any others that the nodes name."""
-        matching.require_filled(table, name, "graph")
         table = matching.merge_repeats(table, table.cells(name), name)
         listed, used = table.cells(name), self.ids
-        new = used.filter(pa.array(matching.positions(used, listed) < 0))
+        new = used.filter(matching.positions(used, listed) < 0)
         require(len(new) < len(used), f"No graph of {self._joined.nodes.path} is in {table.path}.")
-        empty = listed.filter(pa.array(matching.positions(listed, used) < 0))
+        empty = listed.filter(matching.positions(listed, used) < 0)
         for ids, what in ((new, "are not in it, and so unlabelled"), (empty, "have no nodes")):
             if len(ids):
                 log.warning("%s: these graphs %s: %s.", table.path, what, some(ids.to_pylist()))

@@ -15,8 +15,6 @@ from datamodules.graph import GraphCollection
 
 log = logging.getLogger(__name__)
 
-_SHOWN = 20
-
 
 def parse_column(
     table: Table, column: str, cip: bool = False, keep: bool = True, grouped: bool = False
@@ -66,6 +64,6 @@ def collect(
         log.warning(
             "%s: %d of %d SMILES do not parse. Their rows are left out, and blank in "
             "predictions: %s.",
-            *(table.path, len(failed), len(strings), some(lines, _SHOWN)),
+            *(table.path, len(failed), len(strings), some(lines, 20)),
         )
     return graphs

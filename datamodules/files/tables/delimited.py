@@ -4,6 +4,7 @@ import ast
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
@@ -25,7 +26,7 @@ from datamodules.files.tables.rows import (
     from_rows,
     grid,
 )
-from datamodules.files.tables.table import TEXT, Cells, Table, mask
+from datamodules.files.tables.table import TEXT, Cells, Table, any_match, mask
 
 _BLOCK, _HEAD = 2**21, 2**19  # bytes
 # On a tie the first wins: a file with semicolons often has decimal commas too.
@@ -62,7 +63,7 @@ def read(path: Path, data: bytes, names: Sequence[str], encoding: str | None = N
     columns, lines = _cells(path, data, separator, len(top), needed, line, plain)
     if (blank := _blank(columns, separator)).any():
         columns, lines = [c.filter(pa.array(~blank)) for c in columns], np.asarray(lines)[~blank]
-    return grid(path, columns, lines, bool(start), separator, "line")
+    return replace(grid(path, columns, lines, bool(start), "line"), separator=separator)
 
 
 def _is_utf8(data: bytes) -> bool:
@@ -148,7 +149,7 @@ def _has_plain_quotes(data: bytes, separator: str) -> bool:
     """Whether quotes only enclose whole cells, each on one line."""
     cell = rf'("([^"\r\n]|"")*"|[^"{separator}\r\n]*)'
     whole = rf"^({cell}([{separator}]|\r?\n))*{cell}$"
-    return b'"' not in data or pc.match_substring_regex(_as_cell(data), whole)[0].as_py()
+    return b'"' not in data or any_match(_as_cell(data), whole)
 
 
 def _sound(data: bytes, separator: str) -> int:
@@ -259,10 +260,6 @@ def _blank(columns: list[Cells], separator: str) -> np.ndarray:
     return blank
 
 
-def _depth(text: str) -> int:
-    return max(accumulate((char in "([{") - (char in ")]}") for char in text))
-
-
 def _networkx_rows(path: Path, data: bytes) -> Iterator[Row]:
     """networkx ends each line of an edge list with the edge's attributes, as a dict."""
     edges: dict[int, dict[str, object]] = {}
@@ -273,8 +270,8 @@ def _networkx_rows(path: Path, data: bytes) -> Iterator[Row]:
                 source, target, rest = text.split(maxsplit=2)
                 edges[line] = ast.literal_eval(rest) | {"source": source, "target": target}
             except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-                if _depth(text) > limits.NESTING.most:
-                    raise limits.NESTING.error(f"{path}, line {line}") from None
+                depths = accumulate((char in "([{") - (char in ")]}") for char in text)
+                limits.NESTING.check(max(depths), f"{path}, line {line}")
                 raise UsageError(f"{path}, line {line}: this is not `u v {{...}}`.") from None
     names = list(dict.fromkeys(name for about in edges.values() for name in about))
     limits.COLUMNS.check(len(names), path)

@@ -31,10 +31,7 @@ Columns = list[tuple[str, pd.Index]]
 class Frame:
     """A copy of a table in memory. It is held as Parquet, so a run stores just what it has read.
 
-    Attributes:
-        name: What messages call the table.
-        data: The bytes of a Parquet file.
-        index: What messages call each row, which is a `unit`.
+    Messages call it by its `name`, and each row, which is a `unit`, by the `index`.
     """
 
     name: str
@@ -64,7 +61,10 @@ def as_input(given: TableInput | Frame, name: str) -> Path | Frame:
         not isinstance(first, BaseData | Dataset),
         "This is PyG data, and no table. Give it as datamodules.InMemory(data).",
     )
-    require(not hasattr(given, "is_multigraph"), "Give a networkx graph as GraphFiles(path=graph).")
+    require(
+        not hasattr(first, "is_multigraph"),
+        "Give one networkx graph as GraphFiles(path=graph), or many as tables with a graph column.",
+    )
     require(
         isinstance(given, pd.DataFrame | pd.Series),
         f"The {name} must be a file's path or a pandas DataFrame, not {type(given).__name__}.",
@@ -72,18 +72,13 @@ def as_input(given: TableInput | Frame, name: str) -> Path | Frame:
     if isinstance(given, pd.Series):
         unnamed = given.name is None or name == "split"
         given = given.to_frame(_SERIES.get(name, "label") if unnamed else given.name)
-    return _copy(given, name)
-
-
-def _copy(frame: pd.DataFrame, name: str) -> Frame:
     title = f"DataFrame {name!r}"
-    limits.COLUMNS.check(frame.shape[1], title)
-    own = [(_column_name(label), values) for label, values in frame.items()]
-    before, after = _from_index(frame.index, [header for header, _ in own], name)
+    limits.COLUMNS.check(given.shape[1], title)
+    own = [(_column_name(label), values) for label, values in given.items()]
+    before, after = _from_index(given.index, [header for header, _ in own], name)
     require(before or own, f"{title} is empty.")
     columns = [(header, to_arrow(values)) for header, values in (*before, *own, *after)]
-    data = parquet.write(columns, indexed=len(before) == 1)
-    return Frame(title, data, frame.index.copy())
+    return Frame(title, parquet.write(columns, indexed=len(before) == 1), given.index.copy())
 
 
 def _column_name(label: Any) -> str:

@@ -7,11 +7,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from datamodules.files.tables.rows import MARKS
-from datamodules.files.tables.table import TEXT, Cells, Table, as_text, in_threads, mask
+from datamodules.files.tables.table import TEXT, Cells, Table, any_match, as_text, in_threads, mask
 
 log = logging.getLogger(__name__)
 
-_JOINT = "\x1f"
 _MANY = 4_000_000  # from here, compiling the faster look-up pays
 
 
@@ -23,7 +22,7 @@ def chain(*arrays: Cells) -> Cells:
     return pa.chunked_array([c for a in arrays for c in getattr(a, "chunks", [a])], TEXT)
 
 
-def within(graphs: Cells, ids: Cells, joint: str = _JOINT) -> Cells:
+def within(graphs: Cells, ids: Cells, joint: str = "\x1f") -> Cells:
     """Return ids that differ between graphs."""
     return pc.binary_join_element_wise(graphs, ids, pa.scalar(joint, TEXT))
 
@@ -81,11 +80,6 @@ def in_natural_order(ids: Cells) -> Cells:
     return ids.take(pc.sort_indices(pa.table({"length": length, "id": ids}), keys))
 
 
-def require_filled(table: Table, name: str, what: str) -> None:
-    if (row := pc.index(table.cells(name), "").as_py()) >= 0:
-        raise table.error(row, f"the {what} is blank.")
-
-
 def drop_comments(table: Table, ids: Cells | None = None, other_end: str | None = None) -> Table:
     """Drop comments that have as many cells as a row, from a table whose first column is ids.
 
@@ -96,21 +90,15 @@ def drop_comments(table: Table, ids: Cells | None = None, other_end: str | None 
         return table
     marked = pc.or_(*(pc.starts_with(first, mark) for mark in MARKS))
     rows = np.flatnonzero(mask(marked))
-    if not len(rows):
+    rare = len(rows) <= len(table) / 10
+    if not len(rows) or (other_end is None and not rare):  # then that is how the nodes are named
         return table
     cells = first.take(rows)
-    rare: bool | np.ndarray = len(rows) <= len(table) / 10
-    if other_end is None:
-        if not rare:  # that is how these nodes are named
-            return table
-        rare = False
-    elif rare:
-        rare = not pc.any(pc.match_substring_regex(table.cells(other_end), "^[#%]")).as_py()
-    if rare and other_end is not None:  # but an id that leads to a known one is a hashtag
-        known = chain(*(c.filter(pc.invert(marked)) for c in (first, table.cells(other_end))))
-        leads = positions(table.cells(other_end).take(rows), known) >= 0
-        rare = ~leads | (positions(pc.utf8_ltrim(cells, "#%"), known) >= 0)
-    found = rare | mask(pc.match_substring_regex(cells, r"^[#%]+\s"))
+    found = mask(pc.match_substring_regex(cells, r"^[#%]+\s"))
+    if rare and other_end is not None and not any_match(others := table.cells(other_end), "^[#%]"):
+        known = chain(*(end.filter(pc.invert(marked)) for end in (first, others)))
+        leads = positions(others.take(rows), known) >= 0  # to a known id, as a hashtag does
+        found = found | ~leads | (positions(pc.utf8_ltrim(cells, "#%"), known) >= 0)
     rows = rows[found if ids is None else found & (positions(cells, ids) < 0)]
     if table.header_line is None and len(rows) and not rows[0]:  # perhaps the commented header
         rows = rows[int(table.row(0)[0].lstrip("#%")[:1].isspace()) :]

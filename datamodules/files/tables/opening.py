@@ -8,8 +8,8 @@ import io
 import lzma
 import tarfile
 import zipfile
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from collections.abc import Generator, Iterator
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from pathlib import Path, PurePath, PurePosixPath
 from typing import Any
 
@@ -22,12 +22,7 @@ from datamodules.memory import is_out_of_memory, require_memory
 
 PARQUET = (".parquet", ".pq")
 WORKBOOKS = (".xlsx", ".xlsm")
-_STREAMS: dict[str, Any] = {
-    ".gz": gzip.open,
-    ".bz2": bz2.open,
-    ".xz": lzma.open,
-    ".zst": pa.input_stream,
-}
+_STREAMS = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open, ".zst": pa.input_stream}
 _ARCHIVES = (".zip", ".tar", ".tgz")
 _COPIES = 4  # of a file's bytes, while its cells are parsed
 _BLOCK = 2**22
@@ -43,8 +38,8 @@ def suffix(path: object) -> str:
         return ""
     name: PurePath = path
     if _archive(path):
-        with suppress(Exception), _members(path.expanduser()) as members:  # reading says why
-            name = next(members)[0]
+        with suppress(Exception), closing(_members(path.expanduser())) as members:
+            name = next(members)[0]  # if that fails, reading says why
     suffixes = [*map(str.lower, reversed(name.suffixes)), *map(str.lower, reversed(path.suffixes))]
     return next((s for s in suffixes if s not in (*_STREAMS, *_ARCHIVES)), "")
 
@@ -60,29 +55,21 @@ def is_clutter(name: PurePath) -> bool:
     return any(p.startswith(".") or p.lower() in system for p in name.parts if p != "..")
 
 
-@contextmanager
-def _members(path: Path) -> Iterator[Iterator[tuple[PurePath, Any]]]:
+def _members(path: Path) -> Generator[tuple[PurePath, Any], None, None]:
     """Yield an archive's files, each with its name and opened."""
-
-    def of_zip(archive: zipfile.ZipFile) -> Iterator[tuple[PurePath, Any]]:
-        limits.ARCHIVE_MEMBERS.check(len(archive.infolist()), path)
-        for member in archive.infolist():
-            if not member.is_dir() and not is_clutter(name := PurePosixPath(member.filename)):
-                yield name, archive.open(member)
-
-    def of_tar(archive: tarfile.TarFile) -> Iterator[tuple[PurePath, Any]]:
-        for count, member in enumerate(archive, start=1):
+    if _archive(path) == ".zip":
+        with zipfile.ZipFile(path) as zipped:
+            limits.ARCHIVE_MEMBERS.check(len(zipped.infolist()), path)
+            for entry in zipped.infolist():
+                if not entry.is_dir() and not is_clutter(name := PurePosixPath(entry.filename)):
+                    yield name, zipped.open(entry)
+        return
+    with tarfile.open(path) as tarred:
+        for count, member in enumerate(tarred, start=1):
             limits.ARCHIVE_MEMBERS.check(count, path)
             check_unpacked(path, member.offset_data + member.size, limits.FILE)
             if member.isfile() and not is_clutter(name := PurePosixPath(member.name)):
-                yield name, archive.extractfile(member)
-
-    if _archive(path) == ".zip":
-        with zipfile.ZipFile(path) as zipped:
-            yield of_zip(zipped)
-    else:
-        with tarfile.open(path) as tarred:
-            yield of_tar(tarred)
+                yield name, tarred.extractfile(member)
 
 
 @contextmanager
@@ -96,11 +83,10 @@ def unpacked(path: Path) -> Iterator[Any]:
             with _STREAMS.get(path.suffix.lower(), lambda plain: plain.open("rb"))(path) as file:
                 yield file
             return
-        with _members(path) as members:
-            names = [str(name) for name, _ in members]
+        names = [str(name) for name, _ in _members(path)]
         require(names, f"{path} is empty.")
         require(len(names) == 1, f"{path} holds {some(names)}. Unpack it, and name the files.")
-        with _members(path) as members, next(members)[1] as file:
+        with closing(_members(path)) as members, next(members)[1] as file:
             yield file
 
 
@@ -128,7 +114,10 @@ def read_bytes(path: Path, limit: Limit = limits.FILE, lines: bool = False) -> b
         while block := file.read(_BLOCK):
             check_unpacked(path, size := size + len(block), limit)
             if lines:
-                open_line = _check_lines(path, block, open_line)
+                mark = b"\n" if b"\n" in block else b"\r"
+                first, last = block.find(mark), block.rfind(mark)
+                limits.LINE.check(open_line + (len(block) if first < 0 else first), path)
+                open_line = open_line + len(block) if last < 0 else len(block) - last - 1
             # A large file is measured first and then read again, so a refusal takes no memory.
             blocks = [*blocks, block] if size <= _HELD else []
     require(size, f"{path} is empty.")
@@ -137,14 +126,6 @@ def read_bytes(path: Path, limit: Limit = limits.FILE, lines: bool = False) -> b
         return b"".join(blocks)
     with unpacked(path) as file:
         return file.read(size)
-
-
-def _check_lines(path: Path, block: bytes, open_line: int) -> int:
-    """Return the length of the line that is still open after `block`."""
-    mark = b"\n" if b"\n" in block else b"\r"
-    first, last = block.find(mark), block.rfind(mark)
-    limits.LINE.check(open_line + (len(block) if first < 0 else first), path)
-    return open_line + len(block) if last < 0 else len(block) - last - 1
 
 
 def check_encoding(encoding: str | None) -> None:
@@ -156,28 +137,24 @@ def check_encoding(encoding: str | None) -> None:
         ) from None
 
 
-def _not_text(path: Path, encoding: str | None, line: int) -> UsageError:
-    return UsageError(
-        f"{path}, line {line:,} is not {encoding or 'UTF-8'} text. Name the "
-        "file's encoding with --data.text_encoding, such as cp1252 or utf-16, or save it as UTF-8."
-    )
-
-
 def decode(path: Path, data: bytes, encoding: str | None) -> str:
     """Return the text of a file's bytes, without a byte order mark. The default is UTF-8."""
     try:
         # Unlike `bytes.decode`, this refuses UTF-16 that does not state its byte order.
         text = codecs.getincrementaldecoder(encoding or "utf-8")().decode(data, final=True)
+        if "\0" not in text:
+            return text.removeprefix("\ufeff")
+        line = text.count("\n", 0, text.index("\0")) + 1
     except UnicodeError as error:
         line = data.count(b"\n", 0, getattr(error, "start", 0)) + 1
-        raise _not_text(path, encoding, line) from None
-    if "\0" in text:
-        raise _not_text(path, encoding, text.count("\n", 0, text.index("\0")) + 1)
-    return text.removeprefix("\ufeff")
+    raise UsageError(
+        f"{path}, line {line:,} is not {encoding or 'UTF-8'} text. Name the "
+        "file's encoding with --data.text_encoding, such as cp1252 or utf-16, or save it as UTF-8."
+    )
 
 
-def read_text(path: Path, encoding: str | None, limit: Limit = limits.FILE) -> str:
-    return decode(path, read_bytes(path, limit), encoding)
+def unix(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 @contextmanager
@@ -197,11 +174,11 @@ def reported_as(problem: str, subject: object) -> Iterator[None]:
     """Report a library's failure as a `problem` of the user's. Each fails in its own many ways."""
     try:
         yield
-    except RecursionError:
-        raise limits.NESTING.error(subject) from None
     except Exception as error:
         if isinstance(error, UsageError) or is_out_of_memory(error):
             raise
+        if isinstance(error, RecursionError) or "too deeply nested" in str(error):  # from Parquet
+            raise limits.NESTING.error(subject) from None
         cause = str(error).partition("\n")[0][:200] or type(error).__name__
         raise UsageError(f"{subject} {problem}: {cause}") from error
 

@@ -8,37 +8,34 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet
+from pyarrow.parquet import ParquetFile, write_table
 
 import datamodules.limits as limits
 from datamodules.files.tables.opening import as_format, check_unpacked
-from datamodules.files.tables.table import TEXT, Cells, Table, check_lengths, mask, text_cells
+from datamodules.files.tables.table import TEXT, Cells, Table, mask, text_cells
 from datamodules.memory import require_memory
 
 _LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
 _NUMBERS = (pa.types.is_floating, pa.types.is_integer, pa.types.is_boolean)
-_BYTES = (
-    pa.types.is_binary,
-    pa.types.is_large_binary,
-    pa.types.is_fixed_size_binary,
-    pa.types.is_binary_view,
-)
 LEFT_OVER = "__index__"
 """The column that holds `Table.left_over`."""
 _FLAGS = ("indexed", "undirected")  # of `Table`, in the metadata of a file that `write` made
 
 
-def write(columns: Sequence[tuple[str, Cells]], **flags: bool) -> bytes:
+Named = Sequence[tuple[str, Cells]]
+
+
+def write(columns: Named, **flags: bool) -> bytes:
     """Return the file of these named columns."""
     about = {f"zoo.{flag}": "" for flag in _FLAGS if flags.get(flag)}
     table = pa.table([cells for _, cells in columns], [name for name, _ in columns], metadata=about)
-    pyarrow.parquet.write_table(table, file := pa.BufferOutputStream(), use_dictionary=False)
+    write_table(table, file := pa.BufferOutputStream(), use_dictionary=False)
     return file.getvalue().to_pybytes()
 
 
 def read(path: Path | str, data: bytes) -> Table:
     with as_format(path, "Parquet"):
-        file = _open(path, data)
+        file = ParquetFile(pa.BufferReader(data))
         _check_size(path, data, file.metadata)
         stored = file.read()
         named = list(zip(stored.column_names, stored.columns, strict=True))
@@ -52,28 +49,21 @@ def read(path: Path | str, data: bytes) -> Table:
                 numbers = range(index["start"], index["stop"], index["step"])
                 if len(numbers) == len(stored):  # or rows were cut after pandas described them
                     named.insert(0, (str(index["name"]), pa.array(numbers)))
+    flags = {flag: f"zoo.{flag}".encode() in (stored.schema.metadata or {}) for flag in _FLAGS}
+    lines = range(1, len(stored) + 1)
+    return as_table(path, named, lines, unit="row", left_over=left_over, **flags)
+
+
+def as_table(path: Path | str, named: Named, lines: range, **about: Any) -> Table:
+    """Return columns of any Arrow types as a table of text and numbers."""
     header, columns = [], []
     for name, values in named:
         with as_format(path, f"a table, because of column {name!r}"):
-            for title, cells in plain_columns(name.strip(), values):
-                if cells.type == TEXT:
-                    check_lengths(cells, lambda row: f"{path}, row {row + 1}")
+            for title, cells in _plain_columns(name.strip(), values):
                 header.append(title)
                 columns.append(cells)
         limits.COLUMNS.check(len(columns), path)
-    about = stored.schema.metadata or {}
-    flags: dict[str, Any] = {flag: f"zoo.{flag}".encode() in about for flag in _FLAGS}
-    lines = range(1, len(stored) + 1)
-    return Table(path, header, columns, lines, unit="row", left_over=left_over, **flags)
-
-
-def _open(path: Path | str, data: bytes, **options: Any) -> Any:
-    try:
-        return pyarrow.parquet.ParquetFile(pa.BufferReader(data), **options)
-    except OSError as error:
-        if "too deeply nested" in str(error):
-            raise limits.NESTING.error(path) from None
-        raise
+    return Table(path, header, columns, lines, **about).checked()
 
 
 def _check_size(path: Path | str, data: bytes, about: Any) -> None:
@@ -92,7 +82,7 @@ def _check_size(path: Path | str, data: bytes, about: Any) -> None:
     check_unpacked(path, size, limits.FILE)
     if repeating:
         names = list({chunk.path_in_schema for _, chunk in repeating})
-        coded = _open(path, data, metadata=about, read_dictionary=names)
+        coded = ParquetFile(pa.BufferReader(data), metadata=about, read_dictionary=names)
         for number, chunk in repeating:
             limits.FILE.check(size := size + _text_size(coded, number, chunk), path)
     require_memory(24 * cells + size, f"Reading {path}", "Use a part of it.")
@@ -121,8 +111,7 @@ def _text_size(coded: Any, group: int, chunk: Any) -> int:
     return sum(pc.sum(lengths.take(codes)).as_py() or 0 for lengths, codes in batches(2**20))
 
 
-def plain_columns(name: str, values: Cells) -> Iterator[tuple[str, Cells]]:
-    """Yield a column of any Arrow type as columns of text or numbers."""
+def _plain_columns(name: str, values: Cells) -> Iterator[tuple[str, Cells]]:
     kind = values.type
     if pa.types.is_floating(kind):
         yield name, pc.if_else(pc.is_nan(values), None, values)
@@ -131,20 +120,20 @@ def plain_columns(name: str, values: Cells) -> Iterator[tuple[str, Cells]]:
     elif pa.types.is_boolean(kind):  # as in a CSV or a workbook
         yield name, pc.utf8_capitalize(values.cast(TEXT).fill_null(""))
     elif pa.types.is_dictionary(kind):
-        yield from plain_columns(name, values.cast(kind.value_type))
+        yield from _plain_columns(name, values.cast(kind.value_type))
     elif isinstance(kind, pa.UuidType):
         yield name, _spelled(values, str)
     elif isinstance(kind, pa.BaseExtensionType):  # a tensor, or one of pandas' own
-        yield from plain_columns(name, values.cast(kind.storage_type))
+        yield from _plain_columns(name, values.cast(kind.storage_type))
     elif (entries := _vectors(values)) is not None:
         limits.COLUMNS.check(entries.shape[1], f"Column {name!r}")
         for place in range(entries.shape[1]):
-            yield from plain_columns(f"{name}[{place}]", pa.array(entries[:, place]))
+            yield from _plain_columns(f"{name}[{place}]", pa.array(entries[:, place]))
     elif pa.types.is_struct(kind) and kind.names == ["left", "right"]:  # pandas' interval
         yield name, _spelled(values, lambda ends: f"{ends['left']} to {ends['right']}")
     elif pa.types.is_nested(kind):
         yield name, _spelled(values, str)
-    elif any(is_kind(kind) for is_kind in _BYTES):
+    elif "binary" in str(kind):  # Arrow has four such types
         yield name, _spelled(values, _as_text_or_hex)
     else:
         yield name, pc.utf8_trim_whitespace(values.cast(TEXT).fill_null(""))

@@ -29,11 +29,8 @@ def read_grid(
 ) -> Table:
     """Read a table whose first row may or may not be a header; see `Table.headed`.
 
-    Args:
-        path: A table in memory, or a file, whose suffix gives the format and the compression.
-        sheet: The sheet to prefer in a workbook.
-        names: A row with two of these is the header, whatever stands above it.
-        encoding: That of a text file. Defaults to UTF-8.
+    A file's suffix gives its format and its compression. In a workbook, the `sheet` is preferred.
+    A row with two of the `names` is the header, whatever stands above it.
     """
     if isinstance(path, Frame):
         return path.read()

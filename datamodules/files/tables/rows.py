@@ -1,8 +1,9 @@
-"""Find the table among rows of cells: below any titles and comments, without its blank rows."""
+"""Find where a table starts, below any titles and comments, and whether that row is a header."""
 
 import logging
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from datamodules.errors import require
-from datamodules.files.tables.table import Cells, Table, check_lengths, key, text_cells
+from datamodules.files.tables.table import Cells, Table, key, text_cells
 
 log = logging.getLogger(__name__)
 
@@ -63,21 +64,69 @@ def from_rows(path: Path | str, rows: Sequence[Row], names: Sequence[str], unit:
     start = first_row(rows[:SAMPLE_ROWS], names, None)
     lines, cells = zip(*rows[start:], strict=True)
     columns = list(map(text_cells, zip(*cells, strict=True)))
-    return grid(path, columns, np.array(lines), bool(start), None, unit)
+    return grid(path, columns, np.array(lines), bool(start), unit)
 
 
-def grid(
-    path: Path | str,
-    columns: list[Cells],
-    lines: Any,
-    titled: bool,
-    separator: str | None,
-    unit: str,
-) -> Table:
-    for cells in columns:
-        check_lengths(cells, lambda row: f"{path}, {unit} {lines[row]}")
+def grid(path: Path | str, columns: list[Cells], lines: Any, titled: bool, unit: str) -> Table:
     if titled:
         log.info("%s: the table is taken to start on %s %d.", path, unit, lines[0])
     columns = [c for c in columns if c[0].as_py() or pc.any(pc.not_equal(c, "")).as_py()]
     header = [f"column {place + 1}" for place in range(len(columns))]
-    return Table(path, header, columns, lines, None, unit, separator)
+    return Table(path, header, columns, lines, None, unit).checked()
+
+
+def shape(cell: str) -> str:
+    """`Aa9` for `Node17`."""
+    for pattern, mark in ((r"[A-Z]+", "A"), (r"[^\W\dA-Z_]+", "a"), (r"\d+", "9")):
+        cell = re.sub(pattern, mark, cell)
+    return cell
+
+
+def headed_nodes(table: Table, suffix: str) -> Table:
+    """Return a table from `read_grid` with its columns' names, or refuse one that has none."""
+    if table.header_line is not None or len(table) < 2:
+        return table.headed()
+    if suffix == ".content" and not {"id", "label"} & set(map(str.casefold, table.row(0))):
+        return replace(table, header=["id", *table.header[1:-1], "label"], header_line=0)  # Cora's
+    if _starts_with_a_node(table):
+        raise table.error(
+            0,
+            "this looks like a node, so the header is missing. Add a first line that names the "
+            "columns, such as id,size,label.",
+        )
+    return table.headed()
+
+
+def _starts_with_a_node(table: Table) -> bool:
+    """Whether each cell of the first row is like those below it."""
+    top = table.row(0)
+    numbers = [cell for cell in top if is_number(cell)]
+    if not top[0] or (len(numbers) > 1 and _count_on(numbers)):
+        return False
+    # Only an id can be words that no other row has.
+    named = len(top) > 2 and numbers and not re.search(r"(?i)(\b|_)(id|node|name)s?\b", top[0])
+    recurs = False
+    for cell, cells in zip(top, table.columns, strict=True):
+        below = cells.slice(1, 5000)
+        if is_number(cell):
+            alike = any(map(is_number, below.slice(0, 20).to_pylist()))
+        elif pc.index(below, cell).as_py() >= 0:
+            alike = recurs = True
+        else:
+            shapes = set(map(shape, below.slice(0, 99).to_pylist()))
+            free = "9" in shape(cell) or bool(named and cells is table.columns[0])
+            alike = not cell or (free and shape(cell) in shapes)
+        if not alike:
+            return False
+    repeated = pc.index(table.columns[0].slice(1), top[0]).as_py() >= 0  # as in two files joined
+    return bool(numbers) or (recurs and not repeated)
+
+
+def _count_on(numbers: list[str]) -> bool:
+    """Names may be numbers, as pandas' 0, 1, 2 and years are, but then they count up or down."""
+    values = [float(number.replace(",", ".")) for number in numbers]
+    rising = sorted(set(values))
+    whole = all(number.isdecimal() for number in numbers)
+    stepped = whole and rising[-1] - rising[0] == len(values) - 1 and len(values) > 2
+    in_order = values in (rising, rising[::-1])
+    return in_order and (stepped or len(values) > 7 or (whole and rising[0] > 1800))

@@ -1,6 +1,7 @@
 """A table whose cells remember where in their file they stand."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
@@ -18,10 +19,12 @@ from datamodules.errors import UsageError, require, suggest
 Cells: TypeAlias = Any
 """An Arrow array or chunked array; of `TEXT` without nulls, unless said otherwise."""
 TEXT = pa.large_string()
-_TYPED = re.compile(
-    r"(?<=.):(string|char|bool|boolean|byte|short|int|long|float|double|date|(local)?datetime)"
-    r"(\(\w+\))?(\[\])?$"
+# Neo4j and Neptune put a column's type after a colon, as in `age:int`.
+TYPED = re.compile(
+    r"(?i)(?<=.):(string|char|bool(ean)?|byte|short|int(eger)?|long|float|double|date|"
+    r"(local)?datetime)(\[\])?(\(\w+\))?(\[\])?$"
 )
+_RUN = 50
 
 
 def text_cells(values: Any) -> Cells:
@@ -41,11 +44,14 @@ def as_text(cells: Cells) -> Cells:
     return pc.if_else(pa.array(whole), digits, text)
 
 
-def check_lengths(cells: Cells, place: Callable[[int], str]) -> None:
-    """Refuse a cell of text that is too long. `place` names its row."""
-    if any(part.nbytes > limits.CELL.most for part in getattr(cells, "chunks", [cells])):
-        lengths = pc.utf8_length(cells).to_numpy()
-        limits.CELL.check(lengths.max(), place(int(lengths.argmax())))
+def sampled(cells: Cells, runs: int) -> list[str]:
+    """Return short runs from all along a column. `take` would first join a long one's chunks."""
+    starts = range(0, len(cells), max(_RUN, len(cells) // runs))
+    return [cell for start in starts for cell in as_text(cells.slice(start, _RUN)).to_pylist()]
+
+
+def any_match(cells: Cells, pattern: str) -> bool:
+    return bool(pc.any(pc.match_substring_regex(cells, pattern)).as_py())
 
 
 def mask(flags: Cells) -> np.ndarray:
@@ -69,7 +75,7 @@ def key(name: str) -> str:
 
     NumPy and SNAP write their header as a comment, and graph databases add the column's type.
     """
-    return _TYPED.sub("", name.casefold().lstrip("#% ")) or name
+    return TYPED.sub("", name.casefold().lstrip("#% ")) or name
 
 
 def keys(names: Iterable[str]) -> set[str]:
@@ -127,6 +133,13 @@ class Table:
             raise UsageError(f"{self.path} has no column {name!r}. {suggest(name, self.header)}")
         return found
 
+    def others(self, taken: Iterable[str]) -> list[str]:
+        """Return the columns that are not `taken`, and whose name no other has."""
+        known = keys(taken)
+        return [
+            name for name, n in Counter(self.header).items() if n < 2 and key(name) not in known
+        ]
+
     def stored(self, name: str) -> Cells:
         """Return a column as text or, if the file says that it is, as numbers."""
         name = self.name(name)
@@ -146,6 +159,24 @@ class Table:
     def row(self, row: int) -> list[str]:
         return [as_text(cells.slice(row, 1))[0].as_py() for cells in self.columns]
 
+    def row_of(self, name: str, cell: str) -> int:
+        """Return the first row that has this cell, or −1."""
+        return pc.index(self.cells(name), cell).as_py()
+
+    def counts(self, name: str) -> dict[str, int]:
+        """Count the rows of each cell that is not blank."""
+        cells, counts = (own.to_pylist() for own in pc.value_counts(self.cells(name)).flatten())
+        return {cell: count for cell, count in zip(cells, counts, strict=True) if cell}
+
+    def decode(self, name: str, read: Callable[[str], Any], fault: Callable[[str], str]) -> Any:
+        """Return [R]: `read` of each cell. One that gives None is refused with its `fault`."""
+        values, found = pc.unique(cells := self.cells(name)), []
+        for cell in (value.as_py() for value in values):
+            found.append(read(cell))
+            if found[-1] is None:
+                raise self.error(self.row_of(name, cell), fault(cell))
+        return np.array(found)[pc.index_in(cells, values).to_numpy()]
+
     def place(self, row: int) -> str:
         line = self.lines[row]
         if self.labels is not None and line:
@@ -160,6 +191,18 @@ class Table:
 
     def require_rows(self) -> None:
         require(len(self), f"{self.path} has a header but no rows.")
+
+    def require_filled(self, name: str, what: str) -> None:
+        if (row := self.row_of(name, "")) >= 0:
+            raise self.error(row, f"the {what} is blank.")
+
+    def checked(self) -> "Table":
+        """Return the table, unless a cell of it is too long."""
+        for cells in (cells for cells in self.columns if cells.type == TEXT):
+            if any(part.nbytes > limits.CELL.most for part in getattr(cells, "chunks", [cells])):
+                lengths = pc.utf8_length(cells).to_numpy()
+                limits.CELL.check(lengths.max(), self.where(int(lengths.argmax())))
+        return self
 
     def take(self, rows: np.ndarray) -> "Table":
         """Return the table of these rows. A row of −1 is blank."""

@@ -22,28 +22,24 @@ _LARGE = 50
 
 Match = Literal["sure", "likely", "small", "mean"]
 """How well a total shows that its row is one, or else that the cell is a mean."""
-IsData = Callable[[int], bool]
-"""Whether something else shows a row to be data, as an edge that names it does."""
 
 
 def about_totals(cell: str) -> str:
     return f"{cell!r} looks like a row of totals. Delete or rename it."
 
 
-def refuse_summaries(table: Table, is_data: IsData) -> None:
-    """Call this once the columns of numbers have been read."""
+def refuse_summaries(table: Table, is_data: Callable[[int], bool]) -> None:
+    """Call this once the numbers are read. A row `is_data` if, say, an edge names it."""
     first = [cell for cell in table.row(0) if cell]
     if len(first) > 1 and all(map(_DASHES.fullmatch, first)) and not is_data(0):
-        raise table.error(
-            0, "this looks like a rule or a row of units below the header. Delete it."
-        )
+        fault = "this looks like a rule or a row of units below the header. Delete it."
+        raise table.error(0, fault)
     last = len(table) - 1
     while last > 0 and table.lines[last] == 0:  # added for an id that the file lacks
         last -= 1
     if (problem := _by_its_words(table, last)) and not is_data(last):
         raise table.error(last, problem)
-    columns = {name: values[: last + 1] for name, values in table.parsed.items()}
-    for row, verb, names in _by_arithmetic(table, columns, last):
+    for row, verb, names in _by_arithmetic(table, last):
         if not is_data(row):
             raise table.error(
                 row,
@@ -63,10 +59,9 @@ def _by_its_words(table: Table, last: int) -> str | None:
     return None
 
 
-def _by_arithmetic(
-    table: Table, columns: dict[str, np.ndarray], last: int
-) -> Iterator[tuple[int, str, list[str]]]:
+def _by_arithmetic(table: Table, last: int) -> Iterator[tuple[int, str, list[str]]]:
     """Yield the rows that sum up the others, each with how and in which columns."""
+    columns = {name: values[: last + 1] for name, values in table.parsed.items()}
     matches: dict[int, dict[str, Match]] = defaultdict(dict)
     for name, values in columns.items():
         for row, match in _matches(table, name, values, last):
@@ -92,10 +87,8 @@ def _matches(table: Table, name: str, values: np.ndarray, last: int) -> Iterator
     values = np.where(gaps, 0, values) if gaps.any() else values
     whole, terms, filled = float(values.sum()), np.count_nonzero(values), len(gaps) - gaps.sum()
     top, bottom = int(values.argmax()), int(values.argmin())
-    largest, spread = (
-        top if values[top] >= -values[bottom] else bottom,
-        values[top] - values[bottom],
-    )
+    largest = top if values[top] >= -values[bottom] else bottom
+    near = (values[top] - values[bottom]) / 200
     ends = range(max(last + 1 - _LAST_ROWS, 1), last + 1)
     for row in {0, *ends, largest}:
         # More summaries may stand below this one.
@@ -115,14 +108,11 @@ def _matches(table: Table, name: str, values: np.ndarray, last: int) -> Iterator
             yield row, "likely" if rounded or value % 1 or abs(value) >= _LARGE else "small"
         elif row in ends:
             mean = above / (filled - 1 - (~gaps[below]).sum())
-            if abs(value - mean) < spread / 200 and _is_mean(
-                table.cell(name, row), value, mean, spread
-            ):
+            # It must be the mean to more digits than chance would match.
+            if (off := abs(value - mean)) < near and off <= _rounding(table.cell(name, row)) < near:
                 yield row, "mean"
 
 
-def _is_mean(cell: str, value: float, mean: float, spread: float) -> bool:
-    """Whether a cell is the mean, to more digits than chance would match."""
+def _rounding(cell: str) -> float:
     decimals = re.search(r"[.,](\d+)\D*$", cell)
-    room = 0.51 * 10.0 ** -min(len(decimals[1]) if decimals else 0, 9)
-    return abs(value - mean) <= room < spread / 200
+    return 0.51 * 10.0 ** -min(len(decimals[1]) if decimals else 0, 9)

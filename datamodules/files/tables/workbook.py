@@ -5,7 +5,7 @@ import logging
 import re
 import warnings
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -65,14 +65,13 @@ def read(path: Path, data: bytes, wanted: str | None, names: Sequence[str]) -> T
 
 def _require_no_rival(path: Path, sheets: list[Any], rows: list[Row], wanted: str | None) -> None:
     """Notes and look-up tables are shorter than the data, and have other columns."""
+    both = " Sheets named nodes and edges are both read." if wanted is None else ""
     for other in sheets[1:]:
         own = list(islice(_rows(path, other, set()), len(rows) + 1))
         require(
             len(own) <= len(rows) and own[0][1] != rows[0][1],
             f"{path}: the sheets {sheets[0].title!r} and {other.title!r} could each hold the "
-            f"table. Put all its rows on one sheet, and name that {wanted or _ANY_TABLE!r}."
-            + " Sheets named nodes and edges are both read."
-            * (wanted is None),
+            f"table. Put all its rows on one sheet, and name that {wanted or _ANY_TABLE!r}.{both}",
         )
     others = some(repr(other.title) for other in sheets[1:])
     log.info("%s: reading sheet %r, and not %s.", path, sheets[0].title, others)
@@ -104,10 +103,7 @@ def _rows(path: Path, sheet: Any, blanks: set[str]) -> Iterator[Row]:
         stored = [cell for cell in row if cell is not EMPTY_CELL]
         blanks.update(c.coordinate for c in stored if c.value is None and c.data_type == "n")
         if filled := {cell.column: text for cell in stored if (text := _text(cell))}:
-            cells = [""] * max(filled)
-            for column, text in filled.items():
-                cells[column - 1] = text
-            yield line, cells
+            yield line, [filled.get(column + 1, "") for column in range(max(filled))]
 
 
 def _text(cell: Any) -> str:
@@ -121,10 +117,9 @@ def _text(cell: Any) -> str:
 
 def _require_results(where: str, sheet: Any, blanks: set[str]) -> None:
     sheet.reset_dimensions()
-    for row in sheet.iter_rows():
-        for cell in row:
-            if cell.data_type == "f" and cell.coordinate in blanks:
-                raise UsageError(
-                    f"{where}, cell {cell.coordinate}: the formula {cell.value} has no stored "
-                    "result. Open the file in a spreadsheet and save it, or make the cell text."
-                )
+    for cell in chain.from_iterable(sheet.iter_rows()):
+        if cell.data_type == "f" and cell.coordinate in blanks:
+            raise UsageError(
+                f"{where}, cell {cell.coordinate}: the formula {cell.value} has no stored "
+                "result. Open the file in a spreadsheet and save it, or make the cell text."
+            )

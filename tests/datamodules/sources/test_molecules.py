@@ -200,11 +200,15 @@ def test_fine_tuning_reads_the_new_target_even_if_it_looks_like_smiles():
     assert data.spec["classes"] == ["N", "O"] and data.spec["encoding"]["smiles_column"] == "mol"
 
 
-def test_blocks_of_molecules_join_up(monkeypatch):
+def test_molecules_read_together_are_as_those_read_alone():
     strings = [*BAD, *RARE, *COMMON]
-    whole = smiles.to_graphs(strings, keep=False)
-    monkeypatch.setattr(smiles, "_AT_ONCE", 5)
-    torch.testing.assert_close(smiles.to_graphs(strings), whole)
+    whole = smiles.to_graphs(strings, keep=False, keys=True)
+    alone = [smiles.to_graphs([text], keep=False, keys=True) for text in strings]
+    assert whole["ptr"].diff().tolist() == [len(own["x"]) for own in alone]
+    for name in ("x", "edge_attr", "keys"):
+        assert torch.equal(whole[name], torch.cat([own[name] for own in alone]))
+    shifted = [own["edge_index"] + start for own, start in zip(alone, whole["ptr"], strict=False)]
+    assert torch.equal(whole["edge_index"], torch.cat(shifted, dim=1))
 
 
 @pytest.mark.parametrize("title", ["Screening deck\n\n", "# Exported\n# by lab 2\n", "sep=,\n"])

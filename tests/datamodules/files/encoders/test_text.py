@@ -12,7 +12,7 @@ from torch.testing import assert_close
 
 from datamodules import Documents, UsageError
 from datamodules.files.encoders import sentence_vectors, text_features
-from datamodules.files.encoders.private_words import masked
+from datamodules.files.encoders.text_features import masked
 from datamodules.files.formats.word_vectors import read_vectors
 from datamodules.files.tables import Table
 from datamodules.files.tables.table import text_cells
