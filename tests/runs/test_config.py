@@ -59,7 +59,7 @@ def test_another_class_keeps_the_options_that_it_takes():
 def test_a_section_may_be_a_file_beside_its_config():
     Path("own").mkdir()
     Path("own/model.yaml").write_text("class_path: GCN\ninit_args: {lr: 1e-3}")
-    Path("own/run.yaml").write_text("model: model.yaml\ntrainer.max_epochs: 7")
+    Path("own/run.yaml").write_text("model: model.yaml\ntrainer:\ntrainer.max_epochs: 7")
     config = resolve({"config": "own/run.yaml", **WINE})
     assert (config.model.options["lr"], config.trainer["max_epochs"]) == (0.001, 7)
 

@@ -1,7 +1,7 @@
 """Start a model for a new target from a fitted model's encoder."""
 
 import logging
-from typing import Any, Literal
+from typing import Any
 
 from datamodules import Spec, UsageError
 from datamodules.errors import require, some
@@ -46,16 +46,14 @@ class FittedEncoder:
         )
         if self._pretrained or "few_shot" in spec:  # an SVD gives any features one width
             return
-        kinds: dict[Literal["num_features", "num_edge_features"], str]
-        kinds = {"num_features": "features"}
+        widths = {"features": (self.spec["num_features"], spec["num_features"])}
         if self._kind.uses_edge_features is not False:
-            kinds["num_edge_features"] = "edge features"
-        for key, name in kinds.items():
+            widths["edge features"] = self.spec["num_edge_features"], spec["num_edge_features"]
+        for name, (old, new) in widths.items():
             require(
-                spec[key] == self.spec[key],
-                f"--init_from: the encoder reads {self.spec[key]} {name}, and this data has "
-                f"{spec[key]}. Give data with the same features, or use --init_from agentgfm-base, "
-                "which takes any.",
+                old == new,
+                f"--init_from: the encoder reads {old} {name}, and this data has {new}. Give data "
+                "with the same features, or use --init_from agentgfm-base, which takes any.",
             )
 
     def require_same_shapes(self, arguments: dict[str, Any]) -> None:

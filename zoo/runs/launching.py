@@ -46,12 +46,6 @@ def launched(trainer: Trainer) -> Iterator[None]:
         process.silence(False)  # SLURM numbers its tasks also if each is a run of its own
         yield
         return
-    try:
-        launcher.cluster_environment.validate_settings(trainer.num_devices, trainer.num_nodes)
-    except ValueError as error:
-        raise UsageError(
-            f"{error}\nGive the launcher's numbers as --trainer.devices and --trainer.num_nodes."
-        ) from None
     if trainer.world_size == 1:
         log.info("ddp runs in one process here; --trainer.devices sets how many.")
     try:

@@ -118,8 +118,9 @@ def _expand(key: str, value: Any, explicit: bool, folder: Path) -> Iterator[Sett
         given = {path[1]: _unfolded(value)} if path[1:] else _unfolded(value)
         require(isinstance(given, dict), f"--{key} must map names to values.")
         yield from (Setting(f"{section}.{k}", v, explicit, verbatim=True) for k, v in given.items())
+    elif key == "trainer":
+        require(value is None, "--trainer takes a file or a mapping of the trainer's options.")
     else:
-        require(key != "trainer", "--trainer takes a file or a mapping of the trainer's options.")
         storable = is_plain(converted := plain(value))
         yield Setting(key, converted if storable else value, explicit, verbatim=not storable)
 

@@ -24,13 +24,13 @@ def summarise(data: GraphDataModule, model: Method) -> str:
 def describe_data(data: GraphDataModule) -> list[str]:
     """Return the source's notes, the counts, and the target in each part of the split."""
     graph, split, spec = data.graph, data.split, data.spec
-    edges = (
-        "no edges" if graph.edge_index is None else f"{graph.edge_index.size(1):,} directed edges"
-    )
-    target = (
-        f"{len(graph.classes)} classes" if graph.has_classes else f"a {graph.target_kind} target"
-    )
-    target = "held-out links" if isinstance(graph, LinkGraph) else f"{target} per {spec['level']}"
+    edges, target = "no edges", f"a {graph.target_kind} target per {spec['level']}"
+    if graph.edge_index is not None:
+        edges = f"{graph.edge_index.size(1):,} directed edges"
+    if isinstance(graph, LinkGraph):
+        target = "held-out links"
+    elif graph.has_classes:
+        target = f"{len(graph.classes)} classes per {spec['level']}"
     graphs = f"{graph.num_items:,} graphs, " if isinstance(graph, GraphCollection) else ""
     size = f"{graphs}{len(graph.x):,} nodes, {edges}, {graph.num_features:,} features"
     if "tokens" in spec:
