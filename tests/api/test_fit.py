@@ -123,6 +123,9 @@ def test_data_in_memory_is_stored_and_moves_with_its_run(make, cli):
     shutil.move("old", "moved")
     cli("fit --config moved/config.yaml --run_dir again")
     assert_same_run("moved", "again")
+    shutil.move("moved", "hidden")
+    assert zoo.load("again").test()["test"] == result("again")["test"]  # it has its own copy
+    shutil.move("hidden", "moved")
     assert f"test {result('moved')['test']:.4f}" in cli("test --ckpt_path moved/best.ckpt").out
     shutil.copytree("moved", "copy")
     cli("fit --ckpt_path moved/last.ckpt --trainer.max_epochs 4")
@@ -156,7 +159,7 @@ def test_classes_without_an_import_path_fit_resume_and_fine_tune(cli):
     run = zoo.fit(Local, Blobs(60), ckpt_path="run/last.ckpt", max_epochs=4)
     assert_same_run("whole", "run")
     assert type(run.model) is Local and len(run.predict()) == 60
-    fit(Local, Blobs(30), init_from="run/best.ckpt", freeze_encoder=True, run_dir="tuned")
+    fit(Local, Blobs(30), init_from=run, freeze_encoder=True, run_dir="tuned")
     before, after = (checkpoint(f"{name}/best.ckpt")["state_dict"] for name in ("run", "tuned"))
     kept = {name for name in before if name != "seed" and before[name].equal(after[name])}
     assert kept == {name for name in before if name != "seed" and ".last." not in name}
@@ -188,7 +191,6 @@ def test_callbacks_and_loggers_may_be_objects_beside_named_ones(caplog):
         ("--data.batch_size 8", {"data_options": {"batch_size": 8}}),
         ("--trainer.max_epoch 1", {"trainer_options": {"max_epoch": 1}}),
         ("--trainer.accelerator abacus", {"trainer_options": {"accelerator": "abacus"}}),
-        ("--patiense 3", {"patiense": 3}),
         ("--patience 0", {"patience": 0}),
         ("--seed_everything -1", {"seed": -1}),
         ("--ckpt_path gone.ckpt", {"ckpt_path": Path("gone.ckpt")}),
@@ -214,6 +216,12 @@ def test_a_mistake_raises_the_commands_message(flags, keywords, cli):
         (lambda: {"data": None}, "Give --data"),
         (lambda: {"model_options": "lr=1"}, "model_options must be a dict"),
         (lambda: {"lr": 0.1}, "model_options"),
+        (lambda: {"patiense": 3}, "Did you mean 'patience'"),
+        (lambda: {"max_epoch": 3}, "Did you mean 'max_epochs'"),
+        (lambda: {"max_epochs": 1, "trainer_options": {"max_epochs": 2}}, "not both"),
+        (lambda: {"data": (pd.DataFrame({"a": [1]}),) * 2}, "takes a source"),
+        (lambda: {"config": "."}, "is a folder"),
+        (lambda: {"trainer_options": {"callbacks": [print]}}, "is not a Callback"),
     ],
 )
 def test_a_mistake_that_only_python_allows(keywords, message):
@@ -222,14 +230,17 @@ def test_a_mistake_that_only_python_allows(keywords, message):
 
 
 SCRIPT = """
+import logging
 import zoo
 from tests.support.graphs import rings_and_trees
 
 print("script started")
+logging.getLogger("datamodules").setLevel(33)
 
 
 class Mine(zoo.MLP):
     def on_train_end(self):
+        assert logging.getLogger("datamodules").level == 33
         open(f"rank{self.global_rank}of{self.trainer.world_size}", "w").close()
 
 

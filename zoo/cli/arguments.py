@@ -18,8 +18,8 @@ from zoo import plugins
 from zoo.cli import COMMANDS
 from zoo.core.method import Method
 from zoo.runs import parsing, resolving
-from zoo.runs.config import TRAINER_DEFAULTS, Purpose, RunOptions
-from zoo.runs.settings import COMPONENTS, Settings
+from zoo.runs.config import COMPONENTS, TRAINER_DEFAULTS, Purpose, RunOptions
+from zoo.runs.settings import Settings
 
 _SHORT = {"-c": "--config", "-h": "--help"}
 _STRAY = "{!r} belongs to no option. Write a list as '[a, b]'."
@@ -54,11 +54,6 @@ def parse(
         first = [("ckpt_path", path) for path in lists.get("ckpt_path", [])[:1]]
         _print_config(command, [*first, *settings], printing)
     return own and own(**parsing.parse_options(declared, values) | lists), settings
-
-
-def given(arguments: Sequence[str]) -> set[str]:
-    """Return the keys of the flags that were typed."""
-    return {key.replace(".init_args", "") for key, _ in _flags(arguments)}
 
 
 def build_parser(command: str, own: type[Options] | None = None) -> LightningArgumentParser:
@@ -147,6 +142,7 @@ def _print_config(command: str, settings: Settings, flag: str) -> None:
     parsing.parse_flags(build_parser(command), chosen, flag)
 
 
-def _path_of(section: str, name: str | None) -> str | None:
+def _path_of(section: str, name: str | None) -> str:
     """jsonargparse knows the short names of imported classes only."""
-    return None if name in (None, "null") else parsing.class_path(parsing.find_class(section, name))
+    is_null = name in (None, "null")
+    return "null" if is_null else parsing.class_path(parsing.find_class(section, name))

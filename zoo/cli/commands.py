@@ -22,7 +22,7 @@ def fit(arguments: Sequence[str]) -> None:
 def _evaluate(command: Purpose, arguments: Sequence[str]) -> None:
     built = _built(command, arguments)
     if (result := fitting.evaluate(built)) is not None:
-        show_result(result, built.config.run_dir and RunFolder(built.config.run_dir))
+        show_result(result, RunFolder(built.config.run_dir) if built.config.run_dir else None)
 
 
 validate, test = partial(_evaluate, "validate"), partial(_evaluate, "test")

@@ -3,6 +3,7 @@
 import json
 import math
 import secrets
+import shutil
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -74,9 +75,10 @@ class RunFolder:
 
     def require_free(self) -> None:
         resume = f", or resume with --ckpt_path {self.last}" if self.can_go_on() else ""
+        load = " In Python, zoo.load opens it." if self.best.exists() else ""
         require(
             not any(path.exists() for path in self.files()),
-            f"{self.path} already holds a run's files. Choose another --run_dir{resume}.",
+            f"{self.path} already holds a run's files. Choose another --run_dir{resume}.{load}",
         )
 
     def claim(self) -> None:
@@ -84,6 +86,22 @@ class RunFolder:
         self.require_free()
         self.path.mkdir(parents=True, exist_ok=True)
         self.config.touch(exist_ok=False)
+
+    def store_inputs(self, data: GraphDataModule, config: dict[str, Any]) -> None:
+        """Keep the data that is in memory or in another run's folder. Point `config` to it."""
+        options = config["data"]["init_args"]
+        options |= data.store_inputs(self.inputs)
+        options |= {name: self._own(value, name) for name, value in options.items()}
+
+    def _own(self, value: Any, name: str) -> Any:
+        if isinstance(value, list):
+            return [self._own(item, f"{name}{number}") for number, item in enumerate(value)]
+        if not isinstance(value, str) or (source := Path(value)).parent.name != _INPUTS:
+            return value
+        if self.path.resolve().is_relative_to(source.parent.parent.resolve()):  # or its study's
+            return value
+        copy(source, target := self.inputs.absolute() / (name + source.suffix))
+        return str(target)
 
     def write_config(self, config: dict[str, Any]) -> None:
         stamped = {"format": FORMAT, **config}
@@ -104,6 +122,16 @@ class RunFolder:
             return write_csv(self.split, ["source", "target", "split", "label"], listed)
         rows = ((node, parts.get(row, "")) for row, node in enumerate(data.graph.ids))
         write_csv(self.split, ["id", "split"], rows)
+
+
+def copy(source: Path, target: Path) -> None:
+    """Copy a file, or the files of a folder, if it exists."""
+    if source.is_dir():
+        for file in source.iterdir():
+            copy(file, target / file.name)
+    elif source.exists():
+        with atomic_path(target) as scratch:
+            shutil.copyfile(source, scratch)
 
 
 def _write(path: Path, text: str) -> None:

@@ -12,7 +12,7 @@ from zoo.core import migrations, trust
 from zoo.runs.parsing import Setting, is_plain
 from zoo.runs.settings import CLASS_KEYS
 
-_FLAG = "--trust true"
+_FLAG = "--trust true (in Python, trust=True)"
 
 
 class AllowedClasses:

@@ -15,9 +15,9 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from datamodules import GraphDataModule, UsageError, privacy
-from datamodules.atomic import atomic_path, remove_scratch
+from datamodules.atomic import remove_scratch
 from zoo.core import checkpoint_format, trust
-from zoo.records.folder import RunFolder
+from zoo.records.folder import RunFolder, copy
 from zoo.records.metrics_file import MetricsFile
 from zoo.runs.allowed_classes import AllowedClasses
 from zoo.runs.config import Checkpoint, RunConfig
@@ -74,7 +74,7 @@ def claimed(
                 _set_up(folder, earlier, resumed, config, data)
                 copied = resumed and _versions(folder)
             else:
-                config["data"]["init_args"] |= data.store_inputs(folder.inputs)
+                folder.store_inputs(data, config)
                 if not folder.best.exists():
                     log.warning("%s is missing; the best epoch is chosen anew.", folder.best)
                     _keep_as_best(folder, checkpoint_format.load(folder.last))
@@ -159,14 +159,13 @@ def _set_up(
     else:
         folder.marker.touch()
         folder.config.touch(exist_ok=False)  # the claim that `test --run_dir` respects
-    config["data"]["init_args"] |= data.store_inputs(folder.inputs)
+    folder.store_inputs(data, config)
     folder.write_split(data)
     if resumed is not None:  # before the config, which alone would start it from nothing
         MetricsFile(folder.metrics).flush()
-        for source in (earlier.metrics, earlier.best) if earlier else ():
-            if source.is_file():
-                with atomic_path(folder.path / source.name) as scratch:
-                    shutil.copyfile(source, scratch)
+        if earlier is not None:
+            copy(earlier.metrics, folder.metrics)
+            copy(earlier.best, folder.best)
         checkpoint = resumed.contents
         if not folder.best.exists():
             selection = checkpoint["zoo"].get("selection", {})

@@ -13,7 +13,10 @@ from zoo.core import checkpoint_format
 from zoo.core.hyperparameters import plain
 from zoo.runs import parsing
 from zoo.runs.parsing import is_plain
-from zoo.runs.settings import COMPONENTS
+
+COMPONENTS = ("model", "data", "optimizer", "lr_scheduler")
+"""The keys that name a class, whose options follow as `model.lr`."""
+SECTIONS = (*COMPONENTS, "trainer")
 
 Purpose = Literal["fit", "validate", "test", "predict", "precompute"]
 TRAINING = ("fit", "precompute")

@@ -27,7 +27,7 @@ def explain(report: str) -> UsageError:
         return unknown(f"{key}.{found[1]}", known, kind.__name__)
     if found := re.search(r"arguments are required: (.+)", report):
         names = (f"--{key}.{name}" if keys else f"--{name}" for name in found[1].split(", "))
-        return UsageError(f"Give {' and '.join(names)}. `python -m zoo list` shows the choices.")
+        return UsageError(f"Give {' and '.join(names)}, for which there is no default.")
     if "is abstract" in report and keys:
         return class_comes_first(key)
     if found := re.search(r"Expected a dot import path string: (.+)", report):
@@ -51,4 +51,6 @@ def class_comes_first(key: str) -> UsageError:
 def _causes(report: str) -> Iterator[str]:
     for line in report.splitlines():
         if not _SCAFFOLDING.match(line := line.strip(" -")):
-            yield re.sub(r"<class '([\w.]+)'>", r"\1", line).replace("a typing.Literal", "one of ")
+            yield re.sub(r"(?:a )?<class '([\w.]+)'>", r"\1", line).replace(
+                "a typing.Literal", "one of "
+            )

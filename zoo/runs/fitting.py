@@ -105,7 +105,7 @@ def evaluate(built: Built) -> dict[str, Any] | None:
             if folder is not None:
                 folder.claim()
                 stored = built.stored_config()
-                stored["data"]["init_args"] |= data.store_inputs(folder.inputs)
+                folder.store_inputs(data, stored)
                 folder.write_config(stored)
                 folder.write_split(data)
         log.info("%s", summarise(data, model))

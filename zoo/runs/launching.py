@@ -14,7 +14,6 @@ import threading
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, TypeVar
@@ -46,6 +45,12 @@ def launched(trainer: Trainer) -> Iterator[None]:
         process.silence(False)  # SLURM numbers its tasks also if each is a run of its own
         yield
         return
+    try:
+        launcher.cluster_environment.validate_settings(trainer.num_devices, trainer.num_nodes)
+    except ValueError as error:
+        raise UsageError(
+            f"{error}\nGive the launcher's numbers as --trainer.devices and --trainer.num_nodes."
+        ) from None
     if trainer.world_size == 1:
         log.info("ddp runs in one process here; --trainer.devices sets how many.")
     try:
@@ -71,8 +76,9 @@ def on_devices(config: RunConfig, function: Callable[..., Result], *arguments: A
         return function(*arguments)
     with TemporaryDirectory() as folder:
         job, outcome = Path(folder, "job"), Path(folder, "outcome")
+        levels = {name: logging.getLogger(name).level for name in process.LOGGERS}
         try:  # cloudpickle, since it takes along the classes of a notebook
-            job.write_bytes(cloudpickle.dumps(partial(function, *arguments)))
+            job.write_bytes(cloudpickle.dumps((function, arguments, levels)))
         except (pickle.PicklingError, TypeError) as error:
             raise UsageError(
                 f"Several devices need options that can be pickled: {error}."
@@ -108,7 +114,10 @@ def _work(job: Path, outcome: Path) -> int:
 
     def work() -> None:
         with process.library_call(whole_program=True):
-            result = cloudpickle.loads(job.read_bytes())()
+            function, arguments, levels = cloudpickle.loads(job.read_bytes())
+            for name, level in levels.items():
+                logging.getLogger(name).setLevel(level)
+            result = function(*arguments)
         if first:
             outcome.write_bytes(cloudpickle.dumps(result))
 

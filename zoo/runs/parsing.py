@@ -155,13 +155,6 @@ def arguments(
     return vars(_instantiated(parser, parsed).get(section) or Namespace()) | unparsed
 
 
-def instantiate(annotation: Any, value: Any) -> Any:
-    """Build what a config spells as `class_path` and `init_args`, as a value of that type."""
-    parser = ArgumentParser(exit_on_error=False)
-    parser.add_argument("--value", type=annotation)
-    return _instantiated(parser, parse_flags(parser, [Setting("value", value)])).value
-
-
 def add_options(parser: ArgumentParser, options: Iterable[Option]) -> None:
     for each in options:
         kind = each.cli_type or each.type

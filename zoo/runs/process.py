@@ -25,6 +25,7 @@ from datamodules import UsageError, privacy
 from datamodules.memory import is_out_of_memory
 from zoo.core import out_of_memory
 
+LOGGERS = ("zoo", "datamodules", "callbacks")
 # Lightning's own noise: nothing in these is the user's to act on.
 _NOISE = (
     r".*isinstance\(treespec, LeafSpec\)",
@@ -167,7 +168,7 @@ def _set_up_messages(undo: ExitStack) -> None:
     if not logging.root.handlers:
         logging.root.addHandler(handler := logging.StreamHandler())
         undo.callback(logging.root.removeHandler, handler)
-    for logger in map(logging.getLogger, ("zoo", "datamodules", "callbacks")):
+    for logger in map(logging.getLogger, LOGGERS):
         undo.callback(logger.setLevel, logger.level)
         logger.setLevel(logger.level or logging.INFO)  # unless the user has chosen one
     for logger in map(logging.getLogger, ("pytorch_lightning", "lightning_fabric")):

@@ -2,8 +2,7 @@
 
 from pathlib import Path
 
-from datamodules import UsageError
-from datamodules.errors import suggest
+from datamodules.errors import UsageError, require, suggest
 
 
 def _root() -> Path:
@@ -20,6 +19,7 @@ def names() -> list[str]:
 def locate(name: str, folder: Path = Path()) -> Path:
     """Return the user's own file if there is one, and the shipped recipe of that name otherwise."""
     if (own := folder / Path(name).expanduser()).exists():
+        require(not own.is_dir(), f"{name} is a folder. Name a file, such as a run's config.yaml.")
         return own
     if Path(name).as_posix() in names():
         return _root() / name

@@ -122,9 +122,9 @@ class Recorder(Checkpoint):
     def on_validation_start(self, trainer: Trainer, model: Any) -> None:
         self._scored = None
 
-    def on_validation_batch_start(self, trainer: Trainer, model: Any, *_: Any, **__: Any) -> None:
+    def on_validation_batch_start(self, trainer: Trainer, *_: Any, **__: Any) -> None:
         if self._scored is None and not trainer.sanity_checking:
-            self._scored = copy_weights(model)
+            self._scored = copy_weights(trainer.lightning_module)
 
     def on_validation_end(self, trainer: Trainer, model: Any) -> None:
         if self._scored is not None:

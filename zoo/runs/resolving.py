@@ -14,7 +14,9 @@ from zoo.records.folder import RunFolder
 from zoo.runs import config_errors, parsing, stored_config
 from zoo.runs.allowed_classes import AllowedClasses
 from zoo.runs.config import (
+    COMPONENTS,
     RATES,
+    SECTIONS,
     TRAINER_DEFAULTS,
     TRAINING,
     Checkpoint,
@@ -24,7 +26,7 @@ from zoo.runs.config import (
     RunOptions,
 )
 from zoo.runs.parsing import Setting
-from zoo.runs.settings import COMPONENTS, SECTIONS, Settings, expand, leaves, read_config
+from zoo.runs.settings import Settings, expand, leaves, read_config
 from zoo.runs.stored_config import TAKEN, Use, class_name
 from zoo.runs.trainers import check_trainer
 from zoo.tasks.task import NO_LINK_REGRESSION

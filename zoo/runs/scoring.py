@@ -28,10 +28,10 @@ def fit_and_test(
     test: bool,
 ) -> dict[str, Any]:
     """Train, then test the best checkpoint once. Returns the contents of `result.json`."""
-    best = recorder.folder.best
+    best, path = recorder.folder.best, resumed.path if resumed else None
     recorder.start_clock(resumed.contents["zoo"].get("seconds", 0) if resumed else 0)
     try:
-        trainer.fit(model, datamodule=data, ckpt_path=resumed and resumed.path, weights_only=True)
+        trainer.fit(model, datamodule=data, ckpt_path=path, weights_only=True)
     except NonFiniteLoss as error:
         kept = f" The best checkpoint so far is kept: {best}" if best.exists() else ""
         raise NonFiniteLoss(f"{error}{kept}") from None

@@ -13,20 +13,16 @@ from torch_geometric.data import Dataset
 from torch_geometric.data.data import BaseData
 
 from datamodules import GraphDataModule, InMemory
-from datamodules.errors import UsageError, require
+from datamodules.errors import UsageError, require, suggest
 from zoo.core import migrations
 from zoo.core.hyperparameters import plain
-from zoo.core.options import MethodOptions
 from zoo.records.folder import with_moved_inputs
 from zoo.runs import parsing, recipes
+from zoo.runs.config import COMPONENTS, SECTIONS, RunOptions
 from zoo.runs.parsing import Setting, is_plain
 
 Settings = list[tuple[str, Any]]
 """Pairs such as `("config", "a.yaml")`, `("model", "GCN")` and `("model.lr", 0.1)`. Later wins."""
-
-COMPONENTS = ("model", "data", "optimizer", "lr_scheduler")
-"""The keys that name a class, whose options follow as `model.lr`."""
-SECTIONS = (*COMPONENTS, "trainer")
 
 _OF_TRAINER = ("callbacks", "logger", "plugins", "strategy", "accelerator", "profiler")
 CLASS_KEYS = (*COMPONENTS, *(f"trainer.{name}" for name in _OF_TRAINER))
@@ -41,9 +37,23 @@ def from_keywords(
     max_epochs: int | None = None,
     optimizer: Any = None,
     lr_scheduler: Any = None,
+    besides: Iterable[str] = (),
     **others: Any,
 ) -> Settings:
-    """Return the settings that the keywords of `zoo.fit` stand for."""
+    """Return the settings that the keywords of `zoo.fit` stand for.
+
+    Args:
+        besides: The caller's own keywords, one of which an unknown keyword may have meant.
+    """
+    sections = [f"{section}_options" for section in SECTIONS]
+    for name in others.keys() - {*sections, *RunOptions.declared}:
+        known = [*besides, "config", "seed", "max_epochs", *COMPONENTS, *RunOptions.declared]
+        raise UsageError(
+            f"There is no keyword {name!r}. {suggest(name, [*known, *sections])} The options of a "
+            "model, a source or the Trainer go in model_options, data_options or trainer_options."
+        )
+    for name in others.keys() & {"ckpt_path", "init_from"}:
+        others[name] = getattr(others[name], "checkpoint", others[name])  # that of a `Run`
     files = config if isinstance(config, list | tuple) else [config]
     settings = [("config", file) for file in files if file is not None]
     chosen = dict(zip(COMPONENTS, (model, data, optimizer, lr_scheduler), strict=True))
@@ -53,8 +63,8 @@ def from_keywords(
         options = others.pop(f"{section}_options", None) or {}
         require(isinstance(options, Mapping), f"{section}_options must be a dict of options.")
         settings += [(f"{section}.{name}", value) for name, value in options.items()]
-    for name in others.keys() & MethodOptions.declared.keys():
-        raise UsageError(f"{name} is a model's option. Give model_options={{{name!r}: ...}}.")
+    twice = [key for key, _ in settings].count("trainer.max_epochs") > 1
+    require(not twice, "Give max_epochs as a keyword or in trainer_options, but not both.")
     return [*settings, *others.items()]
 
 
@@ -126,8 +136,9 @@ def _expand(key: str, value: Any, explicit: bool, folder: Path) -> Iterator[Sett
 
 
 def _is_table_or_graph(value: Any) -> bool:
+    value = value[0] if isinstance(value, list | tuple) and value else value
     named = isinstance(value, str | Path) and str(value).endswith((".csv", ".parquet", ".xlsx"))
-    return named or type(value).__module__.startswith(("pandas", "networkx"))
+    return named or type(value).__module__.startswith(("pandas", "networkx", "numpy"))
 
 
 def _of_config(config: Any, folder: Path) -> Iterator[Setting]:

@@ -10,10 +10,10 @@ from datamodules.options import options_of
 from datamodules.splitting.rule import SHARES
 from zoo.core.checkpoint_format import is_pretrained
 from zoo.records.folder import with_moved_inputs
-from zoo.runs.config import Checkpoint
+from zoo.runs.config import SECTIONS, Checkpoint
 from zoo.runs.fine_tuning import FittedEncoder
 from zoo.runs.parsing import Setting, find_class
-from zoo.runs.settings import SECTIONS, leaves
+from zoo.runs.settings import leaves
 
 DATA_NAMES = ("name", "path", "nodes", "edges", "graphs", "source")
 """The arguments of the sources that say which data is read."""

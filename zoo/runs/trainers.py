@@ -84,6 +84,8 @@ def _arguments(options: dict[str, Any]) -> dict[str, Any]:
     options = options | {"logger": None, "callbacks": [c for c in given if is_plain(c)] or None}
     arguments = parsing.arguments(Trainer, "trainer", options)
     objects = [callback for callback in given if not is_plain(callback)]
+    for one in objects:
+        require(isinstance(one, Callback), f"--trainer.callbacks: {one!r:.60} is not a Callback.")
     arguments["callbacks"] = [*(arguments["callbacks"] or ()), *objects]
     if not is_plain(options.get("strategy")):  # an object serves one trainer only
         arguments["strategy"] = deepcopy(arguments["strategy"])
