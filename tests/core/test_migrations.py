@@ -93,6 +93,16 @@ def test_an_unstamped_config_is_a_runs_only_in_its_folder(name, beside, of_a_run
     assert upgrade_config(stamped, Path(name)) == model("zoo.GCN")
 
 
+@pytest.mark.parametrize(("counts", "metric"), [([90, 5, 5], "accuracy"), ([7, 7, 6], None)])
+def test_an_old_runs_config_keeps_a_headline_that_is_no_longer_the_default(counts, metric):
+    stored = torch.load(STORED / "gcn.ckpt", weights_only=True)
+    stored["hyper_parameters"]["spec"]["class_counts"] = counts
+    torch.save(stored, "best.ckpt")
+    Path("split.csv").touch()
+    config = upgrade_config(stored["zoo"]["config"], Path("config.yaml"))
+    assert config["data"]["init_args"]["metric"] == metric
+
+
 def test_classes_are_followed_wherever_a_config_names_them():
     old = ["callbacks.halting.HaltingLogger", {"class_path": "callbacks.forest.ForestLogger"}]
     assert upgrade_config({"model": OLD_GCN, "trainer": {"callbacks": old}}) == {

@@ -12,6 +12,8 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
+import torch
+
 from datamodules.errors import UsageError, require
 
 Stored = dict[str, Any]
@@ -110,6 +112,8 @@ def upgrade_config(config: Stored, file: Path | None = None, trusted: Trusted = 
     beside = (file.with_name(name) for name in _BESIDE.get(file.name, ())) if file else ()
     found = config.get("format", 1 if any(path.exists() for path in beside) else FORMAT)
     steps = _steps_from(found, file or "The config")
+    if found == 1 and file and (headline := _first_headline(file.with_name("best.ckpt"))):
+        steps.insert(0, Migration(added={"datamodules.GraphDataModule": {"metric": headline}}))
     return _upgraded({k: v for k, v in config.items() if k != "format"}, steps, trusted)
 
 
@@ -142,6 +146,17 @@ def upgrade_plan(plan: Stored) -> Stored:
     """Return the `plan.json` of a comparison or a search in today's format."""
     steps = _steps_from(plan["format"], "The plan")
     return _upgraded(plan, steps, _nobody) | {"format": FORMAT}
+
+
+def _first_headline(checkpoint: Path) -> str | None:
+    """Return a first-format run's score if its targets are uneven, which now get another."""
+    try:
+        spec = torch.load(checkpoint, "meta", weights_only=True)["hyper_parameters"]["spec"]
+        counts = torch.tensor(spec.get("class_counts") or [1]).double()
+        uneven = len(spec["targets"]) > 1 or counts.min() < 0.75 * counts.mean()
+        return spec["metric"] if uneven and "few_shot" not in spec else None
+    except Exception:  # the config is whole without it
+        return None
 
 
 def _steps_from(found: object, name: object) -> list[Migration]:
