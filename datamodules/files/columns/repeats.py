@@ -34,11 +34,10 @@ def group_table(table: Table, taken: Iterable[str]) -> Tensor | None:
 
     def columns() -> Iterator[Cells]:
         for name in sorted(filter(None, table.others(taken)), key=lambda n: n not in table.parsed):
-            if name in table.parsed:
-                if not is_counter(name, table.parsed[name]):
-                    yield pa.array(table.parsed[name], from_pandas=True)
-            elif words(name) not in _COUNTERS:
+            if name not in table.parsed and words(name) not in _COUNTERS:
                 yield table.cells(name)
+            elif name in table.parsed and not is_counter(name, table.parsed[name]):
+                yield pa.array(table.parsed[name], from_pandas=True)
 
     return _group_rows(columns(), len(table))
 

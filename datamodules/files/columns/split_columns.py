@@ -190,7 +190,5 @@ def _read_masks(table: Table, masks: dict[int, str]) -> np.ndarray:
 
 def read_splits(table: Table, names: Sequence[str], features: bool = False) -> list[Split]:
     """Return the rows' numbers in each split that the columns from `find_split` hold."""
-    return [
-        Split(*(torch.from_numpy(np.flatnonzero(parts == part)) for part in range(3)))
-        for parts in (read_parts(table, names, features) if names else ())
-    ]
+    splits = torch.from_numpy(read_parts(table, names, features)) if names else ()
+    return [Split(*((parts == part).nonzero()[:, 0] for part in range(3))) for parts in splits]

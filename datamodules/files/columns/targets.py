@@ -153,8 +153,8 @@ def _kind_of_several(table: Table, names: list[str], missing: Missing) -> Target
 
 def _holds_amounts(table: Table, name: str, missing: Missing) -> bool:
     opening = pc.unique(table.cells(name).slice(0, 100_000)).to_pylist()
-    plain = sum(bool(NUMBER.fullmatch(cell)) for cell in opening)
-    if plain > 2 and any(map(_CENSORED.match, opening)):
+    plain = list(filter(NUMBER.fullmatch, opening))
+    if len(plain) > 2 and any(map(_CENSORED.match, opening)):
         return True  # reading the values then names the first bound
     if not is_numeric(table, name, gap_words(missing)):
         _refuse_unread_amounts(table, name, opening)
@@ -162,8 +162,7 @@ def _holds_amounts(table: Table, name: str, missing: Missing) -> bool:
     try:
         values = _amounts(table, name, missing)
     except UsageError:  # a few words may be classes among numbered ones, as in 1, 2, 3 and "4+"
-        written = [cell for cell in opening if NUMBER.fullmatch(cell)]
-        if 0 < plain <= 10 and all(meaning(c).lstrip("-").isdecimal() for c in written):
+        if 0 < len(plain) <= 10 and all(meaning(cell).lstrip("-").isdecimal() for cell in plain):
             return False
         raise
     values = values[~np.isnan(values)]
@@ -270,9 +269,9 @@ def _encode_target(
     table: Table, names: list[str], kind: TargetKind, classes: list[str], missing: Missing
 ) -> Tensor:
     """Return class numbers [N] or values [N, T]. A missing column counts as unlabelled."""
+    if classes and table.find(names[0]) is None:
+        return no_target(len(table), names, classes)
     if classes:
-        if table.find(names[0]) is None:
-            return no_target(len(table), names, classes)
         return torch.from_numpy(_class_numbers(table, names[0], classes, missing))
     read = _amounts if kind == "regression" else _indicators
     gaps = np.full(len(table), np.nan)
@@ -287,14 +286,14 @@ def no_target(size: int, names: list[str], classes: list[str]) -> Tensor:
 
 def _class_numbers(table: Table, name: str, classes: list[str], missing: Missing) -> np.ndarray:
     gaps, number = gap_words(missing) | {""}, class_names.numbering(classes)
-    return table.decode(
-        name,
-        lambda cell: -1 if meaning(cell) in gaps else number(cell),
-        lambda cell: (
+
+    def fault(cell: str) -> str:
+        return (
             f"{cell!r} in column {name!r} is not one of {some(classes)}. If it marks an "
             f"unlabelled row, give --data.missing {as_flag([*(missing or ()), cell])}."
-        ),
-    )
+        )
+
+    return table.decode(name, lambda cell: -1 if meaning(cell) in gaps else number(cell), fault)
 
 
 def _amounts(table: Table, name: str, missing: Missing) -> np.ndarray:

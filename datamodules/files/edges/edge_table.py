@@ -8,7 +8,6 @@ from pathlib import Path
 from shlex import quote
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 import torch
 from torch import Tensor
@@ -26,16 +25,14 @@ from datamodules.graph import GraphData
 
 log = logging.getLogger(__name__)
 
-Ends = tuple[str | None, str | None]
 _TIMESTAMPS = 1e8
 _FLAGS = "--data.source_column {} --data.target_column {}"
 
 
 class EdgeTable:
-    """Two columns of ids, with or without a header.
+    """Two columns of ids in a table from `read_grid`, with or without a header.
 
     Args:
-        table: From `read_grid`.
         also: Names that only a header holds. These columns are not the ends.
         ends: The user's names for the ends.
         fitted: The ends that a fitted model read, which serve again if they are there. Empty if
@@ -50,7 +47,7 @@ class EdgeTable:
         self,
         table: Table,
         also: Sequence[str] = (),
-        ends: Ends = (None, None),
+        ends: tuple[str | None, str | None] = (None, None),
         fitted: list[str] | None = None,
         others: Sequence[str] = (),
     ) -> None:
@@ -61,7 +58,7 @@ class EdgeTable:
             known = (len(top) > 2 and keys(also) & keys(top)) or usual_ends(top)
             if known or not all(top[:2]) or any(n and not table.find(n) for n in ends):
                 table = table.headed()
-        self.table, self._settled, self.prefixes = table, False, ["", ""]
+        self.table, self.prefixes = table, ["", ""]
         self._choose_ends(None)
 
     @classmethod
@@ -112,10 +109,8 @@ class EdgeTable:
 
     def settle(self, ids: Cells | None) -> None:
         """Decide on the ends and whether the first row is an edge, by the nodes' `ids` if given."""
-        if self._settled:
-            return
-        self.table = drop_comments(self.table, ids, self.ends[1])
-        self._settled, table, readings = True, self.table, self._choose_ends(ids)
+        self.table = table = drop_comments(self.table, ids, self.ends[1])
+        readings = self._choose_ends(ids)
         if self.headless and not self._starts_with_an_edge(ids):
             self.table = table.headed()
             readings = self._choose_ends(ids)
@@ -181,8 +176,7 @@ class EdgeTable:
 
     @cached_property
     def cells(self) -> Cells:
-        """All sources, then all targets."""
-        assert self._settled
+        """All sources, then all targets, once they are settled."""
         return chain(*map(prefixed, self.prefixes, map(self.table.cells, self.ends)))
 
     def keep(self, rows: np.ndarray) -> None:
@@ -206,8 +200,8 @@ class EdgeTable:
             self.keep_apart(prefixes)
             index = positions(self.cells, known).reshape(2, -1)
         if (index < 0).any():
-            hint = spellings.respelled(self.cells.filter(pa.array(index.ravel() < 0)), known)
-            raise self.unknown(index, f"the data. {hint or ''}".strip())
+            hint = spellings.respelled(self.cells.filter(index.ravel() < 0), known)
+            raise self.unknown(index, f"the data.{hint}")
         return torch.from_numpy(index.T.astype(np.int64))
 
     def unknown(self, index: np.ndarray, where: str) -> UsageError:

@@ -99,8 +99,8 @@ def _twins(table: Table, ends: Sequence[str], cell: str, other: str) -> UsageErr
     return table.error(row, f"{both} would be two nodes. {_ALIKE}")
 
 
-def respelled(unknown: Cells, ids: Cells) -> str | None:
-    """Return a sentence on the `unknown` ends, if they are the nodes' `ids` in another spelling."""
+def respelled(unknown: Cells, ids: Cells) -> str:
+    """Return a sentence to add, if the `unknown` ends are the nodes' `ids` in another spelling."""
     cells = pc.unique(unknown.slice(0, 100 * _LOOKED_AT)).slice(0, _LOOKED_AT).to_pylist()
     forms = pc.replace_substring_regex(pc.utf8_lower(ids), r"^0*(\d+?)([.,]0*)?$", r"\1")
     found = positions(text_cells([_plain(cell).lower() for cell in cells]), forms)
@@ -108,9 +108,9 @@ def respelled(unknown: Cells, ids: Cells) -> str | None:
     pairs = [(cells[row], ids[int(found[row])].as_py()) for row in np.flatnonzero(found >= 0)]
     pointed = [pair for pair in pairs if any(re.match(_DRESSED, cell) for cell in pair)]
     if not pointed and (len(pairs) < _FEWEST_PADDED or 2 * len(pairs) <= len(cells)):
-        return None
+        return ""
     cell, known = (pointed or pairs)[0]
-    return f"{cell!r} and the nodes' {known!r} differ. {_ALIKE}"
+    return f" {cell!r} and the nodes' {known!r} differ. {_ALIKE}"
 
 
 def require_exact(table: Table, name: str) -> None:

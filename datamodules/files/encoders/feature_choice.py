@@ -3,7 +3,7 @@
 import logging
 import re
 from collections import Counter, defaultdict
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterable
 from functools import partial
 
 import numpy as np
@@ -168,7 +168,7 @@ class FeatureChoice:
         )
 
 
-def refuse_faults(tables: Sequence[FeatureChoice], options: GraphOptions) -> None:
+def refuse_faults(tables: Iterable[FeatureChoice], options: GraphOptions) -> None:
     """Name every column that cannot be read in one message, with the flag that leaves them out."""
     faults = sorted(pair for features in tables for pair in features.faults.items())
     names, several = [name for name, _ in faults], len(faults) > 1

@@ -30,8 +30,7 @@ def read(path: Path, text: str) -> Any:
     """Return the graph. Its nodes are named by their labels if each has its own, or numbered."""
     import networkx as nx
 
-    sections = list(_sections(path, text))
-    vertices, *rest = [section for section in sections if section.kind != "network"]
+    vertices, *rest = _sections(path, text)
     require(
         vertices.kind == "vertices" and vertices.arguments,
         f"{path} must open with *Vertices and their number.",
@@ -56,11 +55,10 @@ def read(path: Path, text: str) -> Any:
             name = " ".join(before.arguments).strip('"') or before.kind
             values = (cells for _, cells in section.lines)
             nx.set_node_attributes(graph, dict(zip(names, values, strict=True)), name)
-        else:
-            require(
-                section.kind in _COLUMNS,
+        elif section.kind not in _COLUMNS:
+            raise UsageError(
                 f"{path}: its section *{section.kind} is not read. Keep one network, with any "
-                "partitions and vectors of its vertices.",
+                "partitions and vectors of its vertices."
             )
     labels = {node: labels.get(node) or node for node in names}
     if len(set(labels.values())) == size:
@@ -69,17 +67,16 @@ def read(path: Path, text: str) -> Any:
     return graph
 
 
-def _sections(path: Path, text: str) -> Iterator[_Section]:
-    section = _Section("network", [], [])
+def _sections(path: Path, text: str) -> list[_Section]:
+    sections = [_Section("network", [], [])]
     for line, cells in enumerate(map(str.strip, text.split("\n")), start=1):
         limits.CELL.check(len(cells), f"A line of {path}")
         if cells.startswith("*"):
-            yield section
             kind, *arguments = cells[1:].split() or [""]
-            section = _Section(kind.lower(), arguments, [])
+            sections.append(_Section(kind.lower(), arguments, []))
         elif cells and not cells.startswith(("%", "#")):
-            section.lines.append((line, cells))
-    yield section
+            sections[-1].lines.append((line, cells))
+    return [section for section in sections if section.kind != "network"]
 
 
 def _attributes(text: str) -> dict[str, Any]:

@@ -52,15 +52,11 @@ _SPACING = _Spacing()
 
 def tokenise(text: str, most: int = _MAX_TOKENS) -> list[str]:
     """Return the first words, in lower case. An emoji, an ideograph or a kana is a word."""
-    return _first_words(_spaced(text), most)
+    return _spaced(text).split(maxsplit=most)[:most]
 
 
 def _spaced(text: str) -> str:
     return unicodedata.normalize("NFKC", text).lower().translate(_SPACING)
-
-
-def _first_words(spaced: str, most: int) -> list[str]:
-    return list(map(intern, spaced.split(maxsplit=most)[:most]))
 
 
 def from_texts(
@@ -75,9 +71,7 @@ def from_texts(
     """Return graphs without edges, whose `x` [N, 1] holds word numbers; 0 is any unknown word.
 
     Args:
-        texts: The documents.
         place: Names a document in a message.
-        options: How to tokenise, and which words to know.
         spec: A fitted model's, whose vocabulary is then kept.
         split: Tells the training documents, from which alone a new vocabulary is drawn.
         public: The texts are a benchmark's, whose protocol neither hides words nor groups repeats.
@@ -89,8 +83,10 @@ def from_texts(
     mask = not public if spec is None else fitted.get("masked", False)
     documents, keys = [], []
     for text in texts:
-        documents.append(_first_words(spaced := _spaced(masked(text) if mask else text), most))
-        keys.append(_key(spaced))
+        words = _SPACES.sub(" ", _spaced(masked(text) if mask else text)).strip()
+        documents.append(list(map(intern, words.split(maxsplit=most)[:most])))
+        # Texts that differ only in case, spacing and punctuation are duplicates.
+        keys.append(words and hashlib.blake2b(words.encode(), digest_size=12).hexdigest())
     lengths = torch.tensor([len(document) for document in documents])
     empty = [place(row) for row in (lengths == 0).nonzero()[:, 0].tolist()]
     require(len(empty) < len(texts), f"No document has a word in it: {some(empty, 3)}.")
@@ -136,12 +132,6 @@ def from_texts(
         else:
             log.warning(said)
     return graphs
-
-
-def _key(spaced: str) -> str:
-    """Texts that differ only in case, spacing and punctuation are duplicates."""
-    words = _SPACES.sub(" ", spaced).strip()
-    return hashlib.blake2b(words.encode(), digest_size=12).hexdigest() if words else ""
 
 
 def _shared(counts: Counter[str], distinct: Iterable[list[str]]) -> Counter[str]:

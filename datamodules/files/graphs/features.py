@@ -62,7 +62,7 @@ class TableFeatures:
 
     def adopt(self, choices: Mapping[str, FeatureChoice]) -> None:
         """Take what was chosen for each table, in a first fit."""
-        refuse_faults(list(choices.values()), self._options)
+        refuse_faults(choices.values(), self._options)
         for role, choice in choices.items():
             self.tables[role], self.encodings[role] = choice.table, choice.encodings
         require(

@@ -236,7 +236,7 @@ class JoinedTables:
         unknown = index < 0
         cells = edges.cells.filter(unknown.ravel())
         if (hint := spellings.respelled(cells, self.ids)) or unknown.all():
-            raise edges.unknown(index, f"{where}. {hint or ''}".strip())
+            raise edges.unknown(index, f"{where}.{hint}")
         if options.unknown_nodes == "refuse":
             raise edges.unknown(index, f"{where}. --data.unknown_nodes drop or add would go on.")
         first = str(edges.unknown(index, f"{where}."))

@@ -7,7 +7,7 @@ from typing import Any
 
 from torch import Tensor
 
-from datamodules.errors import require, some
+from datamodules.errors import UsageError, some
 from datamodules.files.columns.repeats import group_keys
 from datamodules.files.encoders import smiles
 from datamodules.files.tables import Table
@@ -26,11 +26,9 @@ def parse_column(
     strings = table.column(column)
     smiles.check_sizes(strings, table.where)
     fields: dict[str, Any] = smiles.to_graphs(strings, cip, keep, keys=grouped)
-    require(
-        fields["ptr"][-1],
-        f"{table.path}: nothing in column {column!r} parses as SMILES: "
-        f"{some(_named(table, strings, range(min(len(table), 3))))}.",
-    )
+    if not fields["ptr"][-1]:
+        first = some(_named(table, strings, range(min(len(table), 3))))
+        raise UsageError(f"{table.path}: nothing in column {column!r} parses as SMILES: {first}.")
     if grouped:
         keys = [own.tobytes().hex() if own.any() else "" for own in fields["keys"].numpy()]
         fields |= {"keys": keys, "groups": group_keys(keys)}
@@ -46,12 +44,8 @@ def collect(
 ) -> GraphCollection:
     """Join the fields of `parse_column` with the others, and report the rows that do not parse."""
     strings = table.column(column)
-    graphs = GraphCollection(
-        **fields,
-        node_categories=smiles.ATOM_CATEGORIES,
-        edge_categories=smiles.BOND_CATEGORIES,
-        scaffolds=partial(scaffolds, strings),
-    )
+    fields |= {"node_categories": smiles.ATOM_CATEGORIES, "edge_categories": smiles.BOND_CATEGORIES}
+    graphs = GraphCollection(**fields, scaffolds=partial(scaffolds, strings))
     failed = (graphs.ptr.diff() == 0).nonzero()[:, 0].tolist()
     lines = _named(table, strings, failed)
     if sum(bool(strings[row]) for row in failed) > len(strings) - len(failed):

@@ -89,14 +89,15 @@ def _column_name(label: Any) -> str:
 def _from_index(index: pd.Index, header: Sequence[str], name: str) -> tuple[Columns, Columns]:
     """Return the columns that an index adds before the others, and after them.
 
-    Whole numbers without a name are left over from filtering or sorting. They are never a
-    feature, and are the ids only if edges use them.
+    Whole numbers without a name are left over from filtering or sorting. They, and those that
+    repeat a column, are never a feature, and are the ids only if edges use them.
     """
     taken, left_over = set(map(key, header)), index.names == [None] and index.dtype.kind in "iu"
     keyed = name in ("split", "graphs") and "id" not in taken and index.nlevels == 1
     if keyed and (len(header) == 1 or not left_over):
         return [("id", index)], []
-    if left_over:
+    repeated = index.dtype.kind in "iu" and key(_column_name(index.name)) in taken
+    if left_over or repeated:
         plain = index.equals(pd.RangeIndex(len(index)))
         return [], [] if plain else [(parquet.LEFT_OVER, index)]
     if name in ("edges", "pairs") and index.names == [None, None] and len(header) < 2:

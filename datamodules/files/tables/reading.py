@@ -63,10 +63,14 @@ def typed(texts: Sequence[str | None], tables: Iterable[Any], column: str | None
 
 
 def index_of(table: Any) -> pd.Index | None:
-    """Return the index that filtering or sorting left on a DataFrame, also on a stored one."""
-    for file in _parquet(table):
-        if parquet.LEFT_OVER in file.schema_arrow.names:
-            return pd.Index(file.read([parquet.LEFT_OVER])[0].to_numpy())
+    """Return a DataFrame's index or, of a stored one, what was kept of it."""
+    if isinstance(table, Frame):
+        return table.index
+    for file in _parquet(table) if isinstance(table, Path) and table.is_file() else ():
+        if parquet.LEFT_OVER in (names := file.schema_arrow.names):
+            return pd.Index(file.read([parquet.LEFT_OVER])[0].to_pandas().rename(None))
+        if b"zoo.indexed" in (file.schema_arrow.metadata or {}):
+            return pd.Index(file.read(names[:1])[0].to_pandas().rename(names[0] or None))
     return None
 
 

@@ -94,7 +94,7 @@ class Table:
         separator: What parted the cells, if they came from text.
         labels: What messages call the rows, in place of their `lines`, which then count from 1.
         indexed: The first column was a DataFrame's index.
-        left_over: A DataFrame's index of whole numbers without a name, which is no column.
+        left_over: A DataFrame's index of whole numbers, which is no column.
         undirected: The rows are edges that go both ways, each listed once.
         parsed: Columns that have been read as numbers.
     """

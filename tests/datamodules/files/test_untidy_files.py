@@ -8,6 +8,7 @@ import torch
 
 from datamodules import GraphFiles, UsageError
 from datamodules.files.tables import read_table
+from tests.support.tables import labelled, load, noise, refusal
 
 PAIRS = [(f"n{i}", f"n{(3 * i + 1) % 20}") for i in range(20)]
 EDGES = [",".join(pair) for pair in PAIRS]
@@ -97,3 +98,18 @@ def test_parquet_lists_of_whole_numbers_and_with_gaps():
     pd.DataFrame({"v": [[1, 0], None, [3, 4]]}).to_parquet("t.parquet")
     table = read_table(Path("t.parquet"))
     assert [table.column(name) for name in table.header] == [["1", "", "3"], ["0", "", "4"]]
+
+
+def test_a_word_for_a_gap_may_end_in_a_point():
+    data = load(labelled(size=20, x=["Unk.", *range(2, 40, 2)]), missing=["Unk."])
+    assert data.spec["encoding"]["columns"][0]["fill"] == 20
+
+
+def test_the_summary_names_a_vector_once():
+    data = load(labelled(v=[str(noise(12, seed).tolist()) for seed in range(60)]))
+    assert "  numbers: v (12 entries), x" in data.graph.notes
+
+
+def test_a_fraction_among_ids_does_not_hide_two_spellings():
+    Path("e.csv").write_text("source,target\n1.5e+00,2\n2,3\n3.0,4\n")
+    assert "'3.0' and '3' (line 3) would be two nodes" in refusal(GraphFiles(edges="e.csv"))

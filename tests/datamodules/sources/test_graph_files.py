@@ -108,7 +108,7 @@ def test_a_split_column_is_the_split_and_no_feature():
 def test_reordered_rows_keep_their_parts():
     header, *rows = ["id,x,y", *(f"n{i},{i},{'ab'[i % 2]}" for i in range(30))]
     spec = load("\n".join([header, *rows]), None).spec
-    assert load("\n".join([header, *rows[::-1]]), None, spec).matches_spec()
+    assert not load("\n".join([header, *rows[::-1]]), None, spec).changes_since_fit()
 
 
 def test_odd_labels_stop_scoring_but_not_predicting():

@@ -75,3 +75,5 @@ def test_mistakes():
         GraphFiles(path=nx.Graph())
     with pytest.raises(UsageError, match=r"path=graph"):
         GraphFiles(graph)
+    with pytest.raises(UsageError, match="many as tables with a graph column"):
+        GraphFiles(path=[graph, graph])

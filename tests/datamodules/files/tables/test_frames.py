@@ -275,3 +275,26 @@ def test_what_a_run_stores_is_read_as_the_frames_were():
     assert (
         index_of(stored.tables["nodes"]).equals(index) and index_of(stored.tables["edges"]) is None
     )
+
+
+@pytest.mark.parametrize(
+    "index",
+    [
+        pd.Index([7, 3, 5]),
+        pd.Index(["b", "a", "c"]),
+        pd.Index([7, 3, 5], name="key"),
+        pd.Index([7, 3, 5], name="n"),
+    ],
+)
+def test_the_index_of_a_frame_and_of_its_stored_copy(index):
+    frame = as_input(pd.DataFrame({"n": [7, 3, 5], "label": list("xyx")}, index), "nodes")
+    frame.save(stored := Path("nodes.parquet"))
+    assert index_of(frame).equals(index) and index_of(stored).tolist() == index.tolist()
+    assert index_of(stored).name == (None if index.name == "n" else index.name)
+    assert read_table(stored).header.count("n") == 1 and index_of(Path()) is None
+
+
+def test_a_column_is_not_taken_for_the_names_of_targets():
+    nodes = nodes_of()
+    with pytest.raises(UsageError, match="target takes a column's name"):
+        GraphFiles(nodes, target=nodes.label)
