@@ -55,8 +55,15 @@ def test_the_help_lists_what_the_command_takes(cli):
 def test_a_printed_config_gives_the_same_one_back(cli):
     printed = cli(f"fit --model GCN {WINE} --optimizer SGD --patience 3 --print_config").out
     assert yaml.safe_load(printed)["patience"] == 3
+    assert "lr" not in yaml.safe_load(printed)["optimizer"]["init_args"]  # the model's applies
     Path("printed.yaml").write_text(printed)
     assert cli("fit --config printed.yaml --print_config").out == printed
+
+
+def test_a_config_is_printed_without_a_model_or_data(cli):
+    printed = yaml.safe_load(cli("compare --models GCN --print_config --patience 3").out)
+    assert (printed["model"], printed["data"], printed["patience"]) == (None, None, 3)
+    assert (printed["trainer"]["max_epochs"], printed["trainer"]["max_steps"]) == (1000, -1)
 
 
 def test_a_refused_print_config_is_forgotten(cli):

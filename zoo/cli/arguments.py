@@ -13,7 +13,7 @@ from torch.optim import Optimizer
 
 from datamodules import GraphDataModule
 from datamodules.errors import UsageError, require
-from datamodules.options import Options
+from datamodules.options import Option, Options
 from zoo import plugins
 from zoo.cli import COMMANDS
 from zoo.core.method import Method
@@ -36,13 +36,11 @@ def parse(
     flags, declared = _flags(arguments), own.declared if own else {}
     for key, words in flags:
         if key == "help" or key.endswith(".help"):
-            _show_help(build_parser(command, own), key, words)
+            _show_help(command, declared, key, words)
     lists: dict[str, list[str]] = {}
-    values, settings, printing = {}, Settings(), None
-    for key, words in flags:
-        if key == "print_config":
-            printing = "=".join([f"--{key}", *words])
-        elif key not in declared:
+    values, settings = {}, Settings()
+    for key, words in (flag for flag in flags if flag[0] != "print_config"):
+        if key not in declared:
             resolving.check_key(key, declared)
             settings.append((key, _value(key, words)))
         elif _is_list(declared[key].type):
@@ -50,14 +48,19 @@ def parse(
         else:
             values[key] = _value(key, words)
     _refuse_second_lists(settings)
-    if printing:
+    if "print_config" in dict(flags):
+        purpose: Any = command if command in get_args(Purpose) else "fit"
         first = [("ckpt_path", path) for path in lists.get("ckpt_path", [])[:1]]
-        _print_config(command, [*first, *settings], printing)
+        config = resolving.outcome([*first, *settings], purpose)
+        print(yaml.safe_dump(config, sort_keys=False, allow_unicode=True), end="")
+        raise SystemExit(0)
     return own and own(**parsing.parse_options(declared, values) | lists), settings
 
 
-def build_parser(command: str, own: type[Options] | None = None) -> LightningArgumentParser:
-    """Return a parser with all of a command's options, for its help and `--print_config`."""
+def _show_help(command: str, own: dict[str, Option], key: str, words: list[str]) -> None:
+    """Print the help of a command or, under a key such as `model.help`, of a class. Then exit."""
+    if words and (section := key.removesuffix(".help")) in COMPONENTS:  # it may be a plug-in
+        words = [parsing.class_path(parsing.find_class(section, words[0]))]
     for base in (Method, Callback):
         plugins.built_in(base)  # the help lists the classes that have been imported
     parser = LightningArgumentParser(
@@ -67,7 +70,7 @@ def build_parser(command: str, own: type[Options] | None = None) -> LightningArg
         allow_abbrev=False,
     )
     parser.add_argument("-c", "--config", action="config", help="A recipe or a file; they stack.")
-    options = RunOptions.declared | (own.declared if own else {})
+    options = RunOptions.declared | own
     for name in options.keys() & resolving.IDLE.get(command, ()):
         options[name] = replace(options[name], help=argparse.SUPPRESS)
     parsing.add_options(parser, options.values())
@@ -77,7 +80,7 @@ def build_parser(command: str, own: type[Options] | None = None) -> LightningArg
     parser.add_subclass_arguments(GraphDataModule, "data", fail_untyped=False)
     parser.add_optimizer_args((Optimizer,))
     parser.add_lr_scheduler_args(LRSchedulerTypeTuple)
-    return parser
+    parsing.parse_flags(parser, [], f"--{key}", *words[:1])
 
 
 def _flags(arguments: Sequence[str]) -> list[tuple[str, list[str]]]:
@@ -121,28 +124,3 @@ def _refuse_second_lists(settings: Settings) -> None:
             keys.count(key) < 2,
             f"A second --{key} would replace the first. Write --{key} '[a, b]'.",
         )
-
-
-def _show_help(parser: LightningArgumentParser, key: str, words: list[str]) -> None:
-    """Print it and exit."""
-    if words and (section := key.removesuffix(".help")) in COMPONENTS:
-        words = [_path_of(section, words[0])]
-    parsing.parse_flags(parser, [], f"--{key}", *words[:1])
-
-
-def _print_config(command: str, settings: Settings, flag: str) -> None:
-    """Print it and exit."""
-    purpose: Any = command if command in get_args(Purpose) else "fit"
-    inherited, own, _ = resolving.layers(settings, purpose)
-    chosen = [
-        s._replace(value=_path_of(s.key, s.value)) if s.key in COMPONENTS else s
-        for s in (*inherited, *own)
-        if s.key != "config"
-    ]
-    parsing.parse_flags(build_parser(command), chosen, flag)
-
-
-def _path_of(section: str, name: str | None) -> str:
-    """jsonargparse knows the short names of imported classes only."""
-    is_null = name in (None, "null")
-    return "null" if is_null else parsing.class_path(parsing.find_class(section, name))

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +9,7 @@ from pytorch_lightning import Trainer
 
 from datamodules.errors import UsageError, require
 from zoo.core import checkpoint_format, out_of_memory
+from zoo.core.hyperparameters import plain
 from zoo.records.folder import RunFolder
 from zoo.runs import config_errors, parsing, stored_config
 from zoo.runs.allowed_classes import AllowedClasses
@@ -54,7 +54,7 @@ def resolve(settings: Settings | Mapping[str, Any], purpose: Purpose = "fit") ->
         options.ckpt_path is not None or purpose in TRAINING,
         f"{purpose} needs a trained model: give --ckpt_path runs/NAME/best.ckpt.",
     )
-    components = {section: _component(section, every) for section in COMPONENTS}
+    components = _components(every)
     missing = " and ".join(f"--{name}" for name in ("model", "data") if not components[name])
     require(
         not missing,
@@ -63,7 +63,7 @@ def resolve(settings: Settings | Mapping[str, Any], purpose: Purpose = "fit") ->
     )
     config = RunConfig(
         **vars(options),
-        **components,  # type: ignore[arg-type]
+        **components,
         purpose=purpose,
         trainer=_trainer(every),
         start=start,
@@ -72,7 +72,16 @@ def resolve(settings: Settings | Mapping[str, Any], purpose: Purpose = "fit") ->
         files=[setting.value for setting in own if setting.key == "config"],
     )
     _check(config)
-    return _with_rates_on_model(config, leaves(every))
+    return config
+
+
+def outcome(settings: Settings, purpose: Purpose) -> dict[str, Any]:
+    """Return the value of every key under the settings, even if they would not do for a run."""
+    inherited, own, start = layers(settings, purpose)
+    every = [*inherited, *own]
+    config = plain(vars(_run_options(every, start)))
+    config["trainer"] = parsing.defaults(Trainer, "trainer") | _trainer(every)
+    return config | {key: part and part.to_dict() for key, part in _components(every).items()}
 
 
 def layers(
@@ -146,6 +155,26 @@ def _run_options(settings: Sequence[Setting], start: Checkpoint | None) -> RunOp
     return RunOptions(**values)
 
 
+def _components(settings: Sequence[Setting]) -> dict[str, Any]:
+    """Make `optimizer.lr` another spelling of `model.lr`, and likewise for `weight_decay`.
+
+    Where both are set, an explicit one beats a file's, and between files the optimiser's wins.
+    """
+    parts: dict[str, Any] = {section: _component(section, settings) for section in COMPONENTS}
+    given, explicit = leaves(settings), leaves(s for s in settings if s.explicit)
+    for name in RATES if parts["model"] and parts["optimizer"] else ():
+        value = parts["optimizer"].options.pop(name, None)
+        if value is None or given.get(f"optimizer.{name}") is None:
+            continue
+        if f"model.{name}" not in explicit:
+            parts["model"] |= {name: value}
+        require(
+            f"optimizer.{name}" not in explicit or value == parts["model"].options[name],
+            f"--model.{name} and --optimizer.{name} disagree. Give one of them.",
+        )
+    return parts
+
+
 def _component(section: str, settings: Sequence[Setting]) -> Component | None:
     """Another class keeps those of the earlier one's options that it takes."""
     choice, carried, options = None, list[Setting](), list[Setting]()
@@ -181,27 +210,6 @@ def _trainer(settings: Sequence[Setting]) -> dict[str, Any]:
     for name in options.keys() - stock.keys():
         raise config_errors.unknown(f"trainer.{name}", [f"trainer.{key}" for key in stock])
     return {k: v for k, v in options.items() if k in TRAINER_DEFAULTS or v != stock[k]}
-
-
-def _with_rates_on_model(config: RunConfig, given: Mapping[str, Any]) -> RunConfig:
-    """Make `optimizer.lr` another spelling of `model.lr`, and likewise for `weight_decay`.
-
-    Where both are set, an explicit one beats a file's, and between files the optimiser's wins.
-    """
-    if config.optimizer is None:
-        return config
-    model, options = config.model, dict(config.optimizer.options)
-    for name in RATES:
-        value = options.pop(name, None)
-        if value is None or given.get(f"optimizer.{name}") is None:
-            continue
-        if f"model.{name}" not in config.explicit:
-            model |= {name: value}
-        require(
-            f"optimizer.{name}" not in config.explicit or value == model.options[name],
-            f"--model.{name} and --optimizer.{name} disagree. Give one of them.",
-        )
-    return replace(config, model=model, optimizer=replace(config.optimizer, options=options))
 
 
 def _check(config: RunConfig) -> None:
