@@ -35,7 +35,7 @@ CONTRACT = ("zoo.Method", "zoo.Output", "datamodules.GraphDataModule", "datamodu
 UNEXPORTED = ("datamodules.graph.GraphData", "zoo.plugins")  # the graphs' base class, and a module
 # These also have public members that only the other packages call.
 MEMBERS = {
-    "zoo.Comparison": "table results runs best figures",
+    "zoo.Comparison": "table results runs figures",
     "zoo.Size": "",
     "zoo.plugins": "models sources callbacks",
     "datamodules.Cache": "clear",

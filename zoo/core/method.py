@@ -181,10 +181,9 @@ class Method(Configurable, LightningModule, ABC):
 
         With `trust=True`, the hyperparameters may name other packages' classes.
         """
-        if not arguments[3:] and options.get("weights_only") is None:
-            options["weights_only"] = True  # Lightning would unpickle anything from a URL
-        weights_only = arguments[3] if arguments[3:] else options["weights_only"]
-        upgraded = checkpoint_format.for_lightning(checkpoint_path, cls, weights_only is not False)
+        # By default, Lightning would unpickle anything from a URL.
+        options["weights_only"] = safely = options.get("weights_only") is not False
+        upgraded = checkpoint_format.for_lightning(checkpoint_path, cls, safely)
         try:
             with nullcontext() if trust else only_own_classes(cls):
                 model = super().load_from_checkpoint(upgraded, *arguments, **options)
