@@ -96,9 +96,15 @@ def _draw_walk(axes: Axes, pattern: Pattern) -> None:
     graph = nx.Graph()
     graph.add_nodes_from(pattern.nodes)
     graph.add_edges_from(_edges(pattern.nodes))
-    colours = ["orange", *["lightblue"] * (len(graph) - 1)]
     places = nx.kamada_kawai_layout(graph)
-    nx.draw_networkx(graph, places, ax=axes, node_color=colours, node_size=420, font_size=7)
+    # Drawn by hand: networkx would go through pyplot, which settles the process's backend.
+    for ends in graph.edges:
+        axes.plot(*zip(*map(places.get, ends), strict=True), color="black", linewidth=1)
+    for node, place in places.items():
+        axes.scatter(
+            *place, s=420, c="orange" if node == pattern.nodes[0] else "lightblue", zorder=3
+        )
+        axes.text(*place, str(node), ha="center", va="center", fontsize=7)
     axes.set(xlim=(-1.3, 1.3), ylim=(-1.3, 1.3))
     path = "-".join(map(str, pattern.anonymous))
     axes.set_title(f"{pattern.attention:.1%} on {pattern.repeats} × {path}", fontsize=9)

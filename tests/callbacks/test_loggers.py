@@ -1,3 +1,4 @@
+import sys
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -106,7 +107,9 @@ def test_the_halting_logger_by_hand():
     )
 
 
-def test_the_attention_logger_by_hand():
+def test_the_attention_logger_by_hand(monkeypatch):
+    monkeypatch.setitem(sys.modules, "matplotlib.pyplot", None)  # it would choose a backend
+
     class Module:
         def trace(self, kind, batch, rows):
             walks = [[5, 6, -1, -1], [5, 6, -1, -1], [5, 6, 5, 6], [5, 6, 7, 5]]
