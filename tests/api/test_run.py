@@ -95,7 +95,26 @@ def test_ids_and_classes_keep_their_types_in_a_moved_folder_and_on_new_data(ids,
     assert expected["id"].equals(nodes["id"]) and set(expected["prediction"]) <= set(labels)
     assert expected["prediction"].dtype == nodes["label"].dtype
     backwards = run.predict(nodes.drop(columns="label")[::-1])
-    assert_frame_equal(backwards, expected[::-1].reset_index(drop=True), atol=1e-6)
+    assert_frame_equal(backwards, expected[::-1], atol=1e-6)
+    assert zoo.fit(config=run.config, run_dir="again").result["scores"] == run.result["scores"]
+
+
+@pytest.mark.parametrize("keys", [[], ["id"]], ids=["shuffled", "indexed by id"])
+def test_a_prediction_can_be_assigned_as_a_column(keys):
+    nodes, edges = tables()
+    given = nodes.sample(frac=1, random_state=0)
+    given = given.set_index(keys) if keys else given
+    run, ids = fit(GraphFiles(given, edges)), given.reset_index()["id"].tolist()
+    for predicted in (run.predict(), run.predict(given), run.embeddings(given)):
+        assert given.assign(same=predicted["id"])["same"].tolist() == ids
+        assert len(nodes.merge(predicted, on="id")) == len(nodes)
+
+
+def test_row_numbers_are_whole_although_a_feature_has_the_name_of_an_edges_end():
+    graph = blobs()
+    nodes = pd.DataFrame(graph.x.numpy()).assign(y=graph.y.numpy())
+    run = fit(GraphFiles(nodes, pd.DataFrame(graph.edge_index.T.numpy()), target="y"))
+    assert run.predict()["id"].equals(pd.Series(range(90)))
 
 
 def test_new_data_needs_none_of_the_fits_options(cli):
@@ -175,7 +194,7 @@ def test_links_are_listed_and_a_frame_of_pairs_is_scored():
     best = run.predict(links_top=2)
     assert best["source"].value_counts().to_dict() == dict.fromkeys(edges["source"], 2)
     pairs = best[["source", "target"]][::-7]
-    assert_frame_equal(run.predict(pairs=pairs), best[::-7].reset_index(drop=True), atol=1e-5)
+    assert_frame_equal(run.predict(pairs=pairs), best[::-7], atol=1e-5)
     for same in (edges, data):
         assert_frame_equal(run.predict(same, links_top=2), best)
     with pytest.raises(zoo.UsageError, match="would hide other edges"):

@@ -7,6 +7,7 @@ import threading
 import warnings
 from pathlib import Path
 
+import numpy as np
 import optuna
 import pandas as pd
 import pytest
@@ -97,6 +98,9 @@ def test_dataframes_are_stored_once_and_find_their_folder_again(files, cli, capl
     )
     said = cli(f"compare --models GCN --seeds 2 {FILES} {FLAGS} --run_dir {found.folder}").err
     assert "2 of the 2 runs have finished" in said and stamps("runs") == before
+    copies = (f"--data.{n} {found.folder}/stored_data/{n}.parquet" for n in ("nodes", "edges"))
+    line = f"compare --models GCN --seeds 2 --data GraphFiles {' '.join(copies)} {FLAGS}"
+    assert "2 of the 2 runs have finished" in cli(f"{line} --run_dir {found.folder}").err
 
     nodes, edges = table("nodes.csv"), table("edges.csv")
     for other in (nodes.assign(a=nodes["a"] ** 2), nodes.rename(columns={"a": "z"})):
@@ -122,7 +126,11 @@ def test_a_notebooks_class_starts_again_once_its_code_has_changed(files):
 
 
 def test_a_search_returns_its_best_run_and_the_command_goes_on(files, cli):
-    options = {"search_space": {"lr": [0.001, 0.1]}, "model_options": {"dropout": 0.1}, **QUICK}
+    options = {
+        "search_space": {"lr": np.array([0.001, 0.1])},
+        "model_options": {"dropout": 0.1},
+        **QUICK,
+    }
     run = zoo.tune("MLP", frames(), trials=2, **options)
     trials = pd.read_csv(run.folder / "trials.csv")
     assert "dropout" not in trials and set(trials["lr"]) <= {0.001, 0.1}
@@ -166,6 +174,9 @@ def test_a_study_shows_one_bar_and_leaves_the_process_as_it_was(files, capfd):
     ("options", "message"),
     [
         ({"models": "GNC"}, "There is no model 'GNC'"),
+        ({"models": {"MLP": {"lr": 0.1}}}, "use recipes"),
+        ({"model": "GCN"}, "compare takes --models"),
+        ({"run_dir": "nodes.csv/runs"}, "Cannot write to nodes.csv"),
         ({"seeds": 0}, "seeds must be at least 1"),
         ({"sedes": 2}, "sedes"),
         ({"trials": 1, "search_space": "no.yaml"}, "cannot read no.yaml"),

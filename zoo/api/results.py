@@ -17,7 +17,7 @@ from zoo.core.method import Method
 from zoo.predict import frames
 from zoo.predict.ensemble import configs_of
 from zoo.predict.options import PredictOptions
-from zoo.records.folder import RunFolder
+from zoo.records.folder import RunFolder, with_moved_inputs
 from zoo.records.ranking import RESULT_COLUMNS, Ranking
 from zoo.report import figures, pages
 from zoo.report.stored_run import StoredRun
@@ -84,8 +84,8 @@ class Run:
     @property
     def config(self) -> dict[str, Any]:
         """`config.yaml`, or else the checkpoint's copy of it."""
-        stored = self._stored.config
-        return stored or checkpoint_format.load(self.checkpoint)["zoo"].get("config", {})
+        stored = self._stored.config or checkpoint_format.load(self.checkpoint)["zoo"].get("config")
+        return with_moved_inputs(stored or {}, self.folder)
 
     @cached_property
     def model(self) -> Method:
@@ -125,7 +125,8 @@ class Run:
         Returns:
             A row for each item, in input order: `id`, `prediction` and, for classes,
             `prob_<class>`. For links: `source`, `target`, `prediction`, `prob_link` and `score`.
-            Ids and classes have the types that they had in your table.
+            It has the index of your DataFrame of items or pairs. Ids and classes have the types
+            that they had, except that objects such as tuples come back as text.
         """
         require(isinstance(ensemble, list | tuple), "ensemble must be a list of runs.")
         options = PredictOptions(pairs=pairs, coverage=coverage, links_top=links_top)

@@ -1,9 +1,10 @@
 """`compare` and `tune`."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from datamodules.errors import require
 from zoo.api.results import Comparison, Run
 from zoo.runs.process import library_call
 from zoo.runs.settings import from_keywords
@@ -45,12 +46,15 @@ def compare(
     Raises:
         UsageError: For a mistake in the arguments or the data, or if every run failed.
     """
+    require(
+        not isinstance(models, Mapping), "models is a list. To give each its options, use recipes."
+    )
     with library_call():
         lists = {"models": _listed(models), "recipes": _listed(recipes), "splits": _listed(splits)}
         own = CompareOptions(
             **lists, seeds=seeds, trials=trials, search_space=search_space, jobs=jobs
         )
-        ranking, study = run_comparison(own, from_keywords(None, data, **options))
+        ranking, study = run_comparison(own, from_keywords(data=data, **options))
         ranking.require_a_result()
         return Comparison(ranking, True, study.configs)
 

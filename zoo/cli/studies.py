@@ -5,7 +5,6 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import replace
 
-from datamodules.errors import require
 from zoo.cli.arguments import parse
 from zoo.cli.results import show_result
 from zoo.records.folder import RunFolder
@@ -16,7 +15,6 @@ from zoo.studies.tune import run_search
 
 def compare(arguments: Sequence[str]) -> None:
     options, settings = parse("compare", arguments, CompareOptions)
-    require("model" not in dict(settings), "compare takes --models, as in --models MLP GCN.")
     options = replace(options, models=" ".join(options.models).replace(",", " ").split())
     ranking, _ = run_comparison(options, settings, f"python -m zoo compare {shlex.join(arguments)}")
     print(ranking.as_text())

@@ -55,17 +55,23 @@ def predict_frame(
             return None
         columns = predictor.table(name)
     frame = pd.DataFrame({column.name: _series(column, predictor) for column in columns})
-    # Where the ids only count the rows, it is the index that joins them back.
-    counted = "id" in frame and predictor.data.graph.encoding.get("id_column") is None
-    for index in map(index_of, _main_table(predictor.data) if counted else ()):
-        if name != "patterns" and index is not None and len(index) == len(frame):
-            frame.index = index
+    # With a row for each of the user's, it gets their index, so that a column can be assigned.
+    index = _index(predictor) if name in ("output", "embeddings") else None
+    if index is not None and len(index) == len(frame):
+        frame.index = index.set_names([None if n in frame else n for n in index.names])
     return frame
 
 
-def _main_table(data: GraphDataModule) -> list[Any]:
-    """The input that holds the ids, if it is a table."""
-    return [data.tables[name] for name in ("nodes", "path", "edges") if name in data.tables][:1]
+def _index(predictor: Predictor) -> pd.Index | None:
+    if predictor.lists_links:
+        return pairs.index if isinstance(pairs := predictor.options.pairs, pd.DataFrame) else None
+    items = "graphs" if predictor.model.spec["level"] == "graph" else "nodes"
+    return next(map(index_of, _table(predictor.data, items, "path")), None)
+
+
+def _table(data: GraphDataModule, *names: str) -> list[Any]:
+    """The first of these inputs that the data has, if any."""
+    return [data.tables[name] for name in names if name in data.tables][:1]
 
 
 def _series(column: Column, predictor: Predictor) -> pd.Series:
@@ -88,5 +94,7 @@ def _typed(column: str, texts: Sequence[str], predictor: Predictor) -> pd.Series
     if column == "id" and spec["level"] == "graph" and "graph_column" in encoding:
         ids = encoding["graph_column"]
     elif (ids := encoding.get("id_column")) is None:
-        ids = encoding.get("ends", [None])[0]
-    return typed(texts, _main_table(predictor.data), ids)
+        return typed(
+            texts, _table(predictor.data, "edges", "path"), encoding.get("ends", [None])[0]
+        )
+    return typed(texts, _table(predictor.data, "nodes", "path", "edges"), ids)

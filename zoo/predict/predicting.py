@@ -140,7 +140,8 @@ class Predictor:
                 raise UsageError(f"--learned_graph needs the whole graph. Add {parts.option} null.")
         for name, applies, needs in (
             ("coverage", "output" in wanted, "--output"),
-            ("pairs", self.lists_links, "--output, and a model fitted on links"),
+            ("pairs", "output" in wanted, "--output"),
+            ("pairs", self.model.task.links, "a model fitted on links"),
             ("learned_graph_top", "learned_graph" in wanted, "--learned_graph"),
             ("patterns_top", "patterns" in wanted, "--patterns"),
             ("links_top", searches, "--output, a link model and no --pairs"),

@@ -30,6 +30,7 @@ def choose(
     options: CompareOptions, settings: Settings, shelf: fits.Shelf
 ) -> dict[str, Built | Failure]:
     """Build each model and recipe once. If none is named, take all the models that fit."""
+    require("model" not in dict(settings), "compare takes --models, as in --models MLP GCN.")
     for name in options.models:
         if isinstance(name, str) and "." not in name and not plugins.is_declared(Method, name):
             raise UsageError(f"There is no model {name!r}. {suggest(name, plugins.models())}")
@@ -65,7 +66,8 @@ def choose(
             chosen.append((short, long, plan))
     uses = Counter(short for short, *_ in chosen)
     names = [short if uses[short] == 1 else long for short, long, _ in chosen]
-    twice = [name for name, count in Counter(map(str.lower, names)).items() if count > 1]
+    folders = Counter(map(str.lower, names))  # as some file systems see them
+    twice = dict.fromkeys(name for name in names if folders[name.lower()] > 1)
     require(not twice, f"Two entries are both named {some(twice)}. Leave one out, or rename it.")
     return {name: plan for name, (*_, plan) in zip(names, chosen, strict=True)}
 

@@ -50,11 +50,14 @@ def claimed(
         (folder / _PLAN).is_file() or not any(others),
         f"{folder} holds other files. Choose another --run_dir.",
     )
-    folder.mkdir(parents=True, exist_ok=True)
     try:
+        folder.mkdir(parents=True, exist_ok=True)
         lock = FileLock(folder / ".lock").acquire(timeout=5)
     except Timeout:
         raise UsageError(f"Another {command} is running in {folder}.") from None
+    except OSError as error:
+        problem = f"Cannot write to {folder}: {error.strerror}."
+        raise UsageError(f"{problem} Choose another --run_dir.") from None
     with lock:
         stored = read_plan(folder, command)
         require(
@@ -74,7 +77,7 @@ def claimed(
                 _set_aside(folder, name, code.get(name, ""))
             code[name] = own
         stored |= {"format": FORMAT, "command": command, "code": code}
-        write_plan(folder, stored | {"parts": stored["parts"] | parts})
+        write_plan(folder, stored | {"parts": parts | stored["parts"]})
         log.info("Writing to %s", folder)
         inputs = first.data.store_inputs(RunFolder(folder).inputs)
         files = {f"data.{name}": file for name, file in inputs.items()}

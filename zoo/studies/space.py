@@ -5,6 +5,7 @@ from collections.abc import Container, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import yaml
 
 from datamodules.errors import UsageError, import_extra, require, suggest
@@ -65,7 +66,8 @@ def checked(space: Mapping[str, Any], fractions: Container[str] = ()) -> dict[st
     The options in `fractions` take any number, even between whole bounds.
     """
     found: dict[str, Any] = {}
-    for name, values in space.items():
+    for name, given in space.items():
+        values = given.tolist() if isinstance(given, np.ndarray) else given
         malformed = (
             f"The search space of {name} must be a list such as [32, 64], or a range such as "
             "{low: 0.001, high: 0.1, log: true}."
