@@ -178,7 +178,7 @@ def test_a_study_shows_one_bar_and_leaves_the_process_as_it_was(files, capfd):
         ({"model": "GCN"}, "compare takes --models"),
         ({"run_dir": "nodes.csv/runs"}, "Cannot write to nodes.csv"),
         ({"seeds": 0}, "seeds must be at least 1"),
-        ({"sedes": 2}, "sedes"),
+        ({"n_jobs": 2}, "n_jobs.*jobs"),
         ({"trials": 1, "search_space": "no.yaml"}, "cannot read no.yaml"),
         ({"trainer_options": {"logger": CSVLogger("logs")}}, "a logger of its own"),
     ],

@@ -160,10 +160,11 @@ class Run:
         return figures.of_run(self._stored)
 
     def _with(self, data: Any, settings: dict[str, Any]) -> Settings:
-        if not frames.is_bare(data):
-            return [*self._settings, *from_keywords(data=data, **settings)]
-        new = frames.in_place_of_main_table(data, self.checkpoint)
-        return [*self._settings, *new, *from_keywords(**settings)]
+        new = frames.in_place_of_main_table(data, self.checkpoint) if frames.is_bare(data) else []
+        given = from_keywords(
+            data=None if new else data, besides=PredictOptions.declared, **settings
+        )
+        return [*self._settings, *new, *given]
 
     def _table(
         self,

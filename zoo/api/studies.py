@@ -54,7 +54,8 @@ def compare(
         own = CompareOptions(
             **lists, seeds=seeds, trials=trials, search_space=search_space, jobs=jobs
         )
-        ranking, study = run_comparison(own, from_keywords(data=data, **options))
+        settings = from_keywords(data=data, besides=own.declared, **options)
+        ranking, study = run_comparison(own, settings)
         ranking.require_a_result()
         return Comparison(ranking, True, study.configs)
 
@@ -89,7 +90,8 @@ def tune(
     """
     with library_call():
         own = TuneOptions(trials=trials, search_space=search_space, jobs=jobs)
-        _, study = run_search(own, from_keywords(model, data, **options), one_bar=True)
+        settings = from_keywords(model, data, besides=own.declared, **options)
+        _, study = run_search(own, settings, one_bar=True)
         return Run(study.folder, True, study.configs[""])
 
 
