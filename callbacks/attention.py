@@ -100,11 +100,9 @@ def _draw_walk(axes: Axes, pattern: Pattern) -> None:
     # Drawn by hand: networkx would go through pyplot, which settles the process's backend.
     for ends in graph.edges:
         axes.plot(*zip(*map(places.get, ends), strict=True), color="black", linewidth=1)
-    for node, place in places.items():
-        axes.scatter(
-            *place, s=420, c="orange" if node == pattern.nodes[0] else "lightblue", zorder=3
-        )
-        axes.text(*place, str(node), ha="center", va="center", fontsize=7)
+    for node, (x, y) in places.items():
+        axes.scatter(x, y, s=420, c="orange" if node == pattern.nodes[0] else "lightblue", zorder=3)
+        axes.text(x, y, str(node), ha="center", va="center", fontsize=7)
     axes.set(xlim=(-1.3, 1.3), ylim=(-1.3, 1.3))
     path = "-".join(map(str, pattern.anonymous))
     axes.set_title(f"{pattern.attention:.1%} on {pattern.repeats} × {path}", fontsize=9)
