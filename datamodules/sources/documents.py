@@ -84,7 +84,7 @@ class Documents(GraphDataModule):
             name = table.name(given)
         else:
             named = options.id_column or "id", options.split_column or "split"
-            name = _find_text(table, [*labels["targets"], *named, *_IDS], fitted)
+            name = table.find(fitted) or _find_text(table, [*labels["targets"], *named, *_IDS])
         require(
             key(name) not in keys(labels["targets"]),
             f"Column {name!r} cannot be both the text and the target.",
@@ -96,9 +96,7 @@ class Documents(GraphDataModule):
         return fields
 
 
-def _find_text(table: Table, taken: Sequence[str], fitted: str | None) -> str:
-    if fitted is not None and (name := table.find(fitted)) is not None:
-        return name
+def _find_text(table: Table, taken: Sequence[str]) -> str:
     others = [name for name in table.header if key(name) not in keys(taken)]
     words = {name: _wordiness(table.column(name)) for name in others}
     # A column named `review` may hold its number, and one named `comment` may be a side note.

@@ -61,23 +61,22 @@ class Molecules(GraphDataModule):
         )
         options, path = self.options, self.tables["path"]
         fitted = {} if spec is None else spec["encoding"]
-        names = filter(None, ["smiles", options.smiles_column, fitted.get("smiles_column")])
-        table = molecule_files.read(path, options.text_encoding, keys(names))
+        names = ["smiles", options.smiles_column, before := fitted.get("smiles_column")]
+        table = molecule_files.read(path, options.text_encoding, keys(filter(None, names)))
         table.require_rows()
-        if given := unless_fitted(options.smiles_column, fitted.get("smiles_column")):
+        if given := unless_fitted(options.smiles_column, before):
             name = table.name(given)
         elif opening.suffix(path) in molecule_files.STRUCTURE_FILES:
             name = molecule_files.SMILES
         else:
             targets = fixed["targets"] if (fixed := fixing_target(spec)) else options.targets
-            name = _find_smiles(table, targets, fitted.get("smiles_column"))
+            name = table.find(before) or _find_smiles(table, targets)
         cip = spec is None or fitted.get("cip", False)  # a benchmark's model knows OGB's tags
         grouped = keeps_duplicates_together(spec)
         parsed = parse_column(table, name, cip, not self.predicting, grouped)
         # A row without a molecule, such as one of totals or of units, has no say in the target.
         rows = np.where(parsed["ptr"].diff() > 0, np.arange(len(table)), -1)
-        labelled = table.take(rows) if rows.min() < 0 else table
-        labels = options.read_labels(labelled, spec)
+        labels = options.read_labels(table.take(rows) if rows.min() < 0 else table, spec)
         usual_ids = [*_IDS, molecule_files.TITLE] if grouped else _IDS
         fields = read_items(table, name, "SMILES", labels, spec, options, usual_ids)
         fields["encoding"] |= {"smiles_column": name, "cip": cip}
@@ -85,10 +84,8 @@ class Molecules(GraphDataModule):
         return collect(table, name, partial(smiles.scaffolds, parent=True), **parsed, **fields)
 
 
-def _find_smiles(table: Table, targets: Sequence[str], fitted: str | None) -> str:
+def _find_smiles(table: Table, targets: Sequence[str]) -> str:
     """Go by the name first, since cells such as N, CI and CO also parse as molecules."""
-    if fitted is not None and (name := table.find(fitted)) is not None:
-        return name
     others = [name for name in table.header if key(name) not in keys(targets)]
     named = [name for name in others if "smiles" in name.casefold()]
     if len(named) == 1:

@@ -34,9 +34,9 @@ def find_ids(
     if given is not None:
         return table.name(given)
     # A name as it is written comes before its marked forms, such as `~id` and `nodeId`.
-    names, others = [name for name in usual if name is not None], keys(taken)
-    marked = {words(name): name for name in reversed(table.header) if key(name) not in others}
-    for name in (table.find(*names), *(marked.get(own) for own in map(words, names) if own)):
+    others = keys(taken)
+    marked = {words(n): n for n in reversed(table.header) if words(n) and key(n) not in others}
+    for name in (table.find(*usual), *(marked.get(words(own)) for own in usual if own)):
         if name is not None:
             return name
     found = [] if holding is None else holders(table, taken, holding)

@@ -42,21 +42,18 @@ def sample_targets(fields: Mapping[str, Any]) -> list[Target]:
     targets, y, classes = [], fields["y"].numpy(), fields["target_kind"] != "regression"
     for name, labels in zip(fields["targets"], y.reshape(len(y), -1).T, strict=True):
         known = np.flatnonzero(labels >= 0 if classes else ~np.isnan(labels))
-        rows = np.random.RandomState(0).permutation(known)
-        if classes and len(rows) > _ROWS:  # a very rare class would be missed
-            rest = rows[_ROWS:]
-            usual = np.bincount(labels[rows[:_ROWS]].astype(np.int64)).argmax()
-            rows = np.concatenate([rows[:_ROWS], rest[labels[rest] != usual][:_RARE_ROWS]])
-        rows = rows if classes else rows[:_ROWS]
+        rows, rest = np.split(np.random.RandomState(0).permutation(known), [_ROWS])
+        if classes and len(rest):  # a very rare class would be missed
+            usual = np.bincount(labels[rows].astype(np.int64)).argmax()
+            rows = np.concatenate([rows, rest[labels[rest] != usual][:_RARE_ROWS]])
         targets.append(Target(name, rows, labels[rows], classes))
     return targets
 
 
 def is_counter(name: str, values: np.ndarray) -> bool:
     """Whether a column numbers the rows, from 0 or from 1."""
-    if len(values) < _FEWEST_COUNTED or values[0] not in (0, 1):
-        return False
-    if "rank" in words(name) or _MEASURED.search(words(name)):
+    measures = "rank" in words(name) or _MEASURED.search(words(name))
+    if measures or len(values) < _FEWEST_COUNTED or values[0] not in (0, 1):
         return False
     return bool(values[-1] - values[0] + 1 == len(values) and (np.diff(values) == 1).all())
 
@@ -72,18 +69,6 @@ def counts_sorted_rows(name: str, values: np.ndarray, targets: list[Target]) -> 
             if error - least < 3 * _ERROR_LEFT * (guessing - least):
                 return True
         elif guessing and abs(_rank_correlation(values[rows], labels)) > 0.99:
-            return True
-    return False
-    for target in targets:
-        ordered = target.labels[np.argsort(values[target.rows])]
-        guessing, least = (
-            _error(target.labels, target.classes),
-            _error(np.sort(ordered), target.classes),
-        )
-        if target.classes and 0 < 3 * least <= guessing:
-            if _error(ordered, True) - least < 3 * _ERROR_LEFT * (guessing - least):
-                return True
-        elif guessing and abs(_rank_correlation(values[target.rows], target.labels)) > 0.99:
             return True
     return False
 

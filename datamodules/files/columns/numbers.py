@@ -10,15 +10,7 @@ import pyarrow.compute as pc
 
 from datamodules.errors import UsageError
 from datamodules.files.columns.names import as_flag
-from datamodules.files.tables.table import (
-    TEXT,
-    Cells,
-    Table,
-    any_match,
-    mask,
-    sampled,
-    text_cells,
-)
+from datamodules.files.tables.table import TEXT, Cells, Table, any_match, mask, sampled, text_cells
 
 GAPS = {"", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "\\n", "none", "unknown", "missing"}
 GAPS |= {"?", ".", "-", "--", "–", "—"}
@@ -56,7 +48,6 @@ def _digits(mark: str, group: str) -> re.Pattern[str]:
 _DIGITS = {".": _digits(r"\.", ","), ",": _digits(",", r"\.")}
 _WIDE = "０１２３４５６７８９．，－％"
 _NARROW = str.maketrans(_WIDE, "0123456789.,-%")
-_OTHER_MARK = {".": ",", ",": "."}
 _GROUPED = re.compile(r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}")
 _SAMPLE, _RUNS = 2000, 40
 _FEW_VALUES = 10
@@ -90,9 +81,8 @@ def is_numeric(table: Table, name: str, gaps: Collection[str] = ()) -> bool:
     counts = Counter(sample(table, name, gaps))
     numeric = {cell for cell in counts if NUMBER.fullmatch(cell)}
     dressed = {cell: found for cell in counts.keys() - numeric if (found := _undress(cell))}
-    lettered = {cell for cell, found in dressed.items() if _is_word(found["unit"] or "")}
-    measured = _are_measured([dressed[cell] for cell in lettered])
-    numeric |= dressed.keys() - (set() if measured else lettered)
+    worded = {c: m for c, m in dressed.items() if re.sub("[23. ]", "", m["unit"] or "").isalpha()}
+    numeric |= dressed.keys() if _are_measured(worded.values()) else dressed.keys() - worded
     if 2 * sum(counts[cell] for cell in numeric) > counts.total():
         return True
     # One word for "not known" may fill most of the rows.
@@ -100,11 +90,7 @@ def is_numeric(table: Table, name: str, gaps: Collection[str] = ()) -> bool:
     return len(numeric) + fractions > 5 * max(1, len(counts) - len(numeric))
 
 
-def _is_word(unit: str) -> bool:
-    return re.sub("[23. ]", "", unit).isalpha()
-
-
-def _are_measured(cells: list[re.Match[str]]) -> bool:
+def _are_measured(cells: Collection[re.Match[str]]) -> bool:
     """Tell 70.9 kg and 12k from codes such as 4G, 12C and 3rd."""
     units = {_unit(found["unit"]) for found in cells}
     fractions = any(not found["digits"].isdecimal() for found in cells)
@@ -179,7 +165,7 @@ def _read_dressed(table: Table, name: str, cells: Cells, filled: np.ndarray) -> 
     unsigned = pc.utf8_ltrim(digits, "+-")
     in_dollars = units is not None and pc.any(pc.is_in(units, text_cells(list("$£¥₹")))).as_py()
     mark = _decimal_mark(table, name, unsigned, rows, in_dollars)
-    digits = pc.replace_substring_regex(digits, f"{_APART}|[{_OTHER_MARK[mark]}]", "")
+    digits = pc.replace_substring_regex(digits, _APART + ("|," if mark == "." else "|[.]"), "")
     digits = pc.replace_substring_regex(pc.replace_substring(digits, ",", "."), "[−–]", "-")
     values = digits.cast(pa.float64()).to_numpy(zero_copy_only=False)
     if units is not None:
@@ -231,9 +217,8 @@ def _require_one_unit(
 
 def _require_one_reading(table: Table, name: str, cells: Cells, mark: str) -> None:
     """1,500 is a decimal only if other cells show that mark; 1.500 unless the file hints not."""
-    if _shows(cells.slice(0, _SAMPLE), mark) or _shows(cells, mark):
-        return
-    if not pc.any(pc.match_substring(cells, mark)).as_py():
+    shown = _shows(cells.slice(0, _SAMPLE), mark) or _shows(cells, mark)
+    if shown or not pc.any(pc.match_substring(cells, mark)).as_py():
         return
     texts = [column for column in table.columns if column.type == TEXT]
     commas = any(_shows(column, ",") for column in texts)

@@ -1,7 +1,7 @@
 """Find a table's split: a column of train, val and test under any name, or a mask for each."""
 
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -52,7 +52,7 @@ def find_split(
         return [name] if name not in (masks := _masks(table, [name, *free])) else masks
     if fitted is not None and "split_columns" not in fitted:  # such a model knew only this name
         named = [name for name in free if key(name) == "split"]
-        return [name for name in named if _counts(table, name).keys() & set(_NAMES[0])]
+        return [name for name in named if table.counts(name, str.casefold).keys() & _NAMES[0]]
     found = [name for name in free if _names_parts(table, name)]
     for usual in (*(fitted or {}).get("split_columns", ()), "split"):
         if (own := table.find(usual)) is not None and own in found:
@@ -102,15 +102,6 @@ def _if_no_split(name: str, features: bool) -> str:
     )
 
 
-def _counts(table: Table, name: str) -> Counter[str]:
-    """Count the rows of each word, in lower case, but for those that mean no part."""
-    counts: Counter[str] = Counter()
-    for cell, count in table.counts(name).items():
-        if cell.casefold() not in _NO_PART:
-            counts[cell.casefold()] += count
-    return counts
-
-
 def _names_parts(table: Table, name: str) -> bool:
     """A few other words among the parts are mistakes. Many make it a feature, as of transport."""
     if table.stored(name).type != TEXT:
@@ -119,7 +110,7 @@ def _names_parts(table: Table, name: str) -> bool:
     plain = pc.sum(pc.is_in(pc.ascii_lower(opening), _PLAIN)).as_py() or 0
     if not named and 5 * plain <= len(opening):
         return False
-    counts = _counts(table, name)
+    counts = table.counts(name, lambda cell: "" if cell.casefold() in _NO_PART else cell.casefold())
     parts = {PART[value] for value in counts if value in PART}
     strays = counts.keys() - PART.keys()
     if named:

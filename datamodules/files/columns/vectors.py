@@ -77,10 +77,8 @@ def read(table: Table, name: str, width: int = 0) -> np.ndarray:
     for mark in ",;|":
         bare = pc.replace_substring(bare, mark, " ")
     longest = pc.index(sizes := pc.binary_length(bare), pc.max(sizes)).as_py()
-    limits.VECTOR_WIDTH.check(
-        len(bare[longest].as_py().split(maxsplit=limits.VECTOR_WIDTH.most)),
-        f"{table.where(rows[longest])}: column {name!r}",
-    )
+    most = len(bare[longest].as_py().split(maxsplit=limits.VECTOR_WIDTH.most))
+    limits.VECTOR_WIDTH.check(most, f"{table.where(rows[longest])}: column {name!r}")
     lists = pc.ascii_split_whitespace(pc.ascii_trim_whitespace(bare))
     widths, entries = pc.list_value_length(lists).to_numpy(), pc.list_flatten(lists)
     try:
@@ -95,11 +93,8 @@ def read(table: Table, name: str, width: int = 0) -> np.ndarray:
         ) from None
     width = int(np.bincount(widths).argmax())
     if (odd := widths != width).any():
-        raise table.error(
-            rows[odd.argmax()],
-            f"the vector in column {name!r} has {widths[odd.argmax()]:,} numbers, but most have "
-            f"{width:,}.",
-        )
+        fault = f"has {widths[odd.argmax()]:,} numbers, but most have {width:,}"
+        raise table.error(rows[odd.argmax()], f"the vector in column {name!r} {fault}.")
     vectors = np.full((width, len(table)), np.nan)
     vectors[:, rows] = values.reshape(-1, width).T
     return vectors

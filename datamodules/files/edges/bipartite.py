@@ -9,7 +9,7 @@ from datamodules.files.edges import end_names as named
 from datamodules.files.edges.edge_table import EdgeTable
 from datamodules.files.edges.ends import FEW_ROWS
 from datamodules.files.tables.matching import positions
-from datamodules.files.tables.table import Cells
+from datamodules.files.tables.table import Cells, any_match
 
 _BY_CHANCE = 5  # so many expected pairs of equal ids are all absent once in 150 tables
 
@@ -31,7 +31,7 @@ def must_part(edges: EdgeTable, ids: Cells, index: np.ndarray, asked: bool | Non
     if asked is None and not all(map(named.has_own_ids, edges.ends)):
         # Two counts meet by chance, but an investor with a company's name may be that company.
         both = np.logical_and(*(np.bincount(end, minlength=len(ids)) for end in index))
-        if not pc.any(pc.match_substring_regex(shared := ids.filter(both), r"\d")).as_py():
+        if not any_match(shared := ids.filter(both), r"\d"):
             raise _one_or_two(edges, shared[0].as_py())
     return True
 
@@ -78,8 +78,7 @@ def side_of_nodes(edges: EdgeTable, id_column: str | None, ids: Cells) -> int | 
     """Return the end whose kind of node a table holds, or None if it holds both, or neither."""
     ends = [pc.unique(edges.table.cells(end)) for end in edges.ends]
     held = [float((positions(end, ids) >= 0).mean()) if len(end) else 0.0 for end in ends]
-    overlap = pc.any(pc.is_in(ends[0], ends[1])).as_py()
-    if not overlap:
+    if not pc.any(pc.is_in(*ends)).as_py():
         return held.index(max(held)) if min(held) == 0 < max(held) else None
     kinds, kind = [named.kind_of(end) for end in edges.ends], named.kind_of(id_column or "")
     if kind in kinds and kinds[0] != kinds[1]:

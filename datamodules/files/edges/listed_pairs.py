@@ -50,7 +50,7 @@ class PairColumns:
         taken = keys([*edges.ends, *options.named, options.weight_column or "weight"])
         taken |= keys(column["name"] for column in before.get("edge_columns", ()))
         free = [name for name in table.header if name and key(name) not in taken]
-        name = table.find(*filter(None, [given or before.get("link_column")]))
+        name = table.find(given or before.get("link_column"))
         if given is not None and fitted is None:
             name = table.name(given)
         if name := name or find_link_column(table, free, links, asks=fitted is None):

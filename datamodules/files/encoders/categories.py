@@ -6,7 +6,6 @@ stored as its plain text or, if it is uncommon or a way to reach someone, as a d
 
 import hashlib
 import re
-from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -20,17 +19,9 @@ _COMMON = 5
 _CONTACT = re.compile(r"@|://|^www\.|(\d[ ()./-]{0,2}){7}|\d+\.\d+\.\d+\.\d")
 
 
-def count(table: Table, name: str) -> Counter[str]:
-    """Count the rows of each category, whatever its letter case."""
-    counts: Counter[str] = Counter()
-    for cell, rows in table.counts(name).items():
-        counts[plain(cell)] += rows
-    return counts
-
-
 def fit(table: Table, name: str, asked: bool = False) -> dict[str, Any] | None:
     """Return the encoding, or None if every value is rare. The user may have `asked` for all."""
-    counts = count(table, name)
+    counts = table.counts(name, plain)
     least = 1 if asked else 3 if len(counts) > _FEW_CATEGORIES else 2
     ranked = sorted((c for c in counts if counts[c] >= least), key=lambda c: (-counts[c], c))
     if not (kept := sorted(ranked[:MAX_CATEGORIES])):

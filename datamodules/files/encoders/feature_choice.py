@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from datamodules.errors import UsageError, require, some
 from datamodules.files.columns import leaks, vectors
 from datamodules.files.columns.class_names import meaning
-from datamodules.files.columns.names import words
+from datamodules.files.columns.names import plain, words
 from datamodules.files.columns.numbers import is_numeric, numbers, sample, unit_of
 from datamodules.files.encoders import categories, text_features
 from datamodules.files.encoders.features import Encoding, fit_numbers, width
@@ -199,7 +199,7 @@ def _role(table: Table, name: str, gaps: list[str]) -> str:
         return "numbers"
     if not named and text_features.is_prose(said, cells):
         return "text"
-    counts = categories.count(table, name)
+    counts = table.counts(name, plain)
     if 2 * len(counts) > counts.total():
         return "left out, as only naming a row" if named or varied else "left out, as too varied"
     return "categories"

@@ -36,11 +36,10 @@ Named = list[tuple[str, np.ndarray]]
 
 def read(path: Path, text_encoding: str | None) -> tuple[Table, Table]:
     """Return a row for each node, and the edges between those rows' numbers."""
-    data = opening.read_bytes(path)
     if opening.suffix(path) == ".mtx":
         with opening.as_format(path, "Matrix Market"):
-            matrix = _matrix_market(path, opening.decode(path, data, text_encoding))
-            return _tables(path, *_from_adjacency(path, matrix), [])
+            return _tables(path, *_from_adjacency(path, _matrix_market(path, text_encoding)), [])
+    data = opening.read_bytes(path)
     with opening.as_format(path, "NPZ"):
         _check_arrays(path, data)
         arrays = _Arrays(np.load(io.BytesIO(data), allow_pickle=False))
@@ -62,9 +61,10 @@ def require_nodes(count: int, path: Path) -> None:
     require_memory(_BYTES_PER_NODE * count, f"The {count:,} nodes of {path}", "Use a part of it.")
 
 
-def _matrix_market(path: Path, text: str) -> Any:
+def _matrix_market(path: Path, encoding: str | None) -> Any:
     from scipy.io import mminfo, mmread
 
+    text = opening.decode(path, opening.read_bytes(path), encoding)
     # The Network Repository's files open with one % too few.
     text = re.sub(r"(?i)\A\s*%+MatrixMarket", "%%MatrixMarket", text)
     data = opening.unix(text).rstrip().encode() + b"\n"
@@ -140,9 +140,9 @@ def _from_adjacency(path: Path, matrix: Any) -> tuple[int, Named]:
 
 def _from_arrays(path: Path, arrays: _Arrays) -> tuple[Table, Table]:
     names, nodes = some(arrays.unused.values()), _node_columns(path, arrays)
-    if (dense := arrays.take("adj", "adjacency")) is not None:
-        size, edges = _from_adjacency(path, sp.coo_array(dense))
-    elif (matrix := arrays.take_csr("adj", path)) is not None:
+    dense = arrays.take("adj", "adjacency")
+    matrix = arrays.take_csr("adj", path) if dense is None else sp.coo_array(dense)
+    if matrix is not None:
         size, edges = _from_adjacency(path, matrix)
     else:
         by_columns, index = "edge_index" in arrays.unused, arrays.take("edge_index", "edges")

@@ -43,7 +43,7 @@ class GraphBuilder:
         labelled = joined.has_node_table or joined.many or options.targets
         self._links_only = not (labelled or fixed or task)
         task = "link" if self._links_only else task
-        self._task = fixed["level"] if fixed and task != "link" else task
+        self._task = fixed.get("level", task) if fixed and task != "link" else task
         # For each table, the columns that are no features, with what they are instead.
         self._roles: dict[str, dict[str, str]] = {"graphs": {}, "nodes": {}, "edges": {}}
         if joined.id_column is not None:

@@ -55,7 +55,8 @@ class JoinedTables:
         self.edge_index = np.empty((2, 0), dtype=np.int64)
         self.id_column: str | None = None
         self.notes: list[str] = []
-        self.many = task == "graph" or (fixed["collection"] if fixed else self._has_many(tables))
+        many = True if task == "graph" else fixed.get("collection", False) if fixed else None
+        self.many = self._has_many(tables) if many is None else many
         require(edges or not self.many, "Many graphs need their edges. Give --data.edges.")
         require(
             not options.bipartite or (edges and not self.many and edges.table.unit != "edge"),
@@ -82,9 +83,9 @@ class JoinedTables:
     def graph_column(self, table: Table | None) -> str | None:
         """Return the column that says which graph a row is in, if the table has one."""
         given = self._options.graph_column
-        usual = [given or self._fitted.get("graph_column"), *_GRAPH_IDS]
-        usual = usual[:1] if given and not self._fitted else usual
-        return None if table is None else table.find(*filter(None, usual))
+        usual = () if given and not self._fitted else _GRAPH_IDS
+        given = given or self._fitted.get("graph_column")
+        return None if table is None else table.find(given, *usual)
 
     def _has_many(self, tables: InputTables) -> bool:
         """A graph column in the nodes alone may be a feature, so the user has to say."""

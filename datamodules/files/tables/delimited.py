@@ -3,7 +3,7 @@
 import ast
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import accumulate
 from pathlib import Path
@@ -17,16 +17,8 @@ import pyarrow.csv
 import datamodules.limits as limits
 from datamodules.errors import UsageError, require
 from datamodules.files.tables import opening
-from datamodules.files.tables.rows import (
-    COMMENT,
-    MARKS,
-    SAMPLE_ROWS,
-    Row,
-    first_row,
-    from_rows,
-    grid,
-)
-from datamodules.files.tables.table import TEXT, Cells, Table, any_match, mask
+from datamodules.files.tables.rows import COMMENT, MARKS, SAMPLE_ROWS, Row, first_row, grid
+from datamodules.files.tables.table import TEXT, Cells, Table, any_match, mask, text_cells
 
 _BLOCK, _HEAD = 2**21, 2**19  # bytes
 # On a tie the first wins: a file with semicolons often has decimal commas too.
@@ -43,7 +35,7 @@ def read(path: Path, data: bytes, names: Sequence[str], encoding: str | None = N
     data = data.removeprefix("\ufeff".encode())
     data = _unix(data) if re.search(rb"\r[^\n]", data[:_HEAD]) else data
     if _NETWORKX.match(data):
-        return from_rows(path, list(_networkx_rows(path, data)), (), "line")
+        return _read_networkx(path, data)
     separator = _separator(path, head := _unix(_head(data)))
     plain = separator == " " or _has_plain_quotes(data, separator)
     if not plain and (end := _sound(data := _tidy(_unix(data), separator), separator)) < len(data):
@@ -260,7 +252,7 @@ def _blank(columns: list[Cells], separator: str) -> np.ndarray:
     return blank
 
 
-def _networkx_rows(path: Path, data: bytes) -> Iterator[Row]:
+def _read_networkx(path: Path, data: bytes) -> Table:
     """networkx ends each line of an edge list with the edge's attributes, as a dict."""
     edges: dict[int, dict[str, object]] = {}
     for line, text in enumerate(data.decode().split("\n"), start=1):
@@ -276,6 +268,5 @@ def _networkx_rows(path: Path, data: bytes) -> Iterator[Row]:
     names = list(dict.fromkeys(name for about in edges.values() for name in about))
     limits.COLUMNS.check(len(names), path)
     limits.CELLS.check(len(names) * len(edges), path)
-    yield 0, list(map(str, names))
-    for line, about in edges.items():
-        yield line, [str(about.get(name, "")) for name in names]
+    columns = [text_cells([str(about.get(n, "")) for about in edges.values()]) for n in names]
+    return Table(path, list(map(str, names)), columns, np.array(list(edges))).checked()

@@ -20,8 +20,6 @@ _NUMBERS = (pa.types.is_floating, pa.types.is_integer, pa.types.is_boolean)
 LEFT_OVER = "__index__"
 """The column that holds `Table.left_over`."""
 _FLAGS = ("indexed", "undirected")  # of `Table`, in the metadata of a file that `write` made
-
-
 Named = Sequence[tuple[str, Cells]]
 
 

@@ -8,11 +8,9 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pyarrow.compute as pc
 
-from datamodules.errors import require
-from datamodules.files.tables.table import Cells, Table, key, text_cells
+from datamodules.files.tables.table import Cells, Table, keys
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +38,7 @@ def first_row(sample: Sequence[Row], names: Sequence[str], separator: str | None
     fits = [n == usual if separator == " " else n > max(1, usual / 2) for n in filled]
     places = [place for place, fit in enumerate(fits) if fit]
     for place in places:
-        if len(set(map(key, rows[place])) & set(names)) > 1:
+        if len(keys(rows[place]) & set(names)) > 1:
             return place
     for place, following in pairwise(places):
         # A comment is the header only if it has no numbers and stands right above a row that has.
@@ -56,15 +54,6 @@ def first_row(sample: Sequence[Row], names: Sequence[str], separator: str | None
 
 def _has_numbers(cells: list[str]) -> bool:
     return any(is_number(cell.lstrip("#% ")) for cell in cells)
-
-
-def from_rows(path: Path | str, rows: Sequence[Row], names: Sequence[str], unit: str) -> Table:
-    """Gather rows of one length, none of them blank, into a table that is yet to be `headed`."""
-    require(rows, f"{path} is empty.")
-    start = first_row(rows[:SAMPLE_ROWS], names, None)
-    lines, cells = zip(*rows[start:], strict=True)
-    columns = list(map(text_cells, zip(*cells, strict=True)))
-    return grid(path, columns, np.array(lines), bool(start), unit)
 
 
 def grid(path: Path | str, columns: list[Cells], lines: Any, titled: bool, unit: str) -> Table:

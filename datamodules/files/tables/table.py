@@ -120,9 +120,9 @@ class Table:
     def __len__(self) -> int:
         return len(self.lines)
 
-    def find(self, *names: str) -> str | None:
+    def find(self, *names: str | None) -> str | None:
         """Return the header's spelling of the first of `names` that it has."""
-        for name in names:
+        for name in (name for name in names if name is not None):
             if found := [self.header[place] for place in self._places.get(key(name), ())]:
                 return name if name in found else found[-1]
         return None
@@ -135,10 +135,8 @@ class Table:
 
     def others(self, taken: Iterable[str]) -> list[str]:
         """Return the columns that are not `taken`, and whose name no other has."""
-        known = keys(taken)
-        return [
-            name for name, n in Counter(self.header).items() if n < 2 and key(name) not in known
-        ]
+        known, counts = keys(taken), Counter(self.header)
+        return [name for name in self.header if counts[name] == 1 and key(name) not in known]
 
     def stored(self, name: str) -> Cells:
         """Return a column as text or, if the file says that it is, as numbers."""
@@ -163,10 +161,13 @@ class Table:
         """Return the first row that has this cell, or −1."""
         return pc.index(self.cells(name), cell).as_py()
 
-    def counts(self, name: str) -> dict[str, int]:
-        """Count the rows of each cell that is not blank."""
-        cells, counts = (own.to_pylist() for own in pc.value_counts(self.cells(name)).flatten())
-        return {cell: count for cell, count in zip(cells, counts, strict=True) if cell}
+    def counts(self, name: str, fold: Callable[[str], str] = str) -> Counter[str]:
+        """Count the rows of each cell that is not blank. Cells that `fold` alike count as one."""
+        counts, found = Counter[str](), pc.value_counts(self.cells(name)).flatten()
+        for cell, count in zip(*(own.to_pylist() for own in found), strict=True):
+            counts[fold(cell)] += count
+        del counts[""]
+        return counts
 
     def decode(self, name: str, read: Callable[[str], Any], fault: Callable[[str], str]) -> Any:
         """Return [R]: `read` of each cell. One that gives None is refused with its `fault`."""
@@ -221,9 +222,8 @@ class Table:
         if self.header_line is not None:
             return self
         header, columns = self.row(0), [cells.slice(1) for cells in self.columns]
-        table = replace(
-            self, header=header, columns=columns, lines=self.lines[1:], header_line=self.lines[0]
-        )
+        first, lines = self.lines[0], self.lines[1:]
+        table = replace(self, header=header, columns=columns, lines=lines, header_line=first)
         probe = max(range(len(header)), key=lambda place: len(header[place]))
         for row in np.flatnonzero(mask(pc.equal(columns[probe], header[probe]))).tolist():
             if list(map(key, table.row(row))) == list(map(key, header)):

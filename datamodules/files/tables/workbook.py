@@ -9,11 +9,13 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 import datamodules.limits as limits
 from datamodules.errors import UsageError, import_extra, require, some
 from datamodules.files.tables.opening import as_format, check_zip, read_bytes, without_collection
-from datamodules.files.tables.rows import Row, from_rows
-from datamodules.files.tables.table import Table
+from datamodules.files.tables.rows import SAMPLE_ROWS, Row, first_row, grid
+from datamodules.files.tables.table import Table, text_cells
 
 log = logging.getLogger(__name__)
 
@@ -56,11 +58,14 @@ def read(path: Path, data: bytes, wanted: str | None, names: Sequence[str]) -> T
         _fill_merged(path, reader.archive.read(parts[sheet.title]), dict(rows))
         if blanks:
             _require_results(where, _open(path, data, values=False).wb[sheet.title], blanks)
-    width = max((len(cells) for _, cells in rows), default=0)
-    limits.SHEET_CELLS.check(width * len(rows), where)
+    require(rows, f"{where} is empty.")
+    limits.SHEET_CELLS.check((width := max(len(cells) for _, cells in rows)) * len(rows), where)
     for _, cells in rows:
         cells += [""] * (width - len(cells))
-    return from_rows(where, rows, names, "row")
+    start = first_row(rows[:SAMPLE_ROWS], names, None)
+    lines, texts = zip(*rows[start:], strict=True)
+    columns = list(map(text_cells, zip(*texts, strict=True)))
+    return grid(where, columns, np.array(lines), bool(start), "row")
 
 
 def _require_no_rival(path: Path, sheets: list[Any], rows: list[Row], wanted: str | None) -> None:
