@@ -11,7 +11,6 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import platformdirs
-import torch
 from filelock import FileLock, Timeout
 from torch_geometric import datasets
 from torch_geometric.data import Data, extract_zip
@@ -69,7 +68,8 @@ def load(name: str, entry: Entry, parser: Callable[[Entry, Path], Data]) -> Data
         return _pack(data)
 
     parameters = {"reader": entry.reader, **entry.arguments}
-    return _unpack(cache.fetch(name, parse, version=1, parameters=parameters, contents=files))
+    tensors = cache.fetch(name, parse, version=2, parameters=parameters, contents=files)
+    return Data(**tensors | {"x": tensors["x"].to_dense()})
 
 
 def _pack(data: Data) -> Tensors:
@@ -77,19 +77,8 @@ def _pack(data: Data) -> Tensors:
     if "ptr" in data:
         return {field: data[field] for field in (*_FIELDS, "ptr", "edge_attr") if field in data}
     tensors = {field: data[field] for field in (*_FIELDS, *HeldOut._fields) if field in data}
-    x = tensors["x"] = tensors["x"].to_dense().float()
-    if 10 * x.count_nonzero() < x.numel():
-        where = x.flatten().nonzero()[:, 0]
-        tensors |= {"x": x.flatten()[where], "where": where, "shape": torch.tensor(x.shape)}
-    return tensors
-
-
-def _unpack(tensors: Tensors) -> Data:
-    if "where" in tensors:
-        x = torch.zeros(tensors.pop("shape").tolist(), dtype=torch.float32)
-        x.view(-1)[tensors.pop("where")] = tensors["x"]
-        tensors["x"] = x
-    return Data(**tensors)
+    x = data.x.to_dense().float()
+    return tensors | {"x": x.to_sparse() if 10 * x.count_nonzero() < x.numel() else x}
 
 
 def _pyg_datasets(
