@@ -3,9 +3,9 @@
 import hashlib
 import re
 from array import array
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
-from operator import getitem
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -122,48 +122,43 @@ def _key(molecule: Any) -> bytes:
     return hashlib.blake2b(canonical.encode(), digest_size=_KEY_BYTES).digest()
 
 
-class _Codes(dict[int, int]):
-    """Each listed value's place in the list. Any other value gets the list's length."""
+def _coder(*lists: Sequence[int]) -> Callable[..., bytes]:
+    """Give each value its place in its own list, or else that list's length."""
 
-    def __init__(self, values: Iterable[int]) -> None:
-        super().__init__((value, code) for code, value in enumerate(values))
+    @cache  # there are few kinds of atom and of bond
+    def codes(*values: int) -> bytes:
+        pairs = zip(values, lists, strict=True)
+        return bytes(own.index(value) if value in own else len(own) for value, own in pairs)
 
-    def __missing__(self, value: int) -> int:
-        return len(self)
-
-
-def _code_tables() -> tuple[list[_Codes], list[_Codes]]:
-    """Return the codes of each feature of an atom, and of a bond."""
-    chem = import_rdkit().Chem
-    chiral = map(chem.ChiralType.names.get, _CHIRALITIES)
-    hybrid = map(chem.HybridizationType.names.get, _HYBRIDISATIONS)
-    counts = range(11), range(-5, 6), range(9), range(5)  # neighbours, charge, hydrogens, radicals
-    atom = range(1, 119), chiral, *counts, hybrid, [False], [False]
-    bond = map(chem.BondType.names.get, _ORDERS), map(chem.BondStereo.names.get, _STEREO), [False]
-    return list(map(_Codes, atom)), list(map(_Codes, bond))
+    return codes
 
 
 def _featurise(strings: Sequence[str], cip: bool, keys: bool) -> Tensors:
     # Into flat buffers, so that no temporary grows with the file.
     atoms, bonds, digests, ends, ptr = bytearray(), bytearray(), bytearray(), array("i"), [0]
-    atom_codes, bond_codes = _code_tables()
+    chem, molecules = import_rdkit().Chem, parse(strings)
+    chiral = [chem.ChiralType.names[name] for name in _CHIRALITIES]
+    hybrid = [chem.HybridizationType.names[name] for name in _HYBRIDISATIONS]
+    orders = [chem.BondType.names[name] for name in _ORDERS]
+    counts = range(11), range(-5, 6), range(9), range(5)  # neighbours, charge, hydrogens, radicals
+    atom_codes = _coder(range(1, 119), chiral, *counts, hybrid, [False], [False])
+    bond_codes = _coder(orders, [chem.BondStereo.names[name] for name in _STEREO], [False])
     with progress("Reading molecules", len(strings)) as advance:
-        for molecule in parse(strings):
-            molecule, start = molecule or import_rdkit().Chem.Mol(), ptr[-1]
-            # By number, since RDKit's iterators are several times slower.
-            for a in map(molecule.GetAtomWithIdx, range(molecule.GetNumAtoms())):
-                chirality = _handedness(a) if cip else a.GetChiralTag()
-                own = [a.GetAtomicNum(), chirality, a.GetTotalDegree()]
-                own += a.GetFormalCharge(), a.GetTotalNumHs(), a.GetNumRadicalElectrons()
-                own += a.GetHybridization(), a.GetIsAromatic(), a.IsInRing()
-                atoms.extend(map(getitem, atom_codes, own))
-            for b in map(molecule.GetBondWithIdx, range(molecule.GetNumBonds())):
-                ends.extend((start + b.GetBeginAtomIdx(), start + b.GetEndAtomIdx()))
-                own = [b.GetBondType(), b.GetStereo(), b.GetIsConjugated()]
-                bonds.extend(map(getitem, bond_codes, own))
-            ptr.append(start + molecule.GetNumAtoms())
-            digests += _key(molecule) if keys else b""
-            advance(1)
+        # One step for a whole block at a time is kinder to the CPU's cache.
+        while block := [molecule or chem.Mol() for molecule in islice(molecules, 256)]:
+            for molecule in block:
+                # By number, since RDKit's iterators are several times slower.
+                for a in map(molecule.GetAtomWithIdx, range(molecule.GetNumAtoms())):
+                    chirality = _handedness(a) if cip else a.GetChiralTag()
+                    own = a.GetAtomicNum(), chirality, a.GetTotalDegree(), a.GetFormalCharge()
+                    bonding = a.GetTotalNumHs(), a.GetNumRadicalElectrons(), a.GetHybridization()
+                    atoms += atom_codes(*own, *bonding, a.GetIsAromatic(), a.IsInRing())
+                for b in map(molecule.GetBondWithIdx, range(molecule.GetNumBonds())):
+                    ends.extend((ptr[-1] + b.GetBeginAtomIdx(), ptr[-1] + b.GetEndAtomIdx()))
+                    bonds += bond_codes(b.GetBondType(), b.GetStereo(), b.GetIsConjugated())
+                ptr.append(ptr[-1] + molecule.GetNumAtoms())
+            digests += b"".join(map(_key, block if keys else ()))
+            advance(len(block))
     arrays = {
         "x": np.asarray(atoms).reshape(-1, len(ATOM_CATEGORIES)),
         "edge_index": np.asarray(ends).reshape(-1, 2).T.astype(np.int64, order="C"),

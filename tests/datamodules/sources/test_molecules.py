@@ -202,8 +202,8 @@ def test_fine_tuning_reads_the_new_target_even_if_it_looks_like_smiles():
 
 def test_molecules_read_together_are_as_those_read_alone():
     strings = [*BAD, *RARE, *COMMON]
-    whole = smiles.to_graphs(strings, keep=False, keys=True)
-    alone = [smiles.to_graphs([text], keep=False, keys=True) for text in strings]
+    alone = [smiles.to_graphs([text], keep=False, keys=True) for text in strings] * 20
+    whole = smiles.to_graphs(strings * 20, keep=False, keys=True)  # in several blocks
     assert whole["ptr"].diff().tolist() == [len(own["x"]) for own in alone]
     for name in ("x", "edge_attr", "keys"):
         assert torch.equal(whole[name], torch.cat([own[name] for own in alone]))
