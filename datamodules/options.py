@@ -2,7 +2,8 @@
 
 ```python
 class SIGNOptions(MethodOptions):
-    hops: int = option(2, "How far features spread.", at_least=0)
+    hops: int = option(2, at_least=0)
+    '''How far features spread.'''
     lr: float = 0.05  # a plain value changes only the default of an inherited option
 
 class SIGN(Method):
@@ -33,6 +34,7 @@ from typing import (
 )
 
 import docstring_parser
+from docstring_parser.attrdoc import AttributeDocstrings
 
 from datamodules.errors import UsageError, require, some, suggest
 
@@ -105,13 +107,15 @@ class Option:
         return f"{self.name} must be {_describe(self.type)}, not {shown}."
 
 
-def option(default: Any, help: str, **rules: Any) -> Any:
-    """Declare an option in an `Options` class. Its annotation gives its type.
+def option(default: Any, help: str = "", **rules: Any) -> Any:
+    """Give rules to an option in an `Options` class. An option without any needs only its default.
+
+    Its annotation gives its type, and the docstring below it gives its help, for `--help`, `help()`
+    and the reference. The help is read from the class's file, so a class in a notebook has none.
 
     Args:
         default: The value if none is given, or `REQUIRED`. A default of None is allowed whatever
             the annotation says, so that the type can be that of the value which fills it in.
-        help: What it does, for `--help`, `help()` and the reference.
 
     Keyword Args:
         at_least (float): The lowest value allowed. Every bound applies to a list's numbers too.
@@ -141,13 +145,16 @@ class Options:
     def __init_subclass__(cls) -> None:
         bases = [vars(base).get("_own", {}) for base in cls.__mro__[1:]]
         inherited, types, cls._own = ChainMap(*bases), get_type_hints(cls), {}
+        helps = _docstrings(cls)
         for name in dict.fromkeys([*inspect.get_annotations(cls), *inherited.keys() & vars(cls)]):
             if get_origin(kind := types[name]) is not ClassVar:
                 known = vars(cls).get(name, REQUIRED)
                 if not isinstance(known, Option):
                     known = replace(inherited.get(name, Option()), default=known)
                 kind = kind | None if known.default is None else kind
-                cls._own[name] = replace(known, name=name, type=kind)
+                cls._own[name] = replace(
+                    known, name=name, type=kind, help=helps.get(name, known.help)
+                )
         # An option keeps the place where it was first declared.
         backwards = {name: None for own in [cls._own, *bases][::-1] for name in reversed(own)}
         cls.declared = {name: cls._own.get(name) or inherited[name] for name in reversed(backwards)}
@@ -233,6 +240,15 @@ def options_of(cls: type[Configurable]) -> dict[str, Option]:
                 own[p.name] = replace(known, type=kind, default=p.default, help=text)
             found = own | found | own
     return found
+
+
+def _docstrings(cls: type) -> dict[str, str]:
+    """Return the docstrings of a class's attributes, or nothing if its source is not at hand."""
+    try:
+        found = AttributeDocstrings().get_attr_docs(cls)
+    except (TypeError, SyntaxError):
+        return {}
+    return {name: " ".join(text.split()) for name, (text, *_) in found.items()}
 
 
 def _named(function: Any) -> list[Parameter]:

@@ -12,8 +12,10 @@ from zoo import Method, MethodOptions, Output, option
 
 
 class SIGNOptions(MethodOptions):
-    hops: int = option(2, "How far the features diffuse, K.", at_least=0)
-    hidden_channels: int = option(64, "The width, H.", at_least=1)
+    hops: int = option(2, at_least=0)
+    """How far the features diffuse, K."""
+    hidden_channels: int = option(64, at_least=1)
+    """The width, H."""
 
 
 class SIGN(Method):

@@ -10,9 +10,12 @@ from zoo.core.hyperparameters import bound_to_data, changes, for_new_data, requi
 
 
 class OwnOptions(zoo.MethodOptions):
-    noise: float = zoo.option(0.0, "Only training sees it.", on_resume="free")
-    pull: float = zoo.option(0.0, "Towards the other domain.", tied_to=("domains",))
-    odd_dropout: float = zoo.option(0.0, "Evaluation sees it too.")
+    noise: float = zoo.option(0.0, on_resume="free")
+    """Only training sees it."""
+    pull: float = zoo.option(0.0, tied_to=("domains",))
+    """Towards the other domain."""
+    odd_dropout: float = 0.0
+    """Evaluation sees it too."""
 
 
 class Own(zoo.Method):

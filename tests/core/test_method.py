@@ -18,7 +18,8 @@ from zoo.tasks.task import Task
 
 
 class NetOptions(zoo.KNNOptions):
-    width: int = zoo.option(4, "How wide it is.", at_least=1)
+    width: int = zoo.option(4, at_least=1)
+    """How wide it is."""
     lr = 0.05
 
 

@@ -19,21 +19,28 @@ from pandas import DataFrame
 
 from datamodules.errors import UsageError, require, suggest
 from datamodules.files.tables import Frame
-from datamodules.options import REQUIRED, Configurable, Options, option, options_of
+from datamodules.options import Configurable, Options, option, options_of
 
 
 class ShapeOptions(Options):
-    rate: float = option(0.5, "The rate.", at_least=0, below=1, on_resume="free")
-    sizes: list[int] = option([1, 2], "The sizes.", above=0)
-    kind: Literal["plain", "fancy"] = option("plain", "The kind.")
-    count: int | Literal["auto"] = option(None, "How many.", at_most=1000)
+    rate: float = option(0.5, at_least=0, below=1, on_resume="free")
+    """The rate."""
+    sizes: list[int] = option([1, 2], above=0)
+    """The sizes."""
+    kind: Literal["plain", "fancy"] = "plain"
+    """The kind."""
+    count: int | Literal["auto"] = option(None, at_most=1000)
+    """How many."""
 
 
 class BoxOptions(ShapeOptions):
     positional = ("name", "table")
-    name: str = option(REQUIRED, "What it is called.")
-    table: str | Path | DataFrame = option(None, "Its rows.", cli_type=str | None)
-    lid: bool = option(False, "Whether it closes.")
+    name: str
+    """What it is called."""
+    table: str | Path | DataFrame = option(None, cli_type=str | None)
+    """Its rows."""
+    lid: bool = False
+    """Whether it closes."""
     rate = 0.25
 
     def check(self):
@@ -157,7 +164,8 @@ def test_a_mistake_is_named(args, options, message):
 
 def test_a_message_offers_no_internal_class():
     class TableOptions(Options):
-        table: DataFrame | Frame = option(None, "Its rows.")
+        table: DataFrame | Frame = option(None)
+        """Its rows."""
 
     with pytest.raises(UsageError, match="table must be a DataFrame or None, not 3"):
         TableOptions(table=3)
@@ -187,13 +195,32 @@ def test_exactly_the_range_is_accepted(rate):
 
 def test_a_plain_value_changes_only_the_default_whatever_the_order_of_the_bases():
     class Sibling(ShapeOptions):
-        extra: int = option(1, "More.")
+        extra: int = 1
+        """More."""
 
     for bases in [(Sibling, BoxOptions), (BoxOptions, Sibling)]:
         joined = type("Joined", bases, {})
         assert joined(name="a").rate == 0.25
         assert joined.declared["rate"] == replace(ShapeOptions.declared["rate"], default=0.25)
     assert ShapeOptions().rate == 0.5
+
+
+def test_a_docstring_gives_the_help_and_keeps_the_inherited_rules():
+    class Slow(ShapeOptions):
+        rate: float = 0.1
+        """A rate whose help
+        takes two lines."""
+
+    found = Slow.declared["rate"]
+    assert (found.help, found.below) == ("A rate whose help takes two lines.", 1)
+
+
+@pytest.mark.parametrize("module", ["__main__", "a_cell"])
+def test_a_class_without_a_file_works_but_has_no_help(module):
+    scope = {"__name__": module, "Options": Options}
+    exec("class InACell(Options):\n    depth: int = 2\n    'How deep.'", scope)
+    assert scope["InACell"](depth=np.int64(3)).depth == 3
+    assert scope["InACell"].declared["depth"].help == ""
 
 
 @pytest.mark.parametrize("kind", [Box, Bare])

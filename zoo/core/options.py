@@ -23,7 +23,7 @@ LOW_RATES = RATES | {"lr": {"low": 2e-4, "high": 0.01, "log": True}}
 DROPOUT = {"low": 0.0, "high": 0.7, "step": 0.1}
 
 
-def dropout_rate(default: float | None, help: str) -> Any:
+def dropout_rate(default: float | None, help: str = "") -> Any:
     """Declare a dropout rate. It leaves evaluation as it is, so a resumed run may change it."""
     return option(default, help, at_least=0, below=1, on_resume="free")
 
@@ -31,47 +31,28 @@ def dropout_rate(default: float | None, help: str) -> Any:
 class MethodOptions(Options):
     """The options that every method has. A method's own class extends this one."""
 
-    lr: float = option(0.01, "The learning rate.", above=0, on_resume="free")
-    weight_decay: float = option(
-        5e-4,
-        "On every parameter: an L2 penalty under Adam, decoupled under AdamW.",
-        at_least=0,
-        on_resume="free",
-    )
-    schedule: Schedule = option(
-        "constant",
-        "`cosine` falls to zero at `max_epochs`; `plateau` halves the rate after 20 epochs without "
-        "a better validation `metric`; `inverse_sqrt` reaches `lr` at step 100, and then falls as "
-        "1/√step.",
-    )
-    lr_warmup_epochs: float = option(
-        0.0, "With `cosine`, raise the rate linearly over so many epochs first.", at_least=0
-    )
-    class_weights: ClassWeights = option(
-        None,
-        "`balanced`; `batch`, for 1 − the class's share of each batch; or one weight per class "
-        "(per target, if multi-label).",
-        tied_to=SAME_TASK,
-    )
-    regression_loss: RegressionLoss | None = option(
-        None, "Squared (the default) or absolute error, on standardised targets.", tied_to=SAME_TASK
-    )
-    pooling: Pooling | None = option(
-        None,
-        "How a graph task gathers its nodes. Defaults to `mean`.",
-        tied_to=("level", "few_shot"),
-    )
-    link_head: LinkHeadKind | None = option(
-        None,
-        "What scores a link's z_u ⊙ z_v: an `mlp` (the default), or `dot`, its scaled sum.",
-        tied_to=("level",),
-    )
-    metric: str | None = option(
-        None,
-        "The validation score that selects the checkpoint: `loss` or one of the task's scores. "
-        "Defaults to the data's `metric`.",
-        tied_to=SAME_TASK,
-    )
+    lr: float = option(0.01, above=0, on_resume="free")
+    """The learning rate."""
+    weight_decay: float = option(5e-4, at_least=0, on_resume="free")
+    """On every parameter: an L2 penalty under Adam, decoupled under AdamW."""
+    schedule: Schedule = "constant"
+    """`cosine` falls to zero at `max_epochs`; `plateau` halves the rate after 20 epochs without a
+    better validation `metric`; `inverse_sqrt` reaches `lr` at step 100, and then falls as
+    1/√step."""
+    lr_warmup_epochs: float = option(0.0, at_least=0)
+    """With `cosine`, raise the rate linearly over so many epochs first."""
+    class_weights: ClassWeights = option(None, tied_to=SAME_TASK)
+    """`balanced`; `batch`, for 1 − the class's share of each batch; or one weight per class (per
+    target, if multi-label)."""
+    regression_loss: RegressionLoss | None = option(None, tied_to=SAME_TASK)
+    """Squared (the default) or absolute error, on standardised targets."""
+    pooling: Pooling | None = option(None, tied_to=("level", "few_shot"))
+    """How a graph task gathers its nodes. Defaults to `mean`."""
+    link_head: LinkHeadKind | None = option(None, tied_to=("level",))
+    """What scores a link's z_u ⊙ z_v: an `mlp` (the default), or `dot`, its scaled sum."""
+    metric: str | None = option(None, tied_to=SAME_TASK)
+    """The validation score that selects the checkpoint: `loss` or one of the task's scores.
+    Defaults to the data's `metric`."""
 
     def check(self) -> None:
         super().check()
@@ -99,12 +80,8 @@ class MethodOptions(Options):
 class KNNOptions(MethodOptions):
     """For a method that reads edges. A table gets a graph of each row's nearest others."""
 
-    knn: int | None = option(
-        None,
-        "For data without edges, how many nearest rows each row is linked to. Defaults to 10.",
-        at_least=1,
-        tied_to=("has_edges",),
-    )
+    knn: int | None = option(None, at_least=1, tied_to=("has_edges",))
+    """For data without edges, how many nearest rows each row is linked to. Defaults to 10."""
 
     def for_data(self, spec: Spec) -> Self:
         knn_steps(spec, self.knn)  # refuses it beside edges
@@ -114,12 +91,10 @@ class KNNOptions(MethodOptions):
 class HeadOptions(MethodOptions):
     """For a method that lets the user choose the head that `Task.head` builds."""
 
-    head: HeadKind = option(
-        "halving", "`linear`; `halving`, which halves the width per layer; or `normalised`."
-    )
-    head_layers: int = option(
-        3, "The depth of a head that is not linear.", at_least=1, at_most=MAX_DEPTH
-    )
+    head: HeadKind = "halving"
+    """`linear`; `halving`, which halves the width per layer; or `normalised`."""
+    head_layers: int = option(3, at_least=1, at_most=MAX_DEPTH)
+    """The depth of a head that is not linear."""
 
     def idle_options(self, spec: Spec) -> dict[str, str]:
         idle = {"head_layers": "on a linear head"} if self.head == "linear" else {}

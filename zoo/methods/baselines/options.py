@@ -20,23 +20,22 @@ LARGE_GRAPH = 2_000  # nodes; beyond, an epoch of full attention takes a CPU sec
 
 
 class StackOptions(MethodOptions):
-    hidden_channels: int = option(64, "The width of the hidden layers.", at_least=1)
-    num_layers: int = option(
-        2,
-        "The number of layers; the last gives the logits, unless a linear head does.",
-        at_least=1,
-        at_most=MAX_DEPTH,
-    )
-    dropout: float = dropout_rate(0.5, "The dropout rate after each hidden layer.")
-    input_dropout: float = dropout_rate(0.0, "The dropout rate on the features.")
-    norm: Norm = option("none", "The normalisation before each activation.")
-    residual: bool = option(False, "Add a linear map of each hidden layer's input to its output.")
-    jumping_knowledge: Literal["none", "cat", "max"] = option(
-        "none", "Feed all layers to a linear head, side by side (`cat`) or by `max`."
-    )
-    linear_head: bool = option(
-        False, "Make every layer hidden, and end in a linear map. Graph tasks always do."
-    )
+    hidden_channels: int = option(64, at_least=1)
+    """The width of the hidden layers."""
+    num_layers: int = option(2, at_least=1, at_most=MAX_DEPTH)
+    """The number of layers; the last gives the logits, unless a linear head does."""
+    dropout: float = dropout_rate(0.5)
+    """The dropout rate after each hidden layer."""
+    input_dropout: float = dropout_rate(0.0)
+    """The dropout rate on the features."""
+    norm: Norm = "none"
+    """The normalisation before each activation."""
+    residual: bool = False
+    """Add a linear map of each hidden layer's input to its output."""
+    jumping_knowledge: Literal["none", "cat", "max"] = "none"
+    """Feed all layers to a linear head, side by side (`cat`) or by `max`."""
+    linear_head: bool = False
+    """Make every layer hidden, and end in a linear map. Graph tasks always do."""
 
 
 class MessagePassingOptions(StackOptions, KNNOptions):
@@ -44,51 +43,44 @@ class MessagePassingOptions(StackOptions, KNNOptions):
 
 
 class GATOptions(MessagePassingOptions):
-    heads: int = option(
-        4,
-        "Attention heads. Hidden layers share `hidden_channels` out among them; the layer that "
-        "gives the logits averages them.",
-        at_least=1,
-    )
-    attention_dropout: float = dropout_rate(0.0, "The dropout rate on the attention weights.")
+    heads: int = option(4, at_least=1)
+    """Attention heads. Hidden layers share `hidden_channels` out among them; the layer that gives
+    the logits averages them."""
+    attention_dropout: float = dropout_rate(0.0)
+    """The dropout rate on the attention weights."""
 
 
 class GINOptions(MessagePassingOptions):
     num_layers: int = 4
     dropout: float = 0.1
-    norm: Norm = option(
-        "batch", "The normalisation before each activation. The layers' own MLPs use batch norm."
-    )
+    norm: Norm = "batch"
+    """The normalisation before each activation. The layers' own MLPs use batch norm."""
     residual: bool = True
     lr: float = 1e-3
     weight_decay: float = 0.0
 
 
 class GPSOptions(HeadOptions, KNNOptions):
-    hidden_channels: int = option(64, "The width.", at_least=1)
-    num_layers: int = option(4, "The number of blocks.", at_least=1, at_most=MAX_DEPTH)
-    heads: int = option(4, "Attention heads. They must divide `hidden_channels`.", at_least=1)
-    attention: Literal["multihead", "performer"] = option(
-        None,
-        "`multihead` is exact, takes time quadratic in a graph's nodes, and is refused on a single "
-        "graph of over 50,000. `performer` is linear, and the default on one of over 2,000.",
-    )
-    performer_channels: int | None = option(
-        None,
-        "The width of each of the performer's heads. Defaults to 64; but where `attention` is left "
-        "to its default, to `hidden_channels` / `heads`, which is several times quicker.",
-        at_least=2,
-    )
-    dropout: float = dropout_rate(0.0, "The dropout rate on both branches and after them.")
-    attention_dropout: float = dropout_rate(0.0, "The dropout rate inside the attention.")
-    walk_steps: int = option(
-        None,
-        "Return probabilities to give each node. Defaults to 20 for many graphs, and 0 for one.",
-        at_least=0,
-    )
-    walk_channels: int | None = option(
-        None, "The return probabilities' part of the width. Defaults to 7/16 of it.", at_least=1
-    )
+    hidden_channels: int = option(64, at_least=1)
+    """The width."""
+    num_layers: int = option(4, at_least=1, at_most=MAX_DEPTH)
+    """The number of blocks."""
+    heads: int = option(4, at_least=1)
+    """Attention heads. They must divide `hidden_channels`."""
+    attention: Literal["multihead", "performer"] = option(None)
+    """`multihead` is exact, takes time quadratic in a graph's nodes, and is refused on a single
+    graph of over 50,000. `performer` is linear, and the default on one of over 2,000."""
+    performer_channels: int | None = option(None, at_least=2)
+    """The width of each of the performer's heads. Defaults to 64; but where `attention` is left to
+    its default, to `hidden_channels` / `heads`, which is several times quicker."""
+    dropout: float = dropout_rate(0.0)
+    """The dropout rate on both branches and after them."""
+    attention_dropout: float = dropout_rate(0.0)
+    """The dropout rate inside the attention."""
+    walk_steps: int = option(None, at_least=0)
+    """Return probabilities to give each node. Defaults to 20 for many graphs, and 0 for one."""
+    walk_channels: int | None = option(None, at_least=1)
+    """The return probabilities' part of the width. Defaults to 7/16 of it."""
     lr: float = 1e-3
     weight_decay: float = 1e-5
 
