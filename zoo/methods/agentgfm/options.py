@@ -23,34 +23,42 @@ WEIGHTED_LOSSES = ("prediction", "reception", "strength", "activity")  # beside 
 
 
 class RoundOptions(Options):
-    variant: Variant = option(
-        "full",
-        "An ablation. It changes no weight's shape, so it also works on a checkpoint. "
-        "`no_reception` has γ = 1, `no_channel_selection` has ρ = 1, and `no_halting` takes all T "
-        "steps. With `blind_halting`, κ does not see the gain, the change that a step makes to a "
-        "small network's error. With `no_errors` the gates get no errors from the last round. With "
-        "`no_feedback` there is no ô: h gets o, the gates get no errors, and there is no "
-        "`prediction` loss. With `carrier_output` a round returns its last carrier. `svd` and "
-        "`two_hop` have no encoder: they take the SVD features, or those after two hops of a GCN.",
-    )
-    hidden_channels: int = option(128, "The width of a node's representation h, d.", at_least=1)
-    key_channels: int = option(32, "The width of the gates' queries and keys, d_q.", at_least=1)
-    steps: int = option(5, "The most steps of a round, T.", at_least=1)
-    dropout: float = dropout_rate(0.1, "The rate in every small network.")
-    halt_threshold: float = option(
-        0.55, "A node halts once its κ reaches this threshold, θ₀.", at_least=0, at_most=1
-    )
-    high_weight: float = option(0.3, "The weight of the high channel, λ.", at_least=0)
-    budget_gain: float = option(1.0, "The next budget is this times Σ μ, up to 1.", at_least=0)
-    min_budget: float = option(0.05, "A budget below this becomes 0.", at_least=0, at_most=1)
-    smooth_bias: float = option(0.0, "The bias in ρ = σ((score + bias) / temperature).")
-    channel_temperature: float = option(1.0, "The temperature in the channel gate ρ.", above=0)
-    fixed_channel: float | None = option(None, "Use this in place of ρ.", at_least=0, at_most=1)
-    fixed_trust: float | None = option(None, "Use this in place of q.", at_least=0, at_most=1)
-    fixed_depth: int | None = option(None, "Stop every node after so many steps, from 1 to T.")
-    coin_depth: float | None = option(
-        None, "Stop the nodes by coin flips, which give so many steps on average, from 1 to T."
-    )
+    variant: Variant = "full"
+    """An ablation. It changes no weight's shape, so it also works on a checkpoint. `no_reception`
+    has γ = 1, `no_channel_selection` has ρ = 1, and `no_halting` takes all T steps. With
+    `blind_halting`, κ does not see the gain, the change that a step makes to a small network's
+    error. With `no_errors` the gates get no errors from the last round. With `no_feedback` there is
+    no ô: h gets o, the gates get no errors, and there is no `prediction` loss. With
+    `carrier_output` a round returns its last carrier. `svd` and `two_hop` have no encoder: they
+    take the SVD features, or those after two hops of a GCN."""
+    hidden_channels: int = option(128, at_least=1)
+    """The width of a node's representation h, d."""
+    key_channels: int = option(32, at_least=1)
+    """The width of the gates' queries and keys, d_q."""
+    steps: int = option(5, at_least=1)
+    """The most steps of a round, T."""
+    dropout: float = dropout_rate(0.1)
+    """The rate in every small network."""
+    halt_threshold: float = option(0.55, at_least=0, at_most=1)
+    """A node halts once its κ reaches this threshold, θ₀."""
+    high_weight: float = option(0.3, at_least=0)
+    """The weight of the high channel, λ."""
+    budget_gain: float = option(1.0, at_least=0)
+    """The next budget is this times Σ μ, up to 1."""
+    min_budget: float = option(0.05, at_least=0, at_most=1)
+    """A budget below this becomes 0."""
+    smooth_bias: float = 0.0
+    """The bias in ρ = σ((score + bias) / temperature)."""
+    channel_temperature: float = option(1.0, above=0)
+    """The temperature in the channel gate ρ."""
+    fixed_channel: float | None = option(None, at_least=0, at_most=1)
+    """Use this in place of ρ."""
+    fixed_trust: float | None = option(None, at_least=0, at_most=1)
+    """Use this in place of q."""
+    fixed_depth: int | None = None
+    """Stop every node after so many steps, from 1 to T."""
+    coin_depth: float | None = None
+    """Stop the nodes by coin flips, which give so many steps on average, from 1 to T."""
 
     def check(self) -> None:
         super().check()
@@ -74,22 +82,23 @@ class RoundOptions(Options):
 
 
 class AgentGFMOptions(RoundOptions, KNNOptions):
-    svd_channels: int = option(50, "An SVD cuts or pads any features to this width.", at_least=1)
-    rounds: int = option(
-        2, "The number of rounds, R. They share no weights.", at_least=1, at_most=MAX_DEPTH
-    )
-    mask_ratio: float = option(
-        0.35, "Training hides the features of this share of the nodes.", above=0, below=1
-    )
-    flip_signs: bool = option(
-        True,
-        "In pretraining, flip each SVD component at random in every step; the paper does not. "
-        "Signs mean nothing across graphs, and the encoder would otherwise memorise them.",
-    )
-    prediction_weight: float = option(0.5, "The weight of the loss 1 − cos(ô, o).", at_least=0)
-    reception_weight: float = option(1e-3, "The weight of the mean γ in the loss.", at_least=0)
-    strength_weight: float = option(1e-3, "The weight of the mean μ in the loss.", at_least=0)
-    activity_weight: float = option(1e-3, "The weight of the mean a in the loss.", at_least=0)
+    svd_channels: int = option(50, at_least=1)
+    """An SVD cuts or pads any features to this width."""
+    rounds: int = option(2, at_least=1, at_most=MAX_DEPTH)
+    """The number of rounds, R. They share no weights."""
+    mask_ratio: float = option(0.35, above=0, below=1)
+    """Training hides the features of this share of the nodes."""
+    flip_signs: bool = True
+    """In pretraining, flip each SVD component at random in every step; the paper does not. Signs
+    mean nothing across graphs, and the encoder would otherwise memorise them."""
+    prediction_weight: float = option(0.5, at_least=0)
+    """The weight of the loss 1 − cos(ô, o)."""
+    reception_weight: float = option(1e-3, at_least=0)
+    """The weight of the mean γ in the loss."""
+    strength_weight: float = option(1e-3, at_least=0)
+    """The weight of the mean μ in the loss."""
+    activity_weight: float = option(1e-3, at_least=0)
+    """The weight of the mean a in the loss."""
     lr: float = 5e-4
 
     @property

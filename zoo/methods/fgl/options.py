@@ -42,69 +42,60 @@ _OF_THE_NETWORK = (
 
 
 class FGLOptions(KNNOptions):
-    homophilous: bool | None = option(
-        None,
-        "Whether the pseudo-labels use the edges. By default both kinds are fitted, and the lower "
-        "validation loss wins.",
-    )
-    variant: Variant = option(
-        "full",
-        "One of the paper's ablations. `no_global` has γ = 1, and `no_local` has K = 0 and γ = 0. "
-        "`one_tree` draws one tree. `uniform_trees` draws the trees with all scores 1, and "
-        "`unguided` also puts 1/degree for α in the sweeps. `label_scores` trains α on the labels. "
-        "`pseudo_labels_only` predicts with stage 1 alone, `attention_only` with stage 2 alone, "
-        "and `label_attention_only` with stage 2 trained on the labels; these take one epoch.",
-    )
-    hidden_channels: int = option(64, "The network's width, d.", at_least=1)
-    neighbours: int = option(
-        15,
-        "Each node gains edges to so many, k, of its nearest in pseudo-labels. At 0, only the "
-        "components are joined.",
-        at_least=0,
-    )
-    trees: int = option(8, "The number of spanning trees, N_T.", at_least=1)
-    tree_smoothing: float = option(
-        0.01,
-        "The share of even scores that is mixed in to draw the trees. The paper's law has 0.",
-        at_least=0,
-        at_most=1,
-    )
-    aggregator: AggregatorKind = option(
-        "diagonal",
-        "W_A is `diagonal` or, as in the paper, `full`. Linear `attention` also weighs each term "
-        "by φ(q_v)·φ(k_u).",
-    )
-    path_weights: Literal["sender", "receiver", "relative", "none"] = option(
-        "sender",
-        "What weighs a message on the tree edge u → v. `sender` is α(u→v), as in the paper; "
-        "`receiver` is α(v→u); `relative` is that over v's largest; and `none` is 1.",
-    )
-    gain: float = option(1.0, "W_A starts as this times the identity.", at_least=0)
-    max_gain: float | None = option(
-        None,
-        "A bound on ‖W_A‖₂; the paper has none. Set it to 1 with `path_weights` `relative` or "
-        "`none`, or long paths can overflow, which is refused.",
-        above=0,
-    )
-    adjacency_share: float = option(0.3, "Â's share of the local operator, β₁.", at_least=0)
-    attention_share: float = option(0.3, "α's share of the local operator, β₂.", at_least=0)
-    hops: int = option(2, "The power of the local operator, K.", at_least=0)
-    local_share: float = option(0.5, "The local part's share of H″, γ.", at_least=0, at_most=1)
-    dropout: float = dropout_rate(0.5, "The rate on the embeddings, H″.")
-    input_dropout: float = dropout_rate(0.5, "The rate on the features.")
-    unit_rows: bool = option(
-        None, "Scale each node's features to length 1. That is the default from 100 features on."
-    )
-    stage_epochs: int = option(
-        100,
-        "The epochs of the pseudo-labels (stage 1) and of the attention (stage 2). Each keeps its "
-        "epoch of the lowest validation loss.",
-        at_least=1,
-    )
-    pseudo_label_lr: float = option(0.05, "Adam's learning rate in stage 1.", at_least=0)
-    pseudo_label_decay: float = option(5e-3, "Adam's weight decay in stage 1.", at_least=0)
-    estimator_lr: float = option(0.02, "Adam's learning rate in stage 2.", at_least=0)
-    estimator_decay: float = option(5e-5, "Adam's weight decay in stage 2.", at_least=0)
+    homophilous: bool | None = None
+    """Whether the pseudo-labels use the edges. By default both kinds are fitted, and the lower
+    validation loss wins."""
+    variant: Variant = "full"
+    """One of the paper's ablations. `no_global` has γ = 1, and `no_local` has K = 0 and γ = 0.
+    `one_tree` draws one tree. `uniform_trees` draws the trees with all scores 1, and `unguided`
+    also puts 1/degree for α in the sweeps. `label_scores` trains α on the labels.
+    `pseudo_labels_only` predicts with stage 1 alone, `attention_only` with stage 2 alone, and
+    `label_attention_only` with stage 2 trained on the labels; these take one epoch."""
+    hidden_channels: int = option(64, at_least=1)
+    """The network's width, d."""
+    neighbours: int = option(15, at_least=0)
+    """Each node gains edges to so many, k, of its nearest in pseudo-labels. At 0, only the
+    components are joined."""
+    trees: int = option(8, at_least=1)
+    """The number of spanning trees, N_T."""
+    tree_smoothing: float = option(0.01, at_least=0, at_most=1)
+    """The share of even scores that is mixed in to draw the trees. The paper's law has 0."""
+    aggregator: AggregatorKind = "diagonal"
+    """W_A is `diagonal` or, as in the paper, `full`. Linear `attention` also weighs each term by
+    φ(q_v)·φ(k_u)."""
+    path_weights: Literal["sender", "receiver", "relative", "none"] = "sender"
+    """What weighs a message on the tree edge u → v. `sender` is α(u→v), as in the paper; `receiver`
+    is α(v→u); `relative` is that over v's largest; and `none` is 1."""
+    gain: float = option(1.0, at_least=0)
+    """W_A starts as this times the identity."""
+    max_gain: float | None = option(None, above=0)
+    """A bound on ‖W_A‖₂; the paper has none. Set it to 1 with `path_weights` `relative` or `none`,
+    or long paths can overflow, which is refused."""
+    adjacency_share: float = option(0.3, at_least=0)
+    """Â's share of the local operator, β₁."""
+    attention_share: float = option(0.3, at_least=0)
+    """α's share of the local operator, β₂."""
+    hops: int = option(2, at_least=0)
+    """The power of the local operator, K."""
+    local_share: float = option(0.5, at_least=0, at_most=1)
+    """The local part's share of H″, γ."""
+    dropout: float = dropout_rate(0.5)
+    """The rate on the embeddings, H″."""
+    input_dropout: float = dropout_rate(0.5)
+    """The rate on the features."""
+    unit_rows: bool = option(None)
+    """Scale each node's features to length 1. That is the default from 100 features on."""
+    stage_epochs: int = option(100, at_least=1)
+    """The epochs of the pseudo-labels (stage 1) and of the attention (stage 2). Each keeps its
+    epoch of the lowest validation loss."""
+    pseudo_label_lr: float = option(0.05, at_least=0)
+    """Adam's learning rate in stage 1."""
+    pseudo_label_decay: float = option(5e-3, at_least=0)
+    """Adam's weight decay in stage 1."""
+    estimator_lr: float = option(0.02, at_least=0)
+    """Adam's learning rate in stage 2."""
+    estimator_decay: float = option(5e-5, at_least=0)
+    """Adam's weight decay in stage 2."""
 
     def check(self) -> None:
         super().check()

@@ -17,86 +17,59 @@ _DOMAINS = ("domains",)
 
 
 class GPMOptions(KNNOptions):
-    hidden_channels: int = option(64, "The width, d. The authors use 256.", at_least=1)
-    num_layers: int = option(
-        1, "The depth of the Transformer over an item's patterns.", at_least=1, at_most=MAX_DEPTH
-    )
-    heads: int = option(4, "The number of that Transformer's attention heads.", at_least=1)
-    dropout: float = dropout_rate(0.1, "The rate in that Transformer.")
-    layout: Layout = option(
-        "release",
-        "`release` is P + Layer(LN(P)) with a post-norm layer; `paper` is FFN(P + Attn(P)).",
-    )
-    read_out: ReadOut = option(
-        "mean", "Take the `mean` over the patterns, or the output at a `class_token` of ones."
-    )
-    eval_patterns: int = option(
-        128, "The walks stored for each item, k. Evaluation uses all, so it is deterministic."
-    )
-    train_patterns: int = option(16, "How many of those walks each training step draws, m.")
-    scales: list[int] = option(
-        None,
-        "An item's walks are cut into equal blocks, whose walks keep so many steps. The list "
-        "ascends, and the default is 2, 4, 6 and 8.",
-        at_most=MAX_LENGTH,
-    )
-    scale_mode: Literal["truncate", "mask"] = option(
-        "truncate",
-        "`truncate` cuts a walk at its scale. With `mask`, as in the authors' release, the cut "
-        "positions still enter the semantic Transformer's mean, and ρ_a reads the whole walk.",
-    )
-    p: float = option(
-        1.0,
-        "As in node2vec, a walk's step straight back has weight 1/p.",
-        at_least=1e-9,
-        at_most=1e9,
-    )
-    q: float = option(1.0, "A step further away has weight 1/q.", at_least=1e-9, at_most=1e9)
-    walk_seed: int = option(
-        0, "The walks' own seed, by which repeated runs share them.", at_least=0, below=2**32
-    )
-    semantic: SemanticKind = option("transformer", "The encoder of a walk's features, ρ_s.")
-    semantic_dropout: float = dropout_rate(
-        None, "The rate in the semantic Transformer. The default is 0.1."
-    )
-    anonymous: AnonymousKind = option("gru", "The encoder of where a walk crosses itself, ρ_a.")
-    mix: Literal["sum", "convex"] = option(
-        "sum", "With `sum` a pattern is ρ_s + λ ρ_a, and with `convex` it is λ ρ_s + (1 − λ) ρ_a."
-    )
-    mix_weight: float = option(0.5, "The weight λ in that mix.", at_least=0)
-    encoding: Encoding = option(
-        None,
-        "The positional encoding. The default is `rwse`, the return probabilities, for a "
-        "collection, and `none` for one graph.",
-    )
-    encoding_size: int = option(None, "The encoding's columns. The default is 8.", at_least=1)
-    label_smoothing: float = option(
-        None,
-        "The smoothing of the labels. The default is 0.05 for the classes of nodes and graphs.",
-        at_least=0,
-        below=1,
-        tied_to=SAME_TASK,
-    )
-    dann: float = option(
-        0.0,
-        "Under `DomainShift`, the weight of a domain discriminator's cross-entropy, whose gradient "
-        "is reversed into the encoder. Start from 0.02.",
-        at_least=0,
-        tied_to=_DOMAINS,
-    )
-    ssreg: float = option(
-        0.0,
-        "Under `DomainShift`, the weight β of the spectral smoothness loss, "
-        "mean(max(0, |R_i − R_(i+1)| − τ)) summed over both graphs. Start from 0.001.",
-        at_least=0,
-        tied_to=_DOMAINS,
-    )
-    ssreg_margin: float = option(
-        0.0,
-        "The jump τ between neighbouring frequencies that is free.",
-        at_least=0,
-        tied_to=_DOMAINS,
-    )
+    hidden_channels: int = option(64, at_least=1)
+    """The width, d. The authors use 256."""
+    num_layers: int = option(1, at_least=1, at_most=MAX_DEPTH)
+    """The depth of the Transformer over an item's patterns."""
+    heads: int = option(4, at_least=1)
+    """The number of that Transformer's attention heads."""
+    dropout: float = dropout_rate(0.1)
+    """The rate in that Transformer."""
+    layout: Layout = "release"
+    """`release` is P + Layer(LN(P)) with a post-norm layer; `paper` is FFN(P + Attn(P))."""
+    read_out: ReadOut = "mean"
+    """Take the `mean` over the patterns, or the output at a `class_token` of ones."""
+    eval_patterns: int = 128
+    """The walks stored for each item, k. Evaluation uses all, so it is deterministic."""
+    train_patterns: int = 16
+    """How many of those walks each training step draws, m."""
+    scales: list[int] = option(None, at_most=MAX_LENGTH)
+    """An item's walks are cut into equal blocks, whose walks keep so many steps. The list ascends,
+    and the default is 2, 4, 6 and 8."""
+    scale_mode: Literal["truncate", "mask"] = "truncate"
+    """`truncate` cuts a walk at its scale. With `mask`, as in the authors' release, the cut
+    positions still enter the semantic Transformer's mean, and ρ_a reads the whole walk."""
+    p: float = option(1.0, at_least=1e-9, at_most=1e9)
+    """As in node2vec, a walk's step straight back has weight 1/p."""
+    q: float = option(1.0, at_least=1e-9, at_most=1e9)
+    """A step further away has weight 1/q."""
+    walk_seed: int = option(0, at_least=0, below=2**32)
+    """The walks' own seed, by which repeated runs share them."""
+    semantic: SemanticKind = "transformer"
+    """The encoder of a walk's features, ρ_s."""
+    semantic_dropout: float = dropout_rate(None)
+    """The rate in the semantic Transformer. The default is 0.1."""
+    anonymous: AnonymousKind = "gru"
+    """The encoder of where a walk crosses itself, ρ_a."""
+    mix: Literal["sum", "convex"] = "sum"
+    """With `sum` a pattern is ρ_s + λ ρ_a, and with `convex` it is λ ρ_s + (1 − λ) ρ_a."""
+    mix_weight: float = option(0.5, at_least=0)
+    """The weight λ in that mix."""
+    encoding: Encoding = option(None)
+    """The positional encoding. The default is `rwse`, the return probabilities, for a collection,
+    and `none` for one graph."""
+    encoding_size: int = option(None, at_least=1)
+    """The encoding's columns. The default is 8."""
+    label_smoothing: float = option(None, at_least=0, below=1, tied_to=SAME_TASK)
+    """The smoothing of the labels. The default is 0.05 for the classes of nodes and graphs."""
+    dann: float = option(0.0, at_least=0, tied_to=_DOMAINS)
+    """Under `DomainShift`, the weight of a domain discriminator's cross-entropy, whose gradient is
+    reversed into the encoder. Start from 0.02."""
+    ssreg: float = option(0.0, at_least=0, tied_to=_DOMAINS)
+    """Under `DomainShift`, the weight β of the spectral smoothness loss, mean(max(0, |R_i −
+    R_(i+1)| − τ)) summed over both graphs. Start from 0.001."""
+    ssreg_margin: float = option(0.0, at_least=0, tied_to=_DOMAINS)
+    """The jump τ between neighbouring frequencies that is free."""
     lr: float = 1e-3
     weight_decay: float = 0.01
 

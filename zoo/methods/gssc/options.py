@@ -20,76 +20,59 @@ _OF_GLOBAL_BRANCH = ("random_features", "phi_channels", *OF_THE_CONVOLUTION, "gl
 
 
 class GSSCOptions(HeadOptions, KNNOptions):
-    hidden_channels: int = option(64, "The width of the layers, m.", at_least=1)
-    num_layers: int = option(4, "The number of blocks.", at_least=1, at_most=MAX_DEPTH)
-    local: Literal["gine", "gatedgcn", "pna"] = option(
-        "gine", "The message-passing layer. Only this branch reads edge features and weights."
-    )
-    global_branch: bool = option(True, "Turn it off to see what the local branch does alone.")
-    eigenpairs: int = option(
-        None,
-        "How many of each graph's smallest non-zero eigenpairs to use, d. The default is 16.",
-        at_least=1,
-        at_most=MAX_EIGENPAIRS,
-    )
-    laplacian: Laplacian = option(
-        None,
-        "The default is `combinatorial` for a collection and, as it solves faster, `normalised` "
-        "for one graph.",
-    )
-    split_ties: bool = option(
-        False, "Cut at d even inside a repeated eigenvalue, at the cost of equivariance."
-    )
-    random_features: int | None = option(
-        None,
-        "Use so many random samples for each filter in place of the eigenvectors.",
-        at_least=1,
-        at_most=MAX_SAMPLES,
-    )
-    phi_channels: int = option(
-        None,
-        "The eigenvalue network's width, r. The default is 32, or m with `selection`.",
-        at_least=1,
-    )
-    gain: Gain = option(
-        None,
-        "One gain for each eigenvalue is `shared` by all channels, as in the authors' release. The "
-        "paper has one `per_channel`, which is the default only with `selection`.",
-    )
-    selection: bool = option(
-        False, "Let the positions depend on the features, in O(n d² m) time and O(n d m) memory."
-    )
-    self_term: SelfTerm = option(
-        "own", "The self term has its `own` two maps; `tied` makes Wsk = Wsq; `none` drops it."
-    )
-    degree_scaling: bool = option(True, "Scale the global branch's input by a + b log(1 + degree).")
-    output_map: bool = option(True, "Follow the global term by a linear map, Wout.")
-    projections: bool = option(True, "Without them, the global term has no Wq, Wk, Wo or Wout.")
-    layout: Literal["gps", "simple"] = option(
-        "gps",
-        "`gps` has a residual and a norm in each branch; `simple` is FFN(norm(X + both branches)).",
-    )
-    norm: Norm = option(None, "The default is `batch` in the `gps` layout, and `layer` otherwise.")
-    gate: bool = option(False, "Learn the branches' weights in each block, from equal ones.")
-    dropout: float = dropout_rate(0.0, "The rate in the feed-forward networks.")
-    local_dropout: float = dropout_rate(0.0, "The rate on the local branch.")
-    global_dropout: float = dropout_rate(0.0, "The rate on the global branch.")
-    walk_steps: int = option(
-        None,
-        "How many return probabilities each node gets as input. The default is 20 for a "
-        "collection, and 0 for one graph, where they cost O(n E).",
-        at_least=0,
-        at_most=MAX_STEPS,
-    )
-    walk_channels: int | None = option(
-        None, "The return probabilities' part of the width. The default is 7/16 of it.", at_least=1
-    )
-    eigen_channels: int = option(
-        0, "The part of the width for LapPE, an encoding that is not sign invariant.", at_least=0
-    )
-    jumping_knowledge: bool = option(
-        False, "Give the head all blocks' outputs, through a two-layer network."
-    )
+    hidden_channels: int = option(64, at_least=1)
+    """The width of the layers, m."""
+    num_layers: int = option(4, at_least=1, at_most=MAX_DEPTH)
+    """The number of blocks."""
+    local: Literal["gine", "gatedgcn", "pna"] = "gine"
+    """The message-passing layer. Only this branch reads edge features and weights."""
+    global_branch: bool = True
+    """Turn it off to see what the local branch does alone."""
+    eigenpairs: int = option(None, at_least=1, at_most=MAX_EIGENPAIRS)
+    """How many of each graph's smallest non-zero eigenpairs to use, d. The default is 16."""
+    laplacian: Laplacian = option(None)
+    """The default is `combinatorial` for a collection and, as it solves faster, `normalised` for
+    one graph."""
+    split_ties: bool = False
+    """Cut at d even inside a repeated eigenvalue, at the cost of equivariance."""
+    random_features: int | None = option(None, at_least=1, at_most=MAX_SAMPLES)
+    """Use so many random samples for each filter in place of the eigenvectors."""
+    phi_channels: int = option(None, at_least=1)
+    """The eigenvalue network's width, r. The default is 32, or m with `selection`."""
+    gain: Gain = option(None)
+    """One gain for each eigenvalue is `shared` by all channels, as in the authors' release. The
+    paper has one `per_channel`, which is the default only with `selection`."""
+    selection: bool = False
+    """Let the positions depend on the features, in O(n d² m) time and O(n d m) memory."""
+    self_term: SelfTerm = "own"
+    """The self term has its `own` two maps; `tied` makes Wsk = Wsq; `none` drops it."""
+    degree_scaling: bool = True
+    """Scale the global branch's input by a + b log(1 + degree)."""
+    output_map: bool = True
+    """Follow the global term by a linear map, Wout."""
+    projections: bool = True
+    """Without them, the global term has no Wq, Wk, Wo or Wout."""
+    layout: Literal["gps", "simple"] = "gps"
+    """`gps` has a residual and a norm in each branch; `simple` is FFN(norm(X + both branches))."""
+    norm: Norm = option(None)
+    """The default is `batch` in the `gps` layout, and `layer` otherwise."""
+    gate: bool = False
+    """Learn the branches' weights in each block, from equal ones."""
+    dropout: float = dropout_rate(0.0)
+    """The rate in the feed-forward networks."""
+    local_dropout: float = dropout_rate(0.0)
+    """The rate on the local branch."""
+    global_dropout: float = dropout_rate(0.0)
+    """The rate on the global branch."""
+    walk_steps: int = option(None, at_least=0, at_most=MAX_STEPS)
+    """How many return probabilities each node gets as input. The default is 20 for a collection,
+    and 0 for one graph, where they cost O(n E)."""
+    walk_channels: int | None = option(None, at_least=1)
+    """The return probabilities' part of the width. The default is 7/16 of it."""
+    eigen_channels: int = option(0, at_least=0)
+    """The part of the width for LapPE, an encoding that is not sign invariant."""
+    jumping_knowledge: bool = False
+    """Give the head all blocks' outputs, through a two-layer network."""
     lr: float = 1e-3
     weight_decay: float = 1e-5
 

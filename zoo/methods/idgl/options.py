@@ -38,101 +38,72 @@ _OF_THE_GRAPH = (
 )
 
 
-def _by_data(name: str, help: str, declare: Any = option, **rules: Any) -> Any:
-    """Declare an option whose default follows the data, and say so in its help."""
-    defaults = "The default is {:g} for one graph, {:g} for a collection and {:g} for documents."
-    return declare(None, f"{help} {defaults.format(*_DEFAULTS[name])}", **rules)
-
-
 class IDGLOptions(MethodOptions):
-    anchors: int | Literal["auto"] | None = option(
-        "auto",
-        "Compare each node with this many random anchors, s, and not with all nodes (IDGL-ANCH). "
-        "`auto` takes 300 on a graph that exceeds `max_dense_nodes`, and `smoothness` then "
-        "defaults to 0. With null, all pairs are compared.",
-        at_least=1,
-    )
-    anchor_share: float | None = option(
-        None,
-        "In place of `anchors`, take this share of each graph's nodes, and one at least.",
-        above=0,
-        at_most=1,
-    )
-    max_dense_nodes: int = option(
-        None,
-        "The largest graph that goes without anchors, since time then grows with n². By default "
-        "`anchors: auto` takes anchors above 4,000 nodes, or 1,000 in a collection, and "
-        "`anchors: null` is refused above 25,000.",
-        at_least=0,
-    )
-    similarity: Similarity = option(
-        "cosine",
-        "How two nodes are compared. `attention` is not bounded by 1, so start it with `threshold` "
-        "0. `rbf` builds full matrices, and is refused where they would pass about 8 GB.",
-    )
-    heads: int = option(4, "The number of similarity heads, m.", at_least=1)
-    threshold: float = _by_data(
-        "threshold", "Similarities at or below this, ε, are not edges.", at_least=0
-    )
-    input_share: float = _by_data(
-        "input_share", "The input graph's share, λ; 1 gives a plain GCN.", at_least=0, at_most=1
-    )
-    refined_share: float = option(
-        0.1,
-        "The latest graph's share of the learned part, η. At 0, every pass is the first.",
-        at_least=0,
-        at_most=1,
-    )
-    smoothness: float = _by_data(
-        "smoothness", "The weight α of Σ A_ij ‖x_i − x_j‖² / 2n² in the loss.", at_least=0
-    )
-    connectivity: float = option(0.0, "The weight β of −mean(log degree) in the loss.", at_least=0)
-    sparsity: float = option(0.0, "The weight γ of ‖A‖² / n² in the loss.", at_least=0)
-    tolerance: float = _by_data(
-        "tolerance",
-        "Refining stops once ‖A(t) − A(t−1)‖² is at most this, δ, times ‖A(1)‖². With anchors, the "
-        "change is compared with the latest matrix instead.",
-        at_least=0,
-    )
-    max_refinements: int = option(10, "The most passes after the first one, T.", at_least=0)
-    warmup_epochs: int = option(
-        0,
-        "So many epochs run without refinements first. The checkpoint comes from after them.",
-        at_least=0,
-    )
-    hidden_channels: int = _by_data(
-        "hidden_channels", "The width of the GCN and of the BiLSTM, h.", at_least=1
-    )
-    num_layers: int = option(
-        2,
-        "The GCN's depth, at least 2. On documents, 0 leaves the BiLSTM alone.",
-        at_most=MAX_DEPTH,
-    )
-    batch_norm: bool = option(False, "Normalise the hidden layers. This is for one graph only.")
-    dropout: float = _by_data(
-        "dropout", "The rate on the hidden layers in the first pass.", dropout_rate
-    )
-    refinement_dropout: float = dropout_rate(0.0, "The rate on the hidden layers in later passes.")
-    input_dropout: float = _by_data(
-        "input_dropout",
-        "The rate on the features and, for one graph, on the first pass's graph. On documents it "
-        "is the rate on the word vectors and on the BiLSTM's output.",
-        dropout_rate,
-    )
-    word_channels: int = option(
-        None, "The width of word vectors that are learned. The default is 64.", at_least=1
-    )
-    knn: int = option(
-        None,
-        "The k of the kNN graph of documents, and of data without edges. The default is 10. On one "
-        "graph L0 = Kᵀ / k, where K is the directed kNN graph.",
-        at_least=1,
-        tied_to=("has_edges",),
-    )
-    lr: float = _by_data("lr", "The learning rate.", above=0, on_resume="free")
-    weight_decay: float = _by_data(
-        "weight_decay", "An L2 penalty on every parameter.", at_least=0, on_resume="free"
-    )
+    anchors: int | Literal["auto"] | None = option("auto", at_least=1)
+    """Compare each node with this many random anchors, s, and not with all nodes (IDGL-ANCH).
+    `auto` takes 300 on a graph that exceeds `max_dense_nodes`, and `smoothness` then defaults to 0.
+    With null, all pairs are compared."""
+    anchor_share: float | None = option(None, above=0, at_most=1)
+    """In place of `anchors`, take this share of each graph's nodes, and one at least."""
+    max_dense_nodes: int = option(None, at_least=0)
+    """The largest graph that goes without anchors, since time then grows with n². By default
+    `anchors: auto` takes anchors above 4,000 nodes, or 1,000 in a collection, and `anchors: null`
+    is refused above 25,000."""
+    similarity: Similarity = "cosine"
+    """How two nodes are compared. `attention` is not bounded by 1, so start it with `threshold` 0.
+    `rbf` builds full matrices, and is refused where they would pass about 8 GB."""
+    heads: int = option(4, at_least=1)
+    """The number of similarity heads, m."""
+    threshold: float = option(None, at_least=0)
+    """Similarities at or below this, ε, are not edges. The default is 0 for one graph, 0 for a
+    collection and 0.4 for documents."""
+    input_share: float = option(None, at_least=0, at_most=1)
+    """The input graph's share, λ; 1 gives a plain GCN. The default is 0.8 for one graph, 0.8 for a
+    collection and 0.5 for documents."""
+    refined_share: float = option(0.1, at_least=0, at_most=1)
+    """The latest graph's share of the learned part, η. At 0, every pass is the first."""
+    smoothness: float = option(None, at_least=0)
+    """The weight α of Σ A_ij ‖x_i − x_j‖² / 2n² in the loss. The default is 0.2 for one graph, 0
+    for a collection and 0 for documents."""
+    connectivity: float = option(0.0, at_least=0)
+    """The weight β of −mean(log degree) in the loss."""
+    sparsity: float = option(0.0, at_least=0)
+    """The weight γ of ‖A‖² / n² in the loss."""
+    tolerance: float = option(None, at_least=0)
+    """Refining stops once ‖A(t) − A(t−1)‖² is at most this, δ, times ‖A(1)‖². With anchors, the
+    change is compared with the latest matrix instead. The default is 0.001 for one graph, 0.01 for
+    a collection and 0.04 for documents."""
+    max_refinements: int = option(10, at_least=0)
+    """The most passes after the first one, T."""
+    warmup_epochs: int = option(0, at_least=0)
+    """So many epochs run without refinements first. The checkpoint comes from after them."""
+    hidden_channels: int = option(None, at_least=1)
+    """The width of the GCN and of the BiLSTM, h. The default is 16 for one graph, 64 for a
+    collection and 64 for documents."""
+    num_layers: int = option(2, at_most=MAX_DEPTH)
+    """The GCN's depth, at least 2. On documents, 0 leaves the BiLSTM alone."""
+    batch_norm: bool = False
+    """Normalise the hidden layers. This is for one graph only."""
+    dropout: float = dropout_rate(None)
+    """The rate on the hidden layers in the first pass. The default is 0.5 for one graph, 0 for a
+    collection and 0.5 for documents."""
+    refinement_dropout: float = dropout_rate(0.0)
+    """The rate on the hidden layers in later passes."""
+    input_dropout: float = dropout_rate(None)
+    """The rate on the features and, for one graph, on the first pass's graph. On documents it is
+    the rate on the word vectors and on the BiLSTM's output. The default is 0 for one graph, 0 for a
+    collection and 0.5 for documents."""
+    word_channels: int = option(None, at_least=1)
+    """The width of word vectors that are learned. The default is 64."""
+    knn: int = option(None, at_least=1, tied_to=("has_edges",))
+    """The k of the kNN graph of documents, and of data without edges. The default is 10. On one
+    graph L0 = Kᵀ / k, where K is the directed kNN graph."""
+    lr: float = option(None, above=0, on_resume="free")
+    """The learning rate. The default is 0.01 for one graph, 0.005 for a collection and 0.004 for
+    documents."""
+    weight_decay: float = option(None, at_least=0, on_resume="free")
+    """An L2 penalty on every parameter. The default is 0.0005 for one graph, 0 for a collection and
+    0 for documents."""
 
     def check(self) -> None:
         super().check()
