@@ -21,19 +21,8 @@ from dataclasses import MISSING, dataclass, field, replace
 from inspect import Parameter
 from pathlib import Path
 from types import NoneType, UnionType
-from typing import (
-    Any,
-    ClassVar,
-    Literal,
-    Self,
-    Union,
-    dataclass_transform,
-    get_args,
-    get_origin,
-    get_type_hints,
-)
+from typing import Any, ClassVar, Literal, Self, Union, dataclass_transform, get_args, get_origin
 
-import docstring_parser
 from docstring_parser.attrdoc import AttributeDocstrings
 
 from datamodules.errors import UsageError, require, some, suggest
@@ -144,10 +133,10 @@ class Options:
 
     def __init_subclass__(cls) -> None:
         bases = [vars(base).get("_own", {}) for base in cls.__mro__[1:]]
-        inherited, types, cls._own = ChainMap(*bases), get_type_hints(cls), {}
-        helps = _docstrings(cls)
-        for name in dict.fromkeys([*inspect.get_annotations(cls), *inherited.keys() & vars(cls)]):
-            if get_origin(kind := types[name]) is not ClassVar:
+        inherited, cls._own = ChainMap(*bases), {}
+        types, helps = inspect.get_annotations(cls, eval_str=True), _docstrings(cls)
+        for name in dict.fromkeys([*types, *inherited.keys() & vars(cls)]):
+            if get_origin(kind := types.get(name) or inherited[name].type) is not ClassVar:
                 known = vars(cls).get(name, REQUIRED)
                 if not isinstance(known, Option):
                     known = replace(inherited.get(name, Option()), default=known)
@@ -161,7 +150,7 @@ class Options:
         for name, known in cls.declared.items():
             # A factory, because a dataclass refuses a list as a default. `accept` copies it.
             make: Any = MISSING if known.default is REQUIRED else lambda o=known: o.default
-            cls.__annotations__[name] = types[name]
+            cls.__annotations__[name] = known.type
             setattr(cls, name, field(default_factory=make))
         dataclass(frozen=True, kw_only=True)(cls)
 
@@ -230,14 +219,11 @@ def options_of(cls: type[Configurable]) -> dict[str, Option]:
         if issubclass(base, Configurable) and "__init__" in vars(base):
             named = [p for p in _named(base.__init__)[1:] if p.name != "spec"]
             named = [p for p in named if base is cls or p.default is not REQUIRED]
-            documented = docstring_parser.parse(base.__doc__ or "").params if named else []
-            helps = {entry.arg_name: entry.description or "" for entry in documented}
             own = {}
             for p in named:
                 known = found.get(p.name, Option(name=p.name))
                 kind = known.type if p.annotation is Parameter.empty else p.annotation
-                text = helps.get(p.name, known.help)
-                own[p.name] = replace(known, type=kind, default=p.default, help=text)
+                own[p.name] = replace(known, type=kind, default=p.default)
             found = own | found | own
     return found
 

@@ -9,61 +9,46 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from datamodules.errors import UsageError
-    from datamodules.options import option
-    from zoo.api.fitting import fit
-    from zoo.api.results import Comparison, Run, load
-    from zoo.api.studies import compare, tune
-    from zoo.core.memory import Need, Size
-    from zoo.core.method import Method
-    from zoo.core.options import HeadOptions, KNNOptions, MethodOptions, dropout_rate
-    from zoo.core.output import NonFiniteLoss, Output
-    from zoo.methods.agentgfm.module import AgentGFM
-    from zoo.methods.baselines.module import GAT, GCN, GIN, GPS, MLP, SAGE
-    from zoo.methods.fgl.module import FGL
-    from zoo.methods.gpm.module import GPM
-    from zoo.methods.gssc.module import GSSC
-    from zoo.methods.idgl.module import IDGL
+    from datamodules.errors import UsageError as UsageError
+    from datamodules.options import option as option
+    from zoo.api.fitting import fit as fit
+    from zoo.api.results import Comparison as Comparison
+    from zoo.api.results import Run as Run
+    from zoo.api.results import load as load
+    from zoo.api.studies import compare as compare
+    from zoo.api.studies import tune as tune
+    from zoo.core.memory import Need as Need
+    from zoo.core.memory import Size as Size
+    from zoo.core.method import Method as Method
+    from zoo.core.options import HeadOptions as HeadOptions
+    from zoo.core.options import KNNOptions as KNNOptions
+    from zoo.core.options import MethodOptions as MethodOptions
+    from zoo.core.options import dropout_rate as dropout_rate
+    from zoo.core.output import NonFiniteLoss as NonFiniteLoss
+    from zoo.core.output import Output as Output
+    from zoo.methods.agentgfm.module import AgentGFM as AgentGFM
+    from zoo.methods.baselines.module import GAT as GAT
+    from zoo.methods.baselines.module import GCN as GCN
+    from zoo.methods.baselines.module import GIN as GIN
+    from zoo.methods.baselines.module import GPS as GPS
+    from zoo.methods.baselines.module import MLP as MLP
+    from zoo.methods.baselines.module import SAGE as SAGE
+    from zoo.methods.fgl.module import FGL as FGL
+    from zoo.methods.gpm.module import GPM as GPM
+    from zoo.methods.gssc.module import GSSC as GSSC
+    from zoo.methods.idgl.module import IDGL as IDGL
 
 __version__ = "0.1.0"
-__all__ = [
-    "FGL",
-    "GAT",
-    "GCN",
-    "GIN",
-    "GPM",
-    "GPS",
-    "GSSC",
-    "IDGL",
-    "MLP",
-    "SAGE",
-    "AgentGFM",
-    "Comparison",
-    "HeadOptions",
-    "KNNOptions",
-    "Method",
-    "MethodOptions",
-    "Need",
-    "NonFiniteLoss",
-    "Output",
-    "Run",
-    "Size",
-    "UsageError",
-    "compare",
-    "dropout_rate",
-    "fit",
-    "load",
-    "option",
-    "tune",
-]
 
-# The imports above, which only type checkers and editors run, also say where each name lives.
+# The imports above, which only type checkers and editors run, say where each exported name lives.
 _HOMES = {
     alias.name: str(node.module)
     for node in ast.walk(ast.parse(Path(__file__).read_bytes()))
     if isinstance(node, ast.ImportFrom)
     for alias in node.names
+    if alias.asname
 }
+__all__ = sorted(_HOMES, key=lambda name: (not name.isupper(), name))  # acronyms first
 MODELS = [name for name in __all__ if _HOMES[name].startswith("zoo.methods.")]
 
 

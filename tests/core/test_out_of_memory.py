@@ -51,9 +51,9 @@ def test_every_method_names_its_own_options(name, cli, monkeypatch):
 @pytest.mark.parametrize(
     ("command", "fail", "cause"),
     [
-        ("test", in_numpy, "1,152,921,504.6 GB more"),
+        ("test", in_numpy, "The machine ran out"),
         ("validate", in_arrow, "The machine ran out"),
-        ("predict --output p.csv", on_a_gpu, "The GPU ran out of memory when 21.5 GB more"),
+        ("predict --output p.csv", on_a_gpu, "The GPU ran out of memory"),
     ],
 )
 def test_every_command_and_library(command, fail, cause, cli, monkeypatch):

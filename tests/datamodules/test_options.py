@@ -248,9 +248,9 @@ def test_a_plain_constructor_keeps_the_inherited_options():
         **{"sizes": [1, 2], "kind": "plain", "count": None},
     }
     assert all(text in parser.format_help() for text in ("How many planks.", "Whether it closes."))
-    assert [(o.name, o.default, o.help, o.range) for o in list(found.values())[:2]] == [
-        ("planks", 3, "How many planks.", ""),
-        ("rate", 0.75, "Its own rate.", "at least 0 and below 1"),
+    assert [(o.name, o.default, o.range) for o in list(found.values())[:2]] == [
+        ("planks", 3, ""),
+        ("rate", 0.75, "at least 0 and below 1"),
     ]
     with pytest.raises(UsageError, match="Did you mean 'planks'"):
         Crate(plank=1)

@@ -94,11 +94,8 @@ def general_advice(model: Any) -> str:
 def require_weights_fit(model: nn.Module, copies: int) -> None:
     """Refuse weights that do not fit so many times. Gradients and Adam's moments are copies."""
     count = sum(parameter.numel() for parameter in model.parameters())
-    require_memory(
-        4 * copies * count,
-        f"{type(model).__name__}'s {count:,} parameters",
-        general_advice(model),
-    )
+    what = f"{type(model).__name__}'s {count:,} parameters"
+    require_memory(4 * copies * count, what, general_advice(model))
 
 
 def require_step_fits(model: Any, size: Size, copies: int, precision: object, gpu: bool) -> None:
@@ -119,8 +116,5 @@ def require_step_fits(model: Any, size: Size, copies: int, precision: object, gp
     if gpu:
         devices = range(torch.cuda.device_count())
         total = max(torch.cuda.get_device_properties(device).total_memory for device in devices)
-        require(
-            step <= total,
-            f"{what} would need about {step / 1e9:,.1f} GB, and the GPU has {total / 1e9:,.1f} GB. "
-            f"{advice}",
-        )
+        sizes = f"about {step / 1e9:,.1f} GB, and the GPU has {total / 1e9:,.1f} GB"
+        require(step <= total, f"{what} would need {sizes}. {advice}")

@@ -46,13 +46,6 @@ def _r2(values: Tensor, y: Tensor) -> Tensor:
     return 1 - (y - values).square().sum() / (y - y.mean()).square().sum()
 
 
-def uniform_columns(y: Tensor, width: int) -> list[int]:
-    """List the classes or targets that take under two values, and so have no ranking or R²."""
-    if y.dim() == 1:
-        y = torch.nn.functional.one_hot(y, width)
-    return [i for i, column in enumerate(y.T) if len(column[~column.isnan()].unique()) < 2]
-
-
 def _per_column(score: Score, values: Tensor, y: Tensor, needs_variety: bool = False) -> Tensor:
     """Average `score` over the columns on which it is defined, leaving out missing targets."""
     results = []

@@ -15,14 +15,7 @@ from datamodules.errors import require, require_choice, some
 from datamodules.spec import Spec
 from zoo.layers.precision import precise
 from zoo.tasks.heads import Head, HeadKind, LinkHead, LinkHeadKind, Pooling, read_out
-from zoo.tasks.scores import (
-    HITS,
-    LINK_SCORES,
-    NEED_VARIETY,
-    SCORES,
-    normalised_mae,
-    uniform_columns,
-)
+from zoo.tasks.scores import HITS, LINK_SCORES, NEED_VARIETY, SCORES, normalised_mae
 
 log = logging.getLogger(__name__)
 
@@ -49,32 +42,23 @@ class Task(nn.Module):
     ) -> None:
         super().__init__()
         self.spec, self.kind = spec, spec["target_kind"]
-        self.links = spec["level"] == "link"
-        require(
-            not self.links or not (regression_loss or self.kind == "regression"), NO_LINK_REGRESSION
-        )
+        self.links, of_graphs = spec["level"] == "link", spec["level"] == "graph"
+        regression, self._by_batch = self.kind == "regression", class_weights == "batch"
+        if self.links:
+            require(not regression and not regression_loss, NO_LINK_REGRESSION)
+            idle = f"class_weights {class_weights} has no effect on links"
+            require(not isinstance(class_weights, str), f"{idle}, whose batches are balanced.")
+        require(self.links or link_head is None, "link_head needs --data.task link.")
+        if not regression:
+            require(not regression_loss, f"regression_loss does not apply to a {self.kind} target.")
+        require(of_graphs or pooling is None, "pooling applies to graph tasks only.")
         self.scores = dict(LINK_SCORES if self.links else SCORES[self.kind])
-        require(link_head is None or self.links, "link_head needs --data.task link.")
-        require(
-            not (self.links and isinstance(class_weights, str)),
-            f"class_weights {class_weights} has no effect on links, whose batches are balanced.",
-        )
-        self._link_head: LinkHeadKind = link_head or "mlp"
-        if self.kind == "regression":
+        if regression:
             self.scores["normalised_mae"] = partial(normalised_mae, spec["target_spread"])
-        require(
-            regression_loss is None or self.kind == "regression",
-            f"regression_loss does not apply to a {self.kind} target.",
-        )
+        self.pooling = (pooling or "mean") if of_graphs else None
+        self._link_head: LinkHeadKind = link_head or "mlp"
         self._absolute = regression_loss == "mae"
-        require(pooling is None or spec["level"] == "graph", "pooling applies to graph tasks only.")
-        self.pooling = (pooling or "mean") if spec["level"] == "graph" else None
-        self._by_batch = class_weights == "batch"
-        require(
-            not self._by_batch or spec["classes"], "class_weights 'batch' needs one class per item."
-        )
-        weights = None if self._by_batch else _weights(spec, class_weights)
-        self.register_buffer("weights", weights, persistent=False)
+        self.register_buffer("weights", _weights(spec, class_weights), persistent=False)
         self._warned: set[str] = set()
 
     def head(self, in_channels: int, kind: HeadKind = "linear", layers: int = 3) -> Head | LinkHead:
@@ -130,14 +114,12 @@ class Task(nn.Module):
         if part not in self._warned and (affected := sorted(NEED_VARIETY & scores.keys())):
             self._warned.add(part)
             columns = self.spec["classes"] or self.spec["targets"]
-            left_out = [repr(columns[i]) for i in uniform_columns(y, len(columns))]
+            left_out = [repr(columns[i]) for i in _uniform_columns(y, len(columns))]
             if len(self.spec["classes"]) == 2 and left_out:
                 left_out = [repr(self.spec["targets"][0])]
             if left_out:
-                log.warning(
-                    "Left out of %s, for having only one value in the %s split: %s.",
-                    *(" and ".join(affected), part, some(left_out, 20)),
-                )
+                why = f"for having only one value in the {part} split"
+                log.warning(f"Left out of {' and '.join(affected)}, {why}: {some(left_out, 20)}.")
         return scores
 
     def require_enough_negatives(self, data: GraphDataModule, part: str, name: str | None) -> None:
@@ -171,8 +153,15 @@ class Task(nn.Module):
         return y * y.new_tensor(self.spec["target_std"]) + y.new_tensor(self.spec["target_mean"])
 
 
+def _uniform_columns(y: Tensor, width: int) -> list[int]:
+    """List the classes or targets that take under two values, and so have no ranking or R²."""
+    y = F.one_hot(y, width) if y.dim() == 1 else y
+    return [i for i, column in enumerate(y.T) if len(column[~column.isnan()].unique()) < 2]
+
+
 def _weights(spec: Spec, given: ClassWeights) -> Tensor | None:
-    if given is None:
+    require(given != "batch" or spec["classes"], "class_weights 'batch' needs one class per item.")
+    if given is None or given == "batch":
         return None
     require(spec["target_kind"] != "regression", "class_weights does not apply to regression.")
     counts = torch.tensor(spec["class_counts"], dtype=torch.float).clamp_min(1)

@@ -7,14 +7,7 @@ from typing import Any
 import torch
 from pytorch_lightning.callbacks import EarlyStopping
 
-from callbacks import (
-    ForestTrace,
-    GraphTrace,
-    HaltingTrace,
-    PatternTrace,
-    SpectrumTrace,
-    TraceLogger,
-)
+import callbacks
 from datamodules import InMemory
 from zoo.testing import graphs
 from zoo.testing.trial import Fit, Results, Trial, seed
@@ -22,6 +15,7 @@ from zoo.testing.trial import Fit, Results, Trial, seed
 _MOST_EPOCHS = 200
 _BARS = {"accuracy": 0.85, "roc_auc": 0.75}  # guessing gives 1/3 and 1/2
 _ALONE = 6  # how many items are predicted alone
+_TRACES = [getattr(callbacks, name) for name in callbacks.__all__ if name.endswith("Trace")]
 
 
 def learns(trial: Trial) -> None:
@@ -32,11 +26,8 @@ def learns(trial: Trial) -> None:
     stop = EarlyStopping(f"val/{metric}", patience=_MOST_EPOCHS, mode="max", stopping_threshold=bar)
     trainer = trial.fit(data, stop, epochs=_MOST_EPOCHS).trainer
     score = float(trainer.callback_metrics[stop.monitor])
-    _expect(
-        score > bar,
-        f"its validation {metric} is {score:.2f} after {trainer.current_epoch} epochs, "
-        f"and should pass {bar}.",
-    )
+    reached = f"its validation {metric} is {score:.2f} after {trainer.current_epoch} epochs"
+    _expect(score > bar, f"{reached}, and should pass {bar}.")
 
 
 def relabelling_changes_nothing(trial: Trial) -> None:
@@ -98,14 +89,14 @@ def test_labels_unread(trial: Trial) -> None:
     _expect_repeated(trial, trial.fit(data), "when the test labels are changed")
 
 
-class _EveryTrace(TraceLogger):
+class _EveryTrace(callbacks.TraceLogger):
     """Asks for what the built-in diagnostics do, and draws no figure."""
 
     error: Exception | None = None
 
     def report(self, module: Any, batches: dict[str, Any]) -> None:
         try:
-            for kind in (ForestTrace, GraphTrace, HaltingTrace, PatternTrace, SpectrumTrace):
+            for kind in _TRACES:
                 for batch in batches.values():
                     module.trace(kind, batch)
         except Exception as error:  # the base class would make it a warning

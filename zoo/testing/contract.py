@@ -79,8 +79,6 @@ def _trials(method: type[Method], options: dict[str, Any], folder: Path) -> list
         except UsageError as error:
             refusals.append(error)
             continue
-        except Exception:  # each check meets it again, and reports it
-            pass
         for name, reason in trial.exceptions.items():
             require_choice("A key of check_exceptions", name, CHECKS)
             require(reason, f"check_exceptions must give a reason for {name}.")
