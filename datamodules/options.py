@@ -141,9 +141,8 @@ class Options:
                 if not isinstance(known, Option):
                     known = replace(inherited.get(name, Option()), default=known)
                 kind = kind | None if known.default is None else kind
-                cls._own[name] = replace(
-                    known, name=name, type=kind, help=helps.get(name, known.help)
-                )
+                text = helps.get(name, known.help)
+                cls._own[name] = replace(known, name=name, type=kind, help=text)
         # An option keeps the place where it was first declared.
         backwards = {name: None for own in [cls._own, *bases][::-1] for name in reversed(own)}
         cls.declared = {name: cls._own.get(name) or inherited[name] for name in reversed(backwards)}

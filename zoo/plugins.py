@@ -21,7 +21,8 @@ from typing import Any
 
 from pytorch_lightning import Callback
 
-from datamodules import GraphDataModule, UsageError
+from datamodules import GraphDataModule
+from datamodules.errors import require
 from zoo.core.method import Method
 from zoo.core.migrations import path_of
 from zoo.core.trust import paths_of
@@ -68,15 +69,7 @@ def built_in(base: type) -> dict[str, type]:
 
 def find(base: type, name: str) -> type | None:
     """Return the class with this short name, if any, and import no other plug-in."""
-    if name in (own := built_in(base)):
-        return own[name]
-    found: dict[str, type] = {}
-    problems = [_add(found, point, base) for point in _declared(base) if point.name == name]
-    if problems and not found:
-        raise UsageError(problems[0])
-    for problem in filter(None, problems):
-        _report(problem)
-    return found.get(name)
+    return built_in(base).get(name) or _all(base, only=name).get(name)
 
 
 def is_declared(base: type, name: str) -> bool:
@@ -95,11 +88,19 @@ def is_plug_in(path: str) -> bool:
     return any(isinstance(kind, type) and path in paths_of(kind) for kind in kinds)
 
 
-def _all(base: type) -> dict[str, type]:
+def _all(base: type, only: str | None = None) -> dict[str, type]:
+    """A broken plug-in is reported, or refused if it is the `only` one that is asked for."""
     found = built_in(base)
-    for point in _declared(base):
-        if problem := _add(found, point, base):
+    for point in (point for point in _declared(base) if only in (None, point.name)):
+        taken = found.get(point.name)
+        loaded = f"its name is taken by {path_of(taken)}" if taken else _load(point, base)
+        if isinstance(loaded, str):
+            remedy = f"Update or uninstall {_package(point)}."
+            problem = f"The plug-in {point.name} cannot be used: {loaded}. {remedy}"
+            require(taken or not only, problem)
             _report(problem)
+        else:
+            found[point.name] = loaded
     return found
 
 
@@ -112,25 +113,11 @@ def _package(point: EntryPoint) -> str:
     return point.dist.name if point.dist else point.value
 
 
-def _add(found: dict[str, type], point: EntryPoint, base: type) -> str | None:
-    """Put a plug-in's class in `found`, or return what is wrong with it."""
-    loaded: type | str
-    if point.name in found:
-        loaded = f"its name is taken by {path_of(found[point.name])}"
-    elif not re.fullmatch(r"[A-Za-z][\w-]*", point.name):  # it names a folder, and is no path
-        loaded = "its name must start with a letter and hold only letters, digits, _ and -"
-    else:
-        loaded = _load(point, base)
-    if isinstance(loaded, str):
-        package = _package(point)
-        return f"The plug-in {point.name} cannot be used: {loaded}. Update or uninstall {package}."
-    found[point.name] = loaded
-    return None
-
-
 @cache
 def _load(point: EntryPoint, base: type) -> type | str:
     """Return the class, or why there is none. A failed import is not tried again."""
+    if not re.fullmatch(r"[A-Za-z][\w-]*", point.name):  # it names a folder, and is no path
+        return "its name must start with a letter and hold only letters, digits, _ and -"
     try:
         kind: Any = point.load()
         if base not in getattr(kind, "__mro__", ()):
