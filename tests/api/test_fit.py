@@ -208,11 +208,14 @@ def test_a_mistake_raises_the_commands_message(flags, keywords, cli):
 @pytest.mark.parametrize(
     ("keywords", "message"),
     [
-        (lambda: {"model": zoo.MLP(InMemory(blobs()).spec)}, "a name or a class, such as MLP"),
+        (lambda: {"model": zoo.MLP(InMemory(blobs()).spec)}, "a MLP is .* Give its class"),
         (lambda: {"model": torch.nn.Linear}, "not a subclass of Method"),
         (lambda: {"data": pd.DataFrame({"a": [1]})}, r"GraphFiles\(nodes="),
         (lambda: {"data": nx.path_graph(3)}, r"GraphFiles\(path="),
         (lambda: {"data": "nodes.csv"}, r"GraphFiles\(nodes="),
+        (lambda: {"data": {"nodes": pd.DataFrame({"a": [1]})}}, r"GraphFiles\(nodes="),
+        (lambda: {"data": "Cora"}, r'Benchmark\("Cora"\)'),
+        (lambda: {"run_dir": "~no-such-user/x"}, "no such user"),
         (lambda: {"data": None}, "Give --data"),
         (lambda: {"model_options": "lr=1"}, "model_options must be a dict"),
         (lambda: {"lr": 0.1}, "model_options"),

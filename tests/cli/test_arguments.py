@@ -37,6 +37,9 @@ def test_settings_keep_their_order_and_their_text():
         ("--count", "--count lacks its value"),
         ("--names", "--names needs a value"),
         ("--names [a,[b]]", "is not a list"),
+        ("--print_config=skip_default", "--print_config takes no value"),
+        ("--print_config comments", "--print_config takes no value"),
+        ("--data.drop a --data.init_args.drop b", "would replace the first"),
     ],
 )
 def test_a_mistake_is_named(line, message):

@@ -228,7 +228,7 @@ def test_lightnings_launcher_makes_one_folder_and_precomputes_once():
         (
             "SLURM_NTASKS=2 SLURM_NTASKS_PER_NODE=2 SLURM_PROCID=0 SLURM_LOCALID=0 SLURM_NODEID=0",
             "--config configs/ddp.yaml",
-            "--trainer.devices",
+            "Set `devices=2`",
         ),
     ],
 )

@@ -124,7 +124,7 @@ def test_settings_that_still_apply_are_kept_unless_a_flag_overrides(cli):
 def test_mistakes_are_refused_by_name(cli):
     fit_first(cli)
     for flags, message in {
-        "--model.hidden_channels 8 --model.dropout 0.1": ": --model.hidden_channels (it was 64).",
+        "--model.hidden_channels 8 --model.dropout 0.1": "--model.hidden_channels (it was 64)",
         "--model.num_layers 3": "--model.num_layers (it was 2)",
         "--model SAGE": "holds a GCN, so --model cannot be SAGE",
         "--data.width 4": "reads 6 features, and this data has 4",

@@ -10,7 +10,7 @@ from tests.support.helpers import FILES, read_rows, write_files, write_folder, w
 QUICK = "--trainer.max_epochs 1 --diagnostics 0"
 
 
-def test_the_summary_comes_before_the_models_notes_and_any_step(cli, monkeypatch):
+def test_the_summary_and_the_models_notes_come_before_any_step(cli, monkeypatch):
     ids = write_files()
     write_rows("edges.csv", [["source", "target", "weight"], *([ids[0], i, 2] for i in ids[1:])])
 
@@ -19,8 +19,8 @@ def test_the_summary_comes_before_the_models_notes_and_any_step(cli, monkeypatch
 
     monkeypatch.setattr(Step, "run", stop)
     said = cli(f"fit --model GPM {FILES}", status=2).err
-    marks = ["nodes.csv: 60", "  test: ", "Model: GPM", "does not use the edge", "a step began"]
-    assert sorted(marks, key=said.index) == marks
+    marks = ["nodes.csv: 60", "  test: ", "Model: GPM", "a step began"]
+    assert sorted(marks, key=said.index) == marks and "does not use the edge" in said
     cli(f"fit --model GCN {FILES} {QUICK} --run_dir a")
     assert "already holds" in cli(f"fit --model GPM {FILES} --run_dir a", status=2).err
 

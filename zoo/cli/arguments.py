@@ -23,7 +23,7 @@ from zoo.runs.settings import Settings
 
 _SHORT = {"-c": "--config", "-h": "--help"}
 _STRAY = "{!r} belongs to no option. Write a list as '[a, b]'."
-_LISTS = ("target", "drop", "numeric", "categorical", "text", "sources")
+_LISTS = [f"data.{k}" for k in ("target", "drop", "numeric", "categorical", "text", "sources")]
 
 
 def parse(
@@ -39,15 +39,18 @@ def parse(
             _show_help(command, declared, key, words)
     lists: dict[str, list[str]] = {}
     values, settings = {}, Settings()
-    for key, words in (flag for flag in flags if flag[0] != "print_config"):
-        if key not in declared:
+    for key, words in flags:
+        if key == "print_config":
+            require(not any(words), "--print_config takes no value: it always prints every option.")
+        elif key in _LISTS and key in dict(settings):
+            raise UsageError(f"A second --{key} would replace the first. Write --{key} '[a, b]'.")
+        elif key not in declared:
             resolving.check_key(key, declared)
             settings.append((key, _value(key, words)))
         elif _is_list(declared[key].type):
             lists[key] = [*lists.get(key, ()), *_items(key, words)]
         else:
             values[key] = _value(key, words)
-    _refuse_second_lists(settings)
     if "print_config" in dict(flags):
         purpose: Any = command if command in get_args(Purpose) else "fit"
         first = [("ckpt_path", path) for path in lists.get("ckpt_path", [])[:1]]
@@ -89,7 +92,7 @@ def _flags(arguments: Sequence[str]) -> list[tuple[str, list[str]]]:
     for argument in (_SHORT.get(word, word) for word in arguments):
         if argument.startswith("--"):
             key, joined, value = argument[2:].partition("=")
-            flags.append((key, [value] if joined else []))
+            flags.append((key.replace("data.init_args.", "data."), [value] if joined else []))
         else:
             require(flags, _STRAY.format(argument))
             flags[-1][1].append(argument)
@@ -115,12 +118,3 @@ def _items(key: str, words: list[str]) -> list[str]:
         if items and all(isinstance(item, str) and item for item in items):
             return items
     raise UsageError(f"--{key} {text} is not a list. Write --{key} a b.")
-
-
-def _refuse_second_lists(settings: Settings) -> None:
-    keys = [key.replace(".init_args", "") for key, _ in settings]
-    for key in (f"data.{name}" for name in _LISTS):
-        require(
-            keys.count(key) < 2,
-            f"A second --{key} would replace the first. Write --{key} '[a, b]'.",
-        )

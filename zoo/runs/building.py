@@ -1,8 +1,7 @@
 """Build a config's data and model. What can be refused without building the model is."""
 
 import inspect
-from contextlib import nullcontext
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -18,21 +17,16 @@ from zoo.core.weights import load_weights
 from zoo.runs import earlier_fit, stored_config
 from zoo.runs.config import RATES, Component, RunConfig
 from zoo.runs.fine_tuning import FittedEncoder
-from zoo.runs.process import HeldNotes, follow_privacy
+from zoo.runs.process import follow_privacy
 
 
 @dataclass(frozen=True)
 class Built:
-    """A config's model and data, ready for one run.
-
-    Attributes:
-        notes: What the model of a fit has logged. It is shown after the summary of the data.
-    """
+    """A config's model and data, ready for one run."""
 
     config: RunConfig
     model: Method
     data: GraphDataModule
-    notes: HeldNotes = field(repr=False)
 
     def stored_config(self) -> dict[str, Any]:
         """Return the config that repeats this run from any folder."""
@@ -44,39 +38,35 @@ class Built:
 def build(config: RunConfig, shelf: dict[Any, Any] | None = None) -> Built:
     """Seed the run, read its data, build its model, and load any weights that it starts from.
 
-    Args:
-        shelf: One dict for many builds, through which data that differs only in its split or its
-            seed is read once.
+    Builds that share a `shelf` read data that differs only in its split or its seed once.
     """
-    notes = HeldNotes()
-    with notes.held() if config.purpose == "fit" else nullcontext():
-        seed_everything(config.seed, workers=True, verbose=False)
-        data, encoder = _build_data(config, shelf), None
-        if config.fine_tunes and config.checkpoint is not None:
-            encoder = FittedEncoder(config.checkpoint, config.model.kind)
-            encoder.require_same_inputs(data.spec)
-            before, config = config, _for_new_target(config, encoder, data.spec)
-            if config.data is not before.data:
-                data = _build_data(config, shelf)
-        arguments = config.model.arguments() | {"spec": data.spec}
-        if encoder is not None:
-            encoder.require_same_shapes(arguments)
-        _require_memory(config, arguments, data)
-        model = config.model.kind(**arguments)
-        for name, reason in model.idle_options.items():
-            require(
-                f"model.{name}" not in config.explicit,
-                f"--model.{name} has no effect {reason}. Leave it out.",
-            )
-        data.batch_size_for(model)  # refuses one that would have no effect
-        if encoder is not None:
-            encoder.start(model, config.freeze_encoder)
-        elif config.checkpoint is not None:
-            load_weights(model, config.checkpoint)
+    seed_everything(config.seed, workers=True, verbose=False)
+    data, encoder = _build_data(config, shelf), None
+    if config.fine_tunes and config.checkpoint is not None:
+        encoder = FittedEncoder(config.checkpoint, config.model.kind)
+        encoder.require_same_inputs(data.spec)
+        before, config = config, _for_new_target(config, encoder, data.spec)
+        if config.data is not before.data:
+            data = _build_data(config, shelf)
+    arguments = config.model.arguments() | {"spec": data.spec}
+    if encoder is not None:
+        encoder.require_same_shapes(arguments)
+    _require_memory(config, arguments, data)
+    model = config.model.kind(**arguments)
+    for name, reason in model.idle_options.items():
+        require(
+            f"model.{name}" not in config.explicit,
+            f"--model.{name} has no effect {reason}. Leave it out.",
+        )
+    data.batch_size_for(model)  # refuses one that would have no effect
+    if encoder is not None:
+        encoder.start(model, config.freeze_encoder)
+    elif config.checkpoint is not None:
+        load_weights(model, config.checkpoint)
     if config.purpose == "fit":
         choices = config.optimizer, config.lr_scheduler
         model.use_optimizer(*(choice and partial(_for_training, choice) for choice in choices))
-    return Built(config, model, data, notes)
+    return Built(config, model, data)
 
 
 def _build_data(config: RunConfig, shelf: dict[Any, Any] | None) -> GraphDataModule:
@@ -88,7 +78,7 @@ def _build_data(config: RunConfig, shelf: dict[Any, Any] | None) -> GraphDataMod
     data.allow_drift = data.allow_drift or config.allow_drift
     if config.start is not None:
         given = {key.removeprefix("data.") for key in config.explicit if key.startswith("data.")}
-        purpose: Any = "fine-tune" if config.fine_tunes else "resume" if config.resumes else "score"
+        purpose: Any = "fine-tune" if config.fine_tunes else "resume" if config.resumed else "score"
         earlier_fit.inform(data, config.start.contents, config.start.path, given, purpose)
     elif shelf is not None:
         data.share_reading(shelf)

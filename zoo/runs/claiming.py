@@ -14,12 +14,12 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from datamodules import GraphDataModule, UsageError, privacy
+from datamodules import UsageError, privacy
 from datamodules.atomic import remove_scratch
-from zoo.core import checkpoint_format, trust
+from zoo.core import checkpoint_format
 from zoo.records.folder import RunFolder, copy
 from zoo.records.metrics_file import MetricsFile
-from zoo.runs.allowed_classes import AllowedClasses
+from zoo.runs.building import Built
 from zoo.runs.config import Checkpoint, RunConfig
 from zoo.runs.process import is_whole_program
 
@@ -48,17 +48,13 @@ def choose_folder(config: RunConfig) -> tuple[RunFolder, RunFolder | None]:
 
 @contextmanager
 def claimed(
-    folder: RunFolder,
-    earlier: RunFolder | None,
-    resumed: Checkpoint | None,
-    config: dict[str, Any],
-    data: GraphDataModule,
+    folder: RunFolder, earlier: RunFolder | None, built: Built, config: dict[str, Any]
 ) -> Iterator[None]:
     """Lock `folder` and set it up. An error leaves with a note on how to go on, if that can be.
 
-    Args:
-        config: It gains the places of any data that had to be stored in the folder.
+    The `config` gains the places of any data that had to be stored in the folder.
     """
+    data, resumed = built.data, built.config.resumed
     if earlier is not None:
         _check_history(earlier)
     with _locked(folder):
@@ -70,14 +66,12 @@ def claimed(
             privacy.restrict(path, mask)
         restarted, copied, had_inputs = folder.can_start_again(), None, folder.inputs.exists()
         try:
-            if folder != earlier:
-                _set_up(folder, earlier, resumed, config, data)
-                copied = resumed and _versions(folder)
-            else:
+            if resumed and folder == earlier:
                 folder.store_inputs(data, config)
-                if not folder.best.exists():
-                    log.warning("%s is missing; the best epoch is chosen anew.", folder.best)
-                    _keep_as_best(folder, checkpoint_format.load(folder.last))
+                _ensure_best(folder, resumed)
+            else:
+                _set_up(folder, earlier, built, config)
+                copied = resumed and _versions(folder)
             yield
         except BaseException as error:
             # So that the mended command finds the folder free. A restart keeps its config.
@@ -88,7 +82,7 @@ def claimed(
                 if not (had_inputs or folder.config.exists()):
                     shutil.rmtree(folder.inputs, ignore_errors=True)
             if folder.can_go_on() and not isinstance(error, UsageError):
-                error.add_note(f"To go on: {_how_to_resume(folder, config)}")
+                error.add_note(f"To go on: {_how_to_resume(folder)}")
             raise
 
 
@@ -118,13 +112,10 @@ def _locked(folder: RunFolder) -> Iterator[None]:
                 parent.rmdir()
 
 
-def _how_to_resume(folder: RunFolder, config: dict[str, Any]) -> str:
-    """A run with classes of the user's own needs trust."""
-    known = all(map(AllowedClasses([]).allows, trust.class_paths(config)))
-    if not is_whole_program():
-        return f"zoo.fit(ckpt_path={str(folder.last)!r}{'' if known else ', trust=True'})"
-    flag = "" if known else " --trust true"
-    return f"python -m zoo fit --ckpt_path {shlex.quote(str(folder.last))}{flag}"
+def _how_to_resume(folder: RunFolder) -> str:
+    if is_whole_program():
+        return f"python -m zoo fit --ckpt_path {shlex.quote(str(folder.last))}"
+    return f"zoo.fit(ckpt_path={str(folder.last)!r})"
 
 
 def _versions(folder: RunFolder) -> list[tuple[int, int]]:
@@ -140,18 +131,14 @@ def _check_history(earlier: RunFolder) -> None:
         try:
             checkpoint_format.load(earlier.best)
         except UsageError as error:
-            raise UsageError(
-                f"{error}\nRestore it, or delete it to choose the best among the epochs to come."
-            ) from None
+            advice = "Restore it, or delete it to choose the best among the epochs to come."
+            raise UsageError(f"{error}\n{advice}") from None
 
 
 def _set_up(
-    folder: RunFolder,
-    earlier: RunFolder | None,
-    resumed: Checkpoint | None,
-    config: dict[str, Any],
-    data: GraphDataModule,
+    folder: RunFolder, earlier: RunFolder | None, built: Built, config: dict[str, Any]
 ) -> None:
+    data, resumed = built.data, built.config.resumed
     if folder.unstarted():
         for path in folder.files():
             if path != folder.config or resumed is not None:  # other ranks may be reading it
@@ -166,23 +153,18 @@ def _set_up(
         if earlier is not None:
             copy(earlier.metrics, folder.metrics)
             copy(earlier.best, folder.best)
-        checkpoint = resumed.contents
-        if not folder.best.exists():
-            selection = checkpoint["zoo"].get("selection", {})
-            if selection.get("best") != selection.get("rank"):
-                log.warning(
-                    "%s is not in a whole run folder, so its earlier, better epoch is left behind "
-                    "and the best is chosen anew.",
-                    resumed.path,
-                )
-            _keep_as_best(folder, checkpoint)
-        checkpoint_format.save(checkpoint_format.with_config(checkpoint, config), folder.last)
+        _ensure_best(folder, resumed)
+        checkpoint_format.save(checkpoint_format.with_config(resumed.contents, config), folder.last)
         folder.marker.unlink()
     folder.write_config(config)
 
 
-def _keep_as_best(folder: RunFolder, checkpoint: dict[str, Any]) -> None:
-    """Make a resumed checkpoint the one to beat, if its very weights were validated."""
-    validated = checkpoint["zoo"].get("selection", {}).get("epoch")
-    if validated is not None and validated + 1 == checkpoint_format.epochs_done(checkpoint):
-        checkpoint_format.save(checkpoint, folder.best)
+def _ensure_best(folder: RunFolder, resumed: Checkpoint) -> None:
+    """Without a `best.ckpt`, the resumed weights are those to beat, if they were validated."""
+    if folder.best.exists():
+        return
+    selection = resumed.contents["zoo"].get("selection", {})
+    if selection.get("best") != selection.get("rank"):
+        log.warning("%s's better epoch is left behind, and the best is chosen anew.", resumed.path)
+    if selection.get("epoch") == checkpoint_format.epochs_done(resumed.contents) - 1:
+        checkpoint_format.save(resumed.contents, folder.best)

@@ -139,8 +139,8 @@ class RunConfig(RunOptions):
         return None if self.start is None else self.start.contents
 
     @property
-    def resumes(self) -> bool:
-        return self.purpose == "fit" and self.ckpt_path is not None
+    def resumed(self) -> Checkpoint | None:
+        return self.start if self.purpose == "fit" and self.ckpt_path else None
 
     @property
     def fine_tunes(self) -> bool:

@@ -60,23 +60,17 @@ class FittedEncoder:
         """Refuse options under which the encoder has other shapes."""
         free = {"spec", *hyperparameters.bound_to_data(self._kind)}
         old = self._arguments | self._fitted.settled_options
-        changed = {
-            name: value
-            for name, value in arguments.items()
-            if name not in free and old.get(name, value) != value
-        }
-        if changed and self._reshapes(changed):
-            culprits = [name for name in changed if self._reshapes({name: changed[name]})]
-            named = some(f"--model.{name} (it was {old[name]})" for name in culprits or changed)
-            raise UsageError(f"The encoder of --init_from has other shapes. Leave out: {named}.")
-
-    def _reshapes(self, changes: dict[str, Any]) -> bool:
+        changed = {k: v for k, v in arguments.items() if k not in free and old.get(k, v) != v}
+        if not changed:
+            return
         try:
-            other = dry_build(self._kind, self._arguments | changes, real=True)
+            other = dry_build(self._kind, self._arguments | changed, real=True)
         except UsageError:  # the settings do not go together, which the new model will say
-            return False
+            return
         before, after = shapes_of(self._fitted), shapes_of(other)
-        return any(before.get(n) != after.get(n) for n in _encoder(self._fitted) | _encoder(other))
+        if any(before.get(n) != after.get(n) for n in _encoder(self._fitted) | _encoder(other)):
+            named = some(f"--model.{name} (it was {old[name]})" for name in changed)
+            raise UsageError(f"One of these reshapes the encoder of --init_from: {named}.")
 
     def start(self, model: Method, frozen: bool) -> None:
         """Give a new `model` the encoder. What the checkpoint lacks stays new, and trains."""
@@ -89,21 +83,15 @@ class FittedEncoder:
             "it builds another network. Fit a new one.",
         )
         model.load_state_dict(model.state_dict() | {n: weights[n] for n in kept & weights.keys()})
-        trained = {name: p.numel() for name, p in model.named_parameters() if p.requires_grad}
+        trained = {name for name, p in model.named_parameters() if p.requires_grad}
         require(
-            not frozen or trained.keys() - kept,
+            not frozen or trained - kept,
             "--freeze_encoder leaves nothing to train here. Leave it out.",
         )
         model.start_head()
         model.freeze_entries(kept if frozen else ())
-        added = sorted((_encoder(model) & trained.keys()) - kept)
-        log.info(
-            "Fine-tuning: %s parameters are kept%s, and %s are new: %s.",
-            f"{sum(size for name, size in trained.items() if name in kept):,}",
-            " and frozen" if frozen else "",
-            f"{sum(size for name, size in trained.items() if name not in kept):,}",
-            some(["the head", *added], 4),
-        )
+        new = ["the head", *sorted((_encoder(model) & trained) - kept)]
+        log.info("Fine-tuning%s. New are: %s.", " a frozen encoder" if frozen else "", some(new, 4))
 
 
 def _encoder(model: Method) -> set[str]:

@@ -1,16 +1,18 @@
 """Fit or score a built run, and write its folder."""
 
 import logging
+import time
 from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Any
 
-from pytorch_lightning import Callback
+from pytorch_lightning import Callback, Trainer
 
 from datamodules.errors import require, some
-from zoo.core import fitted_data, hyperparameters
+from zoo.core import checkpoint_format, fitted_data, hyperparameters
 from zoo.core.memory import Size
 from zoo.core.method import PATIENCE
+from zoo.core.output import NonFiniteLoss
 from zoo.core.ranks import require_agreement, together
 from zoo.records.folder import RunFolder
 from zoo.report.pages import write_fit
@@ -51,9 +53,8 @@ def fit(
     config, model, data, stored = built.config, built.model, built.data, _checked_config(built)
     folder, earlier = choose_folder(config)
     recorder = Recorder(folder, stored)
-    with built.notes.held():
-        trainer = build_trainer(config, folder.path, recorder, callbacks, group)
-    first, resumed = trainer.is_global_zero, config.start if config.resumes else None
+    trainer = build_trainer(config, folder.path, recorder, callbacks, group)
+    first, resumed = trainer.is_global_zero, config.resumed
     with launched(trainer), ExitStack() as held:
         require_agreement(
             resumed and resumed.contents["global_step"],
@@ -61,12 +62,11 @@ def fit(
         )
         with together():
             if first:
-                held.enter_context(claimed(folder, earlier, resumed, stored, data))
+                held.enter_context(claimed(folder, earlier, built, stored))
                 if fitted_data.had_easy_negatives(data):
                     log.info(_NEW_NEGATIVES)
                     folder.write_split(data)
                 log.info("%s", summary := summarise(data, model))
-                built.notes.show()
                 if missing := config.left_out_of(stored):
                     log.info("config.yaml cannot hold the objects given as %s.", some(missing))
         with together():  # the cache's lock leaves the work to one process of each machine
@@ -76,7 +76,7 @@ def fit(
         with tracked(trainer.loggers):
             for logger in trainer.loggers:
                 logger.log_hyperparams(stored)
-            result = scoring.fit_and_test(trainer, model, data, recorder, resumed, test)
+            result = _train_and_test(trainer, built, recorder, test)
             if first:
                 folder.write_result(result)
                 log_result(trainer.loggers, result, folder.best if test else None)
@@ -110,7 +110,10 @@ def evaluate(built: Built) -> dict[str, Any] | None:
                 folder.write_split(data)
         log.info("%s", summarise(data, model))
         with tracked(trainer.loggers):
-            result = scoring.score(trainer, model, data, test=part == "test")
+            start, scores = time.perf_counter(), scoring.score(trainer, built, "val")
+            if part == "test":
+                scores |= scoring.score(trainer, built, "test")
+            result = scoring.result_of(trainer, built, scores, time.perf_counter() - start)
             if folder is not None:
                 folder.write_result(result)
             if trainer.is_global_zero:
@@ -122,12 +125,37 @@ def _checked_config(built: Built) -> dict[str, Any]:
     """Return the config to store, and refuse one under which a run cannot resume."""
     config, model, data, stored = built.config, built.model, built.data, built.stored_config()
     if config.patience == "auto":  # stored as a number, so that the config repeats the run
-        sized = "few_shot" not in model.spec
-        stored["patience"] = (
-            model.default_patience(Size.of(data, model, True)) if sized else PATIENCE
-        )
-    if config.resumes and config.checkpoint is not None:
-        check_resumable(config.checkpoint, stored)
-        hyperparameters.require_same_options(model, config.checkpoint["hyper_parameters"])
-        earlier_fit.require_same_data(data, model, config.checkpoint)
+        size = None if "few_shot" in model.spec else Size.of(data, model, True)
+        stored["patience"] = PATIENCE if size is None else model.default_patience(size)
+    if resumed := config.resumed:
+        check_resumable(resumed.contents, stored)
+        hyperparameters.require_same_options(model, resumed.contents["hyper_parameters"])
+        earlier_fit.require_same_data(data, model, resumed.contents)
     return stored
+
+
+def _train_and_test(
+    trainer: Trainer, built: Built, recorder: Recorder, test: bool
+) -> dict[str, Any]:
+    model, folder, resumed = built.model, recorder.folder, built.config.resumed
+    recorder.start_clock(resumed.contents["zoo"].get("seconds", 0) if resumed else 0)
+    try:
+        trainer.fit(model, built.data, ckpt_path=built.config.ckpt_path, weights_only=True)
+    except NonFiniteLoss as error:
+        kept = f" The best checkpoint so far is kept: {folder.best}" if folder.best.exists() else ""
+        raise NonFiniteLoss(f"{error}{kept}") from None
+    done = trainer.current_epoch
+    if not done and folder.last.exists():  # ddp_spawn counted the epochs in other processes
+        done = checkpoint_format.epochs_done(checkpoint_format.load(folder.last))
+    best = trainer.strategy.broadcast(recorder.read_best(trainer))
+    selection = best["zoo"].get("selection", {}) if best else {}
+    scores = selection.get("scores", {})
+    trainer.loggers = [logger for logger in trainer.loggers if logger is not recorder.metrics]
+    if best:
+        model.load_state_dict(best["state_dict"])
+        if not fitted_data.validated_alike(model.fit_records, best):
+            scores = scoring.score(trainer, built, "val")
+    if test:
+        scores = scores | scoring.score(trainer, built, "test")
+    result = scoring.result_of(trainer, built, scores, recorder.seconds)
+    return result | {"epochs": done, "best_epoch": selection.get("epoch")}

@@ -29,8 +29,6 @@ from zoo.runs import interrupts, process
 from zoo.runs.config import RunConfig
 from zoo.runs.trainers import bare_trainer
 
-log = logging.getLogger(__name__)
-
 Result = TypeVar("Result")
 
 
@@ -45,14 +43,6 @@ def launched(trainer: Trainer) -> Iterator[None]:
         process.silence(False)  # SLURM numbers its tasks also if each is a run of its own
         yield
         return
-    try:
-        launcher.cluster_environment.validate_settings(trainer.num_devices, trainer.num_nodes)
-    except ValueError as error:
-        raise UsageError(
-            f"{error}\nGive the launcher's numbers as --trainer.devices and --trainer.num_nodes."
-        ) from None
-    if trainer.world_size == 1:
-        log.info("ddp runs in one process here; --trainer.devices sets how many.")
     try:
         launcher.launch(trainer.strategy.setup_environment, trainer=trainer)
         process.silence(not trainer.is_global_zero)
@@ -80,9 +70,7 @@ def on_devices(config: RunConfig, function: Callable[..., Result], *arguments: A
         try:  # cloudpickle, since it takes along the classes of a notebook
             job.write_bytes(cloudpickle.dumps((function, arguments, levels)))
         except (pickle.PicklingError, TypeError) as error:
-            raise UsageError(
-                f"Several devices need options that can be pickled: {error}."
-            ) from None
+            raise UsageError(f"Several devices need options that pickle: {error}.") from None
         status = _wait_for([sys.executable, "-m", __name__, str(job), str(outcome)])
         if not outcome.exists():
             raise RuntimeError(f"The processes of the run ended with status {status}.")

@@ -21,7 +21,7 @@ from datamodules.options import Option
 from zoo import plugins
 from zoo.core import migrations
 from zoo.core.method import Method
-from zoo.runs import config_errors
+from zoo.runs.config_errors import bad_class, explain, unknown
 
 _BASES: dict[str, type] = {
     "model": Method,
@@ -31,6 +31,7 @@ _BASES: dict[str, type] = {
 }
 # The argument that the run itself supplies.
 _SUPPLIED = {"model": "spec", "optimizer": "params", "lr_scheduler": "optimizer"}
+_NO_MODULE = " A class inside a function or a notebook must be passed itself, or moved to a module."
 
 # Weight averaging has a device among its options, which a stored config must be able to spell.
 register_type(torch.device)
@@ -69,33 +70,21 @@ def find_class(section: str, choice: Any) -> type:
     base, kind = _BASES[section], choice
     if isinstance(choice, str):
         kind = _imported(section, choice) if "." in choice else _by_short_name(section, choice)
-    require(
-        not isinstance(kind, base),
-        f"--{section} takes a name or a class, such as {type(kind).__name__}, and builds it "
-        f"itself. Give its options as {section}_options.",
-    )
-    shown = choice if isinstance(choice, str | type) else f"a {type(choice).__name__}"
-    require(
-        isinstance(kind, type) and issubclass(kind, base),
-        f"--{section}: {shown} is not a subclass of {base.__name__}.",
-    )
+    if not (isinstance(kind, type) and issubclass(kind, base)):
+        shown = choice if isinstance(choice, str | type) else f"a {type(choice).__name__}"
+        hint = f" Give its class, and {section}_options." if isinstance(kind, base) else ""
+        raise bad_class(section, f"{shown} is not a subclass of {base.__name__}.{hint}")
     missing = ", ".join(sorted(getattr(kind, "__abstractmethods__", ())))
     require(not missing, f"--{section}: {kind.__name__} is abstract, as it lacks {missing}.")
     return kind
 
 
 def _imported(section: str, path: str) -> Any:
-    require(
-        "<locals>" not in path,
-        f"--{section}: {path} was defined inside a function, so it cannot be imported. From "
-        f"Python, pass the class as {section}=; for the command line, move it into a module.",
-    )
     try:
         return resolve_name(path)
     except (ImportError, AttributeError, ValueError) as error:
-        notebook = " It was defined in a script or a notebook: move it into a module."
-        hint = notebook if path.startswith("__main__.") else ""
-        raise UsageError(f"--{section}: {path} cannot be imported: {error}.{hint}") from None
+        hint = _NO_MODULE if "<locals>" in path or path.startswith("__main__.") else ""
+        raise bad_class(section, f"{path} cannot be imported: {error}.{hint}") from None
 
 
 def _by_short_name(section: str, name: str) -> Any:
@@ -108,7 +97,7 @@ def _by_short_name(section: str, name: str) -> Any:
         known = {each: getattr(module, each) for each in module.__all__ if each[0].isupper()}
         if name in known:  # Lightning's adds the option `monitor`
             return ReduceLROnPlateau if name == "ReduceLROnPlateau" else known[name]
-    raise UsageError(f"--{section}: there is no class named {name!r}. {suggest(name, known)}")
+    raise bad_class(section, f"there is no class named {name!r}. {suggest(name, known)}")
 
 
 def class_path(kind: type) -> str:
@@ -183,7 +172,7 @@ def parse_flags(parser: ArgumentParser, settings: Iterable[Setting], *more: str)
     try:
         return parser.parse_args([*flags, *more])
     except argparse.ArgumentError as error:
-        raise config_errors.explain(str(error)) from None
+        raise explain(str(error)) from None
 
 
 def _with_callback_paths(value: Any) -> Any:
@@ -204,7 +193,7 @@ def _parse(
     verbatim = {name: setting.value for name, setting in last.items() if setting.verbatim}
     for name in sorted(last.keys() - verbatim.keys() - known.keys()):
         owner = kind.__name__ if section in _BASES else "This command"
-        raise config_errors.unknown(f"{section}.{name}", [f"{section}.{k}" for k in known], owner)
+        raise unknown(f"{section}.{name}", [f"{section}.{k}" for k in known], owner)
     parser = _parser(kind, section, frozenset(verbatim.keys() & known.keys()))[0]
     rest = [s for s in settings if not s.verbatim and s.option not in verbatim]
     # A stored config lists every default, and each flag takes the parser a millisecond.
@@ -253,6 +242,4 @@ def _instantiated(parser: ArgumentParser, parsed: Namespace) -> Namespace:
         cause: BaseException = error
         while not isinstance(cause, UsageError) and cause.__cause__ is not None:
             cause = cause.__cause__
-        if isinstance(cause, ModuleNotFoundError):
-            raise UsageError(str(cause)) from cause
         raise cause from None

@@ -4,13 +4,11 @@ import logging
 import os
 import random
 import signal
-import sys
 import threading
 import traceback
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from logging.handlers import BufferingHandler
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -103,27 +101,6 @@ def take_back_sigterm() -> None:
         _set_handler(signal.SIGTERM, _calls[0].sigterm)
 
 
-class HeldNotes(BufferingHandler):
-    """Holds what `zoo` logs until `show`. The data's own messages, as on a download, go through."""
-
-    def __init__(self) -> None:
-        super().__init__(capacity=sys.maxsize)
-
-    @contextmanager
-    def held(self) -> Iterator[None]:
-        logger = logging.getLogger("zoo")
-        before = logger.handlers, logger.propagate
-        logger.handlers, logger.propagate = [self], False
-        try:
-            yield
-        finally:
-            logger.handlers, logger.propagate = before
-
-    def show(self) -> None:
-        while self.buffer:
-            logging.getLogger("zoo").callHandlers(self.buffer.pop(0))
-
-
 def _umask() -> int:
     os.umask(before := os.umask(0o077))  # it can only be read by setting it
     return before
@@ -189,6 +166,8 @@ def _in_plain_terms(error: BaseException) -> BaseException | None:
     if is_out_of_memory(error):
         return UsageError(out_of_memory.explain(error))
     origin = traceback.extract_tb(error.__traceback__)[-1]
+    if isinstance(error, RuntimeError) and origin.name == "expanduser":  # for any option's path
+        return UsageError("A path starts with ~NAME, but there is no such user. Write ./~NAME.")
     deliberate = (
         isinstance(error, ValueError | RuntimeError | TypeError | ImportError)
         and (origin.line or "").startswith("raise ")

@@ -20,20 +20,14 @@ from zoo.core.method import Method
 from zoo.records.error_summary import summarise_errors
 from zoo.records.folder import RunFolder
 from zoo.records.metrics_file import MetricsFile
+from zoo.runs import weights
 from zoo.runs.calibration import Calibrator
 from zoo.runs.process import take_back_sigterm
-from zoo.runs.weights import (
-    Weights,
-    as_stored,
-    averaged,
-    averaging_lies_ahead,
-    copy_weights,
-    same_weights,
-)
 
 log = logging.getLogger(__name__)
 
 _SAVE_SECONDS = 5.0
+_UNDEFINED = "%s is undefined, as the labels are too few or all alike. The loss selects instead."
 
 
 class Recorder(Checkpoint):
@@ -53,9 +47,9 @@ class Recorder(Checkpoint):
         self._latest: dict[str, Any] = {}  # the latest validation's epoch, rank and scores
         self._chosen = self._latest  # the same of `best.ckpt`
         self._written: list[float] | None = None
-        self._scored: Weights | None = None  # the weights of the latest validation
+        self._scored: weights.State | None = None  # the weights of the latest validation
         # A new best's weights and validation errors, until its epoch has ended.
-        self._unwritten: tuple[Weights, Tensor | None] | None = None
+        self._unwritten: tuple[weights.State, Tensor | None] | None = None
         self._trained = False
         self._clock = perf_counter()
         self._new_config = self._was_stopped = self._stopped = False
@@ -71,12 +65,16 @@ class Recorder(Checkpoint):
     def seconds(self) -> float:
         return perf_counter() - self._clock
 
+    def read_best(self, trainer: Trainer) -> dict[str, Any] | None:
+        has_it = trainer.is_global_zero and self.folder.best.exists()
+        return checkpoint_format.load(self.folder.best) if has_it else None
+
     def on_save_checkpoint(self, trainer: Trainer, model: Any, checkpoint: dict[str, Any]) -> None:
         own = checkpoint.setdefault("zoo", {})
         selection = {"best": self._best, "waited": self._waited}
         own.update(config=self.config, selection=selection, seconds=self.seconds)
-        if same_weights(self._scored, checkpoint["state_dict"]):
-            _add_validation(checkpoint, self._latest, self.calibrator.errors)
+        if weights.same(self._scored, checkpoint["state_dict"]):
+            _add_validation(own, self._latest, self.calibrator.errors)
         if self._stopped:
             own["stopped"] = True
 
@@ -91,8 +89,7 @@ class Recorder(Checkpoint):
 
     def on_fit_start(self, trainer: Trainer, model: Any) -> None:
         # best.ckpt may be newer than last.ckpt, so it is the file that a new epoch has to beat.
-        if trainer.is_global_zero and self.folder.best.exists():
-            best = checkpoint_format.load(self.folder.best)
+        if best := self.read_best(trainer):
             self._written = _selection(model, best).get("rank")
         # A fit that stopped early, and was killed before its report, has no training left.
         untested = self._was_stopped and not (self._new_config or self.folder.report.exists())
@@ -124,7 +121,7 @@ class Recorder(Checkpoint):
 
     def on_validation_batch_start(self, trainer: Trainer, *_: Any, **__: Any) -> None:
         if self._scored is None and not trainer.sanity_checking:
-            self._scored = copy_weights(trainer.lightning_module)
+            self._scored = weights.copy(trainer.lightning_module)
 
     def on_validation_end(self, trainer: Trainer, model: Any) -> None:
         if self._scored is not None:
@@ -139,8 +136,8 @@ class Recorder(Checkpoint):
 
     def on_train_end(self, trainer: Trainer, model: Any) -> None:
         self._trained, stopped = True, trainer.should_stop
-        with averaged(trainer):
-            scored = same_weights(self._scored, model.state_dict())
+        with weights.averaged(trainer):
+            scored = weights.same(self._scored, model.state_dict())
             if trainer.enable_validation and not trainer.strategy.broadcast(scored):
                 compat.validate_after_training(trainer)
                 self._close_selection(trainer)
@@ -177,7 +174,7 @@ class Recorder(Checkpoint):
         longer = done == model.warmup_epochs or done + 1 == trainer.check_val_every_n_epoch
         return longer or now + max(self._lengths, default=0) - self._saved_at >= _SAVE_SECONDS
 
-    def _select(self, trainer: Trainer, model: Method, weights: Weights) -> None:
+    def _select(self, trainer: Trainer, model: Method, state: weights.State) -> None:
         scores = _logged(trainer, "val/")
         require(
             "val/loss" in scores,
@@ -188,12 +185,7 @@ class Recorder(Checkpoint):
         if math.isnan(score):
             score = 0.0  # every epoch ties, and so the loss decides
             if self._best is None:
-                log.warning(
-                    "%s is undefined, as the validation labels %s. The loss selects the checkpoint "
-                    "instead; another split would be better.",
-                    model.monitor,
-                    "all have one value" if model.monitor in scores else "are too few",
-                )
+                log.warning(_UNDEFINED, model.monitor)
         warm = trainer.current_epoch >= model.warmup_epochs
         rank = [float(warm), score if model.mode == "max" else -score, -scores["val/loss"]]
         self._latest = {"epoch": trainer.current_epoch, "rank": rank, "scores": scores}
@@ -201,31 +193,22 @@ class Recorder(Checkpoint):
             if self._best is None or rank > self._best:
                 self._best, self._waited = rank, 0
             else:
-                self._waited += warm and not averaging_lies_ahead(trainer)
+                self._waited += warm and not weights.averaging_lies_ahead(trainer)
             self._stop_if_patience_is_spent(trainer)
         if self._written is None or rank > self._written:
             self._written, self._chosen = rank, self._latest
-            self._unwritten = weights, self.calibrator.errors
+            self._unwritten = state, self.calibrator.errors
             if not (trainer.is_last_batch or self._trained):  # the epoch's end may be far off
-                self._save_best(trainer)
+                self._save(trainer, self.folder.best)
 
     def _close_selection(self, trainer: Trainer) -> None:
         """Write the best so far as a checkpoint of a whole epoch, from which a run can go on."""
         if self._unwritten is not None:
-            self._save_best(trainer)
+            self._save(trainer, self.folder.best)
             self._unwritten = None
         if self._chosen is not self._latest and self._chosen.get("epoch") == self._latest["epoch"]:
             # An epoch has one row in the curve, however often it validates.
             self.metrics.log_metrics(self._chosen["scores"] | {"epoch": self._chosen["epoch"]})
-
-    def _save_best(self, trainer: Trainer) -> None:
-        assert self._unwritten is not None
-        checkpoint = compat.dump_checkpoint(trainer)
-        weights, errors = self._unwritten
-        checkpoint["state_dict"].update(as_stored(weights, checkpoint["state_dict"]))
-        _add_validation(checkpoint, self._chosen, errors)
-        if trainer.is_global_zero:
-            checkpoint_format.save(checkpoint, self.folder.best)
 
     def _stop_if_patience_is_spent(self, trainer: Trainer) -> None:
         if self.patience is not None and self._waited >= self.patience:
@@ -240,16 +223,18 @@ class Recorder(Checkpoint):
 
     def _save(self, trainer: Trainer, path: Path) -> None:
         checkpoint = compat.dump_checkpoint(trainer)
+        if path == self.folder.best and self._unwritten is not None:
+            state, errors = self._unwritten
+            checkpoint["state_dict"].update(weights.as_stored(state, checkpoint["state_dict"]))
+            _add_validation(checkpoint["zoo"], self._chosen, errors)
         if trainer.is_global_zero:
             checkpoint_format.save(checkpoint, path)
 
 
-def _add_validation(
-    checkpoint: dict[str, Any], about: dict[str, Any], errors: Tensor | None
-) -> None:
-    checkpoint["zoo"]["selection"].update(about)
+def _add_validation(own: dict[str, Any], about: dict[str, Any], errors: Tensor | None) -> None:
+    own["selection"].update(about)
     if errors is not None:
-        checkpoint["zoo"]["calibration"] = {"errors": errors}
+        own["calibration"] = {"errors": errors}
 
 
 def _logged(trainer: Trainer, prefix: str) -> dict[str, float]:

@@ -187,7 +187,7 @@ def _component(section: str, settings: Sequence[Setting]) -> Component | None:
                 carried, options = [*carried, *options], []
         elif setting.key.startswith(f"{section}."):
             if choice is None:
-                raise config_errors.class_comes_first(section)
+                raise config_errors.bad_class(section, "name its class before its options.")
             options.append(setting)
     if choice is None:
         return None
@@ -213,23 +213,17 @@ def _trainer(settings: Sequence[Setting]) -> dict[str, Any]:
 
 
 def _check(config: RunConfig) -> None:
-    if config.purpose in TRAINING and config.ckpt_path is None:
-        require(
-            config.fine_tunes or not config.freeze_encoder,
-            "--freeze_encoder needs an encoder to keep: give --init_from runs/NAME/best.ckpt.",
-        )
-    elif config.purpose in TRAINING and config.checkpoint is not None:
-        # A fine-tuned run's own config names what it started from.
-        own = config.checkpoint["zoo"].get("config", {}).get("init_from")
-        require(
-            config.init_from is None
-            or ("init_from" not in config.explicit and config.init_from == own),
-            "Give --init_from, which starts a new run from an encoder, or --ckpt_path, which "
-            "resumes a run, but not both.",
-        )
-    data = config.data.options
     require(
-        (data.get("task"), data.get("target_kind")) != ("link", "regression"), NO_LINK_REGRESSION
+        config.start or not config.freeze_encoder,
+        "--freeze_encoder needs an encoder to keep: give --init_from runs/NAME/best.ckpt.",
     )
+    if config.resumed and config.init_from:  # a fine-tuned run's config names its start
+        own = config.resumed.contents["zoo"].get("config", {}).get("init_from")
+        require(
+            config.init_from == own and "init_from" not in config.explicit,
+            "Give --init_from to start a new run, or --ckpt_path to resume one, but not both.",
+        )
+    target = config.data.options.get("task"), config.data.options.get("target_kind")
+    require(target != ("link", "regression"), NO_LINK_REGRESSION)
     if config.purpose != "precompute":  # which may prepare a fit for another machine
         check_trainer(config)

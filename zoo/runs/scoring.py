@@ -1,7 +1,6 @@
-"""Fit or score with a ready trainer, and summarise the outcome."""
+"""Score a model with a ready trainer, and summarise the outcome."""
 
 import sys
-import time
 from collections.abc import Iterable
 from typing import Any
 
@@ -10,72 +9,25 @@ import torch
 from pytorch_lightning import Trainer
 
 from datamodules import GraphDataModule
-from zoo.core import checkpoint_format, fitted_data
-from zoo.core.method import Method
-from zoo.core.output import NonFiniteLoss
-from zoo.runs.config import Checkpoint
-from zoo.runs.recorder import Recorder
+from zoo.runs.building import Built
 from zoo.tasks.scores import HITS
 from zoo.tasks.task import Task
 
 
-def fit_and_test(
-    trainer: Trainer,
-    model: Method,
-    data: GraphDataModule,
-    recorder: Recorder,
-    resumed: Checkpoint | None,
-    test: bool,
-) -> dict[str, Any]:
-    """Train, then test the best checkpoint once. Returns the contents of `result.json`."""
-    best, path = recorder.folder.best, resumed.path if resumed else None
-    recorder.start_clock(resumed.contents["zoo"].get("seconds", 0) if resumed else 0)
-    try:
-        trainer.fit(model, datamodule=data, ckpt_path=path, weights_only=True)
-    except NonFiniteLoss as error:
-        kept = f" The best checkpoint so far is kept: {best}" if best.exists() else ""
-        raise NonFiniteLoss(f"{error}{kept}") from None
-    done, last = trainer.current_epoch, recorder.folder.last
-    if not done and last.exists():  # ddp_spawn counted the epochs in other processes
-        done = checkpoint_format.epochs_done(checkpoint_format.load(last))
-    checkpoint = trainer.strategy.broadcast(
-        checkpoint_format.load(best) if trainer.is_global_zero and best.exists() else None
-    )
-    selection = {}
-    if checkpoint is not None:
-        model.load_state_dict(checkpoint["state_dict"])
-        selection = checkpoint["zoo"].get("selection", {})
-    trainer.loggers = [logger for logger in trainer.loggers if logger is not recorder.metrics]
-    scores = selection.get("scores", {})
-    if checkpoint is not None and not fitted_data.validated_alike(model.fit_records, checkpoint):
-        scores = _score_part(trainer, model, data, "val")
-    scores = scores | (_score_part(trainer, model, data, "test") if test else {})
-    result = _result(trainer, model, data, scores, recorder.seconds)
-    return result | {"epochs": done, "best_epoch": selection.get("epoch")}
-
-
-def score(trainer: Trainer, model: Method, data: GraphDataModule, test: bool) -> dict[str, Any]:
-    """Score the validation split and, with `test`, the test split."""
-    start = time.perf_counter()
-    scores = _score_part(trainer, model, data, "val")
-    scores |= _score_part(trainer, model, data, "test") if test else {}
-    return _result(trainer, model, data, scores, time.perf_counter() - start)
-
-
-def _score_part(
-    trainer: Trainer, model: Method, data: GraphDataModule, part: str
-) -> dict[str, float]:
-    if not len(getattr(data.split, part)):
+def score(trainer: Trainer, built: Built, part: str) -> dict[str, float]:
+    """Return the scores on `val` or `test`; none if the split lacks that part."""
+    if not len(getattr(built.data.split, part)):
         return {}
     run = trainer.test if part == "test" else trainer.validate
-    return {
-        k: v for scores in run(model, datamodule=data, verbose=False) for k, v in scores.items()
-    }
+    of_loaders = run(built.model, datamodule=built.data, verbose=False)
+    return {name: value for scores in of_loaders for name, value in scores.items()}
 
 
-def _result(
-    trainer: Trainer, model: Method, data: GraphDataModule, scores: dict[str, float], seconds: float
+def result_of(
+    trainer: Trainer, built: Built, scores: dict[str, float], seconds: float
 ) -> dict[str, Any]:
+    """Return the contents of `result.json`."""
+    model, data = built.model, built.data
     metric = model.spec["metric"]
     if metric in HITS and not scores.keys() & {f"val/{metric}", f"test/{metric}"}:
         metric = "mrr"  # a source's own score, on a split with too few negatives for it

@@ -26,46 +26,34 @@ Settings = list[tuple[str, Any]]
 
 _OF_TRAINER = ("callbacks", "logger", "plugins", "strategy", "accelerator", "profiler")
 CLASS_KEYS = (*COMPONENTS, *(f"trainer.{name}" for name in _OF_TRAINER))
+_KEYWORDS = {section: section for section in COMPONENTS}
+_KEYWORDS |= {"seed": "seed_everything", "max_epochs": "trainer.max_epochs"}
 
 
 def from_keywords(
-    model: Any = None,
-    data: Any = None,
-    *,
-    config: Any = None,
-    seed: int | None = None,
-    max_epochs: int | None = None,
-    optimizer: Any = None,
-    lr_scheduler: Any = None,
-    besides: Iterable[str] = (),
-    **others: Any,
+    model: Any = None, data: Any = None, *, besides: Iterable[str] = (), **keywords: Any
 ) -> Settings:
-    """Return the settings that the keywords of `zoo.fit` stand for.
-
-    Args:
-        besides: The caller's own keywords, one of which an unknown keyword may have meant.
-    """
-    sections = [f"{section}_options" for section in SECTIONS]
-    for name in others.keys() - {*sections, *RunOptions.declared}:
-        known = [*besides, "config", "seed", "max_epochs", *COMPONENTS, *RunOptions.declared]
+    """Return the settings for `zoo.fit`'s keywords. A wrong one may have meant one `besides`."""
+    known = [*_KEYWORDS, "config", *(f"{s}_options" for s in SECTIONS), *RunOptions.declared]
+    for name in keywords.keys() - known:
         raise UsageError(
-            f"There is no keyword {name!r}. {suggest(name, [*known, *sections])} The options of a "
+            f"There is no keyword {name!r}. {suggest(name, [*besides, *known])} The options of a "
             "model, a source or the Trainer go in model_options, data_options or trainer_options."
         )
-    for name in others.keys() & {"ckpt_path", "init_from"}:
-        others[name] = getattr(others[name], "checkpoint", others[name])  # that of a `Run`
-    files = config if isinstance(config, list | tuple) else [config]
-    settings = [("config", file) for file in files if file is not None]
-    chosen = dict(zip(COMPONENTS, (model, data, optimizer, lr_scheduler), strict=True))
-    chosen |= {"seed_everything": seed, "trainer.max_epochs": max_epochs}
-    settings += [(key, value) for key, value in chosen.items() if value is not None]
+    for name in keywords.keys() & {"ckpt_path", "init_from"}:
+        keywords[name] = getattr(keywords[name], "checkpoint", keywords[name])  # that of a `Run`
+    config = keywords.pop("config", None)
+    settings = [("config", c) for c in (config if isinstance(config, list | tuple) else [config])]
+    keywords |= {"model": model, "data": data}
+    settings += [(key, keywords.pop(name, None)) for name, key in _KEYWORDS.items()]
+    settings = [(key, value) for key, value in settings if value is not None]
     for section in SECTIONS:
-        options = others.pop(f"{section}_options", None) or {}
+        options = keywords.pop(f"{section}_options", None) or {}
         require(isinstance(options, Mapping), f"{section}_options must be a dict of options.")
         settings += [(f"{section}.{name}", value) for name, value in options.items()]
     twice = [key for key, _ in settings].count("trainer.max_epochs") > 1
     require(not twice, "Give max_epochs as a keyword or in trainer_options, but not both.")
-    return [*settings, *others.items()]
+    return [*settings, *keywords.items()]
 
 
 def expand(
@@ -104,11 +92,6 @@ def _expand(key: str, value: Any, explicit: bool, folder: Path) -> Iterator[Sett
     if section in COMPONENTS and path[:1] in (["init_args"], ["class_path"]):
         path = path[1:]
     key = ".".join([section, *path])
-    require(
-        key != "data" or not _is_table_or_graph(value),
-        "--data takes a source, and not the data itself. Write GraphFiles(nodes=table) or "
-        "GraphFiles(path=graph); on the command line, --data GraphFiles --data.nodes nodes.csv.",
-    )
     if key.removesuffix("+") in (*CLASS_KEYS, "trainer"):  # may be a file of its own, or YAML text
         if isinstance(value, str | Path) and isfile(file := folder / expanduser(value)):  # noqa: PTH111, PTH113 (they bear any text)
             value, explicit, folder = _loaded(file.read_bytes(), file), False, file.parent
@@ -117,8 +100,10 @@ def _expand(key: str, value: Any, explicit: bool, folder: Path) -> Iterator[Sett
         value = migrations.upgrade_config({key: value})[key]
     if key == "config":
         yield from _of_config(value, folder)
-    elif key == "data" and isinstance(value, GraphDataModule | BaseData | Dataset | list | tuple):
-        yield from _of_datamodule(value if isinstance(value, GraphDataModule) else InMemory(value))
+    elif key == "data" and isinstance(value, GraphDataModule):
+        yield from _of_datamodule(value)
+    elif key == "data" and _is_pyg(value):
+        yield from _of_datamodule(InMemory(value))
     elif key in COMPONENTS and isinstance(value, partial):
         yield from _expand(key, {"class_path": value.func, **value.keywords}, explicit, folder)
     elif key in SECTIONS and isinstance(value, Mapping):
@@ -135,10 +120,9 @@ def _expand(key: str, value: Any, explicit: bool, folder: Path) -> Iterator[Sett
         yield Setting(key, converted if storable else value, explicit, verbatim=not storable)
 
 
-def _is_table_or_graph(value: Any) -> bool:
-    value = value[0] if isinstance(value, list | tuple) and value else value
-    named = isinstance(value, str | Path) and str(value).endswith((".csv", ".parquet", ".xlsx"))
-    return named or type(value).__module__.startswith(("pandas", "networkx", "numpy"))
+def _is_pyg(value: Any) -> bool:
+    graphs = value if isinstance(value, list | tuple) else [value]
+    return all(isinstance(graph, BaseData | Dataset) for graph in graphs[:1])
 
 
 def _of_config(config: Any, folder: Path) -> Iterator[Setting]:

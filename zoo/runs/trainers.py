@@ -48,7 +48,10 @@ def build_trainer(
             "fit tests its best checkpoint, so checkpointing cannot be turned off.",
         )
         loggers.insert(0, recorder.metrics)
-        chosen += [*_diagnostics(config.diagnostics, chosen), recorder.calibrator, recorder]
+        for kind in plugins.built_in(Callback).values() if config.diagnostics else ():
+            if not any(isinstance(callback, kind) for callback in chosen):
+                chosen.append(kind(config.diagnostics))
+        chosen += [recorder.calibrator, recorder]
         if options["enable_progress_bar"] is not False and not has_bar:
             chosen.append(EpochBar())
     if options["accelerator"] == "auto" and torch.backends.mps.is_available():
@@ -90,9 +93,3 @@ def _arguments(options: dict[str, Any]) -> dict[str, Any]:
     if not is_plain(options.get("strategy")):  # an object serves one trainer only
         arguments["strategy"] = deepcopy(arguments["strategy"])
     return arguments
-
-
-def _diagnostics(every_n_epochs: int, chosen: list[Callback]) -> list[Callback]:
-    """Every built-in diagnostic that the user has not set up already."""
-    kinds = plugins.built_in(Callback).values() if every_n_epochs else ()
-    return [kind(every_n_epochs) for kind in kinds if not any(isinstance(c, kind) for c in chosen)]

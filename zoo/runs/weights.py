@@ -11,27 +11,23 @@ from torch import Tensor
 
 from zoo import compat
 
-Weights = dict[str, Any]
+State = dict[str, Any]
 
 
-def copy_weights(model: LightningModule) -> Weights:
+def copy(model: LightningModule) -> State:
     state = model.state_dict()
     state.update({name: v.clone() for name, v in state.items() if isinstance(v, Tensor)})
     return state
 
 
-def as_stored(weights: Weights, names: Container[str]) -> Weights:
+def as_stored(weights: State, names: Container[str]) -> State:
     """Return those under a checkpoint's `names`, in which pruning has applied its masks."""
-    pruned = [name.removesuffix("_mask") for name in weights if name.endswith("_mask")]
-    masked = {
-        name: weights[f"{name}_orig"] * weights[f"{name}_mask"]
-        for name in pruned
-        if f"{name}_orig" in weights
-    }
+    masks = {key.removesuffix("_mask"): v for key, v in weights.items() if key.endswith("_mask")}
+    masked = {n: weights[f"{n}_orig"] * masks[n] for n in masks if f"{n}_orig" in weights}
     return {name: value for name, value in (weights | masked).items() if name in names}
 
 
-def same_weights(first: Mapping[str, Any] | None, second: Mapping[str, Any]) -> bool:
+def same(first: Mapping[str, Any] | None, second: Mapping[str, Any]) -> bool:
     return first is not None and all(
         name in second and torch.equal(value, second[name].to(value.device))
         for name, value in first.items()
@@ -53,7 +49,7 @@ def averaged(trainer: Trainer) -> Iterator[None]:
     """Hold the averaged weights, if any. Lightning drops them when a fit stops early."""
     model = trainer.lightning_module
     averages = [compat.averaged_model(one) for one in _averaging(trainer) if one.n_averaged]
-    own = copy_weights(model) if averages else None
+    own = copy(model) if averages else None
     for average in filter(None, averages):
         StochasticWeightAveraging.transfer_weights(average, model)
     yield
