@@ -12,8 +12,10 @@ from zoo.cli.arguments import parse
 
 
 class Own(Options):
-    names: list[str] = option([], "Some names.")
-    count: int = option(1, "A count.", at_least=1)
+    names: list[str] = option([])
+    """Some names."""
+    count: int = option(1, at_least=1)
+    """A count."""
 
 
 def test_settings_keep_their_order_and_their_text():

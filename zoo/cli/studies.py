@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from zoo.cli.arguments import parse
-from zoo.cli.results import show_result
+from zoo.cli.commands import show_result
 from zoo.records.folder import RunFolder
 from zoo.studies.compare import run_comparison
 from zoo.studies.options import CompareOptions, TuneOptions

@@ -37,30 +37,25 @@ RATES = ("lr", "weight_decay")
 class RunOptions(Options):
     """A run's own options, beside those of its model, data, optimiser and trainer."""
 
-    seed_everything: int = option(0, "Seeds the weights, dropout, random splits and edge attacks.")
-    ckpt_path: Path | None = option(
-        None,
-        "A checkpoint, or agentgfm-base. Its config comes before all other settings.",
-        cli_type=str | None,
-    )
-    trust: bool = option(False, "Import whichever classes the checkpoint names, and so run them.")
-    allow_drift: bool = option(
-        False, "Go on although a column is blank, or far outside what the model was fitted on."
-    )
-    init_from: str | None = option(
-        None, "Fine-tune a checkpoint, or agentgfm-base: keep its encoder and make a new head."
-    )
-    freeze_encoder: bool = option(False, "With init_from, train the new head only.")
-    patience: int | Literal["auto"] | None = option(
-        "auto",
-        "Stop after so many validations without a better one. auto is 100, or less for the "
-        "slowest methods on a large graph.",
-        at_least=1,
-    )
-    diagnostics: int = option(100, "Epochs between diagnostics; 0 for none.", at_least=0)
-    run_dir: Path | None = option(
-        None, "The folder for this run's files. A fit makes one under runs/.", cli_type=str | None
-    )
+    seed_everything: int = 0
+    """Seeds the weights, dropout, random splits and edge attacks."""
+    ckpt_path: Path | None = option(None, cli_type=str | None)
+    """A checkpoint, or agentgfm-base. Its config comes before all other settings."""
+    trust: bool = False
+    """Import whichever classes the checkpoint names, and so run them."""
+    allow_drift: bool = False
+    """Go on although a column is blank, or far outside what the model was fitted on."""
+    init_from: str | None = None
+    """Fine-tune a checkpoint, or agentgfm-base: keep its encoder and make a new head."""
+    freeze_encoder: bool = False
+    """With init_from, train the new head only."""
+    patience: int | Literal["auto"] | None = option("auto", at_least=1)
+    """Stop after so many validations without a better one. auto is 100, or less for the slowest
+    methods on a large graph."""
+    diagnostics: int = option(100, at_least=0)
+    """Epochs between diagnostics; 0 for none."""
+    run_dir: Path | None = option(None, cli_type=str | None)
+    """The folder for this run's files. A fit makes one under runs/."""
 
     def check(self) -> None:
         seed = self.seed_everything
