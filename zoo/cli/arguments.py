@@ -18,7 +18,7 @@ from zoo import plugins
 from zoo.cli import COMMANDS
 from zoo.core.method import Method
 from zoo.runs import parsing, resolving
-from zoo.runs.config import COMPONENTS, TRAINER_DEFAULTS, Purpose, RunOptions
+from zoo.runs.config import TRAINER_DEFAULTS, Purpose, RunOptions
 from zoo.runs.settings import Settings
 
 _SHORT = {"-c": "--config", "-h": "--help"}
@@ -62,7 +62,9 @@ def parse(
 
 def _show_help(command: str, own: dict[str, Option], key: str, words: list[str]) -> None:
     """Print the help of a command or, under a key such as `model.help`, of a class. Then exit."""
-    if words and (section := key.removesuffix(".help")) in COMPONENTS:  # it may be a plug-in
+    if (
+        words and (section := key.removesuffix(".help")) in parsing.COMPONENTS
+    ):  # or a plug-in
         words = [parsing.class_path(parsing.find_class(section, words[0]))]
     for base in (Method, Callback):
         plugins.built_in(base)  # the help lists the classes that have been imported

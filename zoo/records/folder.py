@@ -1,7 +1,6 @@
 """The run folder: its name, its claim, and its small files."""
 
 import json
-import math
 import secrets
 import shutil
 from dataclasses import dataclass
@@ -108,7 +107,8 @@ class RunFolder:
         _write(self.config, yaml.safe_dump(stamped, sort_keys=False, allow_unicode=True))
 
     def write_result(self, result: dict[str, Any]) -> None:
-        _write(self.result, json.dumps(_without_nan(result), indent=2) + "\n")
+        strict = json.loads(json.dumps(result), parse_constant=lambda _: None)  # JSON has no NaN
+        _write(self.result, json.dumps(strict, indent=2) + "\n")
 
     def write_test_errors(self, errors: dict[str, Any]) -> None:
         text = json.dumps(errors, separators=(",", ":"), allow_nan=False)
@@ -156,10 +156,3 @@ def with_moved_inputs(config: dict[str, Any], folder: Path) -> dict[str, Any]:
     if not (isinstance(data, dict) and isinstance(options := data.get("init_args"), dict)):
         return config
     return config | {"data": data | {"init_args": {k: found(v) for k, v in options.items()}}}
-
-
-def _without_nan(value: Any) -> Any:
-    """JSON has no NaN, so an undefined score is null."""
-    if isinstance(value, dict):
-        return {key: _without_nan(item) for key, item in value.items()}
-    return None if isinstance(value, float) and not math.isfinite(value) else value

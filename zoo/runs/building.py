@@ -15,8 +15,9 @@ from zoo.core.dry_build import dry_build
 from zoo.core.method import Method
 from zoo.core.weights import load_weights
 from zoo.runs import earlier_fit, stored_config
-from zoo.runs.config import RATES, Component, RunConfig
+from zoo.runs.config import Component, RunConfig
 from zoo.runs.fine_tuning import FittedEncoder
+from zoo.runs.parsing import RATES
 from zoo.runs.process import follow_privacy
 
 
@@ -54,10 +55,8 @@ def build(config: RunConfig, shelf: dict[Any, Any] | None = None) -> Built:
     _require_memory(config, arguments, data)
     model = config.model.kind(**arguments)
     for name, reason in model.idle_options.items():
-        require(
-            f"model.{name}" not in config.explicit,
-            f"--model.{name} has no effect {reason}. Leave it out.",
-        )
+        if f"model.{name}" in config.explicit:
+            raise UsageError(f"--model.{name} has no effect {reason}. Leave it out.")
     data.batch_size_for(model)  # refuses one that would have no effect
     if encoder is not None:
         encoder.start(model, config.freeze_encoder)
@@ -109,11 +108,8 @@ def _require_memory(config: RunConfig, arguments: dict[str, Any], data: GraphDat
     except UsageError:
         raise
     except Exception as error:
-        require(
-            "overflow" not in str(error).lower(),
-            f"{config.model.kind.__name__}'s parameters are too many to count. Lower whichever "
-            "width was raised.",
-        )
+        too_wide = "overflow" in str(error).lower()
+        require(not too_wide, "The model's parameters are too many to count. Lower its widths.")
         return  # an outside method may need its tensors' values; the real build reports errors
     out_of_memory.advise(memory.general_advice(model))  # until its step has been sized
     fitting = config.purpose == "fit"

@@ -64,20 +64,18 @@ def claimed(
         mask = data.privacy_mask(resumed.path) if resumed else data.privacy_mask()
         for path in (*folder.files(), folder.path / "figures"):  # from before a resume
             privacy.restrict(path, mask)
-        restarted, copied, had_inputs = folder.can_start_again(), None, folder.inputs.exists()
+        restarted, had_inputs = folder.can_start_again(), folder.inputs.exists()
         try:
             if resumed and folder == earlier:
                 folder.store_inputs(data, config)
                 _ensure_best(folder, resumed)
             else:
                 _set_up(folder, earlier, built, config)
-                copied = resumed and _versions(folder)
             yield
         except BaseException as error:
             # So that the mended command finds the folder free. A restart keeps its config.
             if isinstance(error, Exception) and not restarted:
-                untrained = folder.unstarted() and not folder.best.exists()
-                if untrained or copied == _versions(folder):
+                if folder.unstarted() and not folder.best.exists():
                     folder.clear()
                 if not (had_inputs or folder.config.exists()):
                     shutil.rmtree(folder.inputs, ignore_errors=True)
@@ -94,14 +92,10 @@ def _locked(folder: RunFolder) -> Iterator[None]:
     try:
         folder.path.mkdir(parents=True, exist_ok=True)
         lock = FileLock(path).acquire(timeout=0)
-    except Timeout:
-        raise UsageError(
-            f"Another fit is running in {folder.path}. Stop it, or choose another --run_dir."
-        ) from None
     except OSError as error:
-        raise UsageError(
-            f"Cannot write to {folder.path}: {error.strerror}. Choose another --run_dir."
-        ) from None
+        reason = "another fit is running there" if isinstance(error, Timeout) else error.strerror
+        advice = "Choose another --run_dir."
+        raise UsageError(f"Cannot write to {folder.path}: {reason}. {advice}") from None
     try:
         with lock:
             yield
@@ -116,12 +110,6 @@ def _how_to_resume(folder: RunFolder) -> str:
     if is_whole_program():
         return f"python -m zoo fit --ckpt_path {shlex.quote(str(folder.last))}"
     return f"zoo.fit(ckpt_path={str(folder.last)!r})"
-
-
-def _versions(folder: RunFolder) -> list[tuple[int, int]]:
-    """This changes whenever one of the run's files is written."""
-    found = (path.stat() for path in folder.files() if path.exists())
-    return [(file.st_ino, file.st_mtime_ns) for file in found]
 
 
 def _check_history(earlier: RunFolder) -> None:

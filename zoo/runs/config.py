@@ -12,16 +12,9 @@ from datamodules.options import Options, option
 from zoo.core import checkpoint_format
 from zoo.core.hyperparameters import plain
 from zoo.runs import parsing
-from zoo.runs.parsing import is_plain
-
-COMPONENTS = ("model", "data", "optimizer", "lr_scheduler")
-"""The keys that name a class, whose options follow as `model.lr`."""
-SECTIONS = (*COMPONENTS, "trainer")
+from zoo.runs.parsing import COMPONENTS, is_plain
 
 Purpose = Literal["fit", "validate", "test", "predict", "precompute"]
-TRAINING = ("fit", "precompute")
-"""The purposes that need no trained model."""
-
 TRAINER_DEFAULTS = {
     "devices": 1,  # further devices would only repeat a full-batch step
     "max_epochs": 1000,
@@ -30,8 +23,6 @@ TRAINER_DEFAULTS = {
     "enable_model_summary": False,
     "use_distributed_sampler": False,  # the loaders share items out themselves, without padding
 }
-RATES = ("lr", "weight_decay")
-"""The optimiser's arguments that live on the model."""
 
 
 class RunOptions(Options):

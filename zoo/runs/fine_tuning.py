@@ -84,10 +84,7 @@ class FittedEncoder:
         )
         model.load_state_dict(model.state_dict() | {n: weights[n] for n in kept & weights.keys()})
         trained = {name for name, p in model.named_parameters() if p.requires_grad}
-        require(
-            not frozen or trained - kept,
-            "--freeze_encoder leaves nothing to train here. Leave it out.",
-        )
+        require(not frozen or trained - kept, "--freeze_encoder leaves nothing to train here.")
         model.start_head()
         model.freeze_entries(kept if frozen else ())
         new = ["the head", *sorted((_encoder(model) & trained) - kept)]

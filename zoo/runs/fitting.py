@@ -71,8 +71,7 @@ def fit(
                     log.info("config.yaml cannot hold the objects given as %s.", some(missing))
         with together():  # the cache's lock leaves the work to one process of each machine
             data.prepare_fit(model.precompute_steps(), trainer.limit_val_batches != 0)
-        if first:
-            log.info("Writing to %s", folder.path)
+        log.info("Writing to %s", folder.path)
         with tracked(trainer.loggers):
             for logger in trainer.loggers:
                 logger.log_hyperparams(stored)

@@ -29,6 +29,11 @@ _BASES: dict[str, type] = {
     "optimizer": Optimizer,
     "lr_scheduler": lr_scheduler.LRScheduler,
 }
+COMPONENTS = tuple(_BASES)
+"""The keys that name a class, whose options follow as `model.lr`."""
+SECTIONS = (*COMPONENTS, "trainer")
+RATES = ("lr", "weight_decay")
+"""The optimiser's arguments that live on the model."""
 # The argument that the run itself supplies.
 _SUPPLIED = {"model": "spec", "optimizer": "params", "lr_scheduler": "optimizer"}
 _NO_MODULE = " A class inside a function or a notebook must be passed itself, or moved to a module."
@@ -69,7 +74,7 @@ def find_class(section: str, choice: Any) -> type:
     """Return the class of a `model`, `data`, `optimizer` or `lr_scheduler`: itself, or by name."""
     base, kind = _BASES[section], choice
     if isinstance(choice, str):
-        kind = _imported(section, choice) if "." in choice else _by_short_name(section, choice)
+        kind = _by_name(section, choice)
     if not (isinstance(kind, type) and issubclass(kind, base)):
         shown = choice if isinstance(choice, str | type) else f"a {type(choice).__name__}"
         hint = f" Give its class, and {section}_options." if isinstance(kind, base) else ""
@@ -79,15 +84,13 @@ def find_class(section: str, choice: Any) -> type:
     return kind
 
 
-def _imported(section: str, path: str) -> Any:
-    try:
-        return resolve_name(path)
-    except (ImportError, AttributeError, ValueError) as error:
-        hint = _NO_MODULE if "<locals>" in path or path.startswith("__main__.") else ""
-        raise bad_class(section, f"{path} cannot be imported: {error}.{hint}") from None
-
-
-def _by_short_name(section: str, name: str) -> Any:
+def _by_name(section: str, name: str) -> Any:
+    if "." in name:
+        try:
+            return resolve_name(name)
+        except (ImportError, AttributeError, ValueError) as error:
+            hint = _NO_MODULE if "<locals>" in name or name.startswith("__main__.") else ""
+            raise bad_class(section, f"{name} cannot be imported: {error}.{hint}") from None
     if section in ("model", "data"):
         if kind := plugins.find(_BASES[section], name):
             return kind

@@ -4,15 +4,12 @@ from pathlib import Path
 
 from datamodules.errors import UsageError, require, suggest
 
-
-def _root() -> Path:
-    """The folder that holds `configs/`: the package in a wheel, or else the checkout."""
-    package = Path(__file__).parents[1]
-    return package if (package / "configs").is_dir() else package.parent
+_PACKAGE = Path(__file__).parents[1]
+_ROOT = _PACKAGE if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent  # a wheel, or a checkout
 
 
 def names() -> list[str]:
-    files = {p.relative_to(_root()).as_posix() for p in _root().glob("configs/**/*.yaml")}
+    files = {p.relative_to(_ROOT).as_posix() for p in _ROOT.glob("configs/**/*.yaml")}
     return sorted(files - {"configs/sweep.yaml"})  # which is W&B's to read, not `--config`'s
 
 
@@ -22,6 +19,6 @@ def locate(name: str, folder: Path = Path()) -> Path:
         require(not own.is_dir(), f"{name} is a folder. Name a file, such as a run's config.yaml.")
         return own
     if Path(name).as_posix() in names():
-        return _root() / name
+        return _ROOT / name
     hint = suggest(name, names()) if "configs" in Path(name).parts else ""
     raise UsageError(f"There is no config file {name}. {hint}".strip())

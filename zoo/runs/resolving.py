@@ -13,19 +13,8 @@ from zoo.core.hyperparameters import plain
 from zoo.records.folder import RunFolder
 from zoo.runs import config_errors, parsing, stored_config
 from zoo.runs.allowed_classes import AllowedClasses
-from zoo.runs.config import (
-    COMPONENTS,
-    RATES,
-    SECTIONS,
-    TRAINER_DEFAULTS,
-    TRAINING,
-    Checkpoint,
-    Component,
-    Purpose,
-    RunConfig,
-    RunOptions,
-)
-from zoo.runs.parsing import Setting
+from zoo.runs.config import TRAINER_DEFAULTS, Checkpoint, Component, Purpose, RunConfig, RunOptions
+from zoo.runs.parsing import COMPONENTS, RATES, SECTIONS, Setting
 from zoo.runs.settings import Settings, expand, leaves, read_config
 from zoo.runs.stored_config import TAKEN, Use, class_name
 from zoo.runs.trainers import check_trainer
@@ -41,7 +30,7 @@ IDLE = {
     "test": _OF_TRAINING,
     "predict": (*_OF_TRAINING, "data.split", "data.draws", "data.metric", "run_dir"),
 }
-"""The keys that have no effect for each purpose."""
+"""The purposes that need a trained model, each with the keys that have no effect on it."""
 
 
 def resolve(settings: Settings | Mapping[str, Any], purpose: Purpose = "fit") -> RunConfig:
@@ -51,16 +40,12 @@ def resolve(settings: Settings | Mapping[str, Any], purpose: Purpose = "fit") ->
     every = [*inherited, *own]
     options = _run_options(every, start)
     require(
-        options.ckpt_path is not None or purpose in TRAINING,
+        options.ckpt_path is not None or purpose not in IDLE,
         f"{purpose} needs a trained model: give --ckpt_path runs/NAME/best.ckpt.",
     )
     components = _components(every)
     missing = " and ".join(f"--{name}" for name in ("model", "data") if not components[name])
-    require(
-        not missing,
-        f"Give {missing}, or a --config or --ckpt_path that has them. `python -m zoo list` shows "
-        "the choices.",
-    )
+    require(not missing, f"Give {missing}, or a --config. `python -m zoo list` shows the choices.")
     config = RunConfig(
         **vars(options),
         **components,
@@ -99,7 +84,7 @@ def layers(
     if purpose == "fit":
         own = _with_restart(own, allowed)
     given = leaves(own)
-    resumed, tuned = given.get("ckpt_path"), purpose in TRAINING and given.get("init_from")
+    resumed, tuned = given.get("ckpt_path"), purpose not in IDLE and given.get("init_from")
     if not (resumed or tuned):
         return [], own, None
     path = checkpoint_format.locate(str(resumed or tuned))

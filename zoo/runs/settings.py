@@ -18,8 +18,8 @@ from zoo.core import migrations
 from zoo.core.hyperparameters import plain
 from zoo.records.folder import with_moved_inputs
 from zoo.runs import parsing, recipes
-from zoo.runs.config import COMPONENTS, SECTIONS, RunOptions
-from zoo.runs.parsing import Setting, is_plain
+from zoo.runs.config import RunOptions
+from zoo.runs.parsing import COMPONENTS, SECTIONS, Setting, is_plain
 
 Settings = list[tuple[str, Any]]
 """Pairs such as `("config", "a.yaml")`, `("model", "GCN")` and `("model.lr", 0.1)`. Later wins."""

@@ -5,14 +5,14 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Literal
 
 from datamodules import GraphDataModule
-from datamodules.errors import require
+from datamodules.errors import UsageError, require
 from datamodules.options import options_of
 from datamodules.splitting.rule import SHARES
 from zoo.core.checkpoint_format import is_pretrained
 from zoo.records.folder import with_moved_inputs
-from zoo.runs.config import SECTIONS, Checkpoint
+from zoo.runs.config import Checkpoint
 from zoo.runs.fine_tuning import FittedEncoder
-from zoo.runs.parsing import Setting, find_class
+from zoo.runs.parsing import SECTIONS, Setting, find_class
 from zoo.runs.settings import leaves
 
 DATA_NAMES = ("name", "path", "nodes", "edges", "graphs", "source")
@@ -126,22 +126,15 @@ def options_in(config: dict[str, Any], section: str) -> dict[str, Any]:
 
 
 def check_resumable(checkpoint: dict[str, Any], config: dict[str, Any]) -> None:
-    hint = " To fine-tune it, give --init_from in place of --ckpt_path."
-    require(
-        "optimizer_states" in checkpoint,
-        f"This checkpoint holds weights only; it cannot resume.{hint}",
-    )
-    require(
-        not is_pretrained(checkpoint) or config["data"]["class_path"].endswith("FewShot"),
-        f"A pretraining run resumes on FewShot only.{hint}",
-    )
+    hint = "To fine-tune it, give --init_from in place of --ckpt_path."
+    require("optimizer_states" in checkpoint, f"These are weights only, and cannot resume. {hint}")
+    if is_pretrained(checkpoint) and not config["data"]["class_path"].endswith("FewShot"):
+        raise UsageError(f"A pretraining run resumes on FewShot only. {hint}")
     stored = checkpoint["zoo"].get("config", config)
     for key in _FIXED_ON_RESUME:
-        require(
-            _look_up(stored, key) == _look_up(config, key),
-            f"--{key.replace('init_args.', '')} cannot change when a run resumes. "
-            "Leave it out, or start a new run.",
-        )
+        if _look_up(stored, key) != _look_up(config, key):
+            flag = key.replace("init_args.", "")
+            raise UsageError(f"--{flag} cannot change when a run resumes. Leave it out.")
 
 
 def _look_up(config: Any, key: str) -> Any:

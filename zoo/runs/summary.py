@@ -44,9 +44,7 @@ def describe_data(data: GraphDataModule) -> list[str]:
         lines[-1] += f", {unlabelled:,} unlabelled"
     for part, items in split._asdict().items():
         if part == "train" and isinstance(graph, LinkGraph):
-            lines.append(
-                f"  train: {len(items):,} × link, and as many other pairs drawn each epoch"
-            )
+            lines.append(f"  train: {len(items):,} × link, and as many other pairs each epoch")
         elif len(items):
             lines.append(f"  {part}: {_labels(graph, graph.y[graph.rows_of(items)])}")
     if not (graph.metric or data.options.metric) and (why := _WHY.get(spec["metric"])):
@@ -57,23 +55,15 @@ def describe_data(data: GraphDataModule) -> list[str]:
 def _labels(graph: GraphData, y: Tensor) -> str:
     if graph.has_classes:
         counts = y[y >= 0].bincount(minlength=len(graph.classes)).tolist()
-        return some(
-            (f"{n:,} × {name}" for name, n in zip(graph.classes, counts, strict=True)), _SHOWN
-        )
+        about = [f"{n:,} × {name}" for name, n in zip(graph.classes, counts, strict=True)]
+        return some(about, _SHOWN)
     about = []
     for name, values in zip(graph.targets, y.T, strict=True):
         values = values[~values.isnan()]
         if graph.target_kind == "multilabel":
             about.append(f"{name} in {int(values.sum()):,} of {len(values):,}")
         elif len(values):
-            about.append(f"{name} from {_range(values)}")
+            about.append(f"{name} from {values.min():.6g} to {values.max():.6g}")
         else:
             about.append(f"{name} never given")
     return some(about, _SHOWN)
-
-
-def _range(values: Tensor) -> str:
-    """With more digits where six would not tell the ends apart."""
-    low, high = float(values.min()), float(values.max())
-    style = ".6g" if high - low > 1e-4 * abs(high) else ".14g"
-    return f"{low:{style}} to {high:{style}}"
