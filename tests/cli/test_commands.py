@@ -194,6 +194,7 @@ def test_optimiser_flags_take_effect(flags, rate, key, cli):
         (f"fit --model GCN {FILES} --data.drop a --data.drop b", "would replace the first"),
         (f"{QUICK} --run_dir ~no-such-user/x", "no such user"),
         (f"{QUICK} --trainer.logger CSVLogger --trainer.logger.nme a", "'nme' is not accepted"),
+        (f"{QUICK} --trainer.logger.name a", "--trainer.logger: name its class"),
         ("fit --model.lr 1", "--model: name its class before its options"),
         (f"{QUICK} --data.directed", "true or false"),
         ("test --ckpt_path best.ckpt --model.lr 1", "--model.lr has no effect on test"),

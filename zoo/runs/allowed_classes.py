@@ -22,7 +22,7 @@ class AllowedClasses:
         given = [s.value for s in settings if s.key == "trust" and s.explicit]
         # No file can vouch for itself.
         self.all = bool(given) and trust.loaded(str(given[-1])) is True
-        self._named = set(_named_in(settings))
+        self._named = {path for key, value, *_ in settings for path in _named_by_user(key, value)}
 
     def allows(self, path: str) -> bool:
         if self.all or path in self._named or trust.is_own(path):
@@ -54,12 +54,11 @@ def _class_paths(key: str, value: Any) -> Iterator[str]:
             yield name
 
 
-def _named_in(settings: Iterable[Setting]) -> Iterator[str]:
-    for key, value, *_ in settings:
-        yield from _class_paths(key, value)
-        is_text = key.startswith("model.") and isinstance(value, str) and "." in value
-        if is_text and value.rpartition(".")[2][:1].isupper():  # a class, as a model's option
-            yield value
+def _named_by_user(key: str, value: Any) -> Iterator[str]:
+    yield from _class_paths(key, value)
+    is_text = key.startswith("model.") and isinstance(value, str) and "." in value
+    if is_text and value.rpartition(".")[2][:1].isupper():  # a class, as a model's option
+        yield value
 
 
 def _other_paths(name: str) -> set[str]:

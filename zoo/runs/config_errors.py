@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from textwrap import shorten
 
 from datamodules.errors import UsageError, suggest
+from zoo import plugins
 
 _SCAFFOLDING = re.compile(
     r"Parser key|Does not validate|Subtypes:|Errors:|Given value|Problem with given|"
@@ -23,8 +24,11 @@ def explain(report: str) -> UsageError:
     if found := re.search(r"arguments are required: (.+)", report):
         names = (f"--{key}.{name}" if keys else f"--{name}" for name in found[1].split(", "))
         return UsageError(f"Give {' and '.join(names)}, for which there is no default.")
+    if "is abstract" in report and keys:
+        return bad_class(key, "name its class before its options.")
     if found := re.search(r"Expected a dot import path string: (.+)", report):
-        return UsageError(f"--{key}: there is no class named {found[1]!r}. Give its full path.")
+        hint = suggest(found[1], plugins.callbacks()) if key == "trainer.callbacks" else ""
+        return UsageError(f"--{key}: {found[1]!r} is neither a class's name nor its path. {hint}")
     lines = dict.fromkeys(line.strip(" -") for line in report.splitlines())
     causes = " or ".join(line for line in lines if not _SCAFFOLDING.match(line))
     causes = re.sub(r"(?:a )?<class '([\w.]+)'>", r"\1", causes)

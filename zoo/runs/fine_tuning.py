@@ -77,11 +77,7 @@ class FittedEncoder:
         weights = self._checkpoint["state_dict"]
         before, after = shapes_of(self._fitted), shapes_of(model)
         kept = {n for n in _encoder(model) & _encoder(self._fitted) if before[n] == after[n]}
-        require(
-            kept,
-            f"--init_from: no weight of this {self._kind.__name__} suits the new data, for which "
-            "it builds another network. Fit a new one.",
-        )
+        require(kept, "--init_from: the model builds another network for this data. Fit a new one.")
         model.load_state_dict(model.state_dict() | {n: weights[n] for n in kept & weights.keys()})
         trained = {name for name, p in model.named_parameters() if p.requires_grad}
         require(not frozen or trained - kept, "--freeze_encoder leaves nothing to train here.")

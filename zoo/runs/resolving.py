@@ -37,13 +37,10 @@ def resolve(settings: Settings | Mapping[str, Any], purpose: Purpose = "fit") ->
     """Return the config that the settings come to, or refuse them. No data is read."""
     out_of_memory.advise(None)
     inherited, own, start = layers(settings, purpose)
+    if start is None and purpose in IDLE:
+        raise UsageError(f"{purpose} needs a trained model: give --ckpt_path runs/NAME/best.ckpt.")
     every = [*inherited, *own]
-    options = _run_options(every, start)
-    require(
-        options.ckpt_path is not None or purpose not in IDLE,
-        f"{purpose} needs a trained model: give --ckpt_path runs/NAME/best.ckpt.",
-    )
-    components = _components(every)
+    options, components = _run_options(every, start), _components(every)
     missing = " and ".join(f"--{name}" for name in ("model", "data") if not components[name])
     require(not missing, f"Give {missing}, or a --config. `python -m zoo list` shows the choices.")
     config = RunConfig(

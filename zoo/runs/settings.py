@@ -100,10 +100,8 @@ def _expand(key: str, value: Any, explicit: bool, folder: Path) -> Iterator[Sett
         value = migrations.upgrade_config({key: value})[key]
     if key == "config":
         yield from _of_config(value, folder)
-    elif key == "data" and isinstance(value, GraphDataModule):
-        yield from _of_datamodule(value)
-    elif key == "data" and _is_pyg(value):
-        yield from _of_datamodule(InMemory(value))
+    elif key == "data" and (isinstance(value, GraphDataModule) or _is_pyg(value)):
+        yield from _of_datamodule(value if isinstance(value, GraphDataModule) else InMemory(value))
     elif key in COMPONENTS and isinstance(value, partial):
         yield from _expand(key, {"class_path": value.func, **value.keywords}, explicit, folder)
     elif key in SECTIONS and isinstance(value, Mapping):
