@@ -2,10 +2,12 @@
 
 import argparse
 import json
+import re
 import warnings
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import lru_cache
 from pkgutil import resolve_name
+from textwrap import shorten
 from typing import Any, NamedTuple
 
 import torch
@@ -21,7 +23,6 @@ from datamodules.options import Option
 from zoo import plugins
 from zoo.core import migrations
 from zoo.core.method import Method
-from zoo.runs.config_errors import bad_class, explain, unknown
 
 _BASES: dict[str, type] = {
     "model": Method,
@@ -37,6 +38,14 @@ RATES = ("lr", "weight_decay")
 # The argument that the run itself supplies.
 _SUPPLIED = {"model": "spec", "optimizer": "params", "lr_scheduler": "optimizer"}
 _NO_MODULE = " A class inside a function or a notebook must be passed itself, or moved to a module."
+_SCAFFOLDING = re.compile(
+    r"Parser key|Does not validate|Subtypes:|Errors:|Given value|Problem with given|"
+    r"Expected a path but|Expected a <class 'NoneType'>|$"
+)
+_SOURCES = (
+    ' It takes a source, such as Benchmark("Cora"), GraphFiles(nodes=table) or '
+    "GraphFiles(path=graph); on the command line, --data GraphFiles --data.nodes nodes.csv."
+)
 
 # Weight averaging has a device among its options, which a stored config must be able to spell.
 register_type(torch.device)
@@ -175,7 +184,7 @@ def parse_flags(parser: ArgumentParser, settings: Iterable[Setting], *more: str)
     try:
         return parser.parse_args([*flags, *more])
     except argparse.ArgumentError as error:
-        raise explain(str(error)) from None
+        raise _explain(str(error)) from None
 
 
 def _with_callback_paths(value: Any) -> Any:
@@ -246,3 +255,31 @@ def _instantiated(parser: ArgumentParser, parsed: Namespace) -> Namespace:
         while not isinstance(cause, UsageError) and cause.__cause__ is not None:
             cause = cause.__cause__
         raise cause from None
+
+
+def _explain(report: str) -> UsageError:
+    """Boil one of jsonargparse's nested reports down to the cause and the fix."""
+    keys = re.findall(r'Parser key "([^"]+)"', report)
+    key = ".".join(dict.fromkeys(keys))
+    if found := re.search(r"arguments are required: (.+)", report):
+        names = (f"--{key}.{name}" if keys else f"--{name}" for name in found[1].split(", "))
+        return UsageError(f"Give {' and '.join(names)}, for which there is no default.")
+    if "is abstract" in report and keys:
+        return bad_class(key, "name its class before its options.")
+    if found := re.search(r"Expected a dot import path string: (.+)", report):
+        hint = suggest(found[1], plugins.callbacks()) if key == "trainer.callbacks" else ""
+        return UsageError(f"--{key}: {found[1]!r} is neither a class's name nor its path. {hint}")
+    lines = dict.fromkeys(line.strip(" -") for line in report.splitlines())
+    causes = " or ".join(line for line in lines if not _SCAFFOLDING.match(line))
+    causes = re.sub(r"(?:a )?<class '([\w.]+)'>", r"\1", causes)
+    causes = causes.replace(" or Expected", " or").replace("a typing.Literal", "one of ")
+    return UsageError(shorten(f"--{key}: {causes}" if keys and causes else report, 400))
+
+
+def unknown(key: str, known: Iterable[str], owner: str = "This command") -> UsageError:
+    hint = suggest(f"--{key}", [f"--{option}" for option in known])
+    return UsageError(f"{owner} has no option --{key}. {hint}")
+
+
+def bad_class(section: str, problem: str) -> UsageError:
+    return UsageError(f"--{section}: {problem}{_SOURCES if section == 'data' else ''}")

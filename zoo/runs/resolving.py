@@ -11,7 +11,7 @@ from datamodules.errors import UsageError, require
 from zoo.core import checkpoint_format, out_of_memory
 from zoo.core.hyperparameters import plain
 from zoo.records.folder import RunFolder
-from zoo.runs import config_errors, parsing, stored_config
+from zoo.runs import parsing, stored_config
 from zoo.runs.allowed_classes import AllowedClasses
 from zoo.runs.config import TRAINER_DEFAULTS, Checkpoint, Component, Purpose, RunConfig, RunOptions
 from zoo.runs.parsing import COMPONENTS, RATES, SECTIONS, Setting
@@ -98,7 +98,7 @@ def check_key(key: str, others: Iterable[str] = ()) -> None:
     """Refuse a key that no run has, and suggest one of a run's or of the `others`."""
     known = [*RunOptions.declared, *SECTIONS, "config"]
     if key not in known and key.partition(".")[0] not in SECTIONS:
-        raise config_errors.unknown(key, [*known, *others])
+        raise parsing.unknown(key, [*known, *others])
 
 
 def _with_restart(own: list[Setting], allowed: AllowedClasses) -> list[Setting]:
@@ -169,7 +169,7 @@ def _component(section: str, settings: Sequence[Setting]) -> Component | None:
                 carried, options = [*carried, *options], []
         elif setting.key.startswith(f"{section}."):
             if choice is None:
-                raise config_errors.bad_class(section, "name its class before its options.")
+                raise parsing.bad_class(section, "name its class before its options.")
             options.append(setting)
     if choice is None:
         return None
@@ -190,7 +190,7 @@ def _trainer(settings: Sequence[Setting]) -> dict[str, Any]:
     if isinstance(strategy, dict) and f"trainer.strategy.{unused}" not in leaves(given):
         strategy["init_args"] |= dict.fromkeys(strategy["init_args"].keys() & {unused}, True)
     for name in options.keys() - stock.keys():
-        raise config_errors.unknown(f"trainer.{name}", [f"trainer.{key}" for key in stock])
+        raise parsing.unknown(f"trainer.{name}", [f"trainer.{key}" for key in stock])
     return {k: v for k, v in options.items() if k in TRAINER_DEFAULTS or v != stock[k]}
 
 
