@@ -308,7 +308,7 @@ def test_a_single_node_can_be_predicted():
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [
-        ("--model.adjacency_share 0.8 --model.attention_share 0.3", "must lie between 0 and 1"),
+        ("--model.adjacency_share 0.8 --model.attention_share 0.3", "must be at most 1, not 1.1"),
         ("--model.gain 2 --model.max_gain 1", "at least gain"),
         ("--model.variant no_global --model.trees 2", "no effect without the forest"),
         ("--model.variant one_tree --model.trees 2", "no effect in the variant one_tree"),

@@ -25,18 +25,20 @@ from zoo.tasks.task import Task
 log = logging.getLogger(__name__)
 
 MAX_FITTED_NODES = 25_000
+Losses = Callable[[], tuple[Tensor, Tensor]]  # of training and of validation
 
 
 class Labels(NamedTuple):
+    task: Task
     nodes: Tensor
     y: Tensor
 
     def among(self, rows: Tensor) -> "Labels":
         """Number the nodes by their places in `rows`, which ascend."""
-        return Labels(torch.searchsorted(rows, self.nodes.contiguous()), self.y)
+        return self._replace(nodes=torch.searchsorted(rows, self.nodes.contiguous()))
 
-    def loss(self, task: Task, logits: Tensor) -> Tensor:
-        return task.loss(logits.index_select(0, self.nodes), self.y)
+    def loss(self, logits: Tensor) -> Tensor:
+        return self.task.loss(logits.index_select(0, self.nodes), self.y)
 
 
 class Inputs(NamedTuple):
@@ -86,9 +88,7 @@ class Estimator(nn.Module):
         weight = torch.randn(in_channels, 3 * out_channels) / math.sqrt(in_channels)
         self.weight = nn.Parameter(weight, requires_grad=False)
 
-    def forward(
-        self, x: Matrix, graph: Pattern, rows: Tensor | None = None
-    ) -> tuple[Tensor, Tensor]:
+    def forward(self, x: Matrix, graph: Pattern, rows: Tensor | None = None) -> tuple[Tensor, ...]:
         """Shapes: [N, F] -> logits [N, C], and α [E] in the order of the graph's entries.
 
         With `rows` [R], the graph holds only those nodes' rows, and the logits are [R, C].
@@ -127,16 +127,14 @@ class EarlyStages(nn.Module):
         edges = Augmentation(neighbours).run(graph, Cache())["edge_index"]
         return edges.to(inputs.edge_index.device)
 
-    def fit(self, inputs: Inputs, task: Task, train: Labels, val: Labels) -> Tensor:
+    def fit(self, inputs: Inputs, train: Labels, val: Labels) -> Tensor:
         """Keep each stage's epoch of the lowest validation loss. Returns Ĝ's edges."""
-        self._fit_labeller(inputs, task, train, val)
+        self._fit_labeller(inputs, train, val)
         edges = self.augment(inputs)
-        self._fit_estimator(inputs, edges, task, train, val)
+        self._fit_estimator(inputs, edges, train, val)
         return edges
 
-    def _fit_estimator(
-        self, inputs: Inputs, edges: Tensor, task: Task, train: Labels, val: Labels
-    ) -> None:
+    def _fit_estimator(self, inputs: Inputs, edges: Tensor, train: Labels, val: Labels) -> None:
         size, options, rows = inputs.x.shape[0], self.options, None
         graph = pattern_of(edges, size)
         target = self.pseudo_labels(inputs).to(self.estimator.weight.dtype)
@@ -149,33 +147,27 @@ class EarlyStages(nn.Module):
 
         def losses() -> tuple[Tensor, Tensor]:
             logits, _ = self.estimator(inputs.x, graph, rows)
-            if options.from_labels:
-                loss = train.loss(task, logits)
-            elif self.kind in ("regression", "multilabel"):
-                loss = task.loss(logits, target)
-            else:
-                loss = F.cross_entropy(logits, target)
-            return loss, val.loss(task, logits.detach())
+            soft = train.task.loss if self.kind in ("regression", "multilabel") else F.cross_entropy
+            loss = train.loss(logits) if options.from_labels else soft(logits, target)
+            return loss, val.loss(logits.detach())
 
-        rates = options.estimator_lr, options.estimator_decay
-        _descend(self.estimator.weight, losses, options.stage_epochs, *rates)
+        self._descend(self.estimator.weight, losses, options.estimator_lr, options.estimator_decay)
 
-    def _fit_labeller(self, inputs: Inputs, task: Task, train: Labels, val: Labels) -> None:
+    def _fit_labeller(self, inputs: Inputs, train: Labels, val: Labels) -> None:
         labeller, options, fitted = self.labeller, self.options, {}
         rows = torch.cat([train.nodes, val.nodes]).unique()
         train, val = train.among(rows), val.among(rows)
 
         def losses(predict: Callable[[], Tensor]) -> tuple[Tensor, Tensor]:
             logits = predict()
-            return train.loss(task, logits), val.loss(task, logits.detach())
+            return train.loss(logits), val.loss(logits.detach())
 
         for kind in (False, True) if options.homophilous is None else (options.homophilous,):
             labeller.homophilous.fill_(kind)
             labeller.weight.zero_()
             rates = options.pseudo_label_lr, options.pseudo_label_decay
             known = partial(losses, labeller.at(rows, inputs.x, inputs.adjacency))
-            loss = _descend(labeller.weight, known, options.stage_epochs, *rates)
-            fitted[kind] = loss, labeller.weight.clone()
+            fitted[kind] = self._descend(labeller.weight, known, *rates), labeller.weight.clone()
         chosen = min(fitted, key=lambda kind: fitted[kind][0])
         labeller.homophilous.fill_(chosen)
         labeller.weight.copy_(fitted[chosen][1])
@@ -191,25 +183,18 @@ class EarlyStages(nn.Module):
                 *("homophilous" if chosen else "heterophilous", fitted[True][0], fitted[False][0]),
             )
 
-
-def _descend(
-    weight: nn.Parameter,
-    losses: Callable[[], tuple[Tensor, Tensor]],
-    epochs: int,
-    lr: float,
-    weight_decay: float,
-) -> float:
-    """Run Adam on the first of `losses()`. Keep the weight of the lowest second; return that."""
-    optimizer = torch.optim.Adam([weight], lr=lr, weight_decay=weight_decay, fused=True)
-    lowest, best = precise(weight).new_full((), math.inf), weight.detach().clone()
-    with torch.enable_grad():
-        weight.requires_grad_()
-        for _ in range(epochs):
-            loss, held_out = losses()
-            better = held_out < lowest  # no `if`, which would wait for a GPU
-            lowest, best = held_out.where(better, lowest), weight.detach().where(better, best)
-            loss.backward()
-            optimizer.step()
-            optimizer.zero_grad()
-    weight.requires_grad_(False).copy_(best)
-    return float(lowest)
+    def _descend(self, weight: Tensor, losses: Losses, lr: float, decay: float) -> float:
+        """Run Adam, and keep the weight of the lowest validation loss. Returns that loss."""
+        optimizer = torch.optim.Adam([weight], lr=lr, weight_decay=decay, fused=True)
+        lowest, best = precise(weight).new_full((), math.inf), weight.detach().clone()
+        with torch.enable_grad():
+            weight.requires_grad_()
+            for _ in range(self.options.stage_epochs):
+                loss, held_out = losses()
+                better = held_out < lowest  # no `if`, which would wait for a GPU
+                lowest, best = held_out.where(better, lowest), weight.detach().where(better, best)
+                loss.backward()
+                optimizer.step()
+                optimizer.zero_grad()
+        weight.requires_grad_(False).copy_(best)
+        return float(lowest)

@@ -12,15 +12,10 @@ from datamodules import Forest
 
 
 class Levels(NamedTuple):
-    """All trees at once, level by level. Each tuple has one tensor for each level.
+    """All trees at once, level by level. Each tuple has one tensor for each level."""
 
-    Attributes:
-        node: [T N], the levels end to end.
-        parent: Where each entry's parent stands within the level above.
-    """
-
-    node: Tensor
-    parent: tuple[Tensor, ...]
+    node: Tensor  # [T N], the levels end to end
+    parent: tuple[Tensor, ...]  # where each entry's parent stands within the level above
     up: tuple[Tensor, ...]
     down: tuple[Tensor, ...]
 

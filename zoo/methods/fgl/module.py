@@ -1,18 +1,18 @@
 """FGL as a method: its four stages behind one `fit`, what it stores, and its trace."""
 
 import logging
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
 from callbacks import ForestTrace
-from datamodules import Spec, privacy
+from datamodules import Spec, UsageError, privacy
 from datamodules.cache import fingerprint
 from datamodules.errors import require, some
 from zoo.core.memory import Need, Size
-from zoo.core.method import Method, Output, Trace
+from zoo.core.method import Method, Output
 from zoo.core.options import DROPOUT, RATES
 from zoo.core.ranks import from_all_ranks, on_first_rank
 from zoo.layers.memo import Memo
@@ -98,11 +98,11 @@ class FGL(Method):
         # Nothing is left to learn, but Lightning wants a loss that it can differentiate.
         return Output(z[batch.target_index] + 0 * self.network.weight[0, 0], z)
 
-    def trace(self, kind: type[Trace], batch: Data, **options: Any) -> Trace | None:
+    def trace(self, kind: type, batch: Data, **options: Any) -> Any:
         if kind is not ForestTrace or (trees := (prepared := self._prepare(batch)).trees) is None:
             return None
         edges, scores = prepared.structure.edges(batch.x.device), prepared.structure.scores()
-        return cast(Trace, ForestTrace(batch.edge_index, edges, scores.to(batch.x), *trees.forest))
+        return ForestTrace(batch.edge_index, edges, scores.to(batch.x), *trees.forest)
 
     def fit_stages(self, train: Data, val: Data | None = None) -> None:
         """Train the early stages and draw the trees. `Trainer.fit` does it for a new model.
@@ -111,12 +111,12 @@ class FGL(Method):
             train: The graph, with the training nodes' `target_index` and `y`.
             val: The validation nodes' two. Without them, the training loss chooses the epochs.
         """
-        known = (Labels(part.target_index, part.y) for part in (train, val or train))
+        known = (Labels(self.task, part.target_index, part.y) for part in (train, val or train))
         inputs = Inputs.of(train.x, train.edge_index, train.edge_weight, self.options.unit_rows)
-        key = _graph_key(train.x, train.edge_index, train.edge_weight)
+        key = fingerprint(train.x.float(), train.edge_index, train.edge_weight)
         # What the stages put in the cache is as private as the data's files.
         with torch.no_grad(), privacy.like(self.trainer_data):
-            structure = self._attend(key, inputs, self.guide.fit(inputs, self.task, *known))
+            structure = self._attend(key, inputs, self.guide.fit(inputs, *known))
             self._keep(structure.with_trees(len(train.x), self.options.sampling, int(self.seed)))
         if train.edge_weight is not None and not self.guide.labeller.homophilous:
             log.warning(
@@ -126,9 +126,8 @@ class FGL(Method):
 
     def on_fit_start(self) -> None:
         if self._fitted is None:
-            data = getattr(self.trainer, "datamodule", None)
+            data: Any = getattr(self.trainer, "datamodule", None)
             require(data, "FGL trains its early stages on a datamodule. Or call fit_stages first.")
-            assert data is not None
             train, val = next(iter(data.train_dataloader())), None
             train = self.cast_batch(data.transfer_batch_to_device(train, self.device, 0))
             if self.trainer.enable_validation:
@@ -173,11 +172,9 @@ class FGL(Method):
 
     @torch.no_grad()
     def _build(self, x: Tensor, edge_index: Tensor, weight: Tensor | None) -> _Prepared:
-        require(
-            self._fitted is not None or not self.training,
-            "FGL's early stages are untrained: call fit_stages first, or use Trainer.fit.",
-        )
-        structure, key = self._fitted, _graph_key(x, edge_index, weight)
+        if self._fitted is None and self.training:
+            raise UsageError("FGL's stages are untrained: call fit_stages, or use Trainer.fit.")
+        structure, key = self._fitted, fingerprint(x.float(), edge_index, weight)
         with torch.autocast(x.device.type, enabled=False), privacy.like(self.trainer_data):
             inputs = Inputs.of(x, edge_index, weight, self.options.unit_rows)
             if structure is None or structure.key != key:
@@ -194,7 +191,3 @@ class FGL(Method):
     def _attend(self, key: str, inputs: Inputs, edges: Tensor) -> Structure:
         _, attention = self.guide.estimator(inputs.x, pattern_of(edges, inputs.x.shape[0]))
         return Structure(key, edges.int().cpu(), precise(attention).cpu())
-
-
-def _graph_key(x: Tensor, edge_index: Tensor, weight: Tensor | None) -> str:
-    return fingerprint(x.float(), edge_index, weight)

@@ -99,14 +99,10 @@ class FGLOptions(KNNOptions):
 
     def check(self) -> None:
         super().check()
-        require(
-            self.max_gain is None or self.max_gain >= self.gain,
-            f"max_gain must be at least gain, which is {self.gain}, not {self.max_gain}.",
-        )
+        bound, gain = self.max_gain or self.gain, self.gain
+        require(bound >= gain, f"max_gain must be at least gain, which is {gain}, not {bound}.")
         both = round(self.adjacency_share + self.attention_share, 9)
-        require(
-            both <= 1, f"adjacency_share + attention_share must lie between 0 and 1, not {both}."
-        )
+        require(both <= 1, f"adjacency_share + attention_share must be at most 1, not {both}.")
 
     def for_data(self, spec: Spec) -> Self:
         require(not spec["collection"], "FGL works on one graph. For many graphs, use GSSC or GIN.")

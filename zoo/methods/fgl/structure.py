@@ -25,19 +25,13 @@ def pattern_of(edge_index: Tensor, size: int) -> Pattern:
 
 @dataclass(frozen=True)
 class Structure:
-    """Ĝ, α and the trees of one graph, on the CPU, as a checkpoint stores them.
+    """Ĝ, α and the trees of one graph, on the CPU, as a checkpoint stores them."""
 
-    Attributes:
-        key: A hash of the graph's features and edges.
-        edge_index, attention: Ĝ's symmetric and sorted [2, E], and [E] with α(i→j) at (i, j).
-        tree_offset, tree_depth: See `SpanningTrees`. None if no trees were asked for.
-    """
-
-    key: str
-    edge_index: Tensor
-    attention: Tensor
-    sampling: Sampling | None = None
-    tree_offset: Tensor | None = None
+    key: str  # a hash of the graph's features and edges
+    edge_index: Tensor  # Ĝ's [2, E], symmetric and sorted
+    attention: Tensor  # [E], with α(i→j) at (i, j)
+    sampling: Sampling | None = None  # None without trees
+    tree_offset: Tensor | None = None  # see `SpanningTrees`
     tree_depth: Tensor | None = None
 
     def edges(self, device: torch.device) -> Tensor:
