@@ -27,10 +27,9 @@ from zoo import GSSC
 from zoo.layers.messages import Edges, two_layers
 from zoo.methods.gssc import reference
 from zoo.methods.gssc.basis import Basis, Tiling
-from zoo.methods.gssc.convolution import GSSCConv
+from zoo.methods.gssc.convolution import GSSCConv, Spectrum
 from zoo.methods.gssc.network import Block
 from zoo.methods.gssc.options import GSSCOptions
-from zoo.methods.gssc.spectrum import Spectrum
 
 R = 32
 
@@ -54,7 +53,8 @@ def layer_inputs(batch: Data, m: int) -> tuple[Tensor, Spectrum]:
     """What a model prepares once per batch, for all its layers."""
     n, d = batch.eigenvectors.shape
     phi = torch.randn(len(batch.ptr) - 1, d, R, requires_grad=True)
-    spectrum = Spectrum(Basis(batch.eigenvectors, Tiling(batch.ptr)), phi, torch.rand(n, 1))
+    degree_terms = torch.cat([torch.ones(n, 1), torch.rand(n, 1)], dim=1)
+    spectrum = Spectrum(Basis(batch.eigenvectors, Tiling(batch.ptr)), phi, degree_terms)
     return torch.randn(n, m, requires_grad=True), spectrum
 
 
@@ -63,7 +63,7 @@ def compare_operators(title: str, batch: Data, m: int) -> str:
     z = reference.positions(batch.eigenvectors, spectrum.phi, batch.batch).detach().requires_grad_()
     return race(
         f"Operator, {title}",
-        lambda: reference.padded(layer, x, z, spectrum.log_degree, batch.batch),
+        lambda: reference.padded(layer, x, z, spectrum.degree_terms[:, 1:], batch.batch),
         lambda: layer(x, spectrum),
     )
 

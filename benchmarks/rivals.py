@@ -22,7 +22,7 @@ from zoo.methods.agentgfm import reference as plain_agentgfm
 from zoo.methods.fgl import reference as plain_fgl
 from zoo.methods.gpm import reference as plain_gpm
 from zoo.methods.gssc import reference as plain_gssc
-from zoo.methods.gssc.spectrum import Spectrum
+from zoo.methods.gssc.convolution import Spectrum
 from zoo.methods.idgl import reference as plain_idgl
 from zoo.methods.idgl.module import first_plus_mean
 
@@ -63,7 +63,7 @@ def gssc(model: Any, batch: Data) -> Trainee:
 
     def padded(layer: Any, x: Tensor, spectrum: Spectrum) -> Tensor:
         z = plain_gssc.positions(spectrum.basis.vectors, spectrum.phi, owner)
-        return plain_gssc.padded(layer, x, z, spectrum.log_degree, owner)
+        return plain_gssc.padded(layer, x, z, spectrum.degree_terms[:, 1:], owner)
 
     for block in model.network.blocks:
         block.conv.forward = partial(padded, block.conv)

@@ -12,11 +12,10 @@ from tests.support.graphs import any_graph, batch_of, from_nx, laplacian
 from zoo.layers.messages import Edges, gine_sum
 from zoo.methods.gssc import reference
 from zoo.methods.gssc.basis import Basis, Tiling
-from zoo.methods.gssc.convolution import GSSCConv
+from zoo.methods.gssc.convolution import GSSCConv, Spectrum
 from zoo.methods.gssc.local import GatedGCN
-from zoo.methods.gssc.network import Block
+from zoo.methods.gssc.network import Block, EigenvalueNetwork
 from zoo.methods.gssc.options import GSSCOptions
-from zoo.methods.gssc.spectrum import EigenvalueNetwork, Spectrum
 
 M, D = 6, 5
 FORMS = {
@@ -30,6 +29,10 @@ FORMS = {
     "bare": {"self_term": "none", "projections": False},
     "self term alone has maps": {"projections": False},
 }
+
+
+def spectrum_of(basis, phi, log_degree):
+    return Spectrum(basis, phi, torch.cat([torch.ones_like(log_degree), log_degree], dim=1))
 
 
 def assert_same_with_gradients(ours, theirs, inputs):
@@ -51,7 +54,7 @@ def test_it_equals_the_kernel_sum_and_the_padded_form(form, graphs, tile):
         if tile:
             patch.setattr("zoo.methods.gssc.basis._CHUNK", tile)
             patch.setattr("zoo.methods.gssc.basis._MAX_PADDING", 0)
-        ours = layer(x, Spectrum(Basis(vectors, Tiling(batch.ptr)), phi, log_degree))
+        ours = layer(x, spectrum_of(Basis(vectors, Tiling(batch.ptr)), phi, log_degree))
     z = reference.positions(vectors, phi, batch.batch)
     owned = [batch.batch == g for g in range(len(graphs))]
     explicit = [
@@ -72,7 +75,7 @@ def test_signs_rotations_order_and_unused_slots_change_nothing(form):
 
     def run(values, vectors):
         basis = Basis(vectors, Tiling(torch.tensor([0, 7])))
-        return layer(x, Spectrum(basis, network(values[None]), x[:, :1].abs()))
+        return layer(x, spectrum_of(basis, network(values[None]), x[:, :1].abs()))
 
     expected, order = run(values, vectors), torch.randperm(6)
     rotations = torch.linalg.qr(torch.randn(3, 2, 2, dtype=torch.float64)).Q
@@ -89,7 +92,7 @@ def test_with_the_whole_spectrum_and_gain_lambda_it_is_the_laplacian(graph):
     batch = batch_of([from_nx(graph)], [Eigenpairs(12)])
     layer, x = GSSCConv(M, 1, **FORMS["bare"], degree_scaling=False), torch.randn(len(graph), M)
     basis = Basis(batch.eigenvectors, Tiling(batch.ptr))
-    h = layer(x, Spectrum(basis, batch.eigenvalues.sqrt()[..., None], x[:, :1]))
+    h = layer(x, spectrum_of(basis, batch.eigenvalues.sqrt()[..., None], x[:, :1]))
     assert_close(h, laplacian(graph).float() @ x, atol=1e-4, rtol=1e-4)
 
 
@@ -101,7 +104,7 @@ def test_it_reaches_along_a_path_but_not_across_components():
         EigenvalueNetwork(8)(batch.eigenvalues),
         Basis(batch.eigenvectors, Tiling(batch.ptr)),
     )
-    GSSCConv(M, 8)(x, Spectrum(basis, phi, torch.ones(49, 1)))[0].sum().backward()
+    GSSCConv(M, 8)(x, spectrum_of(basis, phi, torch.ones(49, 1)))[0].sum().backward()
     assert x.grad[39].abs().max() > 1e-6 and not x.grad[40:].any()
 
 
@@ -109,7 +112,7 @@ def test_what_is_kept_for_the_backward_pass_grows_linearly():
     def kept(size):
         layer, sizes = GSSCConv(M, M), []
         basis = Basis(torch.randn(size, D), Tiling(torch.tensor([0, size])))
-        spectrum = Spectrum(basis, torch.randn(1, D, M), torch.ones(size, 1))
+        spectrum = spectrum_of(basis, torch.randn(1, D, M), torch.ones(size, 1))
         with torch.autograd.graph.saved_tensors_hooks(lambda t: sizes.append(t.numel()), id):
             layer(torch.randn(size, M, requires_grad=True), spectrum)
         return sum(sizes)

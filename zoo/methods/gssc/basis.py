@@ -15,11 +15,8 @@ class Tiling:
     """Deals the nodes into C tiles of one size, each within one graph.
 
     Graphs of like size get a padded tile each. Otherwise each is cut into tiles of 32 nodes, whose
-    partial sums are added up.
-
-    Args:
-        ptr: [G + 1] bounds of the graphs' nodes.
-        weight: What a node counts for in its graph's sums: N / n in a subgraph of n among N nodes.
+    partial sums are added up. `ptr` [G + 1] bounds the graphs' nodes. In its graph's sums a node
+    counts for `weight`, which is N / n in a subgraph of n among N nodes.
     """
 
     def __init__(self, ptr: Tensor, weight: float = 1.0) -> None:

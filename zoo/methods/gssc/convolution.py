@@ -1,48 +1,48 @@
 """The global convolution, factorised."""
 
-from typing import Literal
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from zoo.methods.gssc.spectrum import Spectrum
+from datamodules.options import Configurable
+from zoo.methods.gssc.basis import Basis
+from zoo.methods.gssc.options import ConvolutionOptions
 
-Gain = Literal["shared", "per_channel"]
-SelfTerm = Literal["own", "tied", "none"]
 _SELF_FACTORS = {"own": 2, "tied": 1, "none": 0}
 
 
-class GSSCConv(nn.Module):
+class Spectrum(NamedTuple):
+    """What all layers share. Node u's position z_u [d, r], with rows P[u, k] Φ[k], is not built."""
+
+    basis: Basis  # P [N, d]
+    phi: Tensor  # Φ [G, d, r], zero in unused slots
+    degree_terms: Tensor  # [N, 2] rows of (1, log(1 + degree)), which make the scaling one product
+
+
+class GSSCConv(Configurable, nn.Module):
     """H = (P (G ⊙ (Pᵀ X' Wo))) Wout + bias + ((P ⊙ P) Gs) ⊙ (X' Ws), in O(n d m).
 
     G = (Φ Wq) ⊙ (Φ Wk) and Gs = (Φ Wsq) ⊙ (Φ Wsk) are [d, m] per channel, or summed to [d, 1].
-    X' = X ⊙ (a + log(1 + degree) b). `GSSCOptions` describes the keywords.
+    X' = X ⊙ (a + log(1 + degree) b).
     """
 
-    def __init__(
-        self,
-        channels: int,
-        phi_channels: int,
-        *,
-        gain: Gain = "shared",
-        selection: bool = False,
-        self_term: SelfTerm = "own",
-        degree_scaling: bool = True,
-        output_map: bool = True,
-        projections: bool = True,
-    ) -> None:
+    options: ConvolutionOptions
+
+    def __init__(self, channels: int, phi_channels: int, **options: Any) -> None:
         super().__init__()
-        self.shared, self.has_queries = gain == "shared", projections
+        self.options = form = self.parse_options(**options)
+        self.shared = form.gain != "per_channel" and not form.selection
         self.width = phi_channels if self.shared else channels
-        factors = 2 * projections + _SELF_FACTORS[self_term]
+        factors = 2 * form.projections + _SELF_FACTORS[form.self_term]
         self.kernels = _linear(factors, phi_channels, factors * self.width)  # Wq, Wk, Wsq, Wsk
-        self.value = _linear(projections, channels, channels)  # Wo
-        self.output = _linear(projections and output_map, channels, channels, bias=True)  # Wout
-        self.self_value = _linear(self_term != "none", channels, channels)  # Ws
-        self.selection_kernels = _linear(selection, channels, 2 * channels)  # Wdq, Wdk
-        self.selection_value = _linear(selection, channels, channels)  # Wdv
+        self.value = _linear(form.projections, channels, channels)  # Wo
+        self.output = _linear(form.projections and form.output_map, channels, channels, bias=True)
+        self.self_value = _linear(form.self_term != "none", channels, channels)  # Ws
+        self.selection_kernels = _linear(form.selection, channels, 2 * channels)  # Wdq, Wdk
+        self.selection_value = _linear(form.selection, channels, channels)  # Wdv
         scaling = torch.randn(2, channels) / (2 * channels) ** 0.5
-        self.scaling = nn.Parameter(scaling) if degree_scaling else None  # a, b
+        self.scaling = nn.Parameter(scaling) if form.degree_scaling else None  # a, b
 
     def forward(self, x: Tensor, spectrum: Spectrum) -> Tensor:
         """Shapes: [N, m] -> [N, m]."""
@@ -69,7 +69,7 @@ class GSSCConv(nn.Module):
     def factors(self, positions: Tensor) -> list[Tensor]:
         """Return [..., r] positions times Wq, Wk and, with a self term, Wsq and Wsk."""
         parts = [] if self.kernels is None else list(self.kernels(positions).split(self.width, -1))
-        parts = parts if self.has_queries else [positions, positions, *parts]
+        parts = parts if self.options.projections else [positions, positions, *parts]
         return parts + parts[-1:] * (len(parts) == 3)
 
     def gains(self, phi: Tensor) -> tuple[Tensor, Tensor]:

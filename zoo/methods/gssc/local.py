@@ -52,11 +52,9 @@ class PNA(nn.Module):
 
     def __init__(self, channels: int) -> None:
         super().__init__()
-        histogram = torch.ones(2)  # only the degree scalers read it
-        aggregators = ["mean", "max", "sum"]
-        self.conv = PNAConv(
-            channels, channels, aggregators, ["identity"], histogram, edge_dim=PNA_EDGE_CHANNELS
-        )
+        unused = torch.ones(2)  # the histogram, which only the degree scalers read
+        aggregation = ["mean", "max", "sum"], ["identity"], unused
+        self.conv = PNAConv(channels, channels, *aggregation, edge_dim=PNA_EDGE_CHANNELS)
 
     def forward(self, x: Tensor, e: Tensor, edges: Edges) -> tuple[Tensor, Tensor]:
         return self.conv(x, edges.index, e.expand(edges.index.size(1), -1)), e

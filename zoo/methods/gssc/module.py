@@ -1,7 +1,7 @@
 """GSSC as a method: its precompute steps and its trace."""
 
 from collections.abc import Sequence
-from typing import Any, cast
+from typing import Any
 
 from torch.optim import AdamW
 from torch_geometric.data import Data
@@ -9,7 +9,7 @@ from torch_geometric.data import Data
 from callbacks import SpectrumTrace
 from datamodules import Eigenpairs, RandomFeatures, ReturnProbabilities, Spec, Step
 from zoo.core.memory import Need, Size
-from zoo.core.method import Method, Output, Trace
+from zoo.core.method import Method, Output
 from zoo.core.options import DROPOUT, LOW_RATES
 from zoo.methods.gssc.network import GSSCNetwork
 from zoo.methods.gssc.options import GSSCOptions
@@ -71,5 +71,5 @@ class GSSC(Method):
         embeddings = self.network(batch)
         return Output(self.head(embeddings, batch), embeddings)
 
-    def trace(self, kind: type[Trace], batch: Data, **options: Any) -> Trace | None:
-        return cast(Trace | None, self.network.trace(batch)) if kind is SpectrumTrace else None
+    def trace(self, kind: type, batch: Data, **options: Any) -> Any:
+        return self.network.trace(batch) if kind is SpectrumTrace else None

@@ -1,4 +1,4 @@
-"""The stack of blocks, from a batch to node embeddings."""
+"""The eigenvalue network φ and the stack of blocks, from a batch to node embeddings."""
 
 import torch
 from torch import Tensor, nn
@@ -12,10 +12,53 @@ from zoo.layers.memo import Memo
 from zoo.layers.messages import Edges
 from zoo.layers.norm import NORMS
 from zoo.methods.gssc.basis import Basis, Tiling
-from zoo.methods.gssc.convolution import GSSCConv
+from zoo.methods.gssc.convolution import GSSCConv, Spectrum
 from zoo.methods.gssc.local import GINE, PNA, PNA_EDGE_CHANNELS, GatedGCN
-from zoo.methods.gssc.options import OF_THE_CONVOLUTION, GSSCOptions
-from zoo.methods.gssc.spectrum import EigenvalueNetwork, FilterTable, Spectrum
+from zoo.methods.gssc.options import ConvolutionOptions, GSSCOptions
+
+_ROUNDS = 3
+
+
+def _stage(in_channels: int, width: int) -> list[nn.Module]:
+    return [nn.Linear(in_channels, width), nn.LayerNorm(width), nn.SiLU()]
+
+
+class EigenvalueNetwork(nn.Module):
+    """φ, equivariant over a graph's eigenvalues.
+
+    e_k = SiLU(LN(Linear(√λ_k))); then three times e_k ← e_k + B(e_k) ⊙ mean_j A(e_j).
+    """
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.lift = nn.Sequential(*_stage(1, width))
+        self.pooled, self.own = (
+            nn.ModuleList(
+                nn.Sequential(*_stage(width, width), *_stage(width, width)) for _ in range(_ROUNDS)
+            )
+            for _ in "AB"
+        )
+
+    def forward(self, eigenvalues: Tensor) -> Tensor:
+        """Shapes: [G, d], zero in unused slots -> Φ [G, d, r]."""
+        mask = (eigenvalues > 0).to(eigenvalues.dtype)[..., None]
+        weights = (mask / mask.sum(1, keepdim=True).clamp_min(1)).mT
+        e = self.lift(eigenvalues.sqrt()[..., None])
+        for pooled, own in zip(self.pooled, self.own, strict=True):
+            e = e + own(e) * (weights @ pooled(e))
+        return e * mask
+
+
+class FilterTable(nn.Module):
+    """Stands in for φ with random features: a learned row per filter, shared by its samples."""
+
+    def __init__(self, filters: int, samples: int, width: int) -> None:
+        super().__init__()
+        self.samples, self.table = samples, nn.Parameter(torch.randn(filters, width) / 2)
+
+    def forward(self, graphs: int) -> Tensor:
+        """Returns Φ [G, filters × samples, r]."""
+        return self.table.repeat_interleave(self.samples, dim=0).expand(graphs, -1, -1)
 
 
 class Block(nn.Module):
@@ -31,16 +74,14 @@ class Block(nn.Module):
 
     def __init__(self, options: GSSCOptions, last: bool = False) -> None:
         super().__init__()
-        self.options, width = options, options.hidden_channels
+        self.options, width, r = options, options.hidden_channels, options.phi_channels
         self.local: nn.Module
         if options.local == "gatedgcn":
             self.local = GatedGCN(width, options.local_dropout, last)
         else:
             self.local = GINE(width) if options.local == "gine" else PNA(width)
-        forms = {name: getattr(options, name) for name in OF_THE_CONVOLUTION}
-        self.conv = (
-            GSSCConv(width, options.phi_channels, **forms) if options.global_branch else None
-        )
+        forms = {name: getattr(options, name) for name in ConvolutionOptions.declared}
+        self.conv = GSSCConv(width, r, **forms) if options.global_branch else None
         branches = 0 if options.layout == "simple" else 1 + options.global_branch
         self.branch_norms = nn.ModuleList(NORMS[options.norm](width) for _ in range(branches))
         self.norm = NORMS[options.norm](width)
@@ -88,9 +129,8 @@ class GSSCNetwork(nn.Module):
             samples, filters = options.random_features, len(RandomFeatures.times)
             phi = FilterTable(filters, samples, r) if samples else EigenvalueNetwork(r)
         if options.jumping_knowledge:
-            jump = nn.Sequential(
-                nn.Linear(depth * width, width), nn.SiLU(), nn.Linear(width, width)
-            )
+            first = nn.Linear(depth * width, width)
+            jump = nn.Sequential(first, nn.SiLU(), nn.Linear(width, width))
         encodings = options.walk_steps, options.walk_channels or 0, options.eigen_channels
         self.nodes = NodeEncoder(spec, width, *encodings)
         self.edges = EdgeEncoder(spec, PNA_EDGE_CHANNELS if options.local == "pna" else width)
@@ -117,7 +157,8 @@ class GSSCNetwork(nn.Module):
         vectors = batch.eigenvectors if exact else batch.random_features
         basis = self._basis(_basis, vectors, batch.get("ptr"), batch.get("whole_size"), dtype)
         phi = self.phi(batch.eigenvalues.to(dtype) if exact else basis.tiling.graphs)
-        return edges, Spectrum(basis, phi, edges.target.counts.to(dtype).log1p()[:, None])
+        log_degree = edges.target.counts.to(dtype).log1p()[:, None]
+        return edges, Spectrum(basis, phi, nn.functional.pad(log_degree, (1, 0), value=1.0))
 
     @torch.no_grad()
     def trace(self, batch: Data) -> SpectrumTrace | None:

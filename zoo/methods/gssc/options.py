@@ -5,21 +5,32 @@ from typing import Literal, Self
 
 from datamodules import Spec
 from datamodules.errors import require
-from datamodules.options import option
+from datamodules.options import Options, option
 from datamodules.precompute.eigenpairs import MAX_EIGENPAIRS, Laplacian
 from datamodules.precompute.random_features import MAX_SAMPLES
 from datamodules.precompute.return_probabilities import MAX_STEPS
 from zoo.core.options import MAX_DEPTH, HeadOptions, KNNOptions, dropout_rate
 from zoo.layers.encoders import walk_settings
 from zoo.layers.norm import Norm
-from zoo.methods.gssc.convolution import Gain, SelfTerm
-
-_OF_EIGENPAIRS = ("eigenpairs", "laplacian", "split_ties")
-OF_THE_CONVOLUTION = "gain", "selection", "self_term", "degree_scaling", "output_map", "projections"
-_OF_GLOBAL_BRANCH = ("random_features", "phi_channels", *OF_THE_CONVOLUTION, "global_dropout")
 
 
-class GSSCOptions(HeadOptions, KNNOptions):
+class ConvolutionOptions(Options):
+    gain: Literal["shared", "per_channel"] = option(None)
+    """One gain for each eigenvalue is `shared` by all channels, as in the authors' release. The
+    paper has one `per_channel`, which is the default only with `selection`."""
+    selection: bool = False
+    """Let the positions depend on the features, in O(n d² m) time and O(n d m) memory."""
+    self_term: Literal["own", "tied", "none"] = "own"
+    """The self term has its `own` two maps; `tied` makes Wsk = Wsq; `none` drops it."""
+    degree_scaling: bool = True
+    """Scale the global branch's input by a + b log(1 + degree)."""
+    output_map: bool = True
+    """Follow the global term by a linear map, Wout."""
+    projections: bool = True
+    """Without them, the global term has no Wq, Wk, Wo or Wout."""
+
+
+class GSSCOptions(ConvolutionOptions, HeadOptions, KNNOptions):
     hidden_channels: int = option(64, at_least=1)
     """The width of the layers, m."""
     num_layers: int = option(4, at_least=1, at_most=MAX_DEPTH)
@@ -39,19 +50,6 @@ class GSSCOptions(HeadOptions, KNNOptions):
     """Use so many random samples for each filter in place of the eigenvectors."""
     phi_channels: int = option(None, at_least=1)
     """The eigenvalue network's width, r. The default is 32, or m with `selection`."""
-    gain: Gain = option(None)
-    """One gain for each eigenvalue is `shared` by all channels, as in the authors' release. The
-    paper has one `per_channel`, which is the default only with `selection`."""
-    selection: bool = False
-    """Let the positions depend on the features, in O(n d² m) time and O(n d m) memory."""
-    self_term: SelfTerm = "own"
-    """The self term has its `own` two maps; `tied` makes Wsk = Wsq; `none` drops it."""
-    degree_scaling: bool = True
-    """Scale the global branch's input by a + b log(1 + degree)."""
-    output_map: bool = True
-    """Follow the global term by a linear map, Wout."""
-    projections: bool = True
-    """Without them, the global term has no Wq, Wk, Wo or Wout."""
     layout: Literal["gps", "simple"] = "gps"
     """`gps` has a residual and a norm in each branch; `simple` is FFN(norm(X + both branches))."""
     norm: Norm = option(None)
@@ -83,9 +81,8 @@ class GSSCOptions(HeadOptions, KNNOptions):
             not self.selection or (full_width and self.projections),
             "selection needs projections, gain per_channel and phi_channels = hidden_channels.",
         )
-        require(
-            self.projections or self.gain != "per_channel", "gain per_channel needs projections."
-        )
+        if self.gain == "per_channel":
+            require(self.projections, "gain per_channel needs projections.")
         require(self.global_branch or not self.gate, "gate needs the global branch.")
         exact = self.eigenpairs or self.split_ties or self.eigen_channels or self.selection
         require(
@@ -114,6 +111,7 @@ class GSSCOptions(HeadOptions, KNNOptions):
         return not self.random_features and (self.global_branch or self.eigen_channels > 0)
 
     def idle_options(self, spec: Spec) -> dict[str, str]:
-        unused = _OF_GLOBAL_BRANCH + _OF_EIGENPAIRS * (not self.eigen_channels)
+        unused = ["random_features", "phi_channels", *ConvolutionOptions.declared, "global_dropout"]
+        unused += [] if self.eigen_channels else ["eigenpairs", "laplacian", "split_ties"]
         idle = {} if self.global_branch else dict.fromkeys(unused, "without the global branch")
         return super().idle_options(spec) | idle

@@ -57,7 +57,7 @@ def _scaled(layer: GSSCConv, x: Tensor, log_degree: Tensor) -> Tensor:
 def _projected(layer: GSSCConv, z: Tensor) -> list[Tensor]:
     """Return z Wq and z Wk, then whichever of z Wsq and z Wsk the layer has."""
     weights = () if layer.kernels is None else layer.kernels.weight.split(layer.width)
-    return ([] if layer.has_queries else [z, z]) + [z @ weight.T for weight in weights]
+    return ([] if layer.options.projections else [z, z]) + [z @ weight.T for weight in weights]
 
 
 def _inner(layer: GSSCConv, left: Tensor, right: Tensor) -> Tensor:
