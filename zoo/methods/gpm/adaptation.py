@@ -23,12 +23,9 @@ class Discriminator(nn.Module):
 class SpectralSmoothness:
     """SSReg (You et al., 2023) on one domain: mean(max(0, |R_i − R_(i+1)| − τ)), with R = Uᵀ H.
 
-    R needs every node, so H is a table of each node's latest embedding. A batch of B of the n nodes
-    renews its rows, and its gradient is scaled by n / B to stand for all.
-
-    Args:
-        vectors: U [n, K], by ascending eigenvalue.
-        embeddings: H [n, d], to start from.
+    U [n, K] holds the `vectors`, by ascending eigenvalue. R needs every node, so H [n, d] is a
+    table of each node's latest embedding. A batch of B of the n nodes renews its rows, and its
+    gradient is scaled by n / B to stand for all.
     """
 
     def __init__(self, vectors: Tensor, embeddings: Tensor, margin: float) -> None:

@@ -1,22 +1,69 @@
 """From walks to vectors: ρ_s reads what a walk met, and ρ_a where it crossed itself."""
 
-from typing import Literal
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch_geometric.data import Data
 
+from datamodules import Spec
 from zoo.layers import devices
 from zoo.layers.dropout import dropout
+from zoo.layers.encoders import embedding
+from zoo.layers.memo import Memo
 from zoo.layers.precision import recur, repeat_rows
+from zoo.layers.sparse import Matrix, compress
+from zoo.methods.gpm.options import GPMOptions
 from zoo.methods.gpm.transformer import FeedForward
-from zoo.methods.gpm.walks import distinct_rows, first_visits
+from zoo.methods.gpm.walks import DrawnWalks, distinct_rows, first_visits
 
-SemanticKind = Literal["transformer", "gru", "mean"]
-AnonymousKind = Literal["gru", "mean"]
 Table = tuple[Tensor, ...]  # all that can be computed once for each distinct input, each [U, d]
 
 _ENTRIES_AT_ONCE = 2**19  # of a chunk's positions, so that its activations stay in the cache
+
+
+class Inputs(nn.Module):
+    """h = W [x ‖ pe ‖ e] + b, once per distinct position. Where no edge led there, e = 0."""
+
+    def __init__(self, spec: Spec, options: GPMOptions) -> None:
+        super().__init__()
+        width, size = options.hidden_channels, options.encoding_size
+        self.options, self._recurring = options, not spec["collection"]
+        self.features = embedding(spec["num_features"], width, spec["node_categories"])
+        self.positions = None if options.encoding == "none" else nn.Linear(size, width, bias=False)
+        self.edges = None
+        if spec["num_edge_features"]:
+            self.edges = embedding(spec["num_edge_features"], width, spec["edge_categories"])
+            self.edges.register_parameter("bias", None)
+        self._compressed: Memo[Matrix] = Memo()
+
+    def forward(self, batch: Data, walks: DrawnWalks) -> tuple[Tensor, Tensor]:
+        """Return the distinct inputs [U, d], and each position's row among them [R, m, T]."""
+        size = len(batch.x)
+        if self.edges is None:
+            nodes, tokens = walks.nodes.unique(return_inverse=True)
+            return self._nodes(batch, nodes), tokens
+        # An edge also tells the node that it leads to.
+        met = walks.nodes.where(walks.edges < 0, walks.edges + size)
+        names, tokens = met.unique(return_inverse=True)
+        starts, edges = names[names < size], names[names >= size] - size
+        nodes, row = torch.cat([starts, batch.edge_index[1, edges]]).unique(return_inverse=True)
+        arrivals = F.pad(self.edges(batch.edge_attr[edges]), (0, 0, len(starts), 0))
+        return repeat_rows(self._nodes(batch, nodes), row) + arrivals, tokens
+
+    def _nodes(self, batch: Data, nodes: Tensor) -> Tensor:
+        sparse = self._recurring and not devices.is_gpu(nodes.device)  # picking its rows waits
+        x = self._compressed(compress, batch.x) if sparse else batch.x
+        # An evaluation's many walks often meet most nodes, whose wide rows are dear to copy.
+        most = not self.training and 2 * len(nodes) > len(batch.x)
+        weight = self.features.weight.T
+        h = (x @ weight).index_select(0, nodes) if most else x[nodes] @ weight
+        h = h if self.features.bias is None else h + self.features.bias
+        return h if self.positions is None else h + self.positions(self.encoding(batch, nodes))
+
+    def encoding(self, batch: Data, nodes: Tensor) -> Tensor:
+        """Return the nodes' positional encodings, pe."""
+        key = "return_probabilities" if self.options.encoding == "rwse" else "eigenvectors"
+        return batch[key][nodes, : self.options.encoding_size].to(batch.x.dtype)
 
 
 class Summary(nn.Module):
@@ -39,8 +86,8 @@ class Summary(nn.Module):
 class Anonymous(Summary):
     """Reads the rows of Z, with Z_ij = [v_i = v_j] and zeros in the columns past the cut."""
 
-    def __init__(self, length: int, width: int, kind: AnonymousKind) -> None:
-        super().__init__(length, width, kind == "gru")
+    def __init__(self, length: int, width: int, recurrent: bool) -> None:
+        super().__init__(length, width, recurrent)
         self.length = length
 
     def encode(self, nodes: Tensor, weight: float) -> Tensor:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
-from typing import Any, cast
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -13,7 +13,7 @@ from callbacks import PatternTrace
 from datamodules import Eigenpairs, GraphWalks, ReturnProbabilities, Spec, Step, Walks
 from datamodules.precompute.walks import Neighbours
 from zoo.core.memory import Need, Size
-from zoo.core.method import Method, Output, Trace
+from zoo.core.method import Method, Output
 from zoo.core.options import DROPOUT, LOW_RATES
 from zoo.core.ranks import from_all_ranks
 from zoo.layers.memo import Memo
@@ -141,10 +141,9 @@ class GPM(Method):
                 self._start_smoothness(batch, *span) for span in pairwise(bounds)
             ]
             parts = ((rows[rows < first], z[~in_target]), (others - first, z[len(rows) :]))
-            terms = (
-                f(*part) for f, part in zip(self._smoothness, parts, strict=True) if len(part[0])
-            )
-            losses["ssreg"] = self.options.ssreg * torch.stack(list(terms)).sum()
+            domains = zip(self._smoothness, parts, strict=True)
+            terms = [smoothness(own, h) for smoothness, (own, h) in domains if len(own)]
+            losses["ssreg"] = self.options.ssreg * torch.stack(terms).sum()
         return z[: len(rows)], losses
 
     def on_after_backward(self) -> None:
@@ -165,7 +164,7 @@ class GPM(Method):
         return SpectralSmoothness(vectors, embeddings, self.options.ssreg_margin)
 
     @torch.no_grad()
-    def trace(self, kind: type[Trace], batch: Data, **options: Any) -> Trace | None:
+    def trace(self, kind: type, batch: Data, **options: Any) -> Any:
         if kind is not PatternTrace:
             return None
         rows = batch.target_index[options.get("rows", slice(None))]
@@ -179,4 +178,4 @@ class GPM(Method):
             scales[slots] = kept - 1
             if self.network.truncate:
                 nodes[:, slots, kept:] = -1
-        return cast(Trace, PatternTrace(nodes.cpu(), scales.cpu(), attention.cpu()))
+        return PatternTrace(nodes.cpu(), scales.cpu(), attention.cpu())

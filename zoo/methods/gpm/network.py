@@ -5,8 +5,7 @@ from torch import Tensor, nn
 from torch_geometric.data import Data
 
 from datamodules import Spec
-from zoo.methods.gpm.encoders import Anonymous, SemanticSummary, SemanticTransformer
-from zoo.methods.gpm.inputs import Inputs
+from zoo.methods.gpm.encoders import Anonymous, Inputs, SemanticSummary, SemanticTransformer
 from zoo.methods.gpm.options import GPMOptions
 from zoo.methods.gpm.transformer import PatternTransformer
 from zoo.methods.gpm.walks import DrawnWalks, scale_blocks
@@ -22,15 +21,14 @@ class PatternEncoder(nn.Module):
         super().__init__()
         d, self.weights, self.scales = options.hidden_channels, options.weights, options.scales
         self.truncate = options.scale_mode == "truncate"
-        self.inputs = Inputs(spec, d, options.encoding, options.encoding_size)
+        self.inputs = Inputs(spec, options)
         self.semantic = (
             SemanticTransformer(d, options.semantic_dropout)
             if options.semantic == "transformer"
             else SemanticSummary(d, recurrent=options.semantic == "gru")
         )
-        self.anonymous = Anonymous(self.scales[-1] + 1, d, options.anonymous)
-        shape = options.num_layers, options.heads, options.dropout, options.layout, options.read_out
-        self.transformer = PatternTransformer(d, *shape)
+        self.anonymous = Anonymous(self.scales[-1] + 1, d, recurrent=options.anonymous == "gru")
+        self.transformer = PatternTransformer(options)
 
     def forward(self, batch: Data, walks: DrawnWalks) -> Tensor:
         """Return the embeddings of R items, [R, d]."""

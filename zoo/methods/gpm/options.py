@@ -9,9 +9,6 @@ from datamodules.errors import require
 from datamodules.options import Option, option
 from datamodules.precompute.walks import MAX_LENGTH
 from zoo.core.options import MAX_DEPTH, SAME_TASK, KNNOptions, dropout_rate
-from zoo.methods.gpm.encoders import AnonymousKind, SemanticKind
-from zoo.methods.gpm.inputs import Encoding
-from zoo.methods.gpm.transformer import Layout, ReadOut
 
 _DOMAINS = ("domains",)
 
@@ -25,9 +22,9 @@ class GPMOptions(KNNOptions):
     """The number of that Transformer's attention heads."""
     dropout: float = dropout_rate(0.1)
     """The rate in that Transformer."""
-    layout: Layout = "release"
+    layout: Literal["release", "paper"] = "release"
     """`release` is P + Layer(LN(P)) with a post-norm layer; `paper` is FFN(P + Attn(P))."""
-    read_out: ReadOut = "mean"
+    read_out: Literal["mean", "class_token"] = "mean"
     """Take the `mean` over the patterns, or the output at a `class_token` of ones."""
     eval_patterns: int = 128
     """The walks stored for each item, k. Evaluation uses all, so it is deterministic."""
@@ -45,17 +42,17 @@ class GPMOptions(KNNOptions):
     """A step further away has weight 1/q."""
     walk_seed: int = option(0, at_least=0, below=2**32)
     """The walks' own seed, by which repeated runs share them."""
-    semantic: SemanticKind = "transformer"
+    semantic: Literal["transformer", "gru", "mean"] = "transformer"
     """The encoder of a walk's features, ρ_s."""
     semantic_dropout: float = dropout_rate(None)
     """The rate in the semantic Transformer. The default is 0.1."""
-    anonymous: AnonymousKind = "gru"
+    anonymous: Literal["gru", "mean"] = "gru"
     """The encoder of where a walk crosses itself, ρ_a."""
     mix: Literal["sum", "convex"] = "sum"
     """With `sum` a pattern is ρ_s + λ ρ_a, and with `convex` it is λ ρ_s + (1 − λ) ρ_a."""
     mix_weight: float = option(0.5, at_least=0)
     """The weight λ in that mix."""
-    encoding: Encoding = option(None)
+    encoding: Literal["none", "rwse", "laplacian"] = option(None)
     """The positional encoding. The default is `rwse`, the return probabilities, for a collection,
     and `none` for one graph."""
     encoding_size: int = option(None, at_least=1)
@@ -77,19 +74,15 @@ class GPMOptions(KNNOptions):
         super().check()
         d, heads, scales = self.hidden_channels, self.heads, self.scales
         if scales is not None:
-            require(
-                scales and all(a < b for a, b in pairwise([0, *scales])),
-                f"scales must be positive and ascend, as in [2, 4, 6, 8]; not {scales}.",
-            )
+            ascend = scales and all(a < b for a, b in pairwise([0, *scales]))
+            require(ascend, f"scales must be positive and ascend, as in [2, 4, 8]; not {scales}.")
             for name in ("train_patterns", "eval_patterns"):
                 Option(name=name, at_least=len(scales)).accept(getattr(self, name))
         require(d % heads == 0, f"hidden_channels ({d}) must be a multiple of heads ({heads}).")
         require(min(self.weights) >= 0, "With mix convex, mix_weight must be at most 1.")
         require(not self.pooling, "GPM reads a graph's own walks, so pooling has no effect.")
-        require(
-            self.encoding != "none" or not self.encoding_size, "encoding_size needs an encoding."
-        )
-        attends = self.semantic == "transformer"
+        encodes, attends = self.encoding != "none", self.semantic == "transformer"
+        require(encodes or not self.encoding_size, "encoding_size needs an encoding.")
         require(attends or not self.semantic_dropout, "semantic_dropout needs its Transformer.")
         require(self.ssreg or not self.ssreg_margin, "ssreg_margin needs ssreg.")
 

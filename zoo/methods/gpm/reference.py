@@ -8,8 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch_geometric.data import Data
 
-from zoo.methods.gpm.encoders import SemanticTransformer, Summary
-from zoo.methods.gpm.inputs import Inputs, positional
+from zoo.methods.gpm.encoders import Inputs, SemanticTransformer, Summary
 from zoo.methods.gpm.network import PatternEncoder
 from zoo.methods.gpm.transformer import Block, FeedForward
 from zoo.methods.gpm.walks import DrawnWalks, scale_blocks
@@ -53,8 +52,7 @@ def patterns(network: PatternEncoder, batch: Data, walks: DrawnWalks) -> Tensor:
 def _inputs(layer: Inputs, batch: Data, nodes: Tensor, edges: Tensor) -> Tensor:
     parts = [(batch.x[nodes], layer.features)]
     if layer.positions is not None:
-        encoded = positional(batch, layer.encoding, layer.positions.in_features)
-        parts.append((encoded[nodes].to(batch.x.dtype), layer.positions))
+        parts.append((layer.encoding(batch, nodes), layer.positions))
     if layer.edges is not None:
         parts.append((F.pad(batch.edge_attr, (0, 0, 0, 1))[edges], layer.edges))
     features = torch.cat([x for x, _ in parts], dim=2) if len(parts) > 1 else parts[0][0]

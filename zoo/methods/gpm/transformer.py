@@ -1,16 +1,12 @@
 """The Transformer over an item's patterns."""
 
-from typing import Literal
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from zoo.layers import devices
 from zoo.layers.dropout import dropout
-
-Layout = Literal["release", "paper"]
-ReadOut = Literal["mean", "class_token"]
+from zoo.methods.gpm.options import GPMOptions
 
 _ENTRIES_AT_ONCE = 2**19
 _ONEDNN_WIDTH = 128  # below it, preparing a kernel for each new shape costs more than it saves
@@ -82,14 +78,13 @@ class PatternTransformer(nn.Module):
     The class token is a constant row of ones in front of the patterns.
     """
 
-    def __init__(
-        self, width: int, depth: int, heads: int, dropout: float, layout: Layout, read_out: ReadOut
-    ) -> None:
+    def __init__(self, options: GPMOptions) -> None:
         super().__init__()
-        self.class_token, released = read_out == "class_token", layout == "release"
+        self.class_token, released = options.read_out == "class_token", options.layout == "release"
         self._rows = 1 if self.class_token else None  # what the read-out takes of the last block
-        self.norm = nn.LayerNorm(width) if released else None
-        self.blocks = nn.ModuleList(Block(width, heads, dropout, released) for _ in range(depth))
+        self.norm = nn.LayerNorm(options.hidden_channels) if released else None
+        form = options.hidden_channels, options.heads, options.dropout, released
+        self.blocks = nn.ModuleList(Block(*form) for _ in range(options.num_layers))
 
     def forward(self, patterns: Tensor) -> Tensor:
         """Shapes: [R, m, d] -> [R, d]."""

@@ -11,15 +11,10 @@ from datamodules.precompute.walks import Neighbours
 
 
 class DrawnWalks(NamedTuple):
-    """R items with m walks each, of T = L + 1 positions.
+    """R items with m walks each, of T = L + 1 positions."""
 
-    Attributes:
-        nodes: [R, m, T].
-        edges: [R, m, T], the edge that led to each position, or −1.
-    """
-
-    nodes: Tensor
-    edges: Tensor
+    nodes: Tensor  # [R, m, T]
+    edges: Tensor  # [R, m, T], the edge that led to each position, or −1
 
 
 def draw_walks(
