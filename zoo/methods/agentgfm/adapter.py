@@ -20,9 +20,8 @@ _SURE = 3.0  # the logit that a multi-label head aims at
 class Adapter(nn.Module):
     """Logits = Linear(10 h / ‖h‖), solved in closed form from labelled items and then trainable.
 
-    Attributes:
-        alignment: The shared results of `SVDFeatures` on the fitted data, if there is any. New
-            data is projected by them, as its own SVD would have other axes.
+    Its `alignment` holds the shared results of `SVDFeatures` on the fitted data, if there is any.
+    New data is projected by them, as its own SVD would have other axes.
     """
 
     def __init__(self, width: int, outputs: int) -> None:
@@ -46,10 +45,9 @@ class Adapter(nn.Module):
             # A class without an example starts below any cosine.
             absent = y.bincount(minlength=len(bias)) == 0
             bias.copy_(-3 * SHARPNESS * absent)
-            if names := [spec["classes"][number] for number in absent.nonzero()[:, 0]]:
-                log.warning(
-                    "Without a training example, these are never predicted: %s.", some(names)
-                )
+            if absent.any():
+                names = some(spec["classes"][number] for number in absent.nonzero()[:, 0])
+                log.warning("Without a training example, these are never predicted: %s.", names)
             return
         unit = F.normalize(h.double(), dim=1)
         y = (_SURE * (2 * y - 1) if spec["target_kind"] == "multilabel" else y).double()

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Self, cast
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -15,7 +15,7 @@ from datamodules.cache import fingerprint
 from datamodules.errors import require
 from zoo.core import checkpoint_format
 from zoo.core.memory import Need, Size
-from zoo.core.method import Method, Output, Trace
+from zoo.core.method import Method, Output
 from zoo.core.options import DROPOUT, LOW_RATES
 from zoo.core.ranks import on_first_rank, together
 from zoo.core.weights import load_weights
@@ -24,7 +24,7 @@ from zoo.layers.memo import Memo
 from zoo.layers.sparse import Pattern, SparseMatrix
 from zoo.methods.agentgfm.adapter import Adapter
 from zoo.methods.agentgfm.network import Encoded, Encoder
-from zoo.methods.agentgfm.options import WEIGHTED_LOSSES, AgentGFMOptions
+from zoo.methods.agentgfm.options import AgentGFMOptions
 from zoo.tasks import prototypes
 from zoo.tasks.heads import read_out
 
@@ -113,7 +113,7 @@ class AgentGFM(Method):
 
     def forward(self, batch: Data) -> Output:
         encoded = self._encode(batch, mask=self.training)
-        h, losses = encoded.h, self._weighted(encoded)
+        h, losses = encoded.h, encoded.losses
         if self.link_head is not None:
             return Output(self.link_head(h, batch), h, losses)
         if self.adapter is not None:
@@ -122,11 +122,11 @@ class AgentGFM(Method):
         return Output(prototypes.first_draw(h, batch), h, losses, per_target=True)
 
     @torch.no_grad()
-    def trace(self, kind: type[Trace], batch: Data, **options: Any) -> Trace | None:
+    def trace(self, kind: type, batch: Data, **options: Any) -> Any:
         if kind is not HaltingTrace or not self.options.uses_encoder:
             return None
         rounds = self._encode(batch, record=True).rounds
-        record = HaltingTrace(
+        return HaltingTrace(
             steps=self.options.steps,
             depth=torch.stack([done.depth for done in rounds]).long(),
             budget=torch.stack([done.budget for done in rounds]),
@@ -134,7 +134,6 @@ class AgentGFM(Method):
             reception=[torch.cat(done.reception) for done in rounds],
             channel=[torch.cat(done.channel) for done in rounds],
         )
-        return cast(Trace, record)
 
     def _encode(self, batch: Data, mask: bool = False, record: bool = False) -> Encoded:
         scoring = self.trainer_stage not in (None, "fit")
@@ -171,10 +170,6 @@ class AgentGFM(Method):
         degree = batch.get("whole_degree")
         return self._aligned(SVDFeatures.project, batch.x, batch.edge_index, *stored, degree)
 
-    def _weighted(self, encoded: Encoded) -> dict[str, Tensor]:
-        weights = {name: getattr(self.options, f"{name}_weight") for name in WEIGHTED_LOSSES}
-        return {name: weights.get(name, 1.0) * term for name, term in encoded.losses.items()}
-
     def run_step(self, stage: str, batch: Data) -> Tensor:
         if not self._few_shot:
             return super().run_step(stage, batch)
@@ -182,8 +177,7 @@ class AgentGFM(Method):
             self._log_draws(stage, batch)
         if stage == "test":
             return torch.zeros(())
-        terms = self._weighted(self._encode(batch, mask=True))
-        return self.record_loss(stage, len(batch.x), terms)
+        return self.record_loss(stage, len(batch.x), self._encode(batch, mask=True).losses)
 
     def _log_draws(self, stage: str, batch: Data) -> None:
         h = read_out(self._encode(batch).h, batch, "mean" if "ptr" in batch else None)

@@ -13,7 +13,7 @@ from zoo.methods.agentgfm.propagation import AgentPropagation, Round, SmallMLP
 
 @dataclass
 class Encoded:
-    """h [N, d]; unweighted losses if nodes were masked; each round's record if asked."""
+    """h [N, d]; the weighted losses if nodes were masked; each round's record if asked."""
 
     h: Tensor
     losses: dict[str, Tensor] = field(default_factory=dict)
@@ -29,6 +29,7 @@ class Encoder(nn.Module):
         self.input, self.token = nn.Linear(features, width), nn.Parameter(torch.zeros(features))
         each = {name: getattr(options, name) for name in RoundOptions.declared}
         self.rounds = nn.ModuleList(AgentPropagation(**each) for _ in range(options.rounds))
+        self.weights = {name: getattr(options, f"{name}_weight") for name in WEIGHTED_LOSSES}
         self.decoder = SmallMLP(width, width, features, options.dropout)
 
     def forward(
@@ -36,18 +37,15 @@ class Encoder(nn.Module):
         x: Tensor,
         graph: Pattern,
         masked: Tensor | None = None,
-        generator: torch.Generator | None = None,
+        coins: torch.Generator | None = None,
         record: bool = False,
     ) -> Encoded:
-        """`masked` lists nodes whose features are hidden and then reconstructed.
-
-        `generator`, on the CPU, flips the coins of `coin_depth`.
-        """
+        """The features of the `masked` nodes are hidden and then reconstructed."""
         shown = x if masked is None else x.index_put((masked,), self.token.to(x.dtype))
         out, error = Encoded(F.normalize(self.input(shown).to(x.dtype), dim=1)), x.new_zeros(len(x))
         skip, terms = masked is None and not torch.is_grad_enabled(), []
         for layer in self.rounds:
-            out.h, error, done = layer(out.h, error, graph, generator, skip)
+            out.h, error, done = layer(out.h, error, graph, coins, skip)
             if masked is not None:
                 terms.append(torch.cat([done.prediction[0][None], torch.stack(done.costs).mean(0)]))
             out.rounds += [done] * record
@@ -55,6 +53,7 @@ class Encoder(nn.Module):
         if masked is not None:
             # Summed over the dimensions: a mean would let the costs below shut the agents down.
             rebuilt = (x[masked] - self.decoder(out.h[masked])).abs().sum(1).mean()
-            means = dict(zip(WEIGHTED_LOSSES, torch.stack(terms).mean(0), strict=True))
-            out.losses = {"reconstruction": rebuilt, **means}
+            means = zip(WEIGHTED_LOSSES, torch.stack(terms).mean(0), strict=True)
+            weighted = {name: self.weights[name] * mean for name, mean in means}
+            out.losses = {"reconstruction": rebuilt, **weighted}
         return out

@@ -33,44 +33,28 @@ def _at_once(rows: int, device: torch.device) -> int:
 
 @dataclass
 class Round:
-    """What happened in a round.
+    """What happened in a round. γ and ρ are kept only on the edges into active nodes."""
 
-    Attributes:
-        heard: [N, d], Σ_t r.
-        carrier: [N, d], the last c.
-        depth: [N], the steps that each node took.
-        budget: [N], the last b.
-        costs: Per step, the means of γ and μ over the edges and of the next a over the nodes.
-        reception, channel: Per step and block, γ and ρ on the edges into nodes that were active.
-        trust, prediction: Per block of nodes, q and the loss 1 − cos(ô, o).
-    """
-
-    heard: Tensor
-    carrier: Tensor
-    depth: Tensor
-    budget: Tensor
-    costs: list[Tensor] = field(default_factory=list)
-    reception: list[Tensor] = field(default_factory=list)
-    channel: list[Tensor] = field(default_factory=list)
-    trust: tuple[Tensor, ...] = ()
-    prediction: tuple[Tensor, ...] = ()
+    heard: Tensor  # [N, d], Σ_t r
+    carrier: Tensor  # [N, d], the last c
+    depth: Tensor  # [N], the steps that each node took
+    budget: Tensor  # [N], the last b
+    costs: list[Tensor] = field(default_factory=list)  # per step, the means of γ, μ and the next a
+    reception: list[Tensor] = field(default_factory=list)  # γ, per step and block
+    channel: list[Tensor] = field(default_factory=list)  # ρ, likewise
+    trust: tuple[Tensor, ...] = ()  # q, per block of nodes
+    prediction: tuple[Tensor, ...] = ()  # the loss 1 − cos(ô, o), likewise
 
 
 class _Sent(NamedTuple):
-    """What a step's receivers read of their sources. Moving a node changes none of it for others.
+    """What a step's receivers read of their sources. Moving one node changes none of it."""
 
-    Attributes:
-        low, high, unit: [N, d], the two channels and c / ‖c‖.
-        query, key: Those of ρ.
-        gamma, sides: [E] each.
-    """
-
-    low: Tensor
-    high: Tensor
-    unit: Tensor
-    query: Tensor
-    key: Tensor
-    gamma: Tensor
+    low: Tensor  # [N, d]
+    high: Tensor  # [N, d]
+    unit: Tensor  # c / ‖c‖
+    query: Tensor  # ρ's
+    key: Tensor  # ρ's
+    gamma: Tensor  # [E]
     sides: _Sides
 
 
@@ -147,14 +131,10 @@ class AgentPropagation(Configurable, nn.Module):
     ) -> tuple[Tensor, Tensor, Round]:
         """Return the next h and ε, and the record of the round.
 
-        Args:
-            h: The representations, [N, d].
-            error: The last round's ε, [N].
-            graph: Row i lists the sources of i.
-            coins: Flips the coins of `coin_depth`, on the CPU.
-            skip: Move the active nodes block by block, keep halted ones out of the node networks,
-                and end once all have halted. Every state stays exact, but the costs and the
-                straight-through gradients are lost.
+        h is [N, d], `error` is the last round's ε [N], and the graph's row i lists i's sources.
+        `coins`, on the CPU, serves `coin_depth`. With `skip`, the active nodes move block by block,
+        halted ones stay out of the node networks, and the round ends once all have halted. Every
+        state stays exact, but the costs and the straight-through gradients are lost.
         """
         out = self.act(h, error, graph, self.planned_depths(h, coins), skip)
         blocks = _in_blocks((h, out.heard, out.carrier), NODES_AT_ONCE if skip else None)
@@ -265,13 +245,15 @@ class AgentPropagation(Configurable, nn.Module):
 
     def planned_depths(self, like: Tensor, generator: torch.Generator | None) -> Tensor:
         """Return each node's steps [N] where halting is not learned; T + 1 if it never halts."""
-        options = self.options
-        if options.coin_depth:
-            heads = torch.rand(len(like), options.steps, generator=generator)
-            chance = _stop_chance(options.steps, options.coin_depth)
-            return ((heads >= chance).cumprod(1).sum(1) + 1).to(like.device)
-        depth = options.fixed_depth or options.steps + 1
-        return torch.full((len(like),), depth, device=like.device)
+        steps, mean = self.options.steps, self.options.coin_depth
+        if not mean:
+            return torch.full(
+                [len(like)], self.options.fixed_depth or steps + 1, device=like.device
+            )
+        # Stopping after each step with this chance p gives Σ_t (1 − p)^t steps on average.
+        chance = brentq(lambda p: sum((1 - p) ** t for t in range(steps)) - mean, 0, 1)
+        going = torch.rand(len(like), steps, generator=generator) >= chance
+        return (going.cumprod(1).sum(1) + 1).to(like.device)
 
     def budget(self, strength: Tensor) -> Tensor:
         """b̃ = clip(η_b Σ μ, 0, 1), or 0 below b_min."""
@@ -300,11 +282,6 @@ class AgentPropagation(Configurable, nn.Module):
             loss = 1 - ((predicted * aim).sum(1) / lengths).mean()
         h = self.output_norm(h + dropout(mixed, self.options.dropout, self.training))
         return carrier if variant == "carrier_output" else h, error, trust, loss
-
-
-def _stop_chance(steps: int, depth: float) -> float:
-    """Return the p at which stopping after each step gives Σ_t (1 − p)^t = `depth` steps."""
-    return float(brentq(lambda p: sum((1 - p) ** t for t in range(steps)) - depth, 0, 1))
 
 
 def _in_blocks(tensors: Sequence[Tensor], rows: int | None) -> Iterable[Sequence[Tensor]]:
