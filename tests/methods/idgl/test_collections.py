@@ -17,7 +17,7 @@ from tests.support.helpers import blobs, write_rows
 from zoo import IDGL
 from zoo.core.memory import Size
 from zoo.methods.idgl import collection, reference, words
-from zoo.methods.idgl.anchors import draw_each
+from zoo.methods.idgl.collection import draw_anchor_mask
 from zoo.methods.idgl.module import first_plus_mean
 from zoo.methods.idgl.options import IDGLOptions
 
@@ -72,7 +72,7 @@ def bilstm(encoder, e):
 
 def literal(model, batch):
     """Return the logits, each graph's refinements and the loss, from each graph by itself."""
-    net, chosen = model.network, draw_each(model.options, batch.ptr, int(model.seed))
+    net, chosen = model.network, draw_anchor_mask(model.options, batch.ptr, int(model.seed))
     pool = {"max": torch.amax, "mean": torch.mean, "sum": torch.sum}.get(model.task.pooling)
     logits, counts, task, penalty = [], [], 0, 0
     for g, (start, end) in enumerate(pairwise(batch.ptr.tolist())):
@@ -186,9 +186,9 @@ def test_a_documents_tokens_share_one_dropout_mask():
 
 def test_anchors_are_a_share_of_each_graph_and_one_at_least():
     options, ptr = IDGLOptions(anchor_share=0.4), F.pad(torch.tensor(SIZES).cumsum(0), (1, 0))
-    drawn = draw_each(options, ptr, None)
+    drawn = draw_anchor_mask(options, ptr, None)
     assert [int(own.sum()) for own in drawn.split(SIZES)] == [3, 1, 9, 1, 6, 9, 2, 12, 4, 2]
-    assert not torch.equal(drawn, draw_each(options, ptr, None))
+    assert not torch.equal(drawn, draw_anchor_mask(options, ptr, None))
 
 
 @pytest.mark.parametrize("variant", [{}, {"anchors": 6}])

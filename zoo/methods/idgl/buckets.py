@@ -52,39 +52,23 @@ def take(values: Tensor, index: Tensor) -> Tensor:
 
 @dataclass
 class Nodes:
-    """The M nodes of a batch's G graphs. One stands for `count` nodes that are alike.
+    """The M nodes of a batch's G graphs. One stands for `count` nodes that are alike."""
 
-    Attributes:
-        x: [M, D], what the first similarity and the smoothness read.
-        signal: [M, H], what the GCN reads: the mean over the nodes that are stood for.
-        count: [M].
-        ptr: [G + 1] bounds of the graphs.
-        anchors: [M], how many of the nodes that are stood for are anchors; None without anchors.
-        initial: L0 [M, M] of the given edges, or None for each graph's kNN graph.
-    """
-
-    x: Tensor
-    signal: Tensor
-    count: Tensor
-    ptr: Tensor
-    anchors: Tensor | None = None
-    initial: Matrix | None = None
+    x: Tensor  # [M, D], what the first similarity and the smoothness read
+    signal: Tensor  # [M, H], what the GCN reads: the mean over the nodes that are stood for
+    count: Tensor  # [M]
+    ptr: Tensor  # [G + 1] bounds of the graphs
+    anchors: Tensor | None = None  # [M], how many of the nodes that are stood for are anchors
+    initial: Matrix | None = None  # L0 [M, M] of the given edges; None for each graph's kNN graph
 
 
 @dataclass
 class PaddedGraphs:
-    """A bucket's learned graphs: A [B, n, n], or R [B, n, s] through anchors.
+    """A bucket's learned graphs: the similarities above the threshold."""
 
-    Attributes:
-        a: The similarities above the threshold.
-        rows: [B, n, 1] weights of the nodes.
-        cols: [B, 1, n] weights of the nodes, or [B, 1, s] of the anchors.
-        anchored: Whether this is R.
-    """
-
-    a: Tensor
-    rows: Tensor
-    cols: Tensor
+    a: Tensor  # A [B, n, n], or R [B, n, s] if `anchored`
+    rows: Tensor  # [B, n, 1] weights of the nodes
+    cols: Tensor  # [B, 1, n] weights of the nodes, or [B, 1, s] of the anchors
     anchored: bool
 
     @cached_property

@@ -5,6 +5,7 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch_geometric.data import Data
@@ -28,18 +29,11 @@ _SLACK = 2**16
 
 @dataclass
 class BatchPasses:
-    """The passes over a batch of G graphs.
+    """The passes over a batch of G graphs. A graph that has stopped repeats its last output."""
 
-    Attributes:
-        outputs: Per pass, the last layer: [G, H] if pooled, else [M, H]. A graph that has stopped
-            repeats its last one.
-        refinements: [G], how many each graph used.
-        regularisers: [G] by name: the first pass's plus the mean over the graph's own refinements.
-    """
-
-    outputs: list[Tensor]
-    refinements: Tensor
-    regularisers: dict[str, Tensor]
+    outputs: list[Tensor]  # per pass, the last layer: [G, H] if pooled, else [M, H]
+    refinements: Tensor  # [G], how many each graph used
+    regularisers: dict[str, Tensor]  # [G]: the first pass's plus the mean of the graph's later ones
 
 
 class CollectionNetwork(nn.Module):
@@ -179,6 +173,24 @@ class BucketNetwork(nn.Module):
             bucket.hidden = dropout(message.relu(), p, self.training)
             message = propagate(bucket.hidden @ self.weights[layer])
         return message
+
+
+def draw_anchor_mask(options: IDGLOptions, ptr: Tensor, seed: int | None) -> Tensor | None:
+    """Return an [N] mask over many graphs. A `seed` and its size fix a graph's."""
+    if options.anchors_among(1) is None:
+        return None
+    sizes = ptr.diff()
+    owner = torch.repeat_interleave(sizes)
+    place = torch.arange(len(owner), device=ptr.device) - ptr[owner]
+    if seed is None:
+        keys = torch.rand(len(owner), device=ptr.device)
+    else:
+        fixed = np.random.RandomState(seed).random_sample(int(sizes.max()))
+        keys = torch.from_numpy(fixed).float().to(ptr.device)[place]
+    order = keys.argsort(stable=True)
+    order = order[owner[order].argsort(stable=True)]
+    wanted = ptr.new_tensor([options.anchors_among(size) for size in sizes.tolist()])
+    return torch.empty_like(owner, dtype=torch.bool).scatter_(0, order, place < wanted[owner])
 
 
 def _pool(z: Tensor, weights: Tensor, pooling: Pooling | None) -> Tensor:

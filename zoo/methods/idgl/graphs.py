@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -206,15 +206,10 @@ def side_by_side(apply: Callable[[Tensor], Tensor], f: Tensor) -> Tensor:
     return apply(f.transpose(0, 1).flatten(1)).unflatten(1, (len(f), -1)).transpose(0, 1)
 
 
-def grid(
-    shape: tuple[int, int], upper: bool, device: torch.device
-) -> Iterator[tuple[slice, slice]]:
-    """Yield each tile's span, column by column; with `upper`, none below the diagonal."""
+def grid(shape: tuple[int, int], upper: bool, device: torch.device) -> list[tuple[slice, slice]]:
+    """Return each tile's span, column by column; with `upper`, none below the diagonal."""
     all_rows, all_cols = spans(shape, device)
-    for cols in all_cols:
-        for rows in all_rows:
-            if not upper or rows.start <= cols.start:
-                yield rows, cols
+    return [(i, j) for j in all_cols for i in all_rows if not upper or i.start <= j.start]
 
 
 def sum_tiles(graph: Graph, symmetric: bool, term: ByTile) -> Tensor:

@@ -1,7 +1,7 @@
 """IDGL as a method: its loss, its precompute steps and its trace."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, cast
 
@@ -12,24 +12,23 @@ from torch_geometric.data import Data
 from callbacks import GraphTrace
 from datamodules import KNNGraph, Spec, Step
 from zoo.core.memory import Need, Size
-from zoo.core.method import Method, Output, Trace
+from zoo.core.method import Method, Output
 from zoo.core.options import DROPOUT, RATES, knn_steps
 from zoo.layers.adjacency import symmetric_adjacency
 from zoo.layers.memo import Memo
 from zoo.layers.precision import without_float16
 from zoo.layers.sparse import Matrix, square_matrix
-from zoo.methods.idgl import anchors
-from zoo.methods.idgl.collection import CollectionNetwork
-from zoo.methods.idgl.network import IDGLNetwork
+from zoo.methods.idgl.collection import CollectionNetwork, draw_anchor_mask
+from zoo.methods.idgl.network import IDGLNetwork, draw_anchors
 from zoo.methods.idgl.options import IDGLOptions
 from zoo.methods.idgl.passes import Passes
 from zoo.methods.idgl.regularisers import Features
 from zoo.tasks.heads import Head
 
 
-@dataclass(kw_only=True)
+@dataclass
 class _Output(Output):
-    pass_logits: list[Tensor]
+    pass_logits: list[Tensor] = field(default_factory=list)
     refinements: Tensor | None = None  # [R] in a collection: those of each row's own graph
 
 
@@ -59,7 +58,7 @@ class IDGL(Method):
     def __init__(self, spec: Spec, **options: Any) -> None:
         super().__init__(spec, **options)
         chosen, many = self.options, spec["collection"]
-        anchors.require_few_pairs(chosen, [spec["largest_graph"] if many else spec["num_nodes"]])
+        chosen.require_few_pairs([spec["largest_graph"] if many else spec["num_nodes"]])
         self.network = (CollectionNetwork if many else IDGLNetwork)(spec, chosen)
         self.head = self.task.head(chosen.hidden_channels) if many or self.task.links else None
         self.warmup_epochs = chosen.warmup_epochs
@@ -80,8 +79,8 @@ class IDGL(Method):
         passes = 1 + min(options.max_refinements, size.training)  # it may stop after one refinement
         # A document's repeated words are one node, which leaves about half.
         nodes, largest = (n // (1 + ("tokens" in self.spec)) for n in (size.nodes, size.largest))
-        most = anchors.pairs(options, largest)
-        pairs = max(most, size.graphs * anchors.pairs(options, nodes // size.graphs))
+        most = options.pairs(largest)
+        pairs = max(most, size.graphs * options.pairs(nodes // size.graphs))
         floats = nodes * options.hidden_channels * (options.heads + 2) * passes
         if many:
             floats += 3 * (pairs * passes if size.training else most)
@@ -104,32 +103,25 @@ class IDGL(Method):
         if self.spec["collection"]:
             return self._forward_many(batch)
         passes = self._run(batch)
-        losses = {
-            name: first_plus_mean([terms[name] for terms in passes.regularisers])
-            for name in passes.regularisers[0]
-        }
+        each = passes.regularisers
+        losses = {name: first_plus_mean([terms[name] for terms in each]) for name in each[0]}
         logits, embeddings = passes.logits, passes.hidden
         if self.head is not None:  # for links, the last layer's output is the embedding
             logits, embeddings = [self.head(z, batch) for z in logits], logits[-1]
-        return _Output(logits[-1], embeddings, losses, pass_logits=logits)
+        return _Output(logits[-1], embeddings, losses, logits)
 
     def _forward_many(self, batch: Data) -> Output:
         assert isinstance(self.head, Head)
-        anchors.require_few_pairs(self.options, batch.ptr.diff().tolist())
-        drawn = anchors.draw_each(self.options, batch.ptr, self._anchor_seed)
+        self.options.require_few_pairs(batch.ptr.diff().tolist())
+        drawn = draw_anchor_mask(self.options, batch.ptr, self._anchor_seed)
         rows = batch.target_index
         with without_float16(batch.x.device):
             passes = self.network(batch, drawn, self.task.pooling, self._refining)
         outputs = [z.index_select(0, rows) for z in passes.outputs]
         logits = [self.head.logits(z) for z in outputs]
-        return _Output(
-            logits[-1],
-            outputs[-1],
-            {name: terms.mean() for name, terms in passes.regularisers.items()},
-            per_target=True,
-            pass_logits=logits,
-            refinements=passes.refinements[rows if self.task.pooling else batch.batch[rows]],
-        )
+        losses = {name: terms.mean() for name, terms in passes.regularisers.items()}
+        counts = passes.refinements[rows if self.task.pooling else batch.batch[rows]]
+        return _Output(logits[-1], outputs[-1], losses, logits, counts, per_target=True)
 
     def loss_terms(self, output: Output, batch: Data) -> dict[str, Tensor]:
         output, loss = cast(_Output, output), partial(self.task.loss, y=batch.y)
@@ -143,16 +135,15 @@ class IDGL(Method):
         return {"task": task, **output.losses}
 
     @torch.no_grad()
-    def trace(self, kind: type[Trace], batch: Data, **options: Any) -> Trace | None:
+    def trace(self, kind: type, batch: Data, **options: Any) -> Any:
         if kind is not GraphTrace or self.spec["collection"]:
             return None
-        passes, initial = self._run(batch), self._initial_graph(batch)
-        return cast(Trace, passes.trace(initial, self.options, **options))
+        return self._run(batch).trace(self._initial_graph(batch), self.options, **options)
 
     def _run(self, batch: Data) -> Passes:
-        anchors.require_few_pairs(self.options, [len(batch.x)])
+        self.options.require_few_pairs([len(batch.x)])
         features, initial = self._features(Features.of, batch.x), self._initial_graph(batch)
-        drawn = anchors.draw(self.options, batch.x, self._anchor_seed)
+        drawn = draw_anchors(self.options, batch.x, self._anchor_seed)
         rows = None if self.task.links else batch.target_index
         with without_float16(batch.x.device):
             return self.network(features, initial, drawn, rows, self._refining)

@@ -211,6 +211,14 @@ class IDGLNetwork(nn.Module):
         return learned, hiddens
 
 
+def draw_anchors(options: IDGLOptions, x: Tensor, seed: int | None) -> Tensor | None:
+    """Return [S] nodes of a single graph: a new draw, or the one that `seed` fixes."""
+    if (count := options.anchors_among(len(x))) is None:
+        return None
+    generator = None if seed is None else torch.Generator().manual_seed(seed)
+    return torch.randperm(len(x), generator=generator)[:count].to(x.device)
+
+
 def _multiply(matrix: Matrix, f: Tensor, rows: Tensor | None) -> Tensor:
     if isinstance(matrix, Tensor):
         return select(matrix, rows) @ f

@@ -6,7 +6,7 @@ from typing import Any, Literal, Self
 
 from datamodules import KNNGraph, Spec
 from datamodules.errors import require
-from datamodules.options import option
+from datamodules.options import Option, option
 from zoo.core.options import MAX_DEPTH, MethodOptions, dropout_rate
 from zoo.methods.idgl.graph_learner import Similarity
 
@@ -31,6 +31,7 @@ _DEFAULTS: dict[str, tuple[Any, Any, Any]] = {
 # Dense IDGL takes about half a second a step on one graph this large, or on a batch of these.
 _AUTO_ABOVE, _AUTO_ABOVE_IN_COLLECTION = 4_000, 1_000
 _AUTO_ANCHORS = 300
+_MAX_RBF_ENTRIES = 2**30  # in the [heads, N, S] arrays that a step keeps: about 8 GB in all
 _OF_THE_GRAPH = (
     *("anchors", "anchor_share", "similarity", "heads", "threshold", "input_share"),
     *("refined_share", "smoothness", "connectivity", "sparsity", "tolerance", "max_refinements"),
@@ -107,23 +108,17 @@ class IDGLOptions(MethodOptions):
 
     def check(self) -> None:
         super().check()
-        require(
-            self.anchor_share is None or self.anchors in ("auto", None),
-            "Give either anchors or anchor_share, not both.",
-        )
-        require(
-            self.similarity == "attention" or (self.threshold or 0) < 1,
-            f"threshold must be at least 0 and below 1, not {self.threshold}.",
-        )
+        both = isinstance(self.anchors, int) and self.anchor_share
+        require(not both, "Give either anchors or anchor_share, not both.")
+        if self.similarity != "attention":
+            Option(name="threshold", at_least=0, below=1).accept(self.threshold)
 
     def for_data(self, spec: Spec) -> Self:
-        tokens, depth = spec.get("tokens"), self.num_layers
-        require(
-            depth >= 2 or (tokens and not depth), f"num_layers must be at least 2, not {depth}."
-        )
-        require(
-            not tokens or self.hidden_channels != 1, "hidden_channels must be at least 2, not 1."
-        )
+        tokens = spec.get("tokens")
+        if tokens:  # the BiLSTM's two directions share the width
+            Option(name="hidden_channels", at_least=2).accept(self.hidden_channels)
+        if self.num_layers or not tokens:
+            Option(name="num_layers", at_least=2).accept(self.num_layers)
         require(
             self.word_channels is None or (tokens and tokens["vectors"] is None),
             "word_channels applies only to documents whose word vectors are learned. Leave it out.",
@@ -158,6 +153,29 @@ class IDGLOptions(MethodOptions):
         if self.anchor_share:
             return max(1, int(self.anchor_share * size + 1e-9))
         return min(self.anchors, size) if isinstance(self.anchors, int) else None
+
+    def pairs(self, size: int) -> int:
+        """Return how many pairs a pass compares in a graph of `size` nodes."""
+        return size * (self.anchors_among(size) or size)
+
+    def require_few_pairs(self, sizes: list[int]) -> None:
+        """Refuse a step on graphs of these `sizes` that is too slow, or whose RBF is too large."""
+        if not self.num_layers:
+            return
+        largest = max(sizes)
+        require(
+            self.anchors_among(1) or largest <= self.max_dense_nodes,
+            f"Dense IDGL compares all {largest**2:,} pairs of these {largest:,} nodes in every "
+            f"pass, and max_dense_nodes is {self.max_dense_nodes:,}. Use --model.anchors 500.",
+        )
+        if self.similarity == "rbf":
+            arrays = (self.heads + 1) * (self.max_refinements + 1)
+            entries = arrays * sum(self.pairs(size) for size in sizes)
+            require(
+                entries <= _MAX_RBF_ENTRIES,
+                f"The rbf similarity would hold about {8 * entries / 1e9:.0f} GB. Use (fewer) "
+                "anchors, as in --model.anchors 500, or the cosine similarity.",
+            )
 
     def idle_options(self, spec: Spec) -> dict[str, str]:
         unused = () if self.num_layers else _OF_THE_GRAPH

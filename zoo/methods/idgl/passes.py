@@ -35,20 +35,12 @@ class Walk:
 
 @dataclass
 class Passes:
-    """One graph's passes: the first, then each refinement.
+    """One graph's passes: the first, then each refinement."""
 
-    Attributes:
-        logits: [R, C] for the rows asked for.
-        regularisers: The weighted terms of L_G by name.
-        changes: Per refinement, the ratio that the stop test compares with δ.
-        hidden: [N, H], the last pass's last hidden layer.
-        first, last: The walks of those two passes.
-    """
-
-    logits: list[Tensor] = field(default_factory=list)
-    regularisers: list[dict[str, Tensor]] = field(default_factory=list)
-    changes: list[float] = field(default_factory=list)
-    hidden: Tensor = field(init=False)
+    logits: list[Tensor] = field(default_factory=list)  # [R, C] for the rows asked for
+    regularisers: list[dict[str, Tensor]] = field(default_factory=list)  # L_G's weighted terms
+    changes: list[float] = field(default_factory=list)  # per refinement, what is compared with δ
+    hidden: Tensor = field(init=False)  # [N, H], the last pass's last hidden layer
     first: Walk = field(init=False)
     last: Walk = field(init=False)
 

@@ -31,6 +31,7 @@ class _Store:
 
     def __init__(self, shape: tuple[int, int], symmetric: bool, keep: bool, like: Tensor) -> None:
         self.shape, self.symmetric, self.keep, self.like = shape, symmetric, keep, like
+        self.grid = grid(shape, symmetric, like.device)
         self.low_rank: list[tuple[Tensor, Tensor]] = []  # (Lᵀ, Rᵀ) stands for L Rᵀ
         self.notes: list[Note] = []
         self._tiles: dict[tuple[int, int], Tensor] = {}
@@ -49,11 +50,8 @@ class _Store:
                 self._tiles[rows.start, cols.start] = tile
         return tile
 
-    def grid(self) -> Iterator[tuple[slice, slice]]:
-        return grid(self.shape, self.symmetric, self.like.device)
-
     def sweep(self) -> Iterator[tuple[slice, slice, Tensor]]:
-        for rows, cols in self.grid():
+        for rows, cols in self.grid:
             tile = self.block(rows, cols)
             yield rows, cols, tile
             if self.symmetric and rows != cols:
@@ -123,7 +121,7 @@ class _Thresholded(_Store):
         assert isinstance(u, Tensor) and isinstance(v, Tensor)
         grad_u = torch.zeros_like(u)
         grad_v = grad_u if self.symmetric else torch.zeros_like(v)
-        for rows, cols in self.grid():
+        for rows, cols in self.grid:
             grad = self._gradient(rows, cols)
             grad_u[rows].addmm_(grad, v[cols])
             if not self.symmetric or rows != cols:

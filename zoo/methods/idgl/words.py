@@ -40,11 +40,9 @@ class WordEncoder(nn.Module):
             back.append(recur(self.backwards, take(e, mirror[index])).flatten(0, 1))
             place[index[real]] = done + real.flatten().nonzero()[:, 0]
             done += real.numel()
-        halves = [
-            torch.cat(ahead).index_select(0, place),
-            torch.cat(back).index_select(0, place[mirror]),
-        ]
-        return e, self._dropped(torch.cat(halves, dim=1), owner, len(sizes), p)
+        first = torch.cat(ahead).index_select(0, place)
+        second = torch.cat(back).index_select(0, place[mirror])
+        return e, self._dropped(torch.cat([first, second], dim=1), owner, len(sizes), p)
 
     def _dropped(self, x: Tensor, owner: Tensor, documents: int, p: float) -> Tensor:
         if not (p and self.training):
