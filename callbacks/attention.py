@@ -6,7 +6,6 @@ from itertools import pairwise
 from typing import Any
 
 import torch
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from callbacks.base import Report, TraceLogger
@@ -29,13 +28,11 @@ class AttentionLogger(TraceLogger):
         trace = module.trace(PatternTrace, batch, rows=slice(_INSTANCES))
         if trace is None or not len(trace.walks):
             return None
-        shares, steps = trace.attention, trace.scales.expand_as(trace.attention)
+        shares, steps = trace.attention, trace.scales
         entropy = torch.special.entr(shares).sum(1) / math.log(max(2, shares.size(1)))
         report = Report({"attention/entropy": float(entropy.mean())})
         report.histograms = {"attention/entropies": entropy, "attention/weights": shares.flatten()}
-        by_scale = {
-            s: float(shares[steps == s].sum()) / len(shares) for s in steps.unique().tolist()
-        }
+        by_scale = {s: float(shares[:, steps == s].sum(1).mean()) for s in steps.unique().tolist()}
         attended: Shares = defaultdict(float)
         occurring: Shares = defaultdict(float)
         for row in range(len(shares)):
@@ -51,15 +48,11 @@ class AttentionLogger(TraceLogger):
         return report
 
 
-def _edges(walk: tuple[int, ...]) -> set[tuple[int, int]]:
-    return {(min(step), max(step)) for step in pairwise(walk) if step[0] != step[1]}
-
-
 def _kind(path: tuple[int, ...]) -> str:
     """A walk closes a cycle, or revisits nodes without closing one, or revisits none."""
-    nodes = len(set(path))
-    moves = sum(a != b for a, b in pairwise(path))  # staying at a dead end is no revisit
-    return "cycle" if len(_edges(path)) >= nodes else "backtrack" if moves >= nodes else "path"
+    moves = [frozenset(step) for step in pairwise(path) if step[0] != step[1]]  # not a dead end's
+    nodes, edges = len(set(path)), len(set(moves))
+    return "cycle" if edges >= nodes else "backtrack" if len(moves) >= nodes else "path"
 
 
 def _draw_shares(by_scale: dict[int, float], attended: Shares, occurring: Shares) -> Figure:
@@ -71,9 +64,7 @@ def _draw_shares(by_scale: dict[int, float], attended: Shares, occurring: Shares
     shown = sorted(attended, key=attended.__getitem__)[-_PATHS_SHOWN:]
     names = ["-".join(map(str, path)) for path in shown]
     paths.barh(names, [attended[path] for path in shown], label="of the attention")
-    paths.scatter(
-        [occurring[p] for p in shown], names, marker="|", s=150, c="k", label="of the walks"
-    )
+    paths.plot([occurring[path] for path in shown], names, "k|", ms=12, label="of the walks")
     paths.set(title="The most attended anonymous patterns", xlabel="share")
     paths.legend(loc="lower right")
     return figure
@@ -82,27 +73,16 @@ def _draw_shares(by_scale: dict[int, float], attended: Shares, occurring: Shares
 def _draw_patterns(patterns: list[Pattern]) -> Figure:
     figure = Figure(figsize=(8, 8), layout="constrained")
     figure.suptitle("The first instance's top patterns. Nodes are numbered from 0; orange starts.")
-    panels = figure.subplots(3, 3).flatten()
-    for axes in panels:
-        axes.set_axis_off()
-    for axes, pattern in zip(panels, patterns, strict=False):
-        _draw_walk(axes, pattern)
+    for place, pattern in enumerate(patterns, start=1):
+        # The nodes stand on a circle, in the order of their first visits.
+        nodes, steps = list(dict.fromkeys(pattern.nodes)), list(pattern.anonymous)
+        angles = torch.arange(len(nodes)) * math.tau / len(nodes)
+        x, y, axes = angles.sin(), angles.cos(), figure.add_subplot(3, 3, place)
+        axes.plot(x[steps], y[steps], color="black", linewidth=1)
+        axes.scatter(x, y, s=420, c=["orange"] + ["lightblue"] * (len(nodes) - 1), zorder=3)
+        for i, node in enumerate(nodes):
+            axes.text(float(x[i]), float(y[i]), str(node), ha="center", va="center", fontsize=7)
+        axes.set(xlim=(-1.3, 1.3), ylim=(-1.3, 1.3), xticks=[], yticks=[], frame_on=False)
+        path = "-".join(map(str, steps))
+        axes.set_title(f"{pattern.attention:.1%} on {pattern.repeats} × {path}", fontsize=9)
     return figure
-
-
-def _draw_walk(axes: Axes, pattern: Pattern) -> None:
-    import networkx as nx  # slow to import, and only this figure needs it
-
-    graph = nx.Graph()
-    graph.add_nodes_from(pattern.nodes)
-    graph.add_edges_from(_edges(pattern.nodes))
-    places = nx.kamada_kawai_layout(graph)
-    # Drawn by hand: networkx would go through pyplot, which settles the process's backend.
-    for ends in graph.edges:
-        axes.plot(*zip(*map(places.get, ends), strict=True), color="black", linewidth=1)
-    for node, (x, y) in places.items():
-        axes.scatter(x, y, s=420, c="orange" if node == pattern.nodes[0] else "lightblue", zorder=3)
-        axes.text(x, y, str(node), ha="center", va="center", fontsize=7)
-    axes.set(xlim=(-1.3, 1.3), ylim=(-1.3, 1.3))
-    path = "-".join(map(str, pattern.anonymous))
-    axes.set_title(f"{pattern.attention:.1%} on {pattern.repeats} × {path}", fontsize=9)

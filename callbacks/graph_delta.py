@@ -5,12 +5,12 @@ from typing import Any
 
 import torch
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
 from torch import Tensor
 
 from callbacks.base import Report, TraceLogger, known_labels
 from callbacks.traces import GraphTrace
 
+Groups = dict[str, Tensor]  # [E] masks of the trace's edges
 _MAX_NODES = 1000
 _FIGURE_CELLS = 120
 
@@ -41,12 +41,8 @@ class GraphDeltaLogger(TraceLogger):
         source, target = trace.edge_index
         before = (trace.input_weight > 0) & (source != target)
         after = _strongest(trace, target[before].bincount(minlength=size))
-        groups = {
-            "input": before,
-            "learned": after,
-            "gained": after & ~before,
-            "lost": before & ~after,
-        }
+        gained, lost = after & ~before, before & ~after
+        groups = {"input": before, "learned": after, "gained": gained, "lost": lost}
         numbers = {"graph/refinements": float(len(trace.changes))}
         numbers |= {f"graph/change_{t}": change for t, change in enumerate(trace.changes, start=1)}
         counted = torch.isin(target, fair)
@@ -60,7 +56,7 @@ class GraphDeltaLogger(TraceLogger):
             "graph/learned_weights": trace.learned_weight[after],
             "graph/learned_weights_on_input": trace.learned_weight[before],
         }
-        figure = _draw(trace, before, after, labels, nodes, numbers)
+        figure = _draw(trace, groups, labels, nodes, numbers)
         return Report(numbers, histograms, {"graph/delta": figure})
 
 
@@ -78,12 +74,7 @@ def _strongest(trace: GraphTrace, budget: Tensor) -> Tensor:
 
 
 def _draw(
-    trace: GraphTrace,
-    before: Tensor,
-    after: Tensor,
-    labels: Tensor,
-    nodes: Tensor,
-    numbers: dict[str, float],
+    trace: GraphTrace, groups: Groups, labels: Tensor, nodes: Tensor, numbers: dict[str, float]
 ) -> Figure:
     """Both graphs as adjacency maps, with labelled nodes sorted by class, and the convergence."""
     labelled = nodes[labels[nodes] >= 0]
@@ -96,8 +87,8 @@ def _draw(
 
     figure = Figure(figsize=(12, 4.2), layout="constrained")
     *maps, curve = figure.subplots(1, 3)
-    for axes, name, edges in zip(maps, ("input", "learned"), (before, after), strict=True):
-        edges = edges & (source >= 0) & (target >= 0)
+    for axes, name in zip(maps, ("input", "learned"), strict=True):
+        edges = groups[name] & (source >= 0) & (target >= 0)
         counts = (target[edges] * cells + source[edges]).bincount(minlength=cells**2)
         axes.imshow(counts.view(cells, cells).sqrt().cpu().numpy(), cmap="Blues", vmin=0)
         for border in borders[:50]:
@@ -109,7 +100,7 @@ def _draw(
         axes.set_xlabel("training and validation nodes, by class" if len(labelled) else "nodes")
     curve.plot(range(1, len(trace.changes) + 1), trace.changes, marker="o")
     curve.set(title="Change in the graph", xlabel="refinement", ylabel="relative squared change")
-    curve.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    curve.locator_params("x", integer=True, min_n_ticks=1)
     if any(change > 0 for change in trace.changes):
         curve.set_yscale("log")
     return figure

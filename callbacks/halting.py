@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import torch
 from matplotlib.figure import Figure
 from torch import Tensor
 
@@ -9,12 +10,7 @@ from callbacks.base import Report, TraceLogger
 from callbacks.traces import HaltingTrace
 
 _MAX_SAMPLES = 100_000
-_TITLES = {
-    "reception": "Reception γ",
-    "channel": "Low channel ρ",
-    "trust": "Trust q",
-    "budget": "Last budget b",
-}
+_SYMBOLS = {"reception": "γ", "channel": "ρ", "trust": "q", "budget": "b"}
 
 
 class HaltingLogger(TraceLogger):
@@ -27,36 +23,34 @@ class HaltingLogger(TraceLogger):
         trace = module.trace(HaltingTrace, batches.get("val", batches["train"]))
         if trace is None:
             return None
-        report, shares = Report({"halting/depth": float(trace.depth.float().mean())}), []
+        report = Report({"halting/depth": float(trace.depth.float().mean())})
         for number, depth in enumerate(trace.depth, start=1):
-            shares.append((depth.bincount(minlength=trace.steps + 1)[1:] / len(depth)).tolist())
-            for step, share in enumerate(shares[-1], start=1):
+            shares = depth.bincount(minlength=trace.steps + 1)[1:] / len(depth)
+            for step, share in enumerate(shares.tolist(), start=1):
                 report.numbers[f"halting/round_{number}_step_{step}"] = share
-            for name in ("depth", *_TITLES):
+            for name in ("depth", *_SYMBOLS):
                 values = getattr(trace, name)[number - 1].float()
                 report.numbers[f"halting/{name}_{number}"] = float(values.mean())
                 report.histograms[f"halting/{name}_values_{number}"] = _thinned(values)
-        report.figures["halting/steps"] = _draw(trace, shares)
+        report.figures["halting/steps"] = _draw(trace)
         return report
 
 
 def _thinned(values: Tensor) -> Tensor:
-    return values[:: 1 + len(values) // _MAX_SAMPLES]
+    return values[:: 1 + len(values) // _MAX_SAMPLES].float().cpu()
 
 
-def _draw(trace: HaltingTrace, shares: list[list[float]]) -> Figure:
+def _draw(trace: HaltingTrace) -> Figure:
     figure = Figure(figsize=(14, 3.4), layout="constrained")
-    bars, *panels = figure.subplots(1, 1 + len(_TITLES), width_ratios=[1.6, *[1] * len(_TITLES)])
-    width, steps = 0.8 / len(shares), range(1, trace.steps + 1)
-    for number, heights in enumerate(shares):
-        places = [step - 0.4 + width * (number + 0.5) for step in steps]
-        label = f"round {number + 1}, mean {trace.depth[number].float().mean():.2f}"
-        bars.bar(places, heights, width, label=label)
-        for axes, name in zip(panels, _TITLES, strict=True):
-            values = _thinned(getattr(trace, name)[number]).float().cpu()
-            counts = values.histc(25, 0, 1) / max(len(values), 1)
-            axes.stairs(counts.tolist(), [edge / 25 for edge in range(26)], linewidth=1.5)
-            axes.set(title=_TITLES[name])
-    bars.set(title="Stopping step", xticks=steps, ylabel="share", ylim=(0, 1.25))
+    bars, *panels = figure.subplots(1, 5, width_ratios=[1.6, 1, 1, 1, 1])
+    labels = [f"round {r}, mean {d.float().mean():.2f}" for r, d in enumerate(trace.depth, start=1)]
+    bins = torch.arange(trace.steps + 1) + 0.5
+    bars.hist([_thinned(depth) for depth in trace.depth], bins, density=True, label=labels)
+    bars.set(title="Stopping step", xticks=bins[1:] - 0.5, ylabel="share", ylim=(0, 1.25))
     bars.legend(loc="upper center", ncols=2, fontsize="small")
+    for axes, (name, symbol) in zip(panels, _SYMBOLS.items(), strict=True):
+        for values in map(_thinned, getattr(trace, name)):
+            shares = values.histc(25, 0, 1) / max(len(values), 1)
+            axes.stairs(shares.tolist(), [edge / 25 for edge in range(26)], linewidth=1.5)
+        axes.set(title=f"{name.capitalize()} {symbol}")
     return figure

@@ -1,6 +1,5 @@
 """Normalisation layers by name."""
 
-from collections.abc import Callable
 from typing import Literal
 
 import torch.nn.functional as F
@@ -18,8 +17,4 @@ class BatchNorm(nn.BatchNorm1d):
         return F.batch_norm(x, *statistics, self.weight, self.bias, fresh, 0.1, self.eps)
 
 
-NORMS: dict[str, Callable[[int], nn.Module]] = {
-    "none": nn.Identity,
-    "batch": BatchNorm,
-    "layer": nn.LayerNorm,
-}
+NORMS: dict[str, type] = {"none": nn.Identity, "batch": BatchNorm, "layer": nn.LayerNorm}
