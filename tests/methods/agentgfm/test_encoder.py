@@ -115,9 +115,9 @@ def test_sparse_products_equal_per_edge_messages(graph, settings, directed, seed
 def test_skipping_halted_nodes_is_exact_and_each_stand_in_matters(settings):
     network, data = encoder(3, **settings), inputs(nx.gnp_random_graph(40, 0.08, seed=1))
     with torch.no_grad():
-        fast = network(*data, generator=coins(), record=True)
+        fast = network(*data, coins=coins(), record=True)
         assert torch.equal(fast.h, encoder(3)(*data).h) == (settings == {"variant": "full"})
-        plain = per_edge(network)(*data, generator=coins(), record=True)
+        plain = per_edge(network)(*data, coins=coins(), record=True)
     assert_close(fast.h, plain.h)
     for ours, theirs in zip(fast.rounds, plain.rounds, strict=True):
         for name in ("depth", "budget", "carrier"):
@@ -128,11 +128,11 @@ def test_skipping_halted_nodes_is_exact_and_each_stand_in_matters(settings):
 def test_inference_in_blocks_equals_the_per_edge_form(settings, monkeypatch):
     network, data = encoder(3, **settings), inputs(nx.gnp_random_graph(40, 0.08, seed=1))
     with torch.no_grad():
-        whole = network(*data, generator=coins(), record=True)
+        whole = network(*data, coins=coins(), record=True)
         for name in ("NODES_AT_ONCE", "EDGES_AT_ONCE"):
             monkeypatch.setattr(propagation, name, 7)
-        blocks = network(*data, generator=coins(), record=True)
-    assert_close(blocks.h, per_edge(network)(*data, generator=coins()).h)
+        blocks = network(*data, coins=coins(), record=True)
+    assert_close(blocks.h, per_edge(network)(*data, coins=coins()).h)
     for ours, theirs in zip(blocks.rounds, whole.rounds, strict=True):
         assert len(ours.channel) > len(theirs.channel)
         for name in ("channel", "trust"):
