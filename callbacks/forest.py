@@ -64,7 +64,8 @@ def _overlap(trace: ForestTrace) -> Tensor:
 def _draw(trace: ForestTrace, homophily: dict[str, float], shared: Tensor) -> Figure:
     figure = Figure(figsize=(12, 3.8), layout="constrained")
     bars, levels, grid = figure.subplots(1, 3)
-    bars.bar_label(bars.bar(list(homophily), list(homophily.values())), fmt="%.2f")
+    drawn = bars.bar(list(homophily), list(homophily.values()), color=["0.6", "C0", "C2"])
+    bars.bar_label(drawn, fmt="%.2f")
     bars.set(title="Same-class edges", xlabel="among training and validation nodes", ylim=(0, 1.1))
     for depth in trace.depth[:_MAX_COMPARED]:
         levels.plot(depth.bincount().tolist(), color="C2", alpha=0.5, linewidth=1)
