@@ -109,6 +109,25 @@ def test_dataframes_are_stored_once_and_find_their_folder_again(files, cli, capl
             zoo.compare("MLP", data, run_dir=found.folder, **QUICK)
 
 
+def test_the_commands_go_on_with_a_moved_comparison_of_dataframes(files, cli):
+    def line(folder):
+        data = (f"--data.{n} {folder}/stored_data/{n}.parquet" for n in ("nodes", "edges"))
+        return f"--models GCN MLP --data GraphFiles {' '.join(data)} {FLAGS}"
+
+    zoo.compare("GCN", frames(), seeds=1, run_dir="first", **QUICK)
+    cli(f"compare {line('first')} --seeds 1 --run_dir first")
+    Path("first").rename("moved")
+    recipes = "--recipes moved/GCN/seed0/config.yaml moved/MLP/seed0/config.yaml"
+    for given in (line("moved"), recipes):
+        said = cli(f"compare {given} --seeds 1 --run_dir moved").err
+        assert "2 of the 2 runs have finished" in said
+    said = cli(f"compare {recipes} --patience 7 --run_dir moved", status=2).err
+    assert "differ in patience (GCN)" in said
+
+    table("edges.csv")[:50].to_parquet("moved/stored_data/edges.parquet")
+    assert "differ in data" in cli(f"compare {recipes} --run_dir moved", status=2).err
+
+
 def test_a_notebooks_class_starts_again_once_its_code_has_changed(files):
     def compared(scale):
         exec(CELL.format(scale=scale), names := {"__name__": "__main__"})

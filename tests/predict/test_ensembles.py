@@ -218,7 +218,7 @@ def test_what_has_no_mean_or_no_coverage_is_refused(cli):
     )
     other = fit(cli, "other", TARGETS["label"], "--data.nodes=other.csv")
     for line, expected in {
-        f"{a} {values}": f"{a} and {values} differ in their kind of target",
+        f"{a} {values}": f"{a} and {values} differ in their target kind",
         f"{a} renamed.ckpt": "classes: ['x', 'y', 'z'] against ['x', 'y', 'w']",
         f"{a} {other}": f"{other}: its data has other rows",
         f"{a} b/../{a}": "given twice",

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +16,6 @@ from tests.support.helpers import read_rows, write_files, write_rows
 from tests.support.molecules import COMMON
 from tests.support.reports import read_back
 from zoo.predict import collecting
-from zoo.records import tables
 
 BRIEF = "--trainer.max_epochs 1 --diagnostics 0 --run_dir run"
 TRAINING = "--data GraphFiles --data.nodes nodes.csv --data.edges edges.csv"
@@ -122,10 +122,10 @@ def test_what_cannot_be_written_is_refused_before_the_work(cli, monkeypatch):
     write_files()
     fit(cli, "MLP", TRAINING)
     monkeypatch.delattr(collecting.Collector, "run")
-    monkeypatch.setattr(tables, "_EXCEL_ROWS", 59)
+    monkeypatch.setitem(sys.modules, "openpyxl", None)
     os.link("run/best.ckpt", "weights.npy")
     for flags, message in {
-        "--output out.xlsx": "up to 60 rows",
+        "--output out.XLSX": "pip install '.[tables]'",
         "--output out.npy": ".csv, .tsv, .parquet or .xlsx",
         "--embeddings weights.npy": "overwrite",
     }.items():

@@ -1,6 +1,5 @@
 """The tables that `predict` writes: their formats and their limits."""
 
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -77,13 +76,6 @@ def test_what_excel_cannot_hold_is_refused(columns):
     with pytest.raises(UsageError, match=r"\.parquet or \.csv"):
         write_table(Path("t.xlsx"), columns)
     assert not Path("t.xlsx").exists()
-
-
-def test_without_openpyxl_the_install_line_is_given(monkeypatch):
-    monkeypatch.setitem(sys.modules, "openpyxl", None)
-    tables.check_format(Path("t.parquet"))
-    with pytest.raises(UsageError, match=r"pip install '\.\[tables\]'"):
-        tables.check_format(Path("t.XLSX"))
 
 
 @pytest.mark.parametrize("suffix", [".csv", ".parquet"])

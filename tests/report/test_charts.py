@@ -1,7 +1,6 @@
 """What the charts show, and that they leave matplotlib as it was."""
 
 import math
-from itertools import combinations
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -11,13 +10,12 @@ import numpy as np
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
-from matplotlib.text import Text
 
 from tests.support.helpers import write_rows
 from tests.support.reports import crowded_comparison, errors, stored_run
 from zoo.records.ranking import Ranking
 from zoo.report import charts, figures
-from zoo.report.axes import Axis
+from zoo.report.charts import Axis
 from zoo.report.stored_run import StoredRun
 
 
@@ -76,21 +74,19 @@ def test_a_comparisons_figures_place_each_model_and_share_a_scale():
     runs = [stored_run(".", "A", "A", 0, 0.9, 70), stored_run(".", "B", "B", 0, 0.6, 2)]
     drawn = figures.of_comparison(Ranking(Path(), "accuracy", runs, "", []))
     [plot], [a], [b] = (figure.axes for figure in drawn.values())
-    assert [(name.get_text(), name.xy) for name in plot.texts] == [
-        ("A", (70, 0.9)),
-        ("B", (2, 0.6)),
-    ]
+    ranks = [(rank.get_text(), rank.get_position()) for rank in plot.texts]
+    assert ranks == [("1", (70, 0.9)), ("2", (2, 0.6))]
+    assert texts_of(drawn["score_against_time"])[-2:] == ["1 A", "2 B"]
     low, high = plot.get_xlim()
     assert plot.get_xscale() == "log" and 1.5 < low < 2 and 70 < high < 90
     assert a.get_ylim() == b.get_ylim()
 
 
-def test_a_dozen_names_neither_meet_nor_leave_the_figure():
+def test_the_legend_of_a_dozen_names_stays_within_the_figure():
     figure = figures.of_comparison(crowded_comparison("all"))["score_against_time"]
     figure.draw_without_rendering()
-    boxes = [Text.get_window_extent(name) for name in figure.axes[0].texts]
+    boxes = [name.get_window_extent() for name in figure.legends[0].get_texts()]
     assert len(boxes) == 12 and all(0 <= box.x0 < box.x1 <= figure.bbox.width for box in boxes)
-    assert not any(a.overlaps(b) for a, b in combinations(boxes, 2))
 
 
 @pytest.mark.filterwarnings("error")

@@ -26,6 +26,11 @@ def stored_errors(folder="run"):
     return json.loads(Path(folder, "test_errors.json").read_text())
 
 
+def page_of(ranking):
+    write_comparison(ranking)
+    return Page(ranking.folder / "report.html")
+
+
 def assert_self_contained(page):
     assert not {"script", "link", "iframe", "object"} & {tag for tag, _ in page.tags}
     keys = "src", "srcset", "href"
@@ -107,7 +112,7 @@ def test_a_report_that_is_there_is_not_overwritten(cli):
 def crowded(tmp_path_factory):
     torch.manual_seed(0)
     comparison = crowded_comparison(tmp_path_factory.mktemp("crowded"))
-    return comparison, Page(write_comparison(comparison))
+    return comparison, page_of(comparison)
 
 
 def test_a_comparison_shows_every_part_and_users_text_stays_text(crowded):
@@ -143,12 +148,12 @@ def test_damaged_files_and_failed_runs_leave_the_rest(caplog):
     for name in damaged:
         Path("A/seed0", name).write_text("val/loss\n{: [")
     runs.append(RunRow("C", 0, "", "accuracy", "gone", 0.5, 0.5, 1.0, 1.0, 1))
-    page = Page(write_comparison(Ranking(Path(), "accuracy", runs, "again", [])))
+    page = page_of(Ranking(Path(), "accuracy", runs, "again", []))
     assert len(caplog.messages) == 5 and all(name in caplog.text for name in damaged)
     assert "B validation accuracy" in page.text and "A validation accuracy" not in page.text
 
     failed = [RunRow("A", 0, "", "accuracy", "A/seed0", error="out of memory")]
-    page = Page(write_comparison(Ranking(Path(), "accuracy", failed, "again", [])))
+    page = page_of(Ranking(Path(), "accuracy", failed, "again", []))
     assert "nothing is ranked" in page.text and "out of memory" in page.text
     assert not page.all("svg")
 
@@ -157,13 +162,11 @@ _PROBE = """<body onload="
 const found = [...document.querySelectorAll('iframe')].map(frame => {
   const page = frame.contentDocument, all = query => [...page.querySelectorAll(query)];
   page.querySelectorAll('details').forEach(details => details.open = true);
-  const box = node => node.getBoundingClientRect(), names = all('text.name').map(box);
-  const meet = (a, b) => a.left < b.right && b.left < a.right && Math.abs(a.top - b.top) < 12;
+  const box = node => node.getBoundingClientRect();
   return {
     overflow: page.documentElement.scrollWidth - page.documentElement.clientWidth,
     cut: all('svg text').map(box).filter(b => b.left < 0 || b.right > frame.width).length,
-    names: names.length,
-    covered: names.filter(a => names.some(b => a !== b && meet(a, b))).length,
+    ranks: all('text.rank').length,
     curves: all('.small path').filter(p => box(p).width > 120 && box(p).height > 20).length,
     pictures: all('img').map(image => image.naturalWidth),
     title: page.title,
@@ -191,6 +194,6 @@ def test_in_a_browser_wide_and_narrow(crowded, tmp_path):
     line = [browser, *flags, f"--user-data-dir={tmp_path / 'profile'}", "--dump-dom"]
     done = subprocess.run([*line, probe.as_uri()], capture_output=True, timeout=180, check=True)
     found = json.loads(html.unescape(re.search(r">(\[\{.*\}\])<", done.stdout.decode())[1]))
-    expected = {"overflow": 0, "cut": 0, "names": 12, "covered": 0, "curves": 36}
+    expected = {"overflow": 0, "cut": 0, "ranks": 12, "curves": 36}
     expected |= {"pictures": [1400], "title": f"13 models on {MARKUP}", "injected": 0}
     assert found == [expected, expected]

@@ -11,7 +11,6 @@ import torch
 
 import zoo
 from tests.support.helpers import WINE, read_rows, result
-from zoo.core.migrations import path_of
 from zoo.studies.identity import difference
 from zoo.studies.search import mend_journal
 from zoo.studies.source_code import outside_code
@@ -173,23 +172,26 @@ def test_a_notebooks_class_counts_with_what_it_uses(old, new, counts, write_modu
     assert code_of_cell(CELL) != first
 
 
-class Gained(zoo.GCN):
-    def __init__(self, spec: dict, hops: int = 2, **options):
-        super().__init__(spec, **options)
+@pytest.mark.parametrize(
+    ("old", "new", "alike"),
+    [
+        ("auto", ["auto", 100], True),
+        (100, ["auto", 100], True),
+        (50, ["auto", 100], False),
+        ("auto", 50, False),
+        (["auto", 50], ["auto", 100], False),
+    ],
+)
+def test_the_usual_patience_may_be_spelt_either_way(old, new, alike):
+    known, parts = ({"A": {"config": {"patience": value}}} for value in (old, new))
+    assert difference(known, parts) == ("" if alike else "patience (A)")
 
 
-def test_an_option_that_a_users_class_has_gained_must_have_its_default():
-    def change(kind, **options):
-        def parts(**given):
-            return {"A": {"model": {"class_path": path_of(kind), "init_args": {"lr": 1, **given}}}}
+def test_an_option_that_earlier_runs_lacked_is_a_difference():
+    def parts(**options):
+        return {"A": {"config": {"model": {"init_args": {"lr": 1, **options}}}}}
 
-        return difference(parts(), parts(**options), [kind])
-
-    assert change(Gained, hops=2, schedule="constant") == ""
-    assert change(Gained, hops=3) == "model.hops (A)"
-    assert change(Gained, schedule="cosine") == "model.schedule (A)"
-    # What the zoo's own class did before it had an option is for its migration to say.
-    assert change(zoo.GCN, schedule="constant") == "model.schedule (A)"
+    assert difference(parts(), parts(hops=2)) == "model.hops (A)"
 
 
 def test_runs_under_an_old_default_are_not_mixed_with_new_ones(cli):

@@ -103,6 +103,16 @@ def test_compare_gives_each_model_the_budget_on_one_split(cli, watched):
     assert {row["dropout"] for row in trials} == {"0.25"}
 
 
+def test_a_comparison_reports_failed_trials_and_a_failed_search(cli):
+    write_files()
+    line = f"compare --models MLP GCN {FILES} --trainer.max_epochs 1 --diagnostics 0 --seeds 1"
+    space = "{MLP: {dropout: {low: 0, high: 700}}, GCN: {dropout: [7]}}"
+    said = cli(f"{line} --trials 2 --run_dir c", "--search_space", space).out
+    assert "MLP: 1 of 2 trials failed." in said
+    errors = [row["error"].partition(";")[0] for row in read_rows("c/results.csv")]
+    assert errors == ["", "every trial failed"]
+
+
 @pytest.mark.parametrize("name", plugins.models())
 def test_every_declared_space_builds(name):
     write_files()

@@ -130,7 +130,7 @@ class Run:
         """
         require(isinstance(ensemble, list | tuple), "ensemble must be a list of runs.")
         options = PredictOptions(pairs=pairs, coverage=coverage, links_top=links_top)
-        return self._table("output", data, options, settings, ensemble)
+        return self._table("output", data, options, settings, *ensemble)
 
     def embeddings(self, data: Any = None, **settings: Any) -> pd.DataFrame:
         """Return each item's `id` and `embedding_0`, `embedding_1` and so on, in input order."""
@@ -167,12 +167,7 @@ class Run:
         return [*self._settings, *new, *given]
 
     def _table(
-        self,
-        name: str,
-        data: Any,
-        options: PredictOptions,
-        settings: dict[str, Any],
-        others: Sequence["Run | str | Path"] = (),
+        self, name: str, data: Any, options: PredictOptions, settings: Any, *others: Any
     ) -> Any:
         with library_call():
             runs = [self, *(one if isinstance(one, Run) else Run(one) for one in others)]

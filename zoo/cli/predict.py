@@ -12,21 +12,17 @@ from zoo.runs.resolving import resolve
 
 
 class PredictFlags(PredictOptions):
-    ckpt_path: list[str] = option(
-        [], "A checkpoint, or agentgfm-base. Several checkpoints give their mean and its spread."
-    )
-    output: str | None = option(None, "A CSV, Parquet or XLSX file for the predictions.")
-    embeddings: str | None = option(
-        None,
-        "A .npy file for the embeddings, in the predictions' order; or a CSV, Parquet or XLSX "
-        "file, which has the ids too.",
-    )
-    learned_graph: str | None = option(
-        None, "A CSV, Parquet or XLSX file for the weighted edges of IDGL's learned graph."
-    )
-    patterns: str | None = option(
-        None, "A CSV, Parquet or XLSX file for the walks that GPM attends to most for each item."
-    )
+    ckpt_path: list[str] = option([])
+    """A checkpoint, or agentgfm-base. Several checkpoints give their mean and its spread."""
+    output: str | None = None
+    """A CSV, Parquet or XLSX file for the predictions."""
+    embeddings: str | None = None
+    """A .npy file for the embeddings, in the predictions' order; or a CSV, Parquet or XLSX file,
+    which has the ids too."""
+    learned_graph: str | None = None
+    """A CSV, Parquet or XLSX file for the weighted edges of IDGL's learned graph."""
+    patterns: str | None = None
+    """A CSV, Parquet or XLSX file for the walks that GPM attends to most for each item."""
 
 
 def run(arguments: Sequence[str]) -> None:

@@ -110,11 +110,9 @@ def _candidates(built: Built) -> Iterator[GraphDataModule]:
 def _require_enough(errors: Tensor, spec: Spec, coverage: float) -> None:
     needed, (fewest, column) = conformal.items_needed(coverage), (~errors.isnan()).sum(0).min(0)
     known = f" with a value for {spec['targets'][int(column)]!r}" if errors.size(1) > 1 else ""
-    way_out = ", or fit with a larger validation share in --data.split"
-    if len(errors) == calibration.capacity(spec):
-        way_out = f"; at most {len(errors):,} validation items are used"
     require(
         fewest >= needed,
         f"--coverage {coverage} needs at least {needed:,} validation items{known}, and there are "
-        f"{int(fewest):,}. Lower it{way_out}.",
+        f"{int(fewest):,}. Lower it, or fit with a larger validation share in --data.split, of "
+        f"which at most {calibration.capacity(spec):,} items are used.",
     )

@@ -2,31 +2,25 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import combinations
 from pathlib import Path
 
-from datamodules.errors import UsageError, require, some
+from datamodules.errors import UsageError, require
 from datamodules.graph import GraphData, LinkGraph
 from zoo.core import checkpoint_format
-from zoo.runs.config import RunConfig
+from zoo.runs.config import Checkpoint, RunConfig
 from zoo.runs.resolving import resolve
 from zoo.runs.settings import Settings
-
-_TASK = {
-    "level": "task",
-    "target_kind": "kind of target",
-    "targets": "targets",
-    "classes": "classes",
-}
 
 
 def configs_of(members: Sequence[tuple[str | Path, Settings]]) -> list[RunConfig]:
     """Return the config of each checkpoint's prediction, under its settings."""
-    if several := len(members) > 1:
-        _require_one_task([path for path, _ in members])
     configs = []
     for path, settings in members:
-        with naming(path, several):
+        with naming(path, several=len(members) > 1):
             configs.append(resolve([*settings, ("ckpt_path", str(path))], "predict"))
+    for pair in combinations((config.start for config in configs if config.start), 2):
+        _require_one_task(*pair)
     return configs
 
 
@@ -41,34 +35,23 @@ def naming(checkpoint: object, several: bool) -> Iterator[None]:
         raise UsageError(f"{checkpoint}: {error}") from None
 
 
-def _require_one_task(names: Sequence[str | Path]) -> None:
-    seen: list[Path] = []
-    first = None
-    for name in names:
-        path = checkpoint_format.locate(name)
-        checkpoint = checkpoint_format.load(path)
+def _require_one_task(one: Checkpoint, other: Checkpoint) -> None:
+    require(
+        not one.path.samefile(other.path),
+        f"{other.path} is given twice, which would understate the spread. Give it once.",
+    )
+    require(
+        not any(map(checkpoint_format.is_pretrained, (one.contents, other.contents))),
+        "A pretrained encoder has no task to average over. Predict with it alone, or fit it first "
+        "with --init_from.",
+    )
+    first, second = (each.contents["hyper_parameters"]["spec"] for each in (one, other))
+    for key in ("level", "target_kind", "targets", "classes"):
         require(
-            not any(map(path.samefile, seen)),
-            f"{name} is given twice, which would understate the spread. Give it once.",
+            first[key] == second[key],
+            f"{one.path} and {other.path} differ in their {key.replace('_', ' ')}: "
+            f"{first[key]!r:.200} against {second[key]!r:.200}. Give checkpoints of one task.",
         )
-        require(
-            not checkpoint_format.is_pretrained(checkpoint),
-            f"{name} is a pretrained encoder, with no task to average over. Predict with it "
-            "alone, or fit it first with --init_from.",
-        )
-        spec = checkpoint["hyper_parameters"]["spec"]
-        first = first or spec
-        for key, what in _TASK.items():
-            require(
-                spec[key] == first[key],
-                f"{names[0]} and {name} differ in their {what}: {_shown(first[key])} against "
-                f"{_shown(spec[key])}. Give checkpoints of one task.",
-            )
-        seen.append(path)
-
-
-def _shown(value: str | list[str]) -> str:
-    return value if isinstance(value, str) else f"[{some(map(repr, value))}]"
 
 
 def require_same_items(first: GraphData, other: GraphData, first_name: object) -> None:

@@ -50,11 +50,9 @@ def predict_frame(
 ) -> pd.DataFrame | None:
     """Return the table of that name; on other ranks than the first, None."""
     predictor = Predictor(configs, [name], options)
-    with predictor.reading():
-        if not predictor.run():
-            return None
-        columns = predictor.table(name)
-    frame = pd.DataFrame({column.name: _series(column, predictor) for column in columns})
+    if not predictor.run():
+        return None
+    frame = pd.DataFrame({one.name: _series(one, predictor) for one in predictor.table(name)})
     # With a row for each of the user's, it gets their index, so that a column can be assigned.
     index = _index(predictor) if name in ("output", "embeddings") else None
     if index is not None and len(index) == len(frame):

@@ -17,20 +17,17 @@ TOPS = {"links_top": 10, "learned_graph_top": 20, "patterns_top": 9}
 class PredictOptions(Options):
     """The options that `predict` has both in Python and on the command line."""
 
-    pairs: str | Path | pd.DataFrame | None = option(
-        None,
-        "A table of the `source,target` pairs to score. Without it, a link model lists each "
-        "node's best new links.",
-        cli_type=str | None,
-    )
-    coverage: float | None = option(
-        None, "Add intervals or label sets that hold the truth so often, such as 0.9."
-    )
-    links_top: int | None = option(None, "New links to list per node; 10 by default.", at_least=1)
-    learned_graph_top: int | None = option(
-        None, "Learned edges to list per node; 20 by default.", at_least=1
-    )
-    patterns_top: int | None = option(None, "Walks to list per item; 9 by default.", at_least=1)
+    pairs: str | Path | pd.DataFrame | None = option(None, cli_type=str | None)
+    """A table of the `source,target` pairs to score. Without it, a link model lists each node's
+    best new links."""
+    coverage: float | None = None
+    """Add intervals or label sets that hold the truth so often, such as 0.9."""
+    links_top: int | None = option(None, at_least=1)
+    """New links to list per node; 10 by default."""
+    learned_graph_top: int | None = option(None, at_least=1)
+    """Learned edges to list per node; 20 by default."""
+    patterns_top: int | None = option(None, at_least=1)
+    """Walks to list per item; 9 by default."""
 
     def top(self, name: str) -> int:
         """Return one of the `TOPS`. As an option it stays None, so that an idle one is noticed."""

@@ -1,11 +1,10 @@
 """Run one checkpoint or several on their data, and lay out the tables that were asked for."""
 
 import logging
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
-from typing import NamedTuple
+from collections.abc import Collection, Sequence
 
 import torch
+from pytorch_lightning import Trainer
 from torch import Tensor
 
 from datamodules.errors import UsageError, require
@@ -28,30 +27,8 @@ from zoo.tasks import links
 log = logging.getLogger(__name__)
 
 
-class _Member(NamedTuple):
-    """One checkpoint's predictions [R, C] or links' logits [P], and what calibrates them."""
-
-    values: Tensor
-    errors: Tensor | None
-    split: str
-
-
 class Predictor:
-    """Within `with predictor.reading():`, call `run`; then each `table` is ready.
-
-    The steps are apart so that a caller can refuse its files before any work.
-
-    Args:
-        configs: One for each checkpoint. Several give their mean and its spread.
-        wanted: Some of `options.TABLES`.
-
-    Attributes:
-        ids: The ids of the data's rows, once it is read.
-        pairs: The [P, 2] pairs of nodes to score, if any are given.
-    """
-
-    ids: Sequence[str]
-    pairs: Tensor | None = None
+    """Gives the `wanted` tables of a checkpoint or, for several, of their mean and its spread."""
 
     def __init__(
         self, configs: Sequence[RunConfig], wanted: Collection[str], options: PredictOptions
@@ -63,47 +40,30 @@ class Predictor:
         self.lists_links = self.model.task.links and "output" in wanted
         self._check_options()
 
-    @contextmanager
-    def reading(self) -> Iterator[None]:
-        """Start the trainer's processes, and read the data."""
-        self._trainer = build_trainer(self.configs[0])
+    def run(self) -> bool:
+        """Predict, and return whether this process holds the tables: of several, the first does."""
+        trainer = build_trainer(self.configs[0])
         require(
-            self._trainer.strategy.launcher is None or compat.script_launcher(self._trainer),
+            trainer.strategy.launcher is None or compat.script_launcher(trainer),
             "Spawned or forked processes cannot hand their predictions back. "
             "Use --trainer.strategy ddp.",
         )
-        with launched(self._trainer):
+        with launched(trainer):
             with ensemble.naming(self.configs[0].ckpt_path, len(self.configs) > 1):
                 self._errors = coverage.validation_errors(self._first, self.options.coverage)
                 with together():
                     self._read()
-            yield
-
-    def run(self) -> bool:
-        """Predict, and return whether this process holds the tables: of several, the first does."""
-        trainer, model, wanted = self._trainer, self.model, self.wanted
-        keys = {"output": "embedding" if model.task.links else "prediction"}
-        keys["embeddings"] = "embedding"
-        top = self.options.top("patterns_top") if "patterns" in wanted else 0
-        collector = collecting.Collector(len(self.ids), {keys[k] for k in keys if k in wanted}, top)
-        self._tensors = collector.run(trainer, model, self.data)
-        # What a model may lack comes first, so that a refusal leaves no file behind.
-        with together():
-            if "learned_graph" in wanted and trainer.is_global_zero:
-                top = self.options.top("learned_graph_top")
-                self._learned = collecting.learned_graph(trainer, model, self.data, top)
-        if "patterns" in wanted:
-            self._patterns = collector.patterns()
-        # One at a time, so that only two copies of the data are held.
-        self._others = [self._other_member(config) for config in self.configs[1:]]
-        self._order = outputs.input_order(self.data.graph, len(self.ids))
+            self._collect(trainer)
+            # One at a time, so that only two copies of the data are held.
+            self._others = [self._other_member(config) for config in self.configs[1:]]
+        self._device = trainer.strategy.root_device
         return trainer.is_global_zero
 
     def table(self, name: str) -> list[Column]:
-        """Return one of the `wanted` tables."""
-        ids = Column("id", self._order.numpy(), self.ids)
+        """After `run`, return one of the `wanted` tables."""
+        ids = Column("id", self._order.numpy(), self._ids)
         if name == "learned_graph":
-            return outputs.learned_graph(self.ids, self._learned)
+            return outputs.learned_graph(self._ids, self._learned)
         if name == "patterns":
             return outputs.patterns(ids, self._patterns, self.data.graph)
         if name == "embeddings":
@@ -156,17 +116,37 @@ class Predictor:
         data.setup("predict")
         for note in data.graph.notes:
             log.info("%s", note)
-        self.ids = data.graph.row_ids
+        self._ids, self._pairs = data.graph.row_ids, None
+        self._order = outputs.input_order(data.graph, len(self._ids))
         if self.options.pairs is not None:
             table = as_input(self.options.pairs, "pairs")
             encoding = encoding_of(table, data.options.text_encoding)
-            self.pairs = read_pairs(table, data.graph, encoding)
-            require(len(self.pairs), f"{table} has a header but no rows. List the pairs to score.")
+            self._pairs = read_pairs(table, data.graph, encoding)
+            require(len(self._pairs), f"{table} has no rows. List the pairs to score.")
         elif self.lists_links:
-            links.require_searchable(len(self.ids))
+            links.require_searchable(len(self._ids))
 
-    def _other_member(self, config: RunConfig) -> _Member:
-        """Each reads the data anew, since its own fit decides how the features are encoded."""
+    def _collect(self, trainer: Trainer) -> None:
+        model, wanted = self.model, self.wanted
+        needs = {"output": "embedding" if model.task.links else "prediction"}
+        needs["embeddings"] = "embedding"
+        keys = {key for table, key in needs.items() if table in wanted}
+        top = self.options.top("patterns_top") if "patterns" in wanted else 0
+        collector = collecting.Collector(len(self._ids), keys, top)
+        self._tensors = collector.run(trainer, model, self.data)
+        # What a model may lack is found now, so that a refusal leaves no file behind.
+        with together():
+            if "learned_graph" in wanted and trainer.is_global_zero:
+                top = self.options.top("learned_graph_top")
+                self._learned = collecting.learned_graph(trainer, model, self.data, top)
+        if "patterns" in wanted:
+            self._patterns = collector.patterns()
+
+    def _other_member(self, config: RunConfig) -> tuple[Tensor, Tensor | None, str]:
+        """Return its predictions [R, C] or links' logits [P], its validation errors and its split.
+
+        Each reads the data anew, since its own fit decides how the features are encoded.
+        """
         with ensemble.naming(config.ckpt_path, several=True):
             other = build(config)
             model, data = other.model, other.data
@@ -174,14 +154,14 @@ class Predictor:
             with together():
                 data.setup("predict")
                 ensemble.require_same_items(self.data.graph, data.graph, self.configs[0].ckpt_path)
-            key = "prediction" if self.pairs is None else "embedding"
-            trainer, collector = build_trainer(config), collecting.Collector(len(self.ids), [key])
+            key = "prediction" if self._pairs is None else "embedding"
+            trainer, collector = build_trainer(config), collecting.Collector(len(self._ids), [key])
             values = collector.run(trainer, model, data)[key]
-        if self.pairs is None:
-            values = values[outputs.input_order(data.graph, len(self.ids))]
+        if self._pairs is None:
+            values = values[outputs.input_order(data.graph, len(self._ids))]
         else:
-            values = _logits(model.to(trainer.strategy.root_device), values, self.pairs)
-        return _Member(values, errors, model.spec["split_fingerprint"])
+            values = _logits(model.to(trainer.strategy.root_device), values, self._pairs)
+        return values, errors, model.spec["split_fingerprint"]
 
     def _predictions(self, ids: Column) -> list[Column]:
         spec, level, mean = self.model.spec, self.options.coverage, self.ordered("prediction")
@@ -199,14 +179,14 @@ class Predictor:
         return columns
 
     def _links(self) -> list[Column]:
-        model, z = self.model.to(self._trainer.strategy.root_device), self._tensors["embedding"]
-        if (pairs := self.pairs) is None:
+        model, z = self.model.to(self._device), self._tensors["embedding"]
+        if (pairs := self._pairs) is None:
             graph, top = self.data.graph, self.options.top("links_top")
             assert isinstance(graph, LinkGraph)
             z, known = z.to(model.device), graph.pairs[graph.y == 1].to(model.device)
             pairs = links.best_new_links(model.score_links, z, known, top, graph.sides).cpu()
-        logits = [_logits(model, z, pairs), *(member.values for member in self._others)]
-        return outputs.links(self.ids, pairs, torch.stack(logits))
+        logits = [_logits(model, z, pairs), *(values for values, *_ in self._others)]
+        return outputs.links(self._ids, pairs, torch.stack(logits))
 
 
 def _logits(model: Method, z: Tensor, pairs: Tensor) -> Tensor:

@@ -3,16 +3,14 @@
 import os
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import chain
 from pathlib import Path
 
 import numpy as np
 
 from datamodules import DomainShift, FewShot, GraphFiles
 from datamodules.atomic import atomic_path
-from datamodules.errors import UsageError, require
+from datamodules.errors import UsageError, import_extra, require
 from datamodules.folders import role_of
-from zoo.core.ranks import together
 from zoo.predict.options import PredictOptions, fitted_files
 from zoo.predict.predicting import Predictor
 from zoo.records import tables
@@ -35,19 +33,15 @@ def write_predictions(
     predictor = Predictor(configs, files, options)
     by_name = isinstance(predictor.data, GraphFiles | DomainShift | FewShot)
     check_places(files, list(_inputs(predictor)), by_name)
-    with predictor.reading():
-        with together():
-            for name, path in files.items():
-                _check_contents(predictor, name, path)
-        if not predictor.run():
-            return
-        for name, path in files.items():
-            if path.suffix.lower() == ".npy":
-                with atomic_path(path) as scratch, scratch.open("wb") as file:
-                    np.save(file, predictor.ordered("embedding").numpy())
-            else:
-                tables.write_table(path, predictor.table(name))
-            yield path
+    if not predictor.run():
+        return
+    for name, path in files.items():
+        if path.suffix.lower() == ".npy":
+            with atomic_path(path) as scratch, scratch.open("wb") as file:
+                np.save(file, predictor.ordered("embedding").numpy())
+        else:
+            tables.write_table(path, predictor.table(name))
+        yield path
 
 
 def _check_format(name: str, path: Path) -> None:
@@ -56,7 +50,8 @@ def _check_format(name: str, path: Path) -> None:
         path.suffix.lower() in (*others, last),
         f"--{name} must name a {', '.join(others)} or {last} file.",
     )
-    tables.check_format(path)
+    if path.suffix.lower() == ".xlsx":
+        import_extra("openpyxl", "tables", "Writing XLSX")
 
 
 def _inputs(predictor: Predictor) -> Iterator[Path]:
@@ -74,10 +69,8 @@ def _inputs(predictor: Predictor) -> Iterator[Path]:
 def check_places(files: Mapping[str, Path], inputs: Sequence[Path], by_name: bool) -> None:
     """Refuse the first of `files` that cannot be written, or that would replace an input.
 
-    Args:
-        files: Each option's path.
-        inputs: Files or folders, which need not exist.
-        by_name: Of a folder, only the nodes, edges and graphs are read. Otherwise any file may be.
+    The `inputs` need not exist. `by_name` says that of a folder among them, only the nodes, edges
+    and graphs are read. Otherwise any file may be.
     """
     folders, taken = [path for path in inputs if path.is_dir()], list(inputs)
     for folder in folders:
@@ -114,19 +107,3 @@ def _probe(path: Path) -> None:
         raise OSError(0, "it is read-only")
     folder = next(up for up in path.absolute().parents if up.exists() or up.is_symlink())
     tempfile.TemporaryFile(dir=folder).close()
-
-
-def _check_contents(predictor: Predictor, name: str, path: Path) -> None:
-    """Refuse what is already known not to fit its format. The rest is checked when written."""
-    ids, pairs, spec = predictor.ids, predictor.pairs, predictor.model.spec
-    if name == "output" and pairs is not None:
-        tables.check_contents(path, len(pairs), 0, (ids[i] for i in pairs.unique().tolist()))
-    elif name == "output" and not predictor.lists_links:
-        names = spec["classes"] or spec["targets"]
-        tables.check_contents(path, len(ids), len(names), chain(names, ids))
-    elif name == "embeddings":
-        tables.check_contents(path, len(ids), 0, ids)
-    else:
-        top = predictor.options.top("links_top" if name == "output" else f"{name}_top")
-        per_id = top if name == "patterns" else min(top, len(ids))
-        tables.check_contents(path, len(ids) * per_id, 0, ids)

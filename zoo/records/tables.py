@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from datamodules.atomic import atomic_path
-from datamodules.errors import UsageError, import_extra, require
+from datamodules.errors import UsageError, require
 
 log = logging.getLogger(__name__)
 
@@ -55,37 +55,7 @@ class Column:
         return numbers if self.texts is None else self._text_array.take(numbers)
 
 
-def check_format(path: Path) -> None:
-    """Refuse a format whose extra is missing."""
-    if path.suffix.lower() == ".xlsx":
-        _openpyxl()
-
-
-def check_contents(path: Path, rows: int, columns: int, texts: Iterable[str]) -> None:
-    """Refuse a table that its format cannot hold."""
-    if path.suffix.lower() != ".xlsx":
-        return
-    way_out = "Write a .parquet or .csv file instead."
-    require(
-        rows <= _EXCEL_ROWS,
-        f"{path} would have up to {rows:,} rows, and Excel holds {_EXCEL_ROWS:,}. {way_out}",
-    )
-    require(
-        columns <= _EXCEL_COLUMNS,
-        f"{path} would have {columns:,} columns, and Excel holds {_EXCEL_COLUMNS:,}. {way_out}",
-    )
-    for text in texts:
-        if found := _NOT_IN_EXCEL.search(text):
-            problem = f"Excel cannot store the {found[0]!r} in it"
-        elif len(text.encode("utf-16-le")) > 2 * _EXCEL_CHARACTERS:
-            problem = f"an Excel cell holds {_EXCEL_CHARACTERS:,} characters"
-        else:
-            continue
-        raise UsageError(f"{path} cannot hold {text[:40]!r}: {problem}. {way_out}")
-
-
 def write_table(path: Path, columns: Sequence[Column]) -> None:
-    check_contents(path, len(columns[0].values), len(columns), _texts(columns))
     write = {".parquet": _write_parquet, ".xlsx": _write_xlsx}.get(path.suffix.lower(), _write_text)
     write(path, columns)
 
@@ -145,12 +115,25 @@ def _write_parquet(path: Path, columns: Sequence[Column]) -> None:
             writer.write_table(block)
 
 
-def _openpyxl() -> Any:
-    return import_extra("openpyxl", "tables", "Writing XLSX")
+def _require_fit_for_excel(path: Path, columns: Sequence[Column]) -> None:
+    rows, way_out = len(columns[0].values), "Write a .parquet or .csv file instead."
+    require(
+        rows <= _EXCEL_ROWS and len(columns) <= _EXCEL_COLUMNS,
+        f"{path} would have {rows:,} rows and {len(columns):,} columns, and Excel holds "
+        f"{_EXCEL_ROWS:,} and {_EXCEL_COLUMNS:,}. {way_out}",
+    )
+    for text in _texts(columns):
+        if _NOT_IN_EXCEL.search(text) or len(text.encode("utf-16-le")) > 2 * _EXCEL_CHARACTERS:
+            raise UsageError(
+                f"{path} cannot hold {text[:40]!r}: an Excel cell takes {_EXCEL_CHARACTERS:,} "
+                f"characters, and no control character or code such as _x0041_. {way_out}"
+            )
 
 
 def _write_xlsx(path: Path, columns: Sequence[Column]) -> None:
-    openpyxl = _openpyxl()
+    import openpyxl
+
+    _require_fit_for_excel(path, columns)
     book = openpyxl.Workbook(write_only=True)  # pandas' writer holds 250 bytes for every cell
     sheet = book.create_sheet()
 

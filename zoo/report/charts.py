@@ -3,13 +3,13 @@
 `figures` draws them with matplotlib. A page draws them itself, as matplotlib takes 50 ms for each.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from zoo.records.ranking import Ranking
-from zoo.report.axes import Axis
 from zoo.report.stored_run import StoredRun
 from zoo.tasks.scores import LOWER_IS_BETTER
 
@@ -19,14 +19,65 @@ _COLOURS = (
     *("#332288", "#882255", "#999933", "#117733", "#aa4499", "#555555"),
 )
 _DASHES = ((), (6, 3), (2, 3), (9, 3, 2, 3), (12, 5), (2, 7))
-INK, SOFT = "#1c2128", "#59636e"
+_INK, _SOFT = "#1c2128", "#59636e"
 _FAINT = 0.55
 _STRETCHES = 150
-_TALL, _WIDTHS = 320, (250, 330, 450, 650, 950)  # of score against time, from phone to desktop
+_MARGIN, _MOST_TICKS = 0.04, 6
+_LOG_FROM = 30  # the ratio of the largest value to the smallest
+
+
+class Axis(NamedTuple):
+    """From `low` to `high`, or their logarithms. Places are in percent, to suit any width."""
+
+    title: str
+    low: float
+    high: float
+    log: bool
+    whole: bool
+
+    @classmethod
+    def around(cls, title: str, values: Any, may_log: bool = False, whole: bool = False) -> "Axis":
+        """Return an axis that holds the values; with `whole`, it ticks at integers only."""
+        low, high = float(np.min(values)), float(np.max(values))
+        if log := may_log and 0 < _LOG_FROM * low <= high:
+            low, high, title = math.log10(low), math.log10(high), f"{title} (log scale)"
+        margin = _MARGIN * (high - low)
+        if margin <= 1e-12 * abs(high):
+            margin = 0.5 if whole else _MARGIN * abs(high) if abs(high) > 1e-100 else 1
+        return cls(title, low - margin, high + margin, log, whole)
+
+    def place(self, values: Any) -> Any:
+        values = np.log10(values) if self.log else values
+        return 100 * (values - self.low) / (self.high - self.low)
+
+    def ticks(self) -> dict[float, str]:
+        """Return each tick's value and label."""
+        least = (self.high - self.low) / _MOST_TICKS
+        if self.log:
+            powers = range(math.floor(self.low), math.ceil(self.high), math.ceil(least))
+            leading = (1, 3) if self.high - self.low < 2.6 else (1,)
+            values = [lead * 10.0**power for power in powers for lead in leading]
+            return {value: f"{value:,g}" for value in values if 0 <= self.place(value) <= 100}
+        least = max(least, self.whole)
+        power = math.floor(math.log10(least))
+        step = next(lead * 10.0**power for lead in (1, 2, 5, 10) if lead * 10.0**power >= least)
+        power += step > 7 * 10.0**power
+        values = [n * step for n in range(math.ceil(self.low / step), int(self.high // step) + 1)]
+        return {value: _label(value, power).replace("-", "−") for value in values}
+
+
+def _label(value: float, power: int) -> str:
+    """Write the digits down to that of 10 ** power, which tell a tick from its neighbours."""
+    if not value:
+        return "0"
+    if -5 < power < 5:
+        return f"{value:,.{max(0, -power)}f}"
+    digits = max(0, math.floor(math.log10(abs(value)) + 1e-9) - power)
+    return f"{value:.{digits}e}".replace("e+0", "e").replace("e-0", "e-")
 
 
 class Mark(NamedTuple):
-    """A line through `points` [N, 2] or, if `dot` is so many pixels, a dot at each."""
+    """A line through `points` [N, 2] or, if `dot` is so many pixels, dots that hold the `text`."""
 
     points: np.ndarray
     colour: str
@@ -34,21 +85,17 @@ class Mark(NamedTuple):
     opacity: float = 1
     dashes: tuple[int, ...] = ()
     name: str = ""
+    text: str = ""
 
 
 class Chart(NamedTuple):
-    """`height` is that of the plot, in pixels. The `marks` that have names are in the legend.
-
-    Each of the `labels` is a named dot, with the pixels to the right and upwards of it at which its
-    name starts or, on the left, ends.
-    """
+    """`height` is that of the plot, in pixels. The `marks` that have names are in the legend."""
 
     heading: str
     x: Axis
     y: Axis
     marks: Sequence[Mark]
     height: int = 190
-    labels: Sequence[tuple[Mark, int, int]] = ()
 
     def path(self, mark: Mark) -> str:
         """Return the mark as an SVG path, in a square of 100."""
@@ -59,12 +106,6 @@ class Chart(NamedTuple):
 
 def colour(number: int) -> str:
     return _COLOURS[number % len(_COLOURS)]
-
-
-def shortened(name: str, most: int) -> str:
-    """SVG cannot hold control characters, and a chart has little room."""
-    name = "".join(letter if letter.isprintable() else " " for letter in name)
-    return name if len(name) <= most else f"{name[: most // 2 - 1]}…{name[-most // 2 :]}"
 
 
 def thinned(curve: np.ndarray) -> np.ndarray:
@@ -119,7 +160,7 @@ def residuals(errors: Mapping[str, Any]) -> dict[str, Chart]:
         points = np.column_stack([target["predicted"], target["residual"]])
         x, reach = Axis.around("predicted", points[:, 0]), abs(points[:, 1]).max()
         y = Axis.around("true − predicted", (-reach, reach))
-        marks = Mark(np.array([(x.low, 0), (x.high, 0)]), SOFT), Mark(points, colour(0), 5, _FAINT)
+        marks = Mark(np.array([(x.low, 0), (x.high, 0)]), _SOFT), Mark(points, colour(0), 5, _FAINT)
         heading = f"{target['name']} (mae {target['mae']:.4g})"
         charts[f"residuals/{target['name']}"] = Chart(heading, x, y, marks)
     return charts
@@ -138,7 +179,7 @@ def learning(ranking: Ranking, stored: Mapping[str, StoredRun]) -> dict[str, Cha
             marks = [
                 _line(r.curves[key], colour(n), opacity=_FAINT if runs[1:] else 1) for r in runs
             ]
-            marks += [_selected(run.curves[key], run, INK) for run in runs]
+            marks += [_selected(run.curves[key], run, _INK) for run in runs]
             x = Axis.around("epoch", _points(marks)[0], whole=True)
             y = Axis.around(quantity, np.concatenate(values), may_log)
             charts[f"curves/{one.model}"] = Chart(one.model, x, y, marks, 150)
@@ -146,39 +187,18 @@ def learning(ranking: Ranking, stored: Mapping[str, StoredRun]) -> dict[str, Cha
 
 
 def score_against_time(ranking: Ranking) -> Chart | None:
-    """A small dot for each run, and a large one with the deviation for each model's mean."""
+    """A small dot for each run. A model's mean is a large one, with its rank and its deviation."""
     marks, means = list[Mark](), []
     for n, one in enumerate(ranking.standings):
         if one.val and one.seconds:
             runs = np.array([(r.seconds, r.val) for r in one.runs if r.val is not None])
-            mean = Mark(np.array([(one.seconds, one.val.mean)]), colour(n), 12)
-            bar = mean.points + np.outer((-1, 1), (0, one.val.deviation or 0))
-            # The leader is drawn last, on top.
-            marks[:0] = Mark(runs, colour(n), 5, _FAINT), Mark(bar, colour(n)), mean
-            means.append(mean._replace(name=shortened(one.model, 18)))
+            mean = np.array([(one.seconds, one.val.mean)])
+            bar = mean + np.outer((-1, 1), (0, one.val.deviation or 0))
+            marks += Mark(runs, colour(n), 5, _FAINT), Mark(bar, colour(n))
+            means.append(Mark(mean, colour(n), 18, name=f"{n + 1} {one.model}", text=str(n + 1)))
     if not marks:
         return None
     seconds, scores = _points(marks)
     if not (x := Axis.around("seconds per run", seconds, may_log=True)).log:
         x = Axis.around(x.title, (0, *seconds))
-    y = Axis.around(f"validation {ranking.metric}", scores)
-    return Chart("", x, y, marks, _TALL, _labels(means, x, y))
-
-
-def _labels(dots: Sequence[Mark], x: Axis, y: Axis) -> list[tuple[Mark, int, int]]:
-    """Put each name at the nearest place where, at any width, it covers least and stays inside."""
-    offsets = [(dx, dy) for dy in sorted(range(150, -151, -15), key=abs) for dx in (11, -11)]
-    plots = np.array([(width, _TALL) for width in _WIDTHS])
-    centres = [plots * (x.place(at[0]), y.place(at[1])) / 100 for at in _points(dots).T]
-    taken, labels = [(centre - 6, centre + 6) for centre in centres], []
-    for dot, centre in zip(dots, centres, strict=True):
-        length = 7.5 * len(dot.name)
-        # The name's corners, for each offset and width.
-        low = centre + np.array([[(dx - length * (dx < 0), dy - 7)] for dx, dy in offsets])
-        high = np.add(low, (length, 14))
-        outside = ((low < 0) | (high > plots + 7)).any(2)
-        covered = sum(((low < end) & (start < high)).all(2) for start, end in taken)
-        best = int((20 * outside + covered).sum(1).argmin())
-        taken += 3 * [(low[best], high[best])]  # to cover a name is worse than to cover a dot
-        labels.append((dot, *offsets[best]))
-    return labels
+    return Chart("", x, Axis.around(f"validation {ranking.metric}", scores), marks + means, 320)

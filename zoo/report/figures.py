@@ -11,23 +11,15 @@ from matplotlib.figure import Figure
 
 from zoo.records.ranking import Ranking
 from zoo.report import charts
-from zoo.report.charts import INK, SOFT, Chart, shortened
+from zoo.report.charts import Chart
 from zoo.report.stored_run import StoredRun, finished_runs
 
 _STYLE: dict[Any, Any] = {
     "font.size": 9.5,
-    "font.sans-serif": ["Segoe UI", "Helvetica", "Liberation Sans", "DejaVu Sans"],
     "text.parse_math": False,  # a name may hold dollar signs
-    "axes.grid": True,
-    "axes.edgecolor": "#aab3bc",
-    "grid.color": "#eceff2",
-    "lines.linewidth": 1.3,
     "lines.markeredgewidth": 0,
     "svg.fonttype": "none",  # the browser sets the text, and has fonts for every script
     "svg.hashsalt": "",
-    **{f"axes.spines.{side}": False for side in ("left", "top", "right")},
-    **dict.fromkeys(("xtick.major.size", "ytick.major.size"), 0),
-    **dict.fromkeys(("text.color", "axes.labelcolor", "xtick.color", "ytick.color"), SOFT),
 }
 _INCH, _POINTS = 96, 0.75  # pixels in an inch, and points in a pixel
 
@@ -48,9 +40,18 @@ def of_comparison(ranking: Ranking) -> dict[str, Figure]:
 @contextmanager
 def _styled() -> Iterator[None]:
     """Set the user's own matplotlib settings aside for a while."""
-    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
+    with (
+        matplotlib.style.context(["default", "seaborn-v0_8-whitegrid", _STYLE]),
+        warnings.catch_warnings(),
+    ):
         warnings.filterwarnings("ignore", "Glyph .* missing from font")
         yield
+
+
+def _shortened(name: str) -> str:
+    """SVG cannot hold control characters, and a chart has little room."""
+    name = "".join(letter if letter.isprintable() else " " for letter in name)
+    return name if len(name) <= 22 else f"{name[:10]}…{name[-11:]}"
 
 
 class _Figure(Figure):
@@ -63,11 +64,11 @@ class _Figure(Figure):
 
 @_styled()
 def _draw(chart: Chart) -> Figure:
-    names = [shortened(mark.name, 20) for mark in chart.marks if mark.name]
-    width, height = 720 if chart.labels else 360, chart.height + 70 + 11 * len(names)
-    figure = _Figure((width / _INCH, height / _INCH), _INCH, layout="constrained")
+    names = [_shortened(mark.name) for mark in chart.marks if mark.name]
+    size = 1.9 * max(chart.height, 190) / _INCH, (chart.height + 70 + 11 * len(names)) / _INCH
+    figure = _Figure(size, _INCH, layout="constrained")
     plot = figure.add_subplot(xlabel=chart.x.title)
-    plot.set_title(f"{shortened(chart.heading, 28)} {chart.y.title}".strip(), size="medium")
+    plot.set_title(f"{_shortened(chart.heading)} {chart.y.title}".strip(), size="medium")
     for side, axis in (("x", chart.x), ("y", chart.y)):
         ends = [10**end if axis.log else end for end in (axis.low, axis.high)]
         plot.set(**{f"{side}scale": "log" if axis.log else "linear", f"{side}lim": ends})
@@ -77,13 +78,10 @@ def _draw(chart: Chart) -> Figure:
         dashes = [length / 1.6 for length in mark.dashes]  # in widths of the line
         style: Any = {"marker": "o", "linestyle": ""} if mark.dot else {"dashes": dashes}
         plot.plot(*mark.points.T, c=mark.colour, alpha=mark.opacity, ms=_POINTS * mark.dot, **style)
+        if mark.text:
+            x, y = mark.points[0]
+            plot.text(x, y, mark.text, c="white", ha="center", va="center_baseline")
     if names:
         lines = [line for line, mark in zip(plot.lines, chart.marks, strict=True) if mark.name]
         figure.legend(lines, names, loc="outside lower center", ncols=2, frameon=False)
-    for dot, dx, dy in chart.labels:
-        line = {"arrowstyle": "-", "color": dot.colour, "linewidth": 0.8, "relpos": (dx < 0, 0.5)}
-        text: dict[str, Any] = {"ha": "left" if dx > 0 else "right", "va": "center", "size": 9}
-        text |= {"color": INK, "weight": "bold", "arrowprops": line if dy else None}
-        offset = _POINTS * dx, _POINTS * dy
-        plot.annotate(dot.name, tuple(dot.points[0]), offset, textcoords="offset points", **text)
     return figure

@@ -47,19 +47,16 @@ _TEMPLATES.filters.update(
 )
 
 
-def write_comparison(ranking: Ranking) -> Path:
+def write_comparison(ranking: Ranking) -> None:
     """Write `report.html` in the comparison's folder, from its runs' folders alone."""
     path = RunFolder(ranking.folder).report
-    return _write(path, "comparison.html", comparison=ranking, stored=finished_runs(ranking))
+    _write(path, "comparison.html", comparison=ranking, stored=finished_runs(ranking))
 
 
-def write_fit(folder: RunFolder, data: Sequence[str]) -> Path:
+def write_fit(folder: RunFolder, data: Sequence[str]) -> None:
     """Write a finished run's `report.html`; `data` are the lines that summarise its data."""
-    run, command = (
-        StoredRun(folder.path),
-        f"python -m zoo fit --config {shlex.quote(str(folder.config))}",
-    )
-    return _write(folder.report, "fit.html", run=run, data=data, command=command)
+    command = f"python -m zoo fit --config {shlex.quote(str(folder.config))}"
+    _write(folder.report, "fit.html", run=StoredRun(folder.path), data=data, command=command)
 
 
 def run_html(run: StoredRun, heading: str) -> str:
@@ -84,8 +81,7 @@ def _render(template: str, **parts: Any) -> str:
     return _TEMPLATES.get_template(template).render(**parts)
 
 
-def _write(path: Path, template: str, **parts: Any) -> Path:
-    """A failure is a warning, after which the path that is returned does not exist."""
+def _write(path: Path, template: str, **parts: Any) -> None:
     try:
         page = _render(template, **parts)
         with atomic_path(path) as scratch:
@@ -94,4 +90,3 @@ def _write(path: Path, template: str, **parts: Any) -> Path:
         log.warning("%s could not be written, and no result is lost: %r", path, error)
         with suppress(OSError):
             path.unlink()  # an earlier page would show earlier results
-    return path

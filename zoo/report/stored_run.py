@@ -95,8 +95,7 @@ def _mapping(path: Path) -> dict[str, Any]:
 
 
 def _history(path: Path) -> pd.DataFrame:
-    table = pd.read_csv(path, dtype=float)
-    return table.assign(epoch=table["epoch"].astype(int))
+    return pd.read_csv(path, dtype=float).astype({"epoch": int})
 
 
 def _picture(path: Path) -> tuple[str, int, int, str]:

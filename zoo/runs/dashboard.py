@@ -9,8 +9,6 @@ from zoo.compat import workspace_spec
 from zoo.runs.tracking import has_account
 from zoo.tasks.scores import LINK_SCORES, SCORES
 
-_PRINT = "--print_layout shows the layout without an account."
-
 
 def build_workspace(entity: str, project: str, name: str) -> Any:
     """Return the saved view `name` of a project. A blank `entity` is the account's own."""
@@ -112,23 +110,15 @@ def save(workspace: Any) -> str:
     import wandb
 
     settings = wandb.setup().settings
-    require(
-        has_account(settings),
-        f"Saving needs a W&B account. Run `wandb login`, or set WANDB_API_KEY. {_PRINT}",
-    )
-    require(
-        settings.mode in ("online", "shared"),
-        f"W&B's mode is {settings.mode}, so nothing is sent. Unset WANDB_MODE, or run "
-        f"`wandb online`. {_PRINT}",
-    )
     try:
+        require(has_account(settings), "Run wandb login first, or set WANDB_API_KEY.")
+        online = settings.mode in ("online", "shared")
+        require(online, f"W&B's mode is {settings.mode}. Unset WANDB_MODE, or run wandb online.")
         workspace.entity = workspace.entity or settings.entity or wandb.Api().default_entity or ""
         require(workspace.entity, "This account has no default entity. Give --entity.")
         return workspace.save().url
-    except UsageError:
-        raise
     except Exception as error:  # W&B's errors of transport and of access share no base class
         raise UsageError(
-            f"W&B did not save the dashboard to {workspace.entity or '?'}/{workspace.project}: "
-            f"{error}\nCheck --entity and --project. A project exists once a run has reached it."
+            f"Nothing was saved to {workspace.entity or '?'}/{workspace.project}: {error}\n"
+            "A project exists once a run has reached it. --print_layout needs no account."
         ) from None

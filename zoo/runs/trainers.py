@@ -40,9 +40,7 @@ def build_trainer(
     chosen = [*callbacks, *options["callbacks"]]
     loggers = tracking.build_loggers(config.trainer.get("logger"), folder, place)
     has_bar = any(isinstance(callback, ProgressBar) for callback in chosen)
-    if recorder is None:
-        options["enable_progress_bar"] = has_bar
-    else:
+    if recorder is not None:
         require(
             options["enable_checkpointing"] is not False and not options["barebones"],
             "fit tests its best checkpoint, so checkpointing cannot be turned off.",
@@ -54,6 +52,7 @@ def build_trainer(
         chosen += [recorder.calibrator, recorder]
         if options["enable_progress_bar"] is not False and not has_bar:
             chosen.append(EpochBar())
+    options["enable_progress_bar"] = has_bar  # or Lightning would add its own
     if options["accelerator"] == "auto" and torch.backends.mps.is_available():
         log.info("Running on the CPU: %s.", _NOT_MPS)
         options["accelerator"] = "cpu"
@@ -74,8 +73,7 @@ def bare_trainer(config: RunConfig) -> Trainer:
 
 
 def check_trainer(config: RunConfig) -> None:
-    """Put the trainer's and W&B's options to those libraries, before any data is read."""
-    tracking.check_loggers(config.trainer.get("logger"))
+    """Put the trainer's options to Lightning, before any data is read."""
     require_whole_weights(bare_trainer(config).strategy)
 
 

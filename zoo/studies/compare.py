@@ -2,7 +2,7 @@
 
 import csv
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 from itertools import product
 from pathlib import Path
@@ -14,7 +14,6 @@ from zoo.records.ranking import RESULT_COLUMNS, Ranking, RunRow
 from zoo.records.tables import write_csv
 from zoo.report.pages import write_comparison
 from zoo.runs.building import Built, build
-from zoo.runs.config import RunConfig
 from zoo.runs.settings import Settings
 from zoo.runs.summary import describe_data
 from zoo.runs.tracking import log_summary
@@ -22,8 +21,7 @@ from zoo.studies import entrants, fits, identity
 from zoo.studies.fits import Fit, Runner, Study
 from zoo.studies.folder import claimed, read_plan, require_same_split, write_plan
 from zoo.studies.options import CompareOptions
-from zoo.studies.search import search
-from zoo.studies.space import Space
+from zoo.studies.search import Found, search
 from zoo.studies.workers import Failure
 
 log = logging.getLogger(__name__)
@@ -55,24 +53,20 @@ def run_comparison(
     with claimed("compare", plans, parts, shelf, options.jobs, one_bar=not command) as study:
         _check_earlier_splits(study, splits, seeds, tuned=bool(trials))
         caveats = entrants.caveats(plans, study.metric)
-        record = read_plan(study.folder, "compare") | {"data": data, "command_line": command}
-        write_plan(study.folder, record | {"caveats": caveats})
-        with Runner.open(study, len(plans) * len(splits) * (len(seeds) + trials)) as runner:
-            rows, jobs = list[RunRow](), list[Fit]()
-            for name, split in product(chosen, splits):
-                config: Any = study.configs.get(name, chosen[name])
-                if name in spaces:
-                    start = fits.varied(config, seeds[0], split)
-                    base = Fit(study, name, start, _folder(name, split))
-                    config = _tuned(base, spaces[name], options, runner, caveats)
-                error = config.reason if isinstance(config, Failure) else ""
-                for seed in seeds:
-                    folder = _folder(name, split, seed)
-                    rows.append(RunRow(name, seed, split, study.metric, folder, error=error))
-                    if not error:
-                        jobs.append(Fit(study, name, fits.varied(config, seed, split), folder))
-            rows = _run_missing(study.folder, rows, jobs, runner)
-        write_plan(study.folder, record | {"caveats": caveats})
+        about = {"data": data, "command_line": command, "caveats": caveats}
+        write_plan(study.folder, record := read_plan(study.folder, "compare") | about)
+        configs = {(n, s): study.configs.get(n, chosen[n]) for n, s in product(chosen, splits)}
+        total = len(configs) * len(seeds) + len(spaces) * len(splits) * trials
+        with Runner.open(study, total) as runner:
+            for name, split in product(spaces, splits):
+                start = fits.varied(study.configs[name], seeds[0], split)
+                base = Fit(study, name, start, _folder(name, split))
+                found = search(base, spaces[name], trials, runner)
+                configs[name, split] = found.config if isinstance(found, Found) else found
+                if isinstance(found, Found) and found.failed:
+                    caveats.append(f"{name}: {found.failed} of {trials} trials failed.")
+            rows = _run_missing(study, configs, seeds, runner)
+        write_plan(study.folder, record)  # with the searches' caveats
         ranking = Ranking(study.folder, study.metric, rows, command, data, caveats)
         write_comparison(ranking)
         tables: dict[str, Any] = {
@@ -102,19 +96,6 @@ def _folder(name: str, split: str, seed: int | None = None) -> str:
     return f"{name}/{start}{'tune' if seed is None else f'seed{seed}'}"
 
 
-def _tuned(
-    base: Fit, space: Space, options: CompareOptions, runner: Runner, caveats: list[str]
-) -> RunConfig | Failure:
-    """Return the config of the best trial, and add to the `caveats` if some failed."""
-    found = search(base, space, options.trials or 0, runner)
-    if isinstance(found, Failure):
-        runner.advance(options.seeds)
-        return found
-    if found.failed:
-        caveats.append(f"{base.name}: {found.failed} of {options.trials} trials failed.")
-    return found.config
-
-
 def _check_earlier_splits(study: Study, splits: Iterable[str], seeds: range, tuned: bool) -> None:
     first = next(iter(study.configs.values()))
     for split, seed in product(splits, seeds):
@@ -126,21 +107,28 @@ def _check_earlier_splits(study: Study, splits: Iterable[str], seeds: range, tun
 
 
 def _run_missing(
-    folder: Path, planned: Sequence[RunRow], jobs: Sequence[Fit], runner: Runner
+    study: Study, configs: dict[tuple[str, str], Any], seeds: range, runner: Runner
 ) -> list[RunRow]:
-    """Return the rows with their figures. `results.csv` is written again as each run ends."""
-    rows = {row.folder: _with_figures(row, folder) for row in planned}
-    waiting = {job.name: job for job in jobs if rows[job.name].seconds is None}
-    if finished := len(jobs) - len(waiting):
-        runner.advance(finished, f"{finished} of the {len(rows)} runs have finished already.")
+    """Run each entrant and split's config, unless it is a `Failure`, and keep `results.csv`."""
+    rows, waiting = {}, {}
+    for ((name, split), config), seed in product(configs.items(), seeds):
+        folder = _folder(name, split, seed)
+        error = config.reason if isinstance(config, Failure) else ""
+        row = RunRow(name, seed, split, study.metric, folder, error=error)
+        rows[folder] = _with_figures(row, study.folder)
+        if not error and rows[folder].seconds is None:
+            waiting[folder] = Fit(study, name, fits.varied(config, seed, split), folder)
+    finished = sum(row.seconds is not None for row in rows.values())
+    news = f"{finished} of the {len(rows)} runs have finished already." if finished else ""
+    runner.advance(len(rows) - len(waiting), news)
 
     def write() -> None:
         ended = (row.row() for name, row in rows.items() if name not in waiting)
-        write_csv(folder / "results.csv", RESULT_COLUMNS, ended)
+        write_csv(study.folder / "results.csv", RESULT_COLUMNS, ended)
 
     for job, error in runner.run(list(waiting.values())):
         del waiting[job.name]
-        rows[job.name] = _with_figures(replace(rows[job.name], error=error), folder)
+        rows[job.name] = _with_figures(replace(rows[job.name], error=error), study.folder)
         write()
     write()
     return list(rows.values())

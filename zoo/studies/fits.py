@@ -113,7 +113,7 @@ class Fit:
     def folder(self) -> RunFolder:
         return RunFolder(self.study.folder / self.name)
 
-    def __call__(self) -> tuple[Any, list[str]]:
+    def __call__(self) -> tuple[str, list[str]]:
         """Return what `work` does and its warnings, which the parent says once for all fits."""
         logging.root.handlers = [kept := BufferingHandler(sys.maxsize)]  # the worker's own
         kept.setLevel(logging.WARNING)
@@ -121,7 +121,7 @@ class Fit:
         with library_call(), nullcontext() if alone else hidden_bars():
             return self.work(), [record.getMessage() for record in kept.buffer]
 
-    def work(self) -> Any:
+    def work(self) -> str:
         """Train, from `last.ckpt` if there is one, and say how it went."""
         result = self.train(self.config)
         val = "undefined" if result["val"] is None else Spread(result["val"])

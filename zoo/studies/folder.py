@@ -1,6 +1,5 @@
 """A study's folder, whose `plan.json` says what a second attempt must match."""
 
-import csv
 import json
 import logging
 import shutil
@@ -22,6 +21,7 @@ from zoo.runs.building import Built, build
 from zoo.runs.process import silence
 from zoo.studies import identity
 from zoo.studies.fits import Shelf, Study
+from zoo.studies.identity import Parts
 
 log = logging.getLogger(__name__)
 
@@ -30,25 +30,19 @@ _PLAN, _OUTDATED = "plan.json", "outdated"
 
 @contextmanager
 def claimed(
-    command: str,
-    plans: dict[str, Built],
-    parts: dict[str, Any],
-    shelf: Shelf,
-    jobs: int,
-    one_bar: bool,
+    command: str, plans: dict[str, Built], parts: Parts, shelf: Shelf, jobs: int, one_bar: bool
 ) -> Iterator[Study]:
     """Yield the study in its folder, which only this process then uses.
 
     The folder may hold earlier work, if the `parts` that it has in common with that are the same.
     `plans` are keyed by their subfolders; one whose code has changed starts again.
     """
-    first, metric = next(iter(plans.values())), _ranking_metric(list(plans.values()))
-    folder = first.config.run_dir or _usual_folder(command, plans, metric, parts)
+    first, metric = next(iter(plans.values())), _ranking_metric(plans)
+    folder = first.config.run_dir or _usual_folder(command, first, metric, parts)
     # A kill may have left the lock, or the plan's scratch file.
-    others = (path for path in folder.glob("*") if not path.name.startswith("."))
     require(
-        (folder / _PLAN).is_file() or not any(others),
-        f"{folder} holds other files. Choose another --run_dir.",
+        read_plan(folder, command) or not any(folder.glob("[!.]*")),
+        f"{folder} holds other files, and no {command} to go on with. Choose another --run_dir.",
     )
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -59,18 +53,14 @@ def claimed(
         problem = f"Cannot write to {folder}: {error.strerror}."
         raise UsageError(f"{problem} Choose another --run_dir.") from None
     with lock:
-        stored = read_plan(folder, command)
-        require(
-            stored or not (folder / _PLAN).is_file(),
-            f"{folder} is not a folder that this {command} can resume.",
-        )
-        stored = stored or {"parts": {}, "metric": metric}
+        stored = read_plan(folder, command) or {"parts": {}, "metric": metric}
         if stored.get("metric") is None:  # it dates from format 1, which ranked by the headline
             metric = first.model.spec["metric"]
-        if change := _change(stored, plans, metric, parts):
-            raise UsageError(
-                f"{folder} holds earlier runs, which differ in {change}. Choose another --run_dir."
-            )
+        change = _change(stored, first, metric, parts)
+        require(
+            not change,
+            f"{folder} holds earlier runs, which differ in {change}. Choose another --run_dir.",
+        )
         code = stored.get("code", {})
         for name, plan in plans.items():
             if (own := identity.code(plan)) != code.get(name, ""):
@@ -104,33 +94,28 @@ def write_plan(folder: Path, plan: dict[str, Any]) -> None:
         scratch.write_text(json.dumps(plan, indent=2), encoding="utf-8")
 
 
-def _ranking_metric(plans: Sequence[Built]) -> str:
+def _ranking_metric(plans: dict[str, Built]) -> str:
     """Return the score that `--data.metric` names, or else `--model.metric`, or the headline."""
-    named = {plan.model.named_metric for plan in plans} - {None, "loss"}
-    if len(named) == 1 and not any(plan.data.options.metric for plan in plans):
+    named = {plan.model.named_metric for plan in plans.values()} - {None, "loss"}
+    if len(named) == 1 and not any(plan.data.options.metric for plan in plans.values()):
         return str(named.pop())
-    return plans[0].model.spec["metric"]
+    return next(iter(plans.values())).model.spec["metric"]
 
 
-def _change(
-    stored: dict[str, Any], plans: dict[str, Built], metric: str, parts: dict[str, Any]
-) -> str:
+def _change(stored: dict[str, Any], first: Built, metric: str, parts: Parts) -> str:
     """Name the first thing that keeps a stored plan's runs from being ranked with these."""
-    classes = [kind for plan in plans.values() for kind in identity.classes(plan)]
-    ranked_by = stored.get("metric") or next(iter(plans.values())).model.spec["metric"]
+    ranked_by = stored.get("metric") or first.model.spec["metric"]
     other_score = "" if ranked_by == metric else "the score that ranks them"
-    return identity.difference(stored["parts"], parts, classes) or other_score
+    return identity.difference(stored["parts"], parts) or other_score
 
 
-def _usual_folder(
-    command: str, plans: dict[str, Built], metric: str, parts: dict[str, Any]
-) -> Path:
+def _usual_folder(command: str, first: Built, metric: str, parts: Parts) -> Path:
     """It is named for its settings. One from before an option was added has another name."""
-    root = Path(next(iter(plans.values())).config.trainer.get("default_root_dir") or "runs")
+    root = Path(first.config.trainer.get("default_root_dir") or "runs")
     usual = root / f"{command}-{fingerprint(json.dumps(parts, sort_keys=True), metric)[:8]}"
     for folder in () if usual.exists() else sorted(root.glob(f"{command}-{'[0-9a-f]' * 8}")):
         same = (stored := read_plan(folder, command)).get("parts", {}).keys() == parts.keys()
-        if same and not _change(stored, plans, metric, parts):
+        if same and not _change(stored, first, metric, parts):
             return folder
     return usual
 
@@ -153,15 +138,10 @@ def require_same_split(runs: Sequence[RunFolder], data: GraphDataModule, folder:
     """Refuse runs whose seed drew another split than it does now, as an upgrade may cause."""
     with TemporaryDirectory() as scratch:
         (now := RunFolder(Path(scratch))).write_split(data)
-        rows = _rows(now.split)
+        rows = sorted(now.split.read_bytes().splitlines())
     for run in runs:
         require(
-            _rows(run.split) == rows,
+            sorted(run.split.read_bytes().splitlines()) == rows,
             f"{folder} holds earlier runs, and the split of {run.path.relative_to(folder)} is not "
             "the one that its seed gives now. Choose another --run_dir.",
         )
-
-
-def _rows(path: Path) -> list[list[str]]:
-    with path.open(encoding="utf-8-sig", newline="") as file:
-        return sorted(csv.reader(file))

@@ -15,6 +15,7 @@ from datamodules.errors import require
 from zoo.records.ranking import Spread
 from zoo.records.tables import write_csv
 from zoo.runs.config import RunConfig
+from zoo.runs.process import silence
 from zoo.studies.fits import Fit, Runner
 from zoo.studies.space import Space, draw
 from zoo.studies.workers import Failure
@@ -133,21 +134,19 @@ def _open_journal(folder: Path, metric: str, seed: int = 0) -> Any:
 
     folder.mkdir(parents=True, exist_ok=True)
     file = optuna.storages.journal.JournalFileBackend(str(folder / "study.log"), _lock(folder))
-    verbosity = optuna.logging.get_verbosity()
-    optuna.logging.set_verbosity(optuna.logging.ERROR)
-    try:
-        return optuna.create_study(
-            storage=optuna.storages.JournalStorage(file),
-            sampler=optuna.samplers.TPESampler(
-                n_startup_trials=_RANDOM_TRIALS, seed=seed % 2**32, multivariate=False
-            ),
-            pruner=optuna.pruners.MedianPruner(_RANDOM_TRIALS, n_min_trials=3),
-            study_name="tune",
-            direction="minimize" if metric in LOWER_IS_BETTER else "maximize",
-            load_if_exists=True,
-        )
-    finally:
-        optuna.logging.set_verbosity(verbosity)
+    silence(True)  # Optuna announces each opening
+    journal = optuna.create_study(
+        storage=optuna.storages.JournalStorage(file),
+        sampler=optuna.samplers.TPESampler(
+            n_startup_trials=_RANDOM_TRIALS, seed=seed % 2**32, multivariate=False
+        ),
+        pruner=optuna.pruners.MedianPruner(_RANDOM_TRIALS, n_min_trials=3),
+        study_name="tune",
+        direction="minimize" if metric in LOWER_IS_BETTER else "maximize",
+        load_if_exists=True,
+    )
+    silence(False)
+    return journal
 
 
 def _lock(folder: Path) -> FileLock:

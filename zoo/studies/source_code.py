@@ -16,9 +16,8 @@ from torch import Tensor
 
 from datamodules.cache import fingerprint
 
-OURS = ("zoo", "datamodules", "callbacks")
 _LIBRARIES = ("torch", "torch_geometric", "pytorch_lightning", "lightning_fabric")
-_NOT_FOLLOWED = {*OURS, *_LIBRARIES, *sys.stdlib_module_names}
+_NOT_FOLLOWED = {"zoo", "datamodules", "callbacks", *_LIBRARIES, *sys.stdlib_module_names}
 
 
 def outside_code(classes: Iterable[type]) -> str:

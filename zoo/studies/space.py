@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import yaml
+from jsonargparse import get_loader
 
 from datamodules.errors import UsageError, import_extra, require, suggest
 from zoo.runs.building import Built
@@ -22,12 +23,14 @@ class Space(NamedTuple):
 def read_space(given: Any) -> dict[str, Any]:
     """Read `search_space`: a dict, a YAML file, or YAML in braces."""
     if isinstance(given, str | Path):
-        inline = str(given).lstrip().startswith("{")
+        text = str(given)
         try:
-            given = yaml.safe_load(str(given) if inline else Path(given).expanduser().read_bytes())
+            if not text.lstrip().startswith("{"):
+                text = Path(given).expanduser().read_text("utf-8-sig")
+            given = get_loader("yaml")(text)  # which, unlike PyYAML's own, reads 1e-3 as a number
         except OSError as error:
             raise UsageError(f"--search_space cannot read {given}: {error.strerror}.") from None
-        except yaml.YAMLError as error:
+        except (yaml.YAMLError, ValueError) as error:
             raise UsageError(f"--search_space is not YAML: {error}") from None
         require(isinstance(given, dict), "--search_space must map a model's options to values.")
     return {str(name): values for name, values in (given or {}).items()}
@@ -61,43 +64,29 @@ def space_for(plan: Built, changes: dict[str, Any]) -> Space:
 
 
 def checked(space: Mapping[str, Any], fractions: Container[str] = ()) -> dict[str, Any]:
-    """Return the space with numbers for bounds, since YAML reads 1e-3 as text.
-
-    The options in `fractions` take any number, even between whole bounds.
-    """
+    """Return it as lists and dicts. The `fractions` take any number, even between whole bounds."""
     found: dict[str, Any] = {}
     for name, given in space.items():
         values = given.tolist() if isinstance(given, np.ndarray) else given
         malformed = (
             f"The search space of {name} must be a list such as [32, 64], or a range such as "
-            "{low: 0.001, high: 0.1, log: true}."
+            "{low: 0.001, high: 0.1}, which may have a step or, if low is above 0, log: true."
         )
         if isinstance(values, list | tuple | range):
             plain = (str, int, float, list, type(None))
             require(values and all(isinstance(value, plain) for value in values), malformed)
-            found[name] = list(map(_number, values))
+            found[name] = list(values)
             continue
         require(isinstance(values, Mapping) and {"low", "high"} <= values.keys(), malformed)
-        bounds = {key: _number(value) for key, value in values.items() if key != "log"}
+        bounds, log = {k: v for k, v in values.items() if k != "log"}, bool(values.get("log"))
         numbers = all(type(v) in (int, float) and math.isfinite(v) for v in bounds.values())
         require(numbers and bounds.keys() <= {"low", "high", "step"}, malformed)
-        require(bounds["low"] <= bounds["high"], f"The search space of {name} has low above high.")
-        require(bounds.get("step", 1) > 0, f"The search space of {name} needs a step above 0.")
-        require(
-            not values.get("log") or (bounds["low"] > 0 and "step" not in bounds),
-            f"The search space of {name} has log, so it needs a low above 0 and no step.",
-        )
+        require(bounds["low"] <= bounds["high"] and bounds.get("step", 1) > 0, malformed)
+        require(not log or (bounds["low"] > 0 and "step" not in bounds), malformed)
         if name in fractions:
             bounds["low"] = float(bounds["low"])
-        found[name] = bounds | {"log": bool(values.get("log"))}
+        found[name] = bounds | {"log": log}
     return found
-
-
-def _number(value: Any) -> Any:
-    try:
-        return float(value) if isinstance(value, str) and value[-1:].isdigit() else value
-    except ValueError:
-        return value
 
 
 def _is_fractional(values: Any) -> bool:

@@ -1,14 +1,13 @@
 """Search on validation, test the best setting once, and write it as a recipe."""
 
 import logging
-import shutil
 from typing import Any
 
-from datamodules.atomic import atomic_path
 from datamodules.errors import UsageError, require
-from zoo.records.folder import RunFolder
+from zoo.records.folder import RunFolder, copy
 from zoo.runs.building import build
 from zoo.runs.fitting import evaluate
+from zoo.runs.process import silence
 from zoo.runs.scoring import with_headline
 from zoo.runs.settings import Settings
 from zoo.runs.summary import describe_data
@@ -19,7 +18,7 @@ from zoo.studies.folder import claimed, require_same_split
 from zoo.studies.options import TuneOptions
 from zoo.studies.search import Found, search
 from zoo.studies.space import read_space, space_for
-from zoo.studies.workers import Failure, run_in_workers
+from zoo.studies.workers import Failure
 
 log = logging.getLogger(__name__)
 
@@ -39,8 +38,7 @@ def run_search(
         if tried := next(study.folder.glob("trial*/split.csv"), None):
             require_same_split([RunFolder(tried.parent)], plan.data, study.folder)
         with Runner.open(study, options.trials) as runner:
-            base = Fit(study, "", study.configs[""], "")
-            found = search(base, space, options.trials, runner)
+            found = search(Fit(study, "", study.configs[""], ""), space, options.trials, runner)
         if isinstance(found, Failure):
             raise UsageError(f"Nothing was found: {found.reason}")
         result = _finish(found, study)
@@ -55,26 +53,19 @@ def _finish(found: Found, study: Study) -> dict[str, Any]:
     folder, best = RunFolder(study.folder), found.trial.folder
     before = fits.read_result(folder, study.metric)
     same = before.get("trial") == found.trial.number
-    for source, copy in ((best.config, study.folder / "best.yaml"), (best.best, folder.best)):
-        if not (same and copy.exists()):  # the user may have edited the recipe
-            gone = f"The best trial's {source} is gone. Choose another --run_dir."
-            require(source.is_file(), gone)
-            with atomic_path(copy) as scratch:
-                shutil.copyfile(source, scratch)
+    for source, target in ((best.config, study.folder / "best.yaml"), (best.best, folder.best)):
+        if not (same and target.exists()):  # the user may have edited the recipe
+            require(source.is_file(), f"{source} is gone. Choose another --run_dir.")
+            copy(source, target)
     if same:
         return before
-    [(_, outcome)] = run_in_workers([_Test(study, "", found.config, found.trial.name)], study.jobs)
-    if isinstance(outcome, Failure):
-        raise UsageError(f"{best.best} was not tested: {outcome.reason}")
+    silence(True)  # all has been said of this data
+    tested: Any = evaluate(build(found.config.with_checkpoint(best.best, "test")))
+    silence(False)
     result = fits.read_result(best, study.metric)
     for key in ("scores", "baselines"):  # on validation, those that the trial was chosen by
-        result[key] = outcome[0][key] | result.get(key, {})
+        result[key] = tested[key] | result.get(key, {})
     result = with_headline(result, study.metric)
     result |= {"trial": found.trial.number, "setting": found.setting}
     folder.write_result(result)
     return result
-
-
-class _Test(Fit):
-    def work(self) -> Any:
-        return evaluate(build(self.config.with_checkpoint(self.folder.best, "test")))
