@@ -22,7 +22,7 @@ from torch_geometric.utils import to_undirected
 
 from datamodules import Benchmark, Eigenpairs, ReturnProbabilities
 from datamodules.graph import edge_bounds
-from datamodules.serving.loaders import GraphBatches
+from datamodules.serving.loaders import GraphCollator
 from zoo import GSSC
 from zoo.layers.messages import Edges, two_layers
 from zoo.methods.gssc import reference
@@ -37,7 +37,7 @@ R = 32
 def real_batch(name: str, size: int, d: int) -> Data:
     data = Benchmark(name)
     chosen = data.split.train[torch.randperm(len(data.split.train))[:size]]
-    batch = next(iter(GraphBatches(data.graph, {}, (), chosen, None, size)))
+    batch = GraphCollator(data.graph, (), None)({}, chosen)
     batch.update(Eigenpairs(d).compute(batch))
     return batch
 

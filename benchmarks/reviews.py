@@ -15,8 +15,8 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import Ridge
 
 from datamodules import Benchmark
+from datamodules.benchmarks.own_formats import read_reviews
 from datamodules.benchmarks.raw_files import data_dir
-from datamodules.benchmarks.text_sets import read_reviews
 from datamodules.files.graphs.documents import tokenise
 from zoo.cli.main import main as zoo
 

@@ -33,10 +33,9 @@ from datamodules.graph import GraphCollection, GraphData, LinkGraph, NodeGraph, 
 from datamodules.options import Configurable, options_of
 from datamodules.precompute.knn import KNNGraph
 from datamodules.precompute.step import Step
-from datamodules.serving.chunks import ChunkedBatches, suits_chunks
-from datamodules.serving.loaders import Batches, Rank
+from datamodules.serving.loaders import Batches, ChunkedBatches, GraphCollator, Rank, suits_chunks
 from datamodules.serving.server import Server, attach
-from datamodules.serving.sharding import Sharding
+from datamodules.serving.subgraphs import Sharding
 from datamodules.spec import Spec
 from datamodules.splitting.rule import SplitRule, as_choice
 
@@ -237,7 +236,7 @@ class GraphDataModule(Configurable, LightningDataModule, ABC):
             if not history.resuming:  # which has its own check, and allows nothing
                 fitted = self.trainer is None or history.records  # and not merely built
                 objections = unlike.objections(history, cleaned, graph) if fitted else []
-                self.refuse_drift(" ".join(filter(None, [*cleaned.drift, *objections])))
+                self.refuse_drift(" ".join([*cleaned.drift, *objections]))
             self._graph = graph
         return self._graph
 
@@ -469,7 +468,7 @@ class GraphDataModule(Configurable, LightningDataModule, ABC):
             return self._server_for(steps).loader(items, y, size, rank, training=part == "train")
         items = graph.predicted_items()
         if isinstance(graph, GraphCollection) and self._in_chunks(steps):
-            return ChunkedBatches(graph, {}, steps, rank.share(items), None, size)
+            return ChunkedBatches(rank.share(items), GraphCollator(graph, steps, None), size)
         return self._server_for(steps).loader(items, None, size, rank, training=False)
 
     def examples_dataloader(self, every_label: bool) -> Batches:

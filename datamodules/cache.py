@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 APPLICATION = "lightning-graph-zoo"
 Tensors = dict[str, Tensor]
 _DIGEST_BYTES = hashlib.sha256().digest_size
+_NOT_STORED = "%s is not cached, and will be computed again; ZOO_CACHE_DIR moves the cache. %s"
 
 
 def fingerprint(*contents: Tensor | Path | str | None) -> str:
@@ -79,7 +80,7 @@ class Cache:
                 held.enter_context(FileLock(lock := path.with_suffix(".lock")))
                 privacy.restrict(lock, mask)
             except OSError as error:
-                _warn_not_stored(name, error)
+                log.warning(_NOT_STORED, name, error)
                 return build()
             # Another process may have built it while this one waited.
             if (entry := _read(path)) is not None:
@@ -90,7 +91,7 @@ class Cache:
             try:
                 _write(path, entry, mask)
             except OSError as error:
-                _warn_not_stored(name, error)
+                log.warning(_NOT_STORED, name, error)
         return entry
 
     def entries(self) -> list[Path]:
@@ -121,10 +122,3 @@ def _write(path: Path, entry: Tensors, mask: int) -> None:
     with atomic_path(path, mask=mask, durable=False) as scratch, scratch.open("wb") as file:
         file.write(hashlib.sha256(buffer.getbuffer()).digest())
         file.write(buffer.getbuffer())
-
-
-def _warn_not_stored(name: str, error: OSError) -> None:
-    log.warning(
-        "%s is not cached, and will be computed again next time; ZOO_CACHE_DIR moves the cache. %s",
-        *(name, error),
-    )

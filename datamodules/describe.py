@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from datamodules.cache import fingerprint
-from datamodules.errors import UsageError, require, some
+from datamodules.errors import require, some
 from datamodules.graph import GraphCollection, GraphData, LinkGraph, NodeGraph, Split
 from datamodules.spec import Level, Spec
 from datamodules.splitting.links import fingerprint_pairs
@@ -97,11 +97,9 @@ def _require_something_to_learn(graph: GraphData, y: Tensor) -> None:
     items = f"training {graph.item_name}"
     way_out = "Label more of the training rows, or give --data.split random."
     if graph.has_classes:
-        if len(found := y[y >= 0].unique()) == 1:
-            raise UsageError(
-                f"All the {items} are of one class, {graph.classes[int(found)]!r}, so there is "
-                f"nothing to learn. {way_out}"
-            )
+        found = [graph.classes[label] for label in y[y >= 0].unique()[:2]]
+        alike = f"All the {items} are of one class, {some(map(repr, found))}"
+        require(len(found) != 1, f"{alike}, so there is nothing to learn. {way_out}")
         return
     unseen = [graph.targets[column] for column in y.isnan().all(0).nonzero()[:, 0]]
     require(
@@ -110,11 +108,8 @@ def _require_something_to_learn(graph: GraphData, y: Tensor) -> None:
         "out of --data.target, or choose another split.",
     )
     highest, lowest = y.nan_to_num(-torch.inf).amax(0), y.nan_to_num(torch.inf).amin(0)
-    require(
-        (highest > lowest).any(),
-        f"All the {items} have the same {some(graph.targets)}, so there is nothing to learn. "
-        f"{way_out}",
-    )
+    alike = f"All the {items} have the same {some(graph.targets)}"
+    require((highest > lowest).any(), f"{alike}, so there is nothing to learn. {way_out}")
 
 
 def _moments(y: Tensor) -> tuple[list[float], list[float]]:
@@ -144,24 +139,15 @@ def fingerprint_split(graph: GraphData, split: Split) -> str:
 
 def check_options(graph: GraphData, task: Level | None, directed: bool, attacked: bool) -> None:
     """Refuse a datamodule's options that this data has no use for."""
-    many = isinstance(graph, GraphCollection)
+    many, level = isinstance(graph, GraphCollection), _level(graph)
+    edges = graph.edge_index is not None
+    changed, changers = directed or attacked, "directed, delete_edges and add_edges"
     if task == "link":
-        require(
-            not many and graph.edge_index is not None,
-            "Link prediction needs a single graph with edges.",
-        )
-        require(
-            not (directed or attacked),
-            "directed, delete_edges and add_edges do not apply to link prediction.",
-        )
-    require(
-        task in (None, "link", _level(graph)),
-        f"task cannot be {task!r}: this data has a label for each {_level(graph)}.",
-    )
-    require(
-        graph.edge_index is not None or not (directed or attacked),
-        "directed, delete_edges and add_edges need edges, and this data has none.",
-    )
+        require(edges and not many, "Link prediction needs a single graph with edges.")
+        require(not changed, f"{changers} do not apply to link prediction.")
+    possible = task in (None, "link", level)
+    require(possible, f"task cannot be {task!r}: this data has a label for each {level}.")
+    require(edges or not changed, f"{changers} need edges, and this data has none.")
     require(
         not attacked or not (many or graph.num_edge_features),
         "delete_edges and add_edges work on a single graph without edge features.",
@@ -170,10 +156,8 @@ def check_options(graph: GraphData, task: Level | None, directed: bool, attacked
 
 def check_fit(graph: GraphData, spec: Spec) -> None:
     level, width = _level(graph), _num_outputs(graph)
-    require(
-        "tokens" not in spec or getattr(graph, "tokens", None),
-        "This model was fitted on documents. Give new ones with --data Documents.",
-    )
+    tokens = "tokens" not in spec or getattr(graph, "tokens", None)
+    require(tokens, "This model was fitted on documents. Give new ones with --data Documents.")
     require(
         level == spec["level"],
         f"The model predicts for each {spec['level']}; this data is labelled by {level}.",

@@ -5,12 +5,15 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import torch
 from torch import Tensor
 
 from datamodules.spec import Level, TargetKind
+
+UNKNOWN = -1  # the part of an item that is in none
 
 
 class Split(NamedTuple):
@@ -19,6 +22,23 @@ class Split(NamedTuple):
     train: Tensor
     val: Tensor
     test: Tensor
+
+    def parts(self, size: int) -> np.ndarray:
+        """Return the part of each of so many items: 0, 1 or 2, or −1 if it is in none."""
+        parts = np.full(size, UNKNOWN, np.int8)
+        for part, items in enumerate(self):
+            parts[items.numpy()] = part
+        return parts
+
+    @classmethod
+    def of(cls, parts: np.ndarray) -> "Split":
+        """The inverse of `parts`."""
+        return cls(*(torch.from_numpy(np.flatnonzero(parts == part)) for part in range(3)))
+
+
+def first_of(parts: Sequence[np.ndarray]) -> np.ndarray:
+    """Return each item's earliest part: having been trained on outweighs having been scored."""
+    return np.min([each.view(np.uint8) for each in parts], axis=0).view(np.int8)
 
 
 class HeldOut(NamedTuple):

@@ -32,10 +32,10 @@ class NestedGraph:
         """Find a graph. One that is not there is refused only by `require_found`."""
         if isinstance(given, Mapping):
             tables = {key: as_input(table, key) for key, table in given.items()}
-            require(
-                tables.keys() == {*_TABLES} and all(isinstance(t, Frame) for t in tables.values()),
-                f"As a dict, the {role} needs two DataFrames: 'nodes' and 'edges'.",
+            both = tables.keys() == {*_TABLES} and all(
+                isinstance(t, Frame) for t in tables.values()
             )
+            require(both, f"As a dict, the {role} needs two DataFrames: 'nodes' and 'edges'.")
             return cls(role, tables)
         known, folder = find_name(str(given)), Path(given).expanduser().absolute()
         if known is not None or not folder.is_dir():

@@ -61,13 +61,9 @@ def current_mask() -> int:
 
 def make_folder(path: Path, mask: int) -> None:
     """Make a folder if need be. Unlike `mkdir`, give the new folders above it the same mode."""
-    try:
-        path.mkdir(0o777 & ~mask, exist_ok=True)
-    except FileNotFoundError:
-        if path.parent == path:
-            raise
+    if not path.parent.exists() and path.parent != path:
         make_folder(path.parent, mask)
-        path.mkdir(0o777 & ~mask, exist_ok=True)
+    path.mkdir(0o777 & ~mask, exist_ok=True)
 
 
 def restrict(path: Path, mask: int) -> None:

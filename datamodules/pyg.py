@@ -20,6 +20,7 @@ from datamodules.splitting.listed import from_masks
 
 MASKS = ("train_mask", "val_mask", "test_mask")
 JOINED = ("x", "y", "edge_attr", "edge_weight")
+Classes = Sequence[str] | None
 Parts = Mapping[str, Any] | None
 """A split that is given as a dict of numbers or masks."""
 
@@ -55,16 +56,10 @@ def join(graphs: Sequence[Data], level: Level | None = None) -> Data:
     return union
 
 
-def from_union(
-    union: Data,
-    kind: TargetKind,
-    classes: Sequence[str] | None = None,
-    node_categories: Sequence[int] = (),
-    edge_categories: Sequence[int] = (),
-) -> GraphCollection:
-    """Describe what `join` returns. Features with categories stay codes."""
+def from_union(union: Data, kind: TargetKind, classes: Classes, **fields: Any) -> GraphCollection:
+    """Describe what `join` returns. Features with categories among the `fields` stay codes."""
     edge_attr = union.edge_attr
-    if edge_attr is not None and not edge_categories:
+    if edge_attr is not None and not fields.get("edge_categories"):
         edge_attr = as_features(edge_attr, "edge_attr")
     return GraphCollection(
         x=union.x,
@@ -73,19 +68,13 @@ def from_union(
         edge_weight=None if union.edge_weight is None else union.edge_weight.float(),
         edge_attr=edge_attr,
         level="graph" if len(union.y) == len(union.ptr) - 1 else "node",
-        node_categories=node_categories,
-        edge_categories=edge_categories,
+        **fields,
         **_labels(union.y, kind, classes),
     )
 
 
-def from_data(
-    data: Data,
-    kind: TargetKind = "multiclass",
-    classes: Sequence[str] | None = None,
-    labelled: bool = True,
-) -> NodeGraph:
-    """Check a PyG graph and describe it. `data` is left as it is."""
+def from_data(data: Data, kind: TargetKind | None, classes: Classes = None) -> NodeGraph:
+    """Check a PyG graph and describe it; without a `kind`, as unlabelled. `data` is not changed."""
     if data.x is None and data.edge_index is not None and data.y is not None:
         data, size = copy(data), len(data.y)
         data.x = degree_features(_edges(data, size)["edge_index"], size)
@@ -93,14 +82,14 @@ def from_data(
     require(data.x.numel(), f"The features x are empty: their shape is {list(data.x.shape)}.")
     x = as_features(data.x, "x")
     fitting = data.y is not None and len(data.y) == len(x)
-    require(fitting or not labelled, "The graph needs one row of y per node.")
+    require(fitting or not kind, "The graph needs one row of y per node.")
     edge_attr = None if data.edge_attr is None else as_features(data.edge_attr, "edge_attr")
     return NodeGraph(
         x=x,
         edge_attr=edge_attr,
         splits=_splits(data, len(x)),
         **_edges(data, len(x)),
-        **(_labels(data.y, kind, classes) if labelled else no_labels(len(x))),
+        **(_labels(data.y, kind, classes) if kind else no_labels(len(x))),
     )
 
 
@@ -112,18 +101,17 @@ def as_features(values: Tensor, name: str) -> Tensor:
     return values
 
 
-def _labels(y: Tensor, kind: TargetKind, classes: Sequence[str] | None) -> dict[str, Any]:
+def _labels(y: Tensor, kind: TargetKind, classes: Classes) -> dict[str, Any]:
     y = y.detach().cpu().reshape(len(y), -1)
     if kind in ("binary", "multiclass"):
         y = y.double().nan_to_num(-1)
         require(y.size(1) == 1 and (y == y.round()).all(), "Classes need one whole number a row.")
         y, targets = y[:, 0].long().clamp_min(-1), ["y"]
-        limits.CLASSES.check(len(classes or ()) or int(y.max()) + 1, "y")
-        classes = [str(name) for name in classes or range(int(y.max()) + 1)]
+        last = int(y.max())
+        limits.CLASSES.check(len(classes or ()) or last + 1, "y")
+        classes = [str(name) for name in classes or range(last + 1)]
         require(len(classes) >= 2, "There is only one class, so there is nothing to learn.")
-        require(
-            y.max() < len(classes), f"y has class {int(y.max())}; there are {len(classes)} names."
-        )
+        require(last < len(classes), f"y has class {last}; there are {len(classes)} names.")
         require(kind != "binary" or len(classes) == 2, f"{len(classes)} classes are not binary.")
         kind = kind_of_classes(len(classes))
     else:
@@ -144,16 +132,12 @@ def _edges(data: Data, size: int) -> dict[str, Any]:
     require(index.dim() == 2 and len(index) == 2, "edge_index must have shape [2, E].")
     outside = index[(index < 0) | (index >= size)].tolist()
     require(not outside, f"edge_index names node {outside[:1]}, but x has only {size} rows.")
-    require(
-        data.edge_attr is None or len(data.edge_attr) == index.size(1),
-        "edge_attr must have one row per edge.",
-    )
+    fitting = data.edge_attr is None or len(data.edge_attr) == index.size(1)
+    require(fitting, "edge_attr must have one row per edge.")
     if weight is not None:
         weight = weight.detach().float().cpu()
-        require(
-            weight.shape == index[0].shape and (weight.isfinite() & (weight > 0)).all(),
-            "edge_weight must hold one finite, positive number per edge.",
-        )
+        valid = weight.shape == index[0].shape and (weight.isfinite() & (weight > 0)).all()
+        require(valid, "edge_weight must hold one finite, positive number per edge.")
     return {"edge_index": index, "edge_weight": weight}
 
 

@@ -1,7 +1,9 @@
 """The benchmarks that are known by name: where each lives, and its usual protocol."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Literal
 
 from datamodules.files.encoders.smiles import ATOM_CATEGORIES, BOND_CATEGORIES
@@ -44,40 +46,30 @@ class Entry:
     variant: "Entry | None" = None
 
 
-def _named(reader: str, name: str, folder: str, **protocol: Any) -> Entry:
-    return Entry(reader, f"{reader}/{folder}/raw", {"name": name}, **protocol)
+Entries = dict[str, Entry]
+
+
+def _pyg(reader: str, *names: str, at: Callable[[str], str] = str, **protocol: Any) -> Entries:
+    """The sets of one PyG class. `at` turns a set's name into that of its folder."""
+    return {n: Entry(reader, f"{reader}/{at(n)}/raw", {"name": n}, **protocol) for n in names}
 
 
 def _table(loader: str, split: str) -> Entry:
     return Entry("sklearn", arguments={"loader": loader}, split=split, scaling="columns")
 
 
-def _heterophilous(name: str, metric: str) -> Entry:
-    folder = name.lower().replace("-", "_")
-    return _named("HeterophilousGraphDataset", name, folder, metric=metric)
-
-
-def _ogb(name: str, split: str) -> Entry:
-    return Entry("ogb", f"ogb/ogbn_{name}", {"name": name, "split": split})
+def _ogb(reader: str, folder: str, name: str, split: str, **protocol: Any) -> Entry:
+    return Entry(reader, f"ogb/{folder}", {"name": name, "split": split}, **protocol)
 
 
 def _molecules(kind: TargetKind, *targets: str) -> Graphs:
     return Graphs("graph", kind, ATOM_CATEGORIES, BOND_CATEGORIES, targets)
 
 
-def _molecule_net(name: str, kind: TargetKind, target: str) -> Entry:
+def _molecule_net(name: str, kind: TargetKind, target: str) -> Entries:
     split, metric = ("80/10/10", "rmse") if kind == "regression" else ("scaffold", "roc_auc")
     graphs = _molecules(kind, target)
-    return _named("MoleculeNet", name, name.lower(), split=split, metric=metric, graphs=graphs)
-
-
-def _zinc(subset: bool) -> Entry:
-    graphs = Graphs("graph", "regression", (28,), (4,), ("penalised_logp",))
-    return Entry("ZINC", "ZINC/raw", {"subset": subset}, metric="mae", graphs=graphs)
-
-
-def _long_range(name: str, metric: str, graphs: Graphs, **protocol: Any) -> Entry:
-    return _named("LRGBDataset", name, name.lower(), metric=metric, graphs=graphs, **protocol)
+    return _pyg("MoleculeNet", name, at=str.lower, split=split, metric=metric, graphs=graphs)
 
 
 def _cycles(length: int) -> Entry:
@@ -93,72 +85,56 @@ def _twitch(language: str) -> Entry:
 _RANDOM = "60/20/20"
 _TWITCH = {"DE": "DE", "EN": "ENGB", "ES": "ES", "FR": "FR", "PT": "PTBR", "RU": "RU"}
 _DEEZER = {"name": "deezer_europe", "id": "id", "label": "target", "features": 31241}
-_PEPTIDES = _molecules("multilabel")
+_PEPTIDES, _HIV = _molecules("multilabel"), _molecules("binary", "HIV_active")
+_PEPTIDES_TABLE = Entry("peptides", "peptides-functional", metric="ap", graphs=_PEPTIDES)
+_ZINC = Graphs("graph", "regression", (28,), (4,), ("penalised_logp",))
+_CAPPED_DEGREES = Graphs(node_categories=(401,))
+_heterophilous = partial(
+    _pyg, "HeterophilousGraphDataset", at=lambda name: name.lower().replace("-", "_")
+)
+_long_range = partial(_pyg, "LRGBDataset", at=str.lower)
+_gnn_benchmark = partial(_pyg, "GNNBenchmarkDataset")
 
-CATALOGUE: dict[str, Entry] = {
+CATALOGUE: Entries = {
     "Wine": _table("load_wine", "10/20"),
     "Cancer": _table("load_breast_cancer", "10/20"),
     "Digits": _table("load_digits", "50/100"),
-    **{n: _named("Planetoid", n, n, scaling="rows") for n in ("Cora", "CiteSeer", "PubMed")},
-    **{n: _named("WebKB", n, n.lower()) for n in ("Cornell", "Texas", "Wisconsin")},
+    **_pyg("Planetoid", "Cora", "CiteSeer", "PubMed", scaling="rows"),
+    **_pyg("WebKB", "Cornell", "Texas", "Wisconsin", at=str.lower),
     "Actor": Entry("Actor", "Actor/raw"),
-    **{
-        n: _named("WikipediaNetwork", n, f"{n.lower()}/geom_gcn") for n in ("Chameleon", "Squirrel")
-    },
-    **{n: _named("Amazon", n, n, split=_RANDOM) for n in ("Computers", "Photo")},
-    "Physics": _named("Coauthor", "Physics", "Physics", split=_RANDOM),
-    "BlogCatalog": _named("AttributedGraphDataset", "BlogCatalog", "blogcatalog", split=_RANDOM),
-    "Flickr-small": _named("AttributedGraphDataset", "Flickr", "flickr", split=_RANDOM),
+    **_pyg("WikipediaNetwork", "Chameleon", "Squirrel", at=lambda name: f"{name.lower()}/geom_gcn"),
+    **_pyg("Amazon", "Computers", "Photo", split=_RANDOM),
+    **_pyg("Coauthor", "Physics", split=_RANDOM),
+    **_pyg("AttributedGraphDataset", "BlogCatalog", at=str.lower, split=_RANDOM),
+    "Flickr-small": _pyg("AttributedGraphDataset", "Flickr", at=str.lower, split=_RANDOM)["Flickr"],
     "Flickr": Entry("Flickr", "Flickr/raw"),
     "WikiCS": Entry("WikiCS", "WikiCS/raw", {"is_undirected": False}),
     "CoraFull": Entry("CoraFull", "CoraFull/cora/raw", split=_RANDOM),
-    **{n: _heterophilous(n, "accuracy") for n in ("Roman-empire", "Amazon-ratings")},
-    **{n: _heterophilous(n, "roc_auc") for n in ("Minesweeper", "Tolokers", "Questions")},
+    **_heterophilous("Roman-empire", "Amazon-ratings"),
+    **_heterophilous("Minesweeper", "Tolokers", "Questions", metric="roc_auc"),
     "Deezer": Entry("social", "deezer_europe", _DEEZER, "50/25/25"),
     **{f"Twitch-{name}": _twitch(language) for name, language in _TWITCH.items()},
     **{
         n: Entry("citations", "citation_shift", {"name": n.lower()}, _RANDOM)
         for n in ("ACMv9", "DBLPv7", "Citationv1")
     },
-    "ogbl-collab": Entry(
-        "ogb_links", "ogb/ogbl_collab", {"name": "collab", "split": "time"}, metric="hits@50"
-    ),
-    "ogbn-arxiv": _ogb("arxiv", "time"),
-    "ogbn-products": _ogb("products", "sales_ranking"),
-    **{
-        n: _named("TUDataset", n, n, graphs=Graphs())
-        for n in ("MUTAG", "PROTEINS", "ENZYMES", "IMDB-BINARY", "DD")
-    },
-    **{  # the feature is the degree, capped at 400
-        n: _named("TUDataset", n, n, graphs=Graphs(node_categories=(401,)))
-        for n in ("COLLAB", "REDDIT-MULTI-5K", "REDDIT-MULTI-12K")
-    },
-    "ZINC": _zinc(subset=True),
-    "ZINC-full": _zinc(subset=False),
-    "ESOL": _molecule_net("ESOL", "regression", "measured log solubility in mols per litre"),
-    "FreeSolv": _molecule_net("FreeSolv", "regression", "expt"),
-    "BBBP": _molecule_net("BBBP", "binary", "p_np"),
-    "HIV": _molecule_net("HIV", "binary", "HIV_active"),
-    "ogbg-molhiv": Entry(
-        "ogb",
-        "ogb/ogbg_molhiv",
-        {"name": "hiv", "split": "scaffold"},
-        metric="roc_auc",
-        graphs=_molecules("binary", "HIV_active"),
-    ),
-    "Peptides-func": _long_range(
-        "Peptides-func",
-        "ap",
-        _PEPTIDES,
-        variant=Entry("peptides", "peptides-functional", metric="ap", graphs=_PEPTIDES),
-    ),
-    "Peptides-struct": _long_range("Peptides-struct", "mae", _molecules("regression")),
-    "PascalVOC-SP": _long_range("PascalVOC-SP", "macro_f1", Graphs("node")),
-    **{n: _named("GNNBenchmarkDataset", n, n, graphs=Graphs()) for n in ("MNIST", "CIFAR10")},
-    **{
-        n: _named("GNNBenchmarkDataset", n, n, metric="balanced_accuracy", graphs=Graphs("node"))
-        for n in ("PATTERN", "CLUSTER")
-    },
+    "ogbl-collab": _ogb("ogb_links", "ogbl_collab", "collab", "time", metric="hits@50"),
+    "ogbn-arxiv": _ogb("ogb", "ogbn_arxiv", "arxiv", "time"),
+    "ogbn-products": _ogb("ogb", "ogbn_products", "products", "sales_ranking"),
+    **_pyg("TUDataset", "MUTAG", "PROTEINS", "ENZYMES", "IMDB-BINARY", "DD", graphs=Graphs()),
+    **_pyg("TUDataset", "COLLAB", "REDDIT-MULTI-5K", "REDDIT-MULTI-12K", graphs=_CAPPED_DEGREES),
+    "ZINC": Entry("ZINC", "ZINC/raw", {"subset": True}, metric="mae", graphs=_ZINC),
+    "ZINC-full": Entry("ZINC", "ZINC/raw", {"subset": False}, metric="mae", graphs=_ZINC),
+    **_molecule_net("ESOL", "regression", "measured log solubility in mols per litre"),
+    **_molecule_net("FreeSolv", "regression", "expt"),
+    **_molecule_net("BBBP", "binary", "p_np"),
+    **_molecule_net("HIV", "binary", "HIV_active"),
+    "ogbg-molhiv": _ogb("ogb", "ogbg_molhiv", "hiv", "scaffold", metric="roc_auc", graphs=_HIV),
+    **_long_range("Peptides-func", metric="ap", graphs=_PEPTIDES, variant=_PEPTIDES_TABLE),
+    **_long_range("Peptides-struct", metric="mae", graphs=_molecules("regression")),
+    **_long_range("PascalVOC-SP", metric="macro_f1", graphs=Graphs("node")),
+    **_gnn_benchmark("MNIST", "CIFAR10", graphs=Graphs()),
+    **_gnn_benchmark("PATTERN", "CLUSTER", metric="balanced_accuracy", graphs=Graphs("node")),
     "MalNet-Tiny": Entry("MalNetTiny", "MalNetTiny/raw", graphs=Graphs()),
     "MRD": Entry("reviews", "mrd", split=_RANDOM, metric="r2", graphs=Graphs(kind="regression")),
     "20News": Entry("newsgroups", "20news", graphs=Graphs()),

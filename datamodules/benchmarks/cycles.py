@@ -3,12 +3,20 @@
 import networkx as nx
 import numpy as np
 import torch
+from torch_geometric.data import Data
 
-from datamodules.cache import Tensors
+from datamodules.cache import Cache, Tensors
 from datamodules.graph import offsets
 
 PARTS = (1500, 1000, 2500)
 _SHAPES = ((10, 6), (15, 6), (20, 5), (30, 5))  # nodes, degree
+
+
+def load(length: int) -> Data:
+    """Return the union of the graphs, with `y` [N, 1] counting the cycles of one length."""
+    tensors = Cache().fetch("Cycles", generate, version=1, parameters={"parts": PARTS}, contents=[])
+    y = tensors["y"][:, length - 3, None]
+    return Data(**tensors | {"x": torch.ones(len(y), 1), "y": y})
 
 
 def generate() -> Tensors:

@@ -12,8 +12,7 @@ from torch_geometric.utils import to_undirected
 from datamodules.benchmarks import raw_files, tree_match
 from datamodules.benchmarks.catalogue import Entry
 from datamodules.benchmarks.own_formats import PARSERS, add_masks
-from datamodules.cache import Cache
-from datamodules.errors import UsageError, require
+from datamodules.errors import require
 from datamodules.files.columns.targets import read_labels
 from datamodules.files.encoders import smiles
 from datamodules.files.graphs import molecules
@@ -41,10 +40,13 @@ def read(name: str, entry: Entry, chiral_scaffolds: bool) -> GraphCollection:
     if entry.reader == "trees":
         return tree_match.generate(entry.arguments["depth"])
     if entry.reader == "cycles":
-        union = _cycles(entry.arguments["length"])
+        from datamodules.benchmarks import cycles  # and with it networkx
+
+        union = _consecutive(cycles.load(entry.arguments["length"]), cycles.PARTS)
     else:
         union = raw_files.load(name, entry, PARSERS.get(entry.reader, _parse_pyg))
-    graphs = from_union(union, about.kind, None, about.node_categories, about.edge_categories)
+    codes = {"node_categories": about.node_categories, "edge_categories": about.edge_categories}
+    graphs = from_union(union, about.kind, None, **codes)
     graphs.targets = about.targets or graphs.targets
     if "train_mask" in union:
         graphs.splits = from_masks(union.train_mask, union.val_mask, union.test_mask)
@@ -57,28 +59,10 @@ def _consecutive(union: Data, sizes: Sequence[int]) -> Data:
     return add_masks(union, torch.arange(sum(sizes)).split(list(sizes)), sum(sizes))
 
 
-def _cycles(length: int) -> Data:
-    from datamodules.benchmarks import cycles  # and with it networkx
-
-    parameters = {"parts": cycles.PARTS}
-    tensors = Cache().fetch(
-        "Cycles", cycles.generate, version=1, parameters=parameters, contents=[]
-    )
-    y = tensors["y"][:, length - 3, None]
-    return _consecutive(Data(**tensors | {"x": torch.ones(len(y), 1), "y": y}), cycles.PARTS)
-
-
 def _parse_pyg(entry: Entry, folder: Path) -> Data:
     assert entry.graphs is not None
     parts = () if entry.reader == "TUDataset" else ("train", "val", "test")
-    try:
-        datasets = raw_files.read_pyg(entry, folder, parts)
-    except KeyError:
-        if entry.reader != "ZINC" or entry.arguments["subset"]:
-            raise
-        raise UsageError(
-            f"{folder} holds only ZINC's subset. Move it away to download the full set."
-        ) from None
+    datasets = raw_files.read_pyg(entry, folder, parts)
     graphs = [graph for dataset in datasets for graph in dataset]
     union = join(graphs, entry.graphs.level)
     if graphs[0].pos is not None:  # superpixels

@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import re
 from collections.abc import Sequence
 from functools import partial
 from itertools import chain
@@ -16,6 +17,7 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from datamodules.benchmarks.catalogue import Entry
+from datamodules.errors import require
 from datamodules.files.encoders import smiles
 from datamodules.graph import offsets
 
@@ -104,6 +106,19 @@ def peptides(entry: Entry, folder: Path) -> Data:
     union = Data(**smiles.to_graphs(frame["smiles"].tolist()), y=y)
     parts = [torch.tensor(split[part].astype(np.int64)) for part in ("train", "val", "test")]
     return add_masks(union, parts, len(y))
+
+
+def read_reviews(path: Path) -> tuple[list[str], dict[str, Any]]:
+    """Return MRD's texts, and the fields of their collection."""
+    require(path.is_file(), f"There is no file {path}.")
+    with path.open(encoding="utf-8", errors="replace") as file:
+        rows = [line.split("\t", 2) for line in file]
+    for line, row in enumerate(rows, start=1):
+        whole = len(row) == 3 and re.fullmatch(r"-?\d*\.?\d+", row[1].strip())
+        require(whole, f"{path}, line {line}: expected an id, a rating and a text, between tabs.")
+    y = torch.tensor([[float(rating)] for _, rating, _ in rows], dtype=torch.float64)
+    fields = {"y": y, "target_kind": "regression", "targets": ["rating"]}
+    return [text for _, _, text in rows], fields | {"ids": [name for name, _, _ in rows]}
 
 
 PARSERS = {parse.__name__: parse for parse in (social, citations, ogb, ogb_links, peptides)}

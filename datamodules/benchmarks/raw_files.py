@@ -26,7 +26,7 @@ from datamodules.memory import is_out_of_memory
 log = logging.getLogger(__name__)
 
 OGB_URL = "https://snap.stanford.edu/ogb/data"
-_FIELDS = ("x", "y", "edge_index", "train_mask", "val_mask", "test_mask")
+_FIELDS = ("x", "y", "edge_index", "train_mask", "val_mask", "test_mask", *HeldOut._fields)
 NO_DOWNLOAD = ("social", "citations", "reviews", "newsgroups")
 
 
@@ -46,10 +46,6 @@ def find(entry: Entry) -> Path | None:
 def layout(entry: Entry) -> Entry:
     """Return the entry for the layout that is on disk, or else the one that can be downloaded."""
     return entry.variant if entry.variant is not None and find(entry.variant) else entry
-
-
-def locate(name: str, entry: Entry) -> Path:
-    return find(entry) or _download(name, entry)
 
 
 def load(name: str, entry: Entry, parser: Callable[[Entry, Path], Data]) -> Data:
@@ -74,9 +70,9 @@ def load(name: str, entry: Entry, parser: Callable[[Entry, Path], Data]) -> Data
 
 def _pack(data: Data) -> Tensors:
     """Keep bags of words as their non-zero entries, which are a hundredth of their size."""
+    tensors = {field: data[field] for field in _FIELDS if field in data}
     if "ptr" in data:
-        return {field: data[field] for field in (*_FIELDS, "ptr", "edge_attr") if field in data}
-    tensors = {field: data[field] for field in (*_FIELDS, *HeldOut._fields) if field in data}
+        return tensors | {field: data[field] for field in ("ptr", "edge_attr") if field in data}
     x = data.x.to_dense().float()
     return tensors | {"x": x.to_sparse() if 10 * x.count_nonzero() < x.numel() else x}
 
@@ -128,19 +124,20 @@ def remove_killed_downloads() -> None:
                 pass
 
 
-def _download(name: str, entry: Entry) -> Path:
-    """Download into the data directory or, if that is read-only, into the cache."""
+def locate(name: str, entry: Entry) -> Path:
+    """Find the files, or download them: into the data directory if it may, else into the cache."""
+    if found := find(entry):
+        return found
     require(
         entry.reader not in NO_DOWNLOAD,
         f"{name} is not in {data_dir() / entry.folder}, and has no download. Put its files there; "
         f"docs/{'data' if entry.graphs is None else 'text'}.md names them.",
     )
-    cache = Cache().root
     nearest = next(p for p in (data_dir() / entry.folder).parents if p.exists())
     writable = os.access(nearest, os.W_OK) and nearest.stat().st_mode & 0o222
-    folder = (data_dir() if writable else cache / "downloads") / entry.folder
+    folder = (data_dir() if writable else Cache().root / "downloads") / entry.folder
     with _download_folder(name) as scratch:
-        if found := find(entry):
+        if found := find(entry):  # another process was quicker
             return found
         log.info("Downloading %s into %s.", name, folder)
         try:

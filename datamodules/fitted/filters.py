@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from datamodules.splitting.parts import UNKNOWN
+from datamodules.graph import UNKNOWN
 
 Filter = dict[str, Any]
 

@@ -10,7 +10,6 @@ from torch import Tensor
 
 from datamodules.fitted.filters import mix
 from datamodules.graph import GraphCollection, GraphData, LinkGraph, Split
-from datamodules.splitting.parts import parts_of
 
 _CELLS_AT_ONCE = 2**20
 _HOPS = 4  # enough to tell where on a ring two groups sit
@@ -52,7 +51,7 @@ def digest(graph: GraphData, split: Split, ids: np.ndarray) -> dict[str, Any]:
         places = np.arange(len(graph.x)) - graph.ptr[:-1].numpy().repeat(sizes)
         nodes = mix(ids.repeat(sizes) + places.astype(np.uint64))
         rows = ids if graph.level == "graph" else nodes
-    parts = parts_of(split, len(items)).astype(np.uint64)
+    parts = split.parts(len(items)).astype(np.uint64)
     found: dict[str, Any] = {
         "rows": _total(ids),
         "features": _sketch(graph.x, nodes),

@@ -13,9 +13,8 @@ from datamodules.errors import UsageError, require
 from datamodules.fitted import identity
 from datamodules.fitted.filters import error_rate
 from datamodules.fitted.records import FitHistory, Record, Rows, pair_filters
-from datamodules.graph import GraphData, LinkGraph, NodeGraph
+from datamodules.graph import UNKNOWN, GraphData, LinkGraph, NodeGraph, Split, first_of
 from datamodules.splitting import links as link_split
-from datamodules.splitting.parts import UNKNOWN, first_of, parts_of, split_of
 from datamodules.splitting.rule import SplitRule
 from datamodules.splitting.splits import Dealt, deal
 
@@ -93,22 +92,20 @@ class KnownRows:
     def _cannot_tell(self, record: Record, graph: GraphData, drawn: bool) -> None:
         cause = "the rows have no ids, and too few features to tell them apart"
         if "digest" not in record:
-            cause = "its checkpoint is from before such records, and has no split.csv beside it"
-            if "by_id" in record:
-                cause = "its checkpoint is from before such records, and the rows had no ids"
+            lack = "the rows had no ids" if "by_id" in record else "has no split.csv beside it"
+            cause = f"its checkpoint is from before such records, and {lack}"
         problem = f"There is no telling which {graph.item_name} the model was trained on: {cause}."
         maybe_same = "digest" in record or record is self._own or record["nodes"] == len(graph.x)
         way_out = "Give --data.split a file that says which to score"
-        if record is self._own and "by_id" not in record and _same_edges(record, graph):
-            raise UsageError(f"{problem} Put it back in its run's folder, or fit again.")
+        if record is self._own and "by_id" not in record and graph.num_edges:
+            other = record["edges"] != fingerprint_edges(graph)
+            require(other, f"{problem} Put it back in its run's folder, or fit again.")
         if self._own is not None:
             new = "85/0/15" if isinstance(graph, LinkGraph) else "0/0/100"
             way_out += f", or, if all of them are new, --data.split {new}"
         require(not (drawn and maybe_same), f"{problem} {way_out}.")
-        require(
-            not (drawn and list(graph.targets) == self._earlier_targets),
-            f"{problem} {way_out}, or, if all of them are new, --allow_drift true.",
-        )
+        grown = drawn and list(graph.targets) == self._earlier_targets
+        require(not grown, f"{problem} {way_out}, or, if all of them are new, --allow_drift true.")
         log.warning("%s These are taken to be new.", problem)
 
     def hold_out(self, graph: NodeGraph, rule: SplitRule) -> LinkGraph:
@@ -138,14 +135,9 @@ class KnownRows:
         for record in records:
             if record["items"] == "pairs" and "by_id" not in record:
                 self._cannot_tell(record, links, drawn=bool(len(split.val)))
-            elif record["items"] == "nodes" and record["nodes"] == len(links.x):
-                log.warning(
-                    "The earlier model may have passed messages along edges that are held out "
-                    "now, though it was never trained to predict them."
-                )
         if not (stored := pair_filters(records)):
             return
-        asked, known = parts_of(split, links.num_items), rows.pair_parts(records, links.pairs)
+        asked, known = split.parts(links.num_items), rows.pair_parts(records, links.pairs)
         seen = int(((known != UNKNOWN) & (known < asked) & (links.y == 1).numpy()).sum())
         require(
             seen <= 2 * sum(error_rate(each) for _, each in stored) * int((asked > 0).sum()),
@@ -163,14 +155,10 @@ def _uses_all_edges(rule: SplitRule, fitted_graph: bool) -> bool:
     return not fitted_graph or rule.table_is_missing or rule.choice == _ALL_TRAIN
 
 
-def _same_edges(record: Record, graph: GraphData) -> bool:
-    return graph.num_edges > 0 and record["edges"] == fingerprint_edges(graph)
-
-
 def _rows_in_place(record: Record, rows: Rows, parts: np.ndarray, own: Record | None) -> bool:
     """A bare list of row numbers is right only while the rows are where they were."""
     if "digest" in record or record.get("named", True) or record["items"] != rows.graph.item_name:
         return True
     if record is own:
-        return record["split"] == fingerprint_split(rows.graph, split_of(parts))
+        return record["split"] == fingerprint_split(rows.graph, Split.of(parts))
     return record["nodes"] == len(rows.graph.x)

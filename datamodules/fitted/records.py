@@ -12,9 +12,8 @@ from torch import Tensor
 
 from datamodules.describe import fingerprint_edges, fingerprint_split
 from datamodules.fitted import filters, identity
-from datamodules.graph import GraphCollection, GraphData, LinkGraph, Split
+from datamodules.graph import UNKNOWN, GraphCollection, GraphData, LinkGraph, Split, first_of
 from datamodules.spec import Spec
-from datamodules.splitting.parts import UNKNOWN, first_of, parts_of
 
 Record = dict[str, Any]
 """Plain values and tensors. It holds no id, and no value of any row.
@@ -83,7 +82,7 @@ class Rows:
     def record(self, split: Split) -> Record:
         """Return all but the profile of a fit's record."""
         graph = self.graph
-        parts = parts_of(split, graph.num_items)
+        parts = split.parts(graph.num_items)
         record: Record = {
             "items": graph.item_name,
             "nodes": len(graph.x),

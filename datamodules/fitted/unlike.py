@@ -47,11 +47,11 @@ def as_fitted(graph: GraphData, spec: Spec) -> GraphData:
     return graph
 
 
-def objections(history: FitHistory, graph: GraphData, served: GraphData) -> Iterator[str | None]:
-    """Yield what the fitted model cannot serve in a cleaned graph, and None where it can."""
+def objections(history: FitHistory, graph: GraphData, served: GraphData) -> Iterator[str]:
+    """Yield what the fitted model cannot serve in a cleaned graph."""
     if (spec := history.spec) is None or (record := history.own) is None:
         return
-    yield _about_encoding(graph, spec["encoding"])
+    yield from _about_encoding(graph, spec["encoding"])
     if graph.edge_index is None:
         return
     rows, same_edges = Rows(graph), fingerprint_edges(served) == record["edges"]
@@ -61,9 +61,9 @@ def objections(history: FitHistory, graph: GraphData, served: GraphData) -> Iter
             "number alone. Give their own edges as --data.edges, or the same file if they are the "
             "same nodes."
         )
-    yield _about_weights(graph, spec, record.get("profile"))
-    if _edges_given(graph):
-        yield _about_degrees(graph, record, same_edges)
+    yield from _about_weights(graph, spec, record.get("profile"))
+    if _edges_given(graph) and (problem := _about_degrees(graph, record, same_edges)):
+        yield problem
     by_position = spec["encoding"].get("structure") == "positions"
     if by_position and not _same_places(rows, record, same_edges):
         verb = "make" if "by_id" in record else "may make"
@@ -89,40 +89,36 @@ def about_nearest_rows(history: FitHistory, graph: GraphData, steps: Sequence[St
     )
 
 
-def _about_encoding(graph: GraphData, fitted: dict[str, Any]) -> str | None:
+def _about_encoding(graph: GraphData, fitted: dict[str, Any]) -> Iterator[str]:
+    before, now = fitted.get("scaling"), graph.encoding.get("scaling")
     if fitted.get("columns") and "columns" not in graph.encoding:
-        return (
+        yield (
             "This model was fitted on a table, whose columns it encodes and scales itself. Give "
             "the new rows as a table too, with GraphFiles."
         )
-    before, now = fitted.get("scaling"), graph.encoding.get("scaling")
-    if before and now and before != now:
-        return f"The model was fitted with scaling {before}. Leave out --data.scaling."
-    if before == "columns" and now is None and (graph.x.abs() > 4).float().mean() > 0.1:
-        return (
+    elif before and now and before != now:
+        yield f"The model was fitted with scaling {before}. Leave out --data.scaling."
+    elif before == "columns" and now is None and (graph.x.abs() > 4).float().mean() > 0.1:
+        yield (
             "The model was fitted on standardised features, and these are not. Standardise them "
             "with the means and deviations of its benchmark."
         )
-    return None
 
 
-def _about_weights(graph: GraphData, spec: Spec, fitted: dict[str, Any] | None) -> str | None:
-    used = spec["has_edge_weights"] if fitted is None else "weight" in fitted
-    if not (used and graph.num_edges):
-        return None
-    if graph.edge_weight is None:
-        return (
+def _about_weights(graph: GraphData, spec: Spec, fitted: dict[str, Any] | None) -> Iterator[str]:
+    used = graph.num_edges and (spec["has_edge_weights"] if fitted is None else "weight" in fitted)
+    if used and graph.edge_weight is None:
+        yield (
             "The model was fitted with edge weights, and these edges have none. Add their column, "
             "or name it with --data.weight_column."
         )
-    now = float(graph.edge_weight.median())
-    before = now if fitted is None else fitted["weight"]
-    if max(now, before) > 2 * _FACTOR * min(now, before):
-        return (
-            f"The median edge weight is {now:.3g}, and was {before:.3g} when the model was "
-            "fitted. Give the weights in the same units."
-        )
-    return None
+    elif used and fitted and graph.edge_weight is not None:
+        now, before = float(graph.edge_weight.median()), fitted["weight"]
+        if max(now, before) > 2 * _FACTOR * min(now, before):
+            yield (
+                f"The median edge weight is {now:.3g}, and was {before:.3g} when the model was "
+                "fitted. Give the weights in the same units."
+            )
 
 
 def _about_degrees(graph: GraphData, record: Record, same_edges: bool) -> str | None:

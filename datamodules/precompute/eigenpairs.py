@@ -9,15 +9,15 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from datamodules.errors import UsageError, require, require_choice
+from datamodules.errors import UsageError, require_choice
 from datamodules.precompute import components, eigensolver
-from datamodules.precompute.step import Step, ptr_of
+from datamodules.precompute.step import Step, ptr_of, require_within
 from datamodules.progress import progress
 
 Laplacian = Literal["combinatorial", "normalised"]
 
 MAX_EIGENPAIRS = 1024
-MAX_ENTRIES = 2**32
+MAX_BYTES = 2**34
 _DENSE_NODES = 800
 _MAX_DENSE_NODES = 10_000
 _ENTRIES_AT_ONCE = 2**21
@@ -54,11 +54,7 @@ class Eigenpairs(Step):
 
     def compute(self, graph: Data) -> dict[str, Tensor]:
         size = graph.num_nodes
-        require(
-            size * self.count <= MAX_ENTRIES,
-            f"{self.count} eigenpairs of {size:,} nodes would take {size * self.count >> 28} GB; "
-            f"the limit is {MAX_ENTRIES >> 28} GB. Ask for fewer.",
-        )
+        require_within(4 * size * self.count, MAX_BYTES, f"{size:,} × {self.count} eigenvectors")
         values = np.zeros((len(ptr_of(graph)) - 1, self.count), dtype=np.float32)
         vectors = np.zeros((size, self.count), dtype=np.float32)
         null = np.ones(size, dtype=np.float32)

@@ -19,6 +19,7 @@ _LEADS = 12, 24  # the shortest list that is kept, from few dimensions to many
 _SETTLED = 0.02  # the share of the entries that a round changed
 _kernel = partial(kernel, fastmath={"reassoc", "contract"})  # so that sums vectorise
 _SAFE = np.float32(1 - 1e-5)
+_Lists = tuple[np.ndarray, np.ndarray, np.ndarray]  # found, distance and fresh
 
 
 def approximate_neighbours(points: np.ndarray, k: int) -> np.ndarray:
@@ -36,15 +37,14 @@ def approximate_neighbours(points: np.ndarray, k: int) -> np.ndarray:
     lists = found, np.full(found.shape, np.inf, points.dtype), fresh
     # Stretches of a whole leaf's length leave no list short.
     stops = np.minimum(np.arange(0, size, leaf) + leaf, size)
-    _join(points, np.arange(size, dtype=np.int32), _all(stops - leaf, stops), *lists)
+    _join(points, np.arange(size, dtype=np.int32), _all(stops - leaf, stops), lists)
     with progress("Nearest neighbours", _TREES + _ROUNDS) as advance:
         for _ in range(_TREES):
             members, bounds = _split(points, random, leaf)
-            groups = _all(bounds[:-1], bounds[1:])
-            _join(points, members.astype(np.int32), groups, *lists)
+            _join(points, members.astype(np.int32), _all(bounds[:-1], bounds[1:]), lists)
             advance(1)
         for _ in range(_ROUNDS):
-            taken = _join(points, *_circles(found, fresh), *lists)
+            taken = _join(points, *_circles(found, fresh), lists)
             advance(1)
             if taken < _SETTLED * found.size:
                 break
@@ -92,18 +92,12 @@ def _split(points: np.ndarray, random: np.random.Generator, most: int) -> tuple[
 
 
 @_kernel
-def _join(
-    points: np.ndarray,
-    members: np.ndarray,
-    groups: np.ndarray,
-    found: np.ndarray,
-    distance: np.ndarray,
-    fresh: np.ndarray,
-) -> int:
+def _join(points: np.ndarray, members: np.ndarray, groups: np.ndarray, lists: _Lists) -> int:
     """Offer each group's members to each other, and return how many were taken.
 
     A row (start, middle, stop) of `groups` spans `members`. Those from the middle on have met.
     """
+    found, distance, fresh = lists
     width, last, taken = points.shape[1], found.shape[1] - 1, 0
     most = (groups[:, 2] - groups[:, 0]).max()
     block = np.empty((most, width), points.dtype)

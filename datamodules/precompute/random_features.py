@@ -36,10 +36,8 @@ class RandomFeatures(Step):
 
     def __post_init__(self) -> None:
         self._bound("samples", 1, MAX_SAMPLES)
-        require(
-            self.times and self.times[0] >= 1 and list(self.times) == sorted(set(self.times)),
-            f"times must be ascending and at least 1, not {self.times}.",
-        )
+        rising = self.times and self.times[0] >= 1 and list(self.times) == sorted(set(self.times))
+        require(rising, f"times must be ascending and at least 1, not {self.times}.")
 
     def compute(self, graph: Data) -> dict[str, Tensor]:
         result = np.zeros((graph.num_nodes, len(self.times), self.samples), dtype=np.float32)

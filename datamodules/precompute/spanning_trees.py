@@ -14,9 +14,9 @@ from torch_geometric.data import Data
 from datamodules.edges import clean
 from datamodules.errors import require
 from datamodules.precompute import tree_kernels
-from datamodules.precompute.step import Step
+from datamodules.precompute.step import Step, require_within
 
-MAX_ENTRIES = 2**29
+MAX_BYTES = 2**32
 
 
 class Forest(NamedTuple):
@@ -67,11 +67,7 @@ class SpanningTrees(Step):
 
     def compute(self, graph: Data) -> dict[str, Tensor]:
         size = graph.num_nodes
-        require(
-            size * self.count <= MAX_ENTRIES,
-            f"{self.count:,} trees of {size:,} nodes would pass the limit of "
-            f"{MAX_ENTRIES >> 27} GB. Ask for fewer.",
-        )
+        require_within(8 * size * self.count, MAX_BYTES, f"{self.count:,} trees of {size:,} nodes")
         weights, bridges = _cut_bridges(self._weights(graph))
         ptr, targets = weights.indptr.astype(np.int64), weights.indices.astype(np.int32)
         roots, running = _heaviest_nodes(weights), weights.data.copy()
@@ -83,7 +79,7 @@ class SpanningTrees(Step):
         def draw(tree: int) -> None:
             random, exits = np.random.default_rng([self.seed, tree]), np.empty(size, np.int64)
             require(
-                tree_kernels.wilson(ptr, targets, running, roots.copy(), exits, random, limit),
+                tree_kernels.wilson((ptr, targets, running), roots.copy(), exits, random, limit),
                 f"A spanning tree was not finished in {limit:,} steps: parts of the graph are "
                 "joined only by very light edges, or by very long chains. Raise the smoothing, "
                 f"which is {self.smoothing}, or add edges.",
@@ -99,10 +95,8 @@ class SpanningTrees(Step):
     def _weights(self, graph: Data) -> sp.csr_array:
         require(graph.edge_index is not None, "Spanning trees need edges; put KNNGraph first.")
         given = graph.edge_weight
-        require(
-            given is None or bool((given.isfinite() & (given >= 0)).all()),
-            "Spanning trees need edge weights that are finite and not negative.",
-        )
+        valid = given is None or bool((given.isfinite() & (given >= 0)).all())
+        require(valid, "Spanning trees need edge weights that are finite and not negative.")
         matrix = _undirected(graph.edge_index, given, graph.num_nodes)
         degree, score = np.diff(matrix.indptr), matrix.data
         half = 0.5 / degree.clip(1)

@@ -72,3 +72,9 @@ class Step(ABC):
 def ptr_of(graph: Data) -> Tensor:
     """Return the [G + 1] bounds of a collection's graphs. A single graph is a collection of one."""
     return graph.ptr if "ptr" in graph else torch.tensor([0, graph.num_nodes])
+
+
+def require_within(size: int, limit: int, what: str) -> None:
+    """Refuse a result of more than `limit` bytes."""
+    message = f"{what} would take {size >> 30:,} GB; the limit is {limit >> 30} GB. Ask for fewer."
+    require(size <= limit, message)

@@ -1,6 +1,7 @@
 """The compiled parts of spanning-tree sampling. Node u's edges are `targets[ptr[u]:ptr[u + 1]]`."""
 
 import numpy as np
+from numpy.random import Generator
 
 from datamodules.precompute.jit import kernel
 
@@ -45,18 +46,13 @@ def accumulate(ptr: np.ndarray, weights: np.ndarray) -> None:
 
 @kernel
 def wilson(
-    ptr: np.ndarray,
-    targets: np.ndarray,
-    running: np.ndarray,
-    joined: np.ndarray,
-    exits: np.ndarray,
-    random: np.random.Generator,
-    steps: int,
+    edges: tuple[np.ndarray, ...], joined: np.ndarray, exits: np.ndarray, rng: Generator, steps: int
 ) -> bool:
     """Walk from each node until it meets one that has `joined`; False if `steps` do not suffice.
 
     Only the last exit from a node is kept, which erases the loops.
     """
+    ptr, targets, running = edges
     for start in range(len(joined)):
         node = start
         while not joined[node]:
@@ -64,7 +60,7 @@ def wilson(
             if steps < 0:
                 return False
             low, size = ptr[node], ptr[node + 1] - ptr[node]
-            level = random.random() * running[low + size - 1]
+            level = rng.random() * running[low + size - 1]
             while size > 1:
                 half = size // 2
                 low += half * (running[low + half - 1] <= level)

@@ -11,6 +11,9 @@ _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _TRIES = 16  # rejections before a biased step weighs every neighbour
 
 State = Any  # a uint64
+Array = np.ndarray
+Edges = tuple[Array, Array]  # `ptr` and `targets`, as in `Neighbours`
+Bias = tuple[float, float]  # the weights of going back, and of going further away
 
 
 @njit(inline="always")
@@ -33,7 +36,7 @@ def _draw(state: State) -> tuple[State, float]:
 
 
 @kernel
-def graph_keys(ptr: np.ndarray, targets: np.ndarray, bounds: np.ndarray, seed: int) -> np.ndarray:
+def graph_keys(ptr: Array, targets: Array, bounds: Array, seed: int) -> Array:
     """Hash the seed with each graph's edges, in the graph's own node numbers."""
     keys = np.empty(len(bounds) - 1, np.uint64)
     for graph in range(len(keys)):
@@ -47,9 +50,8 @@ def graph_keys(ptr: np.ndarray, targets: np.ndarray, bounds: np.ndarray, seed: i
 
 
 @njit(inline="always")
-def _weight(
-    ptr: np.ndarray, targets: np.ndarray, previous: int, node: int, back: float, away: float
-) -> float:
+def _weight(edges: Edges, previous: int, node: int, bias: Bias) -> float:
+    (ptr, targets), (back, away) = edges, bias
     if node == previous:
         return back
     low, size = ptr[previous], ptr[previous + 1] - ptr[previous]
@@ -61,15 +63,8 @@ def _weight(
 
 
 @njit(inline="always")
-def _biased_choice(
-    ptr: np.ndarray,
-    targets: np.ndarray,
-    previous: int,
-    node: int,
-    back: float,
-    away: float,
-    state: State,
-) -> tuple[State, int]:
+def _choose(edges: Edges, previous: int, node: int, bias: Bias, state: State) -> tuple[State, int]:
+    (ptr, targets), (back, away) = edges, bias
     first, degree, most = ptr[node], ptr[node + 1] - ptr[node], max(back, 1.0, away)
     for _ in range(_TRIES):
         state, u = _draw(state)
@@ -79,11 +74,11 @@ def _biased_choice(
         if candidate != previous and not min(1.0, away) <= level < max(1.0, away):
             if level < 1:  # either weight gives the same answer, so there is no need to search
                 return state, choice
-        elif level < _weight(ptr, targets, previous, candidate, back, away):
+        elif level < _weight(edges, previous, candidate, bias):
             return state, choice
     total, choice = 0.0, 0
     for place in range(degree):  # a weighted reservoir of one
-        weight = _weight(ptr, targets, previous, targets[first + place], back, away)
+        weight = _weight(edges, previous, targets[first + place], bias)
         total += weight
         state, u = _draw(state)
         if u * total < weight:
@@ -93,23 +88,14 @@ def _biased_choice(
 
 @kernel
 def sample(
-    ptr: np.ndarray,
-    targets: np.ndarray,
-    bounds: np.ndarray,
-    keys: np.ndarray,
-    back: float,
-    away: float,
-    first: int,
-    stop: int,
-    starts: np.ndarray,
-    choices: np.ndarray,
+    edges: Edges, bounds: Array, keys: Array, bias: Bias, first: int, starts: Array, choices: Array
 ) -> None:
-    """Fill some rows of `choices`, which are graphs if `starts` has rows to fill, or else nodes."""
-    per_graph, biased = len(starts) > 0, back != 1 or away != 1
-    count = choices.shape[1]
+    """Fill `choices`, the rows from `first` on: graphs if `starts` has rows too, or else nodes."""
+    (ptr, targets), count = edges, choices.shape[1]
+    per_graph, biased = len(starts) > 0, bias != (1.0, 1.0)
     states, slots = np.empty(count, np.uint64), np.empty(count, np.int64)
     nodes, previous = np.empty(count, np.int64), np.empty(count, np.int64)
-    for row in range(first, stop):
+    for row in range(first, first + len(choices)):
         graph = row if per_graph else int(np.searchsorted(bounds, row, side="right")) - 1
         size = bounds[graph + 1] - bounds[graph]
         if size == 0:
@@ -119,8 +105,8 @@ def sample(
             states[walk], nodes[walk] = _absorb(key, walk), row
             if per_graph:
                 states[walk], u = _draw(states[walk])
-                starts[row, walk] = int(u * size)
-                nodes[walk] = bounds[graph] + starts[row, walk]
+                starts[row - first, walk] = int(u * size)
+                nodes[walk] = bounds[graph] + int(u * size)
         # The walks advance together, so that their cache misses overlap.
         for step in range(choices.shape[2]):
             for walk in range(count):
@@ -130,12 +116,11 @@ def sample(
                     slots[walk] = -1
                     continue
                 if biased and step and degree > 1:
-                    last = previous[walk]
-                    state, choice = _biased_choice(ptr, targets, last, node, back, away, state)
+                    state, choice = _choose(edges, previous[walk], node, bias, state)
                 else:
                     state, u = _draw(state)
                     choice = int(u * degree)
-                choices[row, walk, step], states[walk] = choice, state
+                choices[row - first, walk, step], states[walk] = choice, state
                 previous[walk], slots[walk] = node, ptr[node] + choice
             for walk in range(count):
                 if slots[walk] >= 0:

@@ -9,9 +9,8 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from datamodules.errors import require
 from datamodules.precompute import walk_kernels
-from datamodules.precompute.step import Step, ptr_of
+from datamodules.precompute.step import Step, ptr_of, require_within
 from datamodules.progress import progress
 
 MAX_LENGTH = 64
@@ -98,27 +97,21 @@ class Walks(Step):
         dtype = np.dtype(np.uint8 if degree <= 2**8 else np.int16 if degree <= 2**15 else np.int32)
         rows = len(bounds) - 1 if self.per_graph else graph.num_nodes
         size = rows * self.count * self.length * dtype.itemsize
-        require(
-            size <= MAX_BYTES,
-            f"{rows:,} × {self.count} walks would take {size / 2**30:.0f} GB; the limit is "
-            f"{MAX_BYTES >> 30} GB. Ask for fewer.",
-        )
+        require_within(size, MAX_BYTES, f"{rows:,} × {self.count} walks")
         choices = np.zeros((rows, self.count, self.length), dtype)
         starts = np.zeros((rows if self.per_graph else 0, self.count), np.int32)
         keys = walk_kernels.graph_keys(ptr, targets, bounds, self.seed)
         stride = max(1, _STEPS_AT_ONCE // (self.count * self.length))
 
         def fill(first: int) -> int:
-            stop, back, away = min(rows, first + stride), 1 / self.p, 1 / self.q
+            own, bias = slice(first, first + stride), (1 / self.p, 1 / self.q)
             walk_kernels.sample(
-                ptr, targets, bounds, keys, back, away, first, stop, starts, choices
+                (ptr, targets), bounds, keys, bias, first, starts[own], choices[own]
             )
-            return stop - first
+            return len(choices[own])
 
-        with (
-            progress("Walks", rows) as advance,
-            ThreadPoolExecutor(torch.get_num_threads()) as pool,
-        ):
+        pool = ThreadPoolExecutor(torch.get_num_threads())
+        with progress("Walks", rows) as advance, pool:
             for done in pool.map(fill, range(0, rows, stride)):
                 advance(done)
         arrays = {"walk_choices": choices} | ({"walk_starts": starts} if self.per_graph else {})

@@ -15,7 +15,7 @@ from datamodules.cache import Cache
 from datamodules.graph import GraphCollection, GraphData, one_hot, select_runs
 from datamodules.precompute.step import Step
 from datamodules.precompute.svd import SVDFeatures
-from datamodules.serving.loaders import Batches, Shuffler
+from datamodules.serving.loaders import Shuffler
 
 
 def classes_of(graph: GraphData) -> Tensor:
@@ -86,45 +86,31 @@ def _grow(edge_index: Tensor, size: int, limit: int, random: np.random.RandomSta
     return torch.from_numpy(np.flatnonzero(taken[name]))
 
 
-class SourceBatches(Batches):
-    """Label-free training batches: the union of `batch_size` sources, or of a new piece of each."""
-
-    def __init__(
-        self, sources: Sequence[Data], limit: int | None, batch_size: int, sampler: Shuffler
-    ) -> None:
-        super().__init__(torch.arange(len(sources)), batch_size, sampler)
-        self._sources, self._limit = sources, limit
-
-    def _collate(self, items: Tensor) -> Data:
-        pieces = [cut_piece(self._sources[i], self._limit, self._random) for i in items.tolist()]
-        starts = np.cumsum([0, *(len(piece.x) for piece in pieces[:-1])]).tolist()
-        edges = [piece.edge_index + start for piece, start in zip(pieces, starts, strict=True)]
-        names = set(pieces[0].keys()) - {"edge_index", "y", "batch", "ptr"}
-        rows = {name: torch.cat([piece[name] for piece in pieces]) for name in names}
-        return Data(edge_index=torch.cat(edges, dim=1), **rows)
+def join_pieces(sets: Sequence[Data], limit: int | None, sampler: Shuffler, items: Tensor) -> Data:
+    """Return a training batch, without labels: the union of a new piece of each chosen set."""
+    pieces = [cut_piece(sets[item], limit, sampler.random) for item in items.tolist()]
+    starts = np.cumsum([0, *(len(piece.x) for piece in pieces[:-1])]).tolist()
+    edges = [piece.edge_index + start for piece, start in zip(pieces, starts, strict=True)]
+    names = set(pieces[0].keys()) - {"edge_index", "y", "batch", "ptr"}
+    rows = {name: torch.cat([piece[name] for piece in pieces]) for name in names}
+    return Data(edge_index=torch.cat(edges, dim=1), **rows)
 
 
-class Episodes(Batches):
-    """On every rank, one batch for each data set, with `draws` of `shots` examples a class.
+def episode(data: Data, shots: int, draws: int, seed: int, num_classes: int | None) -> Data:
+    """Return a data set as one batch, with `draws` of `shots` examples a class.
 
-    With `num_classes`, the batches are for prediction, and hold the examples' labels only.
+    With `num_classes`, the batch is for prediction, and holds the examples' labels only.
     """
+    rows, labelled = torch.arange(len(data.y)), int((data.y >= 0).sum())
+    batch = Data(**data.to_dict(), target_index=rows, row_index=rows)
+    if labelled:
+        support = draw_examples(data.y, shots, draws, seed)
+        if num_classes or support.size(1) < labelled:  # something is left to score
+            batch.support_index, batch.support_y = support, data.y[support[0]]
+    if num_classes:
+        batch.y, batch.num_classes = None, num_classes
+    return batch
 
-    def __init__(
-        self, sets: Sequence[Data], shots: int, draws: int, seed: int, num_classes: int | None
-    ) -> None:
-        super().__init__(torch.arange(len(sets)), 1, None)
-        self._sets = []
-        for data in sets:
-            rows, labelled = torch.arange(len(data.y)), int((data.y >= 0).sum())
-            batch = Data(**data.to_dict(), target_index=rows, row_index=rows)
-            if labelled:
-                support = draw_examples(data.y, shots, draws, seed)
-                if num_classes or support.size(1) < labelled:  # something is left to score
-                    batch.support_index, batch.support_y = support, data.y[support[0]]
-            if num_classes:
-                batch.y, batch.num_classes = None, num_classes
-            self._sets.append(batch)
 
-    def _collate(self, items: Tensor) -> Data:
-        return copy(self._sets[int(items)])
+def pick(batches: Sequence[Data], item: Tensor) -> Data:
+    return copy(batches[int(item)])

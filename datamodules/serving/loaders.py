@@ -1,9 +1,9 @@
-"""Serve nodes or pairs of one graph, or mini-batches cut out of a collection's flat tensors."""
+"""Deal items into batches, and cut a collection's batches out of its flat tensors."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
-from copy import copy
-from dataclasses import dataclass
+import logging
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,12 +11,14 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from datamodules.graph import GraphCollection, LinkGraph, edge_bounds, one_hot, select_runs
+from datamodules.graph import GraphCollection, GraphData, edge_bounds, one_hot, select_runs
 from datamodules.precompute.step import Step
-from datamodules.splitting.negatives import FreePairs
-from datamodules.splitting.pairs import distinct_keys, key_pairs, pair_keys
+
+log = logging.getLogger(__name__)
 
 GRAPHS_PER_BATCH = 32
+_NODES_AT_ONCE = 2**15
+_LOG_SECONDS = 15.0
 
 
 class Rank(NamedTuple):
@@ -30,32 +32,33 @@ class Rank(NamedTuple):
         return items[self.number :: self.world_size]
 
 
-@dataclass
 class Shuffler:
-    """A new order each epoch. The ranks' strided shares of a step add up to one larger batch."""
+    """A new order each epoch. The ranks' strided shares of a step add up to one larger batch.
 
-    seed: int
-    rank: int = 0
-    world_size: int = 1
-    epoch: int = 0
+    Attributes:
+        random: This epoch's and rank's own random numbers, for whatever its batches draw.
+    """
+
+    random: np.random.RandomState
+
+    def __init__(self, seed: int, rank: Rank) -> None:
+        self.seed, self.rank, self.epoch = seed, rank, 0
 
     def set_epoch(self, epoch: int) -> None:
         self.epoch = epoch
 
-    def stream(self) -> np.random.RandomState:
-        """This epoch's and rank's own random numbers. Ask before `deal`, which moves on."""
-        return np.random.RandomState([self.seed, self.epoch, self.rank, 1])
-
-    def share(self, count: int) -> int:
-        return -(-count // self.world_size)
-
     def deal(self, items: Tensor) -> Tensor:
         order = np.random.RandomState([self.seed, self.epoch]).permutation(len(items))
+        self.random = np.random.RandomState([self.seed, self.epoch, self.rank.number, 1])
         self.epoch += 1  # for loops that never call set_epoch
-        return items[order[self.rank :: self.world_size]]
+        return items[self.rank.share(torch.from_numpy(order))]
 
 
-class Batches(ABC):
+Collate = Callable[[Tensor], Data]
+"""Makes the batch of some items."""
+
+
+class Batches:
     """Deals `items` into batches: in their order or, with a `sampler`, in a new one each epoch.
 
     All ranks take as many training steps. One whose share has run out gets an item again, in a
@@ -67,21 +70,20 @@ class Batches(ABC):
 
     origin: tuple[Any, str] | None = None
 
-    def __init__(self, items: Tensor, batch_size: int | None, sampler: Shuffler | None) -> None:
-        self._items, self.batch_size = items, batch_size or max(1, len(items))
+    def __init__(
+        self, items: Tensor, collate: Collate, size: int | None, sampler: Shuffler | None = None
+    ) -> None:
+        self._items, self._collate, self.batch_size = items, collate, size or max(1, len(items))
         # Lightning looks for these two names, and sets the sampler's epoch.
         self.sampler, self.batch_sampler = sampler, None
-        self._random = np.random.RandomState(0)  # for `_collate`; renewed in each shuffled epoch
 
     def __len__(self) -> int:
-        count = len(self._items) if self.sampler is None else self.sampler.share(len(self._items))
-        return max(1, -(-count // self.batch_size))
+        ranks = 1 if self.sampler is None else self.sampler.rank.world_size
+        return max(1, -(-len(self._items) // (ranks * self.batch_size)))
 
     def __iter__(self) -> Iterator[Data]:
         # A generator: the order is drawn at the first step, by when the epoch has been set.
-        items = self._items
-        if self.sampler is not None:
-            self._random, items = self.sampler.stream(), self.sampler.deal(items)
+        items = self._items if self.sampler is None else self.sampler.deal(self._items)
         for first in range(0, len(self) * self.batch_size, self.batch_size):
             part = items[first : first + self.batch_size]
             if len(part) or self.sampler is None:
@@ -89,98 +91,40 @@ class Batches(ABC):
             else:
                 yield self._collate(self._items[:1]).update({"filler": True})
 
-    @abstractmethod
-    def _collate(self, items: Tensor) -> Data: ...
 
-
-class Targets(Batches):
-    """One graph's own tensors, plus the nodes or pairs to score and their labels.
-
-    A batch has `target_index`, [R] nodes or [R, 2] `pairs`, and, unless it is for prediction, their
-    `y` and no other label. The graph's tensors are the same objects in every batch, so methods may
-    memoise.
-    """
-
-    def __init__(
-        self,
-        graph: Data,
-        items: Tensor,
-        y: Tensor | None,
-        batch_size: int | None = None,
-        sampler: Shuffler | None = None,
-        pairs: Tensor | None = None,
-    ) -> None:
-        super().__init__(items, batch_size, sampler)
-        self._graph, self._y, self._pairs = graph, y, pairs
-
-    def _collate(self, items: Tensor) -> Data:
-        batch = copy(self._graph)
-        batch.row_index = items
-        batch.target_index = items if self._pairs is None else self._pairs[items]
-        if self._y is not None:
-            batch.y = self._y[items]
-        return batch
-
-
-class TrainingLinks(Batches):
-    """Training edges, and as many fresh negatives, which are neither edges nor held-out pairs."""
-
-    def __init__(
-        self, graph: Data, links: LinkGraph, batch_size: int | None, sampler: Shuffler
-    ) -> None:
-        super().__init__(links.splits[0].train, batch_size, sampler)
-        self._graph, self._pairs, self._size = graph, links.pairs, len(links.x)
-        taken = distinct_keys(pair_keys(links.pairs, self._size))
-        self._free = FreePairs(self._size, taken, links.sides)
-
-    def _collate(self, items: Tensor) -> Data:
-        free = self._free.draw(len(items), self._random, distinct=False)
-        batch = copy(self._graph)
-        batch.target_index = torch.cat([self._pairs[items], key_pairs(free, self._size)])
-        batch.y = torch.cat([torch.ones_like(items), torch.zeros_like(items)])
-        return batch
-
-
-class GraphBatches(Batches):
-    """Mini-batches of a collection, each one disjoint union with PyG's `batch` and `ptr`.
+class GraphCollator:
+    """Makes a collection's mini-batches, each one disjoint union with PyG's `batch` and `ptr`.
 
     `target_index` [R] numbers the graphs or nodes to score within the batch, `row_index` [R] gives
-    their rows in the whole data, and `y` their labels.
-
-    Args:
-        collection: The graphs.
-        attached: The results of the precompute `steps`.
-        items: The graphs to serve.
-        y: The labels of the whole collection, or None to predict.
+    their rows in the whole data, and `y` their labels, unless the collection's `y` is None.
     """
 
-    def __init__(
-        self,
-        collection: GraphCollection,
-        attached: dict[str, Tensor],
-        steps: Sequence[Step],
-        items: Tensor,
-        y: Tensor | None,
-        batch_size: int | None,
-        sampler: Shuffler | None = None,
-    ) -> None:
-        super().__init__(items, batch_size or GRAPHS_PER_BATCH, sampler)
-        self._graphs, self._attached, self._steps = collection, attached, steps
+    def __init__(self, graphs: GraphCollection, steps: Sequence[Step], y: Tensor | None) -> None:
+        self.graphs, self.steps, self._y = graphs, steps, y
         self._per_graph = {name for step in steps for name in step.per_graph}
         self._shared = {name for step in steps for name in step.shared}
-        self._y, self._edge_ptr = y, edge_bounds(collection.edge_index, collection.ptr)
+        self._edge_ptr = edge_bounds(graphs.edge_index, graphs.ptr)
 
-    def _collate(self, items: Tensor) -> Data:
-        graphs = self._graphs
-        nodes, owner, ptr = select_runs(graphs.ptr, items)
+    def union(self, items: Tensor) -> tuple[dict[str, Tensor], Tensor, Tensor]:
+        """Return some graphs' `edge_index`, `batch` and `ptr`, and their nodes and edges."""
+        nodes, owner, ptr = select_runs(self.graphs.ptr, items)
         edges, edge_owner, _ = select_runs(self._edge_ptr, items)
-        shift = (ptr[:-1] - graphs.ptr[items]).index_select(0, edge_owner)
+        shift = (ptr[:-1] - self.graphs.ptr[items]).index_select(0, edge_owner)
+        edge_index = self.graphs.edge_index[:, edges] + shift
+        return {"edge_index": edge_index, "batch": owner, "ptr": ptr}, nodes, edges
+
+    def cut(self, results: Mapping[str, Tensor], items: Tensor, nodes: Tensor) -> dict[str, Tensor]:
+        """Return what the steps' `results` hold of some graphs, whose nodes are `nodes`."""
         tensors = {}
-        for name, tensor in self._attached.items():
+        for name, tensor in results.items():
             rows = items if name in self._per_graph else nodes
             tensors[name] = tensor if name in self._shared else tensor.index_select(0, rows)
+        return tensors
+
+    def __call__(self, results: Mapping[str, Tensor], items: Tensor) -> Data:
+        graphs, (union, nodes, edges) = self.graphs, self.union(items)
+        tensors = self.cut(results, items, nodes) | union
         tensors["x"] = one_hot(graphs.x.index_select(0, nodes), graphs.node_categories)
-        tensors["edge_index"] = graphs.edge_index[:, edges] + shift
         if graphs.edge_attr is not None:
             codes = graphs.edge_attr.index_select(0, edges)
             tensors["edge_attr"] = one_hot(codes, graphs.edge_categories)
@@ -192,4 +136,42 @@ class GraphBatches(Batches):
             target_index = target_index[graphs.known[rows]]
             rows = rows[target_index]
             tensors["y"] = self._y[rows]
-        return Data(**tensors, batch=owner, ptr=ptr, target_index=target_index, row_index=rows)
+        return Data(**tensors, target_index=target_index, row_index=rows)
+
+
+def suits_chunks(graph: GraphData, steps: Sequence[Step]) -> bool:
+    """Whether there is more than one chunk, and the steps give the same results chunk by chunk."""
+    large = isinstance(graph, GraphCollection) and len(graph.x) > _NODES_AT_ONCE
+    return large and bool(steps) and all(step.graphwise for step in steps)
+
+
+class ChunkedBatches(Batches):
+    """Predicts a large collection with the steps' results on one chunk at a time, uncached."""
+
+    def __init__(self, items: Tensor, collator: GraphCollator, size: int | None) -> None:
+        super().__init__(items, partial(collator, {}), size or GRAPHS_PER_BATCH)
+        self._collator = collator
+
+    def __iter__(self) -> Iterator[Data]:
+        done, logged_at = 0, time.monotonic()
+        for chunk in self._chunks():
+            yield from self._serve(chunk)
+            done += len(chunk)
+            if time.monotonic() - logged_at >= _LOG_SECONDS:
+                log.info("Predicting: %.0f%%", 100 * done / len(self._items))
+                logged_at = time.monotonic()
+
+    def _chunks(self) -> Sequence[Tensor]:
+        """Cut between batches, so that each batch holds the graphs that it would anyway."""
+        sizes = self._collator.graphs.ptr.diff()[self._items]
+        nodes_before = (sizes.cumsum(0) - sizes)[:: self.batch_size]
+        batches = (nodes_before // _NODES_AT_ONCE).unique_consecutive(return_counts=True)[1]
+        return self._items.tensor_split((batches.cumsum(0)[:-1] * self.batch_size).tolist())
+
+    def _serve(self, chunk: Tensor) -> Iterator[Data]:
+        tensors, nodes, _ = self._collator.union(chunk)
+        union = Data(**tensors, num_nodes=len(nodes))
+        results = {k: v for step in self._collator.steps for k, v in step.compute_on(union).items()}
+        for rows in torch.arange(len(chunk), device=chunk.device).split(self.batch_size):
+            own = self._collator.cut(results, rows, select_runs(union.ptr, rows)[0])
+            yield self._collate(chunk[rows]).update(own)

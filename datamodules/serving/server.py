@@ -1,7 +1,9 @@
 """Attach the precompute steps' results to a graph, and choose the loader for its kind."""
 
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -10,15 +12,10 @@ from torch_geometric.data import Data
 from datamodules.cache import Cache
 from datamodules.graph import GraphCollection, GraphData, LinkGraph, NodeGraph
 from datamodules.precompute.step import Step
-from datamodules.serving.loaders import (
-    Batches,
-    GraphBatches,
-    Rank,
-    Shuffler,
-    Targets,
-    TrainingLinks,
-)
-from datamodules.serving.subgraphs import Cutter, SubgraphBatches
+from datamodules.serving.loaders import GRAPHS_PER_BATCH, Batches, GraphCollator, Rank, Shuffler
+from datamodules.serving.subgraphs import Cutter
+from datamodules.splitting.negatives import FreePairs
+from datamodules.splitting.pairs import distinct_keys, key_pairs, pair_keys
 
 _GIVEN = ("x", "edge_index", "edge_attr", "edge_weight", "ptr")
 
@@ -55,19 +52,37 @@ class Server:
         self, items: Tensor, y: Tensor | None, size: int | None, rank: Rank, training: bool
     ) -> Batches:
         """Serve `items` in batches of `size`. `y` holds all the labels, or is None to predict."""
-        graph, data = self.graph, self.data
-        sampler = Shuffler(self.seed, *rank) if training else None
+        graph, sampler = self.graph, Shuffler(self.seed, rank) if training else None
         if self.cutter is not None:
-            is_target = torch.zeros(len(graph.x), dtype=torch.bool).index_fill_(0, items, True)
-            return SubgraphBatches(self.cutter, is_target, y, size or 1, sampler, rank, self.seed)
+            return self.cutter.loader(items, y, size or 1, Shuffler(self.seed, rank), training)
         own = items if training else rank.share(items)
-        if isinstance(graph, LinkGraph):
-            if sampler is not None:
-                return TrainingLinks(data, graph, size, sampler)
+        if isinstance(graph, GraphCollection):
+            results = {name: tensor for name, tensor in self.data if name not in _GIVEN}
+            collate = partial(GraphCollator(graph, self.steps, y), results)
+            return Batches(own, collate, size or GRAPHS_PER_BATCH, sampler)
+        if not isinstance(graph, LinkGraph):
+            return Batches(own, partial(self._targets, y, None), size, sampler if size else None)
+        if sampler is None:
             # One batch, so each node is embedded once. To predict, a node is paired with itself.
             pairs = items[:, None].expand(-1, 2) if y is None else graph.pairs
-            return Targets(data, own, y, pairs=pairs)
-        if not isinstance(graph, GraphCollection):
-            return Targets(data, own, y, size, sampler if size else None)
-        attached = {name: tensor for name, tensor in data if name not in _GIVEN}
-        return GraphBatches(graph, attached, self.steps, own, y, size, sampler)
+            return Batches(own, partial(self._targets, y, pairs), None)
+        taken = distinct_keys(pair_keys(graph.pairs, len(graph.x)))
+        free = FreePairs(len(graph.x), taken, graph.sides)
+        return Batches(own, partial(self._links, graph.pairs, free, sampler), size, sampler)
+
+    def _targets(self, y: Tensor | None, pairs: Tensor | None, items: Tensor) -> Data:
+        """The whole graph, with `target_index`, [R] nodes or [R, 2] `pairs`, and their `y` alone.
+
+        The graph's tensors are the same objects in every batch, so methods may memoise.
+        """
+        batch = copy(self.data)
+        batch.row_index, batch.target_index = items, items if pairs is None else pairs[items]
+        batch.y = None if y is None else y[items]
+        return batch
+
+    def _links(self, pairs: Tensor, free: FreePairs, sampler: Shuffler, items: Tensor) -> Data:
+        """Training edges, and as many fresh negatives, which are neither edges nor held out."""
+        batch, drawn = copy(self.data), free.draw(len(items), sampler.random, distinct=False)
+        batch.target_index = torch.cat([pairs[items], key_pairs(drawn, len(batch.x))])
+        batch.y = torch.cat([torch.ones_like(items), torch.zeros_like(items)])
+        return batch

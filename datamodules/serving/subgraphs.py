@@ -1,22 +1,30 @@
 """Serve one large graph a subgraph at a time: its parts, or its targets' sampled surroundings."""
 
+import logging
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
-from functools import cached_property
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
 
 import numpy as np
 import scipy.sparse as sp
 import torch
+from numpy.random import RandomState
 from torch import Tensor
 from torch_geometric.data import Data
 
-from datamodules.edges import degrees
-from datamodules.errors import require
-from datamodules.graph import offsets, select_runs
+from datamodules.cache import Cache
+from datamodules.edges import clean, degrees
+from datamodules.errors import import_extra, require
+from datamodules.graph import GraphData, NodeGraph, offsets, select_runs
 from datamodules.precompute.step import Step
 from datamodules.serving.loaders import Batches, Shuffler
 
+log = logging.getLogger(__name__)
+
 _PER_EDGE = ("edge_attr", "edge_weight")
+_TARGETS_PER_STEP = 1024
+_SMALLEST_PART = 8  # nodes; near one node a part, METIS fails
 
 
 class Cutter(ABC):
@@ -35,14 +43,12 @@ class Cutter(ABC):
             )
         self._place = torch.full((len(data.x),), -1)  # scratch: −1 outside of a call
 
-    @abstractmethod
     def units(self, targets: Tensor) -> Tensor:
         """Return the units that hold the `targets`."""
+        return targets
 
     @abstractmethod
-    def choose(
-        self, units: Tensor, is_target: Tensor, random: np.random.RandomState
-    ) -> tuple[Tensor, Tensor]:
+    def choose(self, units: Tensor, is_target: Tensor, random: RandomState) -> tuple[Tensor, ...]:
         """Return a batch's nodes, ascending, and those of them that it scores."""
 
     @cached_property
@@ -50,17 +56,19 @@ class Cutter(ABC):
         """The edges by target: [N + 1] bounds, and each one's source and number [E]."""
         (source, target), size = self._data.edge_index.numpy(), len(self._data.x)
         matrix = sp.csr_array((np.arange(len(source)), (target, source)), shape=(size, size))
-        bounds, sources, numbers = map(
-            torch.from_numpy, (matrix.indptr, matrix.indices, matrix.data)
-        )
-        return bounds.long(), sources, numbers
+        bounds = torch.from_numpy(matrix.indptr).long()
+        return bounds, torch.from_numpy(matrix.indices), torch.from_numpy(matrix.data)
 
     @cached_property
     def _degrees(self) -> Tensor:
         return degrees(self._data.edge_index, len(self._data.x))
 
-    def cut(self, nodes: Tensor, targets: Tensor) -> Data:
-        """Return the subgraph on the ascending `nodes`, with its edges in their old order."""
+    def cut(self, nodes: Tensor, targets: Tensor, y: Tensor | None = None) -> Data:
+        """Return the subgraph on the ascending `nodes`, with its edges in their old order.
+
+        Its `target_index` counts within it, and `row_index` within the graph. It also has its
+        nodes' `n_id` and `whole_degree` [n] in the graph, and `whole_size`, N.
+        """
         (bounds, sources, numbers), place = self._incoming, self._place
         entries = select_runs(bounds, nodes)[0]
         place[nodes] = torch.arange(len(nodes))
@@ -77,8 +85,32 @@ class Cutter(ABC):
             elif name != "edge_index":
                 batch[name] = tensor.index_select(0, edges if name in _PER_EDGE else nodes)
         batch.n_id, batch.row_index, batch.whole_size = nodes, targets, len(place)
-        batch.whole_degree = self._degrees[nodes]
+        batch.whole_degree, batch.y = self._degrees[nodes], None if y is None else y[targets]
         return batch
+
+    def loader(
+        self, items: Tensor, y: Tensor | None, size: int, sampler: Shuffler, training: bool
+    ) -> Batches:
+        """Outside of training, the batches are the same in every epoch, whatever the ranks."""
+        is_target = torch.zeros_like(self._place, dtype=torch.bool).index_fill_(0, items, True)
+        units = self.units(is_target.nonzero()[:, 0])
+        if training:
+            return Batches(units, partial(self._drawn, is_target, y, sampler), size, sampler)
+        batches = units.split(size)
+        own = sampler.rank.share(torch.arange(len(batches)))
+        return Batches(own, partial(self._fixed, is_target, y, sampler.seed, batches), 1)
+
+    def _drawn(self, is_target: Tensor, y: Tensor | None, sampler: Shuffler, units: Tensor) -> Data:
+        return self.cut(*self.choose(units, is_target, sampler.random), y)
+
+    def _fixed(
+        self, is_target: Tensor, y: Tensor | None, seed: int, batches: Sequence[Tensor], own: Tensor
+    ) -> Data:
+        """A rank without a batch of its `own` scores nothing, or the others would wait for it."""
+        number = int(own) if len(own) else 0
+        random = RandomState([seed, number, 2])
+        nodes, targets = self.choose(batches[number], is_target, random)
+        return self.cut(nodes, targets if len(own) else targets[:0], y)
 
 
 class Parts(Cutter):
@@ -92,9 +124,7 @@ class Parts(Cutter):
     def units(self, targets: Tensor) -> Tensor:
         return self._part[targets].unique()
 
-    def choose(
-        self, units: Tensor, is_target: Tensor, random: np.random.RandomState
-    ) -> tuple[Tensor, Tensor]:
+    def choose(self, units: Tensor, is_target: Tensor, random: RandomState) -> tuple[Tensor, ...]:
         nodes = self._by_part[select_runs(self._bounds, units.unique())[0]].sort().values
         return nodes, nodes[is_target[nodes]]
 
@@ -106,12 +136,7 @@ class Neighbourhoods(Cutter):
         super().__init__(data, steps)
         self._counts = counts
 
-    def units(self, targets: Tensor) -> Tensor:
-        return targets
-
-    def choose(
-        self, units: Tensor, is_target: Tensor, random: np.random.RandomState
-    ) -> tuple[Tensor, Tensor]:
+    def choose(self, units: Tensor, is_target: Tensor, random: RandomState) -> tuple[Tensor, ...]:
         bounds, sources, _ = self._incoming
         nodes = new = np.unique(units.numpy())
         for count in self._counts:
@@ -124,45 +149,85 @@ class Neighbourhoods(Cutter):
         return torch.from_numpy(np.sort(nodes)), units
 
 
-class SubgraphBatches(Batches):
-    """Subgraphs whose `target_index` counts within the batch, and `row_index` within the graph.
+@dataclass(frozen=True)
+class Partition(Step):
+    """METIS, on the undirected and unweighted edges. Gives `part` [N], each below `count`."""
 
-    A batch also has its nodes' `n_id` and `whole_degree` [n] in the graph, and `whole_size`, N.
-    Without a `sampler`, the batches are the same in every epoch and are dealt whole to the ranks,
-    so that no score depends on the number of ranks.
+    count: int
+
+    def compute(self, graph: Data) -> dict[str, Tensor]:
+        metis = import_extra("pymetis", "partition", "--data.num_parts")
+        source, target = clean(graph.edge_index, None, graph.num_nodes, directed=False)[0].numpy()
+        starts = np.searchsorted(source, np.arange(graph.num_nodes + 1))
+        found = metis.part_graph(
+            self.count, metis.CSRAdjacency(starts, target), options=metis.Options(seed=0)
+        )
+        return {"part": torch.from_numpy(np.array(found.vertex_part, dtype=np.int64))}
+
+
+@dataclass(frozen=True)
+class Sharding:
+    """One of `GraphDataModule`'s `num_parts` and `num_neighbors`.
+
+    Attributes:
+        fitted_nodes: The size of the graph that `num_parts` was chosen for, if it is a
+            checkpoint's. Another graph then gets parts of the same size.
     """
 
-    def __init__(
-        self,
-        cutter: Cutter,
-        is_target: Tensor,
-        y: Tensor | None,
-        batch_size: int,
-        sampler: Shuffler | None,
-        rank: tuple[int, int],
-        seed: int,
-    ) -> None:
-        super().__init__(cutter.units(is_target.nonzero()[:, 0]), batch_size, sampler)
-        self._cutter, self._is_target, self._y, self._seed = cutter, is_target, y, seed
-        self._own = range(rank[0], -(-len(self._items) // batch_size), rank[1])
+    num_parts: int | None
+    num_neighbors: Sequence[int] | None
+    fitted_nodes: int | None = None
 
-    def __len__(self) -> int:
-        return max(1, len(self._own)) if self.sampler is None else super().__len__()
+    @property
+    def option(self) -> str:
+        return "--data.num_parts" if self.num_parts else "--data.num_neighbors"
 
-    def __iter__(self) -> Iterator[Data]:
-        if self.sampler is not None:
-            yield from super().__iter__()
-            return
-        batches = self._items.split(self.batch_size)
-        for number in self._own:
-            self._random = np.random.RandomState([self._seed, number, 2])
-            yield self._collate(batches[number])
-        if not self._own:  # a rank that skipped the step would leave the others waiting
-            yield self._collate(self._items[:1], scored=False)
+    @property
+    def default_batch_size(self) -> int:
+        return 1 if self.num_parts else _TARGETS_PER_STEP
 
-    def _collate(self, items: Tensor, scored: bool = True) -> Data:
-        nodes, targets = self._cutter.choose(items, self._is_target, self._random)
-        batch = self._cutter.cut(nodes, targets if scored else targets[:0])
-        if self._y is not None:
-            batch.y = self._y[batch.row_index]
-        return batch
+    def check(self, graph: GraphData, module: object) -> None:
+        """Refuse data or a method that subgraphs do not suit."""
+        name, way_out = type(module).__name__, f"Set {self.option} null."
+        require(
+            isinstance(graph, NodeGraph) and graph.domains is None,
+            f"{self.option} is for predicting the nodes of a single graph. Collections and links "
+            f"come in batches of --data.batch_size. {way_out}",
+        )
+        require(
+            not getattr(module, "default_batch_size", None),
+            f"{name} already takes its nodes in batches of --data.batch_size. {way_out}",
+        )
+        whole = getattr(module, "prepared_in_fit", "")
+        require(not whole, f"{name} needs the whole graph in every step. {way_out}")
+
+    def _parts_of(self, nodes: int) -> int:
+        assert self.num_parts is not None
+        return max(1, round(self.num_parts * nodes / (self.fitted_nodes or nodes)))
+
+    def cutter(self, data: Data, steps: Sequence[Step]) -> Cutter:
+        require(
+            data.edge_index is not None,
+            f"{self.option} needs edges, and neither the data nor the model has any.",
+        )
+        if self.num_parts is None:
+            return Neighbourhoods(data, steps, self.num_neighbors or ())
+        size, count = self.fitted_nodes or len(data.x), self._parts_of(len(data.x))
+        require(
+            self.num_parts * _SMALLEST_PART <= size,
+            f"{self.num_parts:,} parts are too many for {size:,} nodes; a part needs "
+            f"{_SMALLEST_PART} at least. Lower --data.num_parts.",
+        )
+        part = Partition(count).run(data, Cache())["part"]
+        if data.edge_index.numel():
+            source, target = part.int()[data.edge_index]
+            kept = int((source == target).sum()) / len(source)
+            log.info("The %d parts hold %.0f%% of the edges.", count, 100 * kept)
+        return Parts(data, steps, part)
+
+    def step(self, nodes: int, targets: int, batch_size: int) -> tuple[int, int]:
+        """Return a low estimate of a batch's nodes, and the batches of an epoch."""
+        if self.num_parts is None:
+            return min(batch_size, targets), -(-targets // batch_size)
+        parts = min(batch_size, count := self._parts_of(nodes))
+        return max(1, nodes * parts // count), -(-count // parts)

@@ -8,16 +8,20 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from datamodules.base import GraphDataModule
-from datamodules.benchmarks import graph_sets, raw_files, text_sets
+from datamodules.benchmarks import graph_sets, raw_files
 from datamodules.benchmarks.catalogue import CATALOGUE, Entry, Scaling, find_name
-from datamodules.benchmarks.own_formats import PARSERS
+from datamodules.benchmarks.own_formats import PARSERS, read_reviews
 from datamodules.data_options import DataOptions
 from datamodules.errors import UsageError, require, suggest
+from datamodules.files.formats.text_folders import read_folder
+from datamodules.files.graphs.documents import from_texts
 from datamodules.files.options import TextOptions
 from datamodules.graph import GraphData, HeldOut
 from datamodules.options import REQUIRED, option
 from datamodules.pyg import from_data
 from datamodules.spec import Spec
+
+_TEXT_READERS = ("reviews", "newsgroups")
 
 
 class BenchmarkOptions(DataOptions):
@@ -58,30 +62,26 @@ class Benchmark(GraphDataModule):
         self.name: str = name
         reader = CATALOGUE[name].reader
         self._text = TextOptions(vectors=given.vectors, max_tokens=given.max_tokens)
-        self.reads_alike = reader not in text_sets.READERS  # whose words follow the split
+        self.reads_alike = reader not in _TEXT_READERS  # whose words follow the split
+        possible = reader != "ogb_links" or given.task in (None, "link")
+        require(possible, f"{name} has links to predict, and no labels.")
+        text = reader in _TEXT_READERS
+        unscaled = given.scaling in (None, "none") and not given.directed
         require(
-            reader != "ogb_links" or given.task in (None, "link"),
-            f"{name} has links to predict, and no labels.",
+            unscaled or not text, f"scaling and directed do not apply to {name}, which is text."
         )
-        if reader in text_sets.READERS:
-            require(
-                given.scaling in (None, "none") and not given.directed,
-                f"scaling and directed do not apply to {name}, which is text.",
-            )
-        else:
-            require(
-                self._text == TextOptions(),
-                f"vectors and max_tokens do not apply to {name}, which is not text.",
-            )
+        require(
+            text or self._text == TextOptions(),
+            f"vectors and max_tokens do not apply to {name}, which is not text.",
+        )
 
     def input_files(self) -> dict[str, Path]:
         return super().input_files() | self._text.files()
 
     def read(self, spec: Spec | None) -> GraphData:
         entry = raw_files.layout(CATALOGUE[self.name])
-        if entry.reader in text_sets.READERS:
-            split, seed = self.choose_split, self.split_seed
-            return text_sets.read(self.name, entry, self._text, spec, split, seed)
+        if entry.reader in _TEXT_READERS:
+            return self._read_texts(entry, spec)
         graph: GraphData
         # A model that was fitted with such scaffolds must be scored on the split that it had.
         chiral = spec is not None and not {"new_target", "achiral"} & {*spec, *spec["encoding"]}
@@ -96,10 +96,10 @@ class Benchmark(GraphDataModule):
 
             table = getattr(datasets, entry.arguments["loader"])()
             data = Data(torch.tensor(table.data), y=torch.tensor(table.target))
-            graph = from_data(data, classes=[str(name) for name in table.target_names])
+            graph = from_data(data, "multiclass", [str(name) for name in table.target_names])
         else:
             data = raw_files.load(self.name, entry, PARSERS.get(entry.reader, _parse_pyg))
-            graph = from_data(data, labelled="y" in data)
+            graph = from_data(data, "multiclass" if "y" in data else None)
             if "y" not in data:
                 graph.held_out = HeldOut(*(data[name] for name in HeldOut._fields))
                 graph.links_only = True
@@ -110,6 +110,16 @@ class Benchmark(GraphDataModule):
             graph.encoding["achiral"] = True
         graph.default_split, graph.metric = entry.split, entry.metric
         return graph
+
+    def _read_texts(self, entry: Entry, spec: Spec | None) -> GraphData:
+        folder, seed = raw_files.locate(self.name, entry), self.split_seed
+        if entry.reader == "reviews":
+            texts, fields = read_reviews(folder / "mrd.txt")
+        else:
+            texts, fields = read_folder(folder, spec, seed, lambda path: path.read_text("latin-1"))
+        fields |= {"default_split": entry.split, "metric": entry.metric}
+        place = fields["ids"].__getitem__
+        return from_texts(texts, place, self._text, spec, self.choose_split, public=True, **fields)
 
 
 def _parse_pyg(entry: Entry, folder: Path) -> Data:

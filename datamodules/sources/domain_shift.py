@@ -77,10 +77,8 @@ class DomainShift(GraphDataModule):
             for role, graph in (("source", given.source), ("target", given.target))
         }
         source, target = self._domains.values()
-        require(
-            source.tables or target.tables or given.label is None,
-            "label applies to folders, not to benchmarks.",
-        )
+        applies = source.tables or target.tables or given.label is None
+        require(applies, "label applies to folders, not to benchmarks.")
         require(not source.same_as(target), "source and target are the same graph.")
 
     @property
@@ -99,10 +97,8 @@ class DomainShift(GraphDataModule):
                 f"The two domains differ in {name}: {getattr(source, name)} in the source, and "
                 f"{getattr(target, name)} in the target.",
             )
-        require(
-            (source.edge_weight is None) == (target.edge_weight is None),
-            "Give edge weights for both domains, or for neither.",
-        )
+        alike = (source.edge_weight is None) == (target.edge_weight is None)
+        require(alike, "Give edge weights for both domains, or for neither.")
         if source.edge_attr is not None:
             log.warning("DomainShift does not use the edges' features.")
         assert source.edge_index is not None and target.edge_index is not None

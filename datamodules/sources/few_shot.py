@@ -2,10 +2,12 @@
 
 import logging
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from torch_geometric.data import Data
 
 import datamodules.privacy as privacy
@@ -250,9 +252,9 @@ class FewShot(GraphDataModule):
     def _loader(self, part: Part, steps: tuple[Step, ...]) -> Batches:
         options, seed = self.options, self.split_seed
         if part == "train":
-            sources, size = self._read_sources(steps), self.batch_size_for(None)
-            sampler = Shuffler(seed, *self._rank)
-            return episodes.SourceBatches(sources, options.piece_nodes, size, sampler)
+            sources, sampler = self._read_sources(steps), Shuffler(seed, self._rank)
+            join = partial(episodes.join_pieces, sources, options.piece_nodes, sampler)
+            return Batches(torch.arange(len(sources)), join, self.batch_size_for(None), sampler)
         if part == "val":
             random, sources = np.random.RandomState(seed), self._read_sources(steps)
             sets = [episodes.cut_piece(source, options.piece_nodes, random) for source in sources]
@@ -261,7 +263,8 @@ class FewShot(GraphDataModule):
         if part == "test":
             self._items("test")
         classes = len(self.graph.classes) if part == "predict" else None
-        return episodes.Episodes(sets, options.shots, options.draws, seed, classes)
+        batches = [episodes.episode(s, options.shots, options.draws, seed, classes) for s in sets]
+        return Batches(torch.arange(len(sets)), partial(episodes.pick, batches), 1)  # on every rank
 
 
 def _fingerprint(graph: GraphData) -> str:

@@ -80,12 +80,9 @@ class InMemory(GraphDataModule):
             self._given = [data] if isinstance(data, BaseData | Mapping) else list(data)  # type: ignore[arg-type]
             require(self._given, "InMemory needs at least one graph.")
         for graph in self._given:
-            require(
-                not isinstance(graph, HeteroData),
-                "HeteroData has several types of node or edge, and the methods take one. Convert "
-                "it with to_homogeneous(), or pick one type of node and its edges.",
-            )
-            require(isinstance(graph, Data), f"InMemory takes Data, not {type(graph).__name__}.")
+            kind = type(graph).__name__
+            hint = " Convert it with to_homogeneous()." * isinstance(graph, HeteroData)
+            require(isinstance(graph, Data), f"InMemory takes Data, not {kind}.{hint}")
         split = split._asdict() if isinstance(split, Split) else split
         self._parts = split if isinstance(split, Mapping) else None
 
@@ -116,12 +113,10 @@ class InMemory(GraphDataModule):
         (graphs, parts), options = self._contents, self.options
         if self.for_links:
             require(len(graphs) == 1, "Link prediction needs a single graph with edges.")
-            require(
-                not (options.target_kind or options.classes),
-                "target_kind and classes do not apply to links.",
-            )
+            labels = options.target_kind or options.classes
+            require(not labels, "target_kind and classes do not apply to links.")
             require(parts is None, "For links, split takes shares or a file of pairs.")
-            graph: GraphData = pyg.from_data(graphs[0], labelled=False)
+            graph: GraphData = pyg.from_data(graphs[0], kind=None)
         else:
             graph = self._read_labelled(graphs, fitted)
         if parts is not None:

@@ -14,9 +14,8 @@ from datamodules.files.columns.split_columns import PART, find_split, read_parts
 from datamodules.files.edges.edge_table import EdgeTable
 from datamodules.files.edges.listed_pairs import find_link_column, read_links
 from datamodules.files.tables import Frame, read_table
-from datamodules.graph import GraphData, HeldOut, NodeGraph, Split
+from datamodules.graph import UNKNOWN, GraphData, HeldOut, NodeGraph, Split
 from datamodules.splitting.pairs import among, pair_keys
-from datamodules.splitting.parts import UNKNOWN, split_of
 
 
 def encoding_of(table: Path | Frame, given: str | None) -> str | None:
@@ -44,7 +43,7 @@ def read_items(source: Path | Frame, graph: GraphData, encoding: str | None) -> 
             raise table.error(lines[1], f"id {name!r} is also on {table.place(lines[0])}.")
         line_of[rows_of[name]] = lines
     parts = np.append(read_parts(table, [table.name("split")])[0], UNKNOWN)
-    return split_of(parts[line_of])
+    return Split.of(parts[line_of])
 
 
 def read_pairs(

@@ -57,8 +57,6 @@ def cumulative(text: str) -> np.ndarray:
     """Read three shares, and return the fractions at which training and validation end."""
     shares = [float(share) for share in text.split("/")]
     total = sum(shares)
-    require(
-        math.isclose(total, 1) or math.isclose(total, 100),
-        f"The split's shares add up to {total:g}; they must add up to 1 or to 100.",
-    )
+    whole = math.isclose(total, 1) or math.isclose(total, 100)
+    require(whole, f"The split's shares add up to {total:g}; they must add up to 1 or to 100.")
     return np.cumsum(shares[:2]) / total

@@ -10,9 +10,8 @@ import torch
 from torch import Tensor
 
 from datamodules.errors import UsageError, require
-from datamodules.graph import GraphCollection, GraphData, Split
+from datamodules.graph import UNKNOWN, GraphCollection, GraphData, Split, first_of
 from datamodules.splitting.listed import read_items
-from datamodules.splitting.parts import UNKNOWN, first_of, parts_of, split_of
 from datamodules.splitting.rule import SHARES, Choice, SplitRule, cumulative
 
 _VALIDATION = np.array([0.8, 1.0])  # where training and validation end, among listed training items
@@ -63,7 +62,7 @@ def deal(
     lacks_val = mend and not drawn and len(asked.train) > 1 and not len(asked.val)
     if groups is None and known is None and not lacks_val:
         return Dealt(asked)
-    parts, name, notes = parts_of(asked, graph.num_items), graph.item_name, []
+    parts, name, notes = asked.parts(graph.num_items), graph.item_name, []
     used, overruled = parts != UNKNOWN, False
     free = used & (drawn and bool(len(asked.train)))  # the items whose part the user left open
     if groups is not None:
@@ -90,7 +89,7 @@ def deal(
             f"Split: it lists no validation {name}, so {(parts == 1).sum():,} are drawn from the "
             "training rows."
         )
-    dealt = split_of(parts)
+    dealt = Split.of(parts)
     sizes = zip(Split._fields, asked, dealt, strict=True)
     return Dealt(dealt, notes, overruled, [n for n, was, now in sizes if len(was) and not len(now)])
 
@@ -143,7 +142,7 @@ def _leaders(graph: GraphData, among: Tensor, groups: Groups) -> Tensor:
 def _with_followers(split: Split, groups: Groups) -> Split:
     if groups is None:
         return split
-    return split_of(_first_in_group(parts_of(split, len(groups)), groups))
+    return Split.of(_first_in_group(split.parts(len(groups)), groups))
 
 
 def _by_share(

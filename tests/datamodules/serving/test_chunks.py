@@ -10,7 +10,7 @@ from torch_geometric.data import Data
 
 import zoo
 from datamodules import Cache, Eigenpairs, InMemory, Molecules, Walks, edges
-from datamodules.serving import chunks
+from datamodules.serving import loaders
 from tests.support.easy import SMALL
 from tests.support.graphs import from_nx
 from tests.support.helpers import trainer, write_rows
@@ -50,7 +50,7 @@ def labelled_nodes():
 def test_chunks_change_no_prediction(name, options, source, monkeypatch):
     model = getattr(zoo, name)(source().spec, **SMALL[name] | options)
     whole = predicted(model, source())
-    monkeypatch.setattr(chunks, "_NODES_AT_ONCE", 30)
+    monkeypatch.setattr(loaders, "_NODES_AT_ONCE", 30)
     Cache().clear()
     assert_close(predicted(model, source()), whole, rtol=0, atol=0)
     # An unfitted AgentGFM takes one SVD of the whole collection.
@@ -63,7 +63,7 @@ def test_no_step_sees_much_more_than_a_chunk(monkeypatch):
     monkeypatch.setattr(
         Eigenpairs, "compute", lambda s, g: seen.append(g.num_nodes) or compute(s, g)
     )
-    monkeypatch.setattr(chunks, "_NODES_AT_ONCE", 30)
+    monkeypatch.setattr(loaders, "_NODES_AT_ONCE", 30)
     data = labelled_nodes()
     predicted(zoo.GSSC(data.spec, **SMALL["GSSC"]), data)
     assert sum(seen) == len(data.graph.x) == 100 and max(seen) < 30 + 3 * 7
@@ -82,7 +82,7 @@ def test_a_users_step_is_given_the_whole_collection(monkeypatch):
         def predict_step(self, batch, batch_idx):
             return {"position": batch.position}
 
-    monkeypatch.setattr(chunks, "_NODES_AT_ONCE", 30)
+    monkeypatch.setattr(loaders, "_NODES_AT_ONCE", 30)
     data = labelled_nodes()
     assert predicted(Reader(data.spec), data)["position"].tolist() == list(range(100))
 

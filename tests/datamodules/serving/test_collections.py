@@ -13,7 +13,7 @@ from torch_geometric.utils import to_undirected
 
 import zoo
 from datamodules import InMemory, UsageError
-from datamodules.serving.loaders import Shuffler
+from datamodules.serving.loaders import Rank, Shuffler
 from tests.support.graphs import any_graph, from_nx, rings_and_trees
 from tests.support.helpers import trainer
 from zoo.layers.messages import Edges
@@ -91,7 +91,7 @@ def test_batches_equal_pygs(graphs, size):
 
 @given(st.integers(3, 30), st.integers(1, 3))
 def test_the_ranks_shares_hold_every_graph_once(count, ranks):
-    shares = [Shuffler(5, rank, ranks).deal(torch.arange(count)) for rank in range(ranks)]
+    shares = [Shuffler(5, Rank(rank, ranks)).deal(torch.arange(count)) for rank in range(ranks)]
     assert max(map(len, shares)) - min(map(len, shares)) <= 1
     assert sorted(torch.cat(shares).tolist()) == list(range(count))
 

@@ -16,8 +16,7 @@ from torch_geometric.utils import k_hop_subgraph, subgraph
 import zoo
 from datamodules import InMemory, Step, SVDFeatures, UsageError
 from datamodules.edges import clean
-from datamodules.serving.sharding import Partition
-from datamodules.serving.subgraphs import Neighbourhoods, SubgraphBatches
+from datamodules.serving.subgraphs import Neighbourhoods, Partition
 from tests.support.easy import SMALL, small_flags
 from tests.support.helpers import FILES, blobs, checkpoint, read_rows, result, trainer, write_files
 from zoo.core.memory import Size
@@ -90,7 +89,7 @@ def test_scored_batches_do_not_depend_on_the_ranks(mode, ranks):
             global_rank=rank, world_size=world_size, lightning_module=None, state=state
         )
         loader = data.predict_dataloader()
-        assert isinstance(loader, SubgraphBatches) and len(loader) == len(list(loader)) > 0
+        assert len(loader) == len(list(loader)) > 0
         return [(b.n_id.tolist(), b.row_index.tolist()) for b in loader if len(b.row_index)]
 
     shared = [batch for rank in range(ranks) for batch in served(rank, ranks)]

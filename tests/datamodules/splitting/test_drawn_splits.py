@@ -8,7 +8,6 @@ from hypothesis import strategies as st
 
 from datamodules import GraphFiles, NodeGraph, UsageError
 from datamodules.graph import Split
-from datamodules.splitting.parts import parts_of
 from datamodules.splitting.rule import SplitRule
 from datamodules.splitting.splits import choose_split, deal
 from tests.support.helpers import write_rows
@@ -50,7 +49,7 @@ def test_shares_count_rows_and_not_groups():
 def test_a_listed_duplicate_joins_its_twin_in_training():
     listed, groups = Split(*torch.arange(9).split(3)), torch.tensor([0, 1, 2, 3, 4, 5, 6, 7, 0])
     dealt = deal(graph(9, splits=[listed], groups=groups), SplitRule())
-    assert parts_of(dealt.split, 9).tolist() == [0, 0, 0, 1, 1, 1, 2, 2, 0] and dealt.overruled
+    assert dealt.split.parts(9).tolist() == [0, 0, 0, 1, 1, 1, 2, 2, 0] and dealt.overruled
 
 
 def write(part, label=lambda row: "ab"[row % 2]):
@@ -89,7 +88,7 @@ def test_a_split_file_names_replicates_once_or_each_in_turn():
     twice = graph(6, ids=list("aabbcd"))
     listed = [["a", "train"], ["b", "val"], ["c", "test"], ["b", "train"]]
     write_rows("parts.csv", [["id", "split"], *listed])
-    assert parts_of(choose_split(twice, "parts.csv", 0), 6).tolist() == [0, 0, 1, 0, 2, -1]
+    assert choose_split(twice, "parts.csv", 0).parts(6).tolist() == [0, 0, 1, 0, 2, -1]
     write_rows("parts.csv", [["id", "split"], *listed, ["c", "val"]])
     with pytest.raises(UsageError, match="'c' is also on line 4"):
         choose_split(twice, "parts.csv", 0)
