@@ -17,7 +17,6 @@ from datamodules.files.formats.text_folders import read_folder
 from datamodules.files.graphs.documents import from_texts
 from datamodules.files.options import TextOptions
 from datamodules.graph import GraphData, HeldOut
-from datamodules.options import REQUIRED, option
 from datamodules.pyg import from_data
 from datamodules.spec import Spec
 
@@ -29,20 +28,15 @@ class BenchmarkOptions(DataOptions):
 
     positional = ("name",)
 
-    name: str = option(
-        REQUIRED, "The benchmark, in any letter case. `python -m zoo list` names them all."
-    )
-    scaling: Scaling | None = option(
-        None,
-        "`rows` divides each node's features by their absolute sum, `columns` standardises each "
-        "feature over all nodes, and `none` leaves them. Defaults to the benchmark's usual one.",
-    )
-    vectors: str | Path | None = option(
-        None, "For MRD and 20News, a file of word vectors, as in `Documents`."
-    )
-    max_tokens: int | None = option(
-        None, "For MRD and 20News, the tokens after which a document ends. Defaults to 1,000."
-    )
+    name: str
+    """The benchmark, in any letter case. `python -m zoo list` names them all."""
+    scaling: Scaling | None = None
+    """`rows` divides each node's features by their absolute sum, `columns` standardises each
+    feature over all nodes, and `none` leaves them. Defaults to the benchmark's usual one."""
+    vectors: str | Path | None = None
+    """For MRD and 20News, a file of word vectors, as in `Documents`."""
+    max_tokens: int | None = None
+    """For MRD and 20News, the tokens after which a document ends. Defaults to 1,000."""
 
 
 class Benchmark(GraphDataModule):

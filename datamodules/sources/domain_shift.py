@@ -25,26 +25,17 @@ class DomainShiftOptions(DataOptions):
 
     positional = ("source", "target")
 
-    source: GraphInput = option(
-        REQUIRED,
-        "The graph to train on: a benchmark's name, a folder with the nodes.csv and edges.csv of "
-        "`GraphFiles`, or a dict with the DataFrames `nodes` and `edges`. Write `./photo` for a "
-        "folder that is named like a benchmark.",
-        cli_type=str | Path,
-    )
-    target: GraphInput = option(
-        REQUIRED, "The graph to test on, given likewise. It needs no labels.", cli_type=str | Path
-    )
-    label: str | None = option(
-        None, "In tables, the column to predict. Defaults to `label`, `target`, `class` or `y`."
-    )
-    target_val: float = option(
-        0.0,
-        "Choose the epoch on this share of the target's labels, test on the rest, and train on the "
-        "whole source. The GPM paper's protocol is 0.2.",
-        at_least=0,
-        below=1,
-    )
+    source: GraphInput = option(REQUIRED, cli_type=str | Path)
+    """The graph to train on: a benchmark's name, a folder with the nodes.csv and edges.csv of
+    `GraphFiles`, or a dict with the DataFrames `nodes` and `edges`. Write `./photo` for a folder
+    that is named like a benchmark."""
+    target: GraphInput = option(REQUIRED, cli_type=str | Path)
+    """The graph to test on, given likewise. It needs no labels."""
+    label: str | None = None
+    """In tables, the column to predict. Defaults to `label`, `target`, `class` or `y`."""
+    target_val: float = option(0.0, at_least=0, below=1)
+    """Choose the epoch on this share of the target's labels, test on the rest, and train on the
+    whole source. The GPM paper's protocol is 0.2."""
 
     def check(self) -> None:
         super().check()

@@ -38,36 +38,23 @@ class FewShotOptions(DataOptions):
 
     positional = ("sources", "target")
 
-    sources: list[GraphInput] | str | None = option(
-        None,
-        "The graphs to pretrain on. Each is a benchmark's name, a folder with the nodes.csv and "
-        "edges.csv of `GraphFiles`, or a dict with the DataFrames `nodes` and `edges`. Only `fit` "
-        "reads them, and they need no labels.",
-        cli_type=list[str] | str | None,
-    )
-    target: GraphInput | None = option(
-        None,
-        "The graph to score, given likewise, with a class for each node or graph.",
-        cli_type=str | Path | None,
-    )
-    shots: int = option(
-        1, "The examples of each class, k. A smaller class gives all that it has.", at_least=1
-    )
-    draws: int = option(
-        100, "The sets of examples over which the score is averaged.", at_least=1, at_most=10_000
-    )
-    piece_nodes: int | None = option(
-        None,
-        "Train on a connected piece of at most so many nodes of each source, drawn anew in each "
-        "epoch.",
-        at_least=2,
-    )
-    label: str | None = option(
-        None, "In tables, the column of classes. Defaults to `label`, `target`, `class` or `y`."
-    )
-    batch_size: int | None = option(
-        None, "Sources per step. Defaults to 1, so that memory follows the largest.", at_least=1
-    )
+    sources: list[GraphInput] | str | None = option(None, cli_type=list[str] | str | None)
+    """The graphs to pretrain on. Each is a benchmark's name, a folder with the nodes.csv and
+    edges.csv of `GraphFiles`, or a dict with the DataFrames `nodes` and `edges`. Only `fit` reads
+    them, and they need no labels."""
+    target: GraphInput | None = option(None, cli_type=str | Path | None)
+    """The graph to score, given likewise, with a class for each node or graph."""
+    shots: int = option(1, at_least=1)
+    """The examples of each class, k. A smaller class gives all that it has."""
+    draws: int = option(100, at_least=1, at_most=10_000)
+    """The sets of examples over which the score is averaged."""
+    piece_nodes: int | None = option(None, at_least=2)
+    """Train on a connected piece of at most so many nodes of each source, drawn anew in each
+    epoch."""
+    label: str | None = None
+    """In tables, the column of classes. Defaults to `label`, `target`, `class` or `y`."""
+    batch_size: int | None = option(None, at_least=1)
+    """Sources per step. Defaults to 1, so that memory follows the largest."""
 
     def check(self) -> None:
         super().check()

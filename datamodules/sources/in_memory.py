@@ -36,25 +36,20 @@ class InMemoryOptions(DataOptions):
 
     positional = ("data",)
 
-    data: str | Path | BaseData | Dataset | Iterable[Data] = option(
-        REQUIRED,
-        "A PyG `Data` with `x` and `y`, a list or a dataset of them, or the file in which a run "
-        "has stored them.",
-        cli_type=str | Path,
-    )
-    target_kind: TargetKind | None = option(
-        None, "What `y` holds. Defaults to the kind that a file of the same values gets."
-    )
-    classes: Sequence[str | int | float] | None = option(None, "A name for each class number.")
-    keep: Sequence[int] = option(
-        (), "The numbers of the columns of `x` to use although they repeat `y`."
-    )
+    data: str | Path | BaseData | Dataset | Iterable[Data] = option(REQUIRED, cli_type=str | Path)
+    """A PyG `Data` with `x` and `y`, a list or a dataset of them, or the file in which a run has
+    stored them."""
+    target_kind: TargetKind | None = None
+    """What `y` holds. Defaults to the kind that a file of the same values gets."""
+    classes: Sequence[str | int | float] | None = None
+    """A name for each class number."""
+    keep: Sequence[int] = ()
+    """The numbers of the columns of `x` to use although they repeat `y`."""
     split: int | TableInput | Frame | Split | Mapping[str, Any] | None = option(
-        None,
-        "As for any source; or a `Split`, or a dict with the numbers or the masks of `train`, "
-        "`val` and `test`.",
-        cli_type=int | str | None,
+        None, cli_type=int | str | None
     )
+    """As for any source; or a `Split`, or a dict with the numbers or the masks of `train`, `val`
+    and `test`."""
 
 
 class InMemory(GraphDataModule):
