@@ -110,10 +110,8 @@ def _sketch(values: Tensor, keys: np.ndarray) -> list[float] | str:
         sums += np.stack([_factors(keys[rows], salt) for salt in range(3)]) @ cells
     # In its own units, so that a column of large numbers hides no change in another.
     columns = sums / np.sqrt(squares) + np.log(squares) / 2
-    return [
-        _ROUNDING * width**0.5,
-        *(columns @ _factors(np.arange(width, dtype=np.uint64), 3)).tolist(),
-    ]
+    projections = columns @ _factors(np.arange(width, dtype=np.uint64), 3)
+    return [_ROUNDING * width**0.5, *projections.tolist()]
 
 
 def _factors(keys: np.ndarray, salt: int) -> np.ndarray:

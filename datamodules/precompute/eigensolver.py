@@ -39,10 +39,7 @@ def smallest(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return `count` eigenvalues, ascending, and their [n, count] vectors.
 
-    Args:
-        laplacian: [n, n], symmetric, with one null vector.
-        null: [n], that vector, of unit norm.
-        upper: A bound on the largest eigenvalue.
+    `laplacian` [n, n] has one `null` vector [n], of unit norm, and no eigenvalue above `upper`.
     """
     n = len(null)
     block = np.random.RandomState(0).standard_normal((n, min(n - 1, count + max(16, count // 2))))

@@ -101,7 +101,8 @@ class Cutter(ABC):
         return Batches(own, partial(self._fixed, is_target, y, sampler.seed, batches), 1)
 
     def _drawn(self, is_target: Tensor, y: Tensor | None, sampler: Shuffler, units: Tensor) -> Data:
-        return self.cut(*self.choose(units, is_target, sampler.random), y)
+        nodes, targets = self.choose(units, is_target, sampler.random)
+        return self.cut(nodes, targets, y)
 
     def _fixed(
         self, is_target: Tensor, y: Tensor | None, seed: int, batches: Sequence[Tensor], own: Tensor

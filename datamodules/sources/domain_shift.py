@@ -15,7 +15,8 @@ from datamodules.options import REQUIRED, option
 from datamodules.sources.benchmark import Benchmark
 from datamodules.sources.graph_files import GraphFiles
 from datamodules.spec import Spec
-from datamodules.splitting.splits import choose_split
+from datamodules.splitting.rule import SplitRule
+from datamodules.splitting.splits import deal
 
 log = logging.getLogger(__name__)
 
@@ -121,13 +122,13 @@ class DomainShift(GraphDataModule):
         return graph
 
     def _by_domain(self, source: NodeGraph, target: NodeGraph) -> Split:
-        size, share = len(source.x), self.options.target_val
+        size, share, seed = len(source.x), self.options.target_val, self.split_seed
         own, other = (graph.labelled.nonzero()[:, 0] for graph in (source, target))
         if share:
-            _, val, test = choose_split(target, f"0/{share:f}/{1 - share:f}", self.split_seed)
+            _, val, test = deal(target, SplitRule(f"0/{share:f}/{1 - share:f}", seed)).split
             return Split(own, val + size, test + size)
         if target.label_error is not None:
             log.warning("The target is taken to be unlabelled: %s", target.label_error)
         rule = "0" if self._domains["source"].tables and source.splits else "80/20/0"
-        train, val, _ = choose_split(source, rule, self.split_seed) if len(own) else [own] * 3
+        train, val, _ = deal(source, SplitRule(rule, seed)).split if len(own) else [own] * 3
         return Split(train, val, other + size)

@@ -136,9 +136,8 @@ class _Dealer:
     def as_listed(self, listed: ListedPairs, notes: list[str]) -> HeldOut:
         """A pair that is listed in several parts is in the first of them, so nothing leaks."""
         order, (pairs, linked, part) = self._order, listed
-        links = [
-            order.keys(pairs[linked & (part == n) & (pairs[:, 0] != pairs[:, 1])]) for n in range(3)
-        ]
+        joining = linked & (pairs[:, 0] != pairs[:, 1])
+        links = [order.keys(pairs[joining & (part == n)]) for n in range(3)]
         others = [self._unlinked(pairs[~linked & (part == n)]) for n in range(3)]
         before = sum(map(len, links))
         for own in (links, others):

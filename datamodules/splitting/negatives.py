@@ -66,11 +66,8 @@ def find_sides(edge_index: Tensor, size: int) -> Tensor | None:
     for count in (_FIRST_EDGES, len(source)):  # most graphs show an odd cycle early
         # In two copies of the nodes, with each edge going across, only an odd cycle joins a node
         # to its own copy.
-        ends = source[:count], target[:count]
-        crossed = (
-            np.concatenate([ends[0], ends[0] + size]),
-            np.concatenate([ends[1] + size, ends[1]]),
-        )
+        first, second = source[:count], target[:count]
+        crossed = np.concatenate([first, first + size]), np.concatenate([second + size, second])
         doubled = sp.csr_array((np.ones(len(crossed[0]), bool), crossed), shape=(2 * size,) * 2)
         own, copied = connected_components(doubled, directed=False)[1].reshape(2, size)
         if (own == copied).any():

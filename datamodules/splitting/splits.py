@@ -12,11 +12,12 @@ from torch import Tensor
 from datamodules.errors import UsageError, require
 from datamodules.graph import UNKNOWN, GraphCollection, GraphData, Split, first_of
 from datamodules.splitting.listed import read_items
-from datamodules.splitting.rule import SHARES, Choice, SplitRule, cumulative
+from datamodules.splitting.rule import SHARES, SplitRule, cumulative
 
 _VALIDATION = np.array([0.8, 1.0])  # where training and validation end, among listed training items
 
 Groups = np.ndarray | None
+Recall = Callable[[bool], np.ndarray | None]
 
 
 class Dealt(NamedTuple):
@@ -34,18 +35,10 @@ class Dealt(NamedTuple):
     emptied: Sequence[str] = ()
 
 
-def choose_split(graph: GraphData, split: Choice, seed: int) -> Split:
-    """Return the split that `split` names, over labelled items only."""
-    return deal(graph, SplitRule(split, seed)).split
-
-
 def deal(
-    graph: GraphData,
-    rule: SplitRule,
-    recall: Callable[[bool], np.ndarray | None] | None = None,
-    mend: bool = True,
+    graph: GraphData, rule: SplitRule, recall: Recall | None = None, mend: bool = True
 ) -> Dealt:
-    """`choose_split` in full.
+    """Return the split that `rule` names, over labelled items only.
 
     Args:
         recall: Told whether training items are drawn, it returns the part that each item had when
@@ -161,9 +154,8 @@ def _cut_whole(leaders: np.ndarray, sizes: np.ndarray, bounds: np.ndarray) -> Se
     total = sizes[leaders].sum()
     held = np.diff([*bounds, total])
     # A group that would swallow a held-out part goes first, and those parts share what is left.
-    leaders = leaders[
-        np.argsort(sizes[leaders] <= held[held > 0].min(initial=total), kind="stable")
-    ]
+    small = sizes[leaders] <= held[held > 0].min(initial=total)
+    leaders = leaders[np.argsort(small, kind="stable")]
     starts = np.concatenate([[0], sizes[leaders].cumsum()])
     first = np.searchsorted(starts, bounds[0])
     middle = starts[first] + (total - starts[first]) * held[0] / max(held.sum(), 1)

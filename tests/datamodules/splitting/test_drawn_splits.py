@@ -9,8 +9,12 @@ from hypothesis import strategies as st
 from datamodules import GraphFiles, NodeGraph, UsageError
 from datamodules.graph import Split
 from datamodules.splitting.rule import SplitRule
-from datamodules.splitting.splits import choose_split, deal
+from datamodules.splitting.splits import deal
 from tests.support.helpers import write_rows
+
+
+def choose_split(graph, choice, seed):
+    return deal(graph, SplitRule(choice, seed)).split
 
 
 def graph(size=60, **fields):
