@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from datamodules import Cache
-from datamodules.serving import chunks
+from datamodules.serving import loaders
 from tests.support.easy import SMALL, Easy, small_flags
 from tests.support.helpers import read_rows, write_files, write_rows
 from tests.support.molecules import COMMON
@@ -81,7 +81,7 @@ def test_the_checkpoint_alone_predicts_new_molecules(name, cli, monkeypatch):
     forget("m.csv")
     rows = [["?", text, f"{i:03}"] for i, text in enumerate([*COMMON[::-1], "C1", "[U+6]"])]
     write_rows("new.csv", [["split", "SMILES", "ID"], *rows])
-    monkeypatch.setattr(chunks, "_NODES_AT_ONCE", 50)
+    monkeypatch.setattr(loaders, "_NODES_AT_ONCE", 50)
     cli(f"{PREDICT} --data.path new.csv --output out.parquet")
     ids, values = zip(*read_back("out.parquet")[1:], strict=True)
     before = [float(row["prediction"]) for row in read_rows("before.csv")]
@@ -107,7 +107,7 @@ def test_nodes_come_back_in_input_order_in_chunks(cli, monkeypatch):
     fit(cli, "GPM", "--data tests.predict.test_predicting.Listed --data.batch_size 7")
     files = "--output {0}.csv --embeddings {0}.npy --patterns {0}.tsv --patterns_top 1"
     cli(f"{PREDICT} {files.format('plain')}")
-    monkeypatch.setattr(chunks, "_NODES_AT_ONCE", 30)
+    monkeypatch.setattr(loaders, "_NODES_AT_ONCE", 30)
     cli(f"{PREDICT} {files.format('mixed')} --data.mixed true")
     order = np.arange(180) * 7 % 180
     assert np.allclose(np.load("mixed.npy"), np.load("plain.npy")[order], atol=1e-5)
@@ -149,7 +149,7 @@ def test_shuffled_tables_of_many_graphs_come_back_in_their_own_order(level, cli,
     write("mixed", np.random.RandomState(0).permutation)
     fit(cli, "GSSC", f"--data GraphFiles --data.path plain --data.target {level}_label")
     cli(f"{PREDICT} --output plain/out.csv --embeddings plain.csv")
-    monkeypatch.setattr(chunks, "_NODES_AT_ONCE", 10)
+    monkeypatch.setattr(loaders, "_NODES_AT_ONCE", 10)
     line = f"{PREDICT} --data.path mixed --data.batch_size 3"
     cli(f"{line} --output mixed/out.csv --embeddings mixed.csv")
     listed = [row.get("id", row["graph"]) for row in read_rows(f"mixed/{level}s.csv")]
