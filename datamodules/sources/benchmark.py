@@ -64,10 +64,8 @@ class Benchmark(GraphDataModule):
         require(
             unscaled or not text, f"scaling and directed do not apply to {name}, which is text."
         )
-        require(
-            text or self._text == TextOptions(),
-            f"vectors and max_tokens do not apply to {name}, which is not text.",
-        )
+        unused = not text and self._text != TextOptions()
+        require(not unused, f"vectors and max_tokens do not apply to {name}, which is not text.")
 
     def input_files(self) -> dict[str, Path]:
         return super().input_files() | self._text.files()

@@ -60,10 +60,8 @@ class DomainShift(GraphDataModule):
     def __init__(self, *args: Any, **options: Any) -> None:
         super().__init__(*args, **options)
         given, rule = self.options, self.split_rule
-        require(
-            rule.choice is None or (rule.table is not None and not given.target_val),
-            "DomainShift splits by domain. Give either target_val or a split file.",
-        )
+        allowed = rule.choice is None or (rule.table is not None and not given.target_val)
+        require(allowed, "DomainShift splits by domain. Give either target_val or a split file.")
         self._domains = {
             role: NestedGraph.of(graph, role).require_found(role)
             for role, graph in (("source", given.source), ("target", given.target))
