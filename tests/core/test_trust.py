@@ -182,7 +182,7 @@ def test_trust_is_not_stored_and_scoring_needs_none_for_the_fits_callbacks(cli):
     assert "add --trust true" in cli("fit --ckpt_path", path, status=2).err
 
 
-def test_the_command_that_is_printed_for_going_on_says_if_it_needs_trust(cli, monkeypatch):
+def test_the_command_that_is_printed_for_going_on_works(cli, monkeypatch):
     def fail(*_):
         raise OSError("The mount is gone.")
 
@@ -190,9 +190,7 @@ def test_the_command_that_is_printed_for_going_on_says_if_it_needs_trust(cli, mo
     with monkeypatch.context() as patch:
         patch.setattr(zoo.GCN, "on_test_start", fail)
         said = cli(line, status=2).err
-    printed = said.partition("To go on: python -m zoo ")[2]
-    assert "add --trust true" in cli(printed, status=2).err
-    cli(printed, "--trust=true")
+    cli(said.partition("To go on: python -m zoo ")[2])
     assert result("run")["epochs"] == 5
 
 

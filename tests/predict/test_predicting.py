@@ -122,6 +122,8 @@ def test_what_cannot_be_written_is_refused_before_the_work(cli, monkeypatch):
     write_files()
     fit(cli, "MLP", TRAINING)
     monkeypatch.delattr(collecting.Collector, "run")
+    monkeypatch.setattr("zoo.records.tables._EXCEL_ROWS", 59)
+    assert "up to 60 rows" in cli("predict --ckpt_path run/best.ckpt --output o.xlsx", status=2).err
     monkeypatch.setitem(sys.modules, "openpyxl", None)
     os.link("run/best.ckpt", "weights.npy")
     for flags, message in {

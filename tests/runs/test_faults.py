@@ -234,7 +234,7 @@ def test_a_restart_that_fails_keeps_the_config(cli, monkeypatch):
     check_same(folder, Path("whole"))
 
 
-def test_a_resume_elsewhere_that_fails_can_go_on_and_leaves_the_old_folder_alone(cli, monkeypatch):
+def test_a_resume_elsewhere_keeps_its_new_folder_only_if_it_began_to_train(cli, monkeypatch):
     def fail(self, trainer, *_):
         if trainer.current_epoch == 5:
             raise OSError("The mount is gone.")
@@ -243,9 +243,9 @@ def test_a_resume_elsewhere_that_fails_can_go_on_and_leaves_the_old_folder_alone
     before = {path: path.read_bytes() for path in Path("run").iterdir()}
     line = f"fit --ckpt_path run/last.ckpt --run_dir branch {SIGNALLED} --trainer.max_epochs"
     assert "max_epochs=2" in cli(line, "2", status=2).err
-    assert check_files(Path("branch")) == check_files(Path("run"))
+    assert not Path("branch").exists()
     monkeypatch.setattr(Signalled, "on_train_batch_start", fail)
-    cli("fit --ckpt_path branch/last.ckpt --trust true --trainer.max_epochs 8", status=2)
+    cli(line, "8", status=2)
     assert check_files(Path("branch")) == 5
     assert {path: path.read_bytes() for path in Path("run").iterdir()} == before
 

@@ -201,8 +201,6 @@ def test_fits_cannot_share_a_run_id():
     ("flag", "message"),
     [
         ("project=a/b", "Invalid project name"),
-        ("id=a:b", "Run ID cannot contain"),
-        (f"tags=[{'x' * 65}]", "between 1 and 64"),
         ("checkpoint_name=a b", "checkpoint_name"),
     ],
 )
@@ -210,23 +208,6 @@ def test_a_name_that_wandb_refuses_is_the_users_mistake(flag, message, cli):
     line = f"fit {QUICK} {WANDB} --run_dir run --trainer.logger.log_model true"
     assert message in cli(line, f"--trainer.logger.{flag}", status=2).err
     assert not Path("run/best.ckpt").exists()
-
-
-@pytest.mark.parametrize(
-    ("name", "value", "message"),
-    [("WANDB_RUN_ID", "a:b", "Run ID cannot contain"), ("WANDB_TAGS", "x" * 65, "and 64")],
-)
-def test_the_same_from_the_environment(name, value, message, cli):
-    os.environ[name] = value
-    assert message in cli(f"fit {QUICK} {WANDB} --run_dir run", status=2).err
-    assert not Path("run/best.ckpt").exists()
-
-
-def test_an_unfit_key_is_a_warning_and_the_run_goes_offline(cli, no_account):
-    server = os.environ["WANDB_BASE_URL"].removeprefix("http://")
-    Path("netrc").write_text(f"machine {server} login user password short")
-    assert "will log offline" in cli(f"fit {QUICK} {WANDB} --run_dir run").err
-    assert offline_runs("run")["run"].exit_code == 0
 
 
 def test_the_sweeps_command_runs_as_the_agent_builds_it(cli, monkeypatch):

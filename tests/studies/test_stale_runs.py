@@ -187,11 +187,23 @@ def test_the_usual_patience_may_be_spelt_either_way(old, new, alike):
     assert difference(known, parts) == ("" if alike else "patience (A)")
 
 
-def test_an_option_that_earlier_runs_lacked_is_a_difference():
-    def parts(**options):
-        return {"A": {"config": {"model": {"init_args": {"lr": 1, **options}}}}}
+class Gained(zoo.GCN):
+    def __init__(self, spec: dict, hops: int = 2, **options):
+        super().__init__(spec, **options)
 
-    assert difference(parts(), parts(hops=2)) == "model.hops (A)"
+
+def test_an_option_that_a_users_class_has_gained_must_have_its_default():
+    def change(path, **options):
+        def parts(**given):
+            model = {"class_path": path, "init_args": {"lr": 1, **given}}
+            return {"A": {"config": {"model": model}}}
+
+        return difference(parts(), parts(**options))
+
+    assert change(f"{__name__}.Gained", hops=2, schedule="constant") == ""
+    assert change(f"{__name__}.Gained", hops=3) == "model.hops (A)"
+    # What the zoo's own class did before it had an option is for its migration to say.
+    assert change("zoo.GCN", schedule="constant") == "model.schedule (A)"
 
 
 def test_runs_under_an_old_default_are_not_mixed_with_new_ones(cli):

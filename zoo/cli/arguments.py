@@ -62,9 +62,7 @@ def parse(
 
 def _show_help(command: str, own: dict[str, Option], key: str, words: list[str]) -> None:
     """Print the help of a command or, under a key such as `model.help`, of a class. Then exit."""
-    if (
-        words and (section := key.removesuffix(".help")) in parsing.COMPONENTS
-    ):  # or a plug-in
+    if words and (section := key.removesuffix(".help")) in parsing.COMPONENTS:  # or a plug-in
         words = [parsing.class_path(parsing.find_class(section, words[0]))]
     for base in (Method, Callback):
         plugins.built_in(base)  # the help lists the classes that have been imported

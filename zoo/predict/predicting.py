@@ -1,7 +1,7 @@
 """Run one checkpoint or several on their data, and lay out the tables that were asked for."""
 
 import logging
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 import torch
 from pytorch_lightning import Trainer
@@ -40,8 +40,11 @@ class Predictor:
         self.lists_links = self.model.task.links and "output" in wanted
         self._check_options()
 
-    def run(self) -> bool:
-        """Predict, and return whether this process holds the tables: of several, the first does."""
+    def run(self, check_rows: Callable[[str, int], None] = lambda *_: None) -> bool:
+        """Predict, and return whether this process holds the tables: of several, the first does.
+
+        Once the data is read, `check_rows` is told the most rows that each table can have.
+        """
         trainer = build_trainer(self.configs[0])
         require(
             trainer.strategy.launcher is None or compat.script_launcher(trainer),
@@ -53,6 +56,8 @@ class Predictor:
                 self._errors = coverage.validation_errors(self._first, self.options.coverage)
                 with together():
                     self._read()
+                    for name in self.wanted:
+                        check_rows(name, self._most_rows(name))
             self._collect(trainer)
             # One at a time, so that only two copies of the data are held.
             self._others = [self._other_member(config) for config in self.configs[1:]]
@@ -125,6 +130,15 @@ class Predictor:
             require(len(self._pairs), f"{table} has no rows. List the pairs to score.")
         elif self.lists_links:
             links.require_searchable(len(self._ids))
+
+    def _most_rows(self, name: str) -> int:
+        items = len(self._ids)
+        if name == "output" and self._pairs is not None:
+            return len(self._pairs)
+        if name == "embeddings" or (name == "output" and not self.lists_links):
+            return items
+        top = self.options.top("links_top" if name == "output" else f"{name}_top")
+        return items * (top if name == "patterns" else min(top, items))
 
     def _collect(self, trainer: Trainer) -> None:
         model, wanted = self.model, self.wanted

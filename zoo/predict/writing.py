@@ -33,7 +33,7 @@ def write_predictions(
     predictor = Predictor(configs, files, options)
     by_name = isinstance(predictor.data, GraphFiles | DomainShift | FewShot)
     check_places(files, list(_inputs(predictor)), by_name)
-    if not predictor.run():
+    if not predictor.run(lambda name, rows: tables.require_room(files[name], rows)):
         return
     for name, path in files.items():
         if path.suffix.lower() == ".npy":

@@ -23,6 +23,7 @@ SUFFIXES = (".csv", ".tsv", ".parquet", ".xlsx")
 _CELLS_AT_ONCE = 2**16
 _PARQUET_CELLS_AT_ONCE = 2**20  # a row group
 _FORMULA = re.compile(r"[=@]|[+-](?![\d.]+([eE][+-]?\d+)?$).", re.DOTALL)
+_WAY_OUT = "Write a .parquet or .csv file instead."
 _EXCEL_ROWS, _EXCEL_COLUMNS, _EXCEL_CHARACTERS = 2**20 - 1, 2**14, 2**15 - 1
 # XML has no control characters and reads a carriage return as a line feed; Excel decodes _x0041_.
 _NOT_IN_EXCEL = re.compile(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]|_x[0-9A-Fa-f]{4}_")
@@ -115,18 +116,22 @@ def _write_parquet(path: Path, columns: Sequence[Column]) -> None:
             writer.write_table(block)
 
 
+def require_room(path: Path, rows: int, columns: int = 0) -> None:
+    """Refuse a table that is too large for a workbook, if that is what `path` names."""
+    for count, most, unit in ((rows, _EXCEL_ROWS, "rows"), (columns, _EXCEL_COLUMNS, "columns")):
+        require(
+            count <= most or path.suffix.lower() != ".xlsx",
+            f"{path} would have up to {count:,} {unit}, and Excel holds {most:,}. {_WAY_OUT}",
+        )
+
+
 def _require_fit_for_excel(path: Path, columns: Sequence[Column]) -> None:
-    rows, way_out = len(columns[0].values), "Write a .parquet or .csv file instead."
-    require(
-        rows <= _EXCEL_ROWS and len(columns) <= _EXCEL_COLUMNS,
-        f"{path} would have {rows:,} rows and {len(columns):,} columns, and Excel holds "
-        f"{_EXCEL_ROWS:,} and {_EXCEL_COLUMNS:,}. {way_out}",
-    )
+    require_room(path, len(columns[0].values), len(columns))
     for text in _texts(columns):
         if _NOT_IN_EXCEL.search(text) or len(text.encode("utf-16-le")) > 2 * _EXCEL_CHARACTERS:
             raise UsageError(
                 f"{path} cannot hold {text[:40]!r}: an Excel cell takes {_EXCEL_CHARACTERS:,} "
-                f"characters, and no control character or code such as _x0041_. {way_out}"
+                f"characters, and no control character or code such as _x0041_. {_WAY_OUT}"
             )
 
 

@@ -16,9 +16,10 @@ from filelock import FileLock, Timeout
 
 from datamodules import UsageError, privacy
 from datamodules.atomic import remove_scratch
-from zoo.core import checkpoint_format
+from zoo.core import checkpoint_format, trust
 from zoo.records.folder import RunFolder, copy
 from zoo.records.metrics_file import MetricsFile
+from zoo.runs.allowed_classes import AllowedClasses
 from zoo.runs.building import Built
 from zoo.runs.config import Checkpoint, RunConfig
 from zoo.runs.process import is_whole_program
@@ -64,23 +65,24 @@ def claimed(
         mask = data.privacy_mask(resumed.path) if resumed else data.privacy_mask()
         for path in (*folder.files(), folder.path / "figures"):  # from before a resume
             privacy.restrict(path, mask)
-        restarted, had_inputs = folder.can_start_again(), folder.inputs.exists()
+        restarted, copied, had_inputs = folder.can_start_again(), None, folder.inputs.exists()
         try:
             if resumed and folder == earlier:
                 folder.store_inputs(data, config)
                 _ensure_best(folder, resumed)
             else:
                 _set_up(folder, earlier, built, config)
+                copied = resumed and _versions(folder)
             yield
         except BaseException as error:
             # So that the mended command finds the folder free. A restart keeps its config.
             if isinstance(error, Exception) and not restarted:
-                if folder.unstarted() and not folder.best.exists():
+                if (folder.unstarted() and not folder.best.exists()) or copied == _versions(folder):
                     folder.clear()
                 if not (had_inputs or folder.config.exists()):
                     shutil.rmtree(folder.inputs, ignore_errors=True)
             if folder.can_go_on() and not isinstance(error, UsageError):
-                error.add_note(f"To go on: {_how_to_resume(folder)}")
+                error.add_note(f"To go on: {_how_to_resume(folder, config)}")
             raise
 
 
@@ -106,10 +108,19 @@ def _locked(folder: RunFolder) -> Iterator[None]:
                 parent.rmdir()
 
 
-def _how_to_resume(folder: RunFolder) -> str:
-    if is_whole_program():
-        return f"python -m zoo fit --ckpt_path {shlex.quote(str(folder.last))}"
-    return f"zoo.fit(ckpt_path={str(folder.last)!r})"
+def _how_to_resume(folder: RunFolder, config: dict[str, Any]) -> str:
+    """A run with classes of the user's own needs trust."""
+    known = all(map(AllowedClasses([]).allows, trust.class_paths(config)))
+    if not is_whole_program():
+        return f"zoo.fit(ckpt_path={str(folder.last)!r}{'' if known else ', trust=True'})"
+    flag = "" if known else " --trust true"
+    return f"python -m zoo fit --ckpt_path {shlex.quote(str(folder.last))}{flag}"
+
+
+def _versions(folder: RunFolder) -> list[tuple[int, int]]:
+    """This changes whenever one of the run's files is written."""
+    found = (path.stat() for path in folder.files() if path.exists())
+    return [(file.st_ino, file.st_mtime_ns) for file in found]
 
 
 def _check_history(earlier: RunFolder) -> None:

@@ -27,6 +27,19 @@ _RESULTS = (
     *("model", "metric", "val", "test", "baseline"),
     *("device", "seconds", "peak_memory_mb", "epochs", "best_epoch"),
 )
+# The logger's arguments, by the names that W&B's settings and the environment have for them.
+_SETTINGS = {
+    "id": ("run_id", "WANDB_RUN_ID"),
+    "version": ("run_id", None),
+    "project": ("project", "WANDB_PROJECT"),
+    "tags": ("run_tags", "WANDB_TAGS"),
+    "entity": ("entity", None),
+    "group": ("run_group", None),
+    "job_type": ("run_job_type", None),
+    "name": ("run_name", None),
+    "mode": ("mode", "WANDB_MODE"),
+    "resume": ("resume", "WANDB_RESUME"),
+}
 _MAX_JOB_TYPE = 64
 _MAX_FAILURES = 3
 
@@ -71,7 +84,7 @@ class GuardedWandbLogger(WandbLogger):
             try:
                 run = super().experiment
                 break
-            except (wandb.errors.UsageError, ValueError) as error:
+            except wandb.errors.UsageError as error:
                 raise UsageError(
                     f"W&B could not start the run: {error}\nCheck the --trainer.logger options. "
                     "With WANDB_MODE=offline it needs no server."
@@ -115,6 +128,31 @@ class GuardedWandbLogger(WandbLogger):
     finalize: Any = partialmethod(_guarded, "finalize")
 
 
+def check_loggers(choices: Any) -> None:
+    """Refuse W&B options that W&B itself would refuse only after the data has been read."""
+    for choice in filter(_is_wandb, _listed(choices)):
+        import wandb
+
+        options, settings = _options(choice), wandb.Settings()
+        require(
+            re.fullmatch(r"[\w.-]*", options.get("checkpoint_name") or "", re.ASCII),
+            "The logger's checkpoint_name may hold letters, digits, '-', '_' and '.' only.",
+        )
+        for name, (setting, variable) in _SETTINGS.items():
+            given = {f"--trainer.logger.{name}": options.get(name)}
+            if variable and (value := os.environ.get(variable)):
+                given[variable] = value.split(",") if name == "tags" else value
+            for where, value in given.items():
+                try:
+                    if value is not None:
+                        setattr(settings, setting, value)
+                except (wandb.errors.UsageError, ValueError) as error:
+                    # pydantic's report takes four lines for each.
+                    reason = error.errors()[0]["msg"] if hasattr(error, "errors") else str(error)
+                    reason = " ".join(reason.removeprefix("Value error, ").split()).rstrip(".")
+                    raise UsageError(f"W&B refuses {where}: {reason}.") from None
+
+
 def build_loggers(choices: Any, folder: Path | None, place: Place | None = None) -> list[Logger]:
     """Build the loggers of a config's `trainer.logger`. No W&B run starts yet."""
     return [
@@ -143,10 +181,6 @@ def _build(choice: dict[str, Any], folder: Path | None, place: Place | None) -> 
     if not _is_wandb(choice):
         return parsing.arguments(Trainer, "trainer", {"logger": choice})["logger"]
     options = {name: value for name, value in _options(choice).items() if value is not None}
-    require(  # W&B itself would refuse it only after the fit
-        re.fullmatch(r"[\w.-]*", options.get("checkpoint_name", ""), re.ASCII),
-        "The logger's checkpoint_name may hold letters, digits, '-', '_' and '.' only.",
-    )
     if isinstance(settings := options.get("settings"), dict) and "class_path" in settings:
         options["settings"] = _options(settings)
     options |= _mode(options) | ({} if place is None else _in_group(options, place))
@@ -169,11 +203,11 @@ def _mode(options: dict[str, Any]) -> dict[str, Any]:
         return {}
     try:
         settings = wandb.setup().settings
-        if settings.mode != "online":  # the logger's `settings`, once parsed, would overrule it
-            return {"mode": settings.mode}
-        if has_account(settings):
-            return {}
     except Exception:  # `start` meets it again, and reports it
+        return {}
+    if settings.mode != "online":  # the logger's `settings`, once parsed, would overrule it
+        return {"mode": settings.mode}
+    if has_account(settings):
         return {}
     log.info("W&B has no account here, so it logs offline. `wandb sync` uploads later.")
     return {"mode": "offline"}  # or W&B would stop to ask
@@ -181,10 +215,19 @@ def _mode(options: dict[str, Any]) -> dict[str, Any]:
 
 def has_account(settings: Any) -> bool:
     """Whether W&B's `settings` or the netrc file hold a key. No server is asked."""
+    from wandb.errors import AuthenticationError
     from wandb.sdk.lib.wbauth import read_netrc_auth  # which looks under host:port
 
-    key = settings.api_key or settings.identity_token_file
-    return bool(key or read_netrc_auth(host=settings.base_url))
+    try:
+        return bool(
+            settings.api_key
+            or settings.identity_token_file
+            or read_netrc_auth(host=settings.base_url)
+        )
+    except AuthenticationError as error:
+        raise UsageError(
+            f"The W&B key in the netrc file is unfit. Run wandb login. {error}"
+        ) from None
 
 
 def _in_group(options: dict[str, Any], place: Place) -> dict[str, Any]:

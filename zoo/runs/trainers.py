@@ -73,7 +73,8 @@ def bare_trainer(config: RunConfig) -> Trainer:
 
 
 def check_trainer(config: RunConfig) -> None:
-    """Put the trainer's options to Lightning, before any data is read."""
+    """Put the trainer's and W&B's options to those libraries, before any data is read."""
+    tracking.check_loggers(config.trainer.get("logger"))
     require_whole_weights(bare_trainer(config).strategy)
 
 

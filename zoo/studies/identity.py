@@ -1,6 +1,7 @@
 """What decides a run, as hashes and plain data, so that a later attempt can tell what changed."""
 
 import json
+import sys
 from itertools import starmap
 from pathlib import Path
 from pkgutil import resolve_name
@@ -14,9 +15,9 @@ from zoo.core.migrations import path_of
 from zoo.core.trust import class_paths
 from zoo.records.folder import RunFolder
 from zoo.runs.building import Built
-from zoo.runs.parsing import Setting, is_plain
+from zoo.runs.parsing import COMPONENTS, Setting, defaults, is_plain
 from zoo.runs.settings import leaves
-from zoo.studies.source_code import outside_code
+from zoo.studies.source_code import OURS, outside_code
 
 Parts = dict[str, dict[str, Any]]
 """What decides each entrant, split or task of a study, by its name."""
@@ -84,11 +85,28 @@ def difference(known: Parts, parts: Parts) -> str:
     """Name the first setting in which `parts` differ from the `known` ones of the same name."""
     for name in (name for name in parts if name in known):
         old, new = (leaves(starmap(Setting, each[name].items())) for each in (known, parts))
+        old = _outside_defaults(parts[name].get("config", {})) | old
         for key in old | new:
             if not _alike(key, old.get(key), new.get(key)):
                 what = "labels or --data.metric" if key == "labels" else key.removeprefix("config.")
                 return f"{what} ({name})"
     return ""
+
+
+def _outside_defaults(config: dict[str, Any]) -> dict[str, Any]:
+    """An option that an outside class has gained counts as having had its default.
+
+    For the zoo's own, a migration has filled in the old value, which may not be the default.
+    """
+    found = {}
+    for section in filter(config.get, COMPONENTS):
+        path = config[section].get("class_path", "zoo")
+        module, _, name = path.rpartition(".")
+        if path.partition(".")[0] not in OURS and hasattr(sys.modules.get(module), name):
+            usual = defaults(getattr(sys.modules[module], name), section)
+            kept = usual.keys() & config[section]["init_args"].keys()
+            found |= leaves(Setting(f"config.{section}.{key}", usual[key]) for key in kept)
+    return found
 
 
 def _alike(key: str, old: Any, new: Any) -> bool:

@@ -14,7 +14,7 @@ from tests.support.gpu_paths import Operations
 from tests.support.graphs import any_graph, from_nx
 from zoo.layers import devices
 from zoo.methods.fgl import cpu_sweeps, gpu_sweeps, reference
-from zoo.methods.fgl.aggregator import ForestAggregator, fuse, sweep
+from zoo.methods.fgl.aggregator import ForestAggregator, Sums, fuse, sweep
 from zoo.methods.fgl.forest import WeightedForest
 
 WIDTH = 5
@@ -34,12 +34,12 @@ def rooted(tree, root):
     return Forest(*torch.tensor(columns).T[:, None].contiguous())
 
 
-def by_node(diagonal, own, trees):
-    return sweep(own, diagonal, trees)[trees.levels.node.argsort()]
+def by_node(algebra, own, trees):
+    return sweep(algebra, own, trees)[trees.levels.node.argsort()]
 
 
 def tensor_path(own, transition, trees):
-    return fuse(sweep(own, transition, trees), trees)
+    return fuse(sweep(Sums(transition), own, trees), trees)
 
 
 def random_tree(size, seed):
@@ -95,21 +95,21 @@ def test_the_closed_form_holds_from_every_root(size, seed, full):
         trees = weigh(rooted(tree, root), alpha)
         assert_close(reference.sweep(own, w, trees, 0), expected)
         if not full:
-            assert_close(by_node(w.diag(), own, trees), expected)
+            assert_close(by_node(Sums(w.diag()), own, trees), expected)
         assert_close(cpu_sweeps.aggregate(own, w, trees), F.normalize(expected, dim=1))
 
 
 def test_the_example_by_hand():
     alpha = torch.tensor([[0, 1, 0], [0.25, 0, 0.75], [0, 1, 0]])
     trees, own = weigh(rooted(nx.path_graph(3), 1), alpha), torch.tensor([[1.0], [2], [4]])
-    assert by_node(torch.ones(1), own, trees).flatten().tolist() == [2.5, 7, 6.25]
+    assert by_node(Sums(torch.ones(1)), own, trees).flatten().tolist() == [2.5, 7, 6.25]
 
 
 def test_unit_weights_give_every_node_the_total_and_a_zero_matrix_its_own():
     tree, alpha, own = random_tree(9, 0)
     trees, identity = weigh(rooted(tree, 0), torch.ones_like(alpha)), torch.ones(WIDTH).double()
-    assert_close(by_node(identity, own, trees), own.sum(0).expand_as(own))
-    assert_close(by_node(0 * identity, own, trees), own)
+    assert_close(by_node(Sums(identity), own, trees), own.sum(0).expand_as(own))
+    assert_close(by_node(Sums(0 * identity), own, trees), own)
 
 
 @given(st.integers(1, 9), st.integers(0, 99))
@@ -126,6 +126,20 @@ def test_linear_attention_equals_attention_over_all_pairs(size, seed):
     weights, probe = list(layer.parameters()), torch.randn_like(h)
     assert_close(*outputs)
     assert_close(*(torch.autograd.grad(y, weights, probe, materialize_grads=True) for y in outputs))
+
+
+def test_the_sweeps_serve_any_pair_of_operators():
+    class Products:
+        def combine(self, whole, parts, weight, into):
+            return whole.scatter_reduce(0, into, parts**weight, "prod")
+
+        def disentangle(self, whole, parts, weight):
+            return whole / parts**weight
+
+    tree, alpha, own = random_tree(9, 1)
+    trees = weigh(rooted(tree, 0), alpha)
+    logarithms = by_node(Sums(torch.ones(1)), own[:, 0], trees)
+    assert_close(by_node(Products(), own[:, 0].exp(), trees), logarithms.exp())
 
 
 @pytest.mark.parametrize("size", [300, 2000], ids=["only the length overflows", "the sum too"])

@@ -1,6 +1,6 @@
 """Let every node hear from every other in two sweeps over each tree."""
 
-from typing import Literal
+from typing import Literal, NamedTuple, Protocol
 
 import torch
 import torch.nn.functional as F
@@ -16,25 +16,33 @@ AggregatorKind = Literal["diagonal", "full", "attention"]
 _KEYS = 4
 
 
-def sweep(own: Tensor, diagonal: Tensor, trees: WeightedForest) -> Tensor:
-    """Return each node's sum over a whole tree, in one round for each level.
+class Algebra(Protocol):
+    """What Theorem 1 asks of an aggregator. A summary is a tensor with a row for each node."""
 
-    Up: S_p = own_p + Σ_v α(v→p) W_A S_v. Down: H′_v = S_v + α(p→v) W_A (H′_p − α(v→p) W_A S_v).
-    Shapes: own [N, ..., d], W_A's `diagonal` [d] -> [T N, ..., d], for `trees.levels.node`.
+    def combine(self, whole: Tensor, parts: Tensor, weight: Tensor, into: Tensor) -> Tensor:
+        """M⁺: merge each of `parts`, over an edge of that `weight`, `into` a row of `whole`."""
+
+    def disentangle(self, whole: Tensor, parts: Tensor, weight: Tensor) -> Tensor:
+        """M⁻: take from each row of `whole` the row of `parts` that was merged at that `weight`."""
+
+
+def sweep(algebra: Algebra, own: Tensor, trees: WeightedForest) -> Tensor:
+    """Return each node's summary of a whole tree, in one round for each level.
+
+    Up: S_u = M⁺(own_u, S_v of its children). Down: H′_v = M⁺(S_v, M⁻(H′_parent, S_v)).
+    Shapes: own [N, ...] -> [T N, ...], for the nodes `trees.levels.node`.
     """
-
-    def send(sums: Tensor, alpha: Tensor) -> Tensor:
-        return alpha.view(-1, *[1] * (sums.dim() - 1)) * (sums * diagonal)
-
     node, parents, up, down = trees.levels
     below = list(own.index_select(0, node).split([len(level) for level in parents]))
     for depth in range(len(below) - 1, 0, -1):
-        sent = send(below[depth], up[depth])
-        below[depth - 1] = below[depth - 1].index_add(0, parents[depth], sent)
-    heard = below[:1]
+        below[depth - 1] = algebra.combine(
+            below[depth - 1], below[depth], up[depth], parents[depth]
+        )
+    heard, rows = below[:1], torch.arange(max(map(len, parents)), device=own.device)
     for depth, subtrees in enumerate(below[1:], start=1):
-        rest = heard[-1].index_select(0, parents[depth]) - send(subtrees, up[depth])
-        heard.append(subtrees + send(rest, down[depth]))
+        above = heard[-1].index_select(0, parents[depth])
+        rest = algebra.disentangle(above, subtrees, up[depth])
+        heard.append(algebra.combine(subtrees, rest, down[depth], rows[: len(rest)]))
     return torch.cat(heard)
 
 
@@ -45,6 +53,21 @@ def fuse(heard: Tensor, trees: WeightedForest) -> Tensor:
     length = heard.norm(dim=1, keepdim=True).clamp_min(1e-12)
     unit = heard / length.where(length.isfinite(), torch.nan)  # or an overflow would pass as zero
     return total.index_add_(0, trees.levels.node, unit) / count
+
+
+class Sums(NamedTuple):
+    """Summaries add up, and crossing an edge multiplies by α and by the `diagonal` of W_A."""
+
+    diagonal: Tensor
+
+    def _send(self, parts: Tensor, weight: Tensor) -> Tensor:
+        return weight.view(-1, *[1] * (parts.dim() - 1)) * (parts * self.diagonal)
+
+    def combine(self, whole: Tensor, parts: Tensor, weight: Tensor, into: Tensor) -> Tensor:
+        return whole.index_add(0, into, self._send(parts, weight))
+
+    def disentangle(self, whole: Tensor, parts: Tensor, weight: Tensor) -> Tensor:
+        return whole - self._send(parts, weight)
 
 
 class ForestAggregator(nn.Module):
@@ -100,7 +123,7 @@ class ForestAggregator(nn.Module):
         if self.query_key is not None:
             query, key = (1 + F.elu(own @ self.query_key.to(own.dtype))).chunk(2, dim=1)
             terms = key[:, :, None] * own[:, None]  # φ(k) ⊗ value
-            heard = (gpu_sweeps.sweep if on_gpu else sweep)(terms, w, trees)
+            heard = gpu_sweeps.sweep(terms, w, trees) if on_gpu else sweep(Sums(w), terms, trees)
             return fuse((query[trees.levels.node, :, None] * heard).sum(1), trees)
         if on_gpu:
             return fuse(gpu_sweeps.sweep(own, w, trees), trees)
