@@ -1,7 +1,8 @@
 """Write a file so that a failure, a kill or a power cut leaves the previous version whole.
 
-The content goes to a scratch file, `.TAG-NAME`, which then takes the file's place. The tag begins
-with the writer's process id, which tells a leftover from work in progress.
+The content goes to a scratch file, `.TAG-NAME`, which then takes the file's place. Meanwhile the
+writer locks `.TAG-writer.lock`. The system frees the lock of a process that dies, which is how a
+later writer tells a leftover from work in progress.
 """
 
 import errno
@@ -9,16 +10,18 @@ import os
 import re
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-import psutil
+from filelock import FileLock
 
 from datamodules.privacy import make_folder
 
+_TAG = 12
 _NAME = 50  # only a name's end is kept, or a long one would pass the file system's limit
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-_SCRATCH = re.compile(r"\.(?P<writer>[0-9a-f]{6})[0-9a-f]{6}-(?P<name>.+)", re.DOTALL)
+_SCRATCH = re.compile(rf"(\.[0-9a-f]{{{_TAG}}}-)(.+)", re.DOTALL)
+_LOCK = "writer.lock"
 
 
 @contextmanager
@@ -33,34 +36,60 @@ def atomic_path(path: Path, *, mask: int = 0, durable: bool = True) -> Iterator[
     name = path.name[-_NAME:]
     remove_scratch(path.parent, lambda end: end == name)
     # Beside the target, because a rename is atomic only within one file system.
-    scratch = path.with_name(f".{os.getpid():06x}{uuid.uuid4().hex[:6]}-{name}")
-    try:
-        scratch.touch(_mode(path) & ~mask, exist_ok=False)
-        yield scratch
-        if durable:
-            _flush(scratch, os.O_RDWR)
-        scratch.replace(path)
-    except OSError as error:
-        if error.errno not in _NO_ROOM:
-            raise
-        kept = " The earlier file is kept." if path.exists() else ""
-        named = OSError(f"There is no room to write {path} ({error.strerror}).{kept}")
-        named.errno = error.errno
-        raise named from error
-    finally:
-        scratch.unlink(missing_ok=True)
+    tag = f".{uuid.uuid4().hex[:_TAG]}-"
+    scratch = path.with_name(tag + name)
+    with ExitStack() as held:
+        with suppress(OSError):  # where nothing can be locked, nothing is cleared either
+            held.enter_context(_locked(path.with_name(tag + _LOCK)))
+        try:
+            scratch.touch(_mode(path) & ~mask, exist_ok=False)
+            yield scratch
+            if durable:
+                _flush(scratch, os.O_RDWR)
+            scratch.replace(path)
+        except OSError as error:
+            if error.errno not in _NO_ROOM:
+                raise
+            kept = " The earlier file is kept." if path.exists() else ""
+            named = OSError(f"There is no room to write {path} ({error.strerror}).{kept}")
+            named.errno = error.errno
+            raise named from error
+        finally:
+            scratch.unlink(missing_ok=True)
     if durable:
         with suppress(OSError):  # Windows and some network drives cannot flush a folder
             _flush(path.parent, os.O_RDONLY)
 
 
 def remove_scratch(folder: Path, is_ours: Callable[[str], bool]) -> None:
-    """Delete what killed writers left in `folder`, of the files whose names `is_ours` accepts."""
-    with suppress(OSError):
+    """Delete what killed writers left in `folder`, and spare the live ones' files.
+
+    A scratch file without a lock may be another program's. `is_ours` decides, from its name's end.
+    """
+    try:
         names = os.listdir(folder)  # noqa: PTH208 (twice as fast in a large folder)
-        for found in filter(None, map(_SCRATCH.fullmatch, names)):
-            if is_ours(found["name"]) and not psutil.pid_exists(int(found["writer"], 16)):
-                (folder / found[0]).unlink(missing_ok=True)
+    except OSError:
+        return
+    found: dict[str, list[str]] = {}
+    for match in filter(None, map(_SCRATCH.fullmatch, names)):
+        found.setdefault(match[1], []).append(match[2])
+    for tag, ends in found.items():
+        if _LOCK in ends or any(map(is_ours, ends)):
+            with suppress(OSError), _locked(folder / (tag + _LOCK)):
+                for end in set(ends) - {_LOCK}:
+                    (folder / (tag + end)).unlink(missing_ok=True)
+
+
+@contextmanager
+def _locked(path: Path) -> Iterator[None]:
+    """Raises `TimeoutError`, an `OSError`, if another holds the lock."""
+    lock = FileLock(path).acquire(timeout=0)
+    try:
+        with lock:
+            yield
+    finally:
+        with suppress(OSError):
+            path.unlink()
 
 
 def _mode(path: Path) -> int:

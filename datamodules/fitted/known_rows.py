@@ -135,6 +135,11 @@ class KnownRows:
         for record in records:
             if record["items"] == "pairs" and "by_id" not in record:
                 self._cannot_tell(record, links, drawn=bool(len(split.val)))
+            elif record["items"] == "nodes" and record["nodes"] == len(links.x):
+                log.warning(
+                    "The earlier model may have passed messages along edges that are held out "
+                    "now, though it was never trained to predict them."
+                )
         if not (stored := pair_filters(records)):
             return
         asked, known = split.parts(links.num_items), rows.pair_parts(records, links.pairs)

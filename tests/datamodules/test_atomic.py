@@ -52,15 +52,15 @@ def test_a_file_that_cannot_be_flushed_replaces_nothing(monkeypatch):
 
 def test_the_next_write_clears_a_killed_one_and_spares_a_live_one_and_other_files():
     def die():
-        with atomic_path(Path("out/a.csv")) as scratch:
+        with atomic_path(Path("out/killed.csv")) as scratch:
             scratch.write_text("half")
             os.kill(os.getpid(), signal.SIGKILL)
 
     process = multiprocessing.get_context("fork").Process(target=die)
     process.start()
     process.join()
-    assert list(Path("out").glob(".*a.csv"))
-    for name in (".fedcba987654-a.csv", ".0123456789ab0-a.csv", ".ba9876543210-notes"):
+    assert list(Path("out").glob(".*killed.csv"))
+    for name in (".0123456789ab-a.csv", ".0123456789ab0-a.csv", ".ba9876543210-notes"):
         Path("out", name).touch()  # an earlier release's leftover, and two of other programs
     with atomic_path(Path("out/a.csv")) as live:
         live.write_text("slow")

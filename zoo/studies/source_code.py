@@ -17,7 +17,8 @@ from torch import Tensor
 from datamodules.cache import fingerprint
 
 _LIBRARIES = ("torch", "torch_geometric", "pytorch_lightning", "lightning_fabric")
-_NOT_FOLLOWED = {"zoo", "datamodules", "callbacks", *_LIBRARIES, *sys.stdlib_module_names}
+OURS = ("zoo", "datamodules", "callbacks")
+_NOT_FOLLOWED = {*OURS, *_LIBRARIES, *sys.stdlib_module_names}
 
 
 def outside_code(classes: Iterable[type]) -> str:
