@@ -9,7 +9,7 @@ from tests.support.easy import Easy
 from zoo.core.hyperparameters import bound_to_data, changes, for_new_data, require_same_options
 
 
-class OwnOptions(zoo.KNNOptions):
+class OwnOptions(zoo.MethodOptions):
     noise: float = zoo.option(0.0, on_resume="free")
     """Only training sees it."""
     pull: float = zoo.option(0.0, tied_to=("domains",))
@@ -21,18 +21,18 @@ class OwnOptions(zoo.KNNOptions):
 class Own(zoo.Method):
     options: OwnOptions
 
-    def __init__(self, spec, edge_dropout: float = 0.0, **options):
+    def __init__(self, spec, edge_dropout: float = 0.0, knn: int | None = None, **options):
         super().__init__(spec, **options)
 
     def forward(self, batch):
         raise NotImplementedError
 
 
-def test_a_declaration_says_what_may_change_on_resume():
+def test_a_declaration_says_what_may_change_on_resume_and_otherwise_the_name_does():
     spec = Easy().spec
     stored = dict(Own(spec).hparams)
-    require_same_options(Own(spec, noise=1, lr=0.5), stored)
-    for name in ("pull", "odd_dropout", "edge_dropout"):
+    require_same_options(Own(spec, noise=1, edge_dropout=0.5, lr=0.5), stored)
+    for name in ("pull", "odd_dropout"):
         with pytest.raises(UsageError, match=rf"^--model.{name} \(it was 0.0\) cannot change"):
             require_same_options(Own(spec, **{name: 0.5}), stored)
 

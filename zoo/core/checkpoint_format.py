@@ -26,7 +26,12 @@ def current(checkpoint: Any, name: object = "The checkpoint", **options: Any) ->
     entries = checkpoint if isinstance(checkpoint, dict) else {}
     if isinstance(entries.get("zoo"), dict) and isinstance(entries["zoo"].get("format"), int):
         return migrations.upgrade_checkpoint(entries, name, **options)
-    raise UsageError(f"{name} was not written by a zoo method. Name a fit's best.ckpt.")
+    kind = ""
+    if "pytorch-lightning_version" in entries:
+        kind = ": it is another Lightning model's"
+    elif entries and all(isinstance(value, torch.Tensor) for value in entries.values()):
+        kind = ": it is a bare state dict, which does not say how to build the model"
+    raise UsageError(f"{name} was not written by a zoo method{kind}. Name a fit's best.ckpt.")
 
 
 def for_lightning(source: str | Path | BinaryIO, kind: type, weights_only: bool) -> BinaryIO:

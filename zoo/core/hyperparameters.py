@@ -1,17 +1,23 @@
 """A method's options as a checkpoint stores them, and which of them a later run may change."""
 
 import io
+import re
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from pytorch_lightning import LightningModule
 from torch import Tensor
 
 from datamodules import Spec
 from datamodules.errors import require, some
-from datamodules.options import Configurable, options_of
+from datamodules.options import Option, options_of
+from zoo.core.options import SAME_TASK
+
+_TIED_BY_NAME = {"knn": ("has_edges",), "label_smoothing": SAME_TASK}
 
 
 def plain(value: Any) -> Any:
@@ -52,9 +58,9 @@ def _opens(value: Any) -> bool:
     return True
 
 
-def changes(model: Any, stored: Mapping[str, Any]) -> dict[str, str]:
+def changes(model: LightningModule, stored: Mapping[str, Any]) -> dict[str, str]:
     """Return each option that differs from the `stored` one, as its flag and its old value."""
-    before = {name: option.default for name, option in options_of(type(model)).items()}
+    before = {name: option.default for name, option in _declarations(type(model)).items()}
     before |= stored
     return {
         name: f"--model.{name} (it was {before.get(name)})"
@@ -65,9 +71,9 @@ def changes(model: Any, stored: Mapping[str, Any]) -> dict[str, str]:
     }
 
 
-def require_same_options(model: Any, stored: Mapping[str, Any]) -> None:
+def require_same_options(model: LightningModule, stored: Mapping[str, Any]) -> None:
     """Refuse to resume under other options than the `stored` ones, but for those that are free."""
-    free = {name for name, o in options_of(type(model)).items() if o.on_resume == "free"}
+    free = {name for name, o in _declarations(type(model)).items() if o.on_resume == "free"}
     changed = [flag for name, flag in changes(model, stored).items() if name not in free]
     require(
         not changed,
@@ -81,16 +87,16 @@ def _as_stored(value: Any) -> Any:
     return list(value) if isinstance(value, tuple) else value
 
 
-def bound_to_data(kind: type[Configurable]) -> set[str]:
+def bound_to_data(kind: type) -> set[str]:
     """Return the names of a method's options that suit some targets or graphs only."""
-    return {name for name, option in options_of(kind).items() if option.tied_to}
+    return {name for name, option in _declarations(kind).items() if option.tied_to}
 
 
 def for_new_data(
-    kind: type[Configurable], stored: Mapping[str, Any], old: Spec, new: Spec | None
+    kind: type, stored: Mapping[str, Any], old: Spec, new: Spec | None
 ) -> dict[str, Any]:
     """Return the `stored` options that still hold for data of the spec `new`, or for any data."""
-    ties = {name: option.tied_to for name, option in options_of(kind).items()}
+    ties = {name: option.tied_to for name, option in _declarations(kind).items()}
     if isinstance(stored.get("class_weights"), list):  # one weight for each of the old classes
         ties["class_weights"] += ("targets", "classes")
     return {
@@ -98,3 +104,13 @@ def for_new_data(
         for name, value in stored.items()
         if all(new is not None and old.get(key) == new.get(key) for key in ties.get(name, ()))
     }
+
+
+def _declarations(kind: Any) -> dict[str, Option]:
+    """A plain parameter of a constructor declares nothing, so its name has to speak for it."""
+    found = options_of(kind)
+    for name in found.keys() - kind.options_class.declared.keys():
+        found[name] = replace(found[name], tied_to=_TIED_BY_NAME.get(name, ()))
+        if re.fullmatch(r"(\w+_)?dropout", name):
+            found[name] = replace(found[name], on_resume="free")
+    return found

@@ -1,9 +1,16 @@
 """Check and prepare the strategy by which a trainer runs a method in several processes."""
 
 import logging
+from pkgutil import resolve_name
 from typing import Any
 
-from pytorch_lightning.strategies import DDPStrategy, DeepSpeedStrategy, SingleDeviceStrategy
+from pytorch_lightning.strategies import (
+    DDPStrategy,
+    DeepSpeedStrategy,
+    FSDPStrategy,
+    ModelParallelStrategy,
+    StrategyRegistry,
+)
 from torch import nn
 
 from datamodules.errors import require
@@ -12,13 +19,20 @@ from zoo.core import ranks
 
 log = logging.getLogger(__name__)
 
+_SHARDING = (DeepSpeedStrategy, FSDPStrategy, ModelParallelStrategy)
 
-def require_whole_weights(strategy: object) -> None:
-    copies = isinstance(strategy, SingleDeviceStrategy | DDPStrategy)
+
+def require_whole_weights(strategy: Any) -> None:
+    """`strategy` is one of Lightning's names, a config with a `class_path`, or a built one."""
+    kind = type(strategy)
+    if isinstance(strategy, str) and strategy in StrategyRegistry:
+        kind = StrategyRegistry[strategy]["strategy"]
+    elif isinstance(strategy, dict):
+        kind = resolve_name(strategy["class_path"])
     require(
-        copies and not isinstance(strategy, DeepSpeedStrategy),  # which extends ddp
-        f"{type(strategy).__name__} may divide the weights, but checkpoints and the choice of the "
-        "best epoch need them whole. Use the strategy ddp: --config configs/ddp.yaml.",
+        not issubclass(kind, _SHARDING),
+        f"{kind.__name__} divides the weights among the processes, but checkpoints and the choice "
+        "of the best epoch need them whole. Use the strategy ddp: --config configs/ddp.yaml.",
     )
 
 
