@@ -16,10 +16,10 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 import torch
-import yaml
 
 from zoo.cli.main import main
 from zoo.core.migrations import FORMAT
+from zoo.records.folder import RunFolder
 
 NODES = "--data GraphFiles --data.nodes nodes.csv --data.edges edges.csv --data.target label"
 TEXTS = "--data Documents --data.path texts.csv --data.target topic"
@@ -87,7 +87,7 @@ def fit(options, folder):
         given = config["data"]["init_args"]
         given |= {k: Path(v).name for k, v in given.items() if str(v).startswith(str(Path.cwd()))}
         torch.save(checkpoint, path)
-        Path(folder, "config.yaml").write_text(yaml.safe_dump(config, sort_keys=False))
+        RunFolder(Path(folder)).write_config(config)
 
 
 def stop_studies():
@@ -126,7 +126,7 @@ def make(target):
             Path("studies").mkdir()
             with chdir("studies"):
                 stop_studies()
-        shutil.copytree(made, target)
+        shutil.copytree(made, target, ignore=shutil.ignore_patterns("*.lock"))
 
 
 if __name__ == "__main__":

@@ -35,7 +35,7 @@ def one_line(cli, line, *more):
         ("--trainer.accelerator tpu", "torch_xla"),
         ("--trainer.accelerator abacus", "abacus"),
         ("--trainer.precision transformer-engine", "transformer_engine"),
-        ("--trainer.strategy deepspeed", "DeepSpeed"),
+        ("--trainer.strategy deepspeed", "whole"),
         ("--trainer.num_nodes 0", "num_nodes"),
         ("--trainer.max_time soon", "DD:HH:MM:SS"),
         ("--trainer.strategy DDPStrategy --trainer.strategy.start_method x", "start_method"),

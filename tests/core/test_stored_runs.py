@@ -13,10 +13,11 @@ from datamodules.options import options_of
 from tests.checkpoints.make import COMPARE, TUNE, make
 from tests.support.helpers import ROOT, checkpoint
 from zoo.core import checkpoint_format
+from zoo.core.migrations import FORMAT
 from zoo.plugins import built_in
 
 STORED = ROOT / "tests" / "checkpoints"
-FOLDERS = sorted(STORED.glob("format*"))
+FOLDERS = [STORED / f"format{number}" for number in range(1, FORMAT + 1)]
 
 
 def assert_same_table(path, expected):

@@ -171,13 +171,12 @@ def test_a_cycle_that_ends_before_the_fit_is_refused(cli):
 
 @pytest.mark.parametrize("name", ["deepspeed_stage_2", "fsdp"])
 def test_strategies_that_divide_the_weights_are_refused(cli, name):
-    said = cli(f"{FIT} --trainer.strategy {name}", status=2).err  # by Lightning, if it cannot run
-    assert name.partition("_")[0] in said.lower() and not Path("run").exists()
+    assert "need them whole" in cli(f"{FIT} --trainer.strategy {name}", status=2).err
 
 
 def test_a_built_strategy_is_refused_too():
     require_whole_weights(DDPStrategy())
-    with pytest.raises(UsageError, match=r"FSDPStrategy .* whole"):
+    with pytest.raises(UsageError, match="FSDPStrategy divides"):
         require_whole_weights(FSDPStrategy())
 
 

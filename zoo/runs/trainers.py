@@ -75,7 +75,8 @@ def bare_trainer(config: RunConfig) -> Trainer:
 def check_trainer(config: RunConfig) -> None:
     """Put the trainer's and W&B's options to those libraries, before any data is read."""
     tracking.check_loggers(config.trainer.get("logger"))
-    require_whole_weights(bare_trainer(config).strategy)
+    require_whole_weights(config.trainer.get("strategy"))
+    bare_trainer(config)
 
 
 def _arguments(options: dict[str, Any]) -> dict[str, Any]:

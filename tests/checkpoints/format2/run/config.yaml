@@ -1,0 +1,70 @@
+format: 2
+seed_everything: 0
+trainer:
+  devices: 1
+  max_epochs: 4
+  num_sanity_val_steps: 0
+  log_every_n_steps: 1
+  enable_model_summary: false
+  use_distributed_sampler: false
+model:
+  class_path: zoo.GCN
+  init_args:
+    hidden_channels: 8
+    num_layers: 2
+    dropout: 0.5
+    input_dropout: 0.0
+    norm: none
+    residual: false
+    jumping_knowledge: none
+    linear_head: false
+    knn: null
+    lr: 0.01
+    weight_decay: 0.0005
+    schedule: plateau
+    lr_warmup_epochs: 0.0
+    class_weights: null
+    regression_loss: null
+    pooling: null
+    link_head: null
+    metric: null
+data:
+  class_path: datamodules.GraphFiles
+  init_args:
+    nodes: nodes.csv
+    edges: edges.csv
+    graphs: null
+    path: null
+    target: label
+    graph_column: null
+    source_column: null
+    target_column: null
+    weight_column: null
+    link_column: null
+    bipartite: null
+    drop: null
+    numeric: null
+    categorical: null
+    text: null
+    text_model: null
+    structure: null
+    unknown_nodes: refuse
+    target_kind: null
+    id_column: null
+    split_column: null
+    missing: null
+    task: null
+    split: null
+    metric: null
+    batch_size: null
+    num_parts: null
+    num_neighbors: null
+    directed: null
+    seed: null
+    delete_edges: 0.0
+    add_edges: 0.0
+    text_encoding: null
+optimizer: null
+lr_scheduler: null
+patience: 100
+diagnostics: 0
