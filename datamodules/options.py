@@ -96,7 +96,7 @@ class Option:
         return f"{self.name} must be {_describe(self.type)}, not {shown}."
 
 
-def option(default: Any, help: str = "", **rules: Any) -> Any:
+def option(default: Any, **rules: Any) -> Any:
     """Give rules to an option in an `Options` class. An option without any needs only its default.
 
     Its annotation gives its type, and the docstring below it gives its help, for `--help`, `help()`
@@ -116,7 +116,7 @@ def option(default: Any, help: str = "", **rules: Any) -> Any:
             agrees with the old on these, and otherwise returns to the default.
         cli_type (type): A narrower type for the command line, if Python may also pass objects.
     """
-    return Option(default=default, help=help, **rules)
+    return Option(default=default, **rules)
 
 
 @dataclass_transform(kw_only_default=True, frozen_default=True)

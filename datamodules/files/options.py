@@ -40,30 +40,22 @@ def _as_names(given: Any) -> Any:
 class TableOptions(Options):
     """What every source that reads a table takes."""
 
-    target: Names = option(
-        None,
-        "The column or columns to predict. A blank cell is unlabelled. Defaults to a column named "
-        "`label`, `target`, `class` or `y`. When links are predicted, it is only left out.",
-    )
-    target_kind: TargetKind | None = option(
-        None, "What the target holds. By default its name and its values decide."
-    )
-    id_column: str | None = option(
-        None,
-        "The column of ids. Defaults to one named `id` or the like, the one that holds the edges' "
-        "ids, or a DataFrame's named index. Without one, the ids are row numbers from 0.",
-    )
-    split_column: str | None = option(
-        None,
-        "A column of `train`, `val`, `test` or blank, or one of the parts' masks. Defaults to the "
-        "column that holds those words, or to masks that are named like `train_mask`.",
-    )
+    target: Names = option(None)
+    """The column or columns to predict. A blank cell is unlabelled. Defaults to a column named
+    `label`, `target`, `class` or `y`. When links are predicted, it is only left out."""
+    target_kind: TargetKind | None = None
+    """What the target holds. By default its name and its values decide."""
+    id_column: str | None = None
+    """The column of ids. Defaults to one named `id` or the like, the one that holds the edges' ids,
+    or a DataFrame's named index. Without one, the ids are row numbers from 0."""
+    split_column: str | None = None
+    """A column of `train`, `val`, `test` or blank, or one of the parts' masks. Defaults to the
+    column that holds those words, or to masks that are named like `train_mask`."""
     missing: str | int | float | list[str | int | float | None] | None = option(
-        None,
-        "The cells that mark a target or a number as not known, such as `[NA]`. With `[]`, such a "
-        "word in the target is a class.",
-        cli_type=str | list[str | float | None] | None,
+        None, cli_type=str | list[str | float | None] | None
     )
+    """The cells that mark a target or a number as not known, such as `[NA]`. With `[]`, such a word
+    in the target is a class."""
 
     def __post_init__(self) -> None:
         own = vars(self)
@@ -91,54 +83,39 @@ class TableOptions(Options):
 class GraphOptions(TableOptions):
     """How the tables of nodes, edges and graphs are joined, and what their columns become."""
 
-    graph_column: str | None = option(
-        None,
-        "For many graphs, the column that says which one a row belongs to. Defaults to `graph` or "
-        "`graph_id`.",
-    )
-    source_column: str | None = option(
-        None, "Where an edge starts. Defaults to `source`, `from`, `src` or the like, or the first."
-    )
-    target_column: str | None = option(
-        None, "Where an edge ends. Defaults to `target`, `to`, `dst` or the like, or the second."
-    )
-    weight_column: str | None = option(
-        None,
-        "The edges' weights, which are above 0. Defaults to `weight` or, without a header, to a "
-        "third column of positive numbers.",
-    )
-    link_column: str | None = option(
-        None, "A column of the edges that is 1 for a link and 0 for a pair that is none."
-    )
-    bipartite: bool | None = option(
-        None,
-        "Whether an edge's ends are two kinds of node, such as users and items, each with its own "
-        "ids. By default the columns' names and contents decide.",
-    )
-    drop: Names = option(None, "The columns to leave out.")
-    numeric: Names = option(
-        None, "The columns to read as numbers, even if they seem to be ids or a copy of the target."
-    )
-    categorical: Names = option(
-        None, "The columns to read as categories, even if they are numbers."
-    )
-    text: Names = option(None, "The columns to read as free text.")
-    text_model: str | None = option(
-        None,
-        "A sentence-transformers model, by its Hugging Face name or its folder, that embeds free "
-        "text in place of TF-IDF. Needs the `text` extra.",
-    )
-    structure: Structure | None = option(
-        None,
-        "Features from the edges. `degrees` is a node's one-hot degree, up to 63. `positions` adds "
-        "128 numbers that nearby nodes share, and that belong to one graph. By default, only nodes "
-        "without features get any: `positions` in one graph, and `degrees` in many.",
-    )
-    unknown_nodes: UnknownNodes = option(
-        "refuse",
-        "What to do if an edge's end is not in `nodes`: `refuse` the data, `drop` the edge, or "
-        "`add` the node, without features or a label.",
-    )
+    graph_column: str | None = None
+    """For many graphs, the column that says which one a row belongs to. Defaults to `graph` or
+    `graph_id`."""
+    source_column: str | None = None
+    """Where an edge starts. Defaults to `source`, `from`, `src` or the like, or the first."""
+    target_column: str | None = None
+    """Where an edge ends. Defaults to `target`, `to`, `dst` or the like, or the second."""
+    weight_column: str | None = None
+    """The edges' weights, which are above 0. Defaults to `weight` or, without a header, to a third
+    column of positive numbers."""
+    link_column: str | None = None
+    """A column of the edges that is 1 for a link and 0 for a pair that is none."""
+    bipartite: bool | None = None
+    """Whether an edge's ends are two kinds of node, such as users and items, each with its own ids.
+    By default the columns' names and contents decide."""
+    drop: Names = option(None)
+    """The columns to leave out."""
+    numeric: Names = option(None)
+    """The columns to read as numbers, even if they seem to be ids or a copy of the target."""
+    categorical: Names = option(None)
+    """The columns to read as categories, even if they are numbers."""
+    text: Names = option(None)
+    """The columns to read as free text."""
+    text_model: str | None = None
+    """A sentence-transformers model, by its Hugging Face name or its folder, that embeds free text
+    in place of TF-IDF. Needs the `text` extra."""
+    structure: Structure | None = None
+    """Features from the edges. `degrees` is a node's one-hot degree, up to 63. `positions` adds 128
+    numbers that nearby nodes share, and that belong to one graph. By default, only nodes without
+    features get any: `positions` in one graph, and `degrees` in many."""
+    unknown_nodes: UnknownNodes = "refuse"
+    """What to do if an edge's end is not in `nodes`: `refuse` the data, `drop` the edge, or `add`
+    the node, without features or a label."""
 
     @property
     def roles(self) -> list[tuple[str, str]]:
@@ -176,24 +153,17 @@ class GraphOptions(TableOptions):
 class TextOptions(Options):
     """How documents are cut into words, and which are known. A fitted model keeps its own."""
 
-    vectors: str | Path | None = option(
-        None,
-        "A text file of word vectors in GloVe's format, which stay frozen. Without it, they are "
-        "learned. Only `fit` reads it.",
-    )
-    max_tokens: int | None = option(
-        None,
-        "A document ends after so many tokens, by default 1,000. Time grows with the square of its "
-        "length.",
-        at_least=1,
-    )
-    min_count: int | None = option(
-        None,
-        "How often a word must occur in the training documents to be known. Defaults to once per "
-        "100,000 tokens, but between 2 and 10. Unless it is 1, a word must be in two texts.",
-        at_least=1,
-    )
-    max_words: int | None = option(None, "The most words to know, by default 10,000.", at_least=1)
+    vectors: str | Path | None = None
+    """A text file of word vectors in GloVe's format, which stay frozen. Without it, they are
+    learned. Only `fit` reads it."""
+    max_tokens: int | None = option(None, at_least=1)
+    """A document ends after so many tokens, by default 1,000. Time grows with the square of its
+    length."""
+    min_count: int | None = option(None, at_least=1)
+    """How often a word must occur in the training documents to be known. Defaults to once per
+    100,000 tokens, but between 2 and 10. Unless it is 1, a word must be in two texts."""
+    max_words: int | None = option(None, at_least=1)
+    """The most words to know, by default 10,000."""
 
     def files(self) -> dict[str, Path]:
         return {"vectors": Path(self.vectors).expanduser().absolute()} if self.vectors else {}

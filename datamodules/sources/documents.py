@@ -26,17 +26,12 @@ _TEXTS = ("text", "document", "review", "body", "content", "sentence", "message"
 class DocumentsOptions(TableOptions, TextOptions, DataOptions):
     positional = ("path", "target")
 
-    path: TableInput | Frame = option(
-        REQUIRED,
-        "A table with a header and a document in each row, as a file or a DataFrame; or a folder "
-        "that has a sub-folder of text files for each class.",
-        cli_type=str | Path,
-    )
-    text_column: str | None = option(
-        None,
-        "The column of documents. Defaults to one named `text`, `review` or the like, or else to "
-        "the one with by far the most words.",
-    )
+    path: TableInput | Frame = option(REQUIRED, cli_type=str | Path)
+    """A table with a header and a document in each row, as a file or a DataFrame; or a folder that
+    has a sub-folder of text files for each class."""
+    text_column: str | None = None
+    """The column of documents. Defaults to one named `text`, `review` or the like, or else to the
+    one with by far the most words."""
 
     def __post_init__(self) -> None:
         vars(self)["path"] = as_input(self.path, "documents")

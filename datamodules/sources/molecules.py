@@ -28,15 +28,11 @@ _IDS = ("id", "mol_id", "molecule_id", "molecule id", "compound_id", "compound i
 class MoleculesOptions(TableOptions, DataOptions):
     positional = ("path", "target")
 
-    path: TableInput | Frame = option(
-        REQUIRED,
-        "A table with a header and a molecule in each row, as a file or a DataFrame; an SD file; "
-        "or a `.smi` list.",
-        cli_type=str | Path,
-    )
-    smiles_column: str | None = option(
-        None, "The column of SMILES strings. Defaults to the only one that fits."
-    )
+    path: TableInput | Frame = option(REQUIRED, cli_type=str | Path)
+    """A table with a header and a molecule in each row, as a file or a DataFrame; an SD file; or a
+    `.smi` list."""
+    smiles_column: str | None = None
+    """The column of SMILES strings. Defaults to the only one that fits."""
 
     def __post_init__(self) -> None:
         vars(self)["path"] = as_input(self.path, "molecules")

@@ -23,9 +23,9 @@ LOW_RATES = RATES | {"lr": {"low": 2e-4, "high": 0.01, "log": True}}
 DROPOUT = {"low": 0.0, "high": 0.7, "step": 0.1}
 
 
-def dropout_rate(default: float | None, help: str = "") -> Any:
+def dropout_rate(default: float | None) -> Any:
     """Declare a dropout rate. It leaves evaluation as it is, so a resumed run may change it."""
-    return option(default, help, at_least=0, below=1, on_resume="free")
+    return option(default, at_least=0, below=1, on_resume="free")
 
 
 class MethodOptions(Options):
