@@ -98,7 +98,7 @@ def _outside_defaults(config: dict[str, Any]) -> dict[str, Any]:
 
     For the zoo's own, a migration has filled in the old value, which may not be the default.
     """
-    found = {}
+    found: dict[str, Any] = {}
     for section in filter(config.get, COMPONENTS):
         path = config[section].get("class_path", "zoo")
         module, _, name = path.rpartition(".")
