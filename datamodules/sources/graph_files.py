@@ -1,7 +1,6 @@
 """A user's own tables and graph files."""
 
 import logging
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,25 +19,22 @@ from datamodules.spec import Spec
 log = logging.getLogger(__name__)
 
 _INPUTS = ("nodes", "edges", "graphs", "path")
-_input = partial(option, None, cli_type=str | Path | None)
 
 
 class GraphFilesOptions(GraphOptions, DataOptions):
     positional = (*_INPUTS, "target")
 
-    nodes: TableInput | Frame | None = _input(
-        "A table with one row per node. Its columns without another role are features."
-    )
-    edges: TableInput | Frame | None = _input(
-        "A table of edges, or a file with an adjacency matrix. Without it, each node is linked to "
-        "its nearest rows."
-    )
-    graphs: TableInput | Frame | None = _input("For many graphs, a table with one row per graph.")
-    path: TableInput | Frame | NetworkX | Network | None = _input(
-        "The whole graph: a GraphML, GML, GEXF, Pajek, Matrix Market or NPZ file, a networkx "
-        "graph, or a folder or a workbook whose files or sheets are named `nodes`, `edges` and "
-        "`graphs`. Those three options replace its parts."
-    )
+    nodes: TableInput | Frame | None = option(None, cli_type=str | Path | None)
+    """A table with one row per node. Its columns without another role are features."""
+    edges: TableInput | Frame | None = option(None, cli_type=str | Path | None)
+    """A table of edges, or a file with an adjacency matrix. Without it, each node is linked to its
+    nearest rows."""
+    graphs: TableInput | Frame | None = option(None, cli_type=str | Path | None)
+    """For many graphs, a table with one row per graph."""
+    path: TableInput | Frame | NetworkX | Network | None = option(None, cli_type=str | Path | None)
+    """The whole graph: a GraphML, GML, GEXF, Pajek, Matrix Market or NPZ file, a networkx graph, or
+    a folder or a workbook whose files or sheets are named `nodes`, `edges` and `graphs`. Those
+    three options replace its parts."""
 
     def __post_init__(self) -> None:
         vars(self).update({name: _as_input(getattr(self, name), name) for name in _INPUTS})
