@@ -33,7 +33,7 @@ def training_step(plain: bool) -> tuple[float, float]:
 
     def work() -> None:
         optimizer.zero_grad()
-        sum(model._weighted(model._encode(batch, mask=True)).values()).backward()
+        sum(model._encode(batch, mask=True).losses.values()).backward()
         optimizer.step()
 
     return seconds(work, 0), peak_memory_mb() - before / 2**20
