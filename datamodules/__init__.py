@@ -2,6 +2,7 @@
 
 from datamodules.base import GraphDataModule
 from datamodules.cache import Cache
+from datamodules.chemistry.codes import holds_molecules
 from datamodules.data_options import DataOptions
 from datamodules.errors import UsageError
 from datamodules.graph import GraphCollection, NodeGraph, Split
@@ -9,6 +10,7 @@ from datamodules.options import Options, option, options_of
 from datamodules.precompute.context import Context
 from datamodules.precompute.eigenpairs import Eigenpairs
 from datamodules.precompute.knn import KNNGraph
+from datamodules.precompute.molecular import Descriptors, Fingerprints
 from datamodules.precompute.random_features import RandomFeatures
 from datamodules.precompute.return_probabilities import ReturnProbabilities
 from datamodules.precompute.spanning_trees import Forest, SpanningTrees
@@ -29,10 +31,12 @@ __all__ = [
     "Cache",
     "Context",
     "DataOptions",
+    "Descriptors",
     "Documents",
     "DomainShift",
     "Eigenpairs",
     "FewShot",
+    "Fingerprints",
     "Forest",
     "GraphCollection",
     "GraphDataModule",
@@ -52,6 +56,7 @@ __all__ = [
     "Step",
     "UsageError",
     "Walks",
+    "holds_molecules",
     "option",
     "options_of",
 ]

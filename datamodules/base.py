@@ -305,7 +305,9 @@ class GraphDataModule(Configurable, LightningDataModule, ABC):
     def fingerprint_inputs(self) -> str:
         """Hash the features and the edges, with the settings of any attack on them."""
         graph, attack = self.cleaned_graph, (self.options.delete_edges, self.options.add_edges)
-        held = graph.edge_index, graph.edge_weight, graph.edge_attr
+        held = [graph.edge_index, graph.edge_weight, graph.edge_attr]
+        if isinstance(graph, GraphCollection) and graph.graph_attr is not None:
+            held.append(graph.graph_attr)
         return fingerprint(graph.features_with(graph.edge_index), *held, repr(attack))[:16]
 
     # A fitted model's say in how the data is read and split

@@ -31,6 +31,7 @@ def describe(graph: GraphData, split: Split) -> dict[str, Any]:
     coded = many and (many.node_categories or many.tokens)
     optional["table_columns"] = [] if coded else table_columns(_own_features(graph))
     optional |= {"tokens": many.tokens} if many and many.tokens else {}
+    optional |= {"num_graph_features": width} if (width := graph.num_graph_features) else {}
     return {
         "level": _level(graph),
         "collection": many is not None,
@@ -174,6 +175,7 @@ def check_fit(graph: GraphData, spec: Spec) -> None:
     for name, fitted, now in (
         ("features", spec["num_features"], graph.num_features),
         ("edge features", spec["num_edge_features"], graph.num_edge_features),
+        ("features beside each graph", spec.get("num_graph_features", 0), graph.num_graph_features),
     ):
         require(now == fitted, f"The model was fitted on {fitted} {name}; this data has {now}.")
     require(

@@ -129,6 +129,10 @@ class GraphData:
         return 0 if self.edge_attr is None else self.edge_attr.size(1)
 
     @property
+    def num_graph_features(self) -> int:
+        return 0
+
+    @property
     def has_classes(self) -> bool:
         return self.target_kind in ("binary", "multiclass")
 
@@ -238,6 +242,7 @@ class GraphCollection(GraphData):
         node_categories: If given, column j of `x` holds codes below `node_categories[j]`. Batches
             hold them one-hot, side by side.
         edge_categories: The same for `edge_attr`.
+        graph_attr: [G, F] features of whole graphs, which a head reads beside the read-out.
         scaffolds: Returns [G] group numbers for the scaffold split.
         node_ids: A name for each node. Defaults to `graph:number`.
         input_order: [N], the nodes in the order in which the input listed them, if that differs.
@@ -249,6 +254,7 @@ class GraphCollection(GraphData):
     level: Level = "graph"
     node_categories: Sequence[int] = ()
     edge_categories: Sequence[int] = ()
+    graph_attr: Tensor | None = None
     scaffolds: Callable[[], Tensor] | None = None
     node_ids: Sequence[str] = ()
     input_order: Tensor | None = None
@@ -266,6 +272,10 @@ class GraphCollection(GraphData):
     @property
     def num_edge_features(self) -> int:
         return sum(self.edge_categories) or super().num_edge_features
+
+    @property
+    def num_graph_features(self) -> int:
+        return 0 if self.graph_attr is None else self.graph_attr.size(1)
 
     @cached_property
     def labelled(self) -> Tensor:

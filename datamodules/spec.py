@@ -46,6 +46,7 @@ class Spec(TypedDict):
         table_columns: The columns of `x` that read as a table's, and not as words, codes or an
             embedding. `Context` describes these.
         largest_graph: In a collection, the most nodes that one graph has.
+        num_graph_features: Present if a collection has `graph_attr`; its width.
         tokens: Present if `x` holds word numbers, as under `Documents`. Its `words` counts them,
             the unknown word 0 included, and its `vectors` are None or frozen word vectors.
         few_shot: Present under `FewShot`, where the other keys describe the target.
@@ -79,6 +80,7 @@ class Spec(TypedDict):
     target_spread: NotRequired[list[float]]
     table_columns: NotRequired[list[int]]
     largest_graph: NotRequired[int]
+    num_graph_features: NotRequired[int]
     tokens: NotRequired[dict[str, Any]]
     few_shot: NotRequired[bool]
     new_target: NotRequired[bool]

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from zoo.core.output import NonFiniteLoss as NonFiniteLoss
     from zoo.core.output import Output as Output
     from zoo.core.presets import PresetOptions as PresetOptions
+    from zoo.core.soap import SOAP as SOAP
     from zoo.methods.agentgfm.module import AgentGFM as AgentGFM
     from zoo.methods.baselines.module import GAT as GAT
     from zoo.methods.baselines.module import GCN as GCN

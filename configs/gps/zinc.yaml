@@ -1,9 +1,11 @@
-# GPS on ZINC-12k, with the size and the schedule of the GSSC recipe. Never run to the end.
+# GPS on ZINC-12k, with the size, the optimiser and about the CPU time of the GSSC recipe.
 seed_everything: 0
 patience: null
 trainer:
-  max_epochs: 180
+  max_epochs: 45
   gradient_clip_val: 1.0
+optimizer:
+  class_path: zoo.SOAP
 model:
   class_path: zoo.GPS
   init_args:
@@ -14,8 +16,8 @@ model:
     walk_channels: 28
     pooling: sum
     regression_loss: mae
-    lr: 0.002
-    weight_decay: 0.05
+    lr: 0.004
+    weight_decay: 0.04
     schedule: cosine
     lr_warmup_epochs: 3
 data:

@@ -1,24 +1,31 @@
 # GSSC counts the 5-cycles through each node, from the whole spectrum and without return
-# probabilities, which would give the answer away.
+# probabilities, which would give the answer away. The adjacency matrix, the polynomials, the
+# kernel on the edges and SOAP are our choices.
 seed_everything: 0
 patience: null
 trainer:
-  max_epochs: 100
+  max_epochs: 80
   gradient_clip_val: 1.0
+optimizer:
+  class_path: zoo.SOAP
 model:
   class_path: zoo.GSSC
   init_args:
-    num_layers: 3
-    hidden_channels: 64
-    eigenpairs: 29
+    num_layers: 2
+    hidden_channels: 32
+    eigenpairs: 30
+    laplacian: adjacency
+    phi: polynomial
+    phi_channels: 7
+    edge_kernel: true
     gain: per_channel
-    norm: layer
+    norm: none
     walk_steps: 0
     regression_loss: mae
-    lr: 0.003
+    lr: 0.006
     weight_decay: 0.0
     schedule: cosine
-    lr_warmup_epochs: 3
+    lr_warmup_epochs: 1
 data:
   class_path: datamodules.Benchmark
   init_args:

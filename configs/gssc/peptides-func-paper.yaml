@@ -8,6 +8,7 @@ trainer:
 model:
   class_path: zoo.GSSC
   init_args:
+    preset: classic
     local: gatedgcn
     num_layers: 3
     hidden_channels: 100

@@ -1,9 +1,11 @@
-# GSSC on ZINC-12k, sized to finish within an hour on two cores.
+# GSSC on ZINC-12k, sized for twenty minutes on one core. The polynomials and SOAP are our choices.
 seed_everything: 0
 patience: null
 trainer:
-  max_epochs: 180
+  max_epochs: 160
   gradient_clip_val: 1.0
+optimizer:
+  class_path: zoo.SOAP
 model:
   class_path: zoo.GSSC
   init_args:
@@ -11,13 +13,16 @@ model:
     num_layers: 6
     hidden_channels: 64
     eigenpairs: 16
-    global_dropout: 0.2
+    laplacian: normalised
+    phi: polynomial
+    gain: per_channel
+    global_dropout: 0.15
     walk_steps: 20
     walk_channels: 28
     pooling: sum
     regression_loss: mae
-    lr: 0.002
-    weight_decay: 0.05
+    lr: 0.004
+    weight_decay: 0.04
     schedule: cosine
     lr_warmup_epochs: 3
 data:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Literal
 
-from datamodules.files.encoders.smiles import ATOM_CATEGORIES, BOND_CATEGORIES
+from datamodules.chemistry.codes import ATOM_CATEGORIES, BOND_CATEGORIES
 from datamodules.spec import Level, TargetKind
 
 Scaling = Literal["none", "rows", "columns"]
@@ -98,6 +98,7 @@ _RANDOM = "60/20/20"
 _TWITCH = {"DE": "DE", "EN": "ENGB", "ES": "ES", "FR": "FR", "PT": "PTBR", "RU": "RU"}
 _DEEZER = {"name": "deezer_europe", "id": "id", "label": "target", "features": 31241}
 _PEPTIDES, _HIV = _molecules("multilabel"), _molecules("binary", "HIV_active")
+_DESCRIBED = _molecules("regression")
 _PEPTIDES_TABLE = Entry("peptides", "peptides-functional", metric="ap", graphs=_PEPTIDES)
 _ZINC = Graphs("graph", "regression", (28,), (4,), ("penalised_logp",))
 _CAPPED_DEGREES = Graphs(node_categories=(401,))
@@ -143,6 +144,7 @@ CATALOGUE: Entries = {
     **_molecule_net("BBBP", "binary", "p_np"),
     **_molecule_net("HIV", "binary", "HIV_active"),
     "ogbg-molhiv": _ogb("ogb", "ogbg_molhiv", "hiv", "scaffold", metric="roc_auc", graphs=_HIV),
+    "HIV-descriptors": Entry("descriptors", split="98/1/1", metric="r2", graphs=_DESCRIBED),
     **_long_range("Peptides-func", metric="ap", graphs=_PEPTIDES, variant=_PEPTIDES_TABLE),
     **_long_range("Peptides-struct", metric="mae", graphs=_molecules("regression")),
     **_long_range("PascalVOC-SP", metric="macro_f1", graphs=Graphs("node")),

@@ -9,8 +9,8 @@ from torch_geometric.data import Data
 from torch_geometric.transforms import LocalDegreeProfile
 from torch_geometric.utils import to_undirected
 
-from datamodules.benchmarks import raw_files, tree_match
-from datamodules.benchmarks.catalogue import Entry
+from datamodules.benchmarks import pretraining, raw_files, tree_match
+from datamodules.benchmarks.catalogue import CATALOGUE, Entry
 from datamodules.benchmarks.own_formats import PARSERS, add_masks
 from datamodules.errors import require
 from datamodules.files.columns.targets import read_labels
@@ -23,6 +23,7 @@ from datamodules.splitting.listed import from_masks
 from datamodules.splitting.splits import fold
 
 _FOLDS = 10
+_SOURCE_AND_ASSAYS = ("ogbg-molhiv", "ESOL", "FreeSolv", "BBBP")
 
 
 def read(name: str, entry: Entry, chiral_scaffolds: bool) -> GraphCollection:
@@ -39,13 +40,19 @@ def read(name: str, entry: Entry, chiral_scaffolds: bool) -> GraphCollection:
         return molecules.collect(table, "smiles", scaffolds, **parsed, **labels)
     if entry.reader == "trees":
         return tree_match.generate(entry.arguments["depth"])
+    codes = {"node_categories": about.node_categories, "edge_categories": about.edge_categories}
+    if entry.reader == "descriptors":
+        hiv, *assays = (read(each, CATALOGUE[each], False) for each in _SOURCE_AND_ASSAYS)
+        union, names = pretraining.build(hiv, assays)
+        graphs = from_union(union, about.kind, None, **codes)
+        graphs.targets = names
+        return graphs
     if entry.reader == "cycles":
         from datamodules.benchmarks import cycles  # and with it networkx
 
         union = _consecutive(cycles.load(entry.arguments["length"]), cycles.PARTS)
     else:
         union = raw_files.load(name, entry, PARSERS.get(entry.reader, _parse_pyg))
-    codes = {"node_categories": about.node_categories, "edge_categories": about.edge_categories}
     graphs = from_union(union, about.kind, None, **codes)
     graphs.targets = about.targets or graphs.targets
     if "train_mask" in union:

@@ -80,7 +80,49 @@ class TableOptions(Options):
         return read_labels(table, self.targets, self.target_kind, spec, self.missing_cells)
 
 
-class GraphOptions(TableOptions):
+class ColumnOptions(TableOptions):
+    """For a source whose columns can be features."""
+
+    numeric: Names = option(None)
+    """The columns to read as numbers, such as a temperature. No other is used unasked."""
+    categorical: Names = option(None)
+    """The columns to read as categories, such as a solvent's name."""
+
+    @property
+    def roles(self) -> list[tuple[str, str]]:
+        """Each column that is named as a feature or as dropped, with that role."""
+        asked = {"numbers": self.numeric, "categories": self.categorical}
+        return [(name, role) for role, names in asked.items() for name in as_list(names)]
+
+    @cached_property
+    def named(self) -> dict[str, str]:
+        """The `roles`, by the keys of the columns' names."""
+        return {key(name): role for name, role in self.roles}
+
+    def role_of(self, column: str) -> str | None:
+        """What is asked for a column, or for the vector that it is an entry of."""
+        return self.named.get(key(column)) or self.named.get(key(whole_name(column)))
+
+    @property
+    def gaps(self) -> list[str]:
+        """The words of `missing`. A number that marks a target's gaps may be a feature's value."""
+        return sorted(gap_words([w for w in self.missing_cells or () if not NUMBER.fullmatch(w)]))
+
+    @property
+    def text_model_name(self) -> str | None:
+        return None
+
+    def flag(self, name: str, columns: Sequence[str]) -> str:
+        """The flag that adds these columns to the option `name`."""
+        columns = list(dict.fromkeys([*as_list(getattr(self, name)), *columns]))
+        return f"--data.{name} {as_flag(columns)}"
+
+    def how_to_drop(self, columns: Sequence[str]) -> str:
+        """The words that follow "leave it out"."""
+        return "of --data.numeric and --data.categorical"
+
+
+class GraphOptions(ColumnOptions):
     """How the tables of nodes, edges and graphs are joined, and what their columns become."""
 
     graph_column: str | None = None
@@ -119,24 +161,8 @@ class GraphOptions(TableOptions):
 
     @property
     def roles(self) -> list[tuple[str, str]]:
-        """Each column that is named as a feature or as dropped, with that role."""
-        asked = {"numbers": self.numeric, "categories": self.categorical, "text": self.text}
-        asked[DROPPED] = self.drop
-        return [(name, role) for role, names in asked.items() for name in as_list(names)]
-
-    @cached_property
-    def named(self) -> dict[str, str]:
-        """The `roles`, by the keys of the columns' names."""
-        return {key(name): role for name, role in self.roles}
-
-    def role_of(self, column: str) -> str | None:
-        """What is asked for a column, or for the vector that it is an entry of."""
-        return self.named.get(key(column)) or self.named.get(key(whole_name(column)))
-
-    @property
-    def gaps(self) -> list[str]:
-        """The words of `missing`. A number that marks a target's gaps may be a feature's value."""
-        return sorted(gap_words([w for w in self.missing_cells or () if not NUMBER.fullmatch(w)]))
+        others = {"text": self.text, DROPPED: self.drop}.items()
+        return super().roles + [(name, role) for role, names in others for name in as_list(names)]
 
     @property
     def text_model_name(self) -> str | None:
@@ -144,10 +170,8 @@ class GraphOptions(TableOptions):
         is_folder = self.text_model and (folder := Path(self.text_model).expanduser()).is_dir()
         return str(folder.absolute()) if is_folder else self.text_model or None
 
-    def flag(self, name: str, columns: Sequence[str]) -> str:
-        """The flag that adds these columns to the option `name`."""
-        columns = list(dict.fromkeys([*as_list(getattr(self, name)), *columns]))
-        return f"--data.{name} {as_flag(columns)}"
+    def how_to_drop(self, columns: Sequence[str]) -> str:
+        return f"with {self.flag('drop', columns)}" if columns else "with --data.drop"
 
 
 class TextOptions(Options):

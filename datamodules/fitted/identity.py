@@ -58,6 +58,8 @@ def digest(graph: GraphData, split: Split, ids: np.ndarray) -> dict[str, Any]:
         "labels": _total(rows + _row_keys(graph.y.double().nan_to_num(-1.5))),
         "split": _total(items + parts),
     }
+    if isinstance(graph, GraphCollection) and graph.graph_attr is not None:
+        found["extra columns"] = _sketch(graph.graph_attr, ids)
     given = {"edge weights": graph.edge_weight, "edge features": graph.edge_attr}
     carried = {name: values for name, values in given.items() if values is not None}
     if carried and graph.edge_index is not None:

@@ -9,18 +9,19 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from datamodules.errors import UsageError, require_choice
+from datamodules.errors import UsageError, require, require_choice
 from datamodules.precompute import components, eigensolver
 from datamodules.precompute.step import Step, ptr_of, require_within
 from datamodules.progress import progress
 
-Laplacian = Literal["combinatorial", "normalised"]
+Laplacian = Literal["combinatorial", "normalised", "adjacency"]
 
 MAX_EIGENPAIRS = 1024
 MAX_BYTES = 2**34
 _DENSE_NODES = 800
 _MAX_DENSE_NODES = 10_000
 _ENTRIES_AT_ONCE = 2**21
+_ZERO = 1e-9  # an eigenvalue of A that is smaller is rounding
 _TIE = 1e-6  # relative; far above either solver's error in an eigenvalue
 
 
@@ -30,12 +31,14 @@ class Eigenpairs(Step):
 
     Edges count as undirected and unweighted. Attaches `eigenvalues` [G, d], ascending,
     `eigenvectors` [N, d], of unit norm, and `null_vector` [N], each component's positive one. An
-    unused slot is zero in both values and vectors, so `eigenvalues > 0` is the mask. A vector's
+    unused slot is zero in both values and vectors, so `eigenvalues != 0` is the mask. A vector's
     sign makes the sum of its cubes positive, so that solvers agree unless the graph is symmetric.
 
     Attributes:
         count: d.
-        laplacian: D − A, or I − D^(-1/2) A D^(-1/2).
+        laplacian: D − A, or I − D^(-1/2) A D^(-1/2). `adjacency` takes A itself, whose powers count
+            walks. Its eigenvalues have signs and come largest in size first, its `null_vector` is
+            constant, and a component may have 10,000 nodes at most.
         split_ties: Cut at d even inside a repeated eigenvalue, whose basis is arbitrary. By
             default such a group is left out whole.
     """
@@ -81,11 +84,13 @@ class Eigenpairs(Step):
         arrays = {"eigenvalues": values, "eigenvectors": vectors, "null_vector": null}
         return {name: torch.from_numpy(array) for name, array in arrays.items()}
 
-    def _solve(self, blocks: sp.csr_array, n: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def _solve(self, blocks: sp.csr_array, n: int) -> tuple[np.ndarray, ...]:
         """Return [B, k] values, [B, n, k] vectors and [B, n] null vectors, k = min(d + 1, n − 1).
 
         Null vectors are told by counting: a threshold would also take a long path's slowest modes.
         """
+        if self.laplacian == "adjacency":
+            return self._solve_adjacency(blocks, n)
         degree = blocks.sum(1).reshape(-1, n)
         combinatorial, k = self.laplacian == "combinatorial", min(self.count + 1, n - 1)
         null = np.ones_like(degree) if combinatorial else np.sqrt(degree.clip(1))
@@ -117,22 +122,37 @@ class Eigenpairs(Step):
             raise ArithmeticError(f"The dense eigensolver left a residual of {residual:.1e}.")
         return values, vectors, null
 
+    def _solve_adjacency(self, blocks: sp.csr_array, n: int) -> tuple[np.ndarray, ...]:
+        """As `_solve`, with k = min(d + 1, n). A zero becomes infinity, which is left out."""
+        require(
+            n <= _MAX_DENSE_NODES,
+            f"laplacian adjacency is limited to components of {_MAX_DENSE_NODES:,} nodes, and this "
+            f"data has one of {n:,}. Use normalised.",
+        )
+        values, vectors = np.linalg.eigh(components.dense_blocks(blocks, n))
+        order = np.argsort(-np.abs(values), axis=1, kind="stable")[:, : self.count + 1]
+        values = np.take_along_axis(values, order, 1)
+        vectors = np.take_along_axis(vectors, order[:, None], 2)
+        null = np.full(vectors.shape[:2], n**-0.5)
+        return np.where(np.abs(values) > _ZERO, values, np.inf), vectors, null
+
     def _merge(self, spectra: np.ndarray, owner: np.ndarray, values: np.ndarray) -> np.ndarray:
         """Fill `values` [G, d] from the components' [C, d + 1] spectra, padded with infinity.
 
         Returns each candidate's slot in its graph, or d if it is left out.
         """
         component, column = np.isfinite(spectra).nonzero()
-        order = np.lexsort((spectra[component, column], owner[component]))
+        rank = 1 / np.abs(spectra) if self.laplacian == "adjacency" else spectra
+        order = np.lexsort((rank[component, column], owner[component]))
         component, column = component[order], column[order]
-        value, graph = spectra[component, column], owner[component]
+        value, graph = rank[component, column], owner[component]
         slot = np.arange(len(graph)) - np.searchsorted(graph, graph)
         kept = slot < self.count
         if not self.split_ties:
             first_out = np.full(len(values), np.inf)
             first_out[graph[slot == self.count]] = value[slot == self.count]
             kept &= value < first_out[graph] * (1 - _TIE)
-        values[graph[kept], slot[kept]] = value[kept]
+        values[graph[kept], slot[kept]] = spectra[component, column][kept]
         slots = np.full(spectra.shape, self.count, dtype=np.int16)
         slots[component[kept], column[kept]] = slot[kept]
         return slots

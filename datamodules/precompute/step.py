@@ -25,7 +25,7 @@ class Step(ABC):
         shared: The results that every batch gets whole. For a collection, all others must have a
             row per node.
         version: Raise it when the algorithm's output changes.
-        graphwise: Whether a graph's results follow from its own edges alone. A large collection is
+        graphwise: Whether a graph's results follow from that graph alone. A large collection is
             then predicted chunk by chunk.
     """
 

@@ -139,6 +139,8 @@ class GraphCollator:
             tensors["edge_attr"] = one_hot(codes, graphs.edge_categories)
         if graphs.edge_weight is not None:
             tensors["edge_weight"] = graphs.edge_weight.index_select(0, edges)
+        if graphs.graph_attr is not None:
+            tensors["graph_attr"] = graphs.graph_attr.index_select(0, items)
         rows = items if graphs.level == "graph" else nodes
         target_index = torch.arange(len(rows), device=rows.device)
         if self._y is not None:
@@ -178,8 +180,12 @@ class ChunkedBatches(Batches):
         return self._items.tensor_split((batches.cumsum(0)[:-1] * self.batch_size).tolist())
 
     def _serve(self, chunk: Tensor) -> Iterator[Data]:
-        tensors, nodes, _ = self._collator.union(chunk)
+        graphs, (tensors, nodes, edges) = self._collator.graphs, self._collator.union(chunk)
         union = Data(**tensors, num_nodes=len(nodes))
+        read = {name for step in self._collator.steps for name in step.reads}
+        for name, rows in (("x", nodes), ("edge_attr", edges), ("edge_weight", edges)):
+            if name in read and (whole := getattr(graphs, name)) is not None:
+                union[name] = whole.index_select(0, rows)
         results = {k: v for step in self._collator.steps for k, v in step.compute_on(union).items()}
         for rows in torch.arange(len(chunk), device=chunk.device).split(self.batch_size):
             own = self._collator.cut(results, rows, select_runs(union.ptr, rows)[0])

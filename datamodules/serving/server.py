@@ -17,14 +17,14 @@ from datamodules.serving.subgraphs import Cutter
 from datamodules.splitting.negatives import FreePairs
 from datamodules.splitting.pairs import distinct_keys, key_pairs, pair_keys
 
-_GIVEN = ("x", "edge_index", "edge_attr", "edge_weight", "ptr")
+_GIVEN = ("x", "edge_index", "edge_attr", "edge_weight", "ptr", "graph_attr")
 
 
 def attach(graph: GraphData, steps: Sequence[Step]) -> Data:
     """Return the graph, without labels, with the results of `steps`."""
     data = Data(graph.x, graph.edge_index, graph.edge_attr, edge_weight=graph.edge_weight)
     if isinstance(graph, GraphCollection):
-        data.ptr = graph.ptr
+        data.ptr, data.graph_attr = graph.ptr, graph.graph_attr
     elif isinstance(graph, NodeGraph) and graph.domains is not None:
         data.ptr, data.batch = graph.domains, torch.repeat_interleave(graph.domains.diff())
     for step in steps:

@@ -8,14 +8,16 @@ from typing import Any
 import numpy as np
 
 from datamodules.base import GraphDataModule
+from datamodules.chemistry.codes import ATOM_CATEGORIES
 from datamodules.data_options import DataOptions
 from datamodules.errors import require, some
 from datamodules.files.columns.targets import fixing_target
 from datamodules.files.encoders import smiles
 from datamodules.files.formats import molecule_files
+from datamodules.files.graphs import extra_columns
 from datamodules.files.graphs.item_table import keeps_duplicates_together, read_items, unless_fitted
 from datamodules.files.graphs.molecules import collect, parse_column
-from datamodules.files.options import TableOptions
+from datamodules.files.options import ColumnOptions
 from datamodules.files.tables import Frame, Table, TableInput, as_input, opening
 from datamodules.files.tables.table import key, keys
 from datamodules.graph import GraphCollection
@@ -25,7 +27,7 @@ from datamodules.spec import Spec
 _IDS = ("id", "mol_id", "molecule_id", "molecule id", "compound_id", "compound id")
 
 
-class MoleculesOptions(TableOptions, DataOptions):
+class MoleculesOptions(ColumnOptions, DataOptions):
     positional = ("path", "target")
 
     path: TableInput | Frame = option(REQUIRED, cli_type=str | Path)
@@ -52,7 +54,7 @@ class Molecules(GraphDataModule):
 
     def read(self, spec: Spec | None) -> GraphCollection:
         require(
-            spec is None or tuple(spec["node_categories"]) == smiles.ATOM_CATEGORIES,
+            spec is None or tuple(spec["node_categories"]) == ATOM_CATEGORIES,
             "This model was not fitted on molecules with the features that SMILES give.",
         )
         options, path = self.options, self.tables["path"]
@@ -72,9 +74,12 @@ class Molecules(GraphDataModule):
         parsed = parse_column(table, name, cip, not self.predicting, grouped)
         # A row without a molecule, such as one of totals or of units, has no say in the target.
         rows = np.where(parsed["ptr"].diff() > 0, np.arange(len(table)), -1)
-        labels = options.read_labels(table.take(rows) if rows.min() < 0 else table, spec)
+        readable = table.take(rows) if rows.min() < 0 else table
+        labels = options.read_labels(readable, spec)
         usual_ids = [*_IDS, molecule_files.TITLE] if grouped else _IDS
-        fields = read_items(table, name, "SMILES", labels, spec, options, usual_ids)
+        extras = extra_columns.names_of(table, options, spec)
+        fields = read_items(table, name, "SMILES", labels, spec, options, usual_ids, extras)
+        extra_columns.add_to(fields, readable, name, options, spec)
         fields["encoding"] |= {"smiles_column": name, "cip": cip}
         fields["metric"] = "roc_auc" if labels["target_kind"] in ("binary", "multilabel") else None
         return collect(table, name, partial(smiles.scaffolds, parent=True), **parsed, **fields)

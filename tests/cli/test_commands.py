@@ -11,7 +11,7 @@ from pytorch_lightning.callbacks import ModelCheckpoint
 
 import zoo
 from datamodules import Benchmark, Cache, KNNGraph
-from tests.support import miniature_sets, miniature_texts, miniatures
+from tests.support import miniature_pretraining, miniature_sets, miniature_texts, miniatures
 from tests.support.helpers import (
     FILES,
     ROOT,
@@ -51,6 +51,9 @@ def test_every_recipe(recipe, cli, monkeypatch):
             "--model.train_patterns=4",
             "--model.hidden_channels=32",
         ]
+    if data.get("name") == "HIV-descriptors":
+        miniature_pretraining.stand_in(monkeypatch)
+        flags = ["--data.split=80/10/10"]
     if "fgl" in recipe:
         flags = ["--model.stage_epochs=3"]
     if "agentgfm" in recipe:

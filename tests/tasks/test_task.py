@@ -44,11 +44,14 @@ def test_values_are_predicted_in_the_targets_units():
     assert task.predict(torch.tensor([[-0.5], [2.0]])).tolist() == [[96], [116]]
 
 
-@pytest.mark.parametrize(("pooling", "rows"), [("mean", [7, 2]), ("sum", [7, 4]), ("max", [7, 3])])
+@pytest.mark.parametrize(
+    ("pooling", "rows"), [("mean", [7, 2]), ("sum", [7, 4]), ("sqrt", [7, 8**0.5]), ("max", [7, 3])]
+)
 def test_pooling_gives_the_target_graphs_in_their_order(pooling, rows):
     batch = Data(batch=torch.tensor([0, 0, 1]), ptr=torch.tensor([0, 2, 3]))
     batch.target_index = torch.tensor([1, 0])
-    assert read_out(torch.tensor([[1.0], [3], [7]]), batch, pooling)[:, 0].tolist() == rows
+    found = read_out(torch.tensor([[1.0], [3], [7]]), batch, pooling)
+    assert found[:, 0].tolist() == pytest.approx(rows)
 
 
 def test_a_dot_head_scales_the_product_by_the_root_of_the_width():

@@ -48,11 +48,16 @@ def is_pretrained(checkpoint: dict[str, Any]) -> bool:
     return "few_shot" in checkpoint["hyper_parameters"]["spec"]
 
 
+def shipped() -> dict[str, Path]:
+    """Return the files of the weights that come with the package, by name."""
+    files = (Path(__file__).parents[1] / "weights").glob("*.ckpt")
+    return {file.stem: file for file in sorted(files)}
+
+
 def locate(name: str | Path) -> Path:
     """Return the user's own file if there is one, or else the shipped weights of that name."""
-    path, shipped = Path(name).expanduser(), Path(__file__).parents[1] / "weights"
-    known = {file.stem: file for file in shipped.glob("*.ckpt")}
-    return path if path.is_file() else known.get(str(name), path)
+    path = Path(name).expanduser()
+    return path if path.is_file() else shipped().get(str(name), path)
 
 
 def load(path: Path, **options: Any) -> dict[str, Any]:
@@ -60,7 +65,7 @@ def load(path: Path, **options: Any) -> dict[str, Any]:
     require(
         not path.is_dir(), f"{path} is a folder. Name a checkpoint, such as {path / 'best.ckpt'}."
     )
-    hint = "" if path.suffix else " The shipped weights are agentgfm-base."
+    hint = "" if path.suffix else f" The shipped weights are {' and '.join(shipped())}."
     if path.name == "last.ckpt":
         hint = " If its fit was stopped while starting, repeat that command."
     require(path.is_file(), f"There is no checkpoint {path}.{hint}")

@@ -26,7 +26,15 @@ from zoo.core import checkpoint_format, fitted_data, hyperparameters, migrations
 from zoo.core.dry_build import quietly, shapes_of
 from zoo.core.memory import Need, Size, require_step_fits
 from zoo.core.optimisation import Optimisation, apply_new_settings
-from zoo.core.options import MAX_DEPTH, RATES, MethodOptions, knn_steps, labels_can_spread
+from zoo.core.options import (
+    MAX_DEPTH,
+    RATES,
+    MethodOptions,
+    knn_steps,
+    labels_can_spread,
+    molecular_steps,
+    predicts_for_molecules,
+)
 from zoo.core.output import NonFiniteLoss, Output
 from zoo.core.presets import PresetOptions
 from zoo.core.seeding import reseed
@@ -34,6 +42,7 @@ from zoo.core.spreading import Spreader
 from zoo.core.tally import Scored, Tally
 from zoo.core.trust import only_own_classes
 from zoo.layers.memo import Memo
+from zoo.tasks.extras import Extras
 from zoo.tasks.heads import Head, LinkHead
 from zoo.tasks.links import best_new_links
 from zoo.tasks.scores import LOWER_IS_BETTER
@@ -89,7 +98,7 @@ class Method(Configurable, LightningModule, ABC):
     """The same for `edge_weight`. None, for a method that does not say, draws no note."""
     default_batch_size: int | None = None
     """Items per step. A method that sets it also takes a single graph's nodes in mini-batches."""
-    search_space: ClassVar[dict[str, Any]] = RATES
+    search_space: Mapping[str, Any] = RATES
     """What `tune` varies: each option's list of choices, or its `low`, `high`, `log` and `step`."""
     check_exceptions: Mapping[str, str] = {}
     """The checks of `zoo.testing` that cannot hold for this method, each with the reason."""
@@ -97,6 +106,8 @@ class Method(Configurable, LightningModule, ABC):
     """Whether it can learn from `FewShot`'s unlabelled batches."""
     reads_tokens: ClassVar[bool] = False
     """Whether `x` may hold the word numbers of `Documents`."""
+    reads_extras: ClassVar[bool] = False
+    """Whether `forward` itself reads `graph_attr` and `descriptors`, and not through the task."""
     prepared_in_fit: ClassVar[str] = ""
     """What the method itself works out from the whole graph during a fit, in words. A method that
     has such a thing cannot take subgraphs, and `precompute` cannot prepare it."""
@@ -124,9 +135,8 @@ class Method(Configurable, LightningModule, ABC):
         Option(name="num_layers", at_most=MAX_DEPTH).accept(stored.get("num_layers"))
 
         self._check_readable(spec)
-        self.task = Task(
-            spec, chosen.class_weights, chosen.pooling, chosen.regression_loss, chosen.link_head
-        )
+        form = chosen.pooling, chosen.regression_loss, chosen.link_head, chosen.descriptors
+        self.task = Task(spec, chosen.class_weights, *form)
         self.metric, self.named_metric = self.task.selecting_score(chosen.metric), chosen.metric
         self.ranked_by: str | None = None
         self.register_buffer("seed", torch.randint(2**31, ()))
@@ -165,11 +175,12 @@ class Method(Configurable, LightningModule, ABC):
     def precompute_steps(self) -> Sequence[Step]:
         """Return what the datamodule should compute, cache and attach to every batch.
 
-        By default that is the kNN graph, if the method `uses_edges` and the data has none, and then
-        the context, if its `inputs` have one.
+        By default that is the kNN graph, if the method `uses_edges` and the data has none; then the
+        context, if its `inputs` have one; and the descriptors, if they are asked for.
         """
         steps = knn_steps(self.spec, getattr(self.options, "knn", None)) if self.uses_edges else []
-        return [*steps, self.inputs.context] if self.inputs.context else steps
+        steps += [self.inputs.context] if self.inputs.context else []
+        return steps + molecular_steps(descriptors=self.options.descriptors)
 
     def trace(self, kind: type[Trace], batch: Data, **options: Any) -> Trace | None:
         """Return a detached record of type `kind`, or None if this method has none."""
@@ -189,8 +200,8 @@ class Method(Configurable, LightningModule, ABC):
 
     def head_names(self) -> set[str]:
         """Return the entries of the state dict that belong to the target, and not the encoder."""
-        heads = [f"{n}." for n, part in self.named_modules() if isinstance(part, Head | LinkHead)]
-        return self.names_under(*heads)
+        kinds = Head | LinkHead | Extras
+        return self.names_under(*(f"{n}." for n, m in self.named_modules() if isinstance(m, kinds)))
 
     def start_head(self) -> None:
         """Called once fine-tuning has loaded the encoder, while the head is still as built."""
@@ -302,10 +313,14 @@ class Method(Configurable, LightningModule, ABC):
     ) -> None:
         """Replace the optimiser or the schedule. `optimizer` gets this model's `lr` and decay."""
         schedule = self._optimisation.schedule
-        require(
-            lr_scheduler is None or schedule == "constant",
-            f"Give either lr_scheduler or schedule={schedule}, not both.",
-        )
+        if lr_scheduler is not None:
+            presets = self.options.declared["schedule"].presets
+            usual = presets and presets.choose(getattr(self.options, "preset", ""))
+            require(
+                schedule in ("constant", usual),
+                f"Give either lr_scheduler or schedule={schedule}, not both.",
+            )
+            self._optimisation.schedule = "constant"
         self._optimisation.make_optimizer = optimizer
         self._optimisation.make_scheduler = lr_scheduler
 
@@ -368,6 +383,11 @@ class Method(Configurable, LightningModule, ABC):
     def setup(self, stage: str) -> None:
         if stage == "fit":
             self.check_trainer(self.trainer)
+            require(
+                self.reads_extras or self._extras() or not self.task.extra_widths,
+                f"{type(self).__name__} would ignore the descriptors and any columns beside the "
+                "graphs. Leave them out, or give it a head from self.task.head.",
+            )
         self.fit_records = fitted_data.follow(self.trainer, stage)
         strategies.prepare(self, stage)
         self.spreader.start(stage)
@@ -385,6 +405,8 @@ class Method(Configurable, LightningModule, ABC):
                     self.task.require_enough_negatives(data, part, data.options.metric)
         if stage == "fit" and self.inputs.needs_fit and data is not None:
             self.inputs.fit(data.precompute(self.precompute_steps()), self.spec["node_categories"])
+        if stage == "fit" and data is not None:
+            self._fit_extras(data)
 
     def configure_optimizers(self) -> Any:
         return self._optimisation.configure(self)
@@ -402,6 +424,9 @@ class Method(Configurable, LightningModule, ABC):
     def on_train_batch_start(self, batch: Data, batch_idx: int) -> None:
         if not self.global_step and self.inputs.needs_fit:  # the trainer was given loaders only
             self.inputs.fit(batch)
+        if not self.global_step:
+            origin = getattr(self.trainer.train_dataloader, "origin", None)
+            self._fit_extras(origin[0] if origin else batch)
 
     def on_train_epoch_start(self) -> None:
         reseed(int(self.seed), self.current_epoch, self.global_rank, self.device)
@@ -489,11 +514,27 @@ class Method(Configurable, LightningModule, ABC):
             self.reads_tokens or "tokens" not in spec,
             f"{name} cannot read words. Use IDGL, or GraphFiles on the same table.",
         )
+        require(
+            not self.options.descriptors or predicts_for_molecules(spec),
+            "descriptors needs molecules with a target for each, as from Molecules or ogbg-molhiv. "
+            "Set --model.descriptors false.",
+        )
         note = rank_zero_only(log.warning)
         if spec["has_edge_weights"] and self.uses_edge_weights is False:
             note("%s does not use the edge weights. GCN, SAGE and IDGL, among others, do.", name)
         if spec["num_edge_features"] and self.uses_edge_features is False:
             note("%s does not use the edge features. GSSC and GPS do.", name)
+
+    def _extras(self) -> list[Extras]:
+        return [part for part in self.modules() if isinstance(part, Extras)]
+
+    def _fit_extras(self, data: GraphDataModule | Data) -> None:
+        """Measure them on the training graphs, or else on a batch from a loader of the user's."""
+        for extras in (part for part in self._extras() if part.needs_fit):
+            if isinstance(data, GraphDataModule):
+                extras.fit(data.precompute(self.precompute_steps()), data.split.train)
+            else:
+                extras.fit(data, data.target_index)
 
     def _follow_checkpoint(self, stored: dict[str, Any], stage: str) -> None:
         """Take over what the weights were fitted on, whichever spec this model was built with."""

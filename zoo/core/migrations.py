@@ -71,20 +71,23 @@ MIGRATIONS = {
             "callbacks.spectrum.SpectrumLogger",
         ),
         added={
-            "zoo.Method": {"spread_labels": False},
+            "zoo.Method": {"spread_labels": False, "descriptors": False},
             **dict.fromkeys(("zoo.MLP", "zoo.GCN", "zoo.SAGE", "zoo.GAT", "zoo.GIN"), _STACK),
-            "zoo.GPS": _CLASSIC | {"local": "gine", "norm": "batch"},
+            "zoo.GPS": _CLASSIC | {"local": "gine", "norm": "batch", "head_dropout": 0.0},
             "zoo.GPM": _CLASSIC | {"input_dropout": 0.0},
             "zoo.AgentGFM": _CLASSIC
             | {"gate_channels": 16, "input_dropout": 0.0, "input_norm": "unit"},
-            "zoo.GSSC": _CLASSIC,
+            "zoo.GSSC": _CLASSIC
+            | {"head_dropout": 0.0, "phi": "network", "edge_kernel": False, "pretrained": False},
             **dict.fromkeys(("zoo.IDGL", "zoo.FGL"), _CLASSIC | {"input_layer": False}),
             "datamodules.GraphDataModule": dict.fromkeys(
                 ("metric", "text_encoding", "num_parts", "num_neighbors")
             ),
             "datamodules.GraphFiles": {"link_column": None, "bipartite": None, "missing": None},
             "datamodules.Documents": {"split_column": None, "missing": None},
-            "datamodules.Molecules": {"split_column": None, "missing": None},
+            "datamodules.Molecules": dict.fromkeys(
+                ("split_column", "missing", "numeric", "categorical")
+            ),
         },
     ),
 }

@@ -2,8 +2,8 @@
 
 from typing import Any, Self
 
-from datamodules import KNNGraph, Spec, Step
-from datamodules.errors import require
+from datamodules import Descriptors, Fingerprints, KNNGraph, Spec, Step, holds_molecules
+from datamodules.errors import UsageError, require
 from datamodules.options import Options, option
 from zoo.core.optimisation import Schedule
 from zoo.layers.inputs import Inputs
@@ -48,7 +48,10 @@ class MethodOptions(Options):
     regression_loss: RegressionLoss | None = option(None, tied_to=SAME_TASK)
     """Squared (the default) or absolute error, on standardised targets."""
     pooling: Pooling | None = option(None, tied_to=("level", "few_shot"))
-    """How a graph task gathers its nodes. Defaults to `mean`."""
+    """How a graph task gathers its nodes. Defaults to `mean`. `sqrt` is the sum over the square
+    root of their number."""
+    descriptors: bool = option(False, tied_to=("level", "node_categories", "few_shot"))
+    """For molecules, put RDKit's descriptors beside the read-out. Needs the `chem` extra."""
     link_head: LinkHeadKind | None = option(None, tied_to=("level",))
     """What scores a link's z_u ⊙ z_v: an `mlp` (the default), or `dot`, its scaled sum."""
     metric: str | None = option(None, tied_to=SAME_TASK)
@@ -105,21 +108,40 @@ class HeadOptions(MethodOptions):
     """For a method that lets the user choose the head that `Task.head` builds."""
 
     head: HeadKind = "halving"
-    """`linear`; `halving`, which halves the width per layer; or `normalised`."""
+    """`linear`; `halving`, which halves the width per layer; `normalised`; or `wide`, which is
+    ours, has layers of 256 behind a BatchNorm, and is also told the graph's size."""
     head_layers: int = option(3, at_least=1, at_most=MAX_DEPTH)
     """The depth of a head that is not linear."""
+    head_dropout: float = dropout_rate(0.0)
+    """The rate after each hidden layer of the head."""
 
     def idle_options(self, spec: Spec) -> dict[str, str]:
-        idle = {"head_layers": "on a linear head"} if self.head == "linear" else {}
+        hidden = ("head_layers", "head_dropout")
+        idle = dict.fromkeys(hidden, "on a linear head") if self.head == "linear" else {}
         if spec["level"] == "link":
-            idle = dict.fromkeys(("head", "head_layers"), "on links; see link_head")
+            idle = dict.fromkeys(("head", *hidden), "on links; see link_head")
         return super().idle_options(spec) | idle
+
+
+def predicts_for_molecules(spec: Spec) -> bool:
+    """Whether there is a target for each molecule, so that descriptors can stand beside it."""
+    return holds_molecules(spec) and spec["level"] == "graph" and "few_shot" not in spec
 
 
 def labels_can_spread(spec: Spec) -> bool:
     """Whether edges lead from the training nodes to the others. None joins two domains."""
     apart = spec["collection"] or spec["domains"] or "few_shot" in spec
     return spec["level"] == "node" and spec["has_edges"] and not apart
+
+
+def molecular_steps(**wanted: bool) -> list[Step]:
+    """Return the steps for the options `descriptors` and `fingerprints`, where they are true."""
+    kinds = {"descriptors": Descriptors, "fingerprints": Fingerprints}
+    try:
+        return [kinds[name]() for name, asked in wanted.items() if asked]
+    except UsageError as error:  # a benchmark of molecules loads without RDKit
+        without = " ".join(f"--model.{name} false" for name in wanted)
+        raise UsageError(f"{error} Or do without them, with {without}.") from None
 
 
 def knn_steps(spec: Spec, knn: int | None, directed: bool = False) -> list[Step]:

@@ -69,7 +69,7 @@ class Inputs(nn.Module):
         rows = slice(None, None, -(-len(graph.x) // _ROWS))
         context = None if (whole := self._context_of(graph)) is None else whole[rows]
         values = self._beside(one_hot(graph.x[rows], categories).float(), context)[:, self._columns]
-        self.curves.copy_(_fit_curves(values.cpu()))
+        self.curves.copy_(fit_curves(values.cpu()))
         self.forget()
 
     def forget(self, *_: Any) -> None:
@@ -101,21 +101,23 @@ class Inputs(nn.Module):
 
     def _join(self, x: Tensor, context: Tensor | None) -> Tensor:
         if self._unit_rows:
-            weak = None if context is None else _BESIDE_UNIT_ROWS * self._rescale(context)
+            weak = None if context is None else _BESIDE_UNIT_ROWS * rescale(context, self.curves)
             return self._beside(F.normalize(x, dim=1, eps=torch.finfo(x.dtype).tiny), weak)
         joined = self._beside(x, context)
         if len(self._columns) == self.width:
-            return self._rescale(joined)
+            return rescale(joined, self.curves)
         columns = torch.tensor(self._columns, device=x.device)
-        return joined.index_copy(1, columns, self._rescale(joined.index_select(1, columns)))
-
-    def _rescale(self, values: Tensor) -> Tensor:
-        centre, width, shift, spread = self.curves
-        width, spread = (each.where(each > 0, 1.0) for each in (width, spread))
-        return (values - centre).div_(width).asinh().sub_(shift).div_(spread).to(values.dtype)
+        return joined.index_copy(1, columns, rescale(joined.index_select(1, columns), self.curves))
 
 
-def _fit_curves(values: Tensor) -> Tensor:
+def rescale(values: Tensor, curves: Tensor) -> Tensor:
+    """Return (asinh((v − c) / s) − m) / d. Shapes: [R, K], and [4, K] from `fit_curves`."""
+    centre, width, shift, spread = curves
+    width, spread = (each.where(each > 0, 1.0) for each in (width, spread))
+    return (values - centre).div_(width).asinh().sub_(shift).div_(spread).to(values.dtype)
+
+
+def fit_curves(values: Tensor) -> Tensor:
     """Return each column's c, s, m and d. Shapes: [R, K] -> [4, K].
 
     Of a few curves, it takes the one under which the column is likeliest to be normal. A narrow

@@ -10,10 +10,11 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch_geometric.data import Data
 
-from datamodules import GraphDataModule
+from datamodules import Descriptors, GraphDataModule
 from datamodules.errors import require, require_choice, some
 from datamodules.spec import Spec
 from zoo.layers.precision import precise
+from zoo.tasks.extras import Extras
 from zoo.tasks.heads import Head, HeadKind, LinkHead, LinkHeadKind, Pooling, read_out
 from zoo.tasks.scores import HITS, LINK_SCORES, NEED_VARIETY, SCORES, normalised_mae
 
@@ -28,7 +29,12 @@ NO_LINK_REGRESSION = (
 
 
 class Task(nn.Module):
-    """Cross-entropy for classes, binary cross-entropy for labels, and an error for values."""
+    """Cross-entropy for classes, binary cross-entropy for labels, and an error for values.
+
+    Attributes:
+        extra_widths: The columns of each tensor of a batch that belongs beside the read-out: the
+            data's `graph_attr`, and the `descriptors` if those are asked for.
+    """
 
     weights: Tensor | None
 
@@ -39,6 +45,7 @@ class Task(nn.Module):
         pooling: Pooling | None = None,
         regression_loss: RegressionLoss | None = None,
         link_head: LinkHeadKind | None = None,
+        descriptors: bool = False,
     ) -> None:
         super().__init__()
         self.spec, self.kind = spec, spec["target_kind"]
@@ -56,20 +63,35 @@ class Task(nn.Module):
         if regression:
             self.scores["normalised_mae"] = partial(normalised_mae, spec["target_spread"])
         self.pooling = (pooling or "mean") if of_graphs else None
+        widths = {"graph_attr": spec.get("num_graph_features", 0)}
+        widths["descriptors"] = len(Descriptors.names) * descriptors
+        self.extra_widths = {name: width for name, width in widths.items() if width}
         self._link_head: LinkHeadKind = link_head or "mlp"
         self._absolute = regression_loss == "mae"
         self.register_buffer("weights", _weights(spec, class_weights), persistent=False)
         self._warned: set[str] = set()
 
-    def head(self, in_channels: int, kind: HeadKind = "linear", layers: int = 3) -> Head | LinkHead:
+    def head(
+        self, in_channels: int, kind: HeadKind = "linear", layers: int = 3, dropout: float = 0.0
+    ) -> Head | LinkHead:
         """Return a new head, to be called as `head(embeddings, batch)` on node embeddings.
 
-        For links, the method's `link_head` takes the place of `kind` and `layers`.
+        For links, the method's `link_head` takes the place of `kind`, `layers` and `dropout`.
         """
         require_choice("head", kind, get_args(HeadKind))
         if self.links:
             return LinkHead(in_channels, self._link_head)
-        return Head(in_channels, self.spec["num_outputs"], self.pooling, kind, layers)
+        form = self.pooling, kind, layers, dropout, self.extras(in_channels)
+        return Head(in_channels, self.spec["num_outputs"], *form)
+
+    def extras(self, in_channels: int) -> Extras | None:
+        """Return what adds the extra columns and the descriptors to logits, if there are any.
+
+        `head` includes it. A method with a last layer of its own adds `extras(read_out, batch)`.
+        """
+        if not self.extra_widths:
+            return None
+        return Extras(in_channels, self.spec["num_outputs"], self.extra_widths)
 
     @torch.no_grad()
     def start_at_guess(self, last: nn.Linear) -> None:

@@ -16,7 +16,7 @@ from datamodules.files.columns.names import plain, words
 from datamodules.files.columns.numbers import is_numeric, numbers, sample, unit_of
 from datamodules.files.encoders import categories, text_features
 from datamodules.files.encoders.features import Encoding, fit_numbers, width
-from datamodules.files.options import GraphOptions
+from datamodules.files.options import ColumnOptions
 from datamodules.files.tables.table import TEXT, Table, coded, in_threads
 
 log = logging.getLogger(__name__)
@@ -55,7 +55,7 @@ class FeatureChoice:
         self,
         table: Table,
         taken: Container[str],
-        options: GraphOptions,
+        options: ColumnOptions,
         targets: list[leaks.Target],
         edges: bool,
         needed: bool,
@@ -145,8 +145,8 @@ class FeatureChoice:
             if copies or strong:
                 log.warning(
                     "Column %s nearly gives away the target %r. If it will not be known when you "
-                    "predict, leave it out with --data.drop.",
-                    *(some(map(repr, copies + strong)), target.name),
+                    "predict, leave it out %s.",
+                    *(some(map(repr, copies + strong)), target.name, self._options.how_to_drop([])),
                 )
 
     def _values(self, name: str, numeric: bool, rows: np.ndarray) -> np.ndarray:
@@ -168,14 +168,14 @@ class FeatureChoice:
         )
 
 
-def refuse_faults(tables: Iterable[FeatureChoice], options: GraphOptions) -> None:
+def refuse_faults(tables: Iterable[FeatureChoice], options: ColumnOptions) -> None:
     """Name every column that cannot be read in one message, with the flag that leaves them out."""
     faults = sorted(pair for features in tables for pair in features.faults.items())
     names, several = [name for name, _ in faults], len(faults) > 1
     lines = [f"{len(names):,} columns cannot be read: {some(map(repr, names), _LISTED)}."] * several
     them, joint = ("them", "\n") if several else ("it", " ")
     remedy = (
-        f"Or leave {them} out with {options.flag('drop', names)}, or read {them} as categories "
+        f"Or leave {them} out {options.how_to_drop(names)}, or read {them} as categories "
         f"with {options.flag('categorical', names)}."
     )
     require(not faults, joint.join([*lines, *(message for _, message in faults[:10]), remedy]))

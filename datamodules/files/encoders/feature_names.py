@@ -3,8 +3,9 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from datamodules.chemistry.codes import ATOM_CATEGORIES, BOND_CATEGORIES
 from datamodules.edges import DEGREES
-from datamodules.files.encoders import smiles, structure
+from datamodules.files.encoders import structure
 from datamodules.spec import Spec
 
 _ATOMS = (
@@ -31,7 +32,7 @@ def feature_names(spec: Spec) -> list[str]:
     names = [*_of_columns([*encoding.get("columns", ()), *encoding.get("graph_columns", ())])]
     made = structure.width_in(encoding)
     names += [f"degree = {j}" if j < DEGREES else f"position {j - DEGREES}" for j in range(made)]
-    names = names or _of_fields(spec["node_categories"], smiles.ATOM_CATEGORIES, _ATOMS, "x")
+    names = names or _of_fields(spec["node_categories"], ATOM_CATEGORIES, _ATOMS, "x")
     width = spec["num_features"]
     return names if len(names) == width else [f"x[{j}]" for j in range(width)]
 
@@ -39,11 +40,16 @@ def feature_names(spec: Spec) -> list[str]:
 def edge_feature_names(spec: Spec) -> list[str]:
     """The same for `edge_attr`."""
     names = [*_of_columns(spec["encoding"].get("edge_columns", ()))]
-    names = names or _of_fields(
-        spec["edge_categories"], smiles.BOND_CATEGORIES, _BONDS, "edge_attr"
-    )
+    names = names or _of_fields(spec["edge_categories"], BOND_CATEGORIES, _BONDS, "edge_attr")
     width = spec["num_edge_features"]
     return names if len(names) == width else [f"edge_attr[{j}]" for j in range(width)]
+
+
+def graph_feature_names(spec: Spec) -> list[str]:
+    """The same for `graph_attr`."""
+    names = [*_of_columns(spec["encoding"].get("extra_columns", ()))]
+    width = spec.get("num_graph_features", 0)
+    return names if len(names) == width else [f"graph_attr[{j}]" for j in range(width)]
 
 
 def _of_columns(encodings: Sequence[dict[str, Any]]) -> Iterator[str]:

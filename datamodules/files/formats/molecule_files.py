@@ -8,6 +8,8 @@ from pathlib import Path
 import numpy as np
 
 import datamodules.limits as limits
+from datamodules.chemistry.pool import in_blocks
+from datamodules.chemistry.strings import from_records
 from datamodules.errors import require
 from datamodules.files.encoders import smiles
 from datamodules.files.tables import Frame, Table, opening, read_table
@@ -80,8 +82,8 @@ def _listed(path: Path, text: str, names: set[str], sure: bool) -> Table | None:
 def _structures(path: Path, text: str) -> Table:
     """A record that RDKit rejects keeps its row, its title and its properties."""
     rdkit = smiles.import_rdkit()
-    chem, reader = rdkit.Chem, rdkit.Chem.SDMolSupplier()
-    lines, strings, titles, rows, records = [], [], [], [], _RECORD_END.split(text)
+    reader = rdkit.Chem.SDMolSupplier()
+    lines, sound, titles, rows, records = [], [], [], [], _RECORD_END.split(text)
     starts = accumulate((record.count("\n") + 1 for record in records), initial=1)
     with rdkit.rdBase.BlockLogs():
         for line, record in zip(starts, records, strict=False):
@@ -95,12 +97,13 @@ def _structures(path: Path, text: str) -> Table:
             drawn = next(iter(reader), None)
             if drawn is not None:
                 smiles.check_size(drawn, place)
-            molecule = None if drawn is None else chem.MolFromMolBlock(record)
             lines.append(line)
-            strings.append("" if molecule is None else chem.MolToSmiles(molecule))
+            sound.append("" if drawn is None else record)
             titles.append(record.partition("\n")[0].strip())
             own = {} if drawn is None else {n: drawn.GetProp(n) for n in drawn.GetPropNames()}
             rows.append({name.strip(): value.strip() for name, value in own.items()})
+    blocks = in_blocks("Reading structures", from_records, sound.__getitem__, len(sound))
+    strings = [string for block in blocks for string in block]
     require(any(strings), f"{path} cannot be read as an SD file: no record holds a valid molecule.")
     names = dict.fromkeys(name for row in rows for name in row)
     limits.COLUMNS.check(len(names), path)

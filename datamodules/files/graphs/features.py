@@ -10,7 +10,7 @@ from datamodules.files.columns import vectors
 from datamodules.files.encoders import drift
 from datamodules.files.encoders.feature_choice import FeatureChoice, refuse_faults
 from datamodules.files.encoders.features import encode_features
-from datamodules.files.options import DROPPED, GraphOptions
+from datamodules.files.options import DROPPED, ColumnOptions
 from datamodules.files.tables.table import Table, key
 
 KEYS = {"nodes": "columns", "graphs": "graph_columns", "edges": "edge_columns"}
@@ -28,7 +28,7 @@ class TableFeatures:
     """
 
     def __init__(
-        self, tables: dict[str, Table], options: GraphOptions, fitted: Mapping[str, Any] | None
+        self, tables: dict[str, Table], options: ColumnOptions, fitted: Mapping[str, Any] | None
     ) -> None:
         self.tables, self._options, self._is_fitted = tables, options, fitted is not None
         self.encodings = {role: (fitted or {}).get(name, []) for role, name in KEYS.items()}
@@ -66,7 +66,7 @@ class TableFeatures:
         for role, choice in choices.items():
             self.tables[role], self.encodings[role] = choice.table, choice.encodings
         require(
-            self._uses_text_model or not self._options.text_model,
+            self._uses_text_model or not self._options.text_model_name,
             "text_model has no free text to embed. Name the column with --data.text.",
         )
 

@@ -34,13 +34,18 @@ def read_items(
     spec: Spec | None,
     options: TableOptions,
     usual_ids: Sequence[str],
+    features: Sequence[str] | None = None,
 ) -> dict[str, Any]:
     """Add to the `labels` those fields of `GraphData` that follow from the table's other columns.
 
-    The graphs are made from `column`, whose cells a note calls `contents`.
+    The graphs are made from `column`, whose cells a note calls `contents`. `features` are the
+    columns that stand beside them, or None if the source takes no such columns.
     """
     fitted = None if spec is None else spec["encoding"]
-    taken, grouped = [column, *labels["targets"]], keeps_duplicates_together(spec)
+    taken, grouped = (
+        [column, *labels["targets"], *(features or ())],
+        keeps_duplicates_together(spec),
+    )
     fitted_ids = (fitted or {}).get("id_column")
     given = unless_fitted(options.id_column, fitted_ids)
     usual = [name for name in usual_ids if key(name) not in keys(taken)]
@@ -66,6 +71,8 @@ def read_items(
     used = keys([*taken, *names])
     if unused := [repr(name) for name in table.header if name and key(name) not in used]:
         notes.append(f"Columns that are not used: {some(unused, 20)}.")
+        if features is not None and not fixing_target(spec):
+            notes.append("To learn from one, name it in --data.numeric or --data.categorical.")
     encoding: dict[str, Any] = {"id_column": id_column}
     encoding |= {"split_columns": names, "grouped": True} if grouped else {}
     encoding |= {} if options.missing is None else {"missing": options.missing_cells}

@@ -7,6 +7,7 @@ from typing import Any
 
 from torch import Tensor
 
+from datamodules.chemistry.codes import ATOM_CATEGORIES, BOND_CATEGORIES
 from datamodules.errors import UsageError, some
 from datamodules.files.columns.repeats import group_keys
 from datamodules.files.encoders import smiles
@@ -44,7 +45,7 @@ def collect(
 ) -> GraphCollection:
     """Join the fields of `parse_column` with the others, and report the rows that do not parse."""
     strings = table.column(column)
-    fields |= {"node_categories": smiles.ATOM_CATEGORIES, "edge_categories": smiles.BOND_CATEGORIES}
+    fields |= {"node_categories": ATOM_CATEGORIES, "edge_categories": BOND_CATEGORIES}
     graphs = GraphCollection(**fields, scaffolds=partial(scaffolds, strings))
     failed = (graphs.ptr.diff() == 0).nonzero()[:, 0].tolist()
     lines = _named(table, strings, failed)

@@ -38,9 +38,8 @@ GENERATED = ("Cycles3", "Cycles4", "Cycles5", *(f"TreeNeighborsMatch{r}" for r i
 
 def test_every_collection_is_covered():
     collections = {name for name, entry in CATALOGUE.items() if entry.graphs}
-    assert {*REAL, "HIV", *TEXTS, *GENERATED, *miniature_sets.NAMES, *miniature_sets.SOCIAL} == (
-        collections
-    )
+    miniatures = {*miniature_sets.NAMES, *miniature_sets.SOCIAL, *TEXTS}
+    assert {*REAL, "HIV", "HIV-descriptors", *GENERATED, *miniatures} == collections
 
 
 @pytest.mark.parametrize("name", REAL)

@@ -160,7 +160,7 @@ def test_every_benchmark_is_fetched_by_the_verified_download_over_tls(monkeypatc
         raise OSError("no network in tests")
 
     monkeypatch.setattr("requests.get", note)
-    asked, made = {}, (*raw_files.NO_DOWNLOAD, "sklearn", "cycles", "trees")
+    asked, made = {}, (*raw_files.NO_DOWNLOAD, "sklearn", "cycles", "trees", "descriptors")
     names = [name for name, entry in CATALOGUE.items() if entry.reader not in made]
     for name in names:
         with pytest.raises(UsageError, match="download failed"):

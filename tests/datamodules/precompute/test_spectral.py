@@ -41,6 +41,23 @@ def test_eigenpairs_of_a_collection(graphs, count, kind):
         assert (null > 0).all() and (laplacian(graph, kind) @ null).abs().max() < 1e-5
 
 
+@given(several, st.integers(1, 12))
+def test_the_adjacency_matrix_gives_its_largest_eigenpairs_with_ties_whole(graphs, count):
+    batch = batch_of([from_nx(graph) for graph in graphs], [Eigenpairs(count, "adjacency")])
+    for g, graph in enumerate(graphs):
+        values, vectors = torch.linalg.eigh(torch.tensor(nx.to_numpy_array(graph)))
+        first_out = [*values.abs().sort(descending=True).values, *[0] * count][count]
+        kept = values.abs() > first_out + 1e-6
+        found, own = batch.eigenvalues[g].double(), batch.eigenvectors[batch.batch == g].double()
+        assert found.count_nonzero() == kept.sum() and not own[:, found == 0].any()
+        assert_close(own * found @ own.T, vectors * (values * kept) @ vectors.T, atol=1e-5, rtol=0)
+
+
+def test_the_adjacency_matrix_of_a_huge_component_is_refused():
+    with pytest.raises(UsageError, match="components of 10,000 nodes"):
+        batch_of([from_nx(nx.path_graph(10_001))], [Eigenpairs(4, "adjacency")])
+
+
 LARGE = {
     "path": nx.path_graph(400),  # its slowest mode is under 1e-4
     "grid": nx.grid_2d_graph(15, 15),

@@ -95,7 +95,7 @@ def test_a_column_of_text_is_never_taken_for_the_smiles_by_guess():
 
 def test_without_rdkit_the_install_line_is_given(cli, monkeypatch):
     write()
-    monkeypatch.setitem(sys.modules, "rdkit.Chem.Scaffolds.MurckoScaffold", None)
+    monkeypatch.setitem(sys.modules, "rdkit.Chem", None)
     assert "pip install" in cli(FIT, status=2).err
 
 
@@ -183,10 +183,11 @@ def test_a_flag_that_another_switches_off_is_refused(flags, cli):
 def test_the_notes_say_what_was_understood():
     rows = [[f"m{i}", text, "lab", 1.5] for i, text in enumerate([*COMMON, "C1"])]
     write_rows("m.csv", [["ID", "Structure", "origin", "y"], *rows])
-    assert Molecules("m.csv", target_kind="regression").graph.notes[:4] == [
+    assert Molecules("m.csv", target_kind="regression").graph.notes[:5] == [
         "Column 'Structure' holds the SMILES.",
         "The ids are in column 'ID'.",
         "Columns that are not used: 'origin'.",
+        "To learn from one, name it in --data.numeric or --data.categorical.",
         "Rows left out, as their SMILES do not parse: 1.",
     ]
 

@@ -12,9 +12,10 @@ from tests.support.graphs import any_graph, batch_of, from_nx, laplacian
 from zoo.layers.messages import Edges, gine_sum
 from zoo.methods.gssc import reference
 from zoo.methods.gssc.basis import Basis, Tiling
+from zoo.methods.gssc.block import Block
 from zoo.methods.gssc.convolution import GSSCConv, Spectrum
+from zoo.methods.gssc.filters import EigenvalueNetwork
 from zoo.methods.gssc.local import GatedGCN
-from zoo.methods.gssc.network import Block, EigenvalueNetwork
 from zoo.methods.gssc.options import GSSCOptions
 
 M, D = 6, 5

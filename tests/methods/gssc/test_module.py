@@ -7,13 +7,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
 from torch_geometric.data import Data
+from torch_geometric.utils import to_dense_adj
 
 from callbacks import SpectrumLogger, SpectrumTrace
-from datamodules import InMemory, UsageError
+from datamodules import Eigenpairs, InMemory, UsageError
 from tests.support.graphs import any_graph, batch_of, collection, from_nx
 from tests.support.helpers import WINE, blobs, read_rows, result
 from zoo import GSSC
 from zoo.layers.messages import Edges
+from zoo.methods.gssc.filters import Polynomials
 from zoo.methods.gssc.local import GINE
 
 OPTIONS = {
@@ -27,6 +29,9 @@ OPTIONS = {
     "pna": {"local": "pna", "layout": "simple", "jumping_knowledge": True, "head": "normalised"},
     "selection": {"selection": True, "self_term": "tied"},
     "gine_mean": {"local": "gine_mean"},
+    "polynomial": {"phi": "polynomial", "laplacian": "normalised", "head": "wide"},
+    "adjacency": {"phi": "polynomial", "laplacian": "adjacency", "edge_kernel": True},
+    "adjacency with a network": {"laplacian": "adjacency", "edge_kernel": True, "local": "pna"},
     "local only": {"global_branch": False},
     "lappe": {"eigen_channels": 2},
     "random": {"random_features": 4},
@@ -114,6 +119,29 @@ def test_it_is_stronger_than_1_wl_and_no_stronger_than_3_wl():
     assert gap(rook, shrikhande()) < 1e-5
 
 
+@given(st.lists(any_graph(), min_size=1, max_size=3))
+def test_polynomials_of_the_adjacency_matrix_count_walks_at_nodes_and_along_edges(graphs):
+    given = [from_nx(graph) for graph in graphs]
+    network = make(given, **OPTIONS["adjacency"], eigenpairs=12, walk_steps=0).network
+    batch = batch_of(given, [Eigenpairs(12, "adjacency")])
+    network.phi.radius.fill_(12)
+    cube = torch.tensor([0, 3, 0, 1, 0, 0, 0, 0]) * 12**3 / 4  # 4 t³ = 3 T₁ + T₃
+    network.edge_kernel.weight.data = cube.expand(16, -1) / 4
+    _, spectrum = network.prepare(batch)
+    walks = to_dense_adj(batch.edge_index, max_num_nodes=len(batch.x))[0].matrix_power(3)
+    at_nodes = (batch.eigenvectors.square() * (spectrum.phi @ cube)[batch.batch]).sum(1)
+    along = network._embed_edges(batch, spectrum) - network.edges(batch)
+    assert_close(at_nodes, walks.diag(), atol=0.01, rtol=0)
+    assert_close(along[:, 0], walks[tuple(batch.edge_index)], atol=0.01, rtol=0)
+
+
+def test_the_polynomials_keep_the_range_of_the_first_training_batch():
+    phi = Polynomials(3, "combinatorial")
+    phi(torch.tensor([[1.0, 10.0]]))
+    found = phi(torch.tensor([[11 / 4, 99.0, 0.0]]))
+    assert_close(found, torch.tensor([[[1.0, 0, -1], [1, 1, 1], [0, 0, 0]]]), atol=1e-5, rtol=0)
+
+
 def test_the_gate_starts_as_the_plain_block():
     graphs = [from_nx(nx.path_graph(6), 3)]
     plain, gated = make(graphs), make(graphs, gate=True)
@@ -127,6 +155,8 @@ def test_the_gate_starts_as_the_plain_block():
         ({"selection": True, "gain": "shared"}, "selection needs"),
         ({"global_branch": False, "gate": True}, "gate needs"),
         ({"random_features": 8, "eigenpairs": 8}, "no eigenvectors"),
+        ({"random_features": 8, "phi": "polynomial"}, "no eigenvectors"),
+        ({"laplacian": "adjacency", "eigen_channels": 2}, "needs a Laplacian"),
         ({"walk_channels": 64}, "leave none"),
         ({"walk_steps": 0, "walk_channels": 4}, "needs walk_steps"),
         ({"eigenpairs": 0}, "at least 1 and at most 1,024"),

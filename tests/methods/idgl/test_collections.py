@@ -73,7 +73,9 @@ def bilstm(encoder, e):
 def literal(model, batch):
     """Return the logits, each graph's refinements and the loss, from each graph by itself."""
     net, chosen = model.network, draw_anchor_mask(model.options, batch.ptr, int(model.seed))
-    pool = {"max": torch.amax, "mean": torch.mean, "sum": torch.sum}.get(model.task.pooling)
+    pools = {"max": torch.amax, "mean": torch.mean, "sum": torch.sum}
+    pools["sqrt"] = lambda z, *given, **named: z.sum(*given, **named) / len(z) ** 0.5
+    pool = pools.get(model.task.pooling)
     logits, counts, task, penalty = [], [], 0, 0
     for g, (start, end) in enumerate(pairwise(batch.ptr.tolist())):
         if "tokens" in model.spec:
@@ -127,7 +129,7 @@ def test_the_fast_path_is_the_equations_and_each_graph_stops_by_itself(make, var
     options=st.fixed_dictionaries(
         {
             "similarity": st.sampled_from(["cosine", "rbf", "attention"]),
-            "pooling": st.sampled_from(["max", "mean", "sum"]),
+            "pooling": st.sampled_from(["max", "mean", "sum", "sqrt"]),
             "num_layers": st.integers(2, 3),
             "max_refinements": st.sampled_from([2, 0]),
             "threshold": st.sampled_from([0.2, 0.0]),

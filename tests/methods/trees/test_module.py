@@ -91,7 +91,7 @@ def test_the_checkpoint_holds_the_best_epochs_trees_as_text(cli):
     assert last.current_iteration() == 1 + 3 * result("run")["epochs"]
 
     said = cli("test --ckpt_path run/best.ckpt --model.context none", status=2).err
-    assert "grown on other columns. Leave out: --model.context (it was features)" in said
+    assert "grown in another way. Leave out: --model.context (it was features)" in said
     assert "no encoder to keep" in cli(f"{FIT} --init_from run/best.ckpt", status=2).err
     stored = checkpoint("run/best.ckpt")
     stored["state_dict"]["_extra_state"]["trees"] = trees_of("run/best.ckpt")[:-400]

@@ -56,6 +56,7 @@ class AgentGFM(Method):
         width = chosen.hidden_channels if chosen.uses_encoder else chosen.svd_channels
         self.adapter = None if self._few_shot else Adapter(width, spec["num_outputs"])
         self.link_head = self.task.head(width) if self.task.links else None
+        self.extras = None if self._few_shot else self.task.extras(width)
         if chosen.coin_depth:
             checks = "relabelling_changes_nothing", "alone_equals_batched"
             self.check_exceptions = dict.fromkeys(checks, "coins fall by a node's place in a batch")
@@ -110,7 +111,7 @@ class AgentGFM(Method):
     def head_names(self) -> set[str]:
         # The alignment stays with the encoder, which has learned to read those axes.
         unused = [] if self.options.uses_encoder else ["encoder."]
-        return self.names_under("adapter.linear.", "link_head.", *unused)
+        return self.names_under("adapter.linear.", "link_head.", "extras.", *unused)
 
     def start_head(self) -> None:
         self._unsolved = True
@@ -121,7 +122,8 @@ class AgentGFM(Method):
         if self.link_head is not None:
             return Output(self.link_head(h, batch), h, losses)
         if self.adapter is not None:
-            return Output(self.adapter(self.task.read_out(h, batch)), h, losses)
+            logits = self.adapter(z := self.task.read_out(h, batch))
+            return Output(logits + self.extras(z, batch) if self.extras else logits, h, losses)
         h = read_out(h, batch, "mean" if "ptr" in batch else None)
         return Output(prototypes.first_draw(h, batch), h, losses, per_target=True)
 

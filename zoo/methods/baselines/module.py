@@ -42,7 +42,7 @@ class _Baseline(Method):
     """A `Stack` of one kind of layer."""
 
     options: StackOptions
-    search_space: ClassVar[dict[str, Any]] = RATES | {
+    search_space = RATES | {
         "hidden_channels": [32, 64, 128, 256],
         "num_layers": [2, 3, 4],
         "dropout": DROPOUT,
@@ -65,6 +65,7 @@ class _Baseline(Method):
         if settled.input_layer and settled.linear_head and not self.task.links:
             self.task.start_at_guess(cast(nn.Linear, self.network.last))
         self.head = self.task.head(self._width) if self.task.links else None
+        self.extras = self.task.extras(self.network.embedding_channels)
         self._features: Memo[Matrix] = Memo()
         self._edges: Memo[Any] = Memo()
 
@@ -81,7 +82,7 @@ class _Baseline(Method):
         return QUICK_PATIENCE if quick else super().default_patience(size)
 
     def head_names(self) -> set[str]:
-        return self.names_under("head." if self.task.links else "network.last.")
+        return self.names_under("head." if self.task.links else "network.last.", "extras.")
 
     def _make_layer(self, in_channels: int, out_channels: int, last: bool) -> nn.Module:
         return self._layer(in_channels, out_channels)
@@ -98,7 +99,8 @@ class _Baseline(Method):
         x = batch.x if self.spec["collection"] else self._features(compress, batch.x)
         if self.spec["level"] == "graph":
             pool = partial(self.task.read_out, batch=batch)
-            return Output(*self.network(x, self._graph(batch), pool))
+            logits, z = self.network(x, self._graph(batch), pool)
+            return Output(logits + self.extras(pool(z), batch) if self.extras else logits, z)
         logits, embeddings = self.network(x, self._graph(batch))
         if self.head is not None:  # for links, the last layer's output is the embedding
             return Output(self.head(logits, batch), logits)
@@ -189,7 +191,7 @@ class GPS(Method):
     """GraphGPS: message passing beside attention over all nodes (Rampášek et al., 2022)."""
 
     options: GPSOptions
-    search_space: ClassVar[dict[str, Any]] = LOW_RATES | {
+    search_space = LOW_RATES | {
         "hidden_channels": [32, 64, 128],
         "num_layers": [1, 2, 4, 6],
         "dropout": DROPOUT,
@@ -210,7 +212,8 @@ class GPS(Method):
             "local gcn cannot read this data's edge features. Use --model.local gine.",
         )
         self.network = GPSNetwork(self.input_spec, chosen)
-        self.head = self.task.head(chosen.hidden_channels, chosen.head, chosen.head_layers)
+        form = chosen.head, chosen.head_layers, chosen.head_dropout
+        self.head = self.task.head(chosen.hidden_channels, *form)
         if chosen.preset != "classic" and isinstance(self.head, Head):
             self.task.start_at_guess(self.head.linear)
 

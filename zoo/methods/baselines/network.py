@@ -61,6 +61,7 @@ class Stack(nn.Module):
         self.norms = nn.ModuleList(NORMS[options.norm](hidden_channels) for _ in inputs)
         self.jump = None if jumping_knowledge == "none" else JumpingKnowledge(jumping_knowledge)
         width *= depth if jumping_knowledge == "cat" else 1
+        self.embedding_channels = width
         if linear_head:
             self.last: nn.Module = LinearLayer(width, out_channels)
         else:

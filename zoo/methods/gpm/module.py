@@ -109,7 +109,7 @@ class GPM(Method):
             return Output(self.head.logits(z, pairs), z, per_target=True)
         adapting = self.training and (self.options.dann or self.options.ssreg)
         z, losses = self._adapt(batch, rows) if adapting else (self._embed(batch, rows), {})
-        return Output(self.head.logits(z), z, losses, per_target=True)
+        return Output(self.head.logits(z, batch), z, losses, per_target=True)
 
     def loss_terms(self, output: Output, batch: Data) -> dict[str, Tensor]:
         task = self.task.loss(output.logits, batch.y, self.options.label_smoothing)

@@ -20,13 +20,13 @@ class Tiling:
     """
 
     def __init__(self, ptr: Tensor, weight: float = 1.0) -> None:
-        sizes, self.weight = ptr.diff(), weight
+        sizes, self.ptr, self.weight = ptr.diff(), ptr, weight
         self.graphs, largest, total = len(sizes), int(sizes.max()), int(ptr[-1])
         even = largest <= _CHUNK or largest * self.graphs <= _MAX_PADDING * total
-        size = largest if even else _CHUNK
+        size = max(largest, 1) if even else _CHUNK
         counts = (sizes + size - 1) // size
         self.size, self.count = size, int(counts.sum())
-        self.owner = None if self.count == self.graphs else torch.repeat_interleave(counts)
+        self.owner = None if (counts == 1).all() else torch.repeat_interleave(counts)
         self.padded = self.count * size > total
         nodes = torch.arange(total, device=ptr.device)
         shift = (counts.cumsum(0) - counts) * size - ptr[:-1]
@@ -43,7 +43,7 @@ class Basis:
         if tiling.padded:
             blank = vectors.new_zeros(len(tiling.nodes), vectors.size(1))
             vectors = blank.index_copy_(0, tiling.slots, vectors)
-        self._tiles = vectors.reshape(tiling.count, tiling.size, -1)
+        self._tiles = vectors.reshape(tiling.count, tiling.size, vectors.size(1))
 
     @cached_property
     def squared(self) -> "Basis":
@@ -72,7 +72,7 @@ class Basis:
     def _project(self, x: Tensor) -> Tensor:
         tiling = self.tiling
         x = x.index_select(0, tiling.nodes) if tiling.padded else x
-        sums = _product(self._tiles.mT, x.reshape(tiling.count, tiling.size, -1))
+        sums = _product(self._tiles.mT, x.reshape(tiling.count, tiling.size, x.size(1)))
         if tiling.owner is None:
             return sums
         return sums.new_zeros(tiling.graphs, *sums.shape[1:]).index_add_(0, tiling.owner, sums)

@@ -1,5 +1,6 @@
 """GSSC as a method: its precompute steps and its trace."""
 
+import logging
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,13 +9,26 @@ from torch_geometric.data import Data
 
 from callbacks import SpectrumTrace
 from datamodules import Eigenpairs, RandomFeatures, ReturnProbabilities, Spec, Step
+from datamodules.errors import some
 from zoo.core.memory import Need, Size
 from zoo.core.method import Method, Output
-from zoo.core.options import DROPOUT, LOW_RATES
+from zoo.core.options import DROPOUT, LOW_RATES, predicts_for_molecules
 from zoo.core.presets import QUICK_PATIENCE
+from zoo.methods.gssc import pretrained
 from zoo.methods.gssc.network import GSSCNetwork
 from zoo.methods.gssc.options import GSSCOptions
 from zoo.tasks.heads import Head
+
+log = logging.getLogger(__name__)
+
+_FINE_TUNING_PATIENCE = 20
+_FINE_TUNING_SPACE = LOW_RATES | {
+    "lr": {"low": 1e-4, "high": 2e-3, "log": True},
+    "pooling": ["sqrt", "mean", "sum"],
+    "head": ["halving", "wide", "linear"],
+    "dropout": DROPOUT | {"high": 0.3},
+}
+_LEAST_STEPS, _LONGEST_WARMUP = 500, 25
 
 
 class GSSC(Method):
@@ -34,7 +48,18 @@ class GSSC(Method):
         super().__init__(spec, **options)
         chosen = self.options
         self.network = GSSCNetwork(self.input_spec, chosen)
-        self.head = self.task.head(chosen.hidden_channels, chosen.head, chosen.head_layers)
+        if chosen.pretrained:
+            pretrained.load_into(self.network)
+            self.search_space = _FINE_TUNING_SPACE
+        elif predicts_for_molecules(spec) and _left_out(options, "preset", "pretrained"):
+            changed = some(pretrained.differences(self.parse_options(**options)))
+            log.info(
+                "Starting from scratch with the preset classic, as the pretrained weights have "
+                "another %s.",
+                changed,
+            )
+        form = chosen.head, chosen.head_layers, chosen.head_dropout
+        self.head = self.task.head(chosen.hidden_channels, *form)
         if chosen.preset != "classic" and isinstance(self.head, Head):
             self.task.start_at_guess(self.head.linear)
         self.settled_options["walk_steps"] = chosen.walk_steps
@@ -76,8 +101,16 @@ class GSSC(Method):
         return Adam if self.options.preset == "table" else super().default_optimizer()
 
     def default_patience(self, size: Size) -> int:
+        if self.options.pretrained:
+            return _FINE_TUNING_PATIENCE
         classic = self.options.preset == "classic"
         return super().default_patience(size) if classic else QUICK_PATIENCE
+
+    def on_train_start(self) -> None:
+        super().on_train_start()
+        if self.options.pretrained:  # or a few validation molecules may choose a half-fitted head
+            steps = max(1, self.trainer.num_training_batches)
+            self.warmup_epochs = int(min(_LEAST_STEPS // steps, _LONGEST_WARMUP))
 
     def forward(self, batch: Data) -> Output:
         embeddings = self.network(self.inputs(batch))
@@ -85,3 +118,7 @@ class GSSC(Method):
 
     def trace(self, kind: type, batch: Data, **options: Any) -> Any:
         return self.network.trace(self.inputs(batch)) if kind is SpectrumTrace else None
+
+
+def _left_out(options: dict[str, Any], *names: str) -> bool:
+    return all(options.get(name) is None for name in names)

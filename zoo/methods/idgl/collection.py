@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch_geometric.data import Data
-from torch_geometric.utils import scatter
 
 from datamodules import Spec
 from datamodules.spec import unpack_vectors
@@ -21,7 +20,7 @@ from zoo.methods.idgl.graph_learner import GraphLearner
 from zoo.methods.idgl.graphs import TINY
 from zoo.methods.idgl.options import IDGLOptions
 from zoo.methods.idgl.words import WordEncoder, merge_repeats
-from zoo.tasks.heads import Pooling
+from zoo.tasks.heads import Pooling, pool
 
 # A bucket's own overhead costs about as much as so many padded entries of its [B, n, n] arrays.
 _SLACK = 2**16
@@ -63,7 +62,7 @@ class CollectionNetwork(nn.Module):
             words = batch.x[:, 0].long()
             e, h = self.encoder(words, batch.ptr, self.options.input_dropout)
             if self.graphs is None:
-                pooled = scatter(h, batch.batch, 0, len(batch.ptr) - 1, pooling)
+                pooled = pool(h, batch, pooling or "max")
                 return BatchPasses([pooled], torch.zeros_like(batch.ptr[1:]), {})
             nodes = merge_repeats(words, e, h, batch.ptr, anchors)
         else:
@@ -200,4 +199,6 @@ def _pool(z: Tensor, weights: Tensor, pooling: Pooling | None) -> Tensor:
     if pooling == "max":
         return z.masked_fill(weights == 0, -torch.inf).max(1).values
     total = (z * weights).sum(1)
+    if pooling == "sqrt":
+        return total / weights.sum(1).sqrt()
     return total if pooling == "sum" else total / weights.sum(1)

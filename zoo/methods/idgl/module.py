@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch_geometric.data import Data
 
 from callbacks import GraphTrace
-from datamodules import KNNGraph, Spec, Step
+from datamodules import Descriptors, KNNGraph, Spec, Step
 from zoo.core.memory import Need, Size
 from zoo.core.method import Method, Output
 from zoo.core.options import DROPOUT, RATES, knn_steps
@@ -76,7 +76,8 @@ class IDGL(Method):
         self._initial: Memo[Matrix] = Memo()
 
     def precompute_steps(self) -> Sequence[Step]:
-        return [*self._steps, self.inputs.context] if self.inputs.context else self._steps
+        steps = [*self._steps, self.inputs.context] if self.inputs.context else self._steps
+        return [*steps, Descriptors()] if self.options.descriptors else steps
 
     def estimate_memory(self, size: Size) -> Need:
         options, many = self.options, self.spec["collection"]
@@ -128,7 +129,7 @@ class IDGL(Method):
         with without_float16(batch.x.device):
             passes = self.network(batch, drawn, self.task.pooling, self._refining)
         outputs = [z.index_select(0, rows) for z in passes.outputs]
-        logits = [self.head.logits(z) for z in outputs]
+        logits = [self.head.logits(z, batch) for z in outputs]
         losses = {name: terms.mean() for name, terms in passes.regularisers.items()}
         counts = passes.refinements[rows if self.task.pooling else batch.batch[rows]]
         return _Output(logits[-1], outputs[-1], losses, logits, counts, per_target=True)

@@ -129,6 +129,7 @@ class Table:
         size = len(self.rows)
         seeds = np.random.RandomState([seed, epoch]).randint(2**30, size=len(_SEEDS))
         fewest, even = _FEWEST_COLUMNS / forest.width, epoch % 2 == 0
+        leaf, share = (5, 0.1) if options.fingerprints else (20, 0.2)  # many columns, mostly 0
         return {
             **_FIXED,
             **dict(zip(_SEEDS, seeds.tolist(), strict=True)),
@@ -136,13 +137,13 @@ class Table:
             "num_class": forest.outputs,
             "learning_rate": options.lr,
             "num_leaves": options.num_leaves or min(max(int(size**0.5 / 6), 12), 64),
-            "min_data_in_leaf": options.min_data_in_leaf or min(max(size // 50, 1), 20),
+            "min_data_in_leaf": options.min_data_in_leaf or min(max(size // 50, 1), leaf),
             # Or the loss on separable data would fall for ever, and renew the patience.
             "min_gain_to_split": _LEAST_GAIN,
             "lambda_l2": options.lambda_l2,
             "extra_trees": options.thresholds == "random"
             or (options.thresholds == "both" and even),
-            "feature_fraction": min(max(options.feature_fraction, fewest), 1),
+            "feature_fraction": min(max(options.feature_fraction or share, fewest), 1),
             "bagging_fraction": min(max(options.bagging_fraction, 2 / size), 1),
             "bagging_freq": 1,
         }

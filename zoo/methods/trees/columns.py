@@ -7,15 +7,21 @@ from torch import Tensor
 from torch_geometric.data import Data
 from torch_geometric.utils import scatter
 
-from datamodules import Context, Spec
+from datamodules import Context, Descriptors, Fingerprints, Spec
+from datamodules.errors import require
 from datamodules.files.encoders import structure
-from datamodules.files.encoders.feature_names import edge_feature_names, feature_names
+from datamodules.files.encoders.feature_names import (
+    edge_feature_names,
+    feature_names,
+    graph_feature_names,
+)
 from datamodules.graph import GraphData, one_hot
 from zoo.layers.memo import Memo
 from zoo.methods.trees.options import TreesOptions
 
 _POOLS = {"sum": "sum over the nodes", "mean": "mean over the nodes", "max": "highest node"}
 _SAMPLED_CELLS, _SAMPLED_ROWS = 2**25, 2**15
+_GAP = -1e9  # a descriptor that RDKit cannot give lies below all that it can
 _NOISE = 1e-4  # components below this share of the first are rounding errors
 
 
@@ -109,12 +115,24 @@ class NodeColumns:
 
 
 class GraphColumns:
-    """A graph's size, the sums of its edges' features, and its nodes' columns, pooled."""
+    """A graph's size, the sums of its edges' features, and its nodes' columns, pooled.
 
-    def __init__(self, spec: Spec, nodes: NodeColumns) -> None:
+    Then come the user's own columns, and a molecule's descriptors and fingerprint.
+    """
+
+    def __init__(self, spec: Spec, nodes: NodeColumns, options: TreesOptions) -> None:
         self._nodes, self._edge_names = nodes, edge_feature_names(spec)
         self.names = ["nodes", "edges", *(f"{n}, sum over the edges" for n in self._edge_names)]
         self.names += [f"{name}, {how}" for how in _POOLS.values() for name in nodes.names]
+        beside = {
+            "graph_attr": graph_feature_names(spec),
+            "descriptors": [*Descriptors.names] * options.descriptors,
+            "fingerprints": [
+                f"Morgan {j}" for j in range(Fingerprints.size * options.fingerprints)
+            ],
+        }
+        self._beside = [tensor for tensor, names in beside.items() if names]
+        self.names += [name for names in beside.values() for name in names]
 
     def __call__(self, graphs: Data, targets: Tensor) -> Tensor:
         """Return [R, F] for some of a batch's graphs."""
@@ -124,4 +142,8 @@ class GraphColumns:
             parts.append(scatter(graphs.edge_attr.double(), owner, 0, count, "sum"))
         rows = self._nodes(graphs).double()
         parts += [torch.segment_reduce(rows, how, offsets=graphs.ptr) for how in _POOLS]
-        return rounded(torch.cat(parts, dim=1).float()[targets])
+        parts = [rounded(torch.cat(parts, dim=1).float()[targets])]
+        for name in self._beside:
+            require(name in graphs, f"Trees reads {name}. Take its batches from a datamodule.")
+            parts.append(graphs[name][targets].float().nan_to_num(_GAP))
+        return torch.cat(parts, dim=1)

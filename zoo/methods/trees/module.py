@@ -1,10 +1,12 @@
 """Trees as a method: its tables, an epoch of boosting, what it stores, and its trace."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, ClassVar
+from functools import partial
+from typing import Any
 
+import numpy as np
 import torch
 from pytorch_lightning import Trainer
 from pytorch_lightning.callbacks import StochasticWeightAveraging, WeightAveraging
@@ -19,8 +21,10 @@ from datamodules.progress import progress
 from datamodules.serving.loaders import Batches
 from zoo.core.memory import Need, Size
 from zoo.core.method import Method
+from zoo.core.options import molecular_steps
 from zoo.core.output import Output
 from zoo.layers.memo import Memo
+from zoo.methods.trees import bagging
 from zoo.methods.trees.boosting import Loss, Table
 from zoo.methods.trees.columns import GraphColumns, NodeColumns
 from zoo.methods.trees.forest import Forest, constant_tree, lightgbm
@@ -34,13 +38,22 @@ CANDIDATES = 20
 _ALL_PAIRS = 300  # nodes
 _NODES_AT_ONCE = 2**17
 _GRAPH = ("x", "edge_index", "edge_attr", "edge_weight", "context", "batch", "ptr")
+_BESIDE = ("graph_attr", "descriptors", "fingerprints")
+_SHAPING = ("ensemble", "context", "components", "descriptors", "fingerprints")
+_LEAST_TRAINING = 10.0  # rounds × lr, on molecules
+_LEAST_FOREST = 200  # rounds
+_FOREST_SPACE = {
+    "min_data_in_leaf": [1, 2, 5, 20],
+    "feature_fraction": {"low": 0.01, "high": 0.5, "log": True},
+}
 
 
 class Trees(Method):
     """Gradient-boosted trees, by LightGBM, on features and statistics of the graph around them.
 
     Each node, pair or graph becomes a row of a table. An epoch adds `rounds_per_epoch` rounds of
-    trees, each a Newton step on the task's loss: f ← f + lr · tree(−gradient / curvature).
+    trees, each a Newton step on the task's loss: f ← f + lr · tree(−gradient / curvature). With
+    `ensemble="forest"` they are a random forest's, and f is their mean.
 
     Attributes:
         column_names: The names of the table's columns.
@@ -49,7 +62,7 @@ class Trees(Method):
 
     options: TreesOptions
     rounds: Tensor
-    search_space: ClassVar[dict[str, Any]] = {
+    search_space: Mapping[str, Any] = {
         "lr": {"low": 0.02, "high": 0.2, "log": True},
         "num_leaves": [4, 8, 16, 32, 64, 128],
         "min_data_in_leaf": [2, 5, 20, 50, 100],
@@ -60,11 +73,20 @@ class Trees(Method):
     }
     uses_edge_features = True
     uses_edge_weights = True
+    reads_extras = True
     prepared_in_fit = "the table that the trees learn from"
 
     def __init__(self, spec: Spec, **options: Any) -> None:
         super().__init__(spec, **options)
         lightgbm()  # refuses before any work, if it cannot be loaded
+        if not (boosted := self.options.ensemble == "boosted"):
+            self.search_space = _FOREST_SPACE
+        self._steps = molecular_steps(
+            descriptors=self.options.descriptors, fingerprints=self.options.fingerprints
+        )
+        if self._steps:  # or a small assay's few validation molecules may choose the first trees
+            rounds = _LEAST_TRAINING / self.lr if boosted else _LEAST_FOREST
+            self.warmup_epochs = round(rounds / self.options.rounds_per_epoch)
         self._describe(spec)
         outputs = 1 if len(spec["classes"]) == 2 else spec["num_outputs"]
         self.forest = Forest(len(self.column_names), outputs, (constant_tree(0.0),) * outputs)
@@ -78,12 +100,13 @@ class Trees(Method):
 
     def _describe(self, spec: Spec) -> None:
         self._nodes = NodeColumns(spec, self.options)
-        self._graphs = GraphColumns(spec, self._nodes) if spec["level"] == "graph" else None
+        of_graphs = spec["level"] == "graph"
+        self._graphs = GraphColumns(spec, self._nodes, self.options) if of_graphs else None
         names = pair_names(self._nodes) if self.task.links else (self._graphs or self._nodes).names
         self.column_names: list[str] = names
 
     def precompute_steps(self) -> Sequence[Step]:
-        return [self._nodes.context] if self._nodes.context and self._nodes.cached else []
+        return [self._nodes.context] if self._nodes.context and self._nodes.cached else self._steps
 
     def estimate_memory(self, size: Size) -> Need:
         rows = min(size.targets, MAX_LINKS) if self.task.links else size.targets
@@ -150,7 +173,7 @@ class Trees(Method):
     @torch.autocast("cpu", enabled=False)
     def forward(self, batch: Data) -> Output:
         table = self._table(batch)
-        scores, z = torch.from_numpy(table.scores(self.forest)), torch.empty(len(table.rows), 0)
+        scores, z = self._logits(table.scores(self.forest)), torch.empty(len(table.rows), 0)
         if len(self.spec["classes"]) == 2:
             scores = torch.nn.functional.pad(scores, (1, 0))
         if table is not batch.get("table"):  # a validation has no use for embeddings
@@ -160,6 +183,13 @@ class Trees(Method):
                 z = torch.from_numpy(self.forest.embed(table.rows, EMBEDDING_WIDTH))
         return Output(scores.to(batch.x.device), z.to(batch.x.device), per_target=True)
 
+    def _logits(self, sums: np.ndarray) -> Tensor:
+        if self.options.ensemble == "forest":
+            exclusive = len(self.spec["classes"]) > 2
+            kind = "squared" if self.task.kind == "regression" else "sigmoid"
+            sums = bagging.logits(sums / self.forest.rounds, "softmax" if exclusive else kind)
+        return torch.from_numpy(sums)
+
     def score_links(self, source: Tensor, target: Tensor) -> Tensor:
         raise UsageError("Trees scores a pair from the graph around it. Use score_pairs.")
 
@@ -167,7 +197,7 @@ class Trees(Method):
         describe, scores = self._pairs_of(graph), []
         with progress("Scoring pairs", len(pairs)) as advance:
             for part in pairs.cpu().split(2**15):
-                scores.append(torch.from_numpy(self.forest.predict(describe(part).numpy())[:, 0]))
+                scores.append(self._logits(self.forest.predict(describe(part).numpy()))[:, 0])
                 advance(len(part))
         return torch.cat(scores)
 
@@ -230,7 +260,8 @@ class Trees(Method):
         require("table" in batch, "Trees learns from a datamodule of the zoo, or from its loaders.")
         loss = Loss.of(self.task, batch.y, self.options.regression_loss == "mae")
         table, options = self._table(batch), replace(self.options, lr=self.lr)
-        self.forest = table.boost(self.forest, loss, options, int(self.seed), self.global_step)
+        grow = table.boost if options.ensemble == "boosted" else partial(bagging.bag, table.rows)
+        self.forest = grow(self.forest, loss, options, int(self.seed), self.global_step)
         self.rounds.fill_(self.forest.rounds)
         return super().run_step(stage, batch) + 0 * self._anchor
 
@@ -247,7 +278,7 @@ class Trees(Method):
     # What is stored
 
     def get_extra_state(self) -> dict[str, Any]:
-        shaping = {name: getattr(self.options, name) for name in ("context", "components")}
+        shaping = {name: getattr(self.options, name) for name in _SHAPING}
         return {
             "trees": self.forest.text,
             "basis": self._nodes.basis,
@@ -258,7 +289,7 @@ class Trees(Method):
     def set_extra_state(self, state: dict[str, Any]) -> None:
         own = self.get_extra_state()["options"]
         changed = [f"--model.{k} (it was {v})" for k, v in state["options"].items() if own[k] != v]
-        require(not changed, f"The trees were grown on other columns. Leave out: {some(changed)}.")
+        require(not changed, f"The trees were grown in another way. Leave out: {some(changed)}.")
         self._describe(self.spec)  # which may be the checkpoint's by now
         empty = Forest(len(self.column_names), self.forest.outputs)
         self.forest, self._best = empty.with_text(state["trees"]), state["best"]
@@ -266,5 +297,5 @@ class Trees(Method):
 
 
 def _on_cpu(batch: Data) -> Data:
-    given = {name: batch[name].cpu() for name in _GRAPH if name in batch}
+    given = {name: batch[name].cpu() for name in (*_GRAPH, *_BESIDE) if name in batch}
     return Data(**{name: v.float() if v.is_floating_point() else v for name, v in given.items()})

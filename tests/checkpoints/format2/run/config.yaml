@@ -30,6 +30,7 @@ model:
     class_weights: null
     regression_loss: null
     pooling: null
+    descriptors: false
     link_head: null
     metric: null
     spread_labels: null
@@ -48,12 +49,12 @@ data:
     link_column: null
     bipartite: null
     drop: null
-    numeric: null
-    categorical: null
     text: null
     text_model: null
     structure: null
     unknown_nodes: refuse
+    numeric: null
+    categorical: null
     target_kind: null
     id_column: null
     split_column: null

@@ -1,0 +1,1 @@
+"""What RDKit does with molecules, on all cores. RDKit is imported only once it is needed."""
