@@ -64,6 +64,8 @@ def rows() -> list[Row]:
     ]
     local = ("--model.global_branch", "false")
     found.append(Row("zinc/gssc-local", CONFIGS / "gssc" / "zinc.yaml", SEEDS["zinc"], local))
+    forest = CONFIGS / "trees" / "molhiv-forest.yaml"
+    found.append(Row("molhiv/forest", forest, SEEDS["molhiv"]))
     for data in TRANSFERS:
         recipe = CONFIGS / "gpm" / f"{data}.yaml"
         found += [Row(f"{data}/gpm-{n}", recipe, SEEDS[data], f) for n, f in ADAPTATIONS.items()]

@@ -5,16 +5,18 @@
 Times are the process's CPU seconds, so that other work on the machine disturbs them less.
 """
 
+import statistics
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import torch
 import yaml
 from timing import RATIOS, main, race, ratio, step
 from torch import Tensor
+from torch.optim import AdamW
 from torch_geometric.data import Data
 from torch_geometric.nn import GINEConv, GPSConv
 from torch_geometric.transforms import AddLaplacianEigenvectorPE, AddRandomWalkPE
@@ -23,12 +25,12 @@ from torch_geometric.utils import to_undirected
 from datamodules import Benchmark, Eigenpairs, ReturnProbabilities
 from datamodules.graph import edge_bounds
 from datamodules.serving.loaders import GraphCollator
-from zoo import GSSC
+from zoo import GSSC, SOAP
 from zoo.layers.messages import Edges, two_layers
 from zoo.methods.gssc import reference
 from zoo.methods.gssc.basis import Basis, Tiling
+from zoo.methods.gssc.block import Block
 from zoo.methods.gssc.convolution import GSSCConv, Spectrum
-from zoo.methods.gssc.network import Block
 from zoo.methods.gssc.options import GSSCOptions
 
 R = 32
@@ -146,35 +148,35 @@ def ratios() -> Iterator[str]:
 
 
 def epoch() -> Iterator[str]:
+    """The ZINC recipe's training steps, as each of our changes joins. The forms take turns."""
     config = yaml.safe_load((Path(__file__).parents[1] / "configs/gssc/zinc.yaml").read_text())
-    data = Benchmark(**config["data"]["init_args"])
-    model = GSSC(data.spec, **config["model"]["init_args"])
-    steps = model.precompute_steps()
-    loader, parameters = data.dataloader("train", steps), list(model.parameters())
-    optimizer, batches = torch.optim.AdamW(parameters, fused=True), iter(loader)
-    spent: dict[str, float] = defaultdict(float)
-
-    @contextmanager
-    def timed(part: str) -> Iterator[None]:
-        start = time.process_time()
-        yield
-        spent[part] += time.process_time() - start
-
-    for _ in range(len(loader)):
-        with timed("Batching"):
-            batch = next(batches)
-        with timed("Forward"):
-            loss = sum(model.loss_terms(model(batch), batch).values())
-        with timed("Backward"):
-            loss.backward()
-        with timed("Clipping and AdamW"):
-            torch.nn.utils.clip_grad_norm_(parameters, 1.0)
+    data, ours = Benchmark(**config["data"]["init_args"]), config["model"]["init_args"]
+    authors, adamw = ours | {"phi": "network", "gain": "shared"}, partial(AdamW, fused=True)
+    forms = {
+        "The authors' φ and gain, plain blocks, AdamW": (authors, False, adamw),
+        "With compiled blocks": (authors, True, adamw),
+        "And polynomials, with a gain per channel": (ours, True, adamw),
+        "And SOAP, which is the recipe": (ours, True, SOAP),
+    }
+    runs, times = {}, defaultdict(list)
+    for title, (options, compiled, optimizer) in forms.items():
+        model = GSSC(data.spec, **options)
+        for block in model.network.blocks:
+            block.usual_form &= compiled
+        runs[title] = model, optimizer(model.parameters())
+    for batch in data.dataloader("train", model.precompute_steps()):
+        for title, (model, optimizer) in runs.items():
+            start = time.process_time()
+            sum(model.loss_terms(model(batch), batch).values()).backward()
+            torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
             optimizer.step()
             optimizer.zero_grad()
-    with timed("Validation"), torch.no_grad():
-        list(map(model.eval(), data.dataloader("val", steps)))
-    yield from ("| Part of a ZINC epoch | Seconds | Share |", "|---|--:|--:|")
-    yield from (f"| {k} | {v:.2f} | {v / sum(spent.values()):.0%} |" for k, v in spent.items())
+            times[title].append(time.process_time() - start)
+    # The first step compiles.
+    spent = {title: statistics.mean(own[1:]) * len(own) for title, own in times.items()}
+    plain = next(iter(spent.values()))
+    yield from ("| An epoch of ZINC | Seconds | Ratio |", "|---|--:|--:|")
+    yield from (f"| {title} | {took:.1f} | {plain / took:.2f}× |" for title, took in spent.items())
 
 
 if __name__ == "__main__":

@@ -25,9 +25,10 @@ from zoo.runs.scoring import peak_memory_mb
 SIZES = (5_000, 50_000)
 FILES = ("MoleculeNet/hiv/raw/HIV.csv", "ZINC/zinc12k_smiles.csv")
 MODELS = {
-    "GIN": "--model.num_layers 2",
-    "GSSC": "--model.num_layers 2",
-    "GPM": "--model.eval_patterns 16 --model.semantic mean",
+    "GIN": "--model.hidden_channels 32 --model.num_layers 2",
+    "GSSC": "",
+    "GPM": "--model.hidden_channels 32 --model.eval_patterns 16 --model.semantic mean",
+    "Trees": "",
 }
 
 
@@ -50,7 +51,7 @@ def row(model: str) -> str:
         for size in (300, *SIZES):
             table[:size].to_csv(Path(folder, f"{size}.csv"), index=False)
         fit = (
-            f"fit --model {model} --model.hidden_channels 32 {MODELS[model]} --data Molecules "
+            f"fit --model {model} {MODELS[model]} --data Molecules "
             "--data.path 300.csv --trainer.max_epochs 1 --trainer.enable_progress_bar false "
             "--diagnostics 0 --run_dir run"
         )

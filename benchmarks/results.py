@@ -81,12 +81,17 @@ def gssc(results: Results) -> Lines:
         ("molhiv", "ogbg-molhiv", "ROC-AUC ↑", ""),
         ("peptides-func", "Peptides-func", "AP ↑", "0.7081"),
     ):
-        lines = [["GSSC", *scores(results(f"{name}/gssc", 1))]]
+        runs = {"GSSC": ("gssc", 3 if "cycles" in name else 1)}
         if name == "zinc":
-            lines.append(["GSSC, global branch off", *scores(results("zinc/gssc-local", 1))])
-        for model in ("GIN", "Trees"):
-            found = results(f"{name}/{model.lower()}", 1)
-            lines.append([model, *scores(found, 3 if name == "zinc" else 4)])
+            runs |= {"GSSC, global branch off": ("gssc-local", 1), "GPS": ("gps", 1)}
+        runs |= {"GIN": ("gin", 1), "Trees": ("trees", 1)}
+        if name == "molhiv":
+            runs |= {"Trees": ("trees", 3), "Trees, as a forest": ("forest", 3)}
+        lines = []
+        for title, (model, seeds) in runs.items():
+            rough = model in ("gin", "trees") if name == "zinc" else name == "molhiv" and seeds > 1
+            digits = 3 if rough else 4
+            lines.append([title, *scores(results(f"{name}/{model}", seeds), digits)])
         yield from group([data, score], lines, paper)
 
 
