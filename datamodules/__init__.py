@@ -8,6 +8,7 @@ from datamodules.errors import UsageError
 from datamodules.graph import GraphCollection, NodeGraph, Split
 from datamodules.options import Options, option, options_of
 from datamodules.precompute.context import Context
+from datamodules.precompute.covering_walks import CoveringGraphWalks, CoveringWalks
 from datamodules.precompute.eigenpairs import Eigenpairs
 from datamodules.precompute.knn import KNNGraph
 from datamodules.precompute.molecular import Descriptors, Fingerprints
@@ -30,6 +31,8 @@ __all__ = [
     "Benchmark",
     "Cache",
     "Context",
+    "CoveringGraphWalks",
+    "CoveringWalks",
     "DataOptions",
     "Descriptors",
     "Documents",

@@ -8,6 +8,7 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
+import torch
 from jsonargparse import _typehints, _util
 from pytorch_lightning import LightningModule, Trainer
 from pytorch_lightning.callbacks import StochasticWeightAveraging
@@ -21,6 +22,11 @@ from torch import Tensor
 def edit_count(tensor: Tensor) -> int:
     """Return a number that rises whenever the tensor is changed in place."""
     return tensor._version
+
+
+def onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """`F.linear` by oneDNN, on ordinary CPU tensors. It has no gradient."""
+    return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
 
 
 def allow_unused_parameters(strategy: DDPStrategy) -> None:

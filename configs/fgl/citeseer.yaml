@@ -1,27 +1,35 @@
-# FGL on CiteSeer: the best of 60 random settings on validation.
+# FGL on CiteSeer, with our first stage and distillation. The settings were chosen on validation.
 seed_everything: 0
-patience: 40
+patience: null
 trainer:
-  max_epochs: 200
+  max_epochs: 150
+  check_val_every_n_epoch: 5
 model:
   class_path: zoo.FGL
   init_args:
-    hidden_channels: 64
-    neighbours: 2
-    trees: 8
-    adjacency_share: 0.9
-    attention_share: 0.0
-    hops: 2
-    local_share: 0.1
-    dropout: 0.8
-    input_dropout: 0.3
+    least_squares: true
     unit_rows: true
-    pseudo_label_decay: 0.0005
-    estimator_decay: 5.0e-06
+    trees: 4
+    hidden_channels: 32
+    pseudo_label_hops: 16
+    distillation: 1.0
+    input_dropout: 0.85
+    dropout: 0.7
+    weight_decay: 0.004
+    input_layer: true
+    neighbours: 0
+    adjacency_share: 0.8
+    attention_share: 0.2
+    hops: 2
+    local_share: 0.7
+    stage_epochs: 60
+    estimator_lr: 0.2
+    estimator_decay: 1.0e-06
     lr: 0.03
-    weight_decay: 0.02
+    schedule: cosine
     preset: classic
 data:
   class_path: datamodules.Benchmark
   init_args:
     name: CiteSeer
+    scaling: none

@@ -1,27 +1,35 @@
-# FGL on Cora: the best of 200 random settings on validation.
+# FGL on Cora, with our first stage and distillation. The settings were chosen on validation.
 seed_everything: 0
-patience: 40
+patience: null
 trainer:
-  max_epochs: 200
+  max_epochs: 150
+  check_val_every_n_epoch: 5
 model:
   class_path: zoo.FGL
   init_args:
+    least_squares: true
+    unit_rows: true
+    trees: 4
     hidden_channels: 64
+    pseudo_label_hops: 16
+    distillation: 0.3
+    input_dropout: 0.85
+    dropout: 0.7
+    weight_decay: 0.004
+    input_layer: true
     neighbours: 0
-    trees: 8
-    adjacency_share: 0.5
-    attention_share: 0.3
+    adjacency_share: 0.8
+    attention_share: 0.2
     hops: 2
-    local_share: 0.0
-    dropout: 0.5
-    input_dropout: 0.8
-    unit_rows: false
-    pseudo_label_decay: 5.0e-05
-    estimator_decay: 5.0e-05
-    lr: 0.005
-    weight_decay: 0.005
+    local_share: 0.7
+    stage_epochs: 60
+    estimator_lr: 0.2
+    estimator_decay: 1.0e-06
+    lr: 0.03
+    schedule: cosine
     preset: classic
 data:
   class_path: datamodules.Benchmark
   init_args:
     name: Cora
+    scaling: none

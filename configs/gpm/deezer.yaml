@@ -12,6 +12,7 @@ model:
     hidden_channels: 256
     dropout: 0.1
     scale_mode: mask
+    sampling: independent
     encoding: laplacian
     encoding_size: 16
     anonymous: gru

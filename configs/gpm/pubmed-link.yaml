@@ -12,6 +12,8 @@ model:
     hidden_channels: 256
     dropout: 0.3
     scale_mode: mask
+    sampling: independent
+    link_paths: false
     encoding: laplacian
     encoding_size: 4
     anonymous: gru

@@ -12,6 +12,8 @@ model:
     hidden_channels: 256
     dropout: 0.1
     scale_mode: mask
+    sampling: independent
+    head: linear
     encoding: rwse
     encoding_size: 8
     anonymous: gru

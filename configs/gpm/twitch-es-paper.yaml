@@ -12,6 +12,7 @@ model:
     hidden_channels: 256
     dropout: 0.5
     scale_mode: mask
+    sampling: independent
     encoding: rwse
     encoding_size: 8
     anonymous: gru

@@ -14,3 +14,4 @@ data:
   init_args:
     name: BlogCatalog
     split: 50/25/25
+    scaling: binary

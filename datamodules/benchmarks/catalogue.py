@@ -9,7 +9,7 @@ from typing import Any, Literal
 from datamodules.chemistry.codes import ATOM_CATEGORIES, BOND_CATEGORIES
 from datamodules.spec import Level, TargetKind
 
-Scaling = Literal["none", "rows", "columns"]
+Scaling = Literal["binary", "none", "rows", "columns"]
 
 
 @dataclass(frozen=True)

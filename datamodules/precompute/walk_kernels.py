@@ -17,22 +17,22 @@ Bias = tuple[float, float]  # the weights of going back, and of going further aw
 
 
 @njit(inline="always")
-def _mix(z: State) -> State:
+def mix(z: State) -> State:
     z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return z ^ (z >> np.uint64(31))
 
 
 @njit(inline="always")
-def _absorb(state: State, value: int) -> State:
-    return _mix(state + _GOLDEN * np.uint64(value + 1))
+def absorb(state: State, value: int) -> State:
+    return mix(state + _GOLDEN * np.uint64(value + 1))
 
 
 @njit(inline="always")
-def _draw(state: State) -> tuple[State, float]:
+def draw(state: State) -> tuple[State, float]:
     """Return the next state, and a uniform number in [0, 1)."""
     state += _GOLDEN
-    return state, np.int64(_mix(state) >> np.uint64(11)) * 2.0**-53
+    return state, np.int64(mix(state) >> np.uint64(11)) * 2.0**-53
 
 
 @kernel
@@ -40,17 +40,17 @@ def graph_keys(ptr: Array, targets: Array, bounds: Array, seed: int) -> Array:
     """Hash the seed with each graph's edges, in the graph's own node numbers."""
     keys = np.empty(len(bounds) - 1, np.uint64)
     for graph in range(len(keys)):
-        key = _absorb(_GOLDEN, seed)
+        key = absorb(_GOLDEN, seed)
         for node in range(bounds[graph], bounds[graph + 1]):
-            key = _absorb(key, ptr[node + 1] - ptr[node])
+            key = absorb(key, ptr[node + 1] - ptr[node])
             for slot in range(ptr[node], ptr[node + 1]):
-                key = _absorb(key, targets[slot] - bounds[graph])
+                key = absorb(key, targets[slot] - bounds[graph])
         keys[graph] = key
     return keys
 
 
 @njit(inline="always")
-def _weight(edges: Edges, previous: int, node: int, bias: Bias) -> float:
+def step_weight(edges: Edges, previous: int, node: int, bias: Bias) -> float:
     (ptr, targets), (back, away) = edges, bias
     if node == previous:
         return back
@@ -67,20 +67,20 @@ def _choose(edges: Edges, previous: int, node: int, bias: Bias, state: State) ->
     (ptr, targets), (back, away) = edges, bias
     first, degree, most = ptr[node], ptr[node + 1] - ptr[node], max(back, 1.0, away)
     for _ in range(_TRIES):
-        state, u = _draw(state)
-        state, level = _draw(state)
+        state, u = draw(state)
+        state, level = draw(state)
         choice, level = int(u * degree), level * most
         candidate = targets[first + choice]
         if candidate != previous and not min(1.0, away) <= level < max(1.0, away):
             if level < 1:  # either weight gives the same answer, so there is no need to search
                 return state, choice
-        elif level < _weight(edges, previous, candidate, bias):
+        elif level < step_weight(edges, previous, candidate, bias):
             return state, choice
     total, choice = 0.0, 0
     for place in range(degree):  # a weighted reservoir of one
-        weight = _weight(edges, previous, targets[first + place], bias)
+        weight = step_weight(edges, previous, targets[first + place], bias)
         total += weight
-        state, u = _draw(state)
+        state, u = draw(state)
         if u * total < weight:
             choice = place
     return state, choice
@@ -100,11 +100,11 @@ def sample(
         size = bounds[graph + 1] - bounds[graph]
         if size == 0:
             continue
-        key = _absorb(keys[graph], size if per_graph else row - bounds[graph])
+        key = absorb(keys[graph], size if per_graph else row - bounds[graph])
         for walk in range(count):
-            states[walk], nodes[walk] = _absorb(key, walk), row
+            states[walk], nodes[walk] = absorb(key, walk), row
             if per_graph:
-                states[walk], u = _draw(states[walk])
+                states[walk], u = draw(states[walk])
                 starts[row - first, walk] = int(u * size)
                 nodes[walk] = bounds[graph] + int(u * size)
         # The walks advance together, so that their cache misses overlap.
@@ -118,7 +118,7 @@ def sample(
                 if biased and step and degree > 1:
                     state, choice = _choose(edges, previous[walk], node, bias, state)
                 else:
-                    state, u = _draw(state)
+                    state, u = draw(state)
                     choice = int(u * degree)
                 choices[row - first, walk, step], states[walk] = choice, state
                 previous[walk], slots[walk] = node, ptr[node] + choice

@@ -35,6 +35,7 @@ class Neighbours(NamedTuple):
     def follow(self, starts: Tensor, choices: Tensor) -> tuple[Tensor, Tensor]:
         """Return the walks' nodes [..., L + 1], and the edge that led to each, or −1 if none did.
 
+        A choice wraps around, so that walks still follow a graph that has lost some edges.
         Shapes: starts [...], choices [..., L].
         """
         nodes, edges = [starts.long()], [torch.full_like(starts, -1, dtype=torch.long)]
@@ -43,8 +44,9 @@ class Neighbours(NamedTuple):
             return torch.stack(nodes * length, -1), torch.stack(edges * length, -1)
         for choice in choices.unbind(-1):
             first = self.ptr[nodes[-1]]
-            moves = self.ptr[nodes[-1] + 1] > first
-            slot = (first + choice).clamp_max_(len(self.edges) - 1)
+            degree = self.ptr[nodes[-1] + 1] - first
+            moves = degree > 0
+            slot = (first + choice % degree.clamp_min(1)).clamp_max_(len(self.edges) - 1)
             nodes.append(self.targets[slot].where(moves, nodes[-1]))
             edges.append(self.edges[slot].where(moves, -1))
         return torch.stack(nodes, -1), torch.stack(edges, -1)
@@ -89,16 +91,20 @@ class Walks(Step):
         neighbours = Neighbours.of(batch.edge_index, batch.num_nodes)
         return neighbours.follow(starts.expand(choices.shape[:2]), choices)
 
-    def compute(self, graph: Data) -> dict[str, Tensor]:
-        ptr, targets, _ = (t.numpy() for t in Neighbours.of(graph.edge_index, graph.num_nodes))
-        targets = targets.astype(np.int32)  # half as many cache misses
-        bounds = ptr_of(graph).numpy()
-        degree = np.diff(ptr).max(initial=0)
+    def blank_choices(self, neighbours: Neighbours, graphs: int) -> np.ndarray:
+        """Return zeros [rows, k, L], of the smallest type that can number any node's neighbours."""
+        degree = np.diff(neighbours.ptr.numpy()).max(initial=0)
         dtype = np.dtype(np.uint8 if degree <= 2**8 else np.int16 if degree <= 2**15 else np.int32)
-        rows = len(bounds) - 1 if self.per_graph else graph.num_nodes
+        rows = graphs if self.per_graph else len(neighbours.ptr) - 1
         size = rows * self.count * self.length * dtype.itemsize
         require_within(size, MAX_BYTES, f"{rows:,} × {self.count} walks")
-        choices = np.zeros((rows, self.count, self.length), dtype)
+        return np.zeros((rows, self.count, self.length), dtype)
+
+    def compute(self, graph: Data) -> dict[str, Tensor]:
+        neighbours = Neighbours.of(graph.edge_index, graph.num_nodes)
+        ptr, bounds = neighbours.ptr.numpy(), ptr_of(graph).numpy()
+        targets = neighbours.targets.int().numpy()  # half as many cache misses
+        rows = len(choices := self.blank_choices(neighbours, len(bounds) - 1))
         starts = np.zeros((rows if self.per_graph else 0, self.count), np.int32)
         keys = walk_kernels.graph_keys(ptr, targets, bounds, self.seed)
         stride = max(1, _STEPS_AT_ONCE // (self.count * self.length))

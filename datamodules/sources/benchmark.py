@@ -32,7 +32,8 @@ class BenchmarkOptions(DataOptions):
     """The benchmark, in any letter case. `python -m zoo list` names them all."""
     scaling: Scaling | None = None
     """`rows` divides each node's features by their absolute sum, `columns` standardises each
-    feature over all nodes, and `none` leaves them. Defaults to the benchmark's usual one."""
+    feature over all nodes, `binary` makes 1 of all but 0, and `none` leaves them. Defaults to the
+    benchmark's usual one."""
     vectors: str | Path | None = None
     """For MRD and 20News, a file of word vectors, as in `Documents`."""
     max_tokens: int | None = None
@@ -122,6 +123,8 @@ def _scale(x: Tensor, scaling: Scaling) -> Tensor:
     if scaling == "rows":
         # In place, since a wide bag of words takes gigabytes.
         return x.div_(torch.linalg.vector_norm(x, 1, dim=1, keepdim=True).clamp_min(1e-12))
+    if scaling == "binary":
+        return x.ne_(0)
     if scaling == "columns":
         std, mean = torch.std_mean(x, dim=0, correction=0)
         return (x - mean) / std.where(std > 0, 1.0)

@@ -43,8 +43,9 @@ from zoo.core.tally import Scored, Tally
 from zoo.core.trust import only_own_classes
 from zoo.layers.memo import Memo
 from zoo.tasks.extras import Extras
-from zoo.tasks.heads import Head, LinkHead
-from zoo.tasks.links import best_new_links
+from zoo.tasks.heads import Head
+from zoo.tasks.links import LinkHead
+from zoo.tasks.paths import hide_own_edges
 from zoo.tasks.scores import LOWER_IS_BETTER
 from zoo.tasks.task import Task
 
@@ -117,7 +118,7 @@ class Method(Configurable, LightningModule, ABC):
     def __init__(self, spec: Spec, **options: Any) -> None:
         super().__init__()
         asked = self.parse_options(**options)
-        if isinstance(asked, PresetOptions) and not _takes_preset(type(self)):
+        if isinstance(asked, PresetOptions) and not _takes(type(self), "preset"):
             # Its stored runs could not say which other preset they had.
             asked = replace(asked, preset=asked.preset or "classic")
         self.preset_values = asked.from_preset(spec)
@@ -136,7 +137,10 @@ class Method(Configurable, LightningModule, ABC):
 
         self._check_readable(spec)
         form = chosen.pooling, chosen.regression_loss, chosen.link_head, chosen.descriptors
-        self.task = Task(spec, chosen.class_weights, *form)
+        # A constructor that does not take the option could not open its runs from before it.
+        usual = spec["level"] == "link" and self.uses_edges and _takes(type(self), "link_paths")
+        paths = usual if chosen.link_paths is None else chosen.link_paths
+        self.task = Task(spec, chosen.class_weights, *form, paths)
         self.metric, self.named_metric = self.task.selecting_score(chosen.metric), chosen.metric
         self.ranked_by: str | None = None
         self.register_buffer("seed", torch.randint(2**31, ()))
@@ -280,22 +284,27 @@ class Method(Configurable, LightningModule, ABC):
     @torch.no_grad()
     def score_links(self, source: Tensor, target: Tensor) -> Tensor:
         """Return each link's logit. Shapes: two embeddings [..., H], which broadcast -> [...]."""
-        heads = [module for module in self.modules() if isinstance(module, LinkHead)]
-        require(heads, "This model has no link head. Fit it with --data.task link.")
-        return heads[0].score(*(z.to(self.device).to(self.dtype) for z in (source, target)))
+        require(
+            (head := self._link_head()).paths is None,
+            "This model also scores a pair by the paths between its ends, which two embeddings do "
+            "not tell. Use score_pairs, or fit with --model.link_paths false.",
+        )
+        return head.score(*(z.to(self.device, self.dtype) for z in (source, target)))
 
     def own_predictions(self, batch: Data) -> Tensor:
         """Return a batch's probabilities or values [R, C], into which no label has been spread."""
         return self.task.predict(self._output(batch).logits)
 
+    @torch.no_grad()
     def score_pairs(self, graph: Data, embeddings: Tensor, pairs: Tensor) -> Tensor:
         """Return the logits [P] of `pairs` [P, 2], on the CPU. Any link model has this.
 
         `graph` is the batch of a prediction, and `embeddings` [N, H] are what that gave.
         """
-        ends = (embeddings[part.T] for part in pairs.split(2**14))
-        return torch.cat([self.score_links(*both).cpu() for both in ends]).double()
+        z, pairs = embeddings.to(self.device, self.dtype), pairs.to(self.device)
+        return self._link_head().score_pairs(graph, z, pairs).cpu().double()
 
+    @torch.no_grad()
     def best_links(
         self, graph: Data, embeddings: Tensor, known: Tensor, top: int, sides: Tensor | None
     ) -> Tensor:
@@ -303,8 +312,8 @@ class Method(Configurable, LightningModule, ABC):
 
         Nodes whose `sides` [N] have one sign are of one kind, and are never partners.
         """
-        z, known = embeddings.to(self.device), known.to(self.device)
-        return best_new_links(self.score_links, z, known, top, sides).cpu()
+        z, known = embeddings.to(self.device, self.dtype), known.to(self.device)
+        return self._link_head().best(graph, z, known, top, sides).cpu()
 
     def use_optimizer(
         self,
@@ -435,7 +444,8 @@ class Method(Configurable, LightningModule, ABC):
     def training_step(self, batch: Data, batch_idx: int) -> Tensor:
         self._filler = "filler" in batch  # it only keeps this rank in step, and counts for nothing
         with self.refusals.held():
-            return self.run_step("train", batch)
+            hides = self.task.links and any(h.paths is not None for h in self._link_heads())
+            return self.run_step("train", hide_own_edges(batch) if hides else batch)
         self.refusals.shares([0, 0])  # where the other ranks wait; it raises on all
         raise AssertionError
 
@@ -525,6 +535,14 @@ class Method(Configurable, LightningModule, ABC):
         if spec["num_edge_features"] and self.uses_edge_features is False:
             note("%s does not use the edge features. GSSC and GPS do.", name)
 
+    def _link_heads(self) -> list[LinkHead]:
+        return [part for part in self.modules() if isinstance(part, LinkHead)]
+
+    def _link_head(self) -> LinkHead:
+        heads = self._link_heads()
+        require(heads, "This model has no link head. Fit it with --data.task link.")
+        return heads[0]
+
     def _extras(self) -> list[Extras]:
         return [part for part in self.modules() if isinstance(part, Extras)]
 
@@ -609,9 +627,9 @@ class Method(Configurable, LightningModule, ABC):
             compat.leave_logged_in_place(self.trainer, {f"{stage}/{name}" for name in values})
 
 
-def _takes_preset(kind: type) -> bool:
+def _takes(kind: type, option: str) -> bool:
     taken = signature(kind).parameters
-    return "preset" in taken or any(each.kind is each.VAR_KEYWORD for each in taken.values())
+    return option in taken or any(each.kind is each.VAR_KEYWORD for each in taken.values())
 
 
 def _keep_statistics(norm: nn.Module, _: Any) -> None:

@@ -71,15 +71,20 @@ MIGRATIONS = {
             "callbacks.spectrum.SpectrumLogger",
         ),
         added={
-            "zoo.Method": {"spread_labels": False, "descriptors": False},
+            "zoo.Method": {"spread_labels": False, "descriptors": False, "link_paths": False},
             **dict.fromkeys(("zoo.MLP", "zoo.GCN", "zoo.SAGE", "zoo.GAT", "zoo.GIN"), _STACK),
             "zoo.GPS": _CLASSIC | {"local": "gine", "norm": "batch", "head_dropout": 0.0},
-            "zoo.GPM": _CLASSIC | {"input_dropout": 0.0},
+            "zoo.GPM": _CLASSIC
+            | {"input_dropout": 0.0, "sampling": "independent", "end_product": False}
+            | {"consistency": 0.0}
+            | {"encoding_norm": False, "head": "linear", "head_layers": 2, "head_dropout": 0.0},
             "zoo.AgentGFM": _CLASSIC
             | {"gate_channels": 16, "input_dropout": 0.0, "input_norm": "unit"},
             "zoo.GSSC": _CLASSIC
             | {"head_dropout": 0.0, "phi": "network", "edge_kernel": False, "pretrained": False},
-            **dict.fromkeys(("zoo.IDGL", "zoo.FGL"), _CLASSIC | {"input_layer": False}),
+            "zoo.IDGL": _STACK,
+            "zoo.FGL": _STACK
+            | {"least_squares": False, "pseudo_label_hops": 1, "distillation": 0.0},
             "datamodules.GraphDataModule": dict.fromkeys(
                 ("metric", "text_encoding", "num_parts", "num_neighbors")
             ),

@@ -7,7 +7,8 @@ from datamodules.errors import UsageError, require
 from datamodules.options import Options, option
 from zoo.core.optimisation import Schedule
 from zoo.layers.inputs import Inputs
-from zoo.tasks.heads import HeadKind, LinkHeadKind, Pooling
+from zoo.tasks.heads import HeadKind, Pooling
+from zoo.tasks.links import LinkHeadKind
 from zoo.tasks.task import ClassWeights, RegressionLoss
 
 MAX_DEPTH = 1000
@@ -54,6 +55,9 @@ class MethodOptions(Options):
     """For molecules, put RDKit's descriptors beside the read-out. Needs the `chem` extra."""
     link_head: LinkHeadKind | None = option(None, tied_to=("level",))
     """What scores a link's z_u ⊙ z_v: an `mlp` (the default), or `dot`, its scaled sum."""
+    link_paths: bool | None = option(None, tied_to=("level",))
+    """Also score a link by the short paths between its ends, and hide each training step's own
+    links from the model. By default, every network that reads edges does."""
     metric: str | None = option(None, tied_to=SAME_TASK)
     """The validation score that selects the checkpoint: `loss` or one of the task's scores.
     Defaults to the data's `metric`."""

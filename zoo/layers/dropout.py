@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple, overload
+from typing import Any, NamedTuple, overload
 
 import torch
 from torch import Tensor
@@ -40,3 +40,23 @@ def dropout(x: Matrix, p: float, training: bool) -> Matrix:
         return x.with_values(dropout(x.values, p, training))
     mask = draw_mask(x.shape, p, x.device)
     return x * mask.keep.to(x.dtype).mul_(mask.scale)
+
+
+def relu_dropout_(x: Tensor, p: float, training: bool) -> Tensor:
+    """`dropout(x.relu())` in place. The backward pass needs no mask, as the zeros tell it."""
+    if not training or p == 0:
+        return x.relu_()
+    return _ReluDropout.apply(x, draw_mask(x.shape, p, x.device))
+
+
+class _ReluDropout(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, mask: Mask) -> Tensor:
+        ctx.mark_dirty(x.relu_().mul_(mask.keep).mul_(mask.scale))
+        ctx.save_for_backward(x)
+        ctx.scale = mask.scale
+        return x
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+        return torch.ops.aten.threshold_backward(grad, *ctx.saved_tensors, 0).mul_(ctx.scale), None

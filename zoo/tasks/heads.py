@@ -17,8 +17,6 @@ from zoo.tasks.extras import Extras
 
 Pooling = Literal["mean", "sum", "sqrt", "max"]
 HeadKind = Literal["linear", "halving", "normalised", "wide"]
-LinkHeadKind = Literal["mlp", "dot"]
-_PAIRS_AT_ONCE = 2**13
 _WIDE = 256
 
 
@@ -89,33 +87,3 @@ class Head(nn.Module):
             x = F.normalize(x, dim=1) if self.kind == "normalised" else x
             x = dropout(x, self.dropout, self.training)
         return self.linear(x)
-
-
-class LinkHead(nn.Module):
-    """Embeddings [N, H] -> logits [R, 2] of (0, s); s = MLP(z_u ⊙ z_v) or ⟨z_u, z_v⟩ / √H."""
-
-    def __init__(self, width: int, kind: LinkHeadKind) -> None:
-        super().__init__()
-        self.layers = None
-        if kind == "mlp":
-            hidden = [layer for _ in range(2) for layer in (nn.Linear(width, width), nn.ReLU())]
-            self.layers = nn.Sequential(*hidden, nn.Linear(width, 1))
-
-    def forward(self, embeddings: Tensor, batch: Data) -> Tensor:
-        return self.logits(embeddings, batch.target_index)
-
-    def logits(self, embeddings: Tensor, pairs: Tensor) -> Tensor:
-        """Shapes: [N, H], pairs [R, 2] -> [R, 2]. In chunks, to bound an evaluation's memory."""
-        z, dtype = precise(embeddings), embeddings.dtype  # a hub's gradient is a long sum
-        scores = [
-            self.score(*(z.index_select(0, ends).to(dtype) for ends in part.unbind(1)))
-            for part in pairs.split(_PAIRS_AT_ONCE)
-        ]
-        return F.pad(torch.cat(scores)[:, None], (1, 0))
-
-    def score(self, source: Tensor, target: Tensor) -> Tensor:
-        """Return s. Shapes: [..., H] twice, which broadcast -> [...]."""
-        product = source * target
-        if self.layers is None:
-            return product.sum(-1) * product.size(-1) ** -0.5
-        return self.layers(product)[..., 0]

@@ -15,7 +15,8 @@ from datamodules.errors import require, require_choice, some
 from datamodules.spec import Spec
 from zoo.layers.precision import precise
 from zoo.tasks.extras import Extras
-from zoo.tasks.heads import Head, HeadKind, LinkHead, LinkHeadKind, Pooling, read_out
+from zoo.tasks.heads import Head, HeadKind, Pooling, read_out
+from zoo.tasks.links import LinkHead, LinkHeadKind
 from zoo.tasks.scores import HITS, LINK_SCORES, NEED_VARIETY, SCORES, normalised_mae
 
 log = logging.getLogger(__name__)
@@ -46,6 +47,7 @@ class Task(nn.Module):
         regression_loss: RegressionLoss | None = None,
         link_head: LinkHeadKind | None = None,
         descriptors: bool = False,
+        link_paths: bool = False,
     ) -> None:
         super().__init__()
         self.spec, self.kind = spec, spec["target_kind"]
@@ -56,6 +58,7 @@ class Task(nn.Module):
             idle = f"class_weights {class_weights} has no effect on links"
             require(not isinstance(class_weights, str), f"{idle}, whose batches are balanced.")
         require(self.links or link_head is None, "link_head needs --data.task link.")
+        require(self.links or not link_paths, "link_paths needs --data.task link.")
         if not regression:
             require(not regression_loss, f"regression_loss does not apply to a {self.kind} target.")
         require(of_graphs or pooling is None, "pooling applies to graph tasks only.")
@@ -67,6 +70,7 @@ class Task(nn.Module):
         widths["descriptors"] = len(Descriptors.names) * descriptors
         self.extra_widths = {name: width for name, width in widths.items() if width}
         self._link_head: LinkHeadKind = link_head or "mlp"
+        self._link_paths = link_paths
         self._absolute = regression_loss == "mae"
         self.register_buffer("weights", _weights(spec, class_weights), persistent=False)
         self._warned: set[str] = set()
@@ -80,7 +84,7 @@ class Task(nn.Module):
         """
         require_choice("head", kind, get_args(HeadKind))
         if self.links:
-            return LinkHead(in_channels, self._link_head)
+            return LinkHead(in_channels, self._link_head, self._link_paths)
         form = self.pooling, kind, layers, dropout, self.extras(in_channels)
         return Head(in_channels, self.spec["num_outputs"], *form)
 

@@ -3,6 +3,7 @@
 import logging
 import math
 from collections.abc import Callable
+from copy import deepcopy
 from functools import partial
 from typing import NamedTuple
 
@@ -18,6 +19,7 @@ from zoo.layers.edgewise import edge_dots, edge_sums
 from zoo.layers.precision import precise
 from zoo.layers.sparse import Matrix, Pattern, SparseMatrix, compress
 from zoo.methods.fgl.augmentation import Augmentation
+from zoo.methods.fgl.least_squares import fit_least_squares
 from zoo.methods.fgl.options import FGLOptions
 from zoo.methods.fgl.structure import pattern_of
 from zoo.tasks.task import Task
@@ -55,29 +57,43 @@ class Inputs(NamedTuple):
 
 
 class PseudoLabeller(nn.Module):
-    """The logits Â X W on a homophilous graph, and X W on any other. Shapes: [N, F] -> [N, C]."""
+    """The logits P X W + b. Shapes: [N, F] -> [N, C].
+
+    P is the mean of Â, Â², …, Â^hops on a homophilous graph, and else the identity.
+    """
 
     homophilous: Tensor
+    bias: Tensor | None
 
-    def __init__(self, in_channels: int, out_channels: int) -> None:
+    def __init__(self, in_channels: int, out_channels: int, hops: int, bias: bool) -> None:
         super().__init__()
+        self.hops = hops
         self.weight = nn.Parameter(torch.zeros(in_channels, out_channels), requires_grad=False)
+        self.register_buffer("bias", torch.zeros(out_channels) if bias else None)
         self.register_buffer("homophilous", torch.tensor(False))
 
     def forward(self, x: Matrix, adjacency: Matrix) -> Tensor:
         logits = x @ self.weight
-        return adjacency @ logits if self.homophilous else logits
+        logits = adjacency @ self._earlier_hops(logits, adjacency) if self.homophilous else logits
+        return logits if self.bias is None else logits + self.bias
 
-    def at(self, rows: Tensor, x: Matrix, adjacency: Matrix) -> Callable[[], Tensor]:
-        """Return a function for those rows of the logits, which is cheap to call again."""
+    def at(self, rows: Tensor, x: Matrix, adjacency: Matrix) -> Callable[[Tensor], Tensor]:
+        """Return the map from W to those rows of P X W, which is cheap to call again."""
         near = adjacency[rows]
         if not self.homophilous:
             features = x[rows]
-        elif isinstance(x, Tensor):
+        elif isinstance(x, Tensor) and self.hops == 1:
             features = near @ x
-        else:  # Â X would be much denser than X
-            return lambda: near @ (x @ self.weight)
-        return lambda: features @ self.weight
+        else:  # P X would be dearer than P (X W)
+            return lambda weight: near @ self._earlier_hops(x @ weight, adjacency)
+        return lambda weight: features @ weight
+
+    def _earlier_hops(self, h: Tensor, adjacency: Matrix) -> Tensor:
+        """(I + Â + … + Â^(hops − 1)) h / hops."""
+        total = h
+        for _ in range(self.hops - 1):
+            total = h + adjacency @ total
+        return total / self.hops
 
 
 class Estimator(nn.Module):
@@ -108,7 +124,12 @@ class EarlyStages(nn.Module):
 
     def __init__(self, spec: Spec, options: FGLOptions) -> None:
         super().__init__()
-        self.labeller = PseudoLabeller(spec["num_features"], spec["num_outputs"])
+        self.labeller = PseudoLabeller(
+            spec["num_features"],
+            spec["num_outputs"],
+            options.pseudo_label_hops,
+            options.least_squares,
+        )
         self.estimator = Estimator(spec["num_features"], spec["num_outputs"])
         self.kind, self.options = spec["target_kind"], options
 
@@ -127,11 +148,40 @@ class EarlyStages(nn.Module):
         edges = Augmentation(neighbours).run(graph, Cache())["edge_index"]
         return edges.to(inputs.edge_index.device)
 
-    def fit(self, inputs: Inputs, train: Labels, val: Labels) -> Tensor:
-        """Keep each stage's epoch of the lowest validation loss. Returns Ĝ's edges."""
-        self._fit_labeller(inputs, train, val)
+    def fit(self, key: str, inputs: Inputs, train: Labels, val: Labels) -> Tensor:
+        """Keep each stage's epoch of the lowest validation loss. Returns Ĝ's edges.
+
+        Each finished stage is cached, so that a killed fit does not repeat it. `key` is a hash of
+        the features and edges.
+        """
+        options, weight = self.options, self.estimator.weight
+        settings = options.of_the_stages() | {"sample": MAX_FITTED_NODES, "kind": self.kind}
+        settings |= {"loss": options.regression_loss, "by_batch": options.class_weights == "batch"}
+        settings |= {"graph": key, "dtype": str(weight.dtype), "device": weight.device.type}
+
+        def run(stage: nn.Module, train_it: Callable[[], None], start: Tensor | None) -> None:
+            def build() -> dict[str, Tensor]:
+                train_it()
+                return {name: tensor.cpu() for name, tensor in stage.state_dict().items()}
+
+            read = [train.nodes, train.y, val.nodes, val.y, train.task.weights, start]
+            read = [None if t is None else t.cpu().double() for t in read]
+            about = settings | {"outputs": weight.size(1)}
+            name = type(stage).__name__
+            stage.load_state_dict(
+                Cache().fetch(name, build, version=1, parameters=about, contents=read)
+            )
+
+        run(self.labeller, lambda: self._fit_labeller(inputs, train, val), None)
+        if not self.labeller.weight.any():
+            log.warning(
+                "FGL's pseudo-labels never beat a constant on validation, so it adds no nearest "
+                "neighbours.%s",
+                " Try a lower --model.pseudo_label_lr, or more --model.stage_epochs."
+                * (not options.least_squares),
+            )
         edges = self.augment(inputs)
-        self._fit_estimator(inputs, edges, train, val)
+        run(self.estimator, lambda: self._fit_estimator(inputs, edges, train, val), weight)
         return edges
 
     def _fit_estimator(self, inputs: Inputs, edges: Tensor, train: Labels, val: Labels) -> None:
@@ -158,25 +208,25 @@ class EarlyStages(nn.Module):
         rows = torch.cat([train.nodes, val.nodes]).unique()
         train, val = train.among(rows), val.among(rows)
 
-        def losses(predict: Callable[[], Tensor]) -> tuple[Tensor, Tensor]:
-            logits = predict()
+        def losses(predict: Callable[[Tensor], Tensor]) -> tuple[Tensor, Tensor]:
+            logits = predict(labeller.weight)
             return train.loss(logits), val.loss(logits.detach())
 
         for kind in (False, True) if options.homophilous is None else (options.homophilous,):
             labeller.homophilous.fill_(kind)
-            labeller.weight.zero_()
-            rates = options.pseudo_label_lr, options.pseudo_label_decay
-            known = partial(losses, labeller.at(rows, inputs.x, inputs.adjacency))
-            fitted[kind] = self._descend(labeller.weight, known, *rates), labeller.weight.clone()
+            predict, zero = labeller.at(rows, inputs.x, inputs.adjacency), labeller.weight.zero_()
+            if labeller.bias is None:
+                rates = options.pseudo_label_lr, options.pseudo_label_decay
+                loss = self._descend(labeller.weight, partial(losses, predict), *rates)
+            else:
+                found = fit_least_squares(predict, zero.clone(), train[1:], val[1:])
+                loss = float(found.loss)
+                labeller.weight.copy_(found.weight)
+                labeller.bias.copy_(found.bias)
+            fitted[kind] = loss, deepcopy(labeller.state_dict())
         chosen = min(fitted, key=lambda kind: fitted[kind][0])
-        labeller.homophilous.fill_(chosen)
-        labeller.weight.copy_(fitted[chosen][1])
-        if not labeller.weight.any():
-            log.warning(
-                "FGL's pseudo-labels never beat a constant on validation, so it adds no nearest "
-                "neighbours. Try a lower --model.pseudo_label_lr, or more --model.stage_epochs."
-            )
-        elif len(fitted) > 1:
+        labeller.load_state_dict(fitted[chosen][1])
+        if len(fitted) > 1 and labeller.weight.any():
             log.info(
                 "FGL takes the graph as %s: the pseudo-labels' validation loss is %.3g with its "
                 "edges and %.3g without.",

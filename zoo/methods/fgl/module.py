@@ -4,6 +4,7 @@ import logging
 from typing import Any, NamedTuple, cast
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 from torch_geometric.data import Data
 
@@ -34,6 +35,7 @@ class _Prepared(NamedTuple):
     structure: Structure
     local: Matrix
     trees: WeightedForest | None
+    sharpened: Tensor  # [N, C]: softmax(2 · the pseudo-labels' logits)
 
 
 class FGL(Method):
@@ -95,10 +97,14 @@ class FGL(Method):
         return self.names_under("head.", "guide.", "_extra_state", *untrained)
 
     def forward(self, batch: Data) -> Output:
-        inputs, structure, local, trees = self._prepare(batch)
+        inputs, structure, local, trees, sharpened = self._prepare(batch)
+        losses = {}
         if self.options.uses_network:
             z = self.network(inputs.x, local, trees)
-            return Output(self.head(z, batch), z)
+            if self.training and (weight := self.options.distillation):
+                logits = precise(cast(Head, self.head).logits(z))
+                losses["distillation"] = weight * F.cross_entropy(logits, sharpened)
+            return Output(self.head(z, batch), z, losses)
         if self.options.variant == "pseudo_labels_only":
             z = self.guide.labeller(inputs.x, inputs.adjacency)
         else:
@@ -126,9 +132,10 @@ class FGL(Method):
         x = self.inputs(train).x
         inputs = Inputs.of(x, train.edge_index, train.edge_weight, self.options.unit_rows)
         key = fingerprint(train.x.float(), train.edge_index, train.edge_weight)
+        scaled = key if x is train.x else fingerprint(key, x.float())
         # What the stages put in the cache is as private as the data's files.
         with torch.no_grad(), privacy.like(self.trainer_data):
-            structure = self._attend(key, inputs, self.guide.fit(inputs, *known))
+            structure = self._attend(key, inputs, self.guide.fit(scaled, inputs, *known))
             self._keep(structure.with_trees(len(train.x), self.options.sampling, int(self.seed)))
         if train.edge_weight is not None and not (
             self.inputs.context or self.guide.labeller.homophilous
@@ -204,7 +211,8 @@ class FGL(Method):
         local = self.network.local_operator(edges, alpha, len(x))
         weights = "even" if self.options.variant == "unguided" else self.options.path_weights
         trees = structure.trees(x, weights) if self.options.sampling else None
-        return _Prepared(inputs, structure, local, trees)
+        guesses = precise(self.guide.labeller(inputs.x, inputs.adjacency))
+        return _Prepared(inputs, structure, local, trees, (2 * guesses).softmax(1))
 
     def _attend(self, key: str, inputs: Inputs, edges: Tensor) -> Structure:
         _, attention = self.guide.estimator(inputs.x, pattern_of(edges, inputs.x.shape[0]))

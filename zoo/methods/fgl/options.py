@@ -6,7 +6,7 @@ from typing import Any, Literal, Self
 from datamodules import Spec
 from datamodules.errors import require
 from datamodules.options import by_preset, option
-from zoo.core.options import KNNOptions, dropout_rate
+from zoo.core.options import MAX_DEPTH, SAME_TASK, KNNOptions, dropout_rate
 from zoo.core.presets import PresetOptions
 from zoo.methods.fgl.aggregator import AggregatorKind
 
@@ -34,11 +34,21 @@ _OVERRIDES: dict[str, dict[str, Any]] = {
 _OF_THE_STAGES = (
     *("homophilous", "unit_rows", "neighbours", "stage_epochs", "pseudo_label_lr"),
     *("pseudo_label_decay", "estimator_lr", "estimator_decay", "from_labels"),
+    *("least_squares", "pseudo_label_hops"),
 )
+_FOR_CLASSES = {"least_squares": False, "distillation": 0.0}  # and what turns each off
 _OF_THE_FOREST = ("trees", "tree_smoothing", "aggregator", "path_weights", "gain", "max_gain")
 _OF_THE_NETWORK = (
     *("adjacency_share", "attention_share", "hops", "local_share", "dropout", "input_dropout"),
-    *("hidden_channels", "input_layer", "lr", "weight_decay", "schedule", *_OF_THE_FOREST),
+    *(
+        "distillation",
+        "hidden_channels",
+        "input_layer",
+        "lr",
+        "weight_decay",
+        "schedule",
+        *_OF_THE_FOREST,
+    ),
 )
 
 
@@ -54,13 +64,13 @@ class FGLOptions(KNNOptions, PresetOptions):
     `label_attention_only` with stage 2 trained on the labels; these take one epoch."""
     hidden_channels: int = option(64, at_least=1)
     """The network's width, d."""
-    input_layer: bool = by_preset(False, table=True)
+    input_layer: bool = by_preset(True, classic=False)
     """Pass the features through a non-linear layer that reads no edges, and keep each node's own
     result apart from what it hears. This is our addition; the paper's H is linear in them."""
-    neighbours: int = option(by_preset(15, table=0), at_least=0)
+    neighbours: int = option(by_preset(0, classic=15), at_least=0)
     """Each node gains edges to so many, k, of its nearest in pseudo-labels. At 0, only the
     components are joined."""
-    trees: int = option(by_preset(8, table=4), at_least=1)
+    trees: int = option(by_preset(4, classic=8), at_least=1)
     """The number of spanning trees, N_T."""
     tree_smoothing: float = option(0.01, at_least=0, at_most=1)
     """The share of even scores that is mixed in to draw the trees. The paper's law has 0."""
@@ -75,22 +85,34 @@ class FGLOptions(KNNOptions, PresetOptions):
     max_gain: float | None = option(None, above=0)
     """A bound on ‖W_A‖₂; the paper has none. Set it to 1 with `path_weights` `relative` or `none`,
     or long paths can overflow, which is refused."""
-    adjacency_share: float = option(0.3, at_least=0)
+    adjacency_share: float = option(by_preset(0.3, few_labels=0.7), at_least=0)
     """Â's share of the local operator, β₁."""
     attention_share: float = option(0.3, at_least=0)
     """α's share of the local operator, β₂."""
     hops: int = option(2, at_least=0)
     """The power of the local operator, K."""
-    local_share: float = option(0.5, at_least=0, at_most=1)
+    local_share: float = option(by_preset(0.5, few_labels=0.7), at_least=0, at_most=1)
     """The local part's share of H″, γ."""
-    dropout: float = dropout_rate(by_preset(0.5, table=0.3))
+    dropout: float = dropout_rate(by_preset(0.5, table=0.3, few_labels=0.7))
     """The rate on the embeddings, H″, and on the input layer."""
-    input_dropout: float = dropout_rate(by_preset(0.5, table=0.0))
+    input_dropout: float = dropout_rate(by_preset(0.5, table=0.0, few_labels=0.8))
     """The rate on the features."""
     unit_rows: bool = by_preset(None, table=False)
     """Scale each node's features to length 1. Unless the preset says, that is done from 100
     features on."""
-    stage_epochs: int = option(by_preset(100, table=40), at_least=1)
+    least_squares: bool = option(by_preset(False, words=True, few_labels=True), tied_to=SAME_TASK)
+    """Fit the pseudo-labels of classes by least squares, which is ours and has no rate to tune.
+    The paper descends their cross-entropy."""
+    pseudo_label_hops: int = option(
+        by_preset(1, words=8, few_labels=16), at_least=1, at_most=MAX_DEPTH
+    )
+    """On a homophilous graph, the pseudo-labels average over 1 to so many hops. The paper has 1."""
+    distillation: float = option(
+        by_preset(0.0, words=0.5, few_labels=0.5), at_least=0, tied_to=SAME_TASK
+    )
+    """For classes, the weight of a loss that teaches the network the pseudo-labels of all nodes.
+    This is ours."""
+    stage_epochs: int = option(by_preset(40, classic=100), at_least=1)
     """The epochs of the pseudo-labels (stage 1) and of the attention (stage 2). Each keeps its
     epoch of the lowest validation loss."""
     pseudo_label_lr: float = option(by_preset(0.05, table=0.02), at_least=0)
@@ -101,7 +123,12 @@ class FGLOptions(KNNOptions, PresetOptions):
     """Adam's learning rate in stage 2."""
     estimator_decay: float = option(5e-5, at_least=0)
     """Adam's weight decay in stage 2."""
-    weight_decay: float = by_preset(5e-4, table=2e-3)
+    weight_decay: float = by_preset(4e-3, table=2e-3, classic=5e-4)
+
+    def from_preset(self, spec: Spec) -> dict[str, Any]:
+        chosen = super().from_preset(spec)
+        off = {} if spec["classes"] else _FOR_CLASSES
+        return chosen | {name: value for name, value in off.items() if name in chosen}
 
     def check(self) -> None:
         super().check()
@@ -114,6 +141,8 @@ class FGLOptions(KNNOptions, PresetOptions):
         require(not spec["collection"], "FGL works on one graph. For many graphs, use GSSC or GIN.")
         require(spec["level"] == "node", "FGL's trees need node labels. For links, use GCN or GPM.")
         require(not spec["directed"], "FGL's trees are undirected. Leave out --data.directed.")
+        for name in _FOR_CLASSES:
+            require(spec["classes"] or not getattr(self, name), f"{name} needs one class per node.")
         # Among few columns, a row's length is too much to lose.
         unit = spec["num_features"] >= 100 if self.unit_rows is None else self.unit_rows
         return replace(super().for_data(spec), unit_rows=unit, **_OVERRIDES.get(self.variant, {}))
@@ -145,6 +174,10 @@ class FGLOptions(KNNOptions, PresetOptions):
         idle = super().idle_options(spec) | dict.fromkeys(unused, f"in the variant {self.variant}")
         if self.local_share == 1:
             idle |= dict.fromkeys(_OF_THE_FOREST, "without the forest")
+        if self.least_squares:
+            idle |= dict.fromkeys(("pseudo_label_lr", "pseudo_label_decay"), "with least_squares")
+        if self.homophilous is False:
+            idle["pseudo_label_hops"] = "on a graph that is not homophilous"
         if self.hops == 0:
             idle |= dict.fromkeys(("adjacency_share", "attention_share"), "at 0 hops")
         return idle

@@ -9,7 +9,9 @@ from datamodules import Spec
 from zoo.layers import devices
 from zoo.layers.dropout import dropout
 from zoo.layers.encoders import embedding
+from zoo.layers.linear import Linear
 from zoo.layers.memo import Memo
+from zoo.layers.norm import BatchNorm
 from zoo.layers.precision import recur, repeat_rows
 from zoo.layers.sparse import Matrix, compress
 from zoo.methods.gpm.options import GPMOptions
@@ -30,6 +32,7 @@ class Inputs(nn.Module):
         self.options, self._recurring = options, not spec["collection"]
         self.features = embedding(spec["num_features"], width, spec["node_categories"])
         self.positions = None if options.encoding == "none" else nn.Linear(size, width, bias=False)
+        self.norm = BatchNorm(size) if options.encoding_norm and self.positions else None
         self.edges = None
         if spec["num_edge_features"]:
             self.edges = embedding(spec["num_edge_features"], width, spec["edge_categories"])
@@ -66,7 +69,10 @@ class Inputs(nn.Module):
     def encoding(self, batch: Data, nodes: Tensor) -> Tensor:
         """Return the nodes' positional encodings, pe."""
         key = "return_probabilities" if self.options.encoding == "rwse" else "eigenvectors"
-        return batch[key][nodes, : self.options.encoding_size].to(batch.x.dtype)
+        columns = batch[key][:, : self.options.encoding_size]
+        # Over all nodes, so that the statistics do not depend on which of them the walks met.
+        columns = columns if self.norm is None else self.norm(columns.to(self.norm.weight.dtype))
+        return columns[nodes].to(batch.x.dtype)
 
 
 class Summary(nn.Module):
@@ -75,7 +81,7 @@ class Summary(nn.Module):
     def __init__(self, in_channels: int, width: int, recurrent: bool) -> None:
         super().__init__()
         self.gru = nn.GRU(in_channels, width, batch_first=True) if recurrent else None
-        self.output = nn.Linear(width if recurrent else in_channels, width)
+        self.output = Linear(width if recurrent else in_channels, width)
 
     def forward(self, sequences: Tensor) -> Tensor:
         if self.gru is None:
@@ -130,7 +136,7 @@ class SemanticTransformer(nn.Module):
     def __init__(self, width: int, dropout: float) -> None:
         super().__init__()
         self.dropout = dropout
-        self.query, self.value, self.output = (nn.Linear(width, width) for _ in range(3))
+        self.query, self.value, self.output = (Linear(width, width) for _ in range(3))
         self.key = nn.Linear(width, width, bias=False)
         self.first_norm, self.second_norm = nn.LayerNorm(width), nn.LayerNorm(width)
         self.feed_forward = FeedForward(width, dropout)
@@ -142,26 +148,35 @@ class SemanticTransformer(nn.Module):
 
     def encode(self, table: Table, tokens: Tensor, kept: int) -> Tensor:
         """Shapes: tokens [W, t], which number the rows of the `table` -> [W, d]."""
-        if self.training or devices.is_gpu(tokens.device):
-            return self._finish(self._attend(table, tokens, kept)).mean(1)
-        # Without dropout, walks that met the same inputs in any order agree.
+        if devices.is_gpu(tokens.device):
+            return (
+                self._finish(self._attend(table, tokens, kept)).unflatten(0, tokens.shape).mean(1)
+            )
+        # Walks that met the same inputs in any order agree. In training they share their dropout.
         parts = [part.sort(1).values for part in tokens.tensor_split([kept], dim=1)]
         tokens, inverse = distinct_rows(torch.cat(parts, dim=1), len(table[0]))
-        chunks = tokens.split(max(1, _ENTRIES_AT_ONCE // (tokens.size(1) * table[0].size(1))))
+        size = max(1, _ENTRIES_AT_ONCE // (tokens.size(1) * table[0].size(1)))
+        chunks = [tokens] if self.training else tokens.split(size)
         means = [self._mean_over_distinct(table, chunk, kept) for chunk in chunks]
-        return torch.cat(means).index_select(0, inverse)
+        return repeat_rows(torch.cat(means), inverse)
 
     def _mean_over_distinct(self, table: Table, tokens: Tensor, kept: int) -> Tensor:
         """Equal inputs within a sorted walk give equal outputs, so each is finished once."""
         new = F.pad(tokens.diff(dim=1) != 0, (1, 0), value=True).flatten()
-        outputs = self._finish(self._attend(table, tokens, kept).flatten(0, 1)[new])
+        outputs = self._finish(self._attend(table, tokens, kept, new.nonzero()[:, 0]))
         return F.embedding_bag((new.cumsum(0) - 1).view_as(tokens), outputs)
 
-    def _attend(self, table: Table, tokens: Tensor, kept: int) -> Tensor:
+    def _attend(
+        self, table: Table, tokens: Tensor, kept: int, rows: Tensor | None = None
+    ) -> Tensor:
+        """Return h + attention, for all W t positions or for those `rows` of them."""
         inputs, queries, values = table
         h = _gather(inputs, tokens)
         weights = (_gather(queries, tokens) @ h[:, :kept].mT).softmax(2)
         mixed = dropout(weights, self.dropout, self.training) @ _gather(values, tokens[:, :kept])
+        h, mixed = h.flatten(0, 1), mixed.flatten(0, 1)
+        if rows is not None:
+            h, mixed = repeat_rows(inputs, tokens.flatten()[rows]), mixed.index_select(0, rows)
         return h + dropout(mixed + self.output.bias, self.dropout, self.training)
 
     def _finish(self, h: Tensor) -> Tensor:

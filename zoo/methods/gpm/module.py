@@ -1,8 +1,8 @@
 """GPM as a method: its losses, its precompute steps and its trace."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -10,7 +10,16 @@ from torch.optim import AdamW
 from torch_geometric.data import Data
 
 from callbacks import PatternTrace
-from datamodules import Eigenpairs, GraphWalks, ReturnProbabilities, Spec, Step, Walks
+from datamodules import (
+    CoveringGraphWalks,
+    CoveringWalks,
+    Eigenpairs,
+    GraphWalks,
+    ReturnProbabilities,
+    Spec,
+    Step,
+    Walks,
+)
 from datamodules.precompute.walks import Neighbours
 from zoo.core.memory import Need, Size
 from zoo.core.method import Method, Output
@@ -18,14 +27,21 @@ from zoo.core.options import DROPOUT, LOW_RATES
 from zoo.core.presets import QUICK_PATIENCE
 from zoo.core.ranks import from_all_ranks
 from zoo.layers.memo import Memo
-from zoo.methods.gpm.adaptation import Discriminator, SpectralSmoothness
+from zoo.methods.gpm.adaptation import Discriminator, SpectralSmoothness, consistency
 from zoo.methods.gpm.network import PatternEncoder
 from zoo.methods.gpm.options import GPMOptions
 from zoo.methods.gpm.walks import DrawnWalks, draw_walks, scale_blocks
-from zoo.tasks.heads import Head, LinkHead
+from zoo.tasks.heads import Head
+from zoo.tasks.links import LinkHead
 
 _WALKS_AT_ONCE = 2**15  # bounds the memory of an evaluation, whatever its batch
 _SSREG_EIGENPAIRS = 32
+_RAMP_STEPS = 100  # the first guesses are not worth agreeing with
+_WALKS: dict[str, tuple[type[Walks], ...]] = {  # for nodes, and for graphs
+    "covering": (CoveringWalks, CoveringGraphWalks),
+    "independent": (Walks, GraphWalks),
+}
+_SIZE_POWERS = {"sum": 1.0, "sqrt": 0.5}
 _BATCH_SIZES = {"classic": 256, "table": 1024}  # a rare class makes a small batch's gradient noisy
 
 
@@ -40,9 +56,6 @@ class GPM(Method):
         "train_patterns": [8, 16, 32],
         "semantic": ["mean", "transformer"],
     }
-    check_exceptions: Mapping[str, str] = {
-        "relabelling_changes_nothing": "its random walks are drawn by node number"
-    }
     optimizer_class = AdamW
     uses_edge_features = True
     uses_edge_weights = False
@@ -51,13 +64,19 @@ class GPM(Method):
         super().__init__(spec, **options)
         chosen = self.options
         self.network = PatternEncoder(self.input_spec, chosen)
-        self.head = self.task.head(chosen.hidden_channels)
+        self.head = self.task.head(
+            chosen.hidden_channels, chosen.head, chosen.head_layers, chosen.head_dropout
+        )
+        if chosen.sampling == "independent":
+            reason = "its independent walks are drawn by node number"
+            self.check_exceptions = {"relabelling_changes_nothing": reason}
         self.discriminator = Discriminator(chosen.hidden_channels) if chosen.dann else None
         if chosen.preset != "classic" and isinstance(self.head, Head):
             self.task.start_at_guess(self.head.linear)
         many_nodes = spec["collection"] and spec["level"] == "node"
         self.default_batch_size = 32 if many_nodes else _BATCH_SIZES.get(chosen.preset, 512)
         self.settled_options["encoding"] = chosen.encoding
+        self._adapts = spec["domains"] and bool(chosen.dann or chosen.ssreg or chosen.consistency)
         self._neighbours: Memo[Neighbours] = Memo()
         self._smoothness: list[SpectralSmoothness] = []
         self._source_features: Memo[Tensor] = Memo()
@@ -65,7 +84,7 @@ class GPM(Method):
 
     def precompute_steps(self) -> Sequence[Step]:
         options = self.options
-        walks = GraphWalks if self.spec["level"] == "graph" else Walks
+        walks = _WALKS[options.sampling][self.spec["level"] == "graph"]
         sampling = options.scales[-1], options.p, options.q, options.walk_seed
         steps = [*super().precompute_steps(), walks(options.eval_patterns, *sampling)]
         if options.encoding == "rwse":
@@ -106,9 +125,17 @@ class GPM(Method):
         if isinstance(self.head, LinkHead):  # each end is embedded once
             ends, pairs = rows.unique(return_inverse=True)
             z = self._embed(batch, ends)
-            return Output(self.head.logits(z, pairs), z, per_target=True)
+            return Output(self.head(z, batch, pairs), z, per_target=True)
+        if self.training and self._adapts:
+            first, self._trainable = int(batch.ptr[1]), None
+            if (rows < first).all():
+                self._trainable = self._source_features(lambda x, n: x[:n].any(0), batch.x, first)
         adapting = self.training and (self.options.dann or self.options.ssreg)
         z, losses = self._adapt(batch, rows) if adapting else (self._embed(batch, rows), {})
+        if self.training and self.options.consistency:
+            losses["consistency"] = self.options.consistency * self._consistency(batch, len(rows))
+        if power := _SIZE_POWERS.get(self.task.pooling or ""):
+            z = z * batch.ptr.diff()[rows, None].to(z.dtype) ** power
         return Output(self.head.logits(z, batch), z, losses, per_target=True)
 
     def loss_terms(self, output: Output, batch: Data) -> dict[str, Tensor]:
@@ -118,7 +145,7 @@ class GPM(Method):
     def _walks(self, batch: Data, rows: Tensor) -> DrawnWalks:
         neighbours = self._neighbours(Neighbours.of, batch.edge_index, len(batch.x))
         count = self.options.train_patterns if self.training else None
-        return draw_walks(batch, neighbours, rows, count)
+        return draw_walks(batch, neighbours, rows, count, self.options.sampling == "covering")
 
     def _embed(self, batch: Data, rows: Tensor) -> Tensor:
         """Shapes: [R] nodes or graphs -> [R, d]."""
@@ -127,6 +154,20 @@ class GPM(Method):
         each = self.options.train_patterns if self.training else batch.walk_choices.size(1)
         parts = rows.split(max(1, _WALKS_AT_ONCE // each))
         return torch.cat([self.network(batch, self._walks(batch, part)) for part in parts])
+
+    def _consistency(self, batch: Data, count: int) -> Tensor:
+        """Draw `count` nodes, which under domain shift are the target's, and embed them twice."""
+        first, head = int(batch.ptr[1]) if self.spec["domains"] else 0, cast(Head, self.head)
+        nodes = torch.randint(first, len(batch.x), (count,), device=batch.x.device)
+        modes = {part: part.training for part in self.network.modules()}
+        with torch.no_grad():
+            self.network.eval()
+            clean = head.logits(self._embed(batch, nodes))
+        torch.clear_autocast_cache()  # or it would reuse weights that it cast without gradients
+        for part, training in modes.items():
+            part.training = training
+        noisy, ramp = head.logits(self._embed(batch, nodes)), min(1, self.global_step / _RAMP_STEPS)
+        return ramp * consistency(noisy, clean, self.spec["class_counts"] if self._adapts else None)
 
     def on_train_epoch_start(self) -> None:
         super().on_train_epoch_start()
@@ -139,9 +180,6 @@ class GPM(Method):
         nodes = torch.cat([rows, others])
         z, losses = self._embed(batch, nodes), {}
         in_target = nodes >= first  # a split file may train on some of the target
-        self._trainable = None
-        if (rows < first).all():
-            self._trainable = self._source_features(lambda x, n: x[:n].any(0), batch.x, first)
         if self.discriminator is not None and not in_target.all():
             losses["dann"] = self.options.dann * self.discriminator(z[~in_target], z[in_target])
         if self.options.ssreg:
@@ -159,8 +197,7 @@ class GPM(Method):
         # what adaptation gives it, however small the loss's weight, and scramble the target.
         gradient = self.network.inputs.features.weight.grad
         # The gradient is the ranks' mean by now, so all must treat it alike.
-        adapts = self.options.dann or self.options.ssreg
-        masking = adapts and all(from_all_ranks([self._trainable is not None]))
+        masking = self._adapts and all(from_all_ranks([self._trainable is not None]))
         if masking and self._trainable is not None and gradient is not None:
             gradient.mul_(self._trainable)
 

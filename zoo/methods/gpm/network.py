@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from torch_geometric.data import Data
 
 from datamodules import Spec
+from zoo.layers.precision import repeat_rows
 from zoo.methods.gpm.encoders import Anonymous, Inputs, SemanticSummary, SemanticTransformer
 from zoo.methods.gpm.options import GPMOptions
 from zoo.methods.gpm.transformer import PatternTransformer
@@ -31,10 +32,12 @@ class PatternEncoder(nn.Module):
         )
         self.anonymous = Anonymous(self.scales[-1] + 1, d, recurrent=options.anonymous == "gru")
         self.transformer = PatternTransformer(options)
+        self.ends = nn.Linear(d, d, bias=False) if options.end_product else None
+        self._reads_inputs = options.reads_inputs
 
     def forward(self, batch: Data, walks: DrawnWalks) -> Tensor:
         """Return the embeddings of R items, [R, d]."""
-        return self.transformer(self.bags(batch, walks))
+        return self.transformer(self.bags(batch, walks), walks.shares)
 
     def bags(self, batch: Data, walks: DrawnWalks) -> Tensor:
         """Return a pattern for each of their m walks, behind any token: [R, m or 1 + m, d].
@@ -42,7 +45,7 @@ class PatternEncoder(nn.Module):
         A graph's walks start at many nodes, and its `start_node` token is their mean input.
         """
         (a, b), blocks = self.weights, []
-        if a or self.read_out == "start_node":
+        if self._reads_inputs:
             inputs, tokens = self.inputs(batch, walks)
         if a:
             table = self.semantic.table(inputs)
@@ -53,6 +56,9 @@ class PatternEncoder(nn.Module):
                 met = self.semantic.encode(table, tokens[read].flatten(0, 1), kept)
                 mixed = a * met if mixed is None else mixed.add_(met, alpha=a)
             assert mixed is not None
+            if self.ends is not None:
+                first, last = (tokens[:, slots, at].flatten() for at in (0, kept - 1))
+                mixed = mixed + self.ends(repeat_rows(inputs, first) * repeat_rows(inputs, last))
             blocks.append(mixed.unflatten(0, (len(walks.nodes), -1)))
         if self.read_out == "class_token":
             blocks.insert(0, blocks[0].new_ones(len(walks.nodes), 1, blocks[0].size(2)))

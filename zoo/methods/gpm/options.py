@@ -8,13 +8,14 @@ from datamodules import Spec
 from datamodules.errors import require
 from datamodules.options import Option, by_preset, option
 from datamodules.precompute.walks import MAX_LENGTH
-from zoo.core.options import MAX_DEPTH, SAME_TASK, KNNOptions, dropout_rate
+from zoo.core.options import MAX_DEPTH, SAME_TASK, HeadOptions, KNNOptions, dropout_rate
 from zoo.core.presets import ContextKind, PresetOptions
+from zoo.tasks.heads import HeadKind
 
 _DOMAINS = ("domains",)
 
 
-class GPMOptions(KNNOptions, PresetOptions):
+class GPMOptions(KNNOptions, PresetOptions, HeadOptions):
     hidden_channels: int = option(by_preset(32, classic=64), at_least=1)
     """The width, d. The authors use 256."""
     num_layers: int = option(1, at_least=1, at_most=MAX_DEPTH)
@@ -30,6 +31,11 @@ class GPMOptions(KNNOptions, PresetOptions):
     read_out: Literal["mean", "class_token", "start_node"] = by_preset("mean", table="start_node")
     """Take the `mean` over the patterns, or the output at a `class_token` of ones. With
     `start_node`, which is ours, that token is the input of the node where the walks start."""
+    end_product: bool = False
+    """Add W (h_first ⊙ h_last) to each pattern, which compares a walk's two ends. This is ours."""
+    sampling: Literal["covering", "independent"] = "covering"
+    """`covering` walks, which are ours, spread evenly, and do not depend on the order of the nodes.
+    The paper's are `independent` of each other."""
     eval_patterns: int = by_preset(32, few_labels=64, classic=128)
     """The walks stored for each item, k. Evaluation uses all, so it is deterministic."""
     train_patterns: int = by_preset(16, table=8, words=8)
@@ -63,9 +69,15 @@ class GPMOptions(KNNOptions, PresetOptions):
     and `none` for one graph."""
     encoding_size: int = option(None, at_least=1)
     """The encoding's columns. The default is 8."""
+    encoding_norm: bool = False
+    """Standardise those columns by BatchNorm. This is ours."""
     label_smoothing: float = option(None, at_least=0, below=1, tied_to=SAME_TASK)
     """The smoothing of the labels. The default is 0.05 for the classes of nodes and graphs, but 0
     under the preset `table`."""
+    consistency: float = option(0.0, at_least=0, tied_to=(*SAME_TASK, "collection"))
+    """For the classes of one graph's nodes, the weight of a loss that draws random nodes'
+    predictions under dropout towards their sharpened predictions without. This is ours. Start from
+    1, since above about 5 one class can take over."""
     dann: float = option(0.0, at_least=0, tied_to=_DOMAINS)
     """Under `DomainShift`, the weight of a domain discriminator's cross-entropy, whose gradient is
     reversed into the encoder. Start from 0.02."""
@@ -74,6 +86,10 @@ class GPMOptions(KNNOptions, PresetOptions):
     R_(i+1)| − τ)) summed over both graphs. Start from 0.001."""
     ssreg_margin: float = option(0.0, at_least=0, tied_to=_DOMAINS)
     """The jump τ between neighbouring frequencies that is free."""
+    head: HeadKind = option(None, tied_to=("level",))
+    """The default is the paper's `linear` one, but for whole graphs our `wide` one, which is also
+    told a graph's size. `halving` and `normalised` are as in GSSC."""
+    head_layers: int = 2
     context: ContextKind = by_preset("none", table="features", words="structure")
     lr: float = by_preset(5e-3, classic=1e-3)
     weight_decay: float = by_preset(0.1, classic=0.01)
@@ -94,9 +110,10 @@ class GPMOptions(KNNOptions, PresetOptions):
                 Option(name=name, at_least=len(scales)).accept(getattr(self, name))
         require(d % heads == 0, f"hidden_channels ({d}) must be a multiple of heads ({heads}).")
         require(min(self.weights) >= 0, "With mix convex, mix_weight must be at most 1.")
-        require(not self.pooling, "GPM reads a graph's own walks, so pooling has no effect.")
+        require(self.pooling != "max", "GPM averages a graph's walks, so it has no pooling max.")
         encodes, attends = self.encoding != "none", self.semantic == "transformer"
         require(encodes or not self.encoding_size, "encoding_size needs an encoding.")
+        require(encodes or not self.encoding_norm, "encoding_norm needs an encoding.")
         require(attends or not self.semantic_dropout, "semantic_dropout needs its Transformer.")
         require(self.ssreg or not self.ssreg_margin, "ssreg_margin needs ssreg.")
 
@@ -104,11 +121,14 @@ class GPMOptions(KNNOptions, PresetOptions):
         classes, adapts = spec["classes"], self.dann or self.ssreg
         require(classes or not self.label_smoothing, "label_smoothing needs one class per item.")
         require(spec["domains"] or not adapts, "dann and ssreg need --data DomainShift.")
+        nodes = classes and spec["level"] == "node" and not spec["collection"]
+        require(nodes or not self.consistency, "consistency needs classes of one graph's nodes.")
         encoding = self.encoding or ("rwse" if spec["collection"] else "none")
         smooths = classes and spec["level"] != "link" and self.preset != "table"
         defaults: dict[str, Any] = {
             "scales": [2, 4, 6, 8],
             "semantic_dropout": 0.1 if self.semantic == "transformer" else 0.0,
+            "head": "wide" if spec["level"] == "graph" else "linear",
             "encoding": encoding,
             "encoding_size": None if encoding == "none" else 8,
             "label_smoothing": 0.05 if smooths else 0.0,
@@ -122,10 +142,15 @@ class GPMOptions(KNNOptions, PresetOptions):
         weight = self.mix_weight
         return (1.0, weight) if self.mix == "sum" else (weight, 1 - weight)
 
+    @property
+    def reads_inputs(self) -> bool:
+        """Whether anything reads the features that a walk met."""
+        return bool(self.weights[0]) or self.end_product or self.read_out == "start_node"
+
     def idle_options(self, spec: Spec) -> dict[str, str]:
         semantic, anonymous = self.weights
         unused = [] if semantic else ["semantic", "semantic_dropout"]
-        if not semantic and self.read_out != "start_node":
-            unused += ["encoding", "encoding_size", "input_dropout"]
+        if not self.reads_inputs:
+            unused += ["encoding", "encoding_size", "encoding_norm", "input_dropout"]
         unused = unused if anonymous else ["anonymous"]
         return super().idle_options(spec) | dict.fromkeys(unused, "at this mix_weight")

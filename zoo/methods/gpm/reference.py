@@ -34,7 +34,9 @@ def embed(network: PatternEncoder, batch: Data, walks: DrawnWalks) -> Tensor:
             h = transformer.norm(x)
             h = block.norms[0](h + _attention(block, h, block.heads))
             x = x + block.norms[1](h + _feed_forward(block.feed_forward, h))
-    return x[:, 0] if transformer.has_token else x.mean(1)
+    if transformer.has_token:
+        return x[:, 0]
+    return x.mean(1) if walks.shares is None else (walks.shares[..., None] * x).sum(1)
 
 
 def patterns(network: PatternEncoder, batch: Data, walks: DrawnWalks) -> Tensor:
@@ -42,9 +44,10 @@ def patterns(network: PatternEncoder, batch: Data, walks: DrawnWalks) -> Tensor:
     inside = torch.zeros_like(walks.nodes, dtype=torch.bool)
     for slots, kept in scale_blocks(walks.nodes.size(1), network.scales):
         inside[:, slots, :kept] = True
-    nodes, edges, inside = (t.flatten(0, 1) for t in (*walks, inside))
+    nodes, edges, inside = (t.flatten(0, 1) for t in (walks.nodes, walks.edges, inside))
     read = inside if network.truncate else torch.ones_like(inside)
     h, encoder = _inputs(network.inputs, batch, nodes, edges), network.semantic
+    ends = h[:, 0] * h[torch.arange(len(h), device=h.device), inside.sum(1) - 1]
     if isinstance(encoder, SemanticTransformer):
         h = encoder.first_norm(h + _attention(encoder, h, 1, inside))
         semantic = _mean(encoder.second_norm(h + _feed_forward(encoder.feed_forward, h)), read)
@@ -53,7 +56,8 @@ def patterns(network: PatternEncoder, batch: Data, walks: DrawnWalks) -> Tensor:
     loops = (nodes[:, :, None] == nodes[:, None]) & read[:, None]
     anonymous = _summary(network.anonymous, loops.to(h.dtype), read)
     a, b = network.weights
-    return (a * semantic + b * anonymous).unflatten(0, walks.nodes.shape[:2])
+    mixed = a * semantic + b * anonymous + (0 if network.ends is None else network.ends(ends))
+    return mixed.unflatten(0, walks.nodes.shape[:2])
 
 
 def _inputs(layer: Inputs, batch: Data, nodes: Tensor, edges: Tensor) -> Tensor:

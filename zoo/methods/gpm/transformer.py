@@ -5,11 +5,11 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from zoo.layers import devices
-from zoo.layers.dropout import dropout
+from zoo.layers.dropout import dropout, relu_dropout_
+from zoo.layers.linear import Linear
 from zoo.methods.gpm.options import GPMOptions
 
 _ENTRIES_AT_ONCE = 2**19
-_ONEDNN_WIDTH = 128  # below it, preparing a kernel for each new shape costs more than it saves
 
 
 class FeedForward(nn.Module):
@@ -18,21 +18,11 @@ class FeedForward(nn.Module):
     def __init__(self, width: int, dropout: float) -> None:
         super().__init__()
         self.dropout = dropout
-        self.first, self.second = nn.Linear(width, 4 * width), nn.Linear(4 * width, width)
+        self.first, self.second = Linear(width, 4 * width), Linear(4 * width, width)
 
     def forward(self, x: Tensor) -> Tensor:
-        if self._suits_onednn(x):
-            rows = x.flatten(0, -2).contiguous().to_mkldnn()
-            return self.second(self.first(rows).relu_()).to_dense().view_as(x)
-        inner = dropout(self.first(x.flatten(0, -2)).relu_(), self.dropout, self.training)
+        inner = relu_dropout_(self.first(x.flatten(0, -2)), self.dropout, self.training)
         return dropout(self.second(inner), self.dropout, self.training).view_as(x)
-
-    def _suits_onednn(self, x: Tensor) -> bool:
-        """In inference, oneDNN's products are twice as quick as MKL's on some processors."""
-        plain = x.is_cpu and x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
-        inference = not (self.training or torch.is_grad_enabled())
-        wide = x.size(-1) >= _ONEDNN_WIDTH
-        return plain and inference and wide and torch.backends.mkldnn.is_available()
 
 
 class Block(nn.Module):
@@ -41,8 +31,8 @@ class Block(nn.Module):
     def __init__(self, width: int, heads: int, dropout: float, post_norm: bool) -> None:
         super().__init__()
         self.heads, self.dropout = heads, dropout
-        self.query, self.value, self.output = (nn.Linear(width, width) for _ in range(3))
-        self.key = nn.Linear(width, width, bias=False)
+        self.query, self.value, self.output = (Linear(width, width) for _ in range(3))
+        self.key = Linear(width, width, bias=False)
         self.feed_forward = FeedForward(width, dropout)
         self.norms = nn.ModuleList(nn.LayerNorm(width) for _ in range(2 * post_norm))
 
@@ -86,12 +76,16 @@ class PatternTransformer(nn.Module):
         form = options.hidden_channels, options.heads, options.dropout, released
         self.blocks = nn.ModuleList(Block(*form) for _ in range(options.num_layers))
 
-    def forward(self, patterns: Tensor) -> Tensor:
-        """Shapes: [R, m, d] -> [R, d]."""
+    def forward(self, patterns: Tensor, shares: Tensor | None = None) -> Tensor:
+        """Shapes: [R, m, d], and any uneven `shares` [R, m] of their mean -> [R, d]."""
         whole = self.training or devices.is_gpu(patterns.device)
         size = len(patterns) if whole else max(1, _ENTRIES_AT_ONCE // patterns[0].numel())
         parts = map(self._before_last, patterns.split(size))
-        return torch.cat([self._apply_block(-1, x, self._rows).mean(1) for x in parts])
+        outputs = (self._apply_block(-1, x, self._rows) for x in parts)
+        if shares is None or self.has_token:
+            return torch.cat([x.mean(1) for x in outputs])
+        weighted = zip(outputs, shares[..., None].split(size), strict=True)
+        return torch.cat([(x * share).sum(1) for x, share in weighted])
 
     def attention(self, patterns: Tensor) -> Tensor:
         """Return [R, m] shares of the last block's attention, over heads and the rows read out."""

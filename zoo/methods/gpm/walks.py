@@ -15,20 +15,41 @@ class DrawnWalks(NamedTuple):
 
     nodes: Tensor  # [R, m, T]
     edges: Tensor  # [R, m, T], the edge that led to each position, or −1
+    shares: Tensor | None = None  # [R, m] of the mean over patterns, unless they are even
 
 
 def draw_walks(
-    batch: Data, neighbours: Neighbours, rows: Tensor, size: int | None = None
+    batch: Data, neighbours: Neighbours, rows: Tensor, size: int | None, covering: bool
 ) -> DrawnWalks:
-    """Return `size` of each row's stored walks, drawn with replacement, or else all of them."""
-    stored = batch.walk_choices.size(1)
-    if size is None:
-        picked = torch.arange(stored, device=rows.device).expand(len(rows), -1)
-    else:
-        picked = torch.randint(stored, (len(rows), size), device=rows.device)
+    """Return `size` of each row's stored walks, or else all of them.
+
+    `covering` walks are drawn without replacement, and a graph's from its nodes in turn.
+    """
+    stored, of_graphs, shares = batch.walk_choices.size(1), "walk_starts" in batch, None
+    picked = torch.arange(size or stored, device=rows.device).expand(len(rows), -1)
+    if covering and of_graphs:
+        starts = batch.ptr.diff()[rows, None].clamp(1, stored)
+        shares = _per_start(picked % starts, starts, picked.size(1)).to(batch.x.dtype).reciprocal()
+        shares = shares / shares.sum(1, keepdim=True)
+        if size is not None:
+            turn = (picked + _below(starts)) % starts
+            picked = turn + starts * _below(_per_start(turn, starts, stored))
+    elif size is not None and covering:
+        picked = torch.rand(len(rows), stored, device=rows.device).argsort(1)[:, picked[0] % stored]
+    elif size is not None:
+        picked = torch.randint(stored, picked.shape, device=rows.device)
     rows = rows[:, None].expand_as(picked)
-    starts = batch.ptr[rows] + batch.walk_starts[rows, picked] if "walk_starts" in batch else rows
-    return DrawnWalks(*neighbours.follow(starts, batch.walk_choices[rows, picked]))
+    starts = batch.ptr[rows] + batch.walk_starts[rows, picked] if of_graphs else rows
+    return DrawnWalks(*neighbours.follow(starts, batch.walk_choices[rows, picked]), shares)
+
+
+def _per_start(turn: Tensor, starts: Tensor, walks: int) -> Tensor:
+    """How many of so many `walks` fall to a `turn`, when `starts` nodes take turns."""
+    return (walks - turn + starts - 1) // starts
+
+
+def _below(bounds: Tensor) -> Tensor:
+    return torch.randint_like(bounds, 2**31) % bounds
 
 
 def scale_blocks(size: int, scales: Sequence[int]) -> Iterator[tuple[slice, int]]:

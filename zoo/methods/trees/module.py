@@ -206,10 +206,10 @@ class Trees(Method):
     ) -> Tensor:
         """On over 300 nodes, the trees rank only the partners that quicker scores put forward."""
         size = len(graph.x)
-        nodes, count = torch.arange(size)[:, None], size if size <= _ALL_PAIRS else top + CANDIDATES
+        count = size if size <= _ALL_PAIRS else top + CANDIDATES
 
         def search(quick: Callable[[Tensor], Tensor]) -> Tensor:
-            return best_new_links(lambda u, _: quick(u.ravel()), nodes, known.cpu(), count, sides)
+            return best_new_links(quick, (size,), known.cpu(), count, sides)
 
         found = torch.cat([*map(search, self._pairs_of(graph).quick_scores())])
         keys = (found[:, 0] * size + found[:, 1]).unique()

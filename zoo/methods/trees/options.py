@@ -54,8 +54,8 @@ class TreesOptions(MethodOptions):
         for name in _NO_OPTIMISER:
             unset = getattr(self, name) == self.declared[name].default
             require(unset, f"{name} has no effect on Trees, which has no optimiser. Leave it out.")
-        for name in ("pooling", "link_head"):
-            unset = getattr(self, name) is None
+        for name in ("pooling", "link_head", "link_paths"):
+            unset = not getattr(self, name)
             require(unset, f"{name} has no effect on Trees, which has no head. Leave it out.")
         require(
             self.ensemble == "boosted" or self.regression_loss != "mae",

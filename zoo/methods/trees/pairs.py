@@ -10,24 +10,21 @@ from torch import Tensor
 from torch.nn.functional import normalize
 from torch_geometric.data import Data
 
-from datamodules.precompute.jit import kernel
 from datamodules.splitting.pairs import among, pair_keys
 from zoo.methods.trees.columns import NodeColumns, rounded
+from zoo.tasks.paths import MAX_HUB, PATH_NAMES, Paths
 
 FOLDS = 10
 MAX_LINKS = 100_000
-MAX_HUB = 2000
-"""A node with more neighbours is no common neighbour. It says little, and costs their square."""
 _SIGNS = 128
 _FEATURE_STEPS, _WALK_STEPS = (0, 1, 2, 4), (2, 4, 8)
 _PAIRS_AT_ONCE = 2**13
-_PATHS = ("common neighbours", "Adamic–Adar index", "resource allocation", "paths of three edges")
 
 
 def pair_names(nodes: NodeColumns) -> list[str]:
     steps = _FEATURE_STEPS if nodes.described or nodes.wide else ()
     return [
-        *_PATHS,
+        *PATH_NAMES,
         *("Jaccard index", "product of the degrees"),
         *(f"similarity of the features, spread {n} steps" for n in steps),
         *(f"similarity of the walks of {n} steps" for n in _WALK_STEPS),
@@ -44,10 +41,8 @@ class Pairs:
 
     def __init__(self, graph: Data, nodes: NodeColumns, seed: int) -> None:
         self._graph, self._nodes, self._seed, size = graph, nodes, seed, len(graph.x)
-        source, target = graph.edge_index.numpy()
-        ones = np.ones(len(source), np.float32)
-        self._adjacency = sp.csr_array((ones, (target, source)), shape=(size, size))
-        self.degree = torch.from_numpy(self._adjacency.sum(1))
+        self._paths, (source, target) = Paths(graph.edge_index, size), graph.edge_index.numpy()
+        self.degree, ones = self._paths.degree, np.ones(len(source), np.float32)
         weight = ones if graph.edge_weight is None else graph.edge_weight.numpy()
         looped = sp.csr_array((weight, (target, source)), shape=(size, size))
         looped += sp.eye_array(size, dtype=np.float32)
@@ -82,10 +77,7 @@ class Pairs:
 
     def __call__(self, pairs: Tensor) -> Tensor:
         """Shapes: [P, 2] -> [P, F]."""
-        pairs, graph = pairs.sort(1).values, self._adjacency
-        order, paths = pairs[:, 0].argsort(), torch.empty(len(pairs), 4, dtype=torch.float32)
-        found = _count_paths(graph.indptr, graph.indices, pairs[order].numpy(), MAX_HUB)
-        paths[order] = torch.from_numpy(found).float()
+        paths = self._paths(pairs := pairs.sort(1).values)
         parts = zip(pairs.split(_PAIRS_AT_ONCE), paths.split(_PAIRS_AT_ONCE), strict=True)
         return torch.cat([self._describe(ends, counts) for ends, counts in parts])
 
@@ -99,7 +91,7 @@ class Pairs:
 
     def quick_scores(self) -> list[Callable[[Tensor], Tensor]]:
         """Return cheap guesses at the best partners. Each maps nodes [R] to scores [R, N]."""
-        graph, degree = self._adjacency, self.degree.numpy()
+        graph, degree = self._paths.adjacency, self.degree.numpy()
         shared = sp.diags_array((degree <= MAX_HUB) / degree.clip(1)) @ graph
 
         def by_paths(nodes: Tensor) -> Tensor:
@@ -129,37 +121,3 @@ def hidden_in_folds(
         rest.update({k: graph[k][kept] for k in ("edge_weight", "edge_attr") if k in graph})
         rows.append(Pairs(rest, nodes, seed)(pairs[fold]))
     return torch.from_numpy(np.concatenate(folds)), torch.cat(rows)
-
-
-@kernel
-def _count_paths(starts: np.ndarray, others: np.ndarray, pairs: np.ndarray, hub: int) -> np.ndarray:
-    """Return [P, 4] for pairs that are sorted by their first end, whose paths are listed once.
-
-    Over the paths u–a–v: Σ 1, Σ 1 / log(1 + dₐ) and Σ 1 / dₐ. Over u–a–b–v: Σ 1 / √(dₐ d_b).
-    """
-    degree, found = np.diff(starts), np.zeros((len(pairs), 4))
-    beside, onward = np.zeros(len(degree), np.bool_), np.zeros(len(degree))
-    first = 0
-    while first < len(pairs):
-        u = pairs[first, 0]
-        near = others[starts[u] : starts[u + 1]]
-        near = near[degree[near] <= hub]
-        for a in near:
-            beside[a], share = True, degree[a] ** -0.5
-            for b in others[starts[a] : starts[a + 1]]:
-                onward[b] += share
-        while first < len(pairs) and pairs[first, 0] == u:
-            v = pairs[first, 1]
-            for b in others[starts[v] : starts[v + 1]]:
-                if beside[b]:
-                    found[first, 0] += 1
-                    found[first, 1] += 1 / np.log(1 + degree[b])
-                    found[first, 2] += 1 / degree[b]
-                if onward[b] and degree[b] <= hub:
-                    found[first, 3] += onward[b] / np.sqrt(degree[b])
-            first += 1
-        for a in near:
-            beside[a] = False
-            for b in others[starts[a] : starts[a + 1]]:
-                onward[b] = 0
-    return found
