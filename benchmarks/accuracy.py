@@ -36,9 +36,10 @@ TEN_SPLITS = ("imdb-binary", "cornell", "texas", "wisconsin", "actor")
 TEN_SPLITS += ("chameleon-filtered", "squirrel-filtered")
 SEEDS |= dict.fromkeys(TEN_SPLITS, tuple(range(10)))  # each seed is also the split
 SEEDS["flickr-small"] = (0, 1, 2)
-# The weights were chosen on ACMv9 → Citationv1, which is not reported.
-ADAPTATIONS = {"dann": ("--model.dann", "0.02"), "ssreg": ("--model.ssreg", "0.001")}
-ADAPTATIONS["both"] = (*ADAPTATIONS["dann"], *ADAPTATIONS["ssreg"])
+# The recipes adapt by DANN and consistency. All weights were chosen on ACMv9 → Citationv1.
+_NO_DANN, _NO_CONSISTENCY = ("--model.dann", "0"), ("--model.consistency", "0")
+ADAPTATIONS = {"plain": (*_NO_DANN, *_NO_CONSISTENCY), "dann": _NO_CONSISTENCY}
+ADAPTATIONS["ssreg"] = (*ADAPTATIONS["plain"], "--model.ssreg", "0.001")
 CONFIGS = Path(__file__).parents[1] / "configs"
 ATTACKS = {"deletion": "delete_edges", "addition": "add_edges"}
 
@@ -69,6 +70,9 @@ def rows() -> list[Row]:
     for data in TRANSFERS:
         recipe = CONFIGS / "gpm" / f"{data}.yaml"
         found += [Row(f"{data}/gpm-{n}", recipe, SEEDS[data], f) for n, f in ADAPTATIONS.items()]
+    for model in ("gpm", "gcn"):
+        recipe, flags = CONFIGS / model / "cora-link.yaml", ("--model.link_paths", "false")
+        found.append(Row(f"cora-link/{model}-no-paths", recipe, SEEDS["cora-link"], flags))
     for attack, option in ATTACKS.items():
         for p in ("0.25", "0.5", "0.75"):
             for model, recipe in (("gcn", "cora"), ("idgl", f"cora-edge-{attack}")):

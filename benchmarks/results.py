@@ -13,7 +13,6 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from accuracy import results_of, rows, summary
-from fgl_study import FEWER_TRIALS, TRIALS
 
 # Given a row of `accuracy.rows` and a number of seeds, the result.json of each run.
 Results = Callable[[str, int], list[dict]]
@@ -116,17 +115,17 @@ def shift(results: Results) -> Lines:
     for name, title in {
         "gcn": "GCN",
         "trees": "Trees",
-        "gpm": "GPM",
+        "gpm-plain": "GPM, not adapted",
         "gpm-dann": "GPM with DANN",
         "gpm-ssreg": "GPM with SSReg",
-        "gpm-both": "GPM with both",
+        "gpm": "GPM with DANN and consistency (the recipe)",
     }.items():
         pairs = [results(f"{data}/{name}", 3) for data in ("acm-dblp", "twitch-en")]
         yield [title, *(summary(pair, part, 3) for pair in pairs for part in ("val", "test"))]
 
 
 def fgl(results: Results) -> Lines:
-    yield ["Data", "Runs", "Trials", "MLP", "GCN", "Trees", "FGL", "FGL, validation", "Paper"]
+    yield ["Data", "Runs", "MLP", "GCN", "Trees", "FGL", "FGL, validation", "Paper"]
     for data, runs, seeds, paper in (
         ("Cora", "5 seeds (MLP 3), public split", 5, "85.5"),
         ("CiteSeer", "3 seeds, public split", 3, "74.4"),
@@ -141,7 +140,7 @@ def fgl(results: Results) -> Lines:
         counts |= {"trees": seeds, "fgl": seeds}
         found = [results(f"{data.lower()}/{model}", count) for model, count in counts.items()]
         cells = [*(summary(each, "test") for each in found), summary(found[-1], "val")]
-        yield [data, runs, str(FEWER_TRIALS.get(data, TRIALS)), *cells, paper]
+        yield [data, runs, *cells, paper]
 
 
 TABLES = {table.__name__: table for table in (baselines, idgl, attacks, gssc, gpm, shift, fgl)}

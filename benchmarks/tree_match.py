@@ -38,7 +38,8 @@ def run(kind: type[GPM | GIN], depth: int, seed: int, runs: Path) -> dict:
     if not (folder / "result.json").exists():
         reach = f"--model.scales=[{depth}]" if kind is GPM else f"--model.num_layers={depth + 1}"
         longer = ["--trainer.max_epochs=500"] * (depth == 2)  # an epoch is only three steps
-        flags = (f"--data.name={name}", reach, *longer)
+        walks = [f"--model.{part}_patterns={2**depth}" for part in ("train", "eval") if kind is GPM]
+        flags = (f"--data.name={name}", reach, *longer, *walks)
         train(Row(name, CONFIGS / model / "tree-match.yaml", (seed,), flags), seed, folder)
     best = kind.load_from_checkpoint(folder / "best.ckpt").eval()
     return json.loads((folder / "result.json").read_text()) | on_training_trees(best, name)
@@ -48,18 +49,19 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("depths", nargs="*", type=int, default=range(2, 8))
     parser.add_argument("--runs", type=Path, default=Path("runs/accuracy"))
-    parser.add_argument("--seeds", type=int, help="3 by default, and 1 from depth 6")
+    parser.add_argument("--seeds", type=int, default=3)
     options = parser.parse_args()
-    lines = ["| Depth | Seeds | Coverage | GPM, training | GPM, test | GIN, training | GIN, test |"]
-    lines.append("|--:" * 7 + "|")
+    lines = ["| Depth | Coverage | GPM, training | GPM, test | GIN, training | GIN, test |"]
+    lines.append("|--:" * 6 + "|")
     for depth in options.depths:
-        seeds = options.seeds or (3 if depth < 6 else 1)
+        counts = {GPM: options.seeds, GIN: options.seeds if depth < 6 else 1}  # GIN is at chance
         gpm, gin = (
-            [run(kind, depth, seed, options.runs) for seed in range(seeds)] for kind in (GPM, GIN)
+            [run(kind, depth, seed, options.runs) for seed in range(counts[kind])]
+            for kind in counts
         )
         cells = [summary(gpm[:1], "coverage")]  # the seeds share their walks
         cells += [summary(results, key) for results in (gpm, gin) for key in ("training", "test")]
-        lines.append(f"| {depth} | {seeds} | {' | '.join(cells)} |")
+        lines.append(f"| {depth} | {' | '.join(cells)} |")
     print(*lines, sep="\n")
 
 

@@ -20,6 +20,12 @@ def test_an_edit_in_place_is_counted():
     assert x.neg() is not x and compat.edit_count(x) == before < compat.edit_count(x.neg_())
 
 
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
+def test_onednn_multiplies_ordinary_tensors():
+    given = torch.randn(3, 5).T, torch.randn(4, 3), torch.randn(4)
+    torch.testing.assert_close(compat.onednn_linear(*given), torch.nn.functional.linear(*given))
+
+
 @pytest.mark.parametrize(
     ("given", "used"), [({}, True), ({"find_unused_parameters": False}, False)]
 )

@@ -24,7 +24,7 @@ def test_the_best_new_links_read_one_value_however_many_blocks(
     known, sides = torch.tensor(list(graph.edges)), torch.tensor(side, dtype=torch.int8)
     given = [t.to(device) for t in (z, known, sides)]
     with Operations() as seen:
-        found = best_new_links(lambda a, b: (a * b).sum(-1), *given[:2], 3, given[2])
+        found = best_new_links(lambda u: given[0][u] @ given[0].T, z.shape, given[1], 3, given[2])
     assert seen.reads <= 1
     assert found.tolist() == [
         [u, v]

@@ -11,7 +11,8 @@ import zoo
 from datamodules import InMemory, UsageError
 from tests.support.easy import Easy
 from tests.support.helpers import blobs
-from zoo.tasks.heads import LinkHead, read_out
+from zoo.tasks.heads import read_out
+from zoo.tasks.links import LinkHead
 from zoo.tasks.task import Task
 
 
@@ -56,4 +57,4 @@ def test_pooling_gives_the_target_graphs_in_their_order(pooling, rows):
 
 def test_a_dot_head_scales_the_product_by_the_root_of_the_width():
     z = torch.tensor([[1.0, 2, 0, 0], [3, 1, 5, 0]])
-    assert LinkHead(4, "dot").logits(z, torch.tensor([[0, 1]])).tolist() == [[0, 2.5]]
+    assert LinkHead(4, "dot")(z, Data(target_index=torch.tensor([[0, 1]]))).tolist() == [[0, 2.5]]

@@ -175,7 +175,7 @@ def test_mistakes_in_the_call_or_the_exceptions_are_refused():
 @pytest.mark.parametrize(
     ("name", "options"),
     [
-        ("GPM", {}),
+        ("GPM", {"sampling": "independent"}),
         ("FGL", {}),
         ("IDGL", {"anchor_share": 0.5}),
         ("GSSC", {"random_features": 4, "eigenpairs": None}),

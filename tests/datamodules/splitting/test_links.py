@@ -100,7 +100,7 @@ def test_large_logits_keep_their_order():
 def test_the_best_new_links_equal_a_full_search(monkeypatch):
     monkeypatch.setattr("zoo.tasks.links._ENTRIES_AT_ONCE", 100)
     graph, z = nx.star_graph(8), torch.randn(9, 4)  # the hub has no new link
-    found = best_new_links(lambda a, b: (a * b).sum(-1), z, torch.tensor(list(graph.edges)), 3)
+    found = best_new_links(lambda u: z[u] @ z.T, z.shape, torch.tensor(list(graph.edges)), 3)
     assert found.tolist() == [
         [u, v]
         for u in graph
@@ -110,7 +110,7 @@ def test_the_best_new_links_equal_a_full_search(monkeypatch):
 
 @pytest.mark.parametrize("model", ["GCN --model.link_head dot", "GPM", "IDGL"])
 def test_from_files_to_scored_pairs(model, cli, monkeypatch):
-    monkeypatch.setattr("zoo.tasks.heads._PAIRS_AT_ONCE", 7)
+    monkeypatch.setattr("zoo.tasks.links._PAIRS_AT_ONCE", 7)
     ids = write_files()
     outcome = cli(f"{FIT} --model {model}")
     assert result("run")["metric"] == "roc_auc" and "failed" not in outcome.err

@@ -77,15 +77,21 @@ def test_the_search_for_large_graphs_finds_nearly_the_same_edges(k, monkeypatch)
 
 
 @pytest.mark.parametrize("sparse", [False, True])
-def test_the_stages_on_some_rows_equal_those_rows_of_the_whole(sparse):
+@pytest.mark.parametrize("hops", [1, 3])
+def test_the_stages_on_some_rows_equal_those_rows_of_the_whole(sparse, hops):
     graph, rows = blobs(200), torch.randperm(200)[:30]
     x = graph.x * (torch.rand_like(graph.x) < (0.1 if sparse else 1))
-    inputs, labeller = Inputs.of(x, graph.edge_index, None, False), PseudoLabeller(6, 3)
+    inputs, labeller = (
+        Inputs.of(x, graph.edge_index, None, False),
+        PseudoLabeller(6, 3, hops, bias=False),
+    )
     labeller.weight.normal_()
     for homophilous in (False, True):
         labeller.homophilous.fill_(homophilous)
-        part = labeller.at(rows, inputs.x, inputs.adjacency)()
+        part = labeller.at(rows, inputs.x, inputs.adjacency)(labeller.weight)
         assert_close(part, labeller(inputs.x, inputs.adjacency)[rows])
+    powers = [inputs.adjacency.to_dense().matrix_power(k + 1) for k in range(hops)]
+    assert_close(part, (sum(powers) / hops @ x @ labeller.weight)[rows])
     layer, whole = Estimator(6, 3), inputs.adjacency
     assert_close(layer(inputs.x, whole[rows].pattern, rows)[0], layer(x, whole.pattern)[0][rows])
 
@@ -154,7 +160,7 @@ def test_the_input_layer_stands_for_the_features_and_is_added_to_the_result():
 @pytest.mark.parametrize("kind", ["receiver", "relative", "none"])
 def test_the_other_path_weights(kind):
     model, batch, _ = staged(path_weights=kind, max_gain=1.0)
-    _, structure, _, trees = model._prepare(batch)
+    _, structure, _, trees, _ = model._prepare(batch)
     alpha = to_dense_adj(structure.edge_index.long(), edge_attr=structure.attention)[0]
     heard = {"receiver": alpha, "relative": alpha / alpha.amax(1, True), "none": 1 - torch.eye(90)}
     assert_close(trees.up, heard[kind][trees.forest.parent, trees.forest.node])

@@ -11,11 +11,11 @@ import zoo
 from datamodules import DomainShift, UsageError
 from tests.support import miniatures
 from tests.support.helpers import checkpoint, read_rows, result, write_files, write_rows
-from zoo.methods.gpm.adaptation import Discriminator, SpectralSmoothness
+from zoo.methods.gpm.adaptation import Discriminator, SpectralSmoothness, consistency
 
 SHIFT = "--data DomainShift --data.source old --data.target new"
 GPM = "--model GPM --model.hidden_channels 8 --model.eval_patterns 8"
-ADAPTED = f"{GPM} --model.dann 0.5 --model.ssreg 0.1 --data.batch_size 16"
+ADAPTED = f"{GPM} --model.dann 0.5 --model.ssreg 0.1 --model.consistency 1 --data.batch_size 16"
 
 
 @pytest.fixture(autouse=True)
@@ -62,10 +62,12 @@ def test_no_target_label_reaches_the_checkpoint_and_each_loss_is_logged(blank_fi
     )
     assert result("run")["test"] != result("relabelled")["test"]
     epoch = read_rows("run/metrics.csv")[0]
-    assert all(float(epoch[f"train/loss/{name}"]) > 0 for name in ("task", "dann", "ssreg"))
+    assert all(
+        float(epoch[f"train/loss/{name}"]) > 0 for name in ("task", "dann", "ssreg", "consistency")
+    )
 
 
-@pytest.mark.parametrize("loss", ["dann", "ssreg"])
+@pytest.mark.parametrize("loss", ["dann", "ssreg", "consistency"])
 def test_adaptation_leaves_alone_a_feature_that_only_the_target_has(loss):
     data = DomainShift("old", "new")
     data.graph.x[:60, 0] = 0
@@ -133,3 +135,13 @@ def test_ssreg_on_a_batch_is_the_whole_graphs_formula():
     ours = SpectralSmoothness(vectors, stale, 0.5)(rows, z[rows])
     assert_close(ours, plain)
     assert_close(torch.autograd.grad(ours, z)[0][rows], 4 * torch.autograd.grad(plain, z)[0][rows])
+
+
+def test_consistency_draws_a_prediction_towards_its_square_and_holds_back_a_common_class():
+    clean = torch.tensor([[0.75, 0.25]]).log().requires_grad_()
+    noisy = torch.zeros(1, 2, requires_grad=True)
+    loss = consistency(noisy, clean)
+    assert loss.item() == pytest.approx(2 * (0.9 - 0.5) ** 2)
+    assert torch.autograd.grad(loss, [noisy, clean], allow_unused=True)[1] is None
+    # The odds of 9 are divided by the root of 3 · 27, for a class that is that much too common.
+    assert consistency(noisy, clean, [1, 27]).item() == pytest.approx(0, abs=1e-9)

@@ -10,13 +10,12 @@ from torch.testing import assert_close
 
 from callbacks import PatternTrace
 from datamodules import InMemory, UsageError
-from datamodules.precompute.walks import Neighbours
 from tests.support.graphs import any_graph, batch_of, collection, from_nx, rings_and_trees
 from tests.support.helpers import FILES, blobs, read_rows, trainer, write_files, write_rows
 from tests.support.molecules import COMMON
 from zoo import GPM
 from zoo.methods.gpm import reference
-from zoo.methods.gpm.walks import DrawnWalks, distinct_rows, draw_walks, first_visits
+from zoo.methods.gpm.walks import DrawnWalks, distinct_rows, first_visits
 
 SMALL = {"preset": "classic", "hidden_channels": 8, "eval_patterns": 12, "dropout": 0.0}
 OPTIONS = st.fixed_dictionaries(
@@ -31,6 +30,8 @@ OPTIONS = st.fixed_dictionaries(
         "mix_weight": st.sampled_from([0.0, 0.3, 1.0]),
         "scales": st.sampled_from([[2, 4, 6, 8], [3], [1, 2, 5, 7, 20]]),
         "num_layers": st.integers(1, 2),
+        "end_product": st.booleans(),
+        "sampling": st.sampled_from(["covering", "independent"]),
     }
 )
 
@@ -39,22 +40,23 @@ def build(graphs, **options):
     """Return a model in evaluation mode and double precision, a batch, and the batch's walks."""
     model = GPM(collection(graphs).spec, **SMALL | {"semantic_dropout": 0.0} | options)
     batch = model.double().eval().cast_batch(batch_of(graphs, model.precompute_steps()))
-    return (
-        model,
-        batch,
-        draw_walks(batch, Neighbours.of(batch.edge_index, len(batch.x)), batch.target_index),
-    )
+    return model, batch, model._walks(batch, batch.target_index)
 
 
-def assert_twins(network, batch, walks):
+def changed(walks, change):
+    return DrawnWalks(*(None if part is None else change(part) for part in walks))
+
+
+def assert_twins(network, batch, walks, **tolerance):
     fast, plain = network(batch, walks), reference.embed(network, batch, walks)
-    assert_close(fast, plain)
+    assert_close(fast, plain, **tolerance)
     direction, parameters = torch.randn_like(fast), list(network.parameters())
     assert_close(
         *(
             torch.autograd.grad(z, parameters, direction, materialize_grads=True)
             for z in (fast, plain)
-        )
+        ),
+        **tolerance,
     )
 
 
@@ -80,13 +82,12 @@ def test_so_it_does_on_sparse_features_and_in_small_chunks(scale_mode, training,
     assert_twins(model.network.train(training), batch, model._walks(batch, torch.arange(9)))
 
 
-def test_so_it_does_in_wide_single_precision_inference():
-    model, batch, walks = build(rings_and_trees(3), hidden_channels=128)
-    network, batch = model.float().network, model.cast_batch(batch)
-    with torch.no_grad():
-        assert_close(
-            network(batch, walks), reference.embed(network, batch, walks), atol=1e-4, rtol=0
-        )
+@pytest.mark.parametrize("training", [False, True])
+def test_so_it_does_through_onednn_and_with_a_standardised_encoding(training, monkeypatch):
+    monkeypatch.setattr("zoo.layers.linear._LEAST_WORK", 1)
+    model, batch, _ = build(rings_and_trees(3), encoding_norm=True)
+    network, batch = model.float().network.train(training), model.cast_batch(batch)
+    assert_twins(network, batch, model._walks(batch, batch.target_index), atol=1e-4, rtol=1e-4)
 
 
 def test_a_block_is_torchs_transformer_layer():
@@ -122,13 +123,13 @@ def test_an_embedding_depends_on_its_own_patterns_alone(options):
     network = model.network
     expected = network(batch, walks)
     with torch.no_grad():
-        assert_close(network(batch, DrawnWalks(*(t[2:3] for t in walks))), expected[2:3])
+        assert_close(network(batch, changed(walks, lambda t: t[2:3])), expected[2:3])
     within_scales = torch.arange(12).view(4, 3).flip(1).flatten()
-    assert_close(network(batch, DrawnWalks(*(t[:, within_scales] for t in walks))), expected)
+    assert_close(network(batch, changed(walks, lambda t: t[:, within_scales])), expected)
     if options["read_out"] == "mean":
-        assert_close(
-            network(batch, DrawnWalks(*(t.repeat_interleave(2, 1) for t in walks))), expected
-        )
+        twice = changed(walks, lambda t: t.repeat_interleave(2, 1))
+        total = 1 if twice.shares is None else 2
+        assert_close(network(batch, twice) / total, expected)
 
 
 @pytest.mark.parametrize("scale_mode", ["truncate", "mask"])
@@ -239,7 +240,9 @@ def test_nodes_come_in_batches_and_each_once():
         ({"heads": 5}, "multiple of heads"),
         ({"mix": "convex", "mix_weight": 2}, "at most 1"),
         ({"dann": 1.0}, "DomainShift"),
-        ({"pooling": "sum"}, "no effect"),
+        ({"pooling": "max"}, "no pooling max"),
+        ({"consistency": 1.0}, "one graph's nodes"),
+        ({"encoding": "none", "encoding_norm": True}, "needs an encoding"),
         ({"encoding": "none", "encoding_size": 4}, "needs an encoding"),
         ({"link_head": "dot"}, "task link"),
     ],
@@ -283,4 +286,4 @@ def test_the_gpus_path_equals_the_reference(device, options, training):
     network = model.network.to(device).train(training)
     for part in network.modules():  # cuDNN differentiates only in training mode
         part.training |= isinstance(part, torch.nn.GRU)
-    assert_twins(network, batch.to(device), DrawnWalks(*(t.to(device) for t in walks)))
+    assert_twins(network, batch.to(device), changed(walks, lambda t: t.to(device)))

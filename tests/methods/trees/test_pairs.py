@@ -60,7 +60,7 @@ def test_a_pairs_columns_follow_their_equations(nodes, seed, density):
 
 
 def test_a_hub_is_no_common_neighbour(nodes, monkeypatch):
-    monkeypatch.setattr(pairs, "MAX_HUB", 4)
+    monkeypatch.setattr("zoo.tasks.paths.MAX_HUB", 4)
     for leaves, common in ((4, 1), (5, 0)):
         describe = pairs.Pairs(as_data(nx.star_graph(leaves)), nodes, seed=0)
         assert describe(torch.tensor([[1, 2]]))[0, 0] == common
