@@ -1,7 +1,8 @@
 """The compiled sampler of covering walks, in which no choice depends on how nodes are numbered.
 
 A node's *colour* is a hash of its surroundings. A step numbers the neighbours by colour, and those
-of one colour by their distances to the walk so far. What is still tied is taken to be symmetric.
+of one colour by their shortest paths to the walk so far. What is still tied is taken to be
+symmetric.
 """
 
 from typing import NamedTuple
@@ -27,12 +28,13 @@ _TRIES = 32
 
 
 class Ranked(NamedTuple):
-    """Each node's edges by colour. Every array but `tied` has an entry for each such slot."""
+    """Each node's edges by colour. The first four arrays have an entry for each such slot."""
 
     targets: Array
     place: Array  # among the node's edges by ascending target
     first: Array  # the slots `first` to `stop` have one colour, and their targets ascend
     stop: Array
+    colours: Array  # [N]
     tied: Array  # [N]: whether another node of its graph has this node's colour
 
 
@@ -63,14 +65,28 @@ def refine(edges: Edges, labels: Array, colours: Array, rounds: int) -> Array:
     return colours
 
 
-@njit
-def _search(edges: Edges, tied: Array, start: int, radius: int, found: Array, level: Array) -> int:
-    """List the tied nodes near `start` in `found`, and set their `level` to 1 + the distance.
+class _Near(NamedTuple):
+    """What a search has found. Whoever reads it sets the `level` of each node back to 0."""
 
-    It takes whole levels, so that the order of the edges cannot matter. Returns their number.
+    nodes: Array
+    level: Array  # [N]: 1 + the distance, or 0
+    trail: Array  # [N]: a hash of the shortest paths that pass through it
+
+
+@njit
+def _nothing_near(size: int) -> _Near:
+    nodes = np.empty(_SEARCHED + 1, np.int64)
+    return _Near(nodes, np.zeros(size, np.int8), np.empty(size, np.uint64))
+
+
+@njit
+def _search(edges: Edges, tied: Array, colours: Array, start: int, radius: int, near: _Near) -> int:
+    """Find the tied nodes around `start`, and return their number.
+
+    It takes whole levels, so that the order of the edges cannot matter.
     """
-    (ptr, targets), done, count, spent = edges, 0, 1, 0
-    found[0], level[start] = start, 1
+    (ptr, targets), (found, level, trail), done, count, spent = edges, near, 0, 1, 0
+    found[0], level[start], trail[start] = start, 1, 1
     for distance in range(1, radius + 1):
         stop = count
         for i in range(done, stop):
@@ -78,31 +94,32 @@ def _search(edges: Edges, tied: Array, start: int, radius: int, found: Array, le
         if done == stop or spent > _SEARCHED:
             break
         for i in range(done, stop):
+            onward = absorb(trail[found[i]] ^ colours[found[i]], 0)
             for slot in range(ptr[found[i]], ptr[found[i] + 1]):
                 node = targets[slot]
                 if tied[node] and not level[node]:
-                    found[count], level[node] = node, distance + 1
+                    found[count], level[node], trail[node] = node, distance + 1, 0
                     count += 1
+                if level[node] == distance + 1:
+                    trail[node] += onward
         done = stop
+    for node in found[:done][::-1]:  # and back, which tells a prism's rungs from its other edges
+        for other in targets[ptr[node] : ptr[node + 1]]:
+            if level[other] >= level[node]:
+                beyond = trail[other] if level[other] > level[node] else colours[other]
+                trail[node] += absorb(beyond, 1)
     return count
 
 
 @kernel
 def survey(edges: Edges, tied: Array, colours: Array) -> Array:
     """Recolour tied nodes by the distances around them, which tell a 6-cycle from two triangles."""
-    (ptr, targets), surveyed = edges, colours.copy()
-    found, level = np.empty(_SEARCHED + 1, np.int64), np.zeros(len(tied), np.int8)
+    surveyed, near = colours.copy(), _nothing_near(len(tied))
     for start in range(len(tied)):
         if tied[start]:
-            count = _search(edges, tied, start, _RADIUS, found, level)
-            for i in range(count):
-                node, around = found[i], np.uint64(0)
-                if ptr[node + 1] - ptr[node] <= _SEARCHED:
-                    for slot in range(ptr[node], ptr[node + 1]):
-                        around += absorb(colours[targets[slot]], level[targets[slot]])
-                surveyed[start] += absorb(colours[node] ^ around, level[node])
-            for i in range(count):
-                level[found[i]] = 0
+            for node in near.nodes[: _search(edges, tied, colours, start, _RADIUS, near)]:
+                near.level[node] = 0
+            surveyed[start] += mix(near.trail[start])
     return surveyed
 
 
@@ -172,12 +189,8 @@ def sample(
     """
     ptr, length, most = edges[0], out.shape[1], max(bias[0], 1.0, bias[1])
     size, room = len(ranked.tied), (_SEARCHED + 1) * length
-    marks, marked, level = (
-        np.zeros(size, np.uint64),
-        np.empty(room, np.int64),
-        np.zeros(size, np.int8),
-    )
-    found, path = np.empty(_SEARCHED + 1, np.int64), np.empty(length + 1, np.int64)
+    marks, marked = np.zeros(size, np.uint64), np.empty(room, np.int64)
+    near, path = _nothing_near(size), np.empty(length + 1, np.int64)
     scratch = np.empty(room, np.int64), np.empty(room, np.uint64)
     for walk in range(len(out)):
         path[0], state, u, seen, count = starts[walk], keys[walk], phases[walk], 0, 0
@@ -191,14 +204,15 @@ def sample(
                 rank = int(u * degree) if attempt < _TRIES else attempt - _TRIES
                 slot = first + rank
                 if ranked.stop[slot] - ranked.first[slot] > 1:
-                    while seen <= step:  # mark each node by its distances to the walk
-                        if ranked.tied[path[seen]]:
-                            near = _search(edges, ranked.tied, path[seen], length, found, level)
-                            for node in found[:near]:
+                    while seen <= step:  # mark each node by its paths to the walk
+                        at = path[seen]
+                        if ranked.tied[at]:
+                            found = _search(edges, ranked.tied, ranked.colours, at, length, near)
+                            for node in near.nodes[:found]:
                                 marked[count] = node
                                 count += marks[node] == 0
-                                marks[node] += absorb(np.uint64(seen), level[node])
-                                level[node] = 0
+                                marks[node] += absorb(near.trail[node], seen)
+                                near.level[node] = 0
                         seen += 1
                     slot = _untie(ranked, slot, marks, marked[:count], scratch)
                 weight = most

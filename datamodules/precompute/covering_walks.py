@@ -126,4 +126,5 @@ def _ranked(edges: Edges, labels: Array, colours: Array, tied: Array) -> kernels
     order = np.lexsort((keys, source))
     new = np.r_[True, (np.diff(keys[order]) != 0) | (np.diff(source) != 0)][: len(order)]
     bounds, run = np.r_[np.flatnonzero(new), len(order)], new.cumsum() - 1
-    return kernels.Ranked(targets[order], order - ptr[source], bounds[run], bounds[run + 1], tied)
+    slots = targets[order], order - ptr[source], bounds[run], bounds[run + 1]
+    return kernels.Ranked(*slots, colours, tied)

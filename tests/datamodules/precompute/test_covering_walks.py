@@ -14,6 +14,11 @@ from tests.support.graphs import any_graph, batch_of, from_nx
 BIASES = st.sampled_from([(1, 1), (0.1, 10), (1e9, 1), (1e9, 1e6)])
 SYMMETRIC = {
     "grid": nx.grid_2d_graph(5, 5),
+    "honeycomb": nx.hexagonal_lattice_graph(3, 3),
+    "triangles": nx.triangular_lattice_graph(4, 6),
+    "torus": nx.grid_2d_graph(4, 6, periodic=True),
+    "prism": nx.circular_ladder_graph(3),
+    "dodecahedron": nx.dodecahedral_graph(),
     "cube": nx.hypercube_graph(3),
     "petersen": nx.petersen_graph(),
     "frucht": nx.frucht_graph(),  # regular, but without any symmetry

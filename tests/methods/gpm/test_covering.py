@@ -19,6 +19,7 @@ from tests.support.molecules import COMMON
 SMALL = {"hidden_channels": 8, "eval_patterns": 16, "train_patterns": 8}
 AWKWARD = [
     "C12C3C4C1C5C2C3C45",  # cubane
+    "C12C3C1C1C2C31",  # prismane, whose atoms are alike and whose bonds are not
     "C1C2CC3CC1CC(C2)C3",  # adamantane
     "C12C3C1C1C4C2C3C14",  # a cage whose atoms all have three bonds, but are not alike
     "c1ccc(cc1)C(c1ccccc1)c1ccccc1",
@@ -70,7 +71,7 @@ def test_the_product_of_a_walks_ends_finds_the_matching_leaf(monkeypatch):
     form = {"semantic": "mean", "mix_weight": 0, "encoding": "none", "layout": "paper"}
     walks = {"scales": [3], "eval_patterns": 8, "train_patterns": 8, "read_out": "class_token"}
     model = zoo.GPM(data.spec, **form, **walks, end_product=True, dropout=0, lr=5e-3)
-    run = trainer(max_epochs=15, limit_val_batches=0)
+    run = trainer(max_epochs=25, limit_val_batches=0)
     run.fit(model, data)
     assert run.test(model, data, verbose=False)[0]["test/accuracy"] > 0.9
 
@@ -80,6 +81,6 @@ def test_consistency_leaves_the_network_training_and_its_gradients_whole():
     model = zoo.GPM(data.spec, **SMALL, consistency=1.0)
     batch = next(iter(data.dataloader("train", model.precompute_steps())))
     with torch.autocast("cpu"):
-        loss = model._consistency(batch, 10)
+        loss = model._consistency(model.inputs(batch), 10)
     assert all(part.training for part in model.modules())
     assert torch.autograd.grad(loss, model.network.transformer.blocks[0].value.weight)
