@@ -101,7 +101,6 @@ nav:
   - Results:
       - defaults.md
       - results.md
-      - fgl-study.md
       - performance.md
   - Reference:
       - reference/functions.md

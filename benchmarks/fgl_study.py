@@ -47,10 +47,10 @@ def fit(name: str, seed: int, options: Options, runs: Path) -> dict:
         given: Options = {"model": "FGL", "data": counties(seed)} if name == "Counties" else {}
         given = given or {"config": CONFIGS / "fgl" / f"{name.lower()}.yaml"}
         given |= {"data_options": {"split": seed % 10}} if name == "Texas" else {}
+        runs.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory() as folder:
             run = zoo.fit(**given, seed=seed, model_options=options, run_dir=folder, diagnostics=0)
-        runs.mkdir(parents=True, exist_ok=True)
-        file.write_text(json.dumps(run.result))
+            file.write_text(json.dumps(run.result))
     return json.loads(file.read_text())
 
 

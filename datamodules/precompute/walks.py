@@ -2,7 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 import torch
@@ -72,7 +72,7 @@ class Walks(Step):
     p: float = 1.0
     q: float = 1.0
     seed: int = 0
-    reads = ("edge_index", "ptr")
+    reads: ClassVar[tuple[str, ...]] = ("edge_index", "ptr")
     graphwise = True
 
     def __post_init__(self) -> None:

@@ -289,7 +289,7 @@ class Method(Configurable, LightningModule, ABC):
             "This model also scores a pair by the paths between its ends, which two embeddings do "
             "not tell. Use score_pairs, or fit with --model.link_paths false.",
         )
-        return head.score(*(z.to(self.device, self.dtype) for z in (source, target)))
+        return head.score(*(z.to(self.device).type(self.dtype) for z in (source, target)))
 
     def own_predictions(self, batch: Data) -> Tensor:
         """Return a batch's probabilities or values [R, C], into which no label has been spread."""
@@ -301,7 +301,7 @@ class Method(Configurable, LightningModule, ABC):
 
         `graph` is the batch of a prediction, and `embeddings` [N, H] are what that gave.
         """
-        z, pairs = embeddings.to(self.device, self.dtype), pairs.to(self.device)
+        z, pairs = embeddings.to(self.device).type(self.dtype), pairs.to(self.device)
         return self._link_head().score_pairs(graph, z, pairs).cpu().double()
 
     @torch.no_grad()
@@ -312,7 +312,7 @@ class Method(Configurable, LightningModule, ABC):
 
         Nodes whose `sides` [N] have one sign are of one kind, and are never partners.
         """
-        z, known = embeddings.to(self.device, self.dtype), known.to(self.device)
+        z, known = embeddings.to(self.device).type(self.dtype), known.to(self.device)
         return self._link_head().best(graph, z, known, top, sides).cpu()
 
     def use_optimizer(

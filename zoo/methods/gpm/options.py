@@ -80,7 +80,7 @@ class GPMOptions(KNNOptions, PresetOptions, HeadOptions):
     1, since above about 5 one class can take over."""
     dann: float = option(0.0, at_least=0, tied_to=_DOMAINS)
     """Under `DomainShift`, the weight of a domain discriminator's cross-entropy, whose gradient is
-    reversed into the encoder. Start from 0.02."""
+    reversed into the encoder. Start from 0.2."""
     ssreg: float = option(0.0, at_least=0, tied_to=_DOMAINS)
     """Under `DomainShift`, the weight β of the spectral smoothness loss, mean(max(0, |R_i −
     R_(i+1)| − τ)) summed over both graphs. Start from 0.001."""

@@ -32,6 +32,7 @@ model:
     pooling: null
     descriptors: false
     link_head: null
+    link_paths: null
     metric: null
     spread_labels: null
 data:
