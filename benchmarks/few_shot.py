@@ -1,82 +1,42 @@
-"""AgentGFM's 1-shot scores; prints the tables of docs/results.md.
+"""Score agentgfm-v2 beside rules that need no training; prints tables of docs/results.md.
 
-    python benchmarks/few_shot.py targets|ablations [--runs DIR]
+    python benchmarks/few_shot.py targets|held-out|tables [--weights CHECKPOINT]
 
-Each target is scored by weights that never saw it. Finished runs are kept, and others resume.
+The rules get the same aligned features, the same refined prototypes and the same draws. Choose
+settings on `held-out`, and never on `targets`.
 """
 
 import argparse
-import json
+import os
 import statistics
-from collections.abc import Iterator
-from functools import cache
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
 import torch
-from accuracy import CONFIGS, Row, train
-from pytorch_lightning import Trainer, seed_everything
+from pytorch_lightning import Trainer
 
 from callbacks import HaltingTrace
-from datamodules import FewShot
+from datamodules import Benchmark, FewShot
 from zoo import AgentGFM
 
-RECIPE = CONFIGS / "agentgfm" / "base.yaml"
-# Each group is pretrained on the other groups' graphs and `EXTRA`. `base` is what ships.
-GROUPS = {
-    "base": ("Cora", "Photo", "Texas"),
-    "second": ("CiteSeer", "Computers", "Wisconsin", "Chameleon"),
-    "third": ("PubMed", "Cornell", "Squirrel"),
+TARGETS = ("Cora", "CiteSeer", "PubMed", "Photo", "Computers")
+TARGETS += ("Texas", "Wisconsin", "Cornell", "Chameleon", "Squirrel")
+HELD_OUT = ("DBLPv7", "Citationv1", "Flickr-small", "Twitch-ES")
+COLUMNS: dict[str, dict[str, Any]] = {
+    "Features": {"variant": "svd"},
+    "Two hops": {"variant": "two_hop"},
+    "PageRank": {"variant": "pagerank"},
+    "`agentgfm-v2`": {},
 }
-EXTRA = ("ACMv9", "DBLPv7", "BlogCatalog")
-OTHERS = ("Physics", "MUTAG", "IMDB-BINARY", "ENZYMES", "PROTEINS", "DD")
-ABLATIONS = ("no_reception", "no_channel_selection", "no_halting", "no_feedback")
-ABLATION_EPOCHS = 60
-UNTRAINED_SEEDS = 5
-# Quoted, not measured.
-PAPER = {"Cora": 51.9, "Photo": 67.5, "Texas": 42.2, "CiteSeer": 44.3, "Computers": 55.9}
-PAPER |= {"Wisconsin": 44.6, "Chameleon": 30.5, "PubMed": 53.0, "Cornell": 39.8, "Squirrel": 24.2}
-PAPER |= {"Mean": 45.4, "Physics": 72.4, "MUTAG": 59.5, "IMDB-BINARY": 52.6, "ENZYMES": 21.5}
-PAPER |= {"PROTEINS": 56.9, "DD": 56.5}
-
-
-@cache
-def target(name: str) -> FewShot:
-    data = FewShot(target=name, seed=0)
-    data.precompute(AgentGFM(data.spec).precompute_steps())
-    return data
-
-
-def pretrain(runs: Path, group: str, name: str, *flags: str) -> Path:
-    sources = [graph for other, graphs in GROUPS.items() if other != group for graph in graphs]
-    if group != "base":
-        flags += (
-            "--data.sources",
-            json.dumps([*sources, *EXTRA]),
-            "--data.target",
-            GROUPS[group][0],
-        )
-    if not (runs / name / "result.json").exists():
-        train(Row(name, RECIPE, (0,), flags), 0, runs / name)
-    return runs / name / "best.ckpt"
-
-
-def build(name: str, weights: str | Path | None, seed: int = 0, **options: Any) -> AgentGFM:
-    seed_everything(seed, verbose=False)  # the untrained encoder of seed 0 is where training began
-    if weights is None:
-        return AgentGFM(target(name).spec, **options)
-    return AgentGFM.from_pretrained(target(name).spec, weights, **options)
-
-
-def score(name: str, weights: str | Path | None, **options: Any) -> tuple[float, float]:
-    trainer = Trainer(devices=1, logger=False, enable_progress_bar=False)
-    scores = trainer.test(build(name, weights, **options), target(name), verbose=False)[0]
-    return 100 * scores["test/accuracy"], 100 * scores["test/accuracy_std"]
-
-
-def depth(name: str, weights: str | Path, **options: Any) -> float:
-    (batch,), model = target(name).test_dataloader(), build(name, weights, **options).eval()
-    return float(model.trace(HaltingTrace, batch).depth.float().mean())
+ABLATIONS: list[dict[str, Any]] = [
+    *({"variant": name} for name in ("no_halting", "no_reception")),
+    *({"variant": name} for name in ("no_channel_selection", "no_feedback")),
+    {"fixed_depth": 2},
+    {"refinements": 0},
+]
+Score = tuple[float, float]
 
 
 def row(*cells: object) -> str:
@@ -88,72 +48,77 @@ def row(*cells: object) -> str:
     return f"| {' | '.join(map(shown, cells))} |"
 
 
-def targets(runs: Path) -> Iterator[str]:
-    def columns(name: str, weights: str | Path) -> list[tuple[float, float]]:
-        plain = [score(name, None, variant=variant) for variant in ("svd", "two_hop")]
-        untrained = [score(name, None, seed=seed) for seed in range(UNTRAINED_SEEDS)]
-        mean = tuple(map(statistics.mean, zip(*untrained, strict=True)))
-        found = [*plain, mean, untrained[0], score(name, weights)]
-        target.cache_clear()
-        return found
-
-    ours = "SVD", "Two hops", "Untrained", "Before pretraining", "AgentGFM"
-    yield row("Target", *ours, "Paper, second-hand")
-    yield "|---" + "|--:" * 6 + "|"
-    ten = []
-    for group, names in GROUPS.items():
-        weights = "agentgfm-base" if group == "base" else pretrain(runs, group, group)
-        for name in names:
-            ten.append(columns(name, weights))
-            yield row(name, *ten[-1], PAPER[name])
-    means = (statistics.mean(s for s, _ in column) for column in zip(*ten, strict=True))
-    yield row("Mean", *means, PAPER["Mean"])
-    for name in OTHERS:
-        yield row(name, *columns(name, "agentgfm-base"), PAPER[name])
+def heading(*titles: str) -> str:
+    return row(*titles) + "\n|---" + "|--:" * (len(titles) - 1) + "|"
 
 
-def ablations(runs: Path) -> Iterator[str]:
-    names, short = GROUPS["base"], ("--trainer.max_epochs", str(ABLATION_EPOCHS))
+def score(data: FewShot, weights: str, **options: Any) -> Score:
+    model = AgentGFM.from_pretrained(data.spec, weights, **options)
+    trainer = Trainer(devices=1, logger=False, enable_progress_bar=False)
+    scores = trainer.test(model, data, verbose=False)[0]
+    return 100 * scores["test/accuracy"], 100 * scores["test/accuracy_std"]
 
-    def line(title: str, weights: str | Path, **options: Any) -> str:
-        scores = [score(name, weights, **options)[0] for name in names]
-        steps = statistics.mean(depth(name, weights, **options) for name in names)
-        return row(title, *scores, statistics.mean(scores), steps)
 
-    def retrained(option: str, value: object) -> str:
-        weights = pretrain(
-            runs, "base", f"{option}-{value}", f"--model.{option}", str(value), *short
-        )
-        return line(f"`{option} {value}`", weights)
+def halting(data: FewShot, weights: str) -> tuple[str, float]:
+    """Return the share of the edges that stay within a class, and the mean steps."""
+    model = AgentGFM.from_pretrained(data.spec, weights).eval()
+    graph = data.precompute(model.precompute_steps())
+    alike = torch.eq(*graph.y[graph.edge_index]).float().mean()
+    return f"{alike:.2f}", float(model.trace(HaltingTrace, graph).depth.float().mean())
 
-    yield from (
-        row("Pretrained and scored with", *names, "Mean", "Steps"),
-        "|---" + "|--:" * 5 + "|",
-    )
-    for variant in ("full", *ABLATIONS):
-        yield retrained("variant", variant)
-    steps = statistics.mean(depth(name, runs / "variant-full" / "best.ckpt") for name in names)
-    yield retrained("fixed_depth", round(steps))
-    yield retrained("coin_depth", round(steps, 1))
-    yield line("`agentgfm-base`", "agentgfm-base")
-    steps = statistics.mean(depth(name, "agentgfm-base") for name in names)
-    stand_ins = {
-        "fixed_depth": round(steps),
-        "coin_depth": round(steps, 1),
-        "variant": "no_halting",
-    }
-    for option, value in stand_ins.items():
-        yield line(f"The same, scored with `{option} {value}`", "agentgfm-base", **{option: value})
+
+def graphs(names: Sequence[str], apart: Sequence[str], weights: str) -> Iterator[str]:
+    """One table for the graphs, and one for the ablations. Those `apart` are in no mean."""
+
+    def mean(scores: Sequence[Score]) -> float:
+        return statistics.mean(score for score, _ in scores)
+
+    yield heading("Graph", *COLUMNS, "Edges within a class", "Steps")
+    found, ablated = [], []
+    for name in (*names, *apart):
+        data = FewShot(target=name, seed=0)
+        found.append([score(data, weights, **options) for options in COLUMNS.values()])
+        yield row(name, *found[-1], *halting(data, weights))
+        if name in names:
+            ablated.append([score(data, weights, **options) for options in ABLATIONS])
+        if name == names[-1]:
+            yield row("Mean", *map(mean, zip(*found, strict=True)), "", "")
+    yield "\n" + heading("Scored with", "Mean")
+    for options, scores in zip(ABLATIONS, zip(*ablated, strict=True), strict=True):
+        yield row("`{} {}`".format(*next(iter(options.items()))), mean(scores))
+
+
+def tables(weights: str) -> Iterator[str]:
+    folder = Path(os.environ["ZOO_DATA_DIR"], "counties")
+    nodes, borders = (pd.read_csv(folder / f"{name}.csv") for name in ("nodes", "edges"))
+    nodes["label"] = pd.qcut(nodes.pop("margin"), 3, ["low", "middle", "high"]).astype(str)
+    cora = Benchmark("Cora").graph
+    papers = pd.DataFrame({"id": range(len(cora.y)), "label": [f"c{c}" for c in cora.y.tolist()]})
+    citations = pd.DataFrame(cora.edge_index.T.numpy(), columns=["source", "target"])
+    yield heading("Table", "Labels a class", *COLUMNS)
+    for title, target in {
+        "Counties, six columns": {"nodes": nodes, "edges": borders},
+        "Counties, no columns": {"nodes": nodes[["id", "label"]], "edges": borders},
+        "Cora, no columns": {"nodes": papers, "edges": citations},
+    }.items():
+        for shots in (1, 5, 20):
+            data = FewShot(target=target, shots=shots, seed=0)
+            scores = (score(data, weights, **options) for options in COLUMNS.values())
+            yield row(title * (shots == 1), shots, *scores)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", choices=["targets", "ablations"])
-    parser.add_argument("--runs", type=Path, default=Path("runs/few-shot"))
+    parser.add_argument("part", choices=["targets", "held-out", "tables"])
+    parser.add_argument("--weights", default="agentgfm-v2")
     options = parser.parse_args()
     torch.set_num_threads(1)
-    # All at the end, since the runs print too.
-    print(*{"targets": targets, "ablations": ablations}[options.part](options.runs), sep="\n")
+    parts = {
+        "targets": graphs(TARGETS, ["Physics"], options.weights),
+        "held-out": graphs(HELD_OUT, [], options.weights),
+        "tables": tables(options.weights),
+    }
+    print(*parts[options.part], sep="\n")  # all at the end, since the runs print too
 
 
 if __name__ == "__main__":

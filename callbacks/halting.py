@@ -25,8 +25,8 @@ class HaltingLogger(TraceLogger):
             return None
         report = Report({"halting/depth": float(trace.depth.float().mean())})
         for number, depth in enumerate(trace.depth, start=1):
-            shares = depth.bincount(minlength=trace.steps + 1)[1:] / len(depth)
-            for step, share in enumerate(shares.tolist(), start=1):
+            shares = depth.bincount(minlength=trace.steps + 1)[trace.fewest :] / len(depth)
+            for step, share in enumerate(shares.tolist(), start=trace.fewest):
                 report.numbers[f"halting/round_{number}_step_{step}"] = share
             for name in ("depth", *_SYMBOLS):
                 values = getattr(trace, name)[number - 1].float()
@@ -44,7 +44,7 @@ def _draw(trace: HaltingTrace) -> Figure:
     figure = Figure(figsize=(14, 3.4), layout="constrained")
     bars, *panels = figure.subplots(1, 5, width_ratios=[1.6, 1, 1, 1, 1])
     labels = [f"round {r}, mean {d.float().mean():.2f}" for r, d in enumerate(trace.depth, start=1)]
-    bins = torch.arange(trace.steps + 1) + 0.5
+    bins = torch.arange(trace.fewest - 1, trace.steps + 1) + 0.5
     bars.hist([_thinned(depth) for depth in trace.depth], bins, density=True, label=labels)
     bars.set(title="Stopping step", xticks=bins[1:] - 0.5, ylabel="share", ylim=(0, 1.25))
     bars.legend(loc="upper center", ncols=2, fontsize="small")

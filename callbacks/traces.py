@@ -116,11 +116,12 @@ class HaltingTrace:
     """What N nodes did in each of R rounds of at most `steps` steps.
 
     Attributes:
-        depth: [R, N], the step after which a node stopped, from 1.
+        depth: [R, N], the step after which a node stopped.
         budget: [R, N], its last forwarding budget.
         trust: [R, N], the mean over dimensions of q, the observation's share in its update.
         reception: Per round, γ at every step on every edge into a node that was still active.
         channel: ρ, the low channel's share, likewise.
+        fewest: The fewest steps that a node can take.
     """
 
     steps: int
@@ -129,6 +130,7 @@ class HaltingTrace:
     trust: Tensor
     reception: list[Tensor]
     channel: list[Tensor]
+    fewest: int = 1
 
 
 @dataclass(frozen=True)

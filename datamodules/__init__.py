@@ -7,6 +7,7 @@ from datamodules.data_options import DataOptions
 from datamodules.errors import UsageError
 from datamodules.graph import GraphCollection, NodeGraph, Split
 from datamodules.options import Options, option, options_of
+from datamodules.precompute.aligned import AlignedFeatures
 from datamodules.precompute.context import Context
 from datamodules.precompute.covering_walks import CoveringGraphWalks, CoveringWalks
 from datamodules.precompute.eigenpairs import Eigenpairs
@@ -28,6 +29,7 @@ from datamodules.sources.molecules import Molecules
 from datamodules.spec import Spec
 
 __all__ = [
+    "AlignedFeatures",
     "Benchmark",
     "Cache",
     "Context",

@@ -1,4 +1,4 @@
-# GPM on ZINC-12k, sized for twenty minutes on one core. The walks never step straight back.
+# GPM on ZINC-12k, sized for half an hour on one core. The walks never step straight back.
 seed_everything: 0
 patience: null
 trainer:

@@ -108,12 +108,17 @@ def table_columns(x: Tensor) -> list[int]:
     """Return the columns of `x` [N, D] that read as a table's, and so are worth describing.
 
     Those are all of up to 100. Of more, they are the numbers, which are mostly not 0 and not all 0
-    or 1, unless there are over 200. So a bag of words or a wide embedding has none.
+    or 1, unless there are over 200. So a bag of words or a wide embedding has none. Among counts or
+    weights of words, a column that starts at 0 and has their scale is just a common word.
     """
     if x.size(1) <= FEW_COLUMNS:
         return list(range(x.size(1)))
-    filled = (x.count_nonzero(0) > len(x) / 2).nonzero()[:, 0].tolist()
-    numbers = [j for j in filled if ((x[:, j] != 0) & (x[:, j] != 1)).any()]
+    filled, (low, high) = x.count_nonzero(0) > len(x) / 2, x.aminmax(dim=0)
+    weighed = high[~filled & (high != 1) & (high > 0)]
+    if len(weighed) > FEW_COLUMNS:
+        filled &= (low != 0) | (x.mean(0) > weighed.max())
+    found = filled.nonzero()[:, 0].tolist()
+    numbers = [j for j in found if ((x[:, j] != 0) & (x[:, j] != 1)).any()]
     return numbers if len(numbers) <= MAX_COLUMNS else []
 
 

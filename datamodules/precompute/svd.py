@@ -64,7 +64,7 @@ class SVDFeatures(Step):
         matrix = x.double().numpy() if min(x.shape) <= _MAX_DIRECT else _compact(x)
         axes = np.zeros((x.size(1), self.width))
         if not torch.equal(*x.aminmax(dim=0)):
-            found = _axes(matrix, min(self.width, *x.shape))
+            found = principal_axes(matrix, min(self.width, *x.shape))
             axes[:, : found.shape[1]] = found
         z = matrix @ axes
         shift = -z.mean(0)
@@ -83,7 +83,8 @@ def _compact(x: Tensor) -> np.ndarray | sp.csr_array:
     return sp.csr_array((x[row, col].double().numpy(), (row.numpy(), col.numpy())), shape=x.shape)
 
 
-def _axes(matrix: np.ndarray | sp.csr_array, count: int) -> np.ndarray:
+def principal_axes(matrix: np.ndarray | sp.csr_array, count: int) -> np.ndarray:
+    """Return [F, at most `count`]: the centred matrix's right singular vectors."""
     from sklearn.decomposition import PCA
 
     solver = "arpack"

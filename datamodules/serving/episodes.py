@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from copy import copy
+from dataclasses import replace
 
 import numpy as np
 import scipy.sparse as sp
@@ -12,7 +13,9 @@ from torch_geometric.data import Data
 from torch_geometric.utils import subgraph
 
 from datamodules.cache import Cache
+from datamodules.files.encoders.structure import width_in
 from datamodules.graph import GraphCollection, GraphData, one_hot, select_runs
+from datamodules.precompute.aligned import AlignedFeatures
 from datamodules.precompute.step import Step
 from datamodules.precompute.svd import SVDFeatures
 from datamodules.serving.loaders import Shuffler
@@ -26,12 +29,14 @@ def classes_of(graph: GraphData) -> Tensor:
 
 
 def align(graph: GraphData, steps: Sequence[Step]) -> Data:
-    """Return a data set with the steps' results, its `SVDFeatures` as `x`, and classes as `y`."""
+    """Return a data set with the steps' results, its `svd_features` as `x`, and classes as `y`."""
     data = Data(one_hot(graph.x, getattr(graph, "node_categories", ())), graph.edge_index)
     if isinstance(graph, GraphCollection):
         data.ptr, data.batch = graph.ptr, torch.repeat_interleave(graph.ptr.diff())
-    aligns = any(isinstance(step, SVDFeatures) for step in steps)
+    aligns = any(isinstance(step, SVDFeatures | AlignedFeatures) for step in steps)
     for step in steps if aligns else (SVDFeatures(), *steps):
+        if isinstance(step, AlignedFeatures):
+            step = replace(step, featureless=width_in(graph.encoding) == graph.num_features)
         results = step.run(data, Cache())
         data.update({k: v for k, v in results.items() if k not in (*step.shared, *step.per_graph)})
     return data.update({"x": data.svd_features, "y": classes_of(graph)})
@@ -94,6 +99,14 @@ def join_pieces(sets: Sequence[Data], limit: int | None, sampler: Shuffler, item
     names = set(pieces[0].keys()) - {"edge_index", "y", "batch", "ptr"}
     rows = {name: torch.cat([piece[name] for piece in pieces]) for name in names}
     return Data(edge_index=torch.cat(edges, dim=1), **rows)
+
+
+def training_episode(
+    sets: Sequence[Data], limit: int | None, shots: int, draws: int, sampler: Shuffler, item: Tensor
+) -> Data:
+    """Return a training batch with labels: a new piece of one set, with new draws of examples."""
+    piece = cut_piece(sets[int(item)], limit, sampler.random)
+    return episode(piece, shots, draws, sampler.random.randint(2**31), None)
 
 
 def episode(data: Data, shots: int, draws: int, seed: int, num_classes: int | None) -> Data:

@@ -1,6 +1,7 @@
-"""Pretrain on some graphs without labels; classify another from a few examples."""
+"""Pretrain on some graphs, and classify another from a few examples."""
 
 import logging
+import math
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -14,6 +15,7 @@ import datamodules.privacy as privacy
 import datamodules.serving.episodes as episodes
 from datamodules.base import GraphDataModule, Part
 from datamodules.benchmarks.catalogue import CATALOGUE
+from datamodules.benchmarks.random_graphs import random_graph
 from datamodules.cache import fingerprint
 from datamodules.data_options import DataOptions
 from datamodules.edges import clean_graph
@@ -25,12 +27,15 @@ from datamodules.graph import GraphData, Split
 from datamodules.nested import GraphInput, NestedGraph
 from datamodules.options import option
 from datamodules.precompute.step import Step
+from datamodules.progress import progress
 from datamodules.serving.loaders import Batches, Shuffler
 from datamodules.sources.benchmark import Benchmark
 from datamodules.sources.graph_files import GraphFiles
 from datamodules.spec import Spec
 
 log = logging.getLogger(__name__)
+
+_GENERATED_PER_SOURCE = 4  # in an epoch
 
 
 class FewShotOptions(DataOptions):
@@ -41,7 +46,13 @@ class FewShotOptions(DataOptions):
     sources: list[GraphInput] | str | None = option(None, cli_type=list[str] | str | None)
     """The graphs to pretrain on. Each is a benchmark's name, a folder with the nodes.csv and
     edges.csv of `GraphFiles`, or a dict with the DataFrames `nodes` and `edges`. Only `fit` reads
-    them, and they need no labels."""
+    them, and they need no labels unless there are `episodes`."""
+    generated: int = option(0, at_least=0, at_most=10_000)
+    """Also pretrain on so many random labelled graphs of many kinds, and validate on a tenth as
+    many others. The `sources` are repeated until they make up a fifth of an epoch."""
+    episodes: int = option(0, at_least=0, at_most=1_000)
+    """Give each training step its graph's labels, and so many new draws of examples. That makes
+    pretraining supervised, which is ours."""
     target: GraphInput | None = option(None, cli_type=str | Path | None)
     """The graph to score, given likewise, with a class for each node or graph."""
     shots: int = option(1, at_least=1)
@@ -59,6 +70,10 @@ class FewShotOptions(DataOptions):
     def check(self) -> None:
         super().check()
         require(self.target, "FewShot needs a graph to score: give --data.target.")
+        require(
+            not self.episodes or (self.batch_size or 1) == 1,
+            "With episodes, a step takes one graph. Leave out batch_size.",
+        )
         require(self.split is None, "FewShot draws its examples; give shots, not split.")
         require(self.task != "link", "FewShot classifies nodes or graphs, not links.")
         require(not self.attacks, "delete_edges and add_edges do not apply to FewShot.")
@@ -69,11 +84,11 @@ class FewShotOptions(DataOptions):
 
 
 class FewShot(GraphDataModule):
-    """Unlabelled source graphs to pretrain on, and a target to classify from k examples a class.
+    """Source graphs to pretrain on, and a target to classify from k examples a class.
 
-    Every batch's `x` is its data set's own `SVDFeatures`. Training batches have no labels.
-    Validation has a batch for each source, and testing one for the target, with `support_index`
-    [draws, S]: the rows of `y` that each draw takes as examples.
+    Every batch's `x` is its data set's own SVD. Without `episodes`, training batches have no
+    labels. Validation has a batch for each source, and testing one for the target, with
+    `support_index` [draws, S]: the rows of `y` that each draw takes as examples.
     """
 
     options: FewShotOptions
@@ -85,6 +100,7 @@ class FewShot(GraphDataModule):
         self._sources = [NestedGraph.of(s, f"source {n}") for n, s in enumerate(self._listed, 1)]
         self._target = NestedGraph.of(given.target or "", "target").require_found("target")
         self._aligned_sources: tuple[tuple[Step, ...], list[Data]] | None = None
+        self._generated: tuple[tuple[Step, ...], list[Data]] | None = None
         self._aligned_target: tuple[tuple[Step, ...], Data] | None = None
         self._fingerprints: dict[str, str] = {}
         self._contents: dict[str, str] = {}
@@ -217,7 +233,8 @@ class FewShot(GraphDataModule):
 
     def _read_sources(self, steps: Sequence[Step]) -> list[Data]:
         require(
-            self._sources, "Pretraining needs graphs: give --data.sources '[CiteSeer, PubMed]'."
+            self._sources or self.options.generated,
+            "Pretraining needs graphs: give --data.sources '[CiteSeer, PubMed]'.",
         )
         if self._aligned_sources is None or self._aligned_sources[0] != tuple(steps):
             aligned = []
@@ -226,12 +243,33 @@ class FewShot(GraphDataModule):
                     graph = self._read(source)  # one at a time, since only its SVD is kept
                     clean_graph(graph, self.directed)
                     aligned.append(episodes.align(graph, steps))
+                require(
+                    not self.options.episodes or (aligned[-1].y >= 0).any(),
+                    f"episodes needs classes in every source, and {name} has none.",
+                )
                 self._fingerprints[name] = _fingerprint(graph)
                 self._contents[name] = fingerprint(graph.x, graph.edge_index, graph.y)[:16]
             self.require_unseen(self._fingerprints)
             self._aligned_sources = tuple(steps), aligned
-            log.info("Sources: %s", ", ".join(self._fingerprints))
+            log.info("Sources: %s", ", ".join(self._fingerprints) or "generated graphs only")
         return self._aligned_sources[1]
+
+    def _sets(self, part: Part, steps: tuple[Step, ...]) -> list[Data]:
+        """The sources, and then the generated graphs for training or for validation."""
+        count = self.options.generated
+        if self._generated is None or self._generated[0] != steps:
+            total, made = count + math.ceil(count / 10), []
+            with progress("Generating graphs", total) as advance:
+                for number in range(total):
+                    graph = random_graph(np.random.RandomState([self.split_seed, number]))
+                    clean_graph(graph, directed=False)
+                    made.append(episodes.align(graph, steps))
+                    advance(1)
+            self._generated = steps, made
+        named, made = self._read_sources(steps), self._generated[1]
+        if part != "train":
+            return [*named, *made[count:]]
+        return named * max(1, count // (_GENERATED_PER_SOURCE * len(named) or 1)) + made[:count]
 
     def batch_size_for(self, module: object) -> int:
         return self.options.batch_size or 1
@@ -239,11 +277,14 @@ class FewShot(GraphDataModule):
     def _loader(self, part: Part, steps: tuple[Step, ...]) -> Batches:
         options, seed = self.options, self.split_seed
         if part == "train":
-            sources, sampler = self._read_sources(steps), Shuffler(seed, self._rank)
+            sources, sampler = self._sets(part, steps), Shuffler(seed, self._rank)
             join = partial(episodes.join_pieces, sources, options.piece_nodes, sampler)
+            if options.episodes:
+                sizes = options.piece_nodes, options.shots, options.episodes
+                join = partial(episodes.training_episode, sources, *sizes, sampler)
             return Batches(torch.arange(len(sources)), join, self.batch_size_for(None), sampler)
         if part == "val":
-            random, sources = np.random.RandomState(seed), self._read_sources(steps)
+            random, sources = np.random.RandomState(seed), self._sets(part, steps)
             sets = [episodes.cut_piece(source, options.piece_nodes, random) for source in sources]
         else:
             sets = [self.precompute(steps)]

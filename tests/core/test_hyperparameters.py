@@ -67,7 +67,7 @@ def test_fine_tuning_keeps_an_option_while_the_data_agrees_on_its_keys(news, wei
 
 def test_for_unknown_data_no_bound_option_is_kept():
     bound = {"pull", "knn", "class_weights", "metric", "regression_loss", "pooling", "link_head"}
-    bound.add("descriptors")
+    bound |= {"descriptors", "link_paths"}
     assert bound_to_data(Own) == bound
     stored = dict(Own(spec := Easy().spec).hparams)
     assert stored.keys() - for_new_data(Own, stored, spec, None).keys() == bound

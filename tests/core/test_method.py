@@ -57,6 +57,7 @@ def test_hparams_are_flat_and_plain_and_build_the_model_again():
         **{"width": 5, "knn": None, "lr": 0.05, "weight_decay": 5e-4, "schedule": "constant"},
         **{"lr_warmup_epochs": 0, "class_weights": [1, 2, 3], "descriptors": False},
         **dict.fromkeys(("regression_loss", "pooling", "link_head", "metric", "spread_labels")),
+        "link_paths": None,
     }
     assert Net.load_from_checkpoint("net.ckpt").options == model.options
 

@@ -35,7 +35,7 @@ def test_it_keeps_the_contract(name):
     numbers = {"lr": np.float64(0.02), rate: np.float32(0.25)}
     outcomes = check_method(getattr(zoo, name.partition("-")[0]), **MODELS[name], **numbers)
     tasks = "nodes" if "FGL" in name else "nodes, links, graphs"
-    if name.startswith(("FGL", "GPM", "IDGL-ANCH")):
+    if name.startswith(("FGL", "IDGL-ANCH")):
         assert outcomes.pop("relabelling_changes_nothing").startswith("excepted (its ")
     assert set(outcomes.values()) == {f"passed on {tasks}"}
 

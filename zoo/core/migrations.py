@@ -79,16 +79,18 @@ MIGRATIONS = {
             | {"consistency": 0.0}
             | {"encoding_norm": False, "head": "linear", "head_layers": 2, "head_dropout": 0.0},
             "zoo.AgentGFM": _CLASSIC
-            | {"gate_channels": 16, "input_dropout": 0.0, "input_norm": "unit"},
+            | {"gate_channels": 16, "input_dropout": 0.0, "input_norm": "unit"}
+            | {"encoder": "paper", "refinements": 0},
             "zoo.GSSC": _CLASSIC
             | {"head_dropout": 0.0, "phi": "network", "edge_kernel": False, "pretrained": False},
-            "zoo.IDGL": _STACK,
+            "zoo.IDGL": _STACK | {"consistency": 0.0},
             "zoo.FGL": _STACK
             | {"least_squares": False, "pseudo_label_hops": 1, "distillation": 0.0},
             "datamodules.GraphDataModule": dict.fromkeys(
                 ("metric", "text_encoding", "num_parts", "num_neighbors")
             ),
             "datamodules.GraphFiles": {"link_column": None, "bipartite": None, "missing": None},
+            "datamodules.FewShot": {"generated": 0, "episodes": 0},
             "datamodules.Documents": {"split_column": None, "missing": None},
             "datamodules.Molecules": dict.fromkeys(
                 ("split_column", "missing", "numeric", "categorical")

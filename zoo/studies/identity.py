@@ -32,8 +32,10 @@ def of(plan: Built) -> dict[str, Any]:
     usual = plan.model.default_patience(Size.of(plan.data, plan.model, True))
     if config["patience"] in ("auto", usual):  # a run's config.yaml has the number
         config["patience"] = ["auto", usual]
-    if "spread_labels" in (model := config["model"]["init_args"]) and not plan.model.spreads_labels:
-        model["spread_labels"] = False  # as the runs from before that option have it
+    model = config["model"]["init_args"]
+    in_use = {"spread_labels": plan.model.spreads_labels, "link_paths": plan.model.task.link_paths}
+    # As the runs from before those options have them.
+    model |= {name: False for name, used in in_use.items() if name in model and not used}
     data, graph = config["data"]["init_args"], plan.data.cleaned_graph
     # No path tells data in memory apart, so the names of its classes and columns do.
     for name in plan.config.data.options.keys() - data.keys() - {"allow_drift"}:

@@ -70,7 +70,7 @@ class Task(nn.Module):
         widths["descriptors"] = len(Descriptors.names) * descriptors
         self.extra_widths = {name: width for name, width in widths.items() if width}
         self._link_head: LinkHeadKind = link_head or "mlp"
-        self._link_paths = link_paths
+        self.link_paths = link_paths
         self._absolute = regression_loss == "mae"
         self.register_buffer("weights", _weights(spec, class_weights), persistent=False)
         self._warned: set[str] = set()
@@ -84,7 +84,7 @@ class Task(nn.Module):
         """
         require_choice("head", kind, get_args(HeadKind))
         if self.links:
-            return LinkHead(in_channels, self._link_head, self._link_paths)
+            return LinkHead(in_channels, self._link_head, self.link_paths)
         form = self.pooling, kind, layers, dropout, self.extras(in_channels)
         return Head(in_channels, self.spec["num_outputs"], *form)
 

@@ -100,3 +100,12 @@ def test_a_tables_columns_are_told_from_words_and_embeddings(numbers, words, exp
     bag = torch.rand(50, words, generator=random) < torch.linspace(0.01, 0.9, words)
     x = torch.cat([torch.randn(50, numbers, generator=random), bag], dim=1)
     assert table_columns(x) == list(range(expected))
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_a_common_word_is_no_column_of_a_table(weighted):
+    words = torch.poisson(torch.cat([torch.full((200, 3), 2.0), torch.full((200, 300), 0.3)], 1))
+    words = words / words.sum(1, keepdim=True) if weighted else words
+    numbers = torch.stack([torch.randn(200), 100 * torch.arange(200.0), 1 + torch.rand(200)], 1)
+    assert table_columns(words) == []
+    assert table_columns(torch.cat([numbers, words], 1)) == [0, 1, 2]

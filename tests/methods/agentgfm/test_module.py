@@ -291,5 +291,5 @@ def test_on_a_table_the_task_leads_the_loss_and_the_head_starts_at_the_shares():
 def test_the_shipped_weights_keep_their_form_on_a_table():
     spec = InMemory(blobs()).spec
     shipped, classic = AgentGFM.from_pretrained(spec), AgentGFM(spec, preset="classic")
-    own = {name: getattr(classic.options, name) for name in ("lr", "schedule")}
+    own = {name: getattr(classic.options, name) for name in ("lr", "schedule", "link_paths")}
     assert replace(shipped.options, **own) == classic.options

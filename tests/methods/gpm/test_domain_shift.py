@@ -11,7 +11,8 @@ import zoo
 from datamodules import DomainShift, UsageError
 from tests.support import miniatures
 from tests.support.helpers import checkpoint, read_rows, result, write_files, write_rows
-from zoo.methods.gpm.adaptation import Discriminator, SpectralSmoothness, consistency
+from zoo.methods.gpm.adaptation import Discriminator, SpectralSmoothness
+from zoo.tasks.consistency import consistency
 
 SHIFT = "--data DomainShift --data.source old --data.target new"
 GPM = "--model GPM --model.hidden_channels 8 --model.eval_patterns 8"

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from datamodules import Spec
 from datamodules.errors import some
+from zoo.layers.precision import precise
 from zoo.tasks.prototypes import SHARPNESS, prototypes
 
 log = logging.getLogger(__name__)
@@ -35,17 +36,19 @@ class Adapter(nn.Module):
         return self.linear(SHARPNESS * F.normalize(h, dim=1))
 
     @torch.no_grad()
-    def solve(self, h: Tensor, y: Tensor, spec: Spec) -> None:
-        """Classes get their prototypes, and other targets a ridge regression.
+    def solve(self, h: Tensor, y: Tensor, spec: Spec, crowd: Tensor, refinements: int) -> None:
+        """Classes get their prototypes, refined by the `crowd`, and other targets a ridge.
 
-        Shapes: h [R, d], and y [R] or [R, C] with NaN for gaps.
+        Shapes: h [R, d], y [R] or [R, C] with NaN for gaps, and crowd [N, d].
         """
         weight, bias = self.linear.weight, self.linear.bias
         if y.dim() == 1:
-            weight.copy_(prototypes(h, y, len(bias)))
+            examples, crowd = (F.normalize(precise(rows), dim=1) for rows in (h, crowd))
+            found, shift = prototypes(examples, y, len(bias), crowd, refinements)
             # A class without an example starts below any cosine.
             absent = y.bincount(minlength=len(bias)) == 0
-            bias.copy_(-3 * SHARPNESS * absent)
+            weight.copy_(found * ~absent[:, None])
+            bias.copy_(shift[:, 0].clamp_min(-3 * SHARPNESS))
             if absent.any():
                 names = some(spec["classes"][number] for number in absent.nonzero()[:, 0])
                 log.warning("Without a training example, these are never predicted: %s.", names)

@@ -5,14 +5,16 @@ from pathlib import Path
 from typing import Any, Self
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 from torch.optim import AdamW
 from torch_geometric.data import Data
 
 from callbacks import HaltingTrace
-from datamodules import Spec, Step, SVDFeatures
+from datamodules import AlignedFeatures, Spec, Step, SVDFeatures
 from datamodules.cache import fingerprint
 from datamodules.errors import require
+from datamodules.files.encoders.structure import width_in
 from zoo.core import checkpoint_format
 from zoo.core.memory import Need, Size
 from zoo.core.method import Method, Output
@@ -23,18 +25,22 @@ from zoo.layers.adjacency import symmetric_adjacency
 from zoo.layers.memo import Memo
 from zoo.layers.sparse import Pattern, SparseMatrix
 from zoo.methods.agentgfm.adapter import Adapter
+from zoo.methods.agentgfm.mixing import MixingEncoder, on_sphere
 from zoo.methods.agentgfm.network import Encoded, Encoder
 from zoo.methods.agentgfm.options import AgentGFMOptions
 from zoo.tasks import prototypes
 from zoo.tasks.heads import read_out
 
+_RESTART, _PAGERANK_STEPS = 0.1, 10
+
 
 class AgentGFM(Method):
-    """A label-free encoder for any graph, whose nodes choose what to hear and when to stop.
+    """One encoder for any graph, whose nodes choose what to hear and when to stop.
 
     On `FewShot` it learns to rebuild masked features of the sources, and is scored by the cosine to
     class prototypes on the target. On labelled data `fit` adds the task's loss. Behind the SVD,
-    the head then starts from the prototypes of all training labels.
+    the head then starts from the prototypes of all training labels. Our `mixing` encoder instead
+    learns on `FewShot` to classify the sources from a few examples.
     """
 
     options: AgentGFMOptions
@@ -52,8 +58,9 @@ class AgentGFM(Method):
     def __init__(self, spec: Spec, **options: Any) -> None:
         super().__init__(spec, **options)
         chosen, self._few_shot = self.options, "few_shot" in spec
-        self.encoder = Encoder(chosen, chosen.svd_channels or self.inputs.width)
-        width = chosen.hidden_channels if chosen.uses_encoder else chosen.svd_channels
+        features = chosen.svd_channels or self.inputs.width
+        self.encoder = MixingEncoder(chosen) if chosen.mixes else Encoder(chosen, features)
+        width = chosen.hidden_channels if chosen.uses_encoder and not chosen.mixes else features
         self.adapter = None if self._few_shot else Adapter(width, spec["num_outputs"])
         self.link_head = self.task.head(width) if self.task.links else None
         self.extras = None if self._few_shot else self.task.extras(width)
@@ -83,6 +90,9 @@ class AgentGFM(Method):
     def precompute_steps(self) -> Sequence[Step]:
         if self.adapter is not None and self.adapter.alignment is not None:
             return super().precompute_steps()
+        if self.options.mixes:
+            made = width_in(self.spec["encoding"]) == self.spec["num_features"]
+            return [*super().precompute_steps(), AlignedFeatures(self.options.svd_channels, made)]
         categories = () if self._few_shot else self.spec["node_categories"]
         return [*super().precompute_steps(), SVDFeatures(self.options.svd_channels, categories)]
 
@@ -90,6 +100,9 @@ class AgentGFM(Method):
         options, stored = self.options, 4 * size.all_nodes * self.options.svd_channels
         if not options.uses_encoder:
             return Need(0, stored, "Lower --model.svd_channels.")
+        if options.mixes:
+            floats = size.nodes * options.svd_channels * (14 + 4 * options.steps * size.training)
+            return Need(floats + 4 * options.gate_channels * size.edges, stored, "Use GCN.")
         nodes = size.nodes * options.hidden_channels
         if not size.training:
             advice = "Lower --model.hidden_channels, or use GPM or GCN."
@@ -125,21 +138,14 @@ class AgentGFM(Method):
             logits = self.adapter(z := self.task.read_out(h, batch))
             return Output(logits + self.extras(z, batch) if self.extras else logits, h, losses)
         h = read_out(h, batch, "mean" if "ptr" in batch else None)
-        return Output(prototypes.first_draw(h, batch), h, losses, per_target=True)
+        logits = prototypes.first_draw(h, batch, self.options.refinements)
+        return Output(logits, h, losses, per_target=True)
 
     @torch.no_grad()
     def trace(self, kind: type, batch: Data, **options: Any) -> Any:
         if kind is not HaltingTrace or not self.options.uses_encoder:
             return None
-        rounds = self._encode(batch, record=True).rounds
-        return HaltingTrace(
-            steps=self.options.steps,
-            depth=torch.stack([done.depth for done in rounds]).long(),
-            budget=torch.stack([done.budget for done in rounds]),
-            trust=torch.stack([torch.cat(done.trust).mean(1) for done in rounds]),
-            reception=[torch.cat(done.reception) for done in rounds],
-            channel=[torch.cat(done.channel) for done in rounds],
-        )
+        return self._encode(batch, record=True).trace
 
     def _encode(self, batch: Data, mask: bool = False, record: bool = False) -> Encoded:
         scoring = self.trainer_stage not in (None, "fit")
@@ -153,12 +159,18 @@ class AgentGFM(Method):
             return self._encoded(lambda *_: self._run(batch), x, batch.edge_index, state)
 
     def _run(self, batch: Data, mask: bool = False, record: bool = False) -> Encoded:
-        x = self._features(batch)
-        if self.options.variant == "two_hop":
-            adjacency = symmetric_adjacency(batch.edge_index, None, len(x), x.dtype)
-            x = adjacency @ (adjacency @ x)
-        if not self.options.uses_encoder:
-            return Encoded(x)
+        x, options = self._features(batch), self.options
+        require(
+            not options.mixes or not ("whole_size" in batch or ("ptr" in batch and self._few_shot)),
+            "The mixing encoder reads one whole graph at a time, and no subgraphs or collections.",
+        )
+        if not options.uses_encoder:
+            h = _by_rule(options.variant, F.normalize(x, dim=1) if options.mixes else x, batch)
+            return Encoded(on_sphere(h) if options.mixes else h)
+        graph = self._graph(_sources_by_target, batch.edge_index, len(x))
+        if options.mixes:
+            with torch.autocast(x.device.type, enabled=False):  # its variances would underflow
+                return self.encoder(x, graph, record)
         generator = None if self.training else torch.Generator().manual_seed(int(self.seed))
         masked = None
         if self.training and self._few_shot and self.options.flip_signs:
@@ -167,7 +179,6 @@ class AgentGFM(Method):
             ratio = self.options.mask_ratio
             count = max(1, round(ratio * len(x))) if ratio else 0
             masked = torch.randperm(len(x), generator=generator)[:count].to(x.device)
-        graph = self._graph(_sources_by_target, batch.edge_index, len(x))
         return self.encoder(x, graph, masked, generator, record)
 
     def _features(self, batch: Data) -> Tensor:
@@ -186,31 +197,45 @@ class AgentGFM(Method):
             self._log_draws(stage, batch)
         if stage == "test":
             return torch.zeros(())
-        return self.record_loss(stage, len(batch.x), self._encode(batch, mask=True).losses)
+        encoded = self._encode(batch, mask=True)
+        if self.options.mixes and "support_index" in batch:
+            episodes = batch.y, batch.support_index, self.options.refinements
+            encoded.losses["episodes"] = prototypes.soft_error(encoded.h, *episodes)
+        return self.record_loss(stage, len(batch.x), encoded.losses)
 
     def _log_draws(self, stage: str, batch: Data) -> None:
         h = read_out(self._encode(batch).h, batch, "mean" if "ptr" in batch else None)
         shared: dict[str, Any] = {"batch_size": 1, "sync_dist": self.trainer.world_size > 1}
+        refinements = self.options.refinements
         for name in self.watched_scores:
             score = self.task.scores[name]
-            scores = prototypes.score_draws(score, h, batch.y, batch.support_index)
+            scores = prototypes.score_draws(score, h, batch.y, batch.support_index, refinements)
             self.log(f"{stage}/{name}", scores.mean(), prog_bar=True, **shared)
             if stage == "test" and len(scores) > 1:
                 self.log(f"test/{name}_std", scores.std(), **shared)
         if stage == "test":
             batch.num_classes = int(batch.y.max()) + 1
             scored = (batch.y >= 0).index_fill(0, batch.support_index[0], False)
-            logits = prototypes.first_draw(h, batch)
+            logits = prototypes.first_draw(h, batch, refinements)
             self.test_results = [logits[scored].cpu(), batch.y[scored].cpu()]
 
     def setup(self, stage: str) -> None:
         super().setup(stage)
         data = getattr(self.trainer, "datamodule", None)
+        require(
+            self._few_shot or stage != "fit" or not self.options.mixes,
+            "The mixing encoder, which agentgfm-v2 has, learns only on FewShot. Predict with it as "
+            "it is, or fine-tune agentgfm-base.",
+        )
         if not self._few_shot or data is None:
             return
         data.require_unseen(self._sources)
         if stage == "fit":
             require(self.options.uses_encoder, f"{self.options.variant} has nothing to pretrain.")
+            require(
+                bool(data.options.episodes) == self.options.mixes,
+                "The mixing encoder needs --data.episodes, such as 8, and the paper's takes none.",
+            )
             self._sources |= data.source_fingerprints()
             require(
                 self.metric == "loss" or data.has_labelled_source(),
@@ -225,15 +250,20 @@ class AgentGFM(Method):
         require(data, "AgentGFM takes its examples from a datamodule, and there is none.")
         require(stage == "fit" or not self.task.links, "AgentGFM scores links only after a fit.")
         assert data is not None
-        training, rows, labels = self.training, [], []
+        training, rows, labels, crowd = self.training, [], [], None
         with torch.inference_mode(False), torch.no_grad():
             for batch in data.examples_dataloader(every_label=stage == "predict"):
                 batch = data.transfer_batch_to_device(batch, self.device, 0)
                 if not self.task.links:
-                    rows.append(self.task.read_out(self.eval()._encode(batch).h, batch))
+                    h = self.eval()._encode(batch).h
+                    crowd = None if self.spec["collection"] or "whole_size" in batch else h
+                    rows.append(self.task.read_out(h, batch))
                     labels.append(batch.y)
             if rows:
-                self.adapter.solve(torch.cat(rows), torch.cat(labels), self.spec)
+                h, refinements = torch.cat(rows), self.options.refinements
+                require(crowd is not None or not refinements, "refinements needs one whole graph.")
+                crowd = h if crowd is None else crowd
+                self.adapter.solve(h, torch.cat(labels), self.spec, crowd, refinements)
             if stage == "fit" and self.adapter.alignment is None:
                 self.adapter.alignment = {name: batch[name].cpu() for name in SVDFeatures.shared}
         self.train(training)
@@ -253,6 +283,17 @@ class AgentGFM(Method):
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
         self._sources |= state["sources"]
+
+
+def _by_rule(variant: str, x: Tensor, batch: Data) -> Tensor:
+    if variant == "svd":
+        return x
+    adjacency, h = symmetric_adjacency(batch.edge_index, None, len(x), x.dtype), x
+    if variant == "two_hop":
+        return adjacency @ (adjacency @ x)
+    for _ in range(_PAGERANK_STEPS):
+        h = (1 - _RESTART) * (adjacency @ h) + _RESTART * x
+    return h
 
 
 def _sources_by_target(edge_index: Tensor, size: int) -> Pattern:

@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from callbacks import HaltingTrace
 from zoo.layers.dropout import dropout
 from zoo.layers.memo import Memo
 from zoo.layers.sparse import Matrix, Pattern, compress
@@ -15,11 +16,12 @@ from zoo.methods.agentgfm.propagation import AgentPropagation, Round, SmallMLP
 
 @dataclass
 class Encoded:
-    """h [N, d]; the weighted losses if a mask was given; each round's record if asked."""
+    """h [N, d], the weighted losses of a training step, and the records if they were asked for."""
 
     h: Tensor
     losses: dict[str, Tensor] = field(default_factory=dict)
     rounds: list[Round] = field(default_factory=list)
+    trace: HaltingTrace | None = None
 
 
 class Encoder(nn.Module):
@@ -61,6 +63,7 @@ class Encoder(nn.Module):
                 out.losses["reconstruction"] = missed.abs().sum(1).mean()
             means = zip(WEIGHTED_LOSSES, torch.stack(terms).mean(0), strict=True)
             out.losses |= {name: self.weights[name] * mean for name, mean in means}
+        out.trace = _trace(self.options.steps, out.rounds) if record else None
         return out
 
     def embed(self, x: Tensor) -> Tensor:
@@ -73,3 +76,14 @@ class Encoder(nn.Module):
             return F.normalize(h.to(x.dtype), dim=1)
         h = F.layer_norm(h, h.shape[1:]).relu().to(x.dtype)
         return dropout(h, options.dropout, self.training)
+
+
+def _trace(steps: int, rounds: list[Round]) -> HaltingTrace:
+    return HaltingTrace(
+        steps=steps,
+        depth=torch.stack([done.depth for done in rounds]).long(),
+        budget=torch.stack([done.budget for done in rounds]),
+        trust=torch.stack([torch.cat(done.trust).mean(1) for done in rounds]),
+        reception=[torch.cat(done.reception) for done in rounds],
+        channel=[torch.cat(done.channel) for done in rounds],
+    )

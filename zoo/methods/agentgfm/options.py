@@ -19,7 +19,16 @@ Variant = Literal[
     "blind_halting",
     "svd",
     "two_hop",
+    "pagerank",
 ]
+_RULES = ("svd", "two_hop", "pagerank")
+_MIXING_VARIANTS = ("full", "no_reception", "no_channel_selection", "no_halting", "no_feedback")
+_OF_THE_PAPERS_ENCODER = (
+    *("dropout", "halt_threshold", "high_weight", "budget_gain", "min_budget", "smooth_bias"),
+    *("channel_temperature", "fixed_channel", "fixed_trust", "coin_depth", "input_dropout"),
+    *("input_norm", "rounds", "mask_ratio", "flip_signs", "prediction_weight"),
+    *("reception_weight", "strength_weight"),
+)
 WEIGHTED_LOSSES = ("prediction", "reception", "strength", "activity")  # beside the reconstruction
 _SVD_CHANNELS = 50
 
@@ -31,8 +40,9 @@ class RoundOptions(Options):
     `blind_halting`, κ does not see the gain, the change that a step makes to a small network's
     error. With `no_errors` the gates get no errors from the last round. With `no_feedback` there is
     no ô: h gets o, the gates get no errors, and there is no `prediction` loss. With
-    `carrier_output` a round returns its last carrier. `svd` and `two_hop` have no encoder: they
-    take the SVD features, or those after two hops of a GCN."""
+    `carrier_output` a round returns its last carrier. `svd`, `two_hop` and `pagerank` train
+    nothing: they take the SVD features, those after two hops of a GCN, or those after ten steps of
+    personalised PageRank that restarts at 0.1."""
     hidden_channels: int = option(128, at_least=1)
     """The width of a node's representation h, d."""
     key_channels: int = option(32, at_least=1)
@@ -86,6 +96,13 @@ class RoundOptions(Options):
 
 
 class AgentGFMOptions(RoundOptions, KNNOptions, PresetOptions):
+    encoder: Literal["paper", "mixing"] = "paper"
+    """`mixing` is ours, and is that of `agentgfm-v2`. It reads `AlignedFeatures`, and learns from
+    the `episodes` of `FewShot`. There `hidden_channels` is the width of its gates, and
+    `key_channels` that of a node's state. Of the ablations it has the first four, where
+    `no_channel_selection` weighs all axes alike and `no_feedback` has q = ½."""
+    refinements: int = option(0, at_least=0, at_most=100)
+    """Move the prototypes so many times towards the items that they attract. This is ours."""
     hidden_channels: int = by_preset(32, classic=128)
     key_channels: int = by_preset(8, classic=32)
     gate_channels: int = by_preset(4, classic=16)
@@ -124,11 +141,15 @@ class AgentGFMOptions(RoundOptions, KNNOptions, PresetOptions):
             not self.svd_channels or (self.context == "none" and not self.rescale),
             "The SVD takes the features as they are, so context and rescale need svd_channels 0.",
         )
+        require(
+            not self.mixes or self.variant in (*_MIXING_VARIANTS, *_RULES),
+            f"The mixing encoder has no variant {self.variant}.",
+        )
 
     def from_preset(self, spec: Spec) -> dict[str, Any]:
         """Of the SVD and the other inputs, the one that was asked for displaces the other."""
         chosen = super().from_preset(spec)
-        if self.svd_channels is None and not self.uses_encoder:
+        if self.svd_channels is None and (self.mixes or not self.uses_encoder):
             chosen["svd_channels"] = _SVD_CHANNELS
         elif self.svd_channels is None and (self.rescale or self.context not in (None, "none")):
             chosen["svd_channels"] = 0
@@ -138,14 +159,25 @@ class AgentGFMOptions(RoundOptions, KNNOptions, PresetOptions):
 
     def for_data(self, spec: Spec) -> Self:
         require(
-            "few_shot" not in spec or (self.svd_channels and self.mask_ratio),
+            "few_shot" not in spec or (self.svd_channels and (self.mask_ratio or self.mixes)),
             "FewShot needs svd_channels and mask_ratio above 0, as the preset classic has them.",
         )
+        if self.mixes:
+            require(self.svd_channels, "The mixing encoder needs svd_channels above 0.")
+            require(
+                spec["level"] == "node" and not spec["collection"],
+                "The mixing encoder, which agentgfm-v2 has, labels the nodes of one graph. For "
+                "links or many graphs, use agentgfm-base.",
+            )
         return super().for_data(spec)
 
     @property
+    def mixes(self) -> bool:
+        return self.encoder == "mixing"
+
+    @property
     def uses_encoder(self) -> bool:
-        return self.variant not in ("svd", "two_hop")
+        return self.variant not in _RULES
 
     def idle_options(self, spec: Spec) -> dict[str, str]:
         unused = {
@@ -164,5 +196,9 @@ class AgentGFMOptions(RoundOptions, KNNOptions, PresetOptions):
             idle |= dict.fromkeys(("halt_threshold", "activity_weight"), "without learned halting")
         if self.channel is not None:
             idle |= dict.fromkeys(("smooth_bias", "channel_temperature"), "on a fixed channel")
+        if self.mixes:
+            idle |= dict.fromkeys(_OF_THE_PAPERS_ENCODER, "on the mixing encoder")
+        if not spec["classes"] and "few_shot" not in spec:
+            idle["refinements"] = "without classes"
         idle |= dict.fromkeys(unused, f"in the variant {self.variant}")
         return super().idle_options(spec) | idle

@@ -1,27 +1,10 @@
-"""Losses on nodes whose labels are not known, such as those of a target graph."""
-
-from collections.abc import Sequence
+"""The paper's losses for a target graph whose labels are not known."""
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from zoo.layers.adjoint import linear_map
-from zoo.layers.precision import precise
-
-
-def consistency(noisy: Tensor, clean: Tensor, class_counts: Sequence[int] | None = None) -> Tensor:
-    """The mean of ‖p − q‖² over R nodes. Shapes: logits with dropout and without, both [R, C].
-
-    p is the noisy prediction, and the target q_c ∝ p′_c² sharpens the clean one. With counts, q_c
-    also has the factor √(count_c / mean p′_c). That holds back a class which is predicted too
-    often, and which would take over a graph that has no labels of its own.
-    """
-    guess = precise(clean.detach()).log_softmax(1)
-    target = 2 * guess
-    if class_counts is not None:
-        target += (guess.new_tensor(class_counts).log() - guess.logsumexp(0)) / 2
-    return (precise(noisy).softmax(1) - target.softmax(1)).square().sum(1).mean()
 
 
 class Discriminator(nn.Module):

@@ -27,16 +27,16 @@ from zoo.core.options import DROPOUT, LOW_RATES
 from zoo.core.presets import QUICK_PATIENCE
 from zoo.core.ranks import from_all_ranks
 from zoo.layers.memo import Memo
-from zoo.methods.gpm.adaptation import Discriminator, SpectralSmoothness, consistency
+from zoo.methods.gpm.adaptation import Discriminator, SpectralSmoothness
 from zoo.methods.gpm.network import PatternEncoder
 from zoo.methods.gpm.options import GPMOptions
 from zoo.methods.gpm.walks import DrawnWalks, draw_walks, scale_blocks
+from zoo.tasks.consistency import consistency, ramp, without_noise
 from zoo.tasks.heads import Head
 from zoo.tasks.links import LinkHead
 
 _WALKS_AT_ONCE = 2**15  # bounds the memory of an evaluation, whatever its batch
 _SSREG_EIGENPAIRS = 32
-_RAMP_STEPS = 100  # the first guesses are not worth agreeing with
 _WALKS: dict[str, tuple[type[Walks], ...]] = {  # for nodes, and for graphs
     "covering": (CoveringWalks, CoveringGraphWalks),
     "independent": (Walks, GraphWalks),
@@ -159,15 +159,11 @@ class GPM(Method):
         """Draw `count` nodes, which under domain shift are the target's, and embed them twice."""
         first, head = int(batch.ptr[1]) if self.spec["domains"] else 0, cast(Head, self.head)
         nodes = torch.randint(first, len(batch.x), (count,), device=batch.x.device)
-        modes = {part: part.training for part in self.network.modules()}
-        with torch.no_grad():
-            self.network.eval()
+        with without_noise(self.network):
             clean = head.logits(self._embed(batch, nodes))
-        torch.clear_autocast_cache()  # or it would reuse weights that it cast without gradients
-        for part, training in modes.items():
-            part.training = training
-        noisy, ramp = head.logits(self._embed(batch, nodes)), min(1, self.global_step / _RAMP_STEPS)
-        return ramp * consistency(noisy, clean, self.spec["class_counts"] if self._adapts else None)
+        noisy = head.logits(self._embed(batch, nodes))
+        counts = self.spec["class_counts"] if self._adapts else None
+        return ramp(self.global_step) * consistency(noisy, clean, counts)
 
     def on_train_epoch_start(self) -> None:
         super().on_train_epoch_start()

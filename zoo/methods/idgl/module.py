@@ -23,6 +23,7 @@ from zoo.methods.idgl.network import IDGLNetwork, draw_anchors
 from zoo.methods.idgl.options import IDGLOptions
 from zoo.methods.idgl.passes import Passes
 from zoo.methods.idgl.regularisers import Features
+from zoo.tasks.consistency import consistency, ramp, without_noise
 from zoo.tasks.heads import Head
 
 _PATIENCE = {"table": 30, "words": 30, "few_labels": 50}
@@ -113,10 +114,16 @@ class IDGL(Method):
         batch = self.inputs(batch)
         if self.spec["collection"]:
             return self._forward_many(batch)
-        passes = self._run(batch)
+        weight = self.options.consistency * self.training
+        passes = self._run(batch, every_node=weight > 0)
         each = passes.regularisers
         losses = {name: first_plus_mean([terms[name] for terms in each]) for name in each[0]}
         logits, embeddings = passes.logits, passes.hidden
+        if weight:
+            with without_noise(self.network):
+                clean = self._run(batch, every_node=True).logits[-1]
+            losses["consistency"] = weight * ramp(self.global_step) * consistency(logits[-1], clean)
+            logits = [z.index_select(0, batch.target_index) for z in logits]
         if self.head is not None:  # for links, the last layer's output is the embedding
             logits, embeddings = [self.head(z, batch) for z in logits], logits[-1]
         return _Output(logits[-1], embeddings, losses, logits)
@@ -152,11 +159,11 @@ class IDGL(Method):
         passes = self._run(self.inputs(batch))
         return passes.trace(self._initial_graph(batch), self.options, **options)
 
-    def _run(self, batch: Data) -> Passes:
+    def _run(self, batch: Data, every_node: bool = False) -> Passes:
         self.options.require_few_pairs([len(batch.x)])
         features, initial = self._features(Features.of, batch.x), self._initial_graph(batch)
         drawn = draw_anchors(self.options, batch.x, self._anchor_seed)
-        rows = None if self.task.links else batch.target_index
+        rows = None if self.task.links or every_node else batch.target_index
         with without_float16(batch.x.device):
             return self.network(features, initial, drawn, rows, self._refining)
 

@@ -7,7 +7,7 @@ from typing import Any, Literal, Self
 from datamodules import KNNGraph, Spec
 from datamodules.errors import require
 from datamodules.options import Option, by_preset, option
-from zoo.core.options import MAX_DEPTH, dropout_rate
+from zoo.core.options import MAX_DEPTH, SAME_TASK, dropout_rate
 from zoo.core.presets import ContextKind, PresetOptions
 from zoo.methods.idgl.graph_learner import Similarity
 
@@ -72,6 +72,9 @@ class IDGLOptions(PresetOptions):
     """The weight β of −mean(log degree) in the loss."""
     sparsity: float = option(0.0, at_least=0)
     """The weight γ of ‖A‖² / n² in the loss."""
+    consistency: float = option(0.0, at_least=0, tied_to=(*SAME_TASK, "collection"))
+    """For the classes of one graph's nodes, the weight of a loss that draws every node's prediction
+    under dropout towards its sharpened prediction without. This is ours."""
     tolerance: float = option(None, at_least=0)
     """Refining stops once ‖A(t) − A(t−1)‖² is at most this, δ, times ‖A(1)‖². With anchors, the
     change is compared with the latest matrix instead. The default is 0.001 for one graph, 0.01 for
@@ -134,6 +137,8 @@ class IDGLOptions(PresetOptions):
             not (self.batch_norm and spec["collection"]),
             "batch_norm does not suit a collection: it ties a graph to the rest of its batch.",
         )
+        nodes = spec["classes"] and spec["level"] == "node" and not spec["collection"]
+        require(nodes or not self.consistency, "consistency needs classes of one graph's nodes.")
         kind = 2 if tokens else int(spec["collection"])
         chosen = {name: v[kind] for name, v in _DEFAULTS.items() if getattr(self, name) is None}
         chosen["input_layer"] = self.input_layer and not spec["collection"]
