@@ -14,20 +14,16 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatch
 from pathlib import Path
 
+import timing
 import yaml
 
 from zoo.cli.main import main as zoo
 
-# The IDGL authors' seeds, where they published them. On the tables a seed also draws the split.
 CITATION = (42, 448, 854, 29493, 88867)
-SEEDS = {
-    "wine": (6600, 6666, 4968, 2842, 4800),
-    "cancer": (42, 6666, 4968, 7545, 2842),
-    "digits": (7545, 42, 6666),
-    "cora": CITATION,
-    "citeseer": CITATION[:3],
-    "pubmed": CITATION[:3],
-}
+# Neither we nor IDGL's authors chose any setting on these. On a table a seed also draws the split.
+FRESH = (100, 101, 102, 103, 104)
+SEEDS = {"wine": FRESH, "cancer": FRESH, "digits": FRESH[:3]}
+SEEDS |= {"cora": CITATION, "citeseer": CITATION[:3], "pubmed": CITATION[:3]}
 COLLECTIONS = ("zinc", "cycles3", "cycles4", "cycles5", "molhiv", "peptides-func")
 SEEDS |= dict.fromkeys(COLLECTIONS, (0, 1, 2))
 TRANSFERS = ("acm-dblp", "twitch-en")
@@ -42,6 +38,7 @@ ADAPTATIONS = {"plain": (*_NO_DANN, *_NO_CONSISTENCY), "dann": _NO_CONSISTENCY}
 ADAPTATIONS["ssreg"] = (*ADAPTATIONS["plain"], "--model.ssreg", "0.001")
 CONFIGS = Path(__file__).parents[1] / "configs"
 ATTACKS = {"deletion": "delete_edges", "addition": "add_edges"}
+RATES = ("0.25", "0.5", "0.75")
 
 
 @dataclass(frozen=True)
@@ -57,11 +54,12 @@ class Row:
 
 def rows() -> list[Row]:
     found = [
-        Row(f"{recipe.stem}/{recipe.parent.name}", recipe, seeds)
+        Row(f"{stem}/{model}", recipe, FRESH[: len(seeds)] if model == "idgl" else seeds)
         for data, seeds in SEEDS.items()
         for stem in (data, f"{data}-anchor")
         for recipe in sorted(CONFIGS.glob(f"*/{stem}.yaml"))
-        if (recipe.parent.name, stem) != ("gpm", "flickr-small")  # the authors' size, for a GPU
+        for model in [recipe.parent.name]
+        if (model, stem) != ("gpm", "flickr-small")  # the authors' size, for a GPU
     ]
     local = ("--model.global_branch", "false")
     found.append(Row("zinc/gssc-local", CONFIGS / "gssc" / "zinc.yaml", SEEDS["zinc"], local))
@@ -74,14 +72,15 @@ def rows() -> list[Row]:
         recipe, flags = CONFIGS / model / "cora-link.yaml", ("--model.link_paths", "false")
         found.append(Row(f"cora-link/{model}-no-paths", recipe, SEEDS["cora-link"], flags))
     for attack, option in ATTACKS.items():
-        for p in ("0.25", "0.5", "0.75"):
+        for p in RATES:
             for model, recipe in (("gcn", "cora"), ("idgl", f"cora-edge-{attack}")):
                 path, flags = CONFIGS / model / f"{recipe}.yaml", (f"--data.{option}", p)
-                found.append(Row(f"{attack}-{p}/{model}", path, CITATION[:3], flags))
+                found.append(Row(f"{attack}-{p}/{model}", path, FRESH[:3], flags))
     names = {row.name for row in found}
     for row in list(found):
         data, _, model = row.name.partition("/")
-        if model in ("gcn", "sage", "gin") and (name := f"{data}/trees") not in names:
+        name, attacked = f"{data}/trees", data.startswith(tuple(ATTACKS))
+        if model in ("gcn", "sage", "gin") and name not in names and not attacked:
             names.add(name)
             found.append(replace(row, name=name, trees=True))
     return found
@@ -103,12 +102,17 @@ def train(row: Row, seed: int, folder: Path) -> None:
         raise SystemExit(status)
 
 
+def train_each(row: Row, folders: dict[int, Path]) -> None:
+    for seed, folder in folders.items():
+        train(row, seed, folder)
+
+
 def results_of(row: Row, seeds: int | None, runs: Path, training: bool = True) -> list[dict]:
     """Return the results of a row's first seeds. Missing runs are trained, or else left out."""
     files = {seed: runs / row.name / str(seed) / "result.json" for seed in row.seeds[:seeds]}
-    for seed, file in files.items():
-        if training and not file.exists():
-            train(row, seed, file.parent)
+    missing = {seed: file.parent for seed, file in files.items() if not file.exists()}
+    if training and missing:
+        timing.alone(train_each, row, missing)  # so that the peak memory is this row's own
     return [json.loads(file.read_text()) for file in files.values() if file.exists()]
 
 

@@ -1,6 +1,6 @@
 """AgentGFM's speed and memory, as ratios taken in one run; prints tables of docs/performance.md.
 
-python benchmarks/agentgfm_speed.py [ratios] [physics] [--threads N]
+python benchmarks/agentgfm_speed.py [ratios] [mixing] [--threads N]
 """
 
 import contextlib
@@ -20,6 +20,7 @@ from zoo import AgentGFM
 from zoo.cli.main import main as zoo
 from zoo.methods.agentgfm import reference
 from zoo.runs.scoring import peak_memory_mb
+from zoo.tasks.prototypes import soft_error
 
 
 def training_step(plain: bool) -> tuple[float, float]:
@@ -60,20 +61,41 @@ def ratios() -> Iterator[str]:
     yield from (*RATIOS, *training(), *inference())
 
 
-def score_physics() -> str:
+def score_physics(weights: str) -> tuple[float, float]:
     start = time.perf_counter()
     with (
         tempfile.TemporaryDirectory() as os.environ["ZOO_CACHE_DIR"],
         contextlib.redirect_stdout(io.StringIO()),
     ):
-        assert not zoo(["test", "--ckpt_path", "agentgfm-base", "--data.target", "Physics"])
-    took = time.perf_counter() - start
-    return f"`test` on Physics, from an empty cache: {took:.0f} s and {peak_memory_mb():,.0f} MB."
+        assert not zoo(["test", "--ckpt_path", weights, "--data.target", "Physics"])
+    return time.perf_counter() - start, peak_memory_mb()
 
 
-def physics() -> Iterator[str]:
-    yield alone(score_physics)
+def pretraining_step(weights: str) -> float:
+    data = FewShot(["Photo"], "Texas", episodes=8)
+    model = AgentGFM.from_pretrained(data.spec, weights).train()
+    (batch,) = data.dataloader("train", model.precompute_steps())
+    optimizer, options = torch.optim.AdamW(model.parameters()), model.options
+
+    def work() -> None:
+        optimizer.zero_grad()
+        loss = sum((out := model._encode(batch, mask=True)).losses.values())
+        if options.mixes:
+            loss = loss + soft_error(out.h, batch.y, batch.support_index, options.refinements)
+        loss.backward()
+        optimizer.step()
+
+    return seconds(work, 1)
+
+
+def mixing() -> Iterator[str]:
+    both = "agentgfm-base", "agentgfm-v2"
+    yield from ("| Measure | `{}` | `{}` | Ratio |".format(*both), RATIOS[1])
+    yield ratio("Pretraining step, Photo", *(alone(pretraining_step, name) for name in both))
+    (slow, large), (fast, small) = (alone(score_physics, name) for name in both)
+    yield ratio("`test` on Physics, from an empty cache", slow, fast)
+    yield f"| Its peak memory | {large:,.0f} MB | {small:,.0f} MB | {large / small:.1f}× |"
 
 
 if __name__ == "__main__":
-    main(__doc__, ratios, physics)
+    main(__doc__, ratios, mixing)

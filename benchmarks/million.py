@@ -36,11 +36,13 @@ HOMOPHILY = 0.6  # the share of edges that are drawn within a class; the rest jo
 DEGREE_SPREAD = 0.5  # of the logarithm of a node's expected degree
 
 CLASSIC = "--model.preset classic"
+FEW_ANCHORS = "--model.anchors 100 --model.smoothness 0 --model.heads 1 --model.max_refinements 2"
 COMMANDS = {
     "MLP": f"fit --model MLP {CLASSIC} --trainer.max_epochs 10",
     "SAGE": f"fit --model SAGE {CLASSIC} --trainer.max_epochs 10",
     "GPM": f"fit --model GPM {CLASSIC} --trainer.max_epochs 1",
     "IDGL-ANCH": f"fit --model IDGL {CLASSIC} --trainer.max_epochs 3 --data.num_neighbors [5,5]",
+    "IDGL-ANCH-whole": f"fit --model IDGL {CLASSIC} --trainer.max_epochs 2 {FEW_ANCHORS}",
     "GSSC": f"fit --model GSSC {CLASSIC} --trainer.max_epochs 3 --data.num_neighbors [5,5]",
     "FGL": f"fit --model FGL {CLASSIC} --trainer.max_epochs 3",
     "AgentGFM": "test --ckpt_path agentgfm-base",

@@ -12,13 +12,19 @@ import statistics
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from accuracy import results_of, rows, summary
+import numpy as np
+from accuracy import RATES, results_of, rows, summary
+from matplotlib.figure import Figure
 
 # Given a row of `accuracy.rows` and a number of seeds, the result.json of each run.
 Results = Callable[[str, int], list[dict]]
 Lines = Iterator[list[str]]
 SCORES = ["Runs", "Epochs", "Validation", "Test"]
 SECOND_HAND = "Paper, second-hand"
+ATTACK_TITLES = {
+    "deletion": "Each edge is deleted with probability p",
+    "addition": "Each unlinked pair is linked with probability p",
+}
 
 
 def scores(results: list[dict], digits: int = 4) -> list[str]:
@@ -47,27 +53,45 @@ def baselines(results: Results) -> Lines:
 
 
 def idgl(results: Results) -> Lines:
-    yield ["Data", "Model", *SCORES]
-    for data, models in {
-        "Wine": {"IDGL": 5, "GCN": 5},
-        "Cancer": {"IDGL": 5, "GCN": 5},
-        "Digits": {"IDGL": 3, "GCN": 3},
-        "Cora": {"IDGL": 5, "GCN": 5, "GAT": 5, "SAGE": 5, "MLP": 3},
-        "CiteSeer": {"IDGL": 3, "GCN": 3},
-    }.items():
-        models["Trees"] = models["IDGL"]
-        lines = [[m, *scores(results(f"{data}/{m}".lower(), n))] for m, n in models.items()]
+    yield ["Data", "Model", *SCORES, "Seconds", "Peak MB"]
+    sets = {"Wine": 5, "Cancer": 5, "Digits": 3, "Cora": 5, "CiteSeer": 3, "PubMed": 3}
+    for data, seeds in sets.items():
+        recipes = {"IDGL": f"{data}/idgl", "IDGL-ANCH": f"{data}-anchor/idgl"}
+        if data == "PubMed":  # too large for all pairs
+            recipes = {"IDGL-ANCH": f"{data}/idgl"}
+        lines = []
+        for title, name in (recipes | {m: f"{data}/{m}" for m in ("GCN", "Trees")}).items():
+            found = results(name.lower(), seeds)
+            costs = ([run[key] for run in found] for key in ("seconds", "peak_memory_mb"))
+            lines.append([title, *scores(found), *(f"{statistics.median(c):.0f}" for c in costs)])
         yield from group([data], lines)
 
 
 def attacks(results: Results) -> Lines:
-    yield ["Attack", "IDGL", "GCN", "Trees"]
-    for name, title in {
-        "deletion-0.75": "Each edge deleted with probability 0.75",
-        "addition-0.25": "Each unlinked pair linked with probability 0.25",
-    }.items():
-        found = (results(f"{name}/{model}", 1) for model in ("idgl", "gcn", "trees"))
-        yield [title, *(summary(each, "test") for each in found)]
+    yield ["Attack", "Model", *(f"p = {p}" for p in RATES)]
+    for attack, title in ATTACK_TITLES.items():
+        lines = [
+            [m, *(summary(results(f"{attack}-{p}/{m.lower()}", 3), "test") for p in RATES)]
+            for m in ("IDGL", "GCN")
+        ]
+        yield from group([title], lines)
+
+
+def draw_attacks(results: Results, file: Path) -> None:
+    figure = Figure(figsize=(8, 3), layout="constrained")
+    panels = figure.subplots(1, 2, sharey=True)
+    for axes, (attack, title) in zip(panels, ATTACK_TITLES.items(), strict=True):
+        rates = [0, *map(float, RATES)]
+        for model, clean in (("IDGL", "cora-anchor"), ("GCN", "cora")):
+            names = (
+                f"{data}/{model.lower()}" for data in (clean, *(f"{attack}-{p}" for p in RATES))
+            )
+            found = np.array([[100 * run["test"] for run in results(name, 3)] for name in names])
+            axes.errorbar(rates, found.mean(1), found.std(1), marker="o", capsize=3, label=model)
+        axes.set(title=title, xlabel="p", xticks=rates)
+    panels[0].set_ylabel("Test accuracy, %")
+    panels[0].legend()
+    figure.savefig(file, dpi=100)
 
 
 def gssc(results: Results) -> Lines:
@@ -169,6 +193,8 @@ def main() -> None:
 
     # All at the end, since the runs print too.
     print(*[markdown(TABLES[name](results)) for name in options.tables], sep="\n")
+    if "attacks" in options.tables:
+        draw_attacks(results, options.runs / "edge_attacks.png")
 
 
 if __name__ == "__main__":

@@ -127,7 +127,7 @@ def main() -> None:
     torch.set_num_threads(options.threads)
     lines = [*RATIOS]
     if "idgl" in options.parts:
-        for name, recipe in (("IDGL", "cora"), ("IDGL-ANCH", "cora-anchor")):
+        for name, recipe in (("IDGL", "cora-paper"), ("IDGL-ANCH", "cora-anchor-paper")):
             slow, slow_mb = alone(idgl_step, recipe, True, 3)
             fast, fast_mb = alone(idgl_step, recipe, False, 6)
             lines.append(
@@ -135,7 +135,7 @@ def main() -> None:
                 f"| {fast:.2f} s, {fast_mb:,.0f} MB | {slow / fast:.1f}× |"
             )
     if "pubmed" in options.parts:
-        seconds, mb = alone(idgl_step, "pubmed", False, 1, anchors=None)
+        seconds, mb = alone(idgl_step, "pubmed-paper", False, 1, anchors=None)
         title = "IDGL training step, PubMed, without anchors"
         lines.append(f"| {title} | | {seconds:.0f} s, {mb:,.0f} MB | |")
     if "gcn" in options.parts:

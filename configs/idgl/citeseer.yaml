@@ -1,26 +1,26 @@
-# IDGL on CiteSeer, with the authors' settings, but stopped at 1,000 epochs (they allow 10,000).
-seed_everything: 42
-patience: 100
+# IDGL on CiteSeer, with the settings of citeseer-anchor.yaml.
+seed_everything: 0
+patience: null
 trainer:
-  max_epochs: 1000
+  max_epochs: 150
+  check_val_every_n_epoch: 10
 model:
   class_path: zoo.IDGL
   init_args:
-    hidden_channels: 16
+    hidden_channels: 64
     heads: 1
-    threshold: 0.3
-    input_share: 0.6
-    refined_share: 0.5
-    smoothness: 0.4
-    connectivity: 0.0
-    sparsity: 0.2
-    tolerance: 1.0e-3
-    max_refinements: 10
+    threshold: 0.1
+    input_share: 0.8
+    refined_share: 0.1
+    smoothness: 0.0
+    consistency: 2.0
+    max_refinements: 1
     dropout: 0.5
-    refinement_dropout: 0.0
-    lr: 0.01
-    weight_decay: 5.0e-4
-    metric: loss
+    refinement_dropout: 0.5
+    input_dropout: 0.5
+    lr: 0.03
+    weight_decay: 0.0005
+    schedule: cosine
     preset: classic
 data:
   class_path: datamodules.Benchmark

@@ -1,27 +1,26 @@
-# IDGL on Cora, with the authors' settings.
-seed_everything: 42
-patience: 100
+# IDGL on Cora, with the settings of cora-anchor.yaml.
+seed_everything: 0
+patience: null
 trainer:
-  max_epochs: 10000
+  max_epochs: 300
+  check_val_every_n_epoch: 10
 model:
   class_path: zoo.IDGL
   init_args:
-    hidden_channels: 16
-    heads: 4
-    threshold: 0.0
+    hidden_channels: 64
+    heads: 1
+    threshold: 0.1
     input_share: 0.8
     refined_share: 0.1
-    smoothness: 0.2
-    connectivity: 0.0
-    sparsity: 0.0
-    tolerance: 4.0e-5
-    max_refinements: 10
+    smoothness: 0.0
+    consistency: 1.0
+    max_refinements: 1
     dropout: 0.5
     refinement_dropout: 0.5
-    input_dropout: 0.5
-    lr: 0.01
-    weight_decay: 5.0e-4
-    metric: loss
+    input_dropout: 0.7
+    lr: 0.03
+    weight_decay: 0.0002
+    schedule: cosine
     preset: classic
 data:
   class_path: datamodules.Benchmark

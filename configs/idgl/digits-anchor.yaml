@@ -1,30 +1,29 @@
-# IDGL-ANCH on Digits, with the authors' settings.
-seed_everything: 7545
-patience: 100
+# IDGL-ANCH on Digits, with our consistency loss. The settings were chosen on validation.
+seed_everything: 0
+patience: null
 trainer:
-  max_epochs: 10000
+  max_epochs: 150
+  check_val_every_n_epoch: 10
 model:
   class_path: zoo.IDGL
   init_args:
-    anchors: 1500
-    knn: 24
-    hidden_channels: 16
-    heads: 8
+    anchors: 200
+    hidden_channels: 64
+    heads: 1
     threshold: 0.65
-    input_share: 0.3
-    refined_share: 0.3
-    smoothness: 0.4
-    connectivity: 0.1
-    sparsity: 0.0
-    tolerance: 1.0e-4
-    max_refinements: 10
-    warmup_epochs: 120
+    input_share: 0.7
+    refined_share: 0.1
+    smoothness: 0.0
+    consistency: 1.0
+    max_refinements: 1
     dropout: 0.5
-    refinement_dropout: 0.4
-    lr: 0.01
-    weight_decay: 5.0e-4
-    metric: loss
+    refinement_dropout: 0.5
+    input_dropout: 0.2
+    lr: 0.03
+    weight_decay: 0.0005
+    schedule: cosine
     preset: classic
+    knn: 10
 data:
   class_path: datamodules.Benchmark
   init_args:

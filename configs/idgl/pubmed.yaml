@@ -1,28 +1,29 @@
-# IDGL-ANCH on PubMed, with the authors' settings.
-seed_everything: 42
-patience: 100
+# IDGL-ANCH on PubMed, with our consistency loss. The settings were chosen on validation.
+seed_everything: 0
+patience: null
 trainer:
-  max_epochs: 10000
+  max_epochs: 200
+  check_val_every_n_epoch: 10
 model:
   class_path: zoo.IDGL
   init_args:
-    anchors: 700
-    hidden_channels: 16
-    heads: 6
+    anchors: 100
+    hidden_channels: 32
+    heads: 4
     threshold: 0.1
-    input_share: 0.7
+    input_share: 0.6
     refined_share: 0.3
     smoothness: 0.0
-    connectivity: 0.03
-    sparsity: 0.0
-    tolerance: 8.0e-5
-    max_refinements: 10
+    consistency: 2.0
+    max_refinements: 1
     dropout: 0.5
     refinement_dropout: 0.0
-    lr: 0.01
-    weight_decay: 5.0e-4
-    metric: loss
+    input_dropout: 0.5
+    lr: 0.03
+    weight_decay: 0.0005
+    schedule: cosine
     preset: classic
+    connectivity: 0.03
 data:
   class_path: datamodules.Benchmark
   init_args:

@@ -116,7 +116,8 @@ def table_columns(x: Tensor) -> list[int]:
     filled, (low, high) = x.count_nonzero(0) > len(x) / 2, x.aminmax(dim=0)
     weighed = high[~filled & (high != 1) & (high > 0)]
     if len(weighed) > FEW_COLUMNS:
-        filled &= (low != 0) | (x.mean(0) > weighed.max())
+        counts = torch.equal(weighed, weighed.round())
+        filled &= (low != 0) | (x.mean(0) > weighed.median()) | (counts & (high != high.round()))
     found = filled.nonzero()[:, 0].tolist()
     numbers = [j for j in found if ((x[:, j] != 0) & (x[:, j] != 1)).any()]
     return numbers if len(numbers) <= MAX_COLUMNS else []

@@ -143,6 +143,8 @@ def _by_share(
 ) -> Split:
     ordered = _stratified_order(graph, _leaders(graph, among, groups), seed)
     bounds = np.rint(ends * int(among.sum())).astype(int)
+    if graph.has_classes and bounds[0] == 1 and len(ordered) == 2:
+        bounds = bounds.clip(min=2)  # one example of each of two classes, for pretrained weights
     if groups is not None:
         ordered, bounds = _cut_whole(ordered, np.bincount(groups, among.numpy())[groups], bounds)
     chosen = _with_followers(Split(*map(torch.from_numpy, np.split(ordered, bounds))), groups)

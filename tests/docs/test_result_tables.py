@@ -27,6 +27,7 @@ def test_a_table_is_what_its_command_prints(script):
         fixed = recipe.get("patience", "auto") is None and not rows[name].trees
         epochs = recipe["trainer"]["max_epochs"] if fixed else UNKNOWN
         run = {"metric": "mae", "val": UNKNOWN, "test": UNKNOWN, "epochs": epochs}
+        run |= {"seconds": UNKNOWN, "peak_memory_mb": UNKNOWN}
         return [run for _ in rows[name].seeds[:seeds]]
 
     assert set(re.findall(r"benchmarks/results\.py (\w+)", PAGE)) == set(script.TABLES)

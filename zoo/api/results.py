@@ -258,7 +258,7 @@ def load(path: str | Path, *, trust: bool = False) -> Run | Comparison:
 
     Args:
         path: A run's folder or checkpoint, the folder of `tune` or of `compare`, or
-            `agentgfm-base`. A folder may have been moved or copied.
+            `agentgfm-v2`. A folder may have been moved or copied.
         trust: Import whichever classes the checkpoint names. That runs their code.
 
     Returns:

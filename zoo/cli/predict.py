@@ -13,7 +13,7 @@ from zoo.runs.resolving import resolve
 
 class PredictFlags(PredictOptions):
     ckpt_path: list[str] = option([])
-    """A checkpoint, or agentgfm-base. Several checkpoints give their mean and its spread."""
+    """A checkpoint, or weights such as agentgfm-v2. Several give their mean and its spread."""
     output: str | None = None
     """A CSV, Parquet or XLSX file for the predictions."""
     embeddings: str | None = None

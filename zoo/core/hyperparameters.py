@@ -62,6 +62,8 @@ def changes(model: LightningModule, stored: Mapping[str, Any]) -> dict[str, str]
     """Return each option that differs from the `stored` one, as its flag and its old value."""
     before = {name: option.default for name, option in _declarations(type(model)).items()}
     before |= stored
+    if model.hparams["spec"]["level"] != "link":  # where off and not given are the same
+        before["link_paths"] = model.hparams.get("link_paths")
     return {
         name: f"--model.{name} (it was {before.get(name)})"
         for name, value in model.hparams.items()

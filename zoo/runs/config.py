@@ -31,7 +31,7 @@ class RunOptions(Options):
     seed_everything: int = 0
     """Seeds the weights, dropout, random splits and edge attacks."""
     ckpt_path: Path | None = option(None, cli_type=str | None)
-    """A checkpoint, or agentgfm-base. Its config comes before all other settings."""
+    """A checkpoint, or weights such as agentgfm-v2. Its config comes before all other settings."""
     trust: bool = False
     """Import whichever classes the checkpoint names, and so run them."""
     allow_drift: bool = False

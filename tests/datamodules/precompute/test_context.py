@@ -108,4 +108,6 @@ def test_a_common_word_is_no_column_of_a_table(weighted):
     words = words / words.sum(1, keepdim=True) if weighted else words
     numbers = torch.stack([torch.randn(200), 100 * torch.arange(200.0), 1 + torch.rand(200)], 1)
     assert table_columns(words) == []
+    rate = torch.linspace(0, 0.9, 200)[:, None]
+    assert table_columns(torch.cat([rate, words], 1)) == [0]
     assert table_columns(torch.cat([numbers, words], 1)) == [0, 1, 2]

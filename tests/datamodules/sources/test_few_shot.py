@@ -32,7 +32,7 @@ def test_a_draw_has_k_of_each_class_and_does_not_depend_on_the_others(labels, sh
 def test_the_score_by_hand_with_a_class_of_one_and_an_unlabelled_row():
     h = torch.tensor([[1.0, 0], [9, 1], [1, 2], [0, 5], [-1, -1], [1, 0]])
     y, draws = torch.tensor([0, 0, 0, 1, 3, -1]), torch.tensor([[0, 3, 4], [2, 3, 4]])
-    assert score_draws(SCORES["multiclass"]["accuracy"], h, y, draws).tolist() == [0.5, 1]
+    assert score_draws(SCORES["multiclass"]["accuracy"], h, y, draws, 0).tolist() == [0.5, 1]
 
 
 @given(st.integers(2, 40), st.integers(0, 99))

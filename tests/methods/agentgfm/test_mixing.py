@@ -7,7 +7,6 @@ import pytest
 import torch
 import torch.nn.functional as F
 from hypothesis import given
-from hypothesis import strategies as st
 from torch.testing import assert_close
 from torch_geometric.data import Data
 from torch_geometric.utils import to_dense_adj, to_undirected
@@ -45,7 +44,11 @@ def test_neither_the_order_of_the_nodes_nor_the_order_and_signs_of_the_axes_matt
 def test_with_every_gate_fixed_it_sums_the_powers_of_the_adjacency():
     x, edges = torch.randn(20, 4).double(), edges_of(nx.wheel_graph(20))
     model = AgentGFM(SPEC, encoder="mixing", variant="no_feedback", fixed_depth=2).double()
-    for gate in (model.encoder.reception, model.encoder.channel_in[2], model.encoder.channel_out[2]):
+    for gate in (
+        model.encoder.reception,
+        model.encoder.channel_in[2],
+        model.encoder.channel_out[2],
+    ):
         torch.nn.init.zeros_(gate.weight)
     linked = to_dense_adj(edges)[0].double() + torch.eye(20)
     step = linked / (linked.sum(0) * linked.sum(1)[:, None]).sqrt()
@@ -60,14 +63,18 @@ def table(within, columns, shots, size=600):
     source, target = np.arange(size).repeat(3), random.randint(size, size=3 * size)
     target = np.where(random.rand(3 * size) < within, target - target % 3 + source % 3, target)
     x = 1.8 * np.eye(3, columns)[y] + random.randn(size, columns)
-    nodes = pd.DataFrame(x * 10.0 ** (np.arange(columns) % 3)).add_prefix("x").assign(id=range(size))
+    nodes = (
+        pd.DataFrame(x * 10.0 ** (np.arange(columns) % 3)).add_prefix("x").assign(id=range(size))
+    )
     nodes["label"] = np.where(np.arange(size) < 3 * shots, np.array(list("abc"))[y], "")
     edges = pd.DataFrame({"source": source, "target": target})
     return GraphFiles(nodes, edges, target="label"), np.array(list("abc"))[y]
 
 
 @pytest.mark.parametrize("shots", [1, 5, 20])
-@pytest.mark.parametrize(("within", "columns", "least"), [(0.9, 4, 0.9), (0.9, 0, 0.7), (0, 4, 0.55)])
+@pytest.mark.parametrize(
+    ("within", "columns", "least"), [(0.9, 4, 0.9), (0.9, 0, 0.7), (0, 4, 0.55)]
+)
 def test_the_shipped_weights_label_a_table(within, columns, least, shots):
     data, truth = table(within, columns, shots)
     assert (zoo.load("agentgfm-v2").predict(data)["prediction"] == truth).mean() > least
@@ -123,3 +130,23 @@ def test_generated_graphs_for_validation_are_not_trained_on():
     data = FewShot(target="c", generated=3, episodes=2)
     train, val = ([len(batch.x) for batch in data.dataloader(p, [])] for p in ("train", "val"))
     assert (len(train), len(val)) == (3, 1) and not set(train) & set(val)
+
+
+def test_one_example_of_each_of_two_classes_is_enough():
+    y = np.arange(200) % 2
+    nodes = pd.DataFrame(np.random.RandomState(0).randn(200, 4) + 3 * y[:, None]).add_prefix("x")
+    nodes = nodes.assign(id=range(200), label=["no", "yes", *[""] * 198])
+    edges = pd.DataFrame({"source": range(198), "target": range(2, 200)})
+    run, data = zoo.load("agentgfm-v2"), GraphFiles(nodes, edges, target="label")
+    for options in ({}, {"variant": "svd"}):
+        assert ((run.predict(data, model=options)["prediction"] == "yes") == y).mean() > 0.95
+
+
+def test_with_many_labels_a_rare_class_stays_rare():
+    rare = np.arange(1000) % 20 == 0
+    x = np.random.RandomState(0).randn(1000, 8) + 3 * rare[:, None] * (np.arange(8) < 2)
+    labels = np.where(np.arange(1000) < 500, np.where(rare, "rare", "usual"), "")
+    nodes = pd.DataFrame(x).add_prefix("x").assign(id=range(1000), label=labels)
+    edges = pd.DataFrame({"source": range(980), "target": range(20, 1000)})
+    found = zoo.load("agentgfm-v2").predict(GraphFiles(nodes, edges, target="label"))
+    assert ((found["prediction"] == "rare") == rare)[500:].mean() > 0.97

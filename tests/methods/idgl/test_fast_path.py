@@ -244,7 +244,9 @@ def test_a_narrow_graph_takes_tall_tiles(device):
 
 def test_the_recipe_on_the_gpus_path_takes_few_operations_and_reads_no_value(monkeypatch):
     monkeypatch.setattr(devices, "is_gpu", lambda _: True)
-    recipe = yaml.safe_load((ROOT / "configs/idgl/cora.yaml").read_text())["model"]["init_args"]
+    recipe = yaml.safe_load((ROOT / "configs/idgl/cora-paper.yaml").read_text())["model"][
+        "init_args"
+    ]
     data = InMemory(blobs(500, 20))
     model, (batch,) = IDGL(data.spec, **recipe), data.train_dataloader()
     for _ in range(2):  # the first step prepares the input graph

@@ -15,6 +15,7 @@ from zoo.tasks.prototypes import SHARPNESS, prototypes
 log = logging.getLogger(__name__)
 
 _RIDGE = 0.1
+_FEW = 20  # examples of a class
 _SURE = 3.0  # the logit that a multi-label head aims at
 
 
@@ -39,16 +40,22 @@ class Adapter(nn.Module):
     def solve(self, h: Tensor, y: Tensor, spec: Spec, crowd: Tensor, refinements: int) -> None:
         """Classes get their prototypes, refined by the `crowd`, and other targets a ridge.
 
+        Refined prototypes give way to a logistic regression once there are many examples, since
+        they would cut a large class in half beside a rare one.
+
         Shapes: h [R, d], y [R] or [R, C] with NaN for gaps, and crowd [N, d].
         """
         weight, bias = self.linear.weight, self.linear.bias
         if y.dim() == 1:
             examples, crowd = (F.normalize(precise(rows), dim=1) for rows in (h, crowd))
-            found, shift = prototypes(examples, y, len(bias), crowd, refinements)
+            if refinements and y.bincount().max() > _FEW and len(y.unique()) > 1:
+                found, shift = _logistic(examples, y, len(bias))
+            else:
+                found, shift = prototypes(examples, y, len(bias), crowd, refinements)
             # A class without an example starts below any cosine.
             absent = y.bincount(minlength=len(bias)) == 0
             weight.copy_(found * ~absent[:, None])
-            bias.copy_(shift[:, 0].clamp_min(-3 * SHARPNESS))
+            bias.copy_(shift[:, 0].masked_fill(absent, -3 * SHARPNESS))
             if absent.any():
                 names = some(spec["classes"][number] for number in absent.nonzero()[:, 0])
                 log.warning("Without a training example, these are never predicted: %s.", names)
@@ -68,3 +75,14 @@ class Adapter(nn.Module):
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
         self.alignment = state["alignment"]
+
+
+def _logistic(examples: Tensor, y: Tensor, classes: int) -> tuple[Tensor, Tensor]:
+    """Return weights [C, d] and biases [C, 1], on the scale of `prototypes`."""
+    from sklearn.linear_model import LogisticRegression
+
+    fitted = LogisticRegression(C=SHARPNESS, max_iter=500).fit(examples.cpu(), y.cpu())
+    rows = torch.column_stack([torch.tensor(fitted.coef_), torch.tensor(fitted.intercept_)])
+    rows = torch.cat([-rows, rows]) / 2 if len(rows) == 1 else rows
+    full = examples.new_zeros(classes, rows.size(1)).index_copy(0, y.unique(), rows.to(examples))
+    return full[:, :-1] / SHARPNESS, full[:, -1:]

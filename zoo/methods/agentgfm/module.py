@@ -26,7 +26,7 @@ from zoo.layers.memo import Memo
 from zoo.layers.sparse import Pattern, SparseMatrix
 from zoo.methods.agentgfm.adapter import Adapter
 from zoo.methods.agentgfm.mixing import MixingEncoder, on_sphere
-from zoo.methods.agentgfm.network import Encoded, Encoder
+from zoo.methods.agentgfm.network import Encoded, Encoder, trace_of
 from zoo.methods.agentgfm.options import AgentGFMOptions
 from zoo.tasks import prototypes
 from zoo.tasks.heads import read_out
@@ -145,7 +145,8 @@ class AgentGFM(Method):
     def trace(self, kind: type, batch: Data, **options: Any) -> Any:
         if kind is not HaltingTrace or not self.options.uses_encoder:
             return None
-        return self._encode(batch, record=True).trace
+        encoded = self._encode(batch, record=True)
+        return encoded.trace or trace_of(self.options.steps, encoded.rounds)
 
     def _encode(self, batch: Data, mask: bool = False, record: bool = False) -> Encoded:
         scoring = self.trainer_stage not in (None, "fit")

@@ -16,7 +16,7 @@ from zoo.methods.agentgfm.propagation import AgentPropagation, Round, SmallMLP
 
 @dataclass
 class Encoded:
-    """h [N, d], the weighted losses of a training step, and the records if they were asked for."""
+    """h [N, d], the weighted losses of a training step, and if asked, its `rounds` or `trace`."""
 
     h: Tensor
     losses: dict[str, Tensor] = field(default_factory=dict)
@@ -63,7 +63,6 @@ class Encoder(nn.Module):
                 out.losses["reconstruction"] = missed.abs().sum(1).mean()
             means = zip(WEIGHTED_LOSSES, torch.stack(terms).mean(0), strict=True)
             out.losses |= {name: self.weights[name] * mean for name, mean in means}
-        out.trace = _trace(self.options.steps, out.rounds) if record else None
         return out
 
     def embed(self, x: Tensor) -> Tensor:
@@ -78,7 +77,7 @@ class Encoder(nn.Module):
         return dropout(h, options.dropout, self.training)
 
 
-def _trace(steps: int, rounds: list[Round]) -> HaltingTrace:
+def trace_of(steps: int, rounds: list[Round]) -> HaltingTrace:
     return HaltingTrace(
         steps=steps,
         depth=torch.stack([done.depth for done in rounds]).long(),

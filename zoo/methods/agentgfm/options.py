@@ -99,10 +99,11 @@ class AgentGFMOptions(RoundOptions, KNNOptions, PresetOptions):
     encoder: Literal["paper", "mixing"] = "paper"
     """`mixing` is ours, and is that of `agentgfm-v2`. It reads `AlignedFeatures`, and learns from
     the `episodes` of `FewShot`. There `hidden_channels` is the width of its gates, and
-    `key_channels` that of a node's state. Of the ablations it has the first four, where
-    `no_channel_selection` weighs all axes alike and `no_feedback` has q = ½."""
+    `key_channels` that of a node's state. Its ablations are `no_reception`, `no_halting`,
+    `no_channel_selection`, which weighs all axes alike, and `no_feedback`, which has q = ½."""
     refinements: int = option(0, at_least=0, at_most=100)
-    """Move the prototypes so many times towards the items that they attract. This is ours."""
+    """Move the prototypes so many times towards the items that they attract. This is ours. On
+    labelled data with over 20 examples of a class, a logistic regression replaces them."""
     hidden_channels: int = by_preset(32, classic=128)
     key_channels: int = by_preset(8, classic=32)
     gate_channels: int = by_preset(4, classic=16)

@@ -1,0 +1,29 @@
+# IDGL-ANCH on CiteSeer, with the authors' settings.
+seed_everything: 42
+patience: 100
+trainer:
+  max_epochs: 10000
+model:
+  class_path: zoo.IDGL
+  init_args:
+    anchors: 1400
+    hidden_channels: 16
+    heads: 4
+    threshold: 0.2
+    input_share: 0.6
+    refined_share: 0.5
+    smoothness: 0.5
+    connectivity: 0.1
+    sparsity: 0.2
+    tolerance: 2.0e-3
+    max_refinements: 10
+    dropout: 0.5
+    refinement_dropout: 0.0
+    lr: 0.01
+    weight_decay: 5.0e-4
+    metric: loss
+    preset: classic
+data:
+  class_path: datamodules.Benchmark
+  init_args:
+    name: CiteSeer
