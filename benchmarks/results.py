@@ -61,7 +61,7 @@ def idgl(results: Results) -> Lines:
             recipes = {"IDGL-ANCH": f"{data}/idgl"}
         lines = []
         for title, name in (recipes | {m: f"{data}/{m}" for m in ("GCN", "Trees")}).items():
-            found = results(name.lower(), seeds)
+            found = results(name.lower(), 1 if name == "Digits/idgl" else seeds)  # which is slow
             costs = ([run[key] for run in found] for key in ("seconds", "peak_memory_mb"))
             lines.append([title, *scores(found), *(f"{statistics.median(c):.0f}" for c in costs)])
         yield from group([data], lines)
