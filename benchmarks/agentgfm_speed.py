@@ -62,13 +62,13 @@ def ratios() -> Iterator[str]:
 
 
 def score_physics(weights: str) -> tuple[float, float]:
-    start = time.perf_counter()
+    start = time.process_time()
     with (
         tempfile.TemporaryDirectory() as os.environ["ZOO_CACHE_DIR"],
         contextlib.redirect_stdout(io.StringIO()),
     ):
         assert not zoo(["test", "--ckpt_path", weights, "--data.target", "Physics"])
-    return time.perf_counter() - start, peak_memory_mb()
+    return time.process_time() - start, peak_memory_mb()
 
 
 def pretraining_step(weights: str) -> float:

@@ -9,7 +9,7 @@ model:
   init_args:
     hidden_channels: 32
     heads: 1
-    threshold: 0.15
+    threshold: 0.0
     input_share: 0.1
     refined_share: 0.1
     smoothness: 0.0
@@ -17,11 +17,13 @@ model:
     max_refinements: 1
     dropout: 0.5
     refinement_dropout: 0.5
-    input_dropout: 0.0
+    input_dropout: 0.5
     lr: 0.03
     weight_decay: 0.0005
     schedule: cosine
     preset: classic
+    input_layer: true
+    rescale: true
 data:
   class_path: datamodules.Benchmark
   init_args:

@@ -113,7 +113,9 @@ def table_columns(x: Tensor) -> list[int]:
     """
     if x.size(1) <= FEW_COLUMNS:
         return list(range(x.size(1)))
-    filled, (low, high) = x.count_nonzero(0) > len(x) / 2, x.aminmax(dim=0)
+    # In blocks, since counting copies its input as 64-bit integers.
+    entries = torch.stack([rows.count_nonzero(0) for rows in x.split(2**12)]).sum(0)
+    filled, (low, high) = entries > len(x) / 2, x.aminmax(dim=0)
     weighed = high[~filled & (high != 1) & (high > 0)]
     if len(weighed) > FEW_COLUMNS:
         counts = torch.equal(weighed, weighed.round())
