@@ -11,6 +11,7 @@ from scipy.stats import rankdata
 from torch import Tensor
 from torch_geometric.data import Data
 
+from datamodules.precompute.context import count_filled
 from datamodules.precompute.step import Step
 from datamodules.precompute.svd import principal_axes
 
@@ -43,9 +44,8 @@ class AlignedFeatures(Step):
     def compute(self, graph: Data) -> dict[str, Tensor]:
         x, (low, high) = graph.x, graph.x.aminmax(dim=0)
         varies = (low < high) & (not self.featureless)
-        filled = sum(rows.count_nonzero(dim=0) for rows in x.split(_ROWS_AT_ONCE))
         words = varies & (low >= 0)
-        words &= (words & ((2 * filled < len(x)) | (high <= 1))).sum() > _FEW
+        words &= (words & ((2 * count_filled(x) < len(x)) | (high <= 1))).sum() > _FEW
         blocks = [_tf_idf(_sparse(x)[:, words.numpy()])] if words.any() else []
         if (numbers := varies & ~words).any():
             blocks.append(_on_a_sphere(x[:, numbers].numpy()))

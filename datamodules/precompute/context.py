@@ -104,6 +104,12 @@ class Context(Step):
         return {"context": context.to(device)}
 
 
+def count_filled(x: Tensor) -> Tensor:
+    """Return how many entries of each column are not 0. Shapes: [N, D] -> [D]."""
+    # In blocks, since counting copies its input as 64-bit integers.
+    return torch.stack([rows.count_nonzero(0) for rows in x.split(2**12)]).sum(0)
+
+
 def table_columns(x: Tensor) -> list[int]:
     """Return the columns of `x` [N, D] that read as a table's, and so are worth describing.
 
@@ -113,9 +119,7 @@ def table_columns(x: Tensor) -> list[int]:
     """
     if x.size(1) <= FEW_COLUMNS:
         return list(range(x.size(1)))
-    # In blocks, since counting copies its input as 64-bit integers.
-    entries = torch.stack([rows.count_nonzero(0) for rows in x.split(2**12)]).sum(0)
-    filled, (low, high) = entries > len(x) / 2, x.aminmax(dim=0)
+    filled, (low, high) = count_filled(x) > len(x) / 2, x.aminmax(dim=0)
     weighed = high[~filled & (high != 1) & (high > 0)]
     if len(weighed) > FEW_COLUMNS:
         counts = torch.equal(weighed, weighed.round())
