@@ -29,7 +29,6 @@ import zoo
 from datamodules import InMemory
 
 ROOT = Path(__file__).parents[1]
-TESTS = ("gpu_paths", "devices", "methods", "collections", "ddp")
 MODELS = (*rivals.TWINS, "MLP", "GCN", "SAGE", "GAT", "GIN", "GPS")
 RECIPES = ("IDGL", "GPM", "FGL")  # the methods that have one for Cora
 CLASSES, BUDGET = 7, 0.5
@@ -140,10 +139,9 @@ def shown(measured: tuple[float, float, int] | None) -> tuple[str, str]:
 
 
 def tests(faults: list[str]) -> Iterator[str]:
-    files = [f"tests/test_{name}.py" for name in TESTS]
     workers = min(4, os.cpu_count() or 1)
     command = [sys.executable, "-m", "pytest", "-q", f"-n{workers}", "-k", "on_a_gpu or two_gpus"]
-    if subprocess.run([*command, *files], cwd=ROOT, check=False).returncode:
+    if subprocess.run(command, cwd=ROOT, check=False).returncode:
         faults.append("The GPU tests failed.")
     yield ""
 

@@ -44,6 +44,7 @@ COMMANDS = {
     "IDGL-ANCH": f"fit --model IDGL {CLASSIC} --trainer.max_epochs 3 --data.num_neighbors [5,5]",
     "IDGL-ANCH-whole": f"fit --model IDGL {CLASSIC} --trainer.max_epochs 2 {FEW_ANCHORS}",
     "GSSC": f"fit --model GSSC {CLASSIC} --trainer.max_epochs 3 --data.num_neighbors [5,5]",
+    "GSSC-whole": f"fit --model GSSC {CLASSIC} --trainer.max_epochs 2 --diagnostics 0",
     "FGL": f"fit --model FGL {CLASSIC} --trainer.max_epochs 3",
     "AgentGFM": "test --ckpt_path agentgfm-base",
 }

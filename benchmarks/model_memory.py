@@ -19,20 +19,28 @@ import zoo
 from datamodules import InMemory
 from zoo.core.memory import Size
 
-# Method, nodes, directed edges, edge features, options.
+CLASSIC = {"preset": "classic"}
+# Method, nodes, directed edges, edge features, options. Without a preset, the data chooses `table`.
 CASES: list[tuple[str, int, int, int, dict[str, Any]]] = [
-    ("GCN", 200_000, 200_000, 0, {}),
-    ("GAT", 50_000, 3_000_000, 0, {}),
-    ("GIN", 2_000, 300_000, 2, {}),
-    ("GSSC", 40_000, 40_000, 0, {"random_features": 4}),
-    ("GPS", 20_000, 20_000, 0, {}),
-    ("GPS", 2_000, 8_000, 0, {"attention_dropout": 0.1}),
-    ("GPM", 2_000, 8_000, 0, {"train_patterns": 64}),
-    ("GPM", 20, 80, 0, {"train_patterns": 1000, "hidden_channels": 16}),
-    ("IDGL", 20_000, 80_000, 0, {"max_refinements": 1}),
-    ("FGL", 30_000, 30_000, 0, {"hidden_channels": 512, "stage_epochs": 1}),
-    ("AgentGFM", 3_000, 60_000, 0, {}),
+    *((name, 100_000, 1_000_000, 0, {}) for name in ("MLP", "GCN", "SAGE", "GAT", "GIN")),
+    *((name, 40_000, 400_000, 0, {}) for name in ("GPS", "IDGL", "GSSC", "AgentGFM")),
+    ("GPM", 20_000, 200_000, 0, {}),
+    ("FGL", 40_000, 400_000, 0, {"stage_epochs": 1}),
+    ("GCN", 200_000, 200_000, 0, CLASSIC),
+    ("GAT", 50_000, 3_000_000, 0, CLASSIC),
+    ("GIN", 2_000, 300_000, 2, CLASSIC),
+    ("GSSC", 40_000, 40_000, 0, CLASSIC | {"random_features": 4}),
+    ("GSSC", 300_000, 300_000, 0, CLASSIC | {"random_features": 4}),
+    ("GPS", 20_000, 20_000, 0, CLASSIC),
+    ("GPS", 2_000, 8_000, 0, CLASSIC | {"attention_dropout": 0.1}),
+    ("GPM", 2_000, 8_000, 0, CLASSIC | {"train_patterns": 64}),
+    ("GPM", 20, 80, 0, CLASSIC | {"train_patterns": 1000, "hidden_channels": 16}),
+    ("IDGL", 20_000, 80_000, 0, CLASSIC | {"max_refinements": 1}),
+    ("IDGL", 40_000, 400_000, 0, CLASSIC),
+    ("FGL", 30_000, 30_000, 0, CLASSIC | {"hidden_channels": 512, "stage_epochs": 1}),
+    ("AgentGFM", 3_000, 60_000, 0, CLASSIC),
 ]
+_FEW = {"GPM": {"train_patterns": 4}}
 
 
 def _megabytes(field: str) -> float:
@@ -41,25 +49,33 @@ def _megabytes(field: str) -> float:
     return int(found[1]) * 1024 / 1e6
 
 
+def _graph(nodes: int, edges: int, width: int) -> Data:
+    index, y = torch.randint(nodes, (2, edges // 2)), torch.randint(3, (nodes,))
+    attributes = torch.randn(edges // 2, width) if width else None
+    return Data(torch.randn(nodes, 8), index, attributes, y)
+
+
 def measure(name: str, nodes: int, edges: int, width: int, options: dict) -> tuple[float, float]:
     """Return the estimate, and how far one step raises the process's memory, in MB."""
     logging.disable(logging.WARNING)
     torch.manual_seed(0)
-    index, y = torch.randint(nodes, (2, edges // 2)), torch.randint(3, (nodes,))
-    attributes = torch.randn(edges // 2, width) if width else None
-    data = InMemory(Data(torch.randn(nodes, 8), index, attributes, y))
-    model = getattr(zoo, name)(data.spec, preset="classic", **options)
+    data = InMemory(_graph(nodes, edges, width))
+    model = getattr(zoo, name)(data.spec, **options)
+    model.warmup_epochs = 0
     data.precompute(model.precompute_steps())
-    torch.optim.Adam(model.parameters())  # its imports are no part of the step
     extras = ("logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary")
     quiet = dict.fromkeys(extras, False)
-    trainer = Trainer(accelerator="cpu", max_steps=1, limit_val_batches=0, **quiet)
+    trainer, first = (
+        Trainer(accelerator="cpu", max_steps=1, limit_val_batches=0, **quiet) for _ in range(2)
+    )
+    # Imports and compiled kernels are no part of the step.
+    small = InMemory(_graph(min(nodes, 300), min(edges, 900), width))
+    first.fit(getattr(zoo, name)(small.spec, **options | _FEW.get(name, {})), small)
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
     before = _megabytes("VmRSS")
     trainer.fit(model, data)
-    return 4 * model.estimate_memory(Size.of(data, model, True)).floats / 1e6, _megabytes(
-        "VmHWM"
-    ) - before
+    estimate = 4 * model.estimate_memory(Size.of(data, model, True)).floats / 1e6
+    return estimate, _megabytes("VmHWM") - before
 
 
 def peaks() -> Iterator[str]:

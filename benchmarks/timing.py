@@ -58,4 +58,6 @@ def main(description: str | None, *tables: Callable[[], Iterator[str]]) -> None:
     torch.set_num_threads(options.threads)
     for name in options.parts:
         torch.manual_seed(0)
-        print(*parts[name](), "", sep="\n", flush=True)
+        for line in parts[name]():
+            print(line, flush=True)
+        print()

@@ -8,6 +8,7 @@ later writer tells a leftover from work in progress.
 import errno
 import os
 import re
+import time
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -22,6 +23,7 @@ _NAME = 50  # only a name's end is kept, or a long one would pass the file syste
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _SCRATCH = re.compile(rf"(\.[0-9a-f]{{{_TAG}}}-)(.+)", re.DOTALL)
 _LOCK = "writer.lock"
+_PAUSES = (0.01, 0.05, 0.2, 0.7)  # seconds
 
 
 @contextmanager
@@ -46,7 +48,7 @@ def atomic_path(path: Path, *, mask: int = 0, durable: bool = True) -> Iterator[
             yield scratch
             if durable:
                 _flush(scratch, os.O_RDWR)
-            scratch.replace(path)
+            _replace(scratch, path)
         except OSError as error:
             if error.errno not in _NO_ROOM:
                 raise
@@ -59,6 +61,16 @@ def atomic_path(path: Path, *, mask: int = 0, durable: bool = True) -> Iterator[
     if durable:
         with suppress(OSError):  # Windows and some network drives cannot flush a folder
             _flush(path.parent, os.O_RDONLY)
+
+
+def _replace(scratch: Path, path: Path) -> None:
+    """Windows refuses while the file is open, as it is for a moment under a virus scanner."""
+    for pause in _PAUSES:
+        with suppress(PermissionError):
+            scratch.replace(path)
+            return
+        time.sleep(pause)
+    scratch.replace(path)
 
 
 def remove_scratch(folder: Path, is_ours: Callable[[str], bool]) -> None:

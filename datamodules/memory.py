@@ -32,7 +32,7 @@ def total_memory() -> int:
 
 def _limit_files() -> Iterator[Path]:
     """Those of this process's control groups, of version 1 or 2, and of all groups above them."""
-    lines = _GROUPS.read_text().splitlines() if _GROUPS.is_file() else []
+    lines = _GROUPS.read_text("utf-8").splitlines() if _GROUPS.is_file() else []
     for _, controllers, group in (line.split(":", 2) for line in lines):
         # In a container, the top of the mount is its own group, whatever the path says.
         path = PurePosixPath(group.lstrip("/"))

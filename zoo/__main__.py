@@ -21,6 +21,8 @@ class _SiblingFinder:
 
 if __name__ == "__main__":
     sys.meta_path.insert(0, _SiblingFinder())
+    for stream in (sys.stdout, sys.stderr):  # on Windows, a pipe is cp1252 and lacks most letters
+        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     from zoo.cli.main import main
 
     sys.exit(main(sys.argv[1:]))

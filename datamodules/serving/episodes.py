@@ -63,7 +63,7 @@ def cut_piece(whole: Data, limit: int | None, random: np.random.RandomState) -> 
     if limit is None or size <= limit:
         return copy(whole)
     if "ptr" in whole:
-        order = torch.from_numpy(random.permutation(len(whole.y)))
+        order = torch.from_numpy(random.permutation(len(whole.y))).long()
         fitting = int((whole.ptr.diff()[order].cumsum(0) <= limit).sum())
         items = order[: max(fitting, 1)]
         nodes, owner, ptr = select_runs(whole.ptr, items)

@@ -52,7 +52,7 @@ class Shuffler:
         order = np.random.RandomState([self.seed, self.epoch]).permutation(len(items))
         self.random = np.random.RandomState([self.seed, self.epoch, self.rank.number, 1])
         self.epoch += 1  # for loops that never call set_epoch
-        return items[self.rank.share(torch.from_numpy(order))]
+        return items[self.rank.share(torch.from_numpy(order).long())]
 
 
 Collate = Callable[[Tensor], Data]

@@ -1,6 +1,7 @@
 """`metrics.csv`: one row per epoch, whole after a resume."""
 
 import csv
+import logging
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,8 @@ from pytorch_lightning.utilities import rank_zero_only
 
 from datamodules import UsageError
 from zoo.records.tables import write_csv
+
+log = logging.getLogger(__name__)
 
 
 class MetricsFile(Logger):
@@ -57,4 +60,9 @@ class MetricsFile(Logger):
         logged = {name for row in self._rows.values() for name in row}
         names = ["epoch", *sorted(logged - {"epoch"})]
         rows = ([row.get(name, "") for name in names] for _, row in sorted(self._rows.items()))
-        write_csv(self.path, names, rows)
+        try:
+            write_csv(self.path, names, rows)
+        except PermissionError:  # on Windows, a spreadsheet holds the file that it shows
+            if not self.path.is_file():
+                raise
+            log.warning("%s is not up to date. Close any program that has it open.", self.path)

@@ -102,8 +102,8 @@ def _locked(folder: RunFolder) -> Iterator[None]:
         with lock:
             yield
     finally:
-        path.unlink(missing_ok=True)
-        with suppress(OSError):  # it has files
+        with suppress(OSError):  # a folder has files, or on Windows another fit has the lock open
+            path.unlink(missing_ok=True)
             for parent in made:
                 parent.rmdir()
 

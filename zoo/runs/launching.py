@@ -30,6 +30,7 @@ from zoo.runs.config import RunConfig
 from zoo.runs.trainers import bare_trainer
 
 Result = TypeVar("Result")
+_KILL = getattr(signal, "SIGKILL", signal.SIGTERM)  # on Windows, that ends a process at once
 
 
 @contextmanager
@@ -49,7 +50,7 @@ def launched(trainer: Trainer) -> Iterator[None]:
         yield
     except (Exception, KeyboardInterrupt) as error:
         if not ranks.is_shared(error):
-            launcher.kill(signal.SIGKILL)  # under NCCL, they would wait out the time-out
+            launcher.kill(_KILL)  # under NCCL, they would wait out the time-out
         elif trainer.local_rank > 0 and process.is_whole_program():
             # One process a machine reports. A failure here would get it killed before it has.
             raise SystemExit(0) from None

@@ -27,6 +27,7 @@ from zoo.runs.process import take_back_sigterm
 log = logging.getLogger(__name__)
 
 _SAVE_SECONDS = 5.0
+_LEAST_FALL = 1e-3  # of the loss, to renew the patience at an equal score
 _UNDEFINED = "%s is undefined, as the labels are too few or all alike. The loss selects instead."
 
 
@@ -43,6 +44,7 @@ class Recorder(Checkpoint):
         self.folder, self.config, self.patience = folder, config, config["patience"]
         self.metrics, self.calibrator = MetricsFile(folder.metrics), Calibrator()
         self._best: list[float] | None = None
+        self._renewed: list[float] | None = None  # the rank that last renewed the patience
         self._waited = 0
         self._latest: dict[str, Any] = {}  # the latest validation's epoch, rank and scores
         self._chosen = self._latest  # the same of `best.ckpt`
@@ -71,7 +73,7 @@ class Recorder(Checkpoint):
 
     def on_save_checkpoint(self, trainer: Trainer, model: Any, checkpoint: dict[str, Any]) -> None:
         own = checkpoint.setdefault("zoo", {})
-        selection = {"best": self._best, "waited": self._waited}
+        selection = {"best": self._best, "renewed": self._renewed, "waited": self._waited}
         own.update(config=self.config, selection=selection, seconds=self.seconds)
         if weights.same(self._scored, checkpoint["state_dict"]):
             _add_validation(own, self._latest, self.calibrator.errors)
@@ -81,6 +83,7 @@ class Recorder(Checkpoint):
     def on_load_checkpoint(self, trainer: Trainer, model: Any, checkpoint: dict[str, Any]) -> None:
         selection = _selection(model, checkpoint)
         self._best, self._waited = selection.get("best"), selection.get("waited", 0)
+        self._renewed = selection.get("renewed", self._best)
         self._new_config = checkpoint["zoo"].get("config") != self.config
         self._was_stopped = checkpoint["zoo"].get("stopped", False)
         self.metrics.restart_at(checkpoint_format.epochs_done(checkpoint))
@@ -190,8 +193,9 @@ class Recorder(Checkpoint):
         rank = [float(warm), score if model.mode == "max" else -score, -scores["val/loss"]]
         self._latest = {"epoch": trainer.current_epoch, "rank": rank, "scores": scores}
         if not self._trained:  # a run that goes on counts as if it had never ended
-            if self._best is None or rank > self._best:
-                self._best, self._waited = rank, 0
+            self._best, last = max(rank, self._best or rank), self._renewed
+            if last is None or rank > [*last[:2], last[2] + _LEAST_FALL]:
+                self._renewed, self._waited = rank, 0
             else:
                 self._waited += warm and not weights.averaging_lies_ahead(trainer)
             self._stop_if_patience_is_spent(trainer)

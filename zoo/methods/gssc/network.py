@@ -10,6 +10,7 @@ from datamodules.graph import edge_bounds
 from zoo.layers.encoders import EdgeEncoder, NodeEncoder
 from zoo.layers.memo import Memo
 from zoo.layers.messages import Edges
+from zoo.layers.recompute import recomputed
 from zoo.methods.gssc.basis import Basis, Tiling
 from zoo.methods.gssc.block import Block
 from zoo.methods.gssc.convolution import Spectrum
@@ -18,6 +19,7 @@ from zoo.methods.gssc.local import PNA_EDGE_CHANNELS
 from zoo.methods.gssc.options import GSSCOptions
 
 _EDGE_SCALE = 4.0  # a kernel between neighbours is small beside the edge's own embedding
+_MOST_KEPT = 2**26  # nodes × width × blocks; beyond it, their activations take over 3 GB
 
 
 class GSSCNetwork(nn.Module):
@@ -39,6 +41,7 @@ class GSSCNetwork(nn.Module):
         self.blocks = nn.ModuleList(Block(options, last=i == depth - 1) for i in range(depth))
         on_edges = options.edge_kernel and options.global_branch
         self.edge_kernel = nn.Linear(r, edge_width, bias=False) if on_edges else None
+        self._entries = width * depth * (depth > 1)
         self._edges: Memo[Edges] = Memo()
         self._basis: Memo[Basis] = Memo()
 
@@ -46,10 +49,16 @@ class GSSCNetwork(nn.Module):
         """Return the embeddings, [N, m]."""
         edges, spectrum = self.prepare(batch)
         x, e, states = self.nodes(batch), self._embed_edges(batch, spectrum), []
+        again = torch.is_grad_enabled() and self.recomputes(len(x))
         for block in self.blocks:
-            x, e = block(x, e, edges, spectrum)
+            given = x, e, edges, spectrum
+            x, e = recomputed(block, *given) if again else block(*given)
             states += [x] if self.jump is not None else []
         return x if self.jump is None else self.jump(torch.cat(states, dim=1))
+
+    def recomputes(self, nodes: int) -> bool:
+        """Whether a training step keeps only each block's input, and runs the block again."""
+        return self.training and nodes * self._entries > _MOST_KEPT
 
     def prepare(self, batch: Data) -> tuple[Edges, Spectrum | None]:
         """Return what all layers share."""

@@ -76,7 +76,9 @@ class NodeColumns:
 
         x, categories = graph.x, getattr(graph, "node_categories", ())
         count = max(min(_SAMPLED_CELLS // len(self.wide), _SAMPLED_ROWS), 4 * self.components)
-        rows = torch.from_numpy(np.random.RandomState(0).permutation(len(x))[:count]).sort().values
+        rows = torch.from_numpy(
+            np.sort(np.random.RandomState(0).permutation(len(x))[:count])
+        ).long()
         sample = self._unit(one_hot(x[rows].cpu(), categories).float()).numpy()
         matrix = sp.csr_array(sample) if np.count_nonzero(sample) < sample.size / 10 else sample
         _, values, axes = randomized_svd(matrix, self.components, n_iter=4, random_state=0)

@@ -120,4 +120,4 @@ def hidden_in_folds(
         rest = Data(graph.x, graph.edge_index[:, kept])
         rest.update({k: graph[k][kept] for k in ("edge_weight", "edge_attr") if k in graph})
         rows.append(Pairs(rest, nodes, seed)(pairs[fold]))
-    return torch.from_numpy(np.concatenate(folds)), torch.cat(rows)
+    return torch.from_numpy(np.concatenate(folds)).long(), torch.cat(rows)
