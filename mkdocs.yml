@@ -59,6 +59,7 @@ plugins:
 nav:
   - Home: index.md
   - Tutorial: tutorial.md
+  - Installing: installing.md
   - Guides:
       - Bring your data:
           - files.md
@@ -74,6 +75,7 @@ nav:
           - spreading.md
           - resuming.md
           - compare.md
+          - figures.md
           - wandb.md
       - Predict:
           - predicting.md
@@ -81,12 +83,14 @@ nav:
           - uncertainty.md
           - links.md
           - few-shot.md
+          - export.md
           - safety.md
       - Scale up:
           - large-graphs.md
           - gpu.md
           - scaling.md
       - Extend:
+          - layers.md
           - extending.md
           - architecture.md
   - Methods:
@@ -107,6 +111,7 @@ nav:
       - reference/commands.md
       - reference/models.md
       - reference/sources.md
+      - reference/layers.md
       - reference/steps.md
       - reference/callbacks.md
       - reference/contract.md

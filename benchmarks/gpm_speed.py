@@ -43,7 +43,7 @@ def measure(plain: bool, scale_mode: str) -> tuple[float, float, float]:
     data = Benchmark("Cora")
     model = GPM(data.spec, preset="classic", hidden_channels=256, scale_mode=scale_mode)
     if plain:
-        model.network.forward = partial(reference.embed, model.network)
+        model.network.embed = partial(reference.embed, model.network)
     graph, optimizer = (
         data.precompute(model.precompute_steps()),
         torch.optim.AdamW(model.parameters()),

@@ -61,7 +61,7 @@ def layer_inputs(batch: Data, m: int) -> tuple[Tensor, Spectrum]:
 
 
 def compare_operators(title: str, batch: Data, m: int) -> str:
-    layer, (x, spectrum) = GSSCConv(m, R), layer_inputs(batch, m)
+    layer, (x, spectrum) = GSSCConv(m, R, None), layer_inputs(batch, m)
     z = reference.positions(batch.eigenvectors, spectrum.phi, batch.batch).detach().requires_grad_()
     return race(
         f"Operator, {title}",
@@ -108,7 +108,7 @@ def peak_bytes(work: Callable[[], object]) -> int:
 
 
 def scale_row(n: int) -> str:
-    layer, (x, spectrum) = GSSCConv(64, R), layer_inputs(random_graph(n), 64)
+    layer, (x, spectrum) = GSSCConv(64, R, None), layer_inputs(random_graph(n), 64)
     took = step(lambda: layer(x, spectrum))
     held = peak_bytes(lambda: layer(x, spectrum).sum().backward())
     return f"| {n:,} | {took * 1e3:.1f} | {held / 2**20:.1f} |"

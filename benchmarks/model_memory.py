@@ -17,28 +17,22 @@ from torch_geometric.data import Data
 
 import zoo
 from datamodules import InMemory
-from zoo.core.memory import Size
+from zoo.core.memory import Size, step_floats
 
 CLASSIC = {"preset": "classic"}
 # Method, nodes, directed edges, edge features, options. Without a preset, the data chooses `table`.
 CASES: list[tuple[str, int, int, int, dict[str, Any]]] = [
-    *((name, 100_000, 1_000_000, 0, {}) for name in ("MLP", "GCN", "SAGE", "GAT", "GIN")),
-    *((name, 40_000, 400_000, 0, {}) for name in ("GPS", "IDGL", "GSSC", "AgentGFM")),
-    ("GPM", 20_000, 200_000, 0, {}),
-    ("FGL", 40_000, 400_000, 0, {"stage_epochs": 1}),
-    ("GCN", 200_000, 200_000, 0, CLASSIC),
-    ("GAT", 50_000, 3_000_000, 0, CLASSIC),
-    ("GIN", 2_000, 300_000, 2, CLASSIC),
-    ("GSSC", 40_000, 40_000, 0, CLASSIC | {"random_features": 4}),
-    ("GSSC", 300_000, 300_000, 0, CLASSIC | {"random_features": 4}),
-    ("GPS", 20_000, 20_000, 0, CLASSIC),
-    ("GPS", 2_000, 8_000, 0, CLASSIC | {"attention_dropout": 0.1}),
-    ("GPM", 2_000, 8_000, 0, CLASSIC | {"train_patterns": 64}),
-    ("GPM", 20, 80, 0, CLASSIC | {"train_patterns": 1000, "hidden_channels": 16}),
-    ("IDGL", 20_000, 80_000, 0, CLASSIC | {"max_refinements": 1}),
-    ("IDGL", 40_000, 400_000, 0, CLASSIC),
-    ("FGL", 30_000, 30_000, 0, CLASSIC | {"hidden_channels": 512, "stage_epochs": 1}),
-    ("AgentGFM", 3_000, 60_000, 0, CLASSIC),
+    *((name, 60_000, 1_000_000, 0, {}) for name in ("MLP", "GCN", "SAGE", "GAT", "GIN", "GPM")),
+    *((name, 25_000, 400_000, 0, {}) for name in ("GPS", "IDGL", "GSSC", "AgentGFM")),
+    ("FGL", 25_000, 400_000, 0, {"stage_epochs": 1}),
+    ("GCN", 120_000, 600_000, 0, CLASSIC),
+    ("GIN", 4_000, 200_000, 2, CLASSIC),
+    ("GSSC", 50_000, 200_000, 0, CLASSIC | {"random_features": 4}),
+    ("GPS", 1_500, 9_000, 0, CLASSIC | {"attention_dropout": 0.1}),
+    ("GPM", 3_000, 30_000, 0, CLASSIC | {"train_patterns": 48}),
+    ("IDGL", 30_000, 200_000, 0, CLASSIC),
+    ("FGL", 20_000, 80_000, 0, CLASSIC | {"hidden_channels": 256, "stage_epochs": 1}),
+    ("AgentGFM", 2_000, 20_000, 0, CLASSIC),
 ]
 _FEW = {"GPM": {"train_patterns": 4}}
 
@@ -74,21 +68,22 @@ def measure(name: str, nodes: int, edges: int, width: int, options: dict) -> tup
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
     before = _megabytes("VmRSS")
     trainer.fit(model, data)
-    estimate = 4 * model.estimate_memory(Size.of(data, model, True)).floats / 1e6
+    estimate = 4 * step_floats(model, Size.of(data, model, True)) / 1e6
     return estimate, _megabytes("VmHWM") - before
 
 
 def peaks() -> Iterator[str]:
     # Freed blocks then go back to the system, as those of a graph near the limit would.
     os.environ["MALLOC_MMAP_THRESHOLD_"] = str(2**18)
-    yield "| Method | Nodes | Edges | Options | Estimate, MB | Peak, MB |"
-    yield "|---|--:|--:|---|--:|--:|"
+    yield "| Method | Nodes | Edges | Options | Estimate, MB | Peak, MB | Ratio |"
+    yield "|---|--:|--:|---|--:|--:|--:|"
     for name, nodes, edges, width, options in CASES:
         estimate, peak = alone(measure, name, nodes, edges, width, options)
         named = ", ".join(
             [f"`{k} {v}`" for k, v in options.items()] + ["edge features"] * bool(width)
         )
-        yield f"| {name} | {nodes:,} | {edges:,} | {named} | {estimate:,.0f} | {peak:,.0f} |"
+        figures = f"{estimate:,.0f} | {peak:,.0f} | {estimate / peak:.2f}"
+        yield f"| {name} | {nodes:,} | {edges:,} | {named} | {figures} |"
 
 
 if __name__ == "__main__":

@@ -71,7 +71,7 @@ def gssc(model: Any, batch: Data) -> Trainee:
 
 
 def gpm(model: Any, batch: Data) -> Trainee:
-    model.network.forward = partial(plain_gpm.embed, model.network)
+    model.network.embed = partial(plain_gpm.embed, model.network)
     return ours(model, batch)
 
 

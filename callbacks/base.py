@@ -6,6 +6,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from copy import copy
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -19,6 +20,9 @@ from torch import Tensor
 
 log = logging.getLogger(__name__)
 
+_DPI = 170
+_USUAL = 100  # epochs between reports
+_WITH_MEDIA = WandbLogger | TensorBoardLogger
 _FORMULA = ("=", "+", "-", "@")
 
 
@@ -38,17 +42,23 @@ class Report:
 class TraceLogger(Callback, ABC):
     """Turns one kind of trace into a report for every logger, and into files in `figures/`.
 
-    It runs on rank 0, in evaluation mode and on a forked random state, so it changes no score. It
-    sees training and validation labels only. A failure in it is a warning, not the end of the run.
+    It reports during a fit, after its last epoch, and after a test, which in a fit is of the best
+    checkpoint. It runs on rank 0, in evaluation mode and on a forked random state, so it changes no
+    score. It sees no test label. A failure in it is a warning, not the end of the run.
 
     Args:
-        every_n_epochs: Report after the first epoch, every so many epochs, and the last one.
+        every_n_epochs: Report at epoch 0 and then every so many. By default that is at epochs 0, 1,
+            2, 4 and so on up to 64, and then every 100.
+
+    Attributes:
+        draws: Whether the report at hand has a use for figures, which take the most time.
+        test_follows: Set where a test will replace the last epoch's figures.
     """
 
-    def __init__(self, every_n_epochs: int = 100) -> None:
-        if every_n_epochs < 1:
+    def __init__(self, every_n_epochs: int | None = None) -> None:
+        if every_n_epochs is not None and every_n_epochs < 1:
             raise ValueError(f"every_n_epochs must be at least 1, not {every_n_epochs}.")
-        self.every_n_epochs = every_n_epochs
+        self.every_n_epochs, self.draws, self.test_follows = every_n_epochs, True, False
         self._batches: dict[str, Any] = {}
         self._reported: int | None = None
 
@@ -57,6 +67,7 @@ class TraceLogger(Callback, ABC):
         """Ask `module.trace` for a record and summarise it; return None if it has none.
 
         `batches` holds the epoch's first "train" batch and, once there is one, a first "val" batch.
+        In a test both are the first test batch, with its labels blanked.
         """
 
     def on_train_batch_end(
@@ -72,18 +83,37 @@ class TraceLogger(Callback, ABC):
             self._batches["val"] = batch
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if trainer.current_epoch % self.every_n_epochs == 0:
-            self._run(trainer, pl_module, trainer.current_epoch)
+        epoch, every = trainer.current_epoch, self.every_n_epochs
+        if every is None and epoch < _USUAL:
+            if epoch.bit_count() <= 1:
+                self._run(trainer, pl_module, epoch, files=False)
+        elif epoch % (every or _USUAL) == 0:
+            self._run(trainer, pl_module, epoch)
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if self._reported != trainer.current_epoch - 1:
-            self._run(trainer, pl_module, trainer.current_epoch - 1)
+        last = trainer.current_epoch - 1
+        if self._reported != last or not (self.draws or self.test_follows):
+            self._run(trainer, pl_module, last, files=not self.test_follows)
         self._batches, self._reported = {}, None
 
-    def _run(self, trainer: Trainer, module: LightningModule, epoch: int) -> None:
+    def on_test_batch_end(
+        self, trainer: Trainer, module: Any, outputs: Any, batch: Any, batch_idx: int, *_: int
+    ) -> None:
+        if batch_idx == 0 and hasattr(module, "trace"):
+            self._batches = without_test_labels(batch, getattr(trainer, "datamodule", None))
+
+    def on_test_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._run(trainer, pl_module, None)
+        self._batches = {}
+
+    def _run(
+        self, trainer: Trainer, module: LightningModule, epoch: int | None, files: bool = True
+    ) -> None:
+        """An `epoch` of None is a test."""
         self._reported = epoch
         if not (trainer.is_global_zero and hasattr(module, "trace") and "train" in self._batches):
             return
+        self.draws = files or any(isinstance(one, _WITH_MEDIA) for one in trainer.loggers)
         modes = {part: part.training for part in module.modules()}
         devices = [module.device] if module.device.type == "cuda" else []
         try:
@@ -92,10 +122,26 @@ class TraceLogger(Callback, ABC):
             if report is not None:
                 _publish(report, trainer, epoch)
         except Exception as error:  # hours of training must not die of a figure
-            log.warning("%s failed at epoch %d: %r", type(self).__name__, epoch, error)
+            when = "in the test" if epoch is None else f"at epoch {epoch}"
+            log.warning("%s failed %s: %r", type(self).__name__, when, error)
         finally:
             for part, mode in modes.items():
                 part.training = mode
+
+
+def without_test_labels(batch: Any, data: Any) -> dict[str, Any]:
+    """Return a test batch as a report's `batches`, with the other labels of the data's graph."""
+    batch = copy(batch)
+    if (y := getattr(batch, "y", None)) is not None:
+        batch.y = torch.full_like(y, math.nan if y.is_floating_point() else -1)
+    batches = {"train": batch, "val": batch}
+    spec = getattr(data, "spec", {})
+    one_graph = spec.get("level") == "node" and not (spec["collection"] or "few_shot" in spec)
+    if one_graph and "n_id" not in batch and y is not None:
+        known = batches["known"] = copy(batch)
+        nodes = torch.cat([data.split.train, data.split.val])
+        known.target_index, known.y = nodes.to(y.device), data.graph.y[nodes].to(y)
+    return batches
 
 
 def known_labels(size: int, batches: dict[str, Any], device: torch.device) -> Tensor:
@@ -109,12 +155,13 @@ def known_labels(size: int, batches: dict[str, Any], device: torch.device) -> Te
     return labels
 
 
-def _publish(report: Report, trainer: Trainer, epoch: int) -> None:
+def _publish(report: Report, trainer: Trainer, epoch: int | None) -> None:
+    """A test's names start with `best/`, so that they continue no curve."""
     folder = Path(trainer.default_root_dir, "figures")
     files = {}
     for name, figure in report.figures.items():
         path = folder / f"{name.replace('/', '_')}.png"
-        if _replace(path, partial(figure.savefig, format="png", dpi=110), "Drawing"):
+        if _replace(path, partial(figure.savefig, format="png", dpi=_DPI), "Drawing"):
             files[name] = path
     for name, rows in report.tables.items():
         _replace(folder / f"{name.replace('/', '_')}.csv", partial(_write_table, rows), "Writing")
@@ -122,9 +169,10 @@ def _publish(report: Report, trainer: Trainer, epoch: int) -> None:
     # Histograms refuse NaN and infinity.
     samples = {name: v[v.isfinite()].float().cpu() for name, v in report.histograms.items()}
     samples = {name: values for name, values in samples.items() if len(values)}
-    step = trainer.global_step - 1  # the step under which Lightning logs this epoch
+    step = trainer.global_step - (epoch is not None)  # as Lightning logs this epoch
+    start, at = ("best/", {}) if epoch is None else ("", {"epoch": epoch})
     for logger in trainer.loggers:
-        logger.log_metrics({**numbers, "epoch": epoch}, step=step)
+        logger.log_metrics({start + name: v for name, v in numbers.items()} | at, step=step)
         if isinstance(logger, WandbLogger):
             import wandb
 
@@ -132,12 +180,12 @@ def _publish(report: Report, trainer: Trainer, epoch: int) -> None:
             media |= {name: wandb.Image(str(path)) for name, path in files.items()}
             for name, (header, *rows) in report.tables.items():
                 media[name] = wandb.Table([*map(str, header)], [*map(list, rows)])
-            logger.log_metrics({**media, "epoch": epoch}, step=step)
+            logger.log_metrics({start + name: v for name, v in media.items()} | at, step=step)
         elif isinstance(logger, TensorBoardLogger):
             for name, values in samples.items():
-                logger.experiment.add_histogram(name, values, step)
+                logger.experiment.add_histogram(start + name, values, step)
             for name in files:
-                logger.experiment.add_figure(name, report.figures[name], step, close=False)
+                logger.experiment.add_figure(start + name, report.figures[name], step, close=False)
 
 
 def _write_table(rows: list[Sequence[str | float]], path: Path) -> None:

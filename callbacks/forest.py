@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 from torch import Tensor
 
 from callbacks.base import Report, TraceLogger, known_labels
+from callbacks.drawing import ColumnFigure
 from callbacks.traces import ForestTrace
 
 _MAX_COMPARED = 16
@@ -41,7 +42,8 @@ class ForestLogger(TraceLogger):
             "forest/overlap": float(shared.nanmean()),
         }
         histograms = {"forest/node_depths": trace.depth[0], "forest/edge_scores": trace.scores}
-        return Report(numbers, histograms, {"forest/trees": _draw(trace, homophily, shared)})
+        figures = {"forest/trees": _draw(trace, homophily, shared)} if self.draws else {}
+        return Report(numbers, histograms, figures)
 
 
 def _homophily(ends: Tensor) -> float:
@@ -62,8 +64,8 @@ def _overlap(trace: ForestTrace) -> Tensor:
 
 
 def _draw(trace: ForestTrace, homophily: dict[str, float], shared: Tensor) -> Figure:
-    figure = Figure(figsize=(12, 3.8), layout="constrained")
-    bars, levels, grid = figure.subplots(1, 3)
+    figure = ColumnFigure(3.3)
+    bars, levels, grid = figure.subplot_mosaic("aa;bc").values()
     drawn = bars.bar(list(homophily), list(homophily.values()), color=["0.6", "C0", "C2"])
     bars.bar_label(drawn, fmt="%.2f")
     bars.set(title="Same-class edges", xlabel="among training and validation nodes", ylim=(0, 1.1))
@@ -71,7 +73,7 @@ def _draw(trace: ForestTrace, homophily: dict[str, float], shared: Tensor) -> Fi
         levels.plot(depth.bincount().tolist(), color="C2", alpha=0.5, linewidth=1)
     levels.set(title="Each tree's levels", xlabel="distance from the root", ylabel="nodes")
     figure.colorbar(grid.imshow(shared.tolist(), cmap="Greens", vmin=0, vmax=1))
-    grid.set(title="Share of edges in common", xlabel="tree", ylabel="tree")
+    grid.set(title="Edges in common", xlabel="tree", ylabel="tree")
     for axes in (levels, grid):
         axes.locator_params(integer=True, min_n_ticks=1)
-    return figure
+    return figure.finished()

@@ -4,15 +4,24 @@ import math
 from typing import Any
 
 import torch
+from matplotlib import colormaps
+from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from torch import Tensor
 
 from callbacks.base import Report, TraceLogger, known_labels
+from callbacks.drawing import ColumnFigure, places
 from callbacks.traces import GraphTrace
 
 Groups = dict[str, Tensor]  # [E] masks of the trace's edges
 _MAX_NODES = 1000
 _FIGURE_CELLS = 120
+_DRAWN_NODES, _DRAWN_DEGREE = 40, 4
+_STROKES: dict[str, dict[str, Any]] = {  # which differ in grey too
+    "kept": {"colors": "0.55", "linewidths": 0.8},
+    "gained": {"colors": "#0072b2", "linewidths": 1.4},
+    "lost": {"colors": "#d55e00", "linewidths": 1.1, "linestyles": "dashed"},
+}
 
 
 class GraphDeltaLogger(TraceLogger):
@@ -29,11 +38,15 @@ class GraphDeltaLogger(TraceLogger):
     def report(self, module: Any, batches: dict[str, Any]) -> Report | None:
         batch = batches["train"]
         size, device = batch.num_nodes, module.device
-        labels = known_labels(size, batches, device)
+        spec = getattr(module, "spec", {})
+        # A collection's other batches hold other graphs, and a graph's label is none of a node's.
+        own = {"train": batch} if spec.get("collection") else batches
+        labels = known_labels(size, {} if spec.get("level") == "graph" else own, device)
+        shown = _surroundings(batch, bool(spec.get("collection")))
         # Half of the sample is a fair draw for the counts; the rest adds labelled nodes.
         order = torch.randperm(size, generator=torch.Generator().manual_seed(0)).to(device)
         fair = order if size <= _MAX_NODES else order[: _MAX_NODES // 2]
-        nodes = torch.cat([fair, order[labels[order] >= 0][: _MAX_NODES // 2]]).unique()
+        nodes = torch.cat([fair, order[labels[order] >= 0][: _MAX_NODES // 2], shown]).unique()
         trace = module.trace(GraphTrace, batch, nodes=nodes, top=0)
         if trace is None:
             return None
@@ -56,8 +69,47 @@ class GraphDeltaLogger(TraceLogger):
             "graph/learned_weights": trace.learned_weight[after],
             "graph/learned_weights_on_input": trace.learned_weight[before],
         }
-        figure = _draw(trace, groups, labels, nodes, numbers)
-        return Report(numbers, histograms, {"graph/delta": figure})
+        report = Report(numbers, histograms)
+        if self.draws:
+            report.figures["graph/delta"] = _draw(trace, groups, labels, nodes, numbers)
+            report.figures["graph/edges"] = _draw_edges(trace, groups, labels, shown)
+        return report
+
+
+def _surroundings(batch: Any, many: bool) -> Tensor:
+    """Return the nodes whose edges are drawn: a small first graph, or a node and some near it."""
+    if many and batch.ptr[1] <= _DRAWN_NODES:
+        return torch.arange(int(batch.ptr[1]), device=batch.x.device)
+    if batch.edge_index is None or not batch.edge_index.numel():
+        return torch.zeros(1, dtype=torch.long, device=batch.x.device)
+    source, target = batch.edge_index
+    degree = target.bincount(minlength=batch.num_nodes)
+    centre = (degree - _DRAWN_DEGREE).abs().argmin()
+    near = source[target == centre]
+    nodes = torch.cat([centre[None], near[degree[near].argsort(stable=True)]])
+    return nodes[: max(1, int((degree[nodes].cumsum(0) <= _DRAWN_NODES // 2).sum()))]
+
+
+def _draw_edges(trace: GraphTrace, groups: Groups, labels: Tensor, shown: Tensor) -> Figure:
+    """The edges into the `shown` nodes, with the nodes of known classes in their colours."""
+    into, kinds = torch.isin(trace.edge_index[1], shown), dict(groups)
+    kinds["kept"] = groups["input"] & groups["learned"]
+    edges = {name: trace.edge_index[:, into & kinds[name]].T.tolist() for name in _STROKES}
+    most = _DRAWN_NODES * 2
+    at = places(shown.tolist(), [(u, v) for own in edges.values() for u, v in own[:most]])
+    figure = ColumnFigure(3.5)
+    axes = figure.add_subplot(title=f"The edges into {len(shown)} nodes, which are outlined")
+    for name, stroke in _STROKES.items():
+        lines = [(at[u], at[v]) for u, v in edges[name][:most]]
+        axes.add_collection(LineCollection(lines, label=f"{name} ({len(edges[name])})", **stroke))
+    classes, outlined = labels[list(at)].tolist(), set(shown.tolist())
+    colours = ["0.85" if c < 0 else colormaps["Set2"](c % 7) for c in classes]
+    widths = [float(node in outlined) for node in at]
+    x, y = zip(*at.values(), strict=True)
+    axes.scatter(x, y, 30, colours, edgecolors="black", linewidths=widths, zorder=3)
+    axes.set_axis_off()
+    figure.legend(loc="outside lower center", ncols=3, frameon=False)
+    return figure.finished()
 
 
 def _strongest(trace: GraphTrace, budget: Tensor) -> Tensor:
@@ -85,8 +137,8 @@ def _draw(
     source, target = cell[trace.edge_index]
     borders = cell[shown[1:][labels[shown].diff() != 0]].tolist()
 
-    figure = Figure(figsize=(12, 4.2), layout="constrained")
-    *maps, curve = figure.subplots(1, 3)
+    figure = ColumnFigure(3.7)
+    *maps, curve = figure.subplot_mosaic("ab;cc", height_ratios=[1.5, 1]).values()
     for axes, name in zip(maps, ("input", "learned"), strict=True):
         edges = groups[name] & (source >= 0) & (target >= 0)
         counts = (target[edges] * cells + source[edges]).bincount(minlength=cells**2)
@@ -95,12 +147,12 @@ def _draw(
             axes.axhline(border - 0.5, color="0.6", linewidth=0.5)
             axes.axvline(border - 0.5, color="0.6", linewidth=0.5)
         homophily = numbers[f"graph/homophily_{name}"]
-        about = "" if math.isnan(homophily) else f", homophily {homophily:.2f}"
+        about = "" if math.isnan(homophily) else f"\nhomophily {homophily:.2f}"
         axes.set(xticks=[], yticks=[], title=f"{name.capitalize()} graph{about}")
-        axes.set_xlabel("training and validation nodes, by class" if len(labelled) else "nodes")
-    curve.plot(range(1, len(trace.changes) + 1), trace.changes, marker="o")
-    curve.set(title="Change in the graph", xlabel="refinement", ylabel="relative squared change")
+        axes.set_xlabel("labelled nodes, by class" if len(labelled) else "nodes")
+    curve.plot(range(1, len(trace.changes) + 1), trace.changes, marker=".")
+    curve.set(title="Change in the graph", xlabel="refinement", ylabel="relative, squared")
     curve.locator_params("x", integer=True, min_n_ticks=1)
     if any(change > 0 for change in trace.changes):
         curve.set_yscale("log")
-    return figure
+    return figure.finished()

@@ -7,6 +7,7 @@ from matplotlib.figure import Figure
 from torch import Tensor
 
 from callbacks.base import Report, TraceLogger
+from callbacks.drawing import ColumnFigure
 from callbacks.traces import HaltingTrace
 
 _MAX_SAMPLES = 100_000
@@ -32,7 +33,8 @@ class HaltingLogger(TraceLogger):
                 values = getattr(trace, name)[number - 1].float()
                 report.numbers[f"halting/{name}_{number}"] = float(values.mean())
                 report.histograms[f"halting/{name}_values_{number}"] = _thinned(values)
-        report.figures["halting/steps"] = _draw(trace)
+        if self.draws:
+            report.figures["halting/steps"] = _draw(trace)
         return report
 
 
@@ -41,16 +43,16 @@ def _thinned(values: Tensor) -> Tensor:
 
 
 def _draw(trace: HaltingTrace) -> Figure:
-    figure = Figure(figsize=(14, 3.4), layout="constrained")
-    bars, *panels = figure.subplots(1, 5, width_ratios=[1.6, 1, 1, 1, 1])
+    figure = ColumnFigure(4.0)
+    bars, *panels = figure.subplot_mosaic("aa;bc;de", height_ratios=[1.6, 1, 1]).values()
     labels = [f"round {r}, mean {d.float().mean():.2f}" for r, d in enumerate(trace.depth, start=1)]
     bins = torch.arange(trace.fewest - 1, trace.steps + 1) + 0.5
     bars.hist([_thinned(depth) for depth in trace.depth], bins, density=True, label=labels)
     bars.set(title="Stopping step", xticks=bins[1:] - 0.5, ylabel="share", ylim=(0, 1.25))
-    bars.legend(loc="upper center", ncols=2, fontsize="small")
+    bars.legend(loc="upper center", ncols=2, frameon=False, fontsize=7, handlelength=1)
     for axes, (name, symbol) in zip(panels, _SYMBOLS.items(), strict=True):
         for values in map(_thinned, getattr(trace, name)):
             shares = values.histc(25, 0, 1) / max(len(values), 1)
-            axes.stairs(shares.tolist(), [edge / 25 for edge in range(26)], linewidth=1.5)
+            axes.stairs(shares.tolist(), [edge / 25 for edge in range(26)], linewidth=1)
         axes.set(title=f"{name.capitalize()} {symbol}")
-    return figure
+    return figure.finished()

@@ -6,6 +6,7 @@ from matplotlib import colormaps
 from matplotlib.figure import Figure
 
 from callbacks.base import Report, TraceLogger
+from callbacks.drawing import ColumnFigure
 from callbacks.traces import SpectrumTrace
 
 _MAX_POINTS = 1000
@@ -27,15 +28,16 @@ class SpectrumLogger(TraceLogger):
             report.numbers[f"spectrum/global_share_{layer}"] = share
             report.numbers[f"spectrum/gain_rms_{layer}"] = float(gain.square().mean().sqrt())
             report.histograms[f"spectrum/gain_{layer}"] = gain.flatten()
-        report.figures["spectrum/gains"] = _draw(trace)
+        if self.draws:
+            report.figures["spectrum/gains"] = _draw(trace)
         return report
 
 
 def _draw(trace: SpectrumTrace) -> Figure:
     terms = {"Global term": trace.gain, "Self term": trace.self_gain}
     gains = {title: gain for title, gain in terms.items() if gain is not None}
-    figure = Figure(figsize=(4.2 * (len(gains) + 1), 3.8), layout="constrained")
-    *panels, bars = figure.subplots(1, len(gains) + 1)
+    figure = ColumnFigure(1.6 * (len(gains) + 1))
+    *panels, bars = figure.subplots(len(gains) + 1)
     layers = range(1, len(trace.global_share) + 1)
     colours = [colormaps["viridis"](0.9 * layer / len(layers)) for layer in layers]
     shown = slice(None, None, 1 + len(trace.eigenvalues) // _MAX_POINTS)
@@ -49,6 +51,6 @@ def _draw(trace: SpectrumTrace) -> Figure:
         label = "gain" if shared else "gain, RMS over channels"
         axes.set(title=title, xlabel="eigenvalue", ylabel=label)
     bars.bar(layers, trace.global_share, color=colours)
-    bars.set(title="Global branch's share", xlabel="layer (colours as on the left)", ylim=(0, 1))
+    bars.set(title="Global branch's share", xlabel="layer (colours as above)", ylim=(0, 1))
     bars.locator_params(axis="x", integer=True)
-    return figure
+    return figure.finished()

@@ -4,6 +4,7 @@ A module offers them through `trace(kind, batch, **options)`, which returns a `k
 """
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -75,11 +76,15 @@ class PatternTrace:
         walks: [R, k, T] nodes, numbered within their graph, and −1 where a walk was cut.
         scales: [k], each slot's scale, in steps.
         attention: [R, k]; each row sums to 1.
+        atoms: If the first instance lies in a molecule, the symbol of each of its atoms.
+        bonds: That molecule's pairs of atoms.
     """
 
     walks: Tensor
     scales: Tensor
     attention: Tensor
+    atoms: Sequence[str] = ()
+    bonds: Sequence[tuple[int, int]] = ()
 
     def top(self, row: int, count: int | None = None) -> list[Pattern]:
         """Return an instance's distinct walks, the most attended first."""

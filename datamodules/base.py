@@ -20,7 +20,8 @@ from torch_geometric.data import Data
 
 import datamodules.privacy as privacy
 from datamodules.atomic import atomic_path
-from datamodules.cache import fingerprint
+from datamodules.cache import fingerprint, read_only
+from datamodules.carried import fingerprinted
 from datamodules.compat import NO_INSTANTIATOR
 from datamodules.data_options import DataOptions
 from datamodules.describe import check_fit, check_options, describe, fingerprint_edges
@@ -40,6 +41,7 @@ from datamodules.serving.loaders import (
     Condensed,
     GraphCollator,
     Rank,
+    Redrawn,
     suits_chunks,
 )
 from datamodules.serving.server import Server, attach
@@ -122,6 +124,15 @@ class GraphDataModule(Configurable, LightningDataModule, ABC):
     @abstractmethod
     def read(self, spec: Spec | None) -> GraphData:
         """Return a `NodeGraph` or a `GraphCollection`, encoded as a fitted `spec` says if given."""
+
+    @property
+    def redraws(self) -> bool:
+        """Whether each training epoch gets a new graph from `redraw`."""
+        return False
+
+    def redraw(self) -> GraphData:
+        """Return another draw of a random source, with the same items in the same order."""
+        return self.read(self.spec)
 
     # The arguments, and the files that they name
 
@@ -308,6 +319,7 @@ class GraphDataModule(Configurable, LightningDataModule, ABC):
         held = [graph.edge_index, graph.edge_weight, graph.edge_attr]
         if isinstance(graph, GraphCollection) and graph.graph_attr is not None:
             held.append(graph.graph_attr)
+        held += fingerprinted(graph.carried)
         return fingerprint(graph.features_with(graph.edge_index), *held, repr(attack))[:16]
 
     # A fitted model's say in how the data is read and split
@@ -446,7 +458,7 @@ class GraphDataModule(Configurable, LightningDataModule, ABC):
                 data, cutter = reading.attached[1], None
                 if sharding is not None:
                     sharding.check(graph, self._module)
-                    cutter = sharding.cutter(data, steps)
+                    cutter = sharding.cutter(data, steps, graph.carried)
             self._server = Server(graph, steps, data, cutter, self.split_seed)
         return self._server
 
@@ -488,12 +500,36 @@ class GraphDataModule(Configurable, LightningDataModule, ABC):
         if part != "predict":
             items, y, training = self._items(part), self._labels(), part == "train"
             loader = self._server_for(steps).loader(items, y, size, rank, training)
+            if training and self.redraws:
+                loader = Redrawn(
+                    loader, lambda: self._drawn(steps).loader(items, y, size, rank, True)
+                )
             loader.origin, condense = (self, part), getattr(self._module, "condense", None)
             return loader if condense is None else Condensed(partial(condense, loader, training))
         items = graph.predicted_items()
         if isinstance(graph, GraphCollection) and self._in_chunks(steps):
             return ChunkedBatches(rank.share(items), GraphCollator(graph, steps, None), size)
         return self._server_for(steps).loader(items, None, size, rank, training=False)
+
+    def _drawn(self, steps: tuple[Step, ...]) -> Server:
+        """Serve a new draw of the graph, under the first one's labels and split."""
+        first, drawn = self.graph, self.redraw()
+        require(
+            not (self.for_links or self.options.attacks),
+            "A random transform would draw the held-out or attacked edges again. Apply it once.",
+        )
+        of_graphs = isinstance(first, GraphCollection) and first.level == "graph"
+        same_sizes = not isinstance(first, GraphCollection) or first.ptr.equal(drawn.ptr)  # type: ignore[attr-defined]
+        require(
+            len(drawn.y) == len(first.y) and (of_graphs or same_sizes),
+            "The random transform changes the number of nodes, so their split cannot be kept.",
+        )
+        if drawn.edge_index is not None:
+            clean_graph(drawn, self.directed)
+        data, sharding = attach(drawn, steps, cached=False), self.sharding
+        with read_only():
+            cutter = sharding and sharding.cutter(data, steps, drawn.carried)
+        return Server(drawn, steps, data, cutter, self.split_seed)
 
     def examples_dataloader(self, every_label: bool) -> Batches:
         """On every rank, the training items, or all labelled ones but a standard split's test."""

@@ -5,8 +5,9 @@ import io
 import json
 import logging
 import os
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,7 @@ log = logging.getLogger(__name__)
 APPLICATION = "lightning-graph-zoo"
 Tensors = dict[str, Tensor]
 _DIGEST_BYTES = hashlib.sha256().digest_size
+_read_only = ContextVar("read_only", default=False)
 _NOT_STORED = "%s is not cached, and will be computed again; ZOO_CACHE_DIR moves the cache. %s"
 
 
@@ -39,6 +41,16 @@ def fingerprint(*contents: Tensor | Path | str | None) -> str:
         else:
             digest.update(repr(item).encode())
     return digest.hexdigest()
+
+
+@contextmanager
+def read_only() -> Iterator[None]:
+    """Within the block, this thread adds nothing to the cache."""
+    token = _read_only.set(True)
+    try:
+        yield
+    finally:
+        _read_only.reset(token)
 
 
 class Cache:
@@ -72,7 +84,7 @@ class Cache:
         privacy.restrict(path, mask)  # its input may have been public when it was made
         if (entry := _read(path)) is not None:
             return entry
-        if not keep:
+        if not keep or _read_only.get():
             return build()
         with ExitStack() as held:
             try:

@@ -11,6 +11,8 @@ import pyarrow.compute as pc
 import torch
 from torch import Tensor
 
+from datamodules.carried import Carried
+from datamodules.segments import offsets, select_runs
 from datamodules.spec import Level, TargetKind
 
 UNKNOWN = -1  # the part of an item that is in none
@@ -86,6 +88,7 @@ class GraphData:
         split_error: The same for the standard split.
         drift: A sentence for each column that is too unlike what a fitted model was trained on.
         notes: What the source understood, dropped and merged, as lines for the user.
+        carried: The other fields of a user's PyG graphs, which every batch gets too.
     """
 
     x: Tensor
@@ -107,6 +110,7 @@ class GraphData:
     split_error: str | None = None
     drift: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    carried: dict[str, Carried] = field(default_factory=dict)
     item_name: ClassVar[str] = "nodes"  # the plural that messages use
 
     def __post_init__(self) -> None:
@@ -301,19 +305,6 @@ class GraphCollection(GraphData):
 
     def predicted_items(self) -> Tensor:
         return self.ptr.diff().nonzero()[:, 0]
-
-
-def offsets(counts: Tensor) -> Tensor:
-    """Turn [K] counts into the [K + 1] bounds of consecutive runs."""
-    return torch.nn.functional.pad(counts.cumsum(0), (1, 0))
-
-
-def select_runs(ptr: Tensor, runs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """List the chosen runs of `ptr`: their members, each member's place in `runs`, new bounds."""
-    counts = ptr[runs + 1] - ptr[runs]
-    bounds, owner = offsets(counts), torch.repeat_interleave(counts)
-    shift = (ptr[runs] - bounds[:-1]).index_select(0, owner)
-    return shift + torch.arange(len(owner), device=ptr.device), owner, bounds
 
 
 def edge_bounds(edge_index: Tensor, ptr: Tensor) -> Tensor:

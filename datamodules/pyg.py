@@ -6,6 +6,7 @@ from copy import copy
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch_geometric.data import Data
@@ -13,8 +14,9 @@ from torch_geometric.data import Data
 import datamodules.limits as limits
 from datamodules.edges import degree_features
 from datamodules.errors import UsageError, require
-from datamodules.graph import GraphCollection, NodeGraph, Split, kind_of_classes, no_labels, offsets
+from datamodules.graph import GraphCollection, NodeGraph, Split, kind_of_classes, no_labels
 from datamodules.memory import is_out_of_memory
+from datamodules.segments import offsets
 from datamodules.spec import Level, TargetKind
 from datamodules.splitting.listed import from_masks
 
@@ -40,7 +42,7 @@ def join(graphs: Sequence[Data], level: Level | None = None) -> Data:
     edges = []
     for number, graph in enumerate(graphs):
         try:
-            index = _edges(graph, int(sizes[number]))["edge_index"]
+            index = checked_edges(graph, int(sizes[number]))["edge_index"]
         except UsageError as error:
             raise UsageError(f"Graph {number}: {error}") from None
         edges.append(sizes.new_empty(2, 0) if index is None else index + union.ptr[number])
@@ -77,7 +79,7 @@ def from_data(data: Data, kind: TargetKind | None, classes: Classes = None) -> N
     """Check a PyG graph and describe it; without a `kind`, as unlabelled. `data` is not changed."""
     if data.x is None and data.edge_index is not None and data.y is not None:
         data, size = copy(data), len(data.y)
-        data.x = degree_features(_edges(data, size)["edge_index"], size)
+        data.x = degree_features(checked_edges(data, size)["edge_index"], size)
     require(data.x is not None and data.x.dim() == 2, "The graph needs features x of shape [N, D].")
     require(data.x.numel(), f"The features x are empty: their shape is {list(data.x.shape)}.")
     x = as_features(data.x, "x")
@@ -88,7 +90,7 @@ def from_data(data: Data, kind: TargetKind | None, classes: Classes = None) -> N
         x=x,
         edge_attr=edge_attr,
         splits=_splits(data, len(x)),
-        **_edges(data, len(x)),
+        **checked_edges(data, len(x)),
         **(_labels(data.y, kind, classes) if kind else no_labels(len(x))),
     )
 
@@ -123,7 +125,8 @@ def _labels(y: Tensor, kind: TargetKind, classes: Classes) -> dict[str, Any]:
     return {"y": y, "target_kind": kind, "classes": classes or (), "targets": targets}
 
 
-def _edges(data: Data, size: int) -> dict[str, Any]:
+def checked_edges(data: Data, size: int) -> dict[str, Any]:
+    """Return the `edge_index` of a graph of `size` nodes, or None, and its `edge_weight`."""
     if data.edge_index is None:
         require("adj_t" not in data, "Give the edges as edge_index, not as adj_t.")
         require(data.edge_attr is None, "edge_attr needs an edge_index.")
@@ -154,11 +157,19 @@ def _splits(data: Data, size: int) -> list[Split]:
     return from_masks(*(masks.get(name, torch.zeros_like(rest)) for name in MASKS))
 
 
-def save_graphs(path: Path, graphs: Sequence[Data], parts: Parts) -> None:
-    """Write the fields that `InMemory` uses, each as one flat tensor, and no pickled class."""
-    fields = {}
-    for name in (*JOINED, "edge_index", *MASKS):
-        values = [None if (own := graph.get(name)) is None else _dense(own) for graph in graphs]
+def save_graphs(path: Path, graphs: Sequence[Data], parts: Parts, redrawn: bool = False) -> None:
+    """Write each field as one flat tensor or a list of texts, and no pickled class.
+
+    `redrawn` notes that the graphs are one draw of a random transform.
+    """
+    fields, texts = {}, {}
+    for name in sorted({name for graph in graphs for name in graph.to_dict()} - {"num_nodes"}):
+        given = [graph.get(name) for graph in graphs]
+        if all(type(own) is str for own in given):
+            texts[name] = given
+        if name not in JOINED and not all(map(_is_numeric, given)):
+            continue
+        values = [None if own is None else _dense(own) for own in given]
         if flat := [own.flatten() for own in values if own is not None]:
             shapes = [None if own is None else list(own.shape) for own in values]
             fields[name] = torch.cat(flat), shapes
@@ -166,10 +177,11 @@ def save_graphs(path: Path, graphs: Sequence[Data], parts: Parts) -> None:
     # A view would bring its whole storage along.
     split = parts and {str(name): _dense(items).clone() for name, items in parts.items()}
     with path.open("wb") as file:
-        torch.save({"fields": fields, "sizes": sizes, "split": split}, file)
+        beside = {"sizes": sizes, "split": split, "texts": texts, "redrawn": redrawn}
+        torch.save({"fields": fields, **beside}, file)
 
 
-def load_graphs(path: Path) -> tuple[list[Data], Parts]:
+def load_graphs(path: Path) -> tuple[list[Data], Parts, bool]:
     """Return what `save_graphs` was given."""
     require(path.is_file(), f"There is no file {path}.")
     try:
@@ -179,7 +191,10 @@ def load_graphs(path: Path) -> tuple[list[Data], Parts]:
             pieces = flat.split([0 if shape is None else math.prod(shape) for shape in shapes])
             for graph, piece, shape in zip(graphs, pieces, shapes, strict=True):
                 graph[name] = None if shape is None else piece.view(shape)
-        return graphs, stored["split"]
+        for name, texts in stored["texts"].items():
+            for graph, text in zip(graphs, texts, strict=True):
+                graph[name] = text
+        return graphs, stored["split"], stored["redrawn"]
     except Exception as error:  # another file fails in many ways
         if is_out_of_memory(error):
             raise
@@ -187,6 +202,11 @@ def load_graphs(path: Path) -> tuple[list[Data], Parts]:
             f"{path} is not a file of graphs that a run has stored. To use PyG data of your own, "
             "load it in Python, and give it as InMemory(data)."
         ) from error
+
+
+def _is_numeric(value: Any) -> bool:
+    is_array = isinstance(value, np.ndarray) and value.dtype.kind in "biuf"
+    return is_array or isinstance(value, Tensor | int | float | None)
 
 
 def _dense(values: Any) -> Tensor:

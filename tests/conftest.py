@@ -120,6 +120,7 @@ def wandb():
     for name in ("WANDB_API_KEY", "WANDB_IDENTITY_TOKEN_FILE", "WANDB_ENTITY", "WANDB_RUN_GROUP"):
         os.environ.pop(name, None)
     wandb.teardown()
+    wandb.run = None  # one that an earlier test left open would be taken for the next
     yield wandb
     wandb.teardown()
 

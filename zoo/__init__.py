@@ -12,10 +12,11 @@ if TYPE_CHECKING:
     from datamodules.errors import UsageError as UsageError
     from datamodules.options import by_preset as by_preset
     from datamodules.options import option as option
+    from zoo.api.comparisons import Comparison as Comparison
+    from zoo.api.comparisons import Comparisons as Comparisons
     from zoo.api.fitting import fit as fit
-    from zoo.api.results import Comparison as Comparison
-    from zoo.api.results import Run as Run
-    from zoo.api.results import load as load
+    from zoo.api.loading import load as load
+    from zoo.api.run import Run as Run
     from zoo.api.studies import compare as compare
     from zoo.api.studies import tune as tune
     from zoo.core.memory import Need as Need
@@ -57,7 +58,7 @@ MODELS = [name for name in __all__ if _HOMES[name].startswith("zoo.methods.")]
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("plugins", "testing"):
+    if name in ("nn", "plugins", "testing"):
         return import_module(f"zoo.{name}")
     if name not in __all__:
         raise AttributeError(f"module 'zoo' has no attribute {name!r}")

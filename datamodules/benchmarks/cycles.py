@@ -6,7 +6,7 @@ import torch
 from torch_geometric.data import Data
 
 from datamodules.cache import Cache, Tensors
-from datamodules.graph import offsets
+from datamodules.segments import offsets
 
 PARTS = (1500, 1000, 2500)
 _SHAPES = ((10, 6), (15, 6), (20, 5), (30, 5))  # nodes, degree

@@ -20,7 +20,7 @@ from torch_geometric.utils import to_undirected
 from datamodules.benchmarks.catalogue import Entry
 from datamodules.errors import require
 from datamodules.files.encoders import smiles
-from datamodules.graph import offsets
+from datamodules.segments import offsets
 
 _REBUILD: Any = np.empty(0).__reduce__()[0]  # what a pickled array calls
 

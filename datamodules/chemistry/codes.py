@@ -18,6 +18,14 @@ BOND_CATEGORIES = (5, 6, 2)
 Graphs = Mapping[str, np.ndarray]
 """The `x`, `edge_index`, `edge_attr` and `ptr` of some molecules, with each bond listed once."""
 
+_SYMBOLS = """
+H He Li Be B C N O F Ne Na Mg Al Si P S Cl Ar K Ca Sc Ti V Cr Mn Fe Co Ni Cu Zn Ga Ge As Se Br Kr
+Rb Sr Y Zr Nb Mo Tc Ru Rh Pd Ag Cd In Sn Sb Te I Xe Cs Ba La Ce Pr Nd Pm Sm Eu Gd Tb Dy Ho Er Tm Yb
+Lu Hf Ta W Re Os Ir Pt Au Hg Tl Pb Bi Po At Rn Fr Ra Ac Th Pa U Np Pu Am Cm Bk Cf Es Fm Md No Lr Rf
+Db Sg Bh Hs Mt Ds Rg Cn Nh Fl Mc Lv Ts Og ?
+"""
+ELEMENTS = _SYMBOLS.split()
+"""The symbol of each code of an element."""
 ORDERS = ("SINGLE", "DOUBLE", "TRIPLE", "AROMATIC")
 _DONORS = (1, 6, 7, 8, 9, 14, 15, 16, 17, 33, 34, 35, 52, 53)  # elements, of a dative bond
 

@@ -22,7 +22,7 @@ TERMS = 20  # Chebyshev polynomials; the later ones hold 0.03% of the longer wal
 PAGERANK_STEPS, DAMPING = 10, 0.85
 MAX_COLUMNS = 200
 FEW_COLUMNS = 100
-_ROUNDING = 1e-6
+ROUNDING = 1e-6
 _COLUMNS_AT_ONCE = 16  # one cache line
 _STATISTICS = (
     *("neighbours' mean", "mean two hops away", "neighbours' maximum", "neighbours' minimum"),
@@ -176,10 +176,10 @@ class _Walks:
         limit = torch.from_numpy((self._stationary @ v.numpy())[self._component]).float()
         nearby, region = limit.clone(), torch.zeros_like(v)
         # Where a column is constant, only rounding would be left, and a network would scale it up.
-        rest = (v - limit).masked_fill_((v - limit).abs() <= _ROUNDING * limit.abs(), 0)
+        rest = (v - limit).masked_fill_((v - limit).abs() <= ROUNDING * limit.abs(), 0)
         for order, term in enumerate(self._chebyshev(rest)):
-            nearby.add_(term, alpha=_coefficient(NEARBY, order))
-            region.add_(term, alpha=_coefficient(REGION, order))
+            nearby.add_(term, alpha=coefficient(NEARBY, order))
+            region.add_(term, alpha=coefficient(REGION, order))
         return nearby, region
 
     def _chebyshev(self, v: Tensor) -> Iterator[Tensor]:
@@ -190,7 +190,7 @@ class _Walks:
             yield latest
 
 
-def _coefficient(steps: int, order: int) -> float:
+def coefficient(steps: int, order: int) -> float:
     """Return cₖ in ((1 + λ) / 2)ᵗ = Σₖ cₖ Tₖ(λ)."""
     return math.comb(2 * steps, steps + order) / 4**steps * (2 if order else 1)
 

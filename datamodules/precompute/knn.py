@@ -40,6 +40,10 @@ class KNNGraph(Step):
     def __post_init__(self) -> None:
         self._bound("k", 1)
 
+    def forward(self, data: Data) -> Data:
+        data.edge_attr = data.edge_weight = None  # those of the edges that it replaces
+        return super().forward(data)
+
     def compute(self, graph: Data) -> dict[str, Tensor]:
         unit = F.normalize(graph.x, dim=1)
         size, k = len(unit), min(self.k, len(unit))

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from datamodules.chemistry import codes, descriptors
+from datamodules.chemistry import codes, descriptors, strings
 from datamodules.chemistry.pool import in_blocks
 from datamodules.errors import require
 from datamodules.graph import edge_bounds
@@ -30,6 +30,15 @@ class _OfMolecules(Step):
     reads = ("x", "edge_index", "edge_attr", "ptr")
 
     rdkit: str = field(default_factory=_rdkit_version, init=False, repr=False)
+
+    def forward(self, data: Data) -> Data:
+        if not isinstance(text := data.get("smiles"), str):
+            return super().forward(data)
+        # PyG's own codes differ from ours.
+        found = {k: torch.from_numpy(v) for k, v in strings.encode([text], False, False).items()}
+        require(len(found["x"]), f"{text!r:.60} does not parse as SMILES.")
+        own = Data(found["x"], found["ends"].T.long(), found["edge_attr"])
+        return data.update(self.compute(own))
 
     def _rows(self, graph: Data, title: str, work: Callable[[codes.Graphs], np.ndarray]) -> Tensor:
         given = [graph.get(name) for name in ("x", "edge_attr")]

@@ -1,23 +1,25 @@
 """What a method asks of its data."""
 
 import math
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from dataclasses import asdict, dataclass
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
-from torch_geometric.data import Data
+from torch_geometric.data import Batch, Data
+from torch_geometric.transforms import BaseTransform
 
 from datamodules.cache import Cache
 from datamodules.errors import require
 
 
 @dataclass(frozen=True)
-class Step(ABC):
+class Step(BaseTransform):
     """A pure function of the graph, run once and cached. Its fields are its parameters.
 
     A collection comes as the disjoint union of its graphs, with `ptr` [G + 1] bounding their nodes.
+    A step is also a PyG transform: `Eigenpairs(8)(data)` returns a copy of `data` with the results.
 
     Attributes:
         reads: The graph's tensors that the step needs. It sees no others, and they are its key.
@@ -49,6 +51,25 @@ class Step(ABC):
         """Run `compute` on the tensors that the step `reads`."""
         inputs = {name: graph.get(name) for name in self.reads}
         return self.compute(Data(num_nodes=graph.num_nodes, **inputs))
+
+    def forward(self, data: Data) -> Data:
+        """Attach the results of each graph alone, in shapes that PyG's `DataLoader` joins rightly.
+
+        That leaves out the `shared` ones. Nothing is cached.
+        """
+        if isinstance(data, Batch):
+            return Batch.from_data_list([self(graph) for graph in data.to_data_list()])
+        given = {name: data[name] for name in self.reads if name in data}
+        device = next((tensor.device for tensor in given.values()), None)
+        on_cpu = Data(**given, num_nodes=data.num_nodes).detach().cpu()
+        for name, result in self.compute_alone(on_cpu).items():
+            if name not in self.shared:
+                data[name] = result.to(device)
+        return data
+
+    def compute_alone(self, graph: Data) -> dict[str, Tensor]:
+        """`compute` for one of a user's own graphs, whose results will be joined with others'."""
+        return self.compute(graph)
 
     def run(self, graph: Data, cache: Cache) -> dict[str, Tensor]:
         """Return the results from the cache, and compute them if they are not there."""

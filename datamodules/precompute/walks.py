@@ -87,9 +87,13 @@ class Walks(Step):
         """Return the nodes [R, k, L + 1] of some rows' walks, and the edge to each, or −1."""
         choices, starts = batch.walk_choices[rows], rows[:, None]
         if "walk_starts" in batch:
-            starts = batch.ptr[starts] + batch.walk_starts[rows]
+            starts = ptr_of(batch).to(rows.device)[starts] + batch.walk_starts[rows]
         neighbours = Neighbours.of(batch.edge_index, batch.num_nodes)
         return neighbours.follow(starts.expand(choices.shape[:2]), choices)
+
+    def compute_alone(self, graph: Data) -> dict[str, Tensor]:
+        # The smallest type would differ from graph to graph.
+        return {name: result.int() for name, result in self.compute(graph).items()}
 
     def blank_choices(self, neighbours: Neighbours, graphs: int) -> np.ndarray:
         """Return zeros [rows, k, L], of the smallest type that can number any node's neighbours."""

@@ -14,10 +14,11 @@ from torch_geometric.utils import subgraph
 
 from datamodules.cache import Cache
 from datamodules.files.encoders.structure import width_in
-from datamodules.graph import GraphCollection, GraphData, one_hot, select_runs
+from datamodules.graph import GraphCollection, GraphData, one_hot
 from datamodules.precompute.aligned import AlignedFeatures
 from datamodules.precompute.step import Step
 from datamodules.precompute.svd import SVDFeatures
+from datamodules.segments import select_runs
 from datamodules.serving.loaders import Shuffler
 
 

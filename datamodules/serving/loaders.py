@@ -12,8 +12,9 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from datamodules.graph import GraphCollection, GraphData, edge_bounds, one_hot, select_runs
+from datamodules.graph import GraphCollection, GraphData, edge_bounds, one_hot
 from datamodules.precompute.step import Step
+from datamodules.segments import select_runs
 
 log = logging.getLogger(__name__)
 
@@ -101,6 +102,21 @@ class Condensed(Batches):
         kept = cache(make)
 
 
+class Redrawn(Batches):
+    """Training batches from a new loader in each epoch, which have the order of the `first`."""
+
+    def __init__(self, first: Batches, draw: Callable[[], Batches]) -> None:
+        vars(self).update(vars(first))
+        self._draw = draw
+
+    def __iter__(self) -> Iterator[Data]:
+        loader = self._draw()
+        assert self.sampler is not None and loader.sampler is not None
+        loader.sampler.set_epoch(self.sampler.epoch)
+        self.sampler.epoch += 1
+        yield from loader
+
+
 class GraphCollator:
     """Makes a collection's mini-batches, each one disjoint union with PyG's `batch` and `ptr`.
 
@@ -113,6 +129,11 @@ class GraphCollator:
         self._per_graph = {name for step in steps for name in step.per_graph}
         self._shared = {name for step in steps for name in step.shared}
         self._edge_ptr = edge_bounds(graphs.edge_index, graphs.ptr)
+        self._on_edges = {
+            name: field.whole(graphs.edge_index, len(graphs.x))
+            for name, field in graphs.carried.items()
+            if field.kind == "edges"
+        }
 
     def union(self, items: Tensor) -> tuple[dict[str, Tensor], Tensor, Tensor]:
         """Return some graphs' `edge_index`, `batch` and `ptr`, and their nodes and edges."""
@@ -132,7 +153,10 @@ class GraphCollator:
 
     def __call__(self, results: Mapping[str, Tensor], items: Tensor) -> Data:
         graphs, (union, nodes, edges) = self.graphs, self.union(items)
-        tensors = self.cut(results, items, nodes) | union
+        tensors = {name: values[edges] for name, values in self._on_edges.items()}
+        for name in graphs.carried.keys() - tensors.keys():
+            tensors[name] = graphs.carried[name].of(items, union["ptr"])
+        tensors |= self.cut(results, items, nodes) | union
         tensors["x"] = one_hot(graphs.x.index_select(0, nodes), graphs.node_categories)
         if graphs.edge_attr is not None:
             codes = graphs.edge_attr.index_select(0, edges)
@@ -153,7 +177,8 @@ class GraphCollator:
 def suits_chunks(graph: GraphData, steps: Sequence[Step]) -> bool:
     """Whether there is more than one chunk, and the steps give the same results chunk by chunk."""
     large = isinstance(graph, GraphCollection) and len(graph.x) > _NODES_AT_ONCE
-    return large and bool(steps) and all(step.graphwise for step in steps)
+    alone = (step.graphwise and graph.carried.keys().isdisjoint(step.reads) for step in steps)
+    return large and bool(steps) and all(alone)
 
 
 class ChunkedBatches(Batches):

@@ -20,16 +20,29 @@ from datamodules.splitting.pairs import distinct_keys, key_pairs, pair_keys
 _GIVEN = ("x", "edge_index", "edge_attr", "edge_weight", "ptr", "graph_attr")
 
 
-def attach(graph: GraphData, steps: Sequence[Step]) -> Data:
-    """Return the graph, without labels, with the results of `steps`."""
+def attach(graph: GraphData, steps: Sequence[Step], cached: bool = True) -> Data:
+    """Return the graph, without labels, with the results of `steps`.
+
+    One graph also has what it carries. In a collection the steps see that, and the batches get it.
+    """
     data = Data(graph.x, graph.edge_index, graph.edge_attr, edge_weight=graph.edge_weight)
     if isinstance(graph, GraphCollection):
         data.ptr, data.graph_attr = graph.ptr, graph.graph_attr
     elif isinstance(graph, NodeGraph) and graph.domains is not None:
         data.ptr, data.batch = graph.domains, torch.repeat_interleave(graph.domains.diff())
+    carried = {n: own.whole(graph.edge_index, len(graph.x)) for n, own in graph.carried.items()}
+    data.update(carried)
     for step in steps:
-        data.update(step.run(data, Cache()))
+        data.update(step.run(data, Cache()) if cached else step.compute_on(data))
+    for name in carried if isinstance(graph, GraphCollection) else ():
+        if data[name] is carried[name]:
+            del data[name]
     return data
+
+
+def results_in(data: Data) -> dict[str, Tensor]:
+    """Return the steps' results among what `attach` made of a collection."""
+    return {name: tensor for name, tensor in data if name not in _GIVEN}
 
 
 @dataclass(frozen=True)
@@ -57,8 +70,7 @@ class Server:
             return self.cutter.loader(items, y, size or 1, Shuffler(self.seed, rank), training)
         own = items if training else rank.share(items)
         if isinstance(graph, GraphCollection):
-            results = {name: tensor for name, tensor in self.data if name not in _GIVEN}
-            collate = partial(GraphCollator(graph, self.steps, y), results)
+            collate = partial(GraphCollator(graph, self.steps, y), results_in(self.data))
             return Batches(own, collate, size or GRAPHS_PER_BATCH, sampler)
         if not isinstance(graph, LinkGraph):
             return Batches(own, partial(self._targets, y, None), size, sampler if size else None)

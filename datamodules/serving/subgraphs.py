@@ -2,7 +2,7 @@
 
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 
@@ -14,15 +14,16 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from datamodules.cache import Cache
+from datamodules.carried import Carried, per_edge
 from datamodules.edges import clean, degrees
 from datamodules.errors import import_extra, require
-from datamodules.graph import GraphData, NodeGraph, offsets, select_runs
+from datamodules.graph import GraphData, NodeGraph
 from datamodules.precompute.step import Step
+from datamodules.segments import offsets, select_runs
 from datamodules.serving.loaders import Batches, Shuffler
 
 log = logging.getLogger(__name__)
 
-_PER_EDGE = ("edge_attr", "edge_weight")
 _TARGETS_PER_STEP = 1024
 _SMALLEST_PART = 8  # nodes; near one node a part, METIS fails
 
@@ -33,13 +34,13 @@ class Cutter(ABC):
     A unit is what batches are made of: a part, or a target node.
     """
 
-    def __init__(self, data: Data, steps: Sequence[Step]) -> None:
-        self._data = data
-        self._whole = {name for step in steps for name in (*step.per_graph, *step.shared)}
+    def __init__(self, data: Data, whole: Collection[str]) -> None:
+        """`whole` names the fields that every subgraph gets as they are."""
+        self._data, self._whole, self._per_edge = data, whole, per_edge(data)
         for name, tensor in data:
             require(
-                name in (*self._whole, *_PER_EDGE, "edge_index") or len(tensor) == len(data.x),
-                f"The precomputed {name!r} has no row per node, so no subgraph can be cut from it.",
+                name in (*whole, *self._per_edge, "edge_index") or len(tensor) == len(data.x),
+                f"The tensor {name!r} has no row per node, so no subgraph can be cut from it.",
             )
         self._place = torch.full((len(data.x),), -1)  # scratch: −1 outside of a call
 
@@ -83,7 +84,7 @@ class Cutter(ABC):
             if name in self._whole:
                 batch[name] = tensor
             elif name != "edge_index":
-                batch[name] = tensor.index_select(0, edges if name in _PER_EDGE else nodes)
+                batch[name] = tensor.index_select(0, edges if name in self._per_edge else nodes)
         batch.n_id, batch.row_index, batch.whole_size = nodes, targets, len(place)
         batch.whole_degree, batch.y = self._degrees[nodes], None if y is None else y[targets]
         return batch
@@ -117,8 +118,8 @@ class Cutter(ABC):
 class Parts(Cutter):
     """A batch is the union of some parts, with the edges between those, as in Cluster-GCN."""
 
-    def __init__(self, data: Data, steps: Sequence[Step], part: Tensor) -> None:
-        super().__init__(data, steps)
+    def __init__(self, data: Data, whole: Collection[str], part: Tensor) -> None:
+        super().__init__(data, whole)
         self._part, self._by_part = part, part.argsort(stable=True)
         self._bounds = offsets(part.bincount())
 
@@ -133,8 +134,8 @@ class Parts(Cutter):
 class Neighbourhoods(Cutter):
     """A batch is some targets and, for each hop, a sample of the new nodes' senders."""
 
-    def __init__(self, data: Data, steps: Sequence[Step], counts: Sequence[int]) -> None:
-        super().__init__(data, steps)
+    def __init__(self, data: Data, whole: Collection[str], counts: Sequence[int]) -> None:
+        super().__init__(data, whole)
         self._counts = counts
 
     def choose(self, units: Tensor, is_target: Tensor, random: RandomState) -> tuple[Tensor, ...]:
@@ -206,13 +207,17 @@ class Sharding:
         assert self.num_parts is not None
         return max(1, round(self.num_parts * nodes / (self.fitted_nodes or nodes)))
 
-    def cutter(self, data: Data, steps: Sequence[Step]) -> Cutter:
+    def cutter(self, data: Data, steps: Sequence[Step], carried: Mapping[str, Carried]) -> Cutter:
+        whole = {name for step in steps for name in (*step.per_graph, *step.shared)}
+        for name, field in carried.items():
+            if field.kind in ("rows", "objects") and len(field.values) != len(data.x):
+                whole.add(name)
         require(
             data.edge_index is not None,
             f"{self.option} needs edges, and neither the data nor the model has any.",
         )
         if self.num_parts is None:
-            return Neighbourhoods(data, steps, self.num_neighbors or ())
+            return Neighbourhoods(data, whole, self.num_neighbors or ())
         size, count = self.fitted_nodes or len(data.x), self._parts_of(len(data.x))
         require(
             self.num_parts * _SMALLEST_PART <= size,
@@ -224,7 +229,7 @@ class Sharding:
             source, target = part.int()[data.edge_index]
             kept = int((source == target).sum()) / len(source)
             log.info("The %d parts hold %.0f%% of the edges.", count, 100 * kept)
-        return Parts(data, steps, part)
+        return Parts(data, whole, part)
 
     def step(self, nodes: int, targets: int, batch_size: int) -> tuple[int, int]:
         """Return a low estimate of a batch's nodes, and the batches of an epoch."""

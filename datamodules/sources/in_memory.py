@@ -1,20 +1,25 @@
 """PyG `Data` objects as a datamodule."""
 
 import logging
+import random
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from copy import copy
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import torch
+from pytorch_lightning.utilities.seed import isolate_rng
 from torch_geometric.data import Batch, Data, Dataset, HeteroData
 from torch_geometric.data.data import BaseData
+from torch_geometric.transforms import Compose
 
 import datamodules.pyg as pyg
 from datamodules.atomic import atomic_path
 from datamodules.base import GraphDataModule
+from datamodules.carried import carried_by
 from datamodules.data_options import DataOptions
 from datamodules.errors import require, some
 from datamodules.files.columns import leaks, tensor_labels
@@ -23,6 +28,7 @@ from datamodules.files.encoders import drift
 from datamodules.files.tables import Frame, TableInput
 from datamodules.graph import GraphData, NodeGraph, Split
 from datamodules.options import REQUIRED, option
+from datamodules.precompute.step import Step
 from datamodules.spec import Spec, TargetKind
 from datamodules.splitting.listed import from_dict
 
@@ -39,6 +45,9 @@ class InMemoryOptions(DataOptions):
     data: str | Path | BaseData | Dataset | Iterable[Data] = option(REQUIRED, cli_type=str | Path)
     """A PyG `Data` with `x` and `y`, a list or a dataset of them, or the file in which a run has
     stored them."""
+    transform: Any = option(None, cli_type=type(None))
+    """A PyG transform for each graph, after any that the dataset has. If either is random, every
+    training epoch gets a new draw, while validation and test keep the first."""
     target_kind: TargetKind | None = None
     """What `y` holds. Defaults to the kind that a file of the same values gets."""
     classes: Sequence[str | int | float] | None = None
@@ -55,10 +64,11 @@ class InMemoryOptions(DataOptions):
 class InMemory(GraphDataModule):
     """One PyG graph or many.
 
-    `edge_index`, `edge_weight`, `edge_attr` and a single graph's masks are used if present, and
-    other tensors are named as left out. Among many graphs, `y` has a row per graph or per node. An
-    unlabelled row of `y` is −1, or NaN in floats; but −1 and +1 alone are two classes. Without `x`,
-    many graphs get a constant feature, and one graph its one-hot degrees.
+    `edge_index`, `edge_weight`, `edge_attr` and a single graph's masks are used if present. All
+    other fields, such as `pos` or `edge_type`, reach the batches for a method of your own. Among
+    many graphs, `y` has a row per graph or per node. An unlabelled row of `y` is −1, or NaN in
+    floats; but −1 and +1 alone are two classes. Without `x`, many graphs get a constant feature,
+    and one graph its one-hot degrees.
     """
 
     options: InMemoryOptions
@@ -71,6 +81,11 @@ class InMemory(GraphDataModule):
         require(not isinstance(data, pd.DataFrame), "Give a DataFrame as GraphFiles(nodes=table).")
         if isinstance(data, Batch) and (data.get("y") is None or len(data.y) != data.num_nodes):
             data = data.to_data_list()
+        self._transforms = [self.options.transform] if self.options.transform else []
+        if isinstance(data, Dataset) and data.transform is not None:
+            self._transforms.insert(0, (data := copy(data)).transform)
+            data.transform = None
+        require(all(map(callable, self._transforms)), "transform must be a PyG transform.")
         if self._file is None:
             self._given = [data] if isinstance(data, BaseData | Mapping) else list(data)  # type: ignore[arg-type]
             require(self._given, "InMemory needs at least one graph.")
@@ -93,19 +108,56 @@ class InMemory(GraphDataModule):
         stored = super().store_inputs(folder)
         if "data" in self.given_arguments and (self._given or self._parts is not None):
             stored["data"] = str(path := folder.absolute() / "data.pt")
+            stored |= {"transform": None}  # the file has its outputs
             stored |= {} if self._parts is None else {"split": None}  # the file's is the standard
             with atomic_path(path, mask=self.privacy_mask()) as scratch:
-                pyg.save_graphs(scratch, *self._contents)
+                pyg.save_graphs(scratch, self._first_draw, self._contents[1], self.redraws)
         return stored
 
     @cached_property
-    def _contents(self) -> tuple[list[Data], pyg.Parts]:
-        graphs, parts = (self._given, None) if self._file is None else pyg.load_graphs(self._file)
-        return graphs, parts if self._parts is None else self._parts
+    def _contents(self) -> tuple[list[Data], pyg.Parts, bool]:
+        """The graphs before any transform, their split, and whether they are a stored draw."""
+        graphs, parts, drawn = pyg.load_graphs(self._file) if self._file else (self._given, None, 0)
+        return graphs, parts if self._parts is None else self._parts, bool(drawn)
+
+    def _transformed(self) -> list[Data]:
+        graphs = self._contents[0]
+        # A clone, since a transform may write into the tensors.
+        return (
+            [Compose(self._transforms)(g.clone()) for g in graphs] if self._transforms else graphs
+        )
+
+    @cached_property
+    def _first_draw(self) -> list[Data]:
+        with isolate_rng(include_cuda=False):
+            _seed_all(self.split_seed)
+            return self._transformed()
+
+    @cached_property
+    def redraws(self) -> bool:  # type: ignore[override]
+        if not self._transforms:
+            return False
+        with isolate_rng(include_cuda=False):
+            _seed_all(self.split_seed ^ 1)
+            return not all(map(_same, self._first_draw, self._transformed()))
+
+    def redraw(self) -> GraphData:
+        return self._read(self._transformed(), self.spec)
+
+    def prepare_fit(self, steps: Sequence[Step], validating: bool) -> None:
+        if self._contents[2] and not self._transforms:
+            log.warning(
+                "These graphs are one draw of a random transform, which no file can hold. To draw "
+                "again in each epoch, give the data from Python."
+            )
+        super().prepare_fit(steps, validating)
 
     def read(self, spec: Spec | None) -> GraphData:
+        return self._read(self._first_draw, spec)
+
+    def _read(self, graphs: list[Data], spec: Spec | None) -> GraphData:
         fitted = None if spec is None or "new_target" in spec else spec
-        (graphs, parts), options = self._contents, self.options
+        parts, options = self._contents[1], self.options
         if self.for_links:
             require(len(graphs) == 1, "Link prediction needs a single graph with edges.")
             labels = options.target_kind or options.classes
@@ -127,7 +179,7 @@ class InMemory(GraphDataModule):
             graph.groups = group_tensor(graph.x)
         if isinstance(graph, NodeGraph) and fitted is None and not self.for_links:
             _refuse_copies(graph, options.keep)
-        self._name_unused(graph)
+        _carry(graphs, graph)
         return graph
 
     def _read_labelled(self, graphs: list[Data], spec: Spec | None) -> GraphData:
@@ -159,15 +211,32 @@ class InMemory(GraphDataModule):
         read.encoding["labels"] = coding
         return read
 
-    def _name_unused(self, graph: GraphData) -> None:
-        used = {*pyg.JOINED, "edge_index", *(pyg.MASKS if isinstance(graph, NodeGraph) else ())}
-        names = {name for own in self._given for name, v in own.items() if torch.is_tensor(v)}
-        if unused := some(sorted(names - used), 20):
-            graph.notes.append(f"Left out: {unused}")
-            log.warning(
-                "These tensors are left out: %s. To learn from them, join them to x or edge_attr.",
-                unused,
-            )
+
+def _seed_all(seed: int) -> None:
+    for start in (random.seed, np.random.seed, torch.default_generator.manual_seed):
+        start(seed)
+
+
+def _same(one: Data, other: Data) -> bool:
+    tensors = ((value, other.get(name)) for name, value in one if torch.is_tensor(value))
+    dense = ((a.to_dense().nan_to_num(), b.to_dense().nan_to_num()) for a, b in tensors)
+    return one.to_dict().keys() == other.to_dict().keys() and all(a.equal(b) for a, b in dense)
+
+
+def _carry(graphs: list[Data], graph: GraphData) -> None:
+    masks = pyg.MASKS if isinstance(graph, NodeGraph) else ()
+    graph.carried, left_out = carried_by(graphs, graph.edge_index, masks)
+    if graph.carried:
+        graph.notes.append(
+            f"Passed on, and read by no built-in model: {some(graph.carried, 20)}. To learn from "
+            "them, join them to x or edge_attr."
+        )
+    if left_out:
+        log.warning(
+            "These fields are left out, as not all graphs have them in one shape, or a batch uses "
+            "their names: %s.",
+            some(left_out, 20),
+        )
 
 
 def _refuse_copies(graph: NodeGraph, keep: Sequence[int]) -> None:

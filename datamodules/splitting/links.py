@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import torch
@@ -41,14 +42,16 @@ def hold_out(graph: NodeGraph, rule: SplitRule, known: Known | None = None) -> L
             held = dealer.fill(read_pairs(rule.table, graph, edges, rule.text_encoding))
         elif standard and graph.listed is not None and graph.listed.part is not None:
             held = dealer.as_listed(graph.listed, notes)
+        elif found := re.fullmatch(r"fold:(\d+)/(\d+)", text):
+            held = dealer.by_share(partial(_fold, *map(int, found.groups())), graph.listed, known)
         else:
             shares = "80/5/15" if text in ("none", "random") else text
             require(
                 re.fullmatch(SHARES, shares),
-                f"For links, split must be 'random', three shares such as 80/5/15, or a file of "
-                f"source,target,split; not {rule.choice!r}.",
+                f"For links, split must be 'random', three shares such as 80/5/15, a fold such as "
+                f"fold:0/10, or a file of source,target,split; not {rule.choice!r}.",
             )
-            held = dealer.by_share(cumulative(shares), graph.listed, known)
+            held = dealer.by_share(partial(_cut, cumulative(shares)), graph.listed, known)
         kept = ~among(listed, np.sort(pair_keys(torch.cat([held.val, held.test]), size)))
     require(kept.any(), f"The split {rule.choice} holds out every edge. Keep some, as in 85/0/15.")
     parts = [key_pairs(distinct_keys(listed[kept]), size), *held]
@@ -70,6 +73,7 @@ def hold_out(graph: NodeGraph, rule: SplitRule, known: Known | None = None) -> L
         metric="roc_auc" if graph.held_out is None else graph.metric,
         encoding=graph.encoding,
         drift=graph.drift,
+        carried=graph.carried,
         notes=notes,
     )
 
@@ -95,6 +99,17 @@ def fingerprint_pairs(graph: GraphData, *parts: Tensor) -> str:
     return fingerprint("\n".join(sorted(graph.ids)), *keys)[:16]
 
 
+def _cut(ends: np.ndarray, edges: np.ndarray) -> list[np.ndarray]:
+    return np.split(edges, np.rint(ends * len(edges)).astype(int))
+
+
+def _fold(number: int, folds: int, edges: np.ndarray) -> list[np.ndarray]:
+    require(folds >= 3, f"{folds} folds are too few: one tests, one validates and the rest train.")
+    require(number < folds, f"There is no fold {number}: the folds are 0 to {folds - 1}.")
+    distance = (np.arange(len(edges)) - number) % folds
+    return [edges[distance > 1], edges[distance == 1], edges[distance == 0]]
+
+
 def _without(keys: np.ndarray, known: np.ndarray) -> np.ndarray:
     return keys[~among(keys, known)]
 
@@ -118,13 +133,19 @@ class _Dealer:
         return _without(self._order.keys(pairs[pairs[:, 0] != pairs[:, 1]]), self._edges)
 
     def by_share(
-        self, ends: np.ndarray, listed: ListedPairs | None, known: Known | None
+        self,
+        cut: Callable[[np.ndarray], list[np.ndarray]],
+        listed: ListedPairs | None,
+        known: Known | None,
     ) -> HeldOut:
-        """Negatives are the pairs `listed` as no links, and drawn ones if those run out."""
+        """`cut` deals shuffled edges to the three parts.
+
+        Negatives are the pairs `listed` as no links, and drawn ones if those run out.
+        """
         order, edges = self._order, self._edges
         part = np.full(len(edges), -1) if known is None else known(order.pairs(edges))
         new = self._random.permutation(edges[part < 0])
-        dealt = np.split(new, np.rint(ends * len(new)).astype(int))
+        dealt = cut(new)
         val, test = (np.concatenate([edges[part == n], dealt[n]]) for n in (1, 2))
         count, given = len(val) + len(test), edges[:0]
         if listed is not None:

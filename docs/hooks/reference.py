@@ -30,12 +30,14 @@ from zoo.studies.options import CompareOptions, TuneOptions
 Blocks = Iterator[str]
 Exports = dict[str, Any]  # by dotted name, as a user imports it
 
-FUNCTIONS = ("fit", "load", "compare", "tune", "Run", "Comparison", "UsageError")
+FUNCTIONS = ("fit", "load", "compare", "tune", "Run", "Comparison", "Comparisons", "UsageError")
 CONTRACT = ("zoo.Method", "zoo.Output", "datamodules.GraphDataModule", "datamodules.Spec")
 UNEXPORTED = ("datamodules.graph.GraphData", "zoo.plugins")  # the graphs' base class, and a module
 # These also have public members that only the other packages call.
 MEMBERS = {
     "zoo.Comparison": "table results runs figures",
+    "zoo.Comparisons": "table results",
+    **{f"zoo.nn.{name}": "forward reset_parameters" for name in zoo.nn.__all__},
     "zoo.Size": "",
     "zoo.plugins": "models sources callbacks",
     "datamodules.Cache": "clear",
@@ -46,7 +48,7 @@ MEMBERS = {
     "datamodules.graph.GraphData": "",
 }
 OWN_OPTIONS = {"predict": PredictFlags, "compare": CompareOptions, "tune": TuneOptions}
-SIMPLE = ("dashboard", "list", "cache")  # the commands that describe no run
+SIMPLE = ("export", "dashboard", "list", "cache")  # the commands that describe no run
 
 
 def on_files(files: Files, config: MkDocsConfig) -> Files:
@@ -77,6 +79,7 @@ def pages() -> dict[str, Blocks]:
         "sources": configurable_page(
             "Sources", "data", GraphDataModule, subclasses(GraphDataModule)
         ),
+        "layers": layers(),
         "steps": page("Precompute steps", take(["datamodules.Step"]) | subclasses(Step)),
         "callbacks": page("Callbacks", take(n for n in left if n.startswith("callbacks."))),
         "contract": page("Extending the zoo", [*take(CONTRACT), *left, *UNEXPORTED]),
@@ -90,6 +93,14 @@ def page(title: str, names: Iterable[str]) -> Blocks:
             yield f"::: {name}\n    options:\n      members: {MEMBERS[name].split() or 'false'}"
         else:
             yield f"::: {name}"
+
+
+def layers() -> Blocks:
+    yield "# Layers"
+    for name in zoo.nn.__all__:
+        yield from list(page("", [f"zoo.nn.{name}"]))[1:]
+        if options := getattr(zoo.nn, name).options_class.declared:
+            yield options_table(options.values())
 
 
 def configurable_page(title: str, prefix: str, base: type, classes: Exports) -> Blocks:

@@ -181,7 +181,7 @@ def test_a_study_shows_one_bar_and_leaves_the_process_as_it_was(files, capfd):
             (list(warnings.filters), dict(os.environ), optuna.logging.get_verbosity()),
         )
 
-    os.environ["TTY_COMPATIBLE"] = "1"
+    os.environ["FORCE_COLOR"] = "1"
     before = state()
     zoo.compare(["MLP", "GCN"], files, seeds=2, trials=1, **QUICK)
     assert state() == before

@@ -171,7 +171,7 @@ def test_a_logger_is_idle_without_its_trace_and_a_failing_one_ends_nothing(caplo
 
 @pytest.mark.parametrize("name", ["IDGL", "GSSC", "GPM", "FGL", "AgentGFM"])
 def test_no_label_or_id_breaks_a_figure_a_log_line_or_a_bar(name, cli, monkeypatch):
-    monkeypatch.setenv("TTY_COMPATIBLE", "1")  # so that the bars are drawn
+    monkeypatch.setenv("FORCE_COLOR", "1")  # so that the bars are drawn
     odd = ["$\\frac{_$ <b>", "[/x] %s {0}", "名前\nимя"]
     rows = [[f"{odd[i % 3]}{i}", i % 3 + i / 50, i % 2, odd[i % 3]] for i in range(30)]
     write_rows("nodes.csv", [["id", "a", "[/b]", "$^$[/y]"], *rows])

@@ -27,7 +27,9 @@ def usual_umask(sandbox):
 def modes(*places):
     """Those of all that lies there."""
     paths = [path for place in map(Path, places) for path in (place, *place.rglob("*"))]
-    return {stat.S_IMODE(path.lstat().st_mode) for path in paths if not path.is_symlink()}
+    # A lock is empty, and older releases of filelock choose its mode themselves.
+    paths = [path for path in paths if not (path.is_symlink() or path.name.endswith(".lock"))]
+    return {stat.S_IMODE(path.lstat().st_mode) for path in paths}
 
 
 def test_a_run_with_its_figures_wandb_files_and_cache(cli, wandb, blank_figures):

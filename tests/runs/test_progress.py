@@ -11,7 +11,7 @@ from tests.support.helpers import WINE, read_rows
 
 @pytest.mark.parametrize("terminal", [True, False])
 def test_a_fit_ends_with_one_line_of_its_last_scores(terminal, cli):
-    os.environ["TTY_COMPATIBLE"] = str(int(terminal))
+    os.environ["FORCE_COLOR"] = str(int(terminal))
     said = cli(f"fit --model MLP {WINE} --trainer.max_epochs 30 --diagnostics 0 --run_dir r").err
     [line] = [line for line in said.split("\n") if re.search(r"epoch \d+/30", line)]
     last = float(read_rows("r/metrics.csv")[-1]["val/accuracy"])
@@ -20,7 +20,7 @@ def test_a_fit_ends_with_one_line_of_its_last_scores(terminal, cli):
 
 
 def test_a_bar_hides_those_within_it_and_leaves_no_thread(capsys):
-    os.environ["TTY_COMPATIBLE"] = "1"
+    os.environ["FORCE_COLOR"] = "1"
     threads = threading.enumerate()
     with progress.progress_bar("outer", 2, leave=True) as bar:
         with progress.progress("inner", 3) as advance:
@@ -41,6 +41,6 @@ def test_a_pipe_gets_a_line_after_each_pause(pause, said, capsys, caplog, monkey
         advance(1)
         advance(2)
     assert capsys.readouterr().err == said
-    os.environ["TTY_COMPATIBLE"] = "1"
+    os.environ["FORCE_COLOR"] = "1"
     with progress.progress("next", 3):
         assert capsys.readouterr().err.startswith("\rnext 0/3")  # and not on a second row

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from zoo.api.results import Run
+from zoo.api.run import Run
 from zoo.core.method import Method
 from zoo.runs import fitting
 from zoo.runs.building import build

@@ -5,10 +5,12 @@ from pathlib import Path
 from typing import Any
 
 from datamodules.errors import require
-from zoo.api.results import Comparison, Run
+from zoo.api.comparisons import Comparison, Comparisons
+from zoo.api.run import Run
 from zoo.runs.process import library_call
 from zoo.runs.settings import from_keywords
 from zoo.studies.compare import run_comparison
+from zoo.studies.datasets import run_on_each
 from zoo.studies.options import CompareOptions, TuneOptions
 from zoo.studies.tune import run_search
 
@@ -18,13 +20,16 @@ def compare(
     data: Any = None,
     *,
     recipes: Iterable[str | Path] | str | Path = (),
-    seeds: int = CompareOptions().seeds,
+    seeds: int | None = None,
+    grid: dict[str, Any] | str | Path | None = None,
+    datasets: Iterable[Any] | Mapping[str, Any] = (),
+    folds: int | None = None,
     splits: Iterable[int | str | Path] | int | str | Path = (),
     trials: int | None = None,
     search_space: dict[str, Any] | str | Path | None = None,
-    jobs: int = 1,
+    jobs: int | None = None,
     **options: Any,
-) -> Comparison:
+) -> Comparison | Comparisons:
     """Run models or recipes on the same splits, and rank them on validation.
 
     A run that fails becomes a row with the reason. After an interruption, the same call goes on
@@ -35,11 +40,17 @@ def compare(
         data: As for `fit`. Recipes may name their own.
         recipes: Config files. They must agree on the labels and the split.
         seeds: Runs of each model on each split, from seed 0 or `seed`. Each draws its own random
-            split, which all models share.
+            split, which all models share. The default is 5, or 1 with `folds`.
+        grid: Run each model with every combination of these values, such as
+            `{"model.num_layers": [1, 2], "model.dropout": [0, 0.5]}`.
+        datasets: In place of `data`: datamodules, benchmarks' names or config files. A dict names
+            them. The result is then a `Comparisons`.
+        folds: Cross-validate: each of so many folds tests once, while the next one validates.
         splits: Values of the data's `split`, or `"all"` for every standard split.
         trials: Tune each model first, with so many trials. The seeds then share one split.
         search_space: As for `tune`. Under a model's name, it holds that model's own changes.
-        jobs: Runs at once. They share the CPU's threads or the one GPU.
+        jobs: Runs at once. They share the CPU's threads or the one GPU. The default is 1, and with
+            `grid`, `datasets` or `folds` one for each core that the memory allows.
         **options: Those of `fit`, for every run, such as `max_epochs` or `model_options`.
             `run_dir` is the comparison's folder; by default it is named for settings and data.
 
@@ -51,10 +62,24 @@ def compare(
     )
     with library_call():
         lists = {"models": _listed(models), "recipes": _listed(recipes), "splits": _listed(splits)}
+        lists["datasets"] = dict(datasets) if isinstance(datasets, Mapping) else _listed(datasets)
         own = CompareOptions(
-            **lists, seeds=seeds, trials=trials, search_space=search_space, jobs=jobs
+            **lists,
+            grid=grid,
+            folds=folds,
+            seeds=seeds,
+            trials=trials,
+            search_space=search_space,
+            jobs=jobs,
         )
         settings = from_keywords(data=data, besides=own.declared, **options)
+        if own.datasets:
+            folder, done = run_on_each(own, settings)
+            for ranking, _ in done.values():
+                ranking.require_a_result()
+            return Comparisons(
+                folder, {k: Comparison(r, True, s.configs) for k, (r, s) in done.items()}
+            )
         ranking, study = run_comparison(own, settings)
         ranking.require_a_result()
         return Comparison(ranking, True, study.configs)

@@ -7,6 +7,7 @@ COMMANDS = {
     "predict": "Write a checkpoint's predictions, links, embeddings, patterns or learned graph.",
     "compare": "Run models or recipes on the same splits; rank them and write a report.",
     "tune": "Search a model's settings on validation; test the best and write it as a recipe.",
+    "export": "Write a checkpoint's network as a program that plain torch runs.",
     "precompute": "Fill the cache for a model and its data, without training.",
     "dashboard": "Save a W&B workspace with panels for the scores and the diagnostics.",
     "list": "Show the models, data sources, benchmarks, callbacks and recipes.",

@@ -13,7 +13,7 @@ from zoo.runs import interrupts
 _HANDLERS = {
     **{name: f"commands:{name}" for name in ("fit", "validate", "test", "precompute")},
     **{name: f"studies:{name}" for name in ("compare", "tune")},
-    **{name: f"{name}:run" for name in ("predict", "dashboard")},
+    **{name: f"{name}:run" for name in ("predict", "export", "dashboard")},
     "list": "overview:show_list",
     "cache": "overview:show_cache",
 }

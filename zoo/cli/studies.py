@@ -8,7 +8,9 @@ from dataclasses import replace
 from zoo.cli.arguments import parse
 from zoo.cli.commands import show_result
 from zoo.records.folder import RunFolder
+from zoo.records.paper_table import FILES
 from zoo.studies.compare import run_comparison
+from zoo.studies.datasets import run_on_each
 from zoo.studies.options import CompareOptions, TuneOptions
 from zoo.studies.tune import run_search
 
@@ -16,12 +18,21 @@ from zoo.studies.tune import run_search
 def compare(arguments: Sequence[str]) -> None:
     options, settings = parse("compare", arguments, CompareOptions)
     options = replace(options, models=" ".join(options.models).replace(",", " ").split())
-    ranking, _ = run_comparison(options, settings, f"python -m zoo compare {shlex.join(arguments)}")
-    print(ranking.as_text())
-    print(f"results: {ranking.folder / 'results.csv'}")
-    if (page := RunFolder(ranking.folder).report).is_file():
-        print(f"report: {page}")
-    ranking.require_a_result()
+    line = f"python -m zoo compare {shlex.join(arguments)}"
+    if options.datasets:
+        folder, done = run_on_each(options, settings, line)
+        rankings = {f"{name}\n": ranking for name, (ranking, _) in done.items()}
+    else:
+        rankings = {"": run_comparison(options, settings, line)[0]}
+        folder = rankings[""].folder
+    for heading, ranking in rankings.items():
+        print(heading + ranking.as_text())
+        if (page := RunFolder(ranking.folder).report).is_file():
+            print(f"report: {page}")
+    print(f"results: {folder / 'results.csv'}")
+    print(f"tables: {', '.join(str(folder / name) for name in FILES)}")
+    for ranking in rankings.values():
+        ranking.require_a_result()
 
 
 def tune(arguments: Sequence[str]) -> None:

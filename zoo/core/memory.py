@@ -1,6 +1,6 @@
 """Refuse a model that cannot fit in memory, before its weights or its inputs are made.
 
-The estimates err low, so that nothing that fits is refused. `benchmarks/model_memory.py` compares
+The estimates err a little low, so that what fits is not refused. `benchmarks/model_memory.py` compares
 them with measured peaks.
 """
 
@@ -98,11 +98,16 @@ def require_weights_fit(model: nn.Module, copies: int) -> None:
     require_memory(4 * copies * count, what, general_advice(model))
 
 
+def step_floats(model: Any, size: Size) -> float:
+    """Return how many numbers a `Method`'s step holds, with the rescaled copy of its inputs."""
+    return model.estimate_memory(size).floats + size.nodes * model.inputs.copied_width
+
+
 def require_step_fits(model: Any, size: Size, copies: int, precision: object, gpu: bool) -> None:
     """Refuse a `Method` whose weights, inputs and step do not fit together."""
     need, text = model.estimate_memory(size), str(precision)
     width = 8 if "64" in text else 2 if "16" in text else 4
-    step = width * (need.floats + copies * sum(p.numel() for p in model.parameters()))
+    step = width * (step_floats(model, size) + copies * sum(p.numel() for p in model.parameters()))
     edges = f" and {size.edges:,} directed edges" * bool(size.edges)
     what = f"A step of {type(model).__name__} on {size.nodes:,} nodes{edges}"
     advice = need.advice or general_advice(model)

@@ -15,12 +15,13 @@ from pytorch_lightning.utilities import rank_zero_only
 from torch import Tensor, nn
 from torch.optim import Adam, Optimizer
 from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
-from torch_geometric.data import Data
+from torch_geometric.data import Batch, Data
 
 from datamodules import GraphDataModule, Spec, Step
 from datamodules.errors import UsageError, require, require_choice
 from datamodules.fitted.records import Record
 from datamodules.options import Configurable, Option
+from datamodules.serving import plain_data
 from zoo import compat
 from zoo.core import checkpoint_format, fitted_data, hyperparameters, migrations, ranks, strategies
 from zoo.core.dry_build import quietly, shapes_of
@@ -112,6 +113,8 @@ class Method(Configurable, LightningModule, ABC):
     prepared_in_fit: ClassVar[str] = ""
     """What the method itself works out from the whole graph during a fit, in words. A method that
     has such a thing cannot take subgraphs, and `precompute` cannot prepare it."""
+    not_exportable = ""
+    """Why `export` cannot trace the method, in words, if that is known."""
     passes_vary: ClassVar[bool] = False
     """Whether the data decides how often a layer runs, which rules out `sync_batchnorm`."""
 
@@ -143,7 +146,8 @@ class Method(Configurable, LightningModule, ABC):
         self.task = Task(spec, chosen.class_weights, *form, paths)
         self.metric, self.named_metric = self.task.selecting_score(chosen.metric), chosen.metric
         self.ranked_by: str | None = None
-        self.register_buffer("seed", torch.randint(2**31, ()))
+        # Older releases of torch draw another number for a bound of 2³¹ itself.
+        self.register_buffer("seed", torch.randint(2**62, ()) % 2**31)
         self.inputs = chosen.inputs(spec, bool(self.uses_edge_weights))
         self.settled_options: dict[str, Any] = {}
         self.idle_options = chosen.idle_options(spec)
@@ -214,6 +218,25 @@ class Method(Configurable, LightningModule, ABC):
         """Raise a `UsageError` if the method cannot be fitted under this trainer's settings."""
 
     # What a method, or its user, calls
+
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        """Return `forward`'s `Output` for a datamodule's batch, and predictions for other PyG data.
+
+        Those are [R, C] probabilities, or values in the target's units, for the nodes or graphs in
+        their order. A link model gives the [R] probabilities of the pairs in `edge_label_index`.
+        """
+        data = arguments[0] if arguments else None
+        if not isinstance(data, Data) or "target_index" in data:
+            return super().__call__(*arguments, **options)
+        graphs = data.to_data_list() if isinstance(data, Batch) else [data]
+        batches = [graphs] if self.spec["collection"] else [[graph] for graph in graphs]
+        logits = [self._output(self.batch_of(each)).logits for each in batches]
+        return self.task.in_units(torch.cat(logits))
+
+    def batch_of(self, graphs: Sequence[Data]) -> Data:
+        """Return what `forward` takes for ordinary PyG graphs: cleaned, with the steps' results."""
+        require("few_shot" not in self.spec, "A pretrained encoder needs labels: use Run.predict.")
+        return plain_data.batch_of(graphs, self.spec, self.precompute_steps()).to(self.device)
 
     @classmethod
     def load_from_checkpoint(

@@ -90,6 +90,7 @@ MIGRATIONS = {
                 ("metric", "text_encoding", "num_parts", "num_neighbors")
             ),
             "datamodules.GraphFiles": {"link_column": None, "bipartite": None, "missing": None},
+            "datamodules.InMemory": {"transform": None},
             "datamodules.FewShot": {"generated": 0, "episodes": 0},
             "datamodules.Documents": {"split_column": None, "missing": None},
             "datamodules.Molecules": dict.fromkeys(

@@ -60,6 +60,11 @@ class Inputs(nn.Module):
         self.register_load_state_dict_post_hook(Inputs.forget)
 
     @property
+    def copied_width(self) -> int:
+        """The columns of the new `x`, or 0 if it is the old one."""
+        return self.width if self._columns or self._unit_rows else 0
+
+    @property
     def needs_fit(self) -> bool:
         return bool(self._columns) and not self.curves.any()
 
@@ -78,7 +83,7 @@ class Inputs(nn.Module):
 
     def forward(self, batch: Data) -> Data:
         """Return a shallow copy. A batch without `context` has it worked out from its edges."""
-        if not (self._columns or self._unit_rows):
+        if not self.copied_width:
             return batch
         joined = copy(batch)
         joined.x = self._joined(self._join, batch.x, self._context_of(batch))

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from zoo.compat import edit_count
+from zoo.layers.exporting import exporting
 
 T = TypeVar("T")
 
@@ -19,7 +20,7 @@ class Memo(Generic[T]):
 
     def __call__(self, build: Callable[..., T], *arguments: Any) -> T:
         tensors = [a for a in arguments if isinstance(a, Tensor)]
-        if any(t.requires_grad or t.is_inference() for t in tensors):
+        if exporting() or any(t.requires_grad or t.is_inference() for t in tensors):
             return build(*arguments)
         key = [(id(a), edit_count(a)) if isinstance(a, Tensor) else a for a in arguments]
         # Tensors made in inference mode cannot enter a later backward pass.

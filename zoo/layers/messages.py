@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from zoo.layers.adjoint import linear_map
+from zoo.layers.exporting import exporting
 
 
 class Ends:
@@ -18,6 +19,8 @@ class Ends:
     @cached_property
     def counts(self) -> Tensor:
         """[N] edges with this end at each node."""
+        if exporting():
+            return self.sum(torch.ones_like(self.index))
         return self.index.bincount(minlength=self.num_nodes)
 
     @cached_property
@@ -26,10 +29,13 @@ class Ends:
 
     def gather(self, x: Tensor) -> Tensor:
         """Shapes: [N, H] -> [E, H]."""
-        return linear_map(x, self._gather, self._sum)
+        return self._gather(x) if exporting() else linear_map(x, self._gather, self._sum)
 
     def sum(self, messages: Tensor) -> Tensor:
         """Shapes: [E, H] -> [N, H]."""
+        if exporting():
+            zeros = messages.new_zeros(self.num_nodes, *messages.shape[1:])
+            return zeros.index_add(0, self.index, messages)
         return linear_map(messages, self._sum, self._gather)
 
     def _gather(self, x: Tensor) -> Tensor:
@@ -51,6 +57,8 @@ class Edges:
 
     def spread(self, x: Tensor) -> Tensor:
         """Return Σ_v x_v over each node's sources, with no row per edge. Shapes: [N, H] twice."""
+        if exporting():
+            return self.target.sum(self.source.gather(x))
         return linear_map(x, partial(self._spread, 0), partial(self._spread, 1))
 
     def _spread(self, end: int, x: Tensor) -> Tensor:
@@ -63,7 +71,7 @@ class Edges:
 
 def gine_sum(x: Tensor, e: Tensor, edges: Edges) -> Tensor:
     """Return x_u + Σ_v ReLU(x_v + e_vu). Shapes: x [N, H], e [E, H] or [1, H] -> [N, H]."""
-    if len(e) == 1:  # a node sends the same message along all its edges
+    if not exporting() and len(e) == 1:  # a node sends the same message along all its edges
         return x + edges.spread(torch.relu_(x + e.to(x.dtype)))
     return x + edges.target.sum(torch.relu_(edges.source.gather(x).add_(e)))
 

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import cast
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from datamodules.graph import select_runs
+from datamodules.segments import select_runs
 from zoo.layers.adjoint import linear_map
+from zoo.layers.exporting import exporting
 
 # Above this share of non-zero entries a dense product is the quicker one.
 _MAX_DENSITY = 0.125
@@ -137,9 +139,22 @@ class SparseMatrix:
 Matrix = Tensor | SparseMatrix
 
 
+@dataclass
+class _EdgeList:
+    """A square matrix as an exported program multiplies by it."""
+
+    source: Tensor
+    target: Tensor
+    weight: Tensor
+
+    def __matmul__(self, dense: Tensor) -> Tensor:
+        sent = self.weight[:, None] * dense.index_select(0, self.source)
+        return torch.zeros_like(dense).index_add(0, self.target, sent)
+
+
 def compress(dense: Tensor) -> Matrix:
     """Return `dense` [N, M] in whichever form multiplies faster."""
-    if dense.requires_grad or dense.count_nonzero() > _MAX_DENSITY * dense.numel():
+    if exporting() or dense.requires_grad or dense.count_nonzero() > _MAX_DENSITY * dense.numel():
         return dense
     row, col = dense.nonzero(as_tuple=True)
     return SparseMatrix(Pattern.from_sorted(row, col, *dense.shape), dense[row, col])
@@ -148,6 +163,8 @@ def compress(dense: Tensor) -> Matrix:
 def square_matrix(edge_index: Tensor, weight: Tensor, size: int) -> Matrix:
     """Return the [N, N] matrix whose entry (target, source) is that edge's weight."""
     source, target = edge_index
+    if exporting():
+        return cast(SparseMatrix, _EdgeList(source, target, weight))
     if len(weight) > _MAX_DENSITY * size**2:
         return weight.new_zeros(size, size).index_put_((target, source), weight, accumulate=True)
     return SparseMatrix.from_entries(target, source, weight, (size, size))

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import combinations
-from pathlib import Path
 
 from datamodules.errors import UsageError, require
 from datamodules.graph import GraphData, LinkGraph
@@ -13,12 +12,12 @@ from zoo.runs.resolving import resolve
 from zoo.runs.settings import Settings
 
 
-def configs_of(members: Sequence[tuple[str | Path, Settings]]) -> list[RunConfig]:
+def configs_of(members: Sequence[tuple[str | Checkpoint, Settings]]) -> list[RunConfig]:
     """Return the config of each checkpoint's prediction, under its settings."""
     configs = []
     for path, settings in members:
-        with naming(path, several=len(members) > 1):
-            configs.append(resolve([*settings, ("ckpt_path", str(path))], "predict"))
+        with naming(getattr(path, "path", path), several=len(members) > 1):
+            configs.append(resolve([*settings, ("ckpt_path", path)], "predict"))
     for pair in combinations((config.start for config in configs if config.start), 2):
         _require_one_task(*pair)
     return configs

@@ -5,15 +5,20 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
+import torch
+from torch_geometric.data import Data
 
 from datamodules import GraphDataModule, GraphFiles
 from datamodules.files.formats import networks
 from datamodules.files.tables import index_of, opening, typed
-from zoo.core import checkpoint_format
+from zoo.core.method import Method
+from zoo.predict import outputs
 from zoo.predict.options import PredictOptions, fitted_files, fitted_options
 from zoo.predict.predicting import Predictor
 from zoo.records.tables import Column
+from zoo.runs.building import Built
 from zoo.runs.config import Checkpoint, RunConfig
 from zoo.runs.settings import Settings
 
@@ -23,9 +28,9 @@ def is_bare(data: Any) -> bool:
     return isinstance(data, str | os.PathLike | pd.DataFrame | pd.Series | networks.NetworkX)
 
 
-def in_place_of_main_table(data: Any, checkpoint: Path) -> Settings:
+def in_place_of_main_table(data: Any, checkpoint: Checkpoint) -> Settings:
     """Return the settings under which bare `data` replaces the fit's main input."""
-    fitted = fitted_options(Checkpoint(checkpoint, checkpoint_format.load(checkpoint)))
+    fitted = fitted_options(checkpoint)
     if "path" in fitted and "nodes" not in fitted:  # molecules or documents
         return [("data.path", data)]
     if _is_whole_graph(data):
@@ -46,10 +51,10 @@ def _is_whole_graph(data: Any) -> bool:
 
 
 def predict_frame(
-    configs: Sequence[RunConfig], name: str, options: PredictOptions
+    configs: Sequence[RunConfig], name: str, options: PredictOptions, first: Built | None = None
 ) -> pd.DataFrame | None:
     """Return the table of that name; on other ranks than the first, None."""
-    predictor = Predictor(configs, [name], options)
+    predictor = Predictor(configs, [name], options, first)
     if not predictor.run():
         return None
     frame = pd.DataFrame({one.name: _series(one, predictor) for one in predictor.table(name)})
@@ -58,6 +63,22 @@ def predict_frame(
     if index is not None and len(index) == len(frame):
         frame.index = index.set_names([None if n in frame else n for n in index.names])
     return frame
+
+
+def is_smiles_list(data: Any) -> bool:
+    return isinstance(data, list | tuple) and bool(data) and all(isinstance(s, str) for s in data)
+
+
+@torch.no_grad()
+def of_smiles(model: Method, texts: Sequence[str], classes: pd.Series | None) -> pd.DataFrame:
+    """Return the predictions for a few molecules, with no reader and no Trainer in between."""
+    batch = model.batch_of([Data(smiles=text) for text in texts])
+    ids = Column("id", np.arange(len(texts)), texts)
+    cells: dict[str, Any] = {}
+    for column in outputs.predictions(ids, model.own_predictions(batch), model.spec):
+        named = classes.array if classes is not None and column.name != "id" else np.array(texts)
+        cells[column.name] = column.values if column.texts is None else named[column.values]
+    return pd.DataFrame(cells, copy=False)
 
 
 def _index(predictor: Predictor) -> pd.Index | None:
@@ -86,7 +107,7 @@ def _typed(column: str, texts: Sequence[str], predictor: Predictor) -> pd.Series
     """Return the `texts` of an output column in the type of the input column that they are from."""
     spec, encoding = predictor.model.spec, predictor.data.graph.encoding
     if column == "prediction":  # new data need not have labels
-        return typed(texts, fitted_files(predictor.configs[0]), spec["targets"][0])
+        return typed(texts, fitted_files(predictor.configs[0].start), spec["targets"][0])
     if column.partition("_")[0] not in ("id", "source", "target", "node"):
         return pd.Series(texts, dtype="str")
     if column == "id" and spec["level"] == "graph" and "graph_column" in encoding:

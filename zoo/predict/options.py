@@ -7,7 +7,7 @@ import pandas as pd
 
 from datamodules.options import Options, option
 from zoo.runs import stored_config
-from zoo.runs.config import Checkpoint, RunConfig
+from zoo.runs.config import Checkpoint
 
 TABLES = ("output", "embeddings", "learned_graph", "patterns")
 """The tables that a prediction can give, by the names of their flags."""
@@ -40,7 +40,7 @@ def fitted_options(checkpoint: Checkpoint | None) -> dict[str, Any]:
     return stored_config.options_in(config, "data")
 
 
-def fitted_files(config: RunConfig) -> list[Path]:
-    values = fitted_options(config.start).values()
+def fitted_files(checkpoint: Checkpoint | None) -> list[Path]:
+    values = fitted_options(checkpoint).values()
     paths = (Path(value) for value in values if isinstance(value, str))
     return [path for path in paths if path.is_absolute()]

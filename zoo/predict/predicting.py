@@ -17,7 +17,7 @@ from zoo.core.ranks import together
 from zoo.predict import collecting, conformal, coverage, ensemble, outputs
 from zoo.predict.options import PredictOptions
 from zoo.records.tables import Column
-from zoo.runs.building import build
+from zoo.runs.building import Built, build
 from zoo.runs.config import RunConfig
 from zoo.runs.launching import launched
 from zoo.runs.trainers import build_trainer
@@ -30,11 +30,16 @@ class Predictor:
     """Gives the `wanted` tables of a checkpoint or, for several, of their mean and its spread."""
 
     def __init__(
-        self, configs: Sequence[RunConfig], wanted: Collection[str], options: PredictOptions
+        self,
+        configs: Sequence[RunConfig],
+        wanted: Collection[str],
+        options: PredictOptions,
+        first: Built | None = None,
     ) -> None:
+        """`first` is the first config's model and data, if those have been built."""
         self.configs, self.wanted, self.options = configs, wanted, options
         with ensemble.naming(configs[0].ckpt_path, len(configs) > 1):
-            self._first = build(configs[0])
+            self._first = first or build(configs[0])
         self.model, self.data = self._first.model, self._first.data
         self.lists_links = self.model.task.links and "output" in wanted
         self._check_options()

@@ -61,7 +61,7 @@ def _inputs(predictor: Predictor) -> Iterator[Path]:
         yield Path(pairs).expanduser()
     for config in predictor.configs:
         assert config.ckpt_path is not None
-        yield from (config.ckpt_path, *fitted_files(config))
+        yield from (config.ckpt_path, *fitted_files(config.start))
         if (run := RunFolder(config.ckpt_path.resolve().parent)).holds_a_fit():
             yield from run.files()
 

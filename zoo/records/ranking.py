@@ -2,8 +2,8 @@
 
 import math
 import statistics
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -98,6 +98,7 @@ class Ranking:
         command: The command line that repeats it; blank if it was run from Python.
         data: The lines that summarise the data.
         caveats: What the reader of the table should know.
+        settings: Under a grid, each entrant's `model` and the values of its options, as text.
     """
 
     folder: Path
@@ -106,6 +107,20 @@ class Ranking:
     command: str
     data: Sequence[str]
     caveats: Sequence[str] = ()
+    settings: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+
+    @property
+    def varied(self) -> list[str]:
+        """The options of the grid."""
+        return list({key: None for own in self.settings.values() for key in own if key != "model"})
+
+    def setting_of(self, entrant: str) -> dict[str, str | None]:
+        return {key: self.settings.get(entrant, {}).get(key) for key in self.varied}
+
+    def results(self) -> list[dict[str, Any]]:
+        """Return the rows of `results.csv`."""
+        rows = ((dict(zip(RESULT_COLUMNS, r.row(), strict=True)), r.model) for r in self.runs)
+        return [row | self.setting_of(name) for row, name in rows]
 
     @cached_property
     def standings(self) -> list[Standing]:
@@ -200,16 +215,19 @@ def _spread(runs: Sequence[RunRow], name: str) -> Spread | None:
     return Spread(statistics.fmean(values), statistics.stdev(values) if len(values) > 1 else None)
 
 
-def paired_p_value(runs: Sequence[RunRow], others: Sequence[RunRow]) -> float | None:
-    """Student's two-sided test of the validation differences d: t = mean(d) √n / stdev(d).
+def paired_p_value(
+    runs: Sequence[RunRow], others: Sequence[RunRow], part: str = "val"
+) -> float | None:
+    """Student's two-sided test of a part's differences d: t = mean(d) √n / stdev(d).
 
     Seeds on one split are not independent, so with several splits each gives one d, its mean.
     """
-    theirs = {(run.split, run.seed): run.val for run in others}
+    theirs = {(run.split, run.seed): getattr(run, part) for run in others}
     by_split: dict[str, list[float]] = {}
     for run in runs:
-        if run.val is not None and (other := theirs.get((run.split, run.seed))) is not None:
-            by_split.setdefault(run.split, []).append(run.val - other)
+        own, other = getattr(run, part), theirs.get((run.split, run.seed))
+        if own is not None and other is not None:
+            by_split.setdefault(run.split, []).append(own - other)
     groups = list(by_split.values())
     differences = groups[0] if len(groups) == 1 else list(map(statistics.fmean, groups))
     if len(differences) < 2:

@@ -9,13 +9,14 @@ from typing import Any
 import matplotlib.style
 from matplotlib.figure import Figure
 
+from callbacks.drawing import WIDTH
 from zoo.records.ranking import Ranking
 from zoo.report import charts
 from zoo.report.charts import Chart
 from zoo.report.stored_run import StoredRun, finished_runs
 
 _STYLE: dict[Any, Any] = {
-    "font.size": 9.5,
+    "font.size": 8,
     "text.parse_math": False,  # a name may hold dollar signs
     "lines.markeredgewidth": 0,
     "svg.fonttype": "none",  # the browser sets the text, and has fonts for every script
@@ -65,7 +66,7 @@ class _Figure(Figure):
 @_styled()
 def _draw(chart: Chart) -> Figure:
     names = [_shortened(mark.name) for mark in chart.marks if mark.name]
-    size = 1.9 * max(chart.height, 190) / _INCH, (chart.height + 70 + 11 * len(names)) / _INCH
+    size = WIDTH, (chart.height + 70 + 11 * len(names)) / _INCH
     figure = _Figure(size, _INCH, layout="constrained")
     plot = figure.add_subplot(xlabel=chart.x.title)
     plot.set_title(f"{_shortened(chart.heading)} {chart.y.title}".strip(), size="medium")

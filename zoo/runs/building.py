@@ -10,7 +10,7 @@ from pytorch_lightning import seed_everything
 
 from datamodules import GraphDataModule, Spec
 from datamodules.errors import UsageError, require
-from zoo.core import memory, out_of_memory
+from zoo.core import checkpoint_format, memory, out_of_memory
 from zoo.core.dry_build import dry_build
 from zoo.core.method import Method
 from zoo.core.weights import load_weights
@@ -38,13 +38,18 @@ class Built:
         return config
 
 
-def build(config: RunConfig, shelf: dict[Any, Any] | None = None) -> Built:
+def build(
+    config: RunConfig, shelf: dict[Any, Any] | None = None, ready: Method | None = None
+) -> Built:
     """Seed the run, read its data, build its model, and load any weights that it starts from.
 
-    Builds that share a `shelf` read data that differs only in its split or its seed once.
+    Builds that share a `shelf` read data that differs only in its split or its seed once. A model
+    that is `ready` is that of an earlier build from the same checkpoint and options.
     """
     seed_everything(config.seed, workers=True, verbose=False)
     data, encoder = _build_data(config, shelf), None
+    if ready is not None and not checkpoint_format.is_pretrained(config.checkpoint or {}):
+        return Built(config, ready, data)
     if config.fine_tunes and config.checkpoint is not None:
         encoder = FittedEncoder(config.checkpoint, config.model.kind)
         encoder.require_same_inputs(data.spec)

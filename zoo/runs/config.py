@@ -43,8 +43,9 @@ class RunOptions(Options):
     patience: int | Literal["auto"] | None = option("auto", at_least=1)
     """Stop after so many validations without a better one. auto is 100, or less for the slowest
     methods on a large graph."""
-    diagnostics: int = option(100, at_least=0)
-    """Epochs between diagnostics; 0 for none."""
+    diagnostics: int | Literal["auto"] = option("auto", at_least=0)
+    """Epochs between diagnostics; 0 for none. auto is epochs 0, 1, 2, 4 and so on up to 64, and
+    then every 100."""
     run_dir: Path | None = option(None, cli_type=str | None)
     """The folder for this run's files. A fit makes one under runs/."""
 

@@ -75,6 +75,7 @@ def _sections() -> dict[str, list[Any]]:
             matching("Change by refinement", r"graph/change_\d+"),
             lines("Learned weights", "graph/learned_weights"),
             figure("Input and learned graph", "graph/delta"),
+            figure("Edges gained and lost", "graph/edges"),
         ],
         "Attention patterns": [
             lines("Entropy", "attention/entropy"),

@@ -8,6 +8,7 @@ from typing import Any
 
 from pytorch_lightning import Callback, Trainer
 
+from callbacks import TraceLogger
 from datamodules.errors import require, some
 from zoo.core import checkpoint_format, fitted_data, hyperparameters
 from zoo.core.memory import Size
@@ -139,6 +140,9 @@ def _train_and_test(
     trainer: Trainer, built: Built, recorder: Recorder, test: bool
 ) -> dict[str, Any]:
     model, folder, resumed = built.model, recorder.folder, built.config.resumed
+    for callback in trainer.callbacks:  # type: ignore[attr-defined]
+        if isinstance(callback, TraceLogger):
+            callback.test_follows = test and len(built.data.split.test) > 0
     recorder.start_clock(resumed.contents["zoo"].get("seconds", 0) if resumed else 0)
     try:
         trainer.fit(model, built.data, ckpt_path=built.config.ckpt_path, weights_only=True)

@@ -211,7 +211,16 @@ def _parse(
     # A stored config lists every default, and each flag takes the parser a millisecond.
     changed = {s.option for s in rest if s.value != known[s.option]}
     rest = [setting for setting in rest if setting.option in changed]
+    # A text may name a file or a class, which has to be looked up anew. The zoo's own take none.
+    ours = kind.__module__.startswith(("zoo.", "datamodules."))
+    if all(type(s.value) in (bool, int, float) or (ours and is_plain(s.value)) for s in rest):
+        return parser, _parsed_once(parser, json.dumps([s[:2] for s in rest])).clone(), verbatim
     return parser, parse_flags(parser, rest), verbatim
+
+
+@lru_cache(maxsize=256)
+def _parsed_once(parser: ArgumentParser, pairs: str) -> Namespace:
+    return parse_flags(parser, (Setting(*pair) for pair in json.loads(pairs)))
 
 
 @lru_cache(maxsize=64)

@@ -22,14 +22,14 @@ from zoo.runs.trainers import check_trainer
 from zoo.tasks.task import NO_LINK_REGRESSION
 
 _OF_TRAINING = (
-    *("init_from", "freeze_encoder", "patience", "diagnostics", "optimizer", "lr_scheduler"),
+    *("init_from", "freeze_encoder", "patience", "optimizer", "lr_scheduler"),
     *("model.lr", "model.weight_decay", "model.schedule", "model.lr_warmup_epochs"),
     *("model.metric", "data.piece_nodes", "trainer.max_epochs", "trainer.max_steps"),
 )
 IDLE = {
-    "validate": _OF_TRAINING,
+    "validate": (*_OF_TRAINING, "diagnostics"),
     "test": _OF_TRAINING,
-    "predict": (*_OF_TRAINING, "data.split", "data.draws", "data.metric", "run_dir"),
+    "predict": (*_OF_TRAINING, "diagnostics", "data.split", "data.draws", "data.metric", "run_dir"),
 }
 """The purposes that need a trained model, each with the keys that have no effect on it."""
 
@@ -85,8 +85,11 @@ def layers(
     resumed, tuned = given.get("ckpt_path"), purpose not in IDLE and given.get("init_from")
     if not (resumed or tuned):
         return [], own, None
-    path = checkpoint_format.locate(str(resumed or tuned))
-    start = Checkpoint(path, checkpoint_format.load(path, trusted=allowed.allows))
+    if isinstance(start := resumed, Checkpoint):  # a `Run` has opened it already
+        path = start.path
+    else:
+        path = checkpoint_format.locate(str(resumed or tuned))
+        start = Checkpoint(path, checkpoint_format.load(path, trusted=allowed.allows))
     use: Use = "fine-tune" if not resumed else "resume" if purpose == "fit" else "score"
     if use == "fine-tune":
         allowed.require([str(start.contents["zoo"]["model"])], path)

@@ -40,15 +40,16 @@ def build_trainer(
     chosen = [*callbacks, *options["callbacks"]]
     loggers = tracking.build_loggers(config.trainer.get("logger"), folder, place)
     has_bar = any(isinstance(callback, ProgressBar) for callback in chosen)
+    if config.diagnostics and (recorder or (config.purpose == "test" and folder)):
+        for kind in plugins.built_in(Callback).values():
+            if not any(isinstance(callback, kind) for callback in chosen):
+                chosen.append(kind(None if config.diagnostics == "auto" else config.diagnostics))
     if recorder is not None:
         require(
             options["enable_checkpointing"] is not False and not options["barebones"],
             "fit tests its best checkpoint, so checkpointing cannot be turned off.",
         )
         loggers.insert(0, recorder.metrics)
-        for kind in plugins.built_in(Callback).values() if config.diagnostics else ():
-            if not any(isinstance(callback, kind) for callback in chosen):
-                chosen.append(kind(config.diagnostics))
         chosen += [recorder.calibrator, recorder]
         if options["enable_progress_bar"] is not False and not has_bar:
             chosen.append(EpochBar())

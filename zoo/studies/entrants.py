@@ -14,8 +14,8 @@ from zoo.core.method import Method
 from zoo.core.migrations import path_of
 from zoo.runs import parsing
 from zoo.runs.building import Built, build
-from zoo.runs.settings import Settings
-from zoo.studies import fits, identity
+from zoo.runs.settings import Settings, expand, leaves
+from zoo.studies import fits, grid, identity
 from zoo.studies.options import CompareOptions
 from zoo.studies.space import Space, read_space, space_for
 from zoo.studies.workers import Failure
@@ -30,25 +30,31 @@ def as_name(text: str) -> str:
 
 def choose(
     options: CompareOptions, settings: Settings, shelf: fits.Shelf
-) -> dict[str, Built | Failure]:
-    """Build each model and recipe once. If none is named, take all the models that fit."""
+) -> tuple[dict[str, Built | Failure], dict[str, dict[str, str]]]:
+    """Build each model and recipe once for each combination of the grid's values that it takes.
+
+    If none is named, take all the models that fit. Also returns each one's `Ranking.settings`.
+    """
     require("model" not in dict(settings), "compare takes --models, as in --models MLP GCN.")
     for name in options.models:
         if isinstance(name, str) and "." not in name and not plugins.is_declared(Method, name):
             raise UsageError(f"There is no model {name!r}. {suggest(name, plugins.models())}")
     named = options.models or options.recipes
-    asked = [("model", one) for one in (options.models if named else plugins.models())]
-    asked += [("config", str(file)) for file in options.recipes]
+    choices = [("model", one) for one in (options.models if named else plugins.models())]
+    choices += [("config", str(file)) for file in options.recipes]
+    asked = _with_values(choices, grid.read_grid(options.grid), settings)
     outcomes: list[Any] = []
-    for choice in asked:
+    for choice, values in asked:
         try:
-            outcomes.append(fits.plan([choice, *_for_model(choice, settings)], shelf))
+            outcomes.append(
+                fits.plan([choice, *_for_model(choice, settings), *values.items()], shelf)
+            )
         except Exception as error:  # an outside method's constructor may raise anything
             outcomes.append(error)
     if all(isinstance(outcome, Exception) for outcome in outcomes):
         raise outcomes[0]
-    chosen: list[tuple[str, str, Built | Failure]] = []
-    for (key, given), plan in zip(asked, outcomes, strict=True):
+    chosen: list[tuple[str, str, grid.Combination, Built | Failure]] = []
+    for ((key, given), values), plan in zip(asked, outcomes, strict=True):
         text = path_of(given) if isinstance(given, type) else given
         short, long = text.rpartition(".")[2], as_name(text)
         if key == "config":  # named for its model or, where that is not enough, for its file
@@ -63,15 +69,37 @@ def choose(
             )
         if isinstance(plan, Exception):
             plan = Failure.of(plan)
-            log.warning("%s is left out: %s", text, plan.reason)
+            log.warning("%s is left out: %s", text + grid.suffix(values), plan.reason)
         if named or isinstance(plan, Built):
-            chosen.append((short, long, plan))
-    uses = Counter(short for short, *_ in chosen)
-    names = [short if uses[short] == 1 else long for short, long, _ in chosen]
+            chosen.append((short, long, values, plan))
+    uses = Counter(short + grid.suffix(values) for short, _, values, _ in chosen)
+    models = [short if uses[short + grid.suffix(v)] == 1 else long for short, long, v, _ in chosen]
+    names = [model + grid.suffix(one[2]) for model, one in zip(models, chosen, strict=True)]
     folders = Counter(map(str.lower, names))  # as some file systems see them
     twice = dict.fromkeys(name for name in names if folders[name.lower()] > 1)
     require(not twice, f"Two entries are both named {some(twice)}. Leave one out, or rename it.")
-    return {name: plan for name, (*_, plan) in zip(names, chosen, strict=True)}
+    listed = list(zip(names, models, chosen, strict=True))
+    varied = {name: {"model": model} | grid.spelt(one[2]) for name, model, one in listed if one[2]}
+    return {name: one[3] for name, _, one in listed}, varied
+
+
+def _with_values(
+    choices: Sequence[tuple[str, Any]], values: dict[str, list[Any]], settings: Settings
+) -> list[tuple[tuple[str, Any], grid.Combination]]:
+    """A model that lacks one of the grid's options runs once for all of that option's values."""
+    for key in values.keys() & dict(settings).keys():
+        raise UsageError(f"--{key} is given both alone and in --grid. Leave one out.")
+    asked, known = [], set[str]()
+    for choice in choices:
+        own = values
+        if values:
+            kind = parsing.find_class("model", leaves(expand([choice])).get("model"))
+            known |= (taken := {f"model.{name}" for name in options_of(kind)})
+            own = {k: v for k, v in values.items() if k in taken or not k.startswith("model.")}
+        asked += [(choice, combination) for combination in grid.combinations(own)]
+    for key in (key for key in values if key.startswith("model.") and key not in known):
+        raise UsageError(f"--grid: none of the models has {key}. {suggest(key, known)}")
+    return asked
 
 
 def _for_model(choice: tuple[str, Any], settings: Settings) -> Settings:
@@ -91,7 +119,7 @@ def on_equal_terms(
     """
     leader, first = next(iter(plans.items()))
     both = asked and "data.split" in first.config.explicit
-    require(not both, "Give --splits or --data.split, not both.")
+    require(not both, "Give --splits or --folds, or else --data.split, but not both.")
     texts = (str(int(text)) if text.isdecimal() else text for text in map(str, asked))
     if (splits := list(dict.fromkeys(texts)) or [""]) == ["all"]:
         splits = [str(number) for number in range(len(first.data.graph.splits))]

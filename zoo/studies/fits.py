@@ -3,7 +3,7 @@
 import json
 import logging
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from copy import deepcopy
 from dataclasses import dataclass
@@ -12,10 +12,14 @@ from logging.handlers import BufferingHandler
 from pathlib import Path
 from typing import Any
 
+import loky
+import torch
 from pytorch_lightning import Callback
 
 from datamodules.errors import require
+from datamodules.memory import total_memory
 from datamodules.progress import hidden_bars, progress_bar
+from zoo.core.memory import Size
 from zoo.records.folder import RunFolder
 from zoo.records.ranking import Spread
 from zoo.runs.building import Built, build
@@ -31,6 +35,7 @@ from zoo.studies.workers import Failure, run_in_workers
 
 log = logging.getLogger(__name__)
 
+_PROCESS_BYTES = 1e9
 _TRACEBACK = "error.txt"
 # What a first fit would import, in every worker.
 _LATE_IMPORTS = ("torch._dynamo", "matplotlib.backends.backend_agg")
@@ -69,6 +74,15 @@ def require_validation(plan: Built) -> None:
         len(plan.data.split.val) and plan.config.trainer.get("limit_val_batches") != 0,
         "Models and settings are chosen on validation, and this split has none.",
     )
+
+
+def room_for(plans: Iterable[Built]) -> int:
+    """Return how many fits may run at once: one on a GPU, and else one a core, if they fit."""
+    if torch.cuda.is_available():
+        return 1
+    needs = (plan.model.estimate_memory(Size.of(plan.data, plan.model, True)) for plan in plans)
+    each = _PROCESS_BYTES + 2 * max(4 * need.floats + need.stored for need in needs)
+    return max(1, min(torch.get_num_threads(), loky.cpu_count(), int(total_memory() // each)))
 
 
 def varied(config: RunConfig, seed: int, split: str) -> RunConfig:

@@ -30,7 +30,13 @@ _PLAN, _OUTDATED = "plan.json", "outdated"
 
 @contextmanager
 def claimed(
-    command: str, plans: dict[str, Built], parts: Parts, shelf: Shelf, jobs: int, one_bar: bool
+    command: str,
+    plans: dict[str, Built],
+    parts: Parts,
+    shelf: Shelf,
+    jobs: int,
+    one_bar: bool,
+    folder: Path | None = None,
 ) -> Iterator[Study]:
     """Yield the study in its folder, which only this process then uses.
 
@@ -38,7 +44,7 @@ def claimed(
     `plans` are keyed by their subfolders; one whose code has changed starts again.
     """
     first, metric = next(iter(plans.values())), _ranking_metric(plans)
-    folder = first.config.run_dir or _usual_folder(command, first, metric, parts)
+    folder = folder or first.config.run_dir or _usual_folder(command, first, metric, parts)
     # A kill may have left the lock, or the plan's scratch file.
     require(
         read_plan(folder, command) or not any(folder.glob("[!.]*")),
@@ -69,7 +75,8 @@ def claimed(
         stored |= {"format": FORMAT, "command": command, "code": code}
         write_plan(folder, stored | {"parts": parts | stored["parts"]})
         log.info("Writing to %s", folder)
-        inputs = first.data.store_inputs(RunFolder(folder).inputs)
+        # A file would hold only one draw of a random source, so each run then stores its own.
+        inputs = {} if first.data.redraws else first.data.store_inputs(RunFolder(folder).inputs)
         files = {f"data.{name}": file for name, file in inputs.items()}
         configs = {name: plan.config.with_options(files) for name, plan in plans.items()}
         if files:  # the runs read what was stored, so that each can be repeated; forks inherit it

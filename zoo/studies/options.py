@@ -10,8 +10,9 @@ _COUNT: dict[str, Any] = {"at_least": 1, "at_most": 10_000}
 
 
 class StudyOptions(Options):
-    jobs: int = option(1, **_COUNT)
-    """Runs at once. They share the CPU's threads or the one GPU, and so run slower."""
+    jobs: int | None = option(None, **_COUNT)
+    """Runs at once. They share the CPU's threads or the one GPU, and so run slower. The default is
+    1, and with a grid, folds or several data sets one for each core that the memory allows."""
     search_space: dict[str, Any] | str | Path | None = option(None, cli_type=str | None)
     """Changes the method's own space option by option: a YAML file, or YAML in braces."""
 
@@ -26,12 +27,20 @@ class CompareOptions(StudyOptions):
     """Names or class paths. By default, all that fit the task."""
     recipes: list[str | Path] = option([], cli_type=list[str])
     """Config files of fit. They must agree on the labels and the split."""
-    seeds: int = option(5, **_COUNT)
-    """Runs of each model on each split, from seed 0 or yours."""
+    seeds: int | None = option(None, **_COUNT)
+    """Runs of each model on each split, from seed 0 or yours. The default is 5, or 1 with folds."""
     splits: list[int | str | Path] = option([], cli_type=list[str])
     """Values of --data.split, or all for every standard split."""
     trials: int | None = option(None, **_COUNT)
     """Tune each model first, with so many trials."""
+    grid: dict[str, Any] | str | Path | None = option(None, cli_type=str | None)
+    """Run each model with every combination of these values: YAML in braces, such as
+    {model.num_layers: [1, 2], model.dropout: [0, 0.5]}, or a file."""
+    datasets: list[Any] | dict[str, Any] = option([], cli_type=list[str])
+    """Compare on each of these: benchmarks' names, or YAML files with a data section."""
+    folds: int | None = option(None, at_least=3, at_most=10_000)
+    """Cross-validate: each of so many folds tests once, while the next one validates."""
 
     def check(self) -> None:
+        require(not (self.folds and self.splits), "Give --folds or --splits, not both.")
         require(self.trials or not self.search_space, "--search_space needs --trials.")

@@ -20,8 +20,8 @@ class Space(NamedTuple):
     start: dict[str, Any]
 
 
-def read_space(given: Any) -> dict[str, Any]:
-    """Read `search_space`: a dict, a YAML file, or YAML in braces."""
+def read_space(given: Any, flag: str = "--search_space") -> dict[str, Any]:
+    """Read a search space or a grid: a dict, a YAML file, or YAML in braces."""
     if isinstance(given, str | Path):
         text = str(given)
         try:
@@ -29,10 +29,10 @@ def read_space(given: Any) -> dict[str, Any]:
                 text = Path(given).expanduser().read_text("utf-8-sig")
             given = get_loader("yaml")(text)  # which, unlike PyYAML's own, reads 1e-3 as a number
         except OSError as error:
-            raise UsageError(f"--search_space cannot read {given}: {error.strerror}.") from None
+            raise UsageError(f"{flag} cannot read {given}: {error.strerror}.") from None
         except (yaml.YAMLError, ValueError) as error:
-            raise UsageError(f"--search_space is not YAML: {error}") from None
-        require(isinstance(given, dict), "--search_space must map a model's options to values.")
+            raise UsageError(f"{flag} is not YAML: {error}") from None
+        require(isinstance(given, dict), f"{flag} must map a model's options to values.")
     return {str(name): values for name, values in (given or {}).items()}
 
 

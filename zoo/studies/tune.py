@@ -34,7 +34,7 @@ def run_search(
     log.info("%s", "\n".join([*describe_data(plan.data), f"Searching: {', '.join(space.values)}"]))
     own = {"space": str(space), "split": identity.items(plan), "labels": identity.labels(plan)}
     parts = {"the search": identity.of(plan) | own}
-    with claimed("tune", {"": plan}, parts, shelf, options.jobs, one_bar) as study:
+    with claimed("tune", {"": plan}, parts, shelf, options.jobs or 1, one_bar) as study:
         if tried := next(study.folder.glob("trial*/split.csv"), None):
             require_same_split([RunFolder(tried.parent)], plan.data, study.folder)
         with Runner.open(study, options.trials) as runner:

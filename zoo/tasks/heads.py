@@ -24,7 +24,7 @@ def pool(x: Tensor, batch: Data, pooling: Pooling) -> Tensor:
     """Shapes: [N, H] -> [G, H]. `sqrt` is the sum over the square root of the graph's size."""
     if pooling == "sqrt":
         return pool(x, batch, "sum") / batch.ptr.diff().clamp_min(1).to(x.dtype).sqrt()[:, None]
-    return scatter(x, batch.batch, 0, len(batch.ptr) - 1, pooling)
+    return scatter(x, batch.batch, 0, batch.ptr.size(0) - 1, pooling)
 
 
 def read_out(embeddings: Tensor, batch: Data, pooling: Pooling | None) -> Tensor:

@@ -12,6 +12,7 @@ from torch_geometric.data import Data
 from datamodules.errors import require
 from datamodules.progress import progress
 from zoo.layers import devices
+from zoo.layers.exporting import exporting
 from zoo.layers.memo import Memo
 from zoo.layers.precision import precise
 from zoo.tasks.paths import Paths
@@ -51,9 +52,10 @@ class LinkHead(nn.Module):
     ) -> Tensor:
         """Return s [P] of `pairs` [P, 2]. In chunks, to bound an evaluation's memory."""
         z, dtype = precise(embeddings), embeddings.dtype  # a hub's gradient is a long sum
+        listed = pairs if rows is None else rows
         scores = [
             self.score(*(z.index_select(0, ends).to(dtype) for ends in part.unbind(1)))
-            for part in (pairs if rows is None else rows).split(_PAIRS_AT_ONCE)
+            for part in ([listed] if exporting() else listed.split(_PAIRS_AT_ONCE))
         ]
         return torch.cat(scores) + self._by_paths(graph, pairs)
 
@@ -78,7 +80,7 @@ class LinkHead(nn.Module):
 
     def _by_paths(self, graph: Data, pairs: Tensor) -> Tensor:
         if self.paths is None:
-            return pairs.new_zeros(len(pairs))
+            return pairs.new_zeros(pairs.size(0))
         described = self._graph(Paths, graph.edge_index, len(graph.x)).describe(pairs.cpu())
         return self.paths(described.to(next(self.paths.parameters())))[:, 0]
 

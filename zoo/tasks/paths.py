@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
+from datamodules.carried import per_edge
 from datamodules.precompute.jit import kernel
 
 MAX_HUB = 2000
@@ -53,8 +54,8 @@ def hide_own_edges(batch: Data) -> Data:
     pairs, (source, target) = batch.target_index[batch.y == 1], batch.edge_index
     hidden = torch.minimum(*pairs.T) * size + torch.maximum(*pairs.T)
     shown = ~torch.isin(source.minimum(target) * size + source.maximum(target), hidden)
-    batch.edge_index = batch.edge_index[:, shown]
-    return batch.update({k: batch[k][shown] for k in ("edge_weight", "edge_attr") if k in batch})
+    kept_rows = {name: batch[name][shown] for name in per_edge(batch)}
+    return batch.update(kept_rows | {"edge_index": batch.edge_index[:, shown]})
 
 
 @kernel

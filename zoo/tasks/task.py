@@ -188,6 +188,15 @@ class Task(nn.Module):
             return self.truth(logits)
         return logits.sigmoid() if self.kind == "multilabel" else logits.softmax(1)
 
+    def in_units(self, logits: Tensor) -> Tensor:
+        """`predict` on the logits' own device, with gradients. A link gets its probability, [R]."""
+        logits = precise(logits)
+        if self.kind == "regression":
+            scale, shift = (logits.new_tensor(self.spec[k]) for k in ("target_std", "target_mean"))
+            return logits * scale + shift
+        shares = logits.sigmoid() if self.kind == "multilabel" else logits.softmax(1)
+        return shares[:, 1] if self.links else shares
+
     def truth(self, y: Tensor) -> Tensor:
         """Return a batch's targets in their own units, on the CPU."""
         y = y.cpu()

@@ -14,7 +14,7 @@ from datamodules.errors import UsageError, require
 
 log = logging.getLogger(__name__)
 
-_GRAPHML, _GEXF = "http://graphml.graphdrawing.org/xmlns", "http://gexf.net/1.3"
+_GRAPHML, _GEXF = "http://graphml.graphdrawing.org/xmlns", "http://www.gexf.net/1.2draft"
 # Every other type is read as text, and its cells then say what it is.
 _TYPES = {kind: kind for kind in ("int", "integer", "long", "float", "double", "boolean")}
 _OWN = "@"  # marks a declared attribute, which networkx would overwrite if it is named `label`
@@ -87,7 +87,7 @@ def read_gexf(path: Path, data: bytes | str) -> Any:
         edge.attrib.pop("id", None)
         if edge.attrib.pop("type", usual) != "directed" and directed:
             edge.set("type", "mutual")
-    found = nx.read_gexf(_written(root, _GEXF), version="1.3")
+    found = nx.read_gexf(_written(root, _GEXF))
     defaults = (found.graph.get(f"{owner}_default", {}) for owner in ("node", "edge"))
     for about in (*found.nodes.values(), *found.edges.values(), *defaults):
         marked = [name for name in about if name.startswith(_OWN)]

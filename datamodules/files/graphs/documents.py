@@ -20,7 +20,8 @@ from datamodules.files.encoders.text_features import masked
 from datamodules.files.formats.word_vectors import read_vectors
 from datamodules.files.graphs.item_table import keeps_duplicates_together
 from datamodules.files.options import TextOptions
-from datamodules.graph import GraphCollection, Split, offsets
+from datamodules.graph import GraphCollection, Split
+from datamodules.segments import offsets
 from datamodules.spec import Spec, pack_vectors
 
 log = logging.getLogger(__name__)

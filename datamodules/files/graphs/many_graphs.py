@@ -14,7 +14,8 @@ from datamodules.errors import require, some
 from datamodules.files.graphs.joining import JoinedTables
 from datamodules.files.tables import Table, matching
 from datamodules.files.tables.table import mask
-from datamodules.graph import GraphCollection, offsets
+from datamodules.graph import GraphCollection
+from datamodules.segments import offsets
 from datamodules.spec import Level
 
 log = logging.getLogger(__name__)

@@ -112,6 +112,7 @@ def _text_size(coded: Any, group: int, chunk: Any) -> int:
 def _plain_columns(name: str, values: Cells) -> Iterator[tuple[str, Cells]]:
     kind = values.type
     if pa.types.is_floating(kind):
+        values = values.cast(pa.float32()) if pa.types.is_float16(kind) else values
         yield name, pc.if_else(pc.is_nan(values), None, values)
     elif pa.types.is_integer(kind):
         yield name, values

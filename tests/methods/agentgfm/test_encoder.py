@@ -17,10 +17,9 @@ from tests.support.graphs import any_graph, from_nx
 from zoo.layers.edgewise import edge_dots, edge_sums
 from zoo.layers.sparse import Pattern
 from zoo.methods.agentgfm import propagation, reference
-from zoo.methods.agentgfm.module import _sources_by_target
 from zoo.methods.agentgfm.network import Encoder
 from zoo.methods.agentgfm.options import AgentGFMOptions
-from zoo.methods.agentgfm.propagation import AgentPropagation
+from zoo.methods.agentgfm.propagation import AgentPropagation, sources_by_target
 
 WIDTH = 8
 VARIANTS = ("full", "no_reception", "no_channel_selection", "no_halting", "no_feedback")
@@ -61,7 +60,7 @@ def encoder(seed=0, **settings):
 def inputs(graph, directed=False):
     data = from_nx(graph, 3)
     edges = data.edge_index if directed else to_undirected(data.edge_index, num_nodes=len(graph))
-    return data.x.double(), _sources_by_target(edges, len(graph))
+    return data.x.double(), sources_by_target(edges, len(graph))
 
 
 def coins():
@@ -240,7 +239,7 @@ def test_nodes_may_be_renumbered_and_graphs_joined(graph, other, seed):
     network, size = encoder(seed), len(graph)
     x, joined = inputs(nx.disjoint_union(graph, other))
     name = torch.randperm(len(x))
-    renamed = _sources_by_target(name[torch.stack([joined.col, joined.row])], len(x))
+    renamed = sources_by_target(name[torch.stack([joined.col, joined.row])], len(x))
     with torch.no_grad():
         together = network(x[name.argsort()], renamed).h[name]
         assert_close(together[:size], network(x[:size], inputs(graph)[1]).h)

@@ -48,7 +48,7 @@ def changed(walks, change):
 
 
 def assert_twins(network, batch, walks, **tolerance):
-    fast, plain = network(batch, walks), reference.embed(network, batch, walks)
+    fast, plain = network.embed(batch, walks), reference.embed(network, batch, walks)
     assert_close(fast, plain, **tolerance)
     direction, parameters = torch.randn_like(fast), list(network.parameters())
     assert_close(
@@ -121,7 +121,7 @@ def test_anonymous_paths_number_bell_and_ignore_names():
 def test_an_embedding_depends_on_its_own_patterns_alone(options):
     model, batch, walks = build(rings_and_trees(4), **options | {"scales": [2, 4, 6, 8]})
     network = model.network
-    expected = network(batch, walks)
+    expected = network.embed(batch, walks)
     with torch.no_grad():
         assert_close(network(batch, changed(walks, lambda t: t[2:3])), expected[2:3])
     within_scales = torch.arange(12).view(4, 3).flip(1).flatten()
@@ -135,9 +135,9 @@ def test_an_embedding_depends_on_its_own_patterns_alone(options):
 @pytest.mark.parametrize("scale_mode", ["truncate", "mask"])
 def test_only_truncation_hides_what_follows_the_cut(scale_mode):
     model, batch, walks = build(rings_and_trees(4, edge_features=False), scale_mode=scale_mode)
-    before = model.network(batch, walks)
+    before = model.network.embed(batch, walks)
     walks.nodes[:, :3, 3:] = 0
-    assert torch.allclose(model.network(batch, walks), before) == (scale_mode == "truncate")
+    assert torch.allclose(model.network.embed(batch, walks), before) == (scale_mode == "truncate")
 
 
 @pytest.mark.parametrize("weight", [0.0, 1.0])
@@ -145,10 +145,10 @@ def test_only_the_anonymous_path_tells_two_triangles_from_a_hexagon(weight):
     triangles = nx.disjoint_union(nx.cycle_graph(3), nx.cycle_graph(3))
     graphs = [from_nx(triangles), from_nx(nx.cycle_graph(6))]
     model, batch, walks = build(graphs, encoding="none", mix_weight=weight, eval_patterns=128)
-    z = model.network(batch, walks)
+    z = model.network.embed(batch, walks)
     assert ((z[0] - z[1]).abs().max() > 1e-3) == bool(weight) != torch.allclose(*z)
     nn.init.normal_(model.network.anonymous.output.weight)
-    assert torch.equal(model.network(batch, walks), z) != bool(weight)
+    assert torch.equal(model.network.embed(batch, walks), z) != bool(weight)
 
 
 def test_an_edgeless_graph_keeps_its_features():

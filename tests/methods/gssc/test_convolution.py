@@ -47,7 +47,7 @@ def assert_same_with_gradients(ours, theirs, inputs):
 @given(graphs=st.lists(any_graph(), min_size=1, max_size=4), tile=st.sampled_from([None, 3, 5]))
 def test_it_equals_the_kernel_sum_and_the_padded_form(form, graphs, tile):
     batch = batch_of([from_nx(graph) for graph in graphs], [Eigenpairs(D)])
-    layer, network = GSSCConv(M, M, **FORMS[form]).double(), EigenvalueNetwork(M).double()
+    layer, network = GSSCConv(M, M, None, **FORMS[form]).double(), EigenvalueNetwork(M).double()
     x = torch.randn(len(batch.x), M, dtype=torch.float64, requires_grad=True)
     vectors, phi = batch.eigenvectors.double(), network(batch.eigenvalues.double())
     log_degree = torch.rand(len(x), 1, dtype=torch.float64)
@@ -71,7 +71,7 @@ def test_it_equals_the_kernel_sum_and_the_padded_form(form, graphs, tile):
 def test_signs_rotations_order_and_unused_slots_change_nothing(form):
     values, vectors = torch.linalg.eigh(laplacian(nx.cycle_graph(7)))
     values, vectors = values[1:], vectors[:, 1:]  # three pairs
-    layer, network = GSSCConv(M, M, **FORMS[form]).double(), EigenvalueNetwork(M).double()
+    layer, network = GSSCConv(M, M, None, **FORMS[form]).double(), EigenvalueNetwork(M).double()
     x = torch.randn(7, M, dtype=torch.float64)
 
     def run(values, vectors):
@@ -91,7 +91,10 @@ def test_signs_rotations_order_and_unused_slots_change_nothing(form):
 @given(any_graph())
 def test_with_the_whole_spectrum_and_gain_lambda_it_is_the_laplacian(graph):
     batch = batch_of([from_nx(graph)], [Eigenpairs(12)])
-    layer, x = GSSCConv(M, 1, **FORMS["bare"], degree_scaling=False), torch.randn(len(graph), M)
+    layer, x = (
+        GSSCConv(M, 1, None, **FORMS["bare"], degree_scaling=False),
+        torch.randn(len(graph), M),
+    )
     basis = Basis(batch.eigenvectors, Tiling(batch.ptr))
     h = layer(x, spectrum_of(basis, batch.eigenvalues.sqrt()[..., None], x[:, :1]))
     assert_close(h, laplacian(graph).float() @ x, atol=1e-4, rtol=1e-4)
@@ -105,13 +108,13 @@ def test_it_reaches_along_a_path_but_not_across_components():
         EigenvalueNetwork(8)(batch.eigenvalues),
         Basis(batch.eigenvectors, Tiling(batch.ptr)),
     )
-    GSSCConv(M, 8)(x, spectrum_of(basis, phi, torch.ones(49, 1)))[0].sum().backward()
+    GSSCConv(M, 8, None)(x, spectrum_of(basis, phi, torch.ones(49, 1)))[0].sum().backward()
     assert x.grad[39].abs().max() > 1e-6 and not x.grad[40:].any()
 
 
 def test_what_is_kept_for_the_backward_pass_grows_linearly():
     def kept(size):
-        layer, sizes = GSSCConv(M, M), []
+        layer, sizes = GSSCConv(M, M, None), []
         basis = Basis(torch.randn(size, D), Tiling(torch.tensor([0, size])))
         spectrum = spectrum_of(basis, torch.randn(1, D, M), torch.ones(size, 1))
         with torch.autograd.graph.saved_tensors_hooks(lambda t: sizes.append(t.numel()), id):
@@ -127,7 +130,7 @@ def test_parameter_counts():
         return sum(parameter.numel() for parameter in module.parameters())
 
     assert count(EigenvalueNetwork(32)) == 13_568
-    assert count(GSSCConv(64, 32)) == 16_576
+    assert count(GSSCConv(64, 32, None)) == 16_576
     forms = {"local": "gine", "gain": "shared", "norm": "batch"}
     assert count(Block(GSSCOptions(hidden_channels=64, phi_channels=32, **forms))) == 41_856
 

@@ -36,7 +36,8 @@ def build(graph=None, **options):
 
 
 def scores(module, v, threshold=0.0, anchors=None):
-    return module(v, anchors, threshold, hidden=False).rows(None).detach()
+    module.threshold = threshold
+    return module(v, whole=True, anchors=anchors).rows(None).detach()
 
 
 @pytest.mark.parametrize("anchors", [None, 1000])
@@ -49,7 +50,7 @@ def test_cora_has_the_papers_parameter_count(anchors):
 @given(seeds)
 def test_cosine_similarity(seed):
     torch.manual_seed(seed)
-    module, v = GraphLearner("cosine", 5, 3, 4), torch.randn(20, 5)
+    module, v = GraphLearner(5, 3), torch.randn(20, 5)
     v[3] = 0
     s = reference.similarity(module, v).detach()
     assert_close(s, s.T)
@@ -63,7 +64,7 @@ def test_cosine_similarity(seed):
 
 
 def test_threshold_is_strict_and_does_not_shift():
-    module, v = GraphLearner("cosine", 4, 1, 4), torch.tensor([[1.0, 0, 0, 0], [1, 1, 1, 1]] * 10)
+    module, v = GraphLearner(4, 1), torch.tensor([[1.0, 0, 0, 0], [1, 1, 1, 1]] * 10)
     module.weight.data.fill_(1)
     assert scores(module, v, 0.5).unique().tolist() == [0, 1]
     assert scores(module, v, 0.49).unique().tolist() == [0.5, 1]
@@ -134,7 +135,7 @@ def test_smoothness_is_the_dirichlet_energy(seed):
     settings = replace(build()[0].options, smoothness=1.0)
     torch.manual_seed(seed)
     x = torch.randn(20, 5, dtype=torch.double)
-    graph = GraphLearner("cosine", 5, 2, 4).double()(x, None, 0.2, hidden=False)
+    graph = GraphLearner(5, 2, threshold=0.2).double()(x, whole=True)
     a = graph.rows(None)
     pairwise = (a * torch.cdist(x, x).square()).sum() / (2 * 20**2)
     assert pairwise >= 0
@@ -147,8 +148,8 @@ def test_smoothness_is_the_dirichlet_energy(seed):
 @given(seeds)
 def test_anchor_message_passing(seed):
     torch.manual_seed(seed)
-    module, x = GraphLearner("cosine", 5, 2, 4).double(), torch.randn(20, 5, dtype=torch.double)
-    graph = module(x, torch.arange(4), 0.4, hidden=False)
+    module, x = GraphLearner(5, 2, threshold=0.4).double(), torch.randn(20, 5, dtype=torch.double)
+    graph = module(x, whole=True, anchors=torch.arange(4))
     r, walk = graph.rows(None), Walk(graph, anchored=True)
     explicit = reference.row_normalise(r) @ reference.row_normalise(r.T)
     assert_close(walk(x, None), explicit @ x)
@@ -161,9 +162,9 @@ def test_anchor_message_passing(seed):
 
 
 def test_all_nodes_as_anchors_is_the_two_step_walk():
-    module, x = GraphLearner("cosine", 5, 2, 4), torch.randn(20, 5)
+    module, x = GraphLearner(5, 2, threshold=0.3), torch.randn(20, 5)
     one_step = reference.row_normalise(scores(module, x, 0.3))
-    walk = Walk(module(x, torch.randperm(20), 0.3, hidden=False), anchored=True)
+    walk = Walk(module(x, whole=True, anchors=torch.randperm(20)), anchored=True)
     assert_close(walk(x, None), one_step @ one_step @ x)
     assert not torch.allclose(walk(x, None), one_step @ x, atol=1e-3)
 

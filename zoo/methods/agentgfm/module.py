@@ -23,11 +23,12 @@ from zoo.core.ranks import on_first_rank, together
 from zoo.core.weights import load_weights
 from zoo.layers.adjacency import symmetric_adjacency
 from zoo.layers.memo import Memo
-from zoo.layers.sparse import Pattern, SparseMatrix
+from zoo.layers.sparse import Pattern
 from zoo.methods.agentgfm.adapter import Adapter
 from zoo.methods.agentgfm.mixing import MixingEncoder, on_sphere
 from zoo.methods.agentgfm.network import Encoded, Encoder, trace_of
 from zoo.methods.agentgfm.options import AgentGFMOptions
+from zoo.methods.agentgfm.propagation import sources_by_target
 from zoo.tasks import prototypes
 from zoo.tasks.heads import read_out
 
@@ -53,6 +54,7 @@ class AgentGFM(Method):
     }
     optimizer_class = AdamW  # under Adam's coupled decay the gain network withers
     uses_edge_features = uses_edge_weights = False
+    not_exportable = "the data decides which nodes take each step, and how many steps there are"
     pretrains = True
 
     def __init__(self, spec: Spec, **options: Any) -> None:
@@ -114,7 +116,7 @@ class AgentGFM(Method):
             "Lower --model.steps, --model.rounds or --model.hidden_channels; train only a head, "
             "with --init_from agentgfm-base --freeze_encoder true; or use GCN."
         )
-        return Need(options.rounds * options.steps * step, stored, advice)
+        return Need(options.rounds * (options.steps * step + 28 * nodes), stored, advice)
 
     def default_patience(self, size: Size) -> int:
         # It learns in few steps, and one on such a graph can take a CPU seconds.
@@ -168,7 +170,7 @@ class AgentGFM(Method):
         if not options.uses_encoder:
             h = _by_rule(options.variant, F.normalize(x, dim=1) if options.mixes else x, batch)
             return Encoded(on_sphere(h) if options.mixes else h)
-        graph = self._graph(_sources_by_target, batch.edge_index, len(x))
+        graph = self._graph(sources_by_target, batch.edge_index, len(x))
         if options.mixes:
             with torch.autocast(x.device.type, enabled=False):  # its variances would underflow
                 return self.encoder(x, graph, record)
@@ -295,8 +297,3 @@ def _by_rule(variant: str, x: Tensor, batch: Data) -> Tensor:
     for _ in range(_PAGERANK_STEPS):
         h = (1 - _RESTART) * (adjacency @ h) + _RESTART * x
     return h
-
-
-def _sources_by_target(edge_index: Tensor, size: int) -> Pattern:
-    source, target = edge_index
-    return SparseMatrix.from_entries(target, source, torch.ones_like(source), (size, size)).pattern

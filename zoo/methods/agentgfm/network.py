@@ -51,7 +51,9 @@ class Encoder(nn.Module):
         out, error = Encoded(self.embed(shown)), x.new_zeros(len(x))
         skip, terms = masked is None and not torch.is_grad_enabled(), []
         for layer in self.rounds:
-            out.h, error, done = layer(out.h, error, graph, coins, skip)
+            out.h, error, done = layer(
+                out.h, graph, error, return_round=True, coins=coins, skip=skip
+            )
             if masked is not None:
                 terms.append(torch.cat([done.prediction[0][None], torch.stack(done.costs).mean(0)]))
             out.rounds += [done] * record

@@ -11,10 +11,11 @@ import torch.nn.functional as F
 from scipy.optimize import brentq
 from torch import Tensor, nn
 
-from datamodules.options import Configurable
 from zoo.layers import devices
 from zoo.layers.dropout import dropout
 from zoo.layers.edgewise import edge_dots, edge_sums, row_sums
+from zoo.layers.memo import Memo
+from zoo.layers.resetting import Resettable
 from zoo.layers.sparse import Pattern, SparseMatrix
 from zoo.methods.agentgfm.options import RoundOptions
 
@@ -100,17 +101,19 @@ class SmallMLP(nn.Module):
         return self.second(dropout(self.activation(self.first(x)), self.rate, self.training))
 
 
-class AgentPropagation(Configurable, nn.Module):
+class AgentPropagation(Resettable):
     """One round: each node predicts what it will hear, listens until it halts, and corrects itself.
 
+    Its input and its output are `hidden_channels` wide, as in `AgentPropagation(64, steps=3)`.
     All weights exist in every variant, so that any checkpoint can try any.
     """
 
     options: RoundOptions
 
-    def __init__(self, **options: Any) -> None:
+    def __init__(self, hidden_channels: int = 128, **options: Any) -> None:
         super().__init__()
-        self.options = self.parse_options(**options)
+        self.options = self.parse_options(hidden_channels=hidden_channels, **options)
+        self._graph: Memo[Pattern] = Memo()
         width, rate = self.options.hidden_channels, self.options.dropout
         self.predictor = SmallMLP(width, width, width, rate)
         # The query and the key of γ, then those of ρ.
@@ -128,19 +131,36 @@ class AgentPropagation(Configurable, nn.Module):
         self.observed_norm, self.output_norm = nn.LayerNorm(width), nn.LayerNorm(width)
 
     def forward(
-        self, h: Tensor, error: Tensor, graph: Pattern, coins: torch.Generator | None, skip: bool
-    ) -> tuple[Tensor, Tensor, Round]:
-        """Return the next h and ε, and the record of the round.
+        self,
+        x: Tensor,
+        edge_index: Tensor | Pattern,
+        error: Tensor | None = None,
+        *,
+        return_round: bool = False,
+        coins: torch.Generator | None = None,
+        skip: bool | None = None,
+    ) -> Any:
+        """Shapes: x [N, d] -> [N, d].
 
-        h is [N, d], `error` is the last round's ε [N], and the graph's row i lists i's sources.
-        `coins`, on the CPU, serves `coin_depth`. With `skip`, the active nodes move block by block,
-        halted ones stay out of the node networks, and the round ends once all have halted. Every
-        state stays exact, but the costs and the straight-through gradients are lost.
+        Args:
+            x: The nodes' vectors, h.
+            edge_index: [2, E], or what `sources_by_target` makes of it.
+            error: [N], the ε of the round before.
+            return_round: Also return this round's ε, and its `Round`, with each node's `depth`.
+            coins: A generator on the CPU, for `coin_depth`.
+            skip: Move the active nodes block by block, keep halted ones out of the node networks,
+                and end once all have halted. Every state stays exact, but the costs and the
+                straight-through gradients are lost. By default it does so without gradients.
         """
+        h, graph = x, edge_index
+        if isinstance(graph, Tensor):
+            graph = self._graph(sources_by_target, graph, len(h))
+        error = h.new_zeros(len(h)) if error is None else error
+        skip = not torch.is_grad_enabled() if skip is None else skip
         out = self.act(h, error, graph, self.planned_depths(h, coins), skip)
         blocks = _in_blocks((h, out.heard, out.carrier), NODES_AT_ONCE if skip else None)
         hs, errors, out.trust, out.prediction = zip(*starmap(self.correct, blocks), strict=True)
-        return torch.cat(hs), torch.cat(errors), out
+        return (torch.cat(hs), torch.cat(errors), out) if return_round else torch.cat(hs)
 
     def act(self, h: Tensor, error: Tensor, graph: Pattern, planned: Tensor, skip: bool) -> Round:
         """Run the steps by sparse products, building no message for an edge.
@@ -283,6 +303,11 @@ class AgentPropagation(Configurable, nn.Module):
             loss = 1 - ((predicted * aim).sum(1) / lengths).mean()
         h = self.output_norm(h + dropout(mixed, self.options.dropout, self.training))
         return carrier if variant == "carrier_output" else h, error, trust, loss
+
+
+def sources_by_target(edge_index: Tensor, size: int) -> Pattern:
+    source, target = edge_index
+    return SparseMatrix.from_entries(target, source, torch.ones_like(source), (size, size)).pattern
 
 
 def _in_blocks(tensors: Sequence[Tensor], rows: int | None) -> Iterable[Sequence[Tensor]]:

@@ -11,6 +11,7 @@ With g_i = (∂L/∂y_i) / Z_i and v_ij = w_ij LeakyReLU′(z_ij), the gradients
 PyG's `GATConv` is the plain twin.
 """
 
+import torch.nn.functional as F
 from torch import Tensor
 from torch_geometric.utils import add_self_loops, remove_self_loops
 
@@ -37,3 +38,14 @@ def attend(pairs: Pattern, h: Tensor, s: Tensor, t: Tensor, slope: float, rate: 
     mask = draw_mask((len(pairs.col), h.size(1)), rate, h.device) if rate else None
     path = gpu_attention if devices.is_gpu(h.device) else cpu_attention
     return path.attend(pairs, h, s, t, slope, mask)
+
+
+def attend_plainly(edge_index: Tensor, h: Tensor, s: Tensor, t: Tensor, slope: float) -> Tensor:
+    """`attend` without dropout, for an exported program. The edges hold no self-loops."""
+    source, target = edge_index[0], edge_index[1]
+    own = F.leaky_relu(s + t, slope)
+    z = F.leaky_relu(s.index_select(0, source) + t.index_select(0, target), slope)
+    peak = own.scatter_reduce(0, target[:, None].expand_as(z), z, "amax")
+    own, w = (own - peak).exp(), (z - peak.index_select(0, target)).exp()
+    sums = (own[..., None] * h).index_add(0, target, w[..., None] * h.index_select(0, source))
+    return sums / own.index_add(0, target, w)[..., None]

@@ -16,7 +16,7 @@ from zoo.layers.messages import Edges, gine_sum
 from zoo.layers.norm import BatchNorm
 from zoo.layers.precision import precise, without_float16
 from zoo.layers.sparse import Matrix, Pattern
-from zoo.methods.baselines.attention import attend
+from zoo.methods.baselines.attention import attend, attend_plainly
 
 
 class LinearLayer(nn.Linear):
@@ -51,14 +51,17 @@ class GATLayer(GATConv):
         self.project: Any = self.lin  # the name that checkpoints have
         self.lin: Any = None
 
-    def forward(self, x: Matrix, graph: Pattern) -> Tensor:
+    def forward(self, x: Matrix, graph: Pattern | Tensor) -> Tensor:
         h = precise(x @ self.project.weight.T)  # or the sums over edges would run in half precision
         sides = torch.cat([self.att_src, self.att_dst]).to(h.dtype)
         h = h.unflatten(1, (self.heads, -1))
         with torch.autocast(h.device.type, enabled=False):
             source, target = torch.einsum("nkc,skc->snk", h, sides)
         rate = self.dropout if self.training else 0.0
-        y = attend(graph, h, source, target, self.negative_slope, rate)
+        if isinstance(graph, Tensor):
+            y = attend_plainly(graph, h, source, target, self.negative_slope)
+        else:
+            y = attend(graph, h, source, target, self.negative_slope, rate)
         y = y.flatten(1) if self.concat else y.mean(1)
         return y.to(self.bias.dtype) + self.bias
 
@@ -103,7 +106,7 @@ class MaskedPerformer(PerformerAttention):
         """Shapes: x [G, n, H], mask [G, n] -> [G, n, H]."""
         with without_float16(x.device):  # it sums over all of a graph's nodes
             x = x.to(self.q.weight.dtype)
-            if mask is None or len(x) == 1:  # no padding
+            if mask is None or x.size(0) == 1:  # no padding
                 return super().forward(x, mask)
             q, k, v = (
                 layer(x).unflatten(2, (self.heads, -1)).transpose(1, 2)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar, cast
 
-from torch import nn
+from torch import Tensor, nn
 from torch.optim import AdamW
 from torch_geometric.data import Data
 
@@ -18,6 +18,7 @@ from zoo.core.options import DROPOUT, LOW_RATES, RATES
 from zoo.core.output import Output
 from zoo.core.presets import QUICK_PATIENCE
 from zoo.layers.adjacency import mean_adjacency, symmetric_adjacency
+from zoo.layers.exporting import exporting
 from zoo.layers.memo import Memo
 from zoo.layers.messages import Edges
 from zoo.layers.sparse import Matrix, Pattern, compress
@@ -71,9 +72,11 @@ class _Baseline(Method):
 
     def estimate_memory(self, size: Size) -> Need:
         stack = self.network
-        kept = 1 + (stack.dropout > 0) + (self.options.norm != "none")
+        kept = (
+            1 + (stack.dropout > 0) + (self.options.norm != "none") + self.options.input_layer / 2
+        )
         depth = len(stack.layers) + self.options.input_layer
-        rows = size.nodes * (1 + (kept * depth if size.training else 1))
+        rows = size.nodes * (2 + kept * depth * size.training)
         advice = "Lower --model.hidden_channels or --model.num_layers."
         return Need(self._width * rows * bool(depth), 0, advice)
 
@@ -91,7 +94,9 @@ class _Baseline(Method):
         return batch.edge_index
 
     def _adjacency(self, build: Callable[..., Matrix], batch: Data) -> Matrix:
-        return self._edges(build, batch.edge_index, batch.edge_weight, len(batch.x), batch.x.dtype)
+        return self._edges(
+            build, batch.edge_index, batch.edge_weight, batch.x.size(0), batch.x.dtype
+        )
 
     def forward(self, batch: Data) -> Output:
         batch = self.inputs(batch)
@@ -154,14 +159,17 @@ class GAT(_Baseline):
         width = out_channels if last else out_channels // heads
         return GATLayer(in_channels, width, heads, concat=not last, dropout=rate)
 
-    def _graph(self, batch: Data) -> Pattern:
-        return self._edges(attended_pairs, batch.edge_index, len(batch.x))
+    def _graph(self, batch: Data) -> Pattern | Tensor:
+        if exporting():
+            return batch.edge_index
+        return self._edges(attended_pairs, batch.edge_index, batch.x.size(0))
 
     def estimate_memory(self, size: Size) -> Need:
         # Each layer keeps a weight for each edge and head, and its heads' inputs and outputs.
         layers = [layer for layer in self.network.modules() if isinstance(layer, GATLayer)]
         kept = [n.heads * (size.edges + size.nodes * (1 + 2 * n.out_channels)) for n in layers]
         floats = super().estimate_memory(size).floats + (sum(kept) if size.training else max(kept))
+        floats += 3 * size.edges  # their numbers
         advice = "Lower --model.heads, --model.hidden_channels or --model.num_layers."
         return Need(floats, 0, advice)
 
@@ -176,7 +184,7 @@ class GIN(_Baseline):
         return GINLayer(in_channels, self._width, out_channels, self.spec["num_edge_features"])
 
     def _graph(self, batch: Data) -> Any:
-        return self._edges(Edges, batch.edge_index, len(batch.x)), batch.edge_attr
+        return self._edges(Edges, batch.edge_index, batch.x.size(0)), batch.edge_attr
 
     def estimate_memory(self, size: Size) -> Need:
         need, depth = super().estimate_memory(size), self.options.num_layers
@@ -211,6 +219,8 @@ class GPS(Method):
             chosen.local == "gine" or not spec["num_edge_features"],
             "local gcn cannot read this data's edge features. Use --model.local gine.",
         )
+        if spec["collection"]:
+            self.not_exportable = "its attention pads each batch to the largest graph in it"
         self.network = GPSNetwork(self.input_spec, chosen)
         form = chosen.head, chosen.head_layers, chosen.head_dropout
         self.head = self.task.head(chosen.hidden_channels, *form)
@@ -227,7 +237,8 @@ class GPS(Method):
 
     def estimate_memory(self, size: Size) -> Need:
         width, depth = self.options.hidden_channels, self.options.num_layers
-        floats: float = width * size.nodes * (12 * depth if size.training else 6)
+        kept = 12 + 5 * (self.options.dropout > 0)
+        floats: float = width * size.nodes * (kept * depth if size.training else 6)
         per_edge = self.spec["num_edge_features"] or self.spec["has_edge_weights"]
         if per_edge and self.options.local == "gine":
             floats += width * size.edges * (depth + 1 if size.training else 2)

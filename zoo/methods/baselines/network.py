@@ -109,10 +109,10 @@ class GPSNetwork(nn.Module):
         x, index, given = self.nodes(batch), batch.edge_index, {}
         if self.edges is None:
             edges = self._edges(
-                symmetric_adjacency, index, batch.edge_weight, len(x), batch.x.dtype
+                symmetric_adjacency, index, batch.edge_weight, x.size(0), batch.x.dtype
             )
         else:
-            edges, given = self._edges(Edges, index, len(x)), {"edge_attr": self.edges(batch)}
+            edges, given = self._edges(Edges, index, x.size(0)), {"edge_attr": self.edges(batch)}
         # Torch's fast path for evaluation would build every head's [N, N] weights.
         fast = mha.get_fastpath_enabled()
         mha.set_fastpath_enabled(False)

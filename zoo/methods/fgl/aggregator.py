@@ -1,16 +1,21 @@
 """Let every node hear from every other in two sweeps over each tree."""
 
-from typing import Literal, NamedTuple, Protocol
+from typing import Literal, NamedTuple, Protocol, get_args
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch_geometric.data import Data
+from torch_geometric.utils import to_undirected
 
-from datamodules.errors import require
+from datamodules import SpanningTrees
+from datamodules.errors import require, require_choice
 from zoo.layers import devices
+from zoo.layers.memo import Memo
 from zoo.layers.precision import precise
+from zoo.layers.resetting import Resettable
 from zoo.methods.fgl import gpu_sweeps
-from zoo.methods.fgl.forest import WeightedForest
+from zoo.methods.fgl.forest import WeightedForest, weigh
 
 AggregatorKind = Literal["diagonal", "full", "attention"]
 _KEYS = 4
@@ -70,9 +75,10 @@ class Sums(NamedTuple):
         return whole - self._send(parts, weight)
 
 
-class ForestAggregator(nn.Module):
-    """H′ = the mean over the trees of RowNorm(what each node hears). Shapes: [N, d] -> [N, d].
+class ForestAggregator(Resettable):
+    """FGL's aggregator, by which every node hears from all others along spanning trees.
 
+    H′ is the mean over the trees of RowNorm(what each node hears), in O(N d) time for each tree.
     Node v hears Σ_u (Π α along the path from u) W_A^distance W_B H_u. W_A = gain · (I + offset),
     with the offset learned from 0.
 
@@ -85,10 +91,16 @@ class ForestAggregator(nn.Module):
     """
 
     def __init__(
-        self, channels: int, kind: AggregatorKind, gain: float = 1.0, max_gain: float | None = None
+        self,
+        channels: int,
+        kind: AggregatorKind = "diagonal",
+        gain: float = 0.8,
+        max_gain: float | None = None,
     ) -> None:
         super().__init__()
+        require_choice("kind", kind, get_args(AggregatorKind))
         self.gain, self.max_gain = gain, max_gain
+        self._trees: Memo[WeightedForest] = Memo()
         self.source = nn.Linear(channels, channels, bias=False)
         nn.init.eye_(self.source.weight)
         shape = (channels, channels) if kind == "full" else (channels,)
@@ -105,10 +117,30 @@ class ForestAggregator(nn.Module):
         w = self.gain * (torch.eye(len(offset), dtype=offset.dtype, device=offset.device) + offset)
         return w if most is None else w / (torch.linalg.matrix_norm(w, 2) / most).clamp_min(1)
 
-    def forward(self, h: Tensor, trees: WeightedForest) -> Tensor:
-        own = precise(self.source(h))
+    def forward(
+        self,
+        x: Tensor,
+        edge_index: Tensor | WeightedForest,
+        tree_offset: Tensor | None = None,
+        tree_depth: Tensor | None = None,
+        edge_weight: Tensor | None = None,
+    ) -> Tensor:
+        """Shapes: x [N, d] -> [N, d]. A batch needs no more, as no tree joins two graphs.
+
+        Args:
+            x: The nodes' vectors, H.
+            edge_index: [2, E], taken as undirected; or the trees as a `WeightedForest`.
+            tree_offset: [N, T], as `SpanningTrees` attaches it. If it is left out, 8 trees are
+                drawn for every new `edge_index`.
+            tree_depth: [N, T], likewise.
+            edge_weight: [E], the α of each edge, which is 1 by default. It gets no gradient.
+        """
+        own, trees = precise(self.source(x)), edge_index
+        if isinstance(trees, Tensor):
+            given = trees, tree_offset, tree_depth, edge_weight
+            trees = self._trees(_weighted_trees, *given, len(x), own.dtype)
         # The way down subtracts what the way up added, which half precision would get wrong.
-        with torch.autocast(h.device.type, enabled=False):
+        with torch.autocast(x.device.type, enabled=False):
             heard = self.aggregate(own, trees)
         require(
             bool(heard.sum().isfinite()) or not own.square().sum().isfinite(),
@@ -130,3 +162,18 @@ class ForestAggregator(nn.Module):
         from zoo.methods.fgl import cpu_sweeps  # importing it opens numba's cache
 
         return cpu_sweeps.aggregate(own, w, trees)
+
+
+@torch.no_grad()
+def _weighted_trees(
+    edge_index: Tensor,
+    offset: Tensor | None,
+    depth: Tensor | None,
+    weight: Tensor | None,
+    size: int,
+    dtype: torch.dtype,
+) -> WeightedForest:
+    alpha = torch.ones_like(edge_index[0]) if weight is None else weight
+    edge_index, alpha = to_undirected(edge_index, alpha.to(dtype), size, reduce="mean")
+    stored = Data(edge_index=edge_index, tree_offset=offset, tree_depth=depth, num_nodes=size)
+    return weigh(SpanningTrees()(stored) if offset is None else stored, edge_index, alpha, "sender")

@@ -6,9 +6,12 @@ from itertools import accumulate
 from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
+from torch_geometric.data import Data
+from torch_geometric.utils import scatter
 
-from datamodules import Forest
+from datamodules import Forest, SpanningTrees
 
 
 class Levels(NamedTuple):
@@ -64,3 +67,30 @@ class WeightedForest:
             ancestors.append(pointer[starts[2**k] :].int())
             pointer = pointer[pointer]
         return ancestors, torch.stack([torch.cat(up), torch.cat(down)])[:, starts[1] :]
+
+
+def reverses(target: Tensor) -> Tensor:
+    """Return where each edge's reverse stands in a symmetric, sorted list."""
+    return target.int().argsort(stable=True)
+
+
+def weigh(stored: Data, edge_index: Tensor, alpha: Tensor, path_weights: str) -> WeightedForest:
+    """Weigh what `SpanningTrees` has `stored` by α [E] of a symmetric, sorted `edge_index`."""
+    (source, target), size = edge_index, len(stored.tree_offset)
+    forest = SpanningTrees.decode(stored)
+    if path_weights == "relative":
+        alpha = alpha / scatter(alpha, source, 0, size, "max")[source]
+    elif path_weights == "even":
+        alpha = 1 / source.bincount()[source].to(alpha.dtype)
+    elif path_weights == "none":
+        alpha = torch.ones_like(alpha)
+    # The padding serves a graph without edges; roots are zeroed below.
+    keys, alpha = source * size + target, torch.cat([alpha, alpha.new_zeros(1)])
+    # Searching in the nodes' order, and not the trees', keeps the keys in the cache.
+    nodes = torch.arange(size, device=alpha.device)
+    wanted = (stored.tree_offset.T + nodes * (size + 1)).contiguous()
+    edge = torch.searchsorted(keys, wanted).gather(1, forest.node)
+    reverse = F.pad(reverses(target), (0, 1))[edge]
+    up, down = (alpha[slot] * (forest.depth > 0) for slot in (edge, reverse))
+    by_receiver = path_weights in ("receiver", "relative")
+    return WeightedForest(forest, down, up) if by_receiver else WeightedForest(forest, up, down)

@@ -60,6 +60,7 @@ class FGL(Method):
     }
     uses_edge_features = False
     uses_edge_weights = True  # in the context and the pseudo-labels; `fit_stages` says if not
+    not_exportable = "it draws spanning trees for each graph, by a compiled kernel"
     prepared_in_fit = "the augmented graph and the spanning trees"
 
     def __init__(self, spec: Spec, **options: Any) -> None:
@@ -80,11 +81,13 @@ class FGL(Method):
     def estimate_memory(self, size: Size) -> Need:
         options, trees = self.options, self.options.trees if self.options.sampling else 0
         parts = len(self._trained) + (options.input_layer and options.uses_network)
-        rows = size.nodes * parts * (3 if size.training else 1.5)
+        rows = size.nodes * parts * (5.5 if size.training else 1.5)
         added = min(options.neighbours, size.nodes) * (options.variant != "pseudo_labels_only")
         stored = 32 * (size.nodes * (trees + added) + size.edges)
         advice = "Lower --model.hidden_channels, --model.trees or --model.neighbours."
-        return Need(options.hidden_channels * rows, stored, advice)
+        return Need(
+            options.hidden_channels * rows + 4 * (size.edges + size.nodes * added), stored, advice
+        )
 
     def default_patience(self, size: Size) -> int:
         quick = self.options.preset == "table"

@@ -1,11 +1,13 @@
 """From walks to vectors: ρ_s reads what a walk met, and ρ_a where it crossed itself."""
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 from torch_geometric.data import Data
 
-from datamodules import Spec
 from zoo.layers import devices
 from zoo.layers.dropout import dropout
 from zoo.layers.encoders import embedding
@@ -14,7 +16,7 @@ from zoo.layers.memo import Memo
 from zoo.layers.norm import BatchNorm
 from zoo.layers.precision import recur, repeat_rows
 from zoo.layers.sparse import Matrix, compress
-from zoo.methods.gpm.options import GPMOptions
+from zoo.methods.gpm.options import PatternOptions
 from zoo.methods.gpm.transformer import FeedForward
 from zoo.methods.gpm.walks import DrawnWalks, distinct_rows, first_visits
 
@@ -23,19 +25,36 @@ Table = tuple[Tensor, ...]  # all that can be computed once for each distinct in
 _ENTRIES_AT_ONCE = 2**19  # of a chunk's positions, so that its activations stay in the cache
 
 
+class Widths(NamedTuple):
+    """The columns of what a walk meets, and how a batch holds them.
+
+    Attributes:
+        encoding: The name of the batch's tensor whose first columns are the `positions`.
+        recurring: Whether the same features return in every step, so that compressing them pays.
+    """
+
+    nodes: int
+    edges: int = 0
+    positions: int = 0
+    encoding: str = "pe"
+    node_categories: Sequence[int] = ()
+    edge_categories: Sequence[int] = ()
+    recurring: bool = False
+
+
 class Inputs(nn.Module):
     """h = W [x ‖ pe ‖ e] + b, once per distinct position. Where no edge led there, e = 0."""
 
-    def __init__(self, spec: Spec, options: GPMOptions) -> None:
+    def __init__(self, widths: Widths, options: PatternOptions) -> None:
         super().__init__()
-        width, size = options.hidden_channels, options.encoding_size
-        self.options, self._recurring = options, not spec["collection"]
-        self.features = embedding(spec["num_features"], width, spec["node_categories"])
-        self.positions = None if options.encoding == "none" else nn.Linear(size, width, bias=False)
-        self.norm = BatchNorm(size) if options.encoding_norm and self.positions else None
+        width, size = options.hidden_channels, widths.positions
+        self.options, self.widths = options, widths
+        self.features = embedding(widths.nodes, width, widths.node_categories)
+        self.positions = nn.Linear(size, width, bias=False) if size else None
+        self.norm = BatchNorm(size) if options.encoding_norm and size else None
         self.edges = None
-        if spec["num_edge_features"]:
-            self.edges = embedding(spec["num_edge_features"], width, spec["edge_categories"])
+        if widths.edges:
+            self.edges = embedding(widths.edges, width, widths.edge_categories)
             self.edges.register_parameter("bias", None)
         self._compressed: Memo[Matrix] = Memo()
 
@@ -54,7 +73,7 @@ class Inputs(nn.Module):
         return repeat_rows(self._nodes(batch, nodes), row) + arrivals, tokens
 
     def _nodes(self, batch: Data, nodes: Tensor) -> Tensor:
-        sparse = self._recurring and not devices.is_gpu(nodes.device)  # picking its rows waits
+        sparse = self.widths.recurring and not devices.is_gpu(nodes.device)  # its rows cost a wait
         x = self._compressed(compress, batch.x) if sparse else batch.x
         # An evaluation's many walks often meet most nodes, whose wide rows are dear to copy.
         most = not self.training and 2 * len(nodes) > len(batch.x)
@@ -68,8 +87,7 @@ class Inputs(nn.Module):
 
     def encoding(self, batch: Data, nodes: Tensor) -> Tensor:
         """Return the nodes' positional encodings, pe."""
-        key = "return_probabilities" if self.options.encoding == "rwse" else "eigenvectors"
-        columns = batch[key][:, : self.options.encoding_size]
+        columns = batch[self.widths.encoding][:, : self.widths.positions]
         # Over all nodes, so that the statistics do not depend on which of them the walks met.
         columns = columns if self.norm is None else self.norm(columns.to(self.norm.weight.dtype))
         return columns[nodes].to(batch.x.dtype)

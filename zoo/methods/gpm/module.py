@@ -19,8 +19,9 @@ from datamodules import (
     Spec,
     Step,
     Walks,
+    holds_molecules,
 )
-from datamodules.precompute.walks import Neighbours
+from datamodules.chemistry.codes import ELEMENTS
 from zoo.core.memory import Need, Size
 from zoo.core.method import Method, Output
 from zoo.core.options import DROPOUT, LOW_RATES
@@ -28,14 +29,14 @@ from zoo.core.presets import QUICK_PATIENCE
 from zoo.core.ranks import from_all_ranks
 from zoo.layers.memo import Memo
 from zoo.methods.gpm.adaptation import Discriminator, SpectralSmoothness
+from zoo.methods.gpm.encoders import Widths
 from zoo.methods.gpm.network import PatternEncoder
-from zoo.methods.gpm.options import GPMOptions
-from zoo.methods.gpm.walks import DrawnWalks, draw_walks, scale_blocks
+from zoo.methods.gpm.options import GPMOptions, PatternOptions
+from zoo.methods.gpm.walks import DrawnWalks, scale_blocks
 from zoo.tasks.consistency import consistency, ramp, without_noise
 from zoo.tasks.heads import Head
 from zoo.tasks.links import LinkHead
 
-_WALKS_AT_ONCE = 2**15  # bounds the memory of an evaluation, whatever its batch
 _SSREG_EIGENPAIRS = 32
 _WALKS: dict[str, tuple[type[Walks], ...]] = {  # for nodes, and for graphs
     "covering": (CoveringWalks, CoveringGraphWalks),
@@ -57,13 +58,24 @@ class GPM(Method):
         "semantic": ["mean", "transformer"],
     }
     optimizer_class = AdamW
+    not_exportable = "it reads walks that a compiled kernel samples, and skips their repeats"
     uses_edge_features = True
     uses_edge_weights = False
 
     def __init__(self, spec: Spec, **options: Any) -> None:
         super().__init__(spec, **options)
         chosen = self.options
-        self.network = PatternEncoder(self.input_spec, chosen)
+        widths = Widths(
+            self.inputs.width,
+            spec["num_edge_features"],
+            0 if chosen.encoding == "none" else chosen.encoding_size,
+            "return_probabilities" if chosen.encoding == "rwse" else "eigenvectors",
+            spec["node_categories"],
+            spec["edge_categories"],
+            recurring=not spec["collection"],
+        )
+        form = {name: getattr(chosen, name) for name in PatternOptions.declared}
+        self.network = PatternEncoder(widths, **form)
         self.head = self.task.head(
             chosen.hidden_channels, chosen.head, chosen.head_layers, chosen.head_dropout
         )
@@ -77,7 +89,6 @@ class GPM(Method):
         self.default_batch_size = 32 if many_nodes else _BATCH_SIZES.get(chosen.preset, 512)
         self.settled_options["encoding"] = chosen.encoding
         self._adapts = spec["domains"] and bool(chosen.dann or chosen.ssreg or chosen.consistency)
-        self._neighbours: Memo[Neighbours] = Memo()
         self._smoothness: list[SpectralSmoothness] = []
         self._source_features: Memo[Tensor] = Memo()
         self._trainable: Tensor | None = None  # [F]: the features that this step's labels can reach
@@ -99,12 +110,12 @@ class GPM(Method):
         rows = size.all_graphs if self.spec["level"] == "graph" else size.all_nodes
         stored = rows * options.eval_patterns * scales[-1]
         attends = options.semantic == "transformer" and options.weights[0] > 0
-        per_walk = 8 * options.num_layers + 18 * attends * (1 + sum(scales) / len(scales))
+        per_walk = 8 * options.num_layers + 14 * attends * (1 + sum(scales) / len(scales))
         walks = min(size.targets, rows) * options.train_patterns * size.training
         # Under a token, the last block attends from that token alone.
         square = options.num_layers - (options.read_out != "mean")
         attention = 3 * square * options.heads * options.train_patterns
-        floats = walks * (options.hidden_channels * per_walk + attention)
+        floats = walks * (options.hidden_channels * per_walk + attention) + 8 * size.edges
         names = "--data.batch_size, --model.train_patterns or --model.hidden_channels"
         names = names if 4 * floats > stored else "--model.eval_patterns"
         return Need(floats, stored, f"Lower {names}.")
@@ -143,17 +154,10 @@ class GPM(Method):
         return {"task": task, **output.losses}
 
     def _walks(self, batch: Data, rows: Tensor) -> DrawnWalks:
-        neighbours = self._neighbours(Neighbours.of, batch.edge_index, len(batch.x))
-        count = self.options.train_patterns if self.training else None
-        return draw_walks(batch, neighbours, rows, count, self.options.sampling == "covering")
+        return self.network.draw(batch, rows, self.options.sampling == "covering")
 
     def _embed(self, batch: Data, rows: Tensor) -> Tensor:
-        """Shapes: [R] nodes or graphs -> [R, d]."""
-        if not len(rows):
-            return batch.x.new_zeros(0, self.options.hidden_channels)
-        each = self.options.train_patterns if self.training else batch.walk_choices.size(1)
-        parts = rows.split(max(1, _WALKS_AT_ONCE // each))
-        return torch.cat([self.network(batch, self._walks(batch, part)) for part in parts])
+        return self.network.embed_rows(batch, rows, self.options.sampling == "covering")
 
     def _consistency(self, batch: Data, count: int) -> Tensor:
         """Draw `count` nodes, which under domain shift are the target's, and embed them twice."""
@@ -219,4 +223,15 @@ class GPM(Method):
             scales[slots] = kept - 1
             if self.network.truncate:
                 nodes[:, slots, kept:] = -1
-        return PatternTrace(nodes.cpu(), scales.cpu(), attention.cpu())
+        molecule = holds_molecules(self.spec) and len(nodes)
+        drawn = _molecule(batch, int(batch.batch[walks.nodes[0, 0, 0]])) if molecule else ()
+        return PatternTrace(nodes.cpu(), scales.cpu(), attention.cpu(), *drawn)
+
+
+def _molecule(batch: Data, number: int) -> tuple[list[str], list[tuple[int, int]]]:
+    """Return the atoms' symbols and the bonds of one of a batch's molecules."""
+    first, stop = batch.ptr[number : number + 2].tolist()
+    elements = batch.x[first:stop, : len(ELEMENTS)].argmax(1).tolist()
+    source, target = batch.edge_index
+    own = batch.edge_index[:, (first <= source) & (source < target) & (target < stop)] - first
+    return [ELEMENTS[code] for code in elements], [(u, v) for u, v in own.T.tolist()]

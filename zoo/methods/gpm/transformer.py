@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from zoo.layers import devices
 from zoo.layers.dropout import dropout, relu_dropout_
 from zoo.layers.linear import Linear
-from zoo.methods.gpm.options import GPMOptions
+from zoo.methods.gpm.options import PatternOptions
 
 _ENTRIES_AT_ONCE = 2**19
 
@@ -68,7 +68,7 @@ class PatternTransformer(nn.Module):
     Unless the read-out is the mean, the first row is a token, and the output there is read.
     """
 
-    def __init__(self, options: GPMOptions) -> None:
+    def __init__(self, options: PatternOptions) -> None:
         super().__init__()
         self.has_token, released = options.read_out != "mean", options.layout == "release"
         self._rows = 1 if self.has_token else None  # what the read-out takes of the last block

@@ -49,7 +49,7 @@ def _per_start(turn: Tensor, starts: Tensor, walks: int) -> Tensor:
 
 
 def _below(bounds: Tensor) -> Tensor:
-    return torch.randint_like(bounds, 2**31) % bounds
+    return torch.randint_like(bounds, 2**62) % 2**31 % bounds
 
 
 def scale_blocks(size: int, scales: Sequence[int]) -> Iterator[tuple[slice, int]]:

@@ -5,6 +5,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from datamodules.graph import edge_bounds
 from zoo.layers.adjoint import linear_map
 
 _CHUNK = 32
@@ -39,26 +40,34 @@ class Basis:
     """P [N, d], one block per graph. Products run in P's precision, also under autocast."""
 
     def __init__(self, vectors: Tensor, tiling: Tiling) -> None:
-        self.vectors, self.tiling = vectors, tiling
+        self.vectors, self.tiling, self.graphs = vectors, tiling, tiling.graphs
         if tiling.padded:
             blank = vectors.new_zeros(len(tiling.nodes), vectors.size(1))
             vectors = blank.index_copy_(0, tiling.slots, vectors)
         self._tiles = vectors.reshape(tiling.count, tiling.size, vectors.size(1))
 
+    def of(self, vectors: Tensor) -> "Basis":
+        """Return the basis of other vectors on the same graphs."""
+        return Basis(vectors, self.tiling)
+
+    def on_edges(self, vectors: Tensor, edge_index: Tensor) -> "Basis":
+        """The same for [E, d] vectors on those graphs' edges."""
+        return Basis(vectors, Tiling(edge_bounds(edge_index, self.tiling.ptr)))
+
     @cached_property
     def squared(self) -> "Basis":
         """P ⊙ P."""
-        return Basis(self.vectors.square(), self.tiling)
+        return self.of(self.vectors.square())
 
     @cached_property
     def pairs(self) -> "Basis":
         """[N, d²], with P[u, j] P[u, k] in column j d + k."""
-        return Basis((self.vectors[:, :, None] * self.vectors[:, None]).flatten(1), self.tiling)
+        return self.of((self.vectors[:, :, None] * self.vectors[:, None]).flatten(1))
 
     @cached_property
     def constant(self) -> "Basis":
         """A column of ones, which sums over each graph."""
-        return Basis(torch.ones_like(self.vectors[:, :1]), self.tiling)
+        return self.of(torch.ones_like(self.vectors[:, :1]))
 
     def project(self, x: Tensor) -> Tensor:
         """Return each graph's Pᵀ X. Shapes: [N, m] -> [G, d, m]."""
@@ -83,6 +92,31 @@ class Basis:
             coefficients = coefficients.index_select(0, tiling.owner)
         x = _product(self._tiles, coefficients.contiguous()).flatten(0, 1)
         return x.index_select(0, tiling.slots) if tiling.padded else x
+
+
+class PlainBasis(Basis):
+    """The same for an exported program. `owner` [N] is each node's graph, if there are many."""
+
+    def __init__(self, vectors: Tensor, owner: Tensor | None, graphs: int) -> None:
+        self.vectors, self.owner, self.graphs = vectors, owner, graphs
+
+    def of(self, vectors: Tensor) -> Basis:
+        return PlainBasis(vectors, self.owner, self.graphs)
+
+    def on_edges(self, vectors: Tensor, edge_index: Tensor) -> Basis:
+        owner = None if self.owner is None else self.owner.index_select(0, edge_index[0])
+        return PlainBasis(vectors, owner, self.graphs)
+
+    def project(self, x: Tensor) -> Tensor:
+        if self.owner is None:
+            return (self.vectors.T @ x)[None]
+        terms = self.vectors[:, :, None] * x[:, None]
+        return terms.new_zeros(self.graphs, *terms.shape[1:]).index_add(0, self.owner, terms)
+
+    def expand(self, coefficients: Tensor) -> Tensor:
+        if self.owner is None:
+            return self.vectors @ coefficients[0]
+        return (self.vectors[:, :, None] * coefficients.index_select(0, self.owner)).sum(1)
 
 
 def _product(left: Tensor, right: Tensor) -> Tensor:

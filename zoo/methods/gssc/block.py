@@ -34,7 +34,7 @@ class Block(nn.Module):
         else:
             self.local = GINE(width, mean=options.local == "gine_mean")
         forms = {name: getattr(options, name) for name in ConvolutionOptions.declared}
-        self.conv = GSSCConv(width, r, **forms) if options.global_branch else None
+        self.conv = GSSCConv(width, r, None, **forms) if options.global_branch else None
         branches = 0 if options.layout == "simple" else 1 + options.global_branch
         self.branch_norms = nn.ModuleList(NORMS[options.norm](width) for _ in range(branches))
         self.norm = NORMS[options.norm](width)

@@ -1,12 +1,18 @@
 """The global convolution, factorised."""
 
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
+from torch_geometric.data import Data
 
-from datamodules.options import Configurable
-from zoo.methods.gssc.basis import Basis
+from datamodules import Eigenpairs
+from datamodules.errors import require
+from datamodules.segments import offsets
+from zoo.layers.memo import Memo
+from zoo.layers.resetting import Resettable
+from zoo.methods.gssc.basis import Basis, Tiling
+from zoo.methods.gssc.filters import EigenvalueNetwork, Polynomials
 from zoo.methods.gssc.options import ConvolutionOptions
 
 _SELF_FACTORS = {"own": 2, "tied": 1, "none": 0}
@@ -19,19 +25,39 @@ class Spectrum(NamedTuple):
     phi: Tensor  # Φ [G, d, r], zero in unused slots
     degree_terms: Tensor  # [N, 2] rows of (1, log(1 + degree)), which make the scaling one product
 
+    @classmethod
+    def of(cls, basis: Basis, phi: Tensor, degree: Tensor) -> Self:
+        log_degree = degree.to(basis.vectors.dtype).log1p()[:, None]
+        return cls(basis, phi, nn.functional.pad(log_degree, (1, 0), value=1.0))
 
-class GSSCConv(Configurable, nn.Module):
-    """H = (P (G ⊙ (Pᵀ X' Wo))) Wout + bias + ((P ⊙ P) Gs) ⊙ (X' Ws), in O(n d m).
+
+class GSSCConv(Resettable):
+    """GSSC's global convolution, by which every node hears from all others of its graph.
+
+    H = (P (G ⊙ (Pᵀ X' Wo))) Wout + bias + ((P ⊙ P) Gs) ⊙ (X' Ws), in O(n d m).
 
     G = (Φ Wq) ⊙ (Φ Wk) and Gs = (Φ Wsq) ⊙ (Φ Wsk) are [d, m] per channel, or summed to [d, 1].
-    X' = X ⊙ (a + log(1 + degree) b).
+    X' = X ⊙ (a + log(1 + degree) b). P [n, d] holds the eigenvectors, and Φ = φ(eigenvalues).
+
+    Args:
+        channels: The width of the input and of the output, m.
+        phi_channels: The width of Φ, r. It is 32 by default, and m with `selection`.
+        phi: The paper's `network`, or our `polynomial`, which needs a Laplacian's eigenvalues.
+            None is for layers that share one φ, and are given a `Spectrum`.
     """
 
     options: ConvolutionOptions
 
-    def __init__(self, channels: int, phi_channels: int, **options: Any) -> None:
+    def __init__(
+        self,
+        channels: int,
+        phi_channels: int | None = None,
+        phi: Literal["network", "polynomial"] | None = "network",
+        **options: Any,
+    ) -> None:
         super().__init__()
         self.options = form = self.parse_options(**options)
+        phi_channels = phi_channels or (channels if form.selection else 32)
         self.shared = form.gain != "per_channel" and not form.selection
         self.width = phi_channels if self.shared else channels
         factors = 2 * form.projections + _SELF_FACTORS[form.self_term]
@@ -43,9 +69,47 @@ class GSSCConv(Configurable, nn.Module):
         self.selection_value = _linear(form.selection, channels, channels)  # Wdv
         scaling = torch.randn(2, channels) / (2 * channels) ** 0.5
         self.scaling = nn.Parameter(scaling) if form.degree_scaling else None  # a, b
+        self.phi: nn.Module | None = None
+        if phi == "network":
+            self.phi = EigenvalueNetwork(phi_channels)
+        elif phi is not None:
+            require(phi == "polynomial", f"phi must be 'network' or 'polynomial', not {phi!r}.")
+            self.phi = Polynomials(phi_channels, "combinatorial")
+        self._solved: Memo[tuple[Tensor, Tensor]] = Memo()
+        self._basis: Memo[Basis] = Memo()
 
-    def forward(self, x: Tensor, spectrum: Spectrum) -> Tensor:
-        """Shapes: [N, m] -> [N, m]."""
+    def forward(
+        self,
+        x: Tensor,
+        edge_index: Tensor | Spectrum,
+        eigenvalues: Tensor | None = None,
+        eigenvectors: Tensor | None = None,
+        batch: Tensor | None = None,
+    ) -> Tensor:
+        """Shapes: x [N, m] -> [N, m].
+
+        Args:
+            x: The nodes' vectors.
+            edge_index: [2, E], or all that the layer needs of the graph as a `Spectrum`.
+            eigenvalues: [G, d], as `Eigenpairs` attaches them. If they are left out, 16 are
+                computed for every new `edge_index`, which suits one graph and not mini-batches.
+            eigenvectors: [N, d], likewise.
+            batch: [N], each node's graph, ascending.
+        """
+        if isinstance(edge_index, Spectrum):
+            return self._convolve(x, edge_index)
+        if eigenvalues is None or eigenvectors is None:
+            eigenvalues, eigenvectors = self._solved(_solve, edge_index, batch, len(x))
+        basis = self._basis(_basis_of, eigenvectors, batch, x.dtype)
+        require(self.phi is not None, "This layer has no phi of its own. Give it a Spectrum.")
+        require(
+            len(eigenvalues) == basis.tiling.graphs,
+            f"eigenvalues has {len(eigenvalues)} rows, one for each graph. Give their batch too.",
+        )
+        phi = self.phi(eigenvalues.to(x.dtype))  # type: ignore[misc]
+        return self._convolve(x, Spectrum.of(basis, phi, edge_index[1].bincount(minlength=len(x))))
+
+    def _convolve(self, x: Tensor, spectrum: Spectrum) -> Tensor:
         basis = spectrum.basis
         if self.scaling is not None:
             x = x * (spectrum.degree_terms @ self.scaling)
@@ -99,6 +163,21 @@ class GSSCConv(Configurable, nn.Module):
         h = (query * basis.constant.expand(state).view_as(query)).sum(1)
         h = h if self.output is None else self.output(h)
         return h if self.self_value is None else h + (own[0] * own[1]).sum(1) * self.self_value(x)
+
+
+def _bounds(batch: Tensor | None, nodes: int, device: torch.device) -> Tensor:
+    return offsets(torch.tensor([nodes], device=device) if batch is None else batch.bincount())
+
+
+def _solve(edge_index: Tensor, batch: Tensor | None, nodes: int) -> tuple[Tensor, Tensor]:
+    ordered = edge_index[:, edge_index[0].argsort()]  # which groups them by graph
+    graph = Data(edge_index=ordered, ptr=_bounds(batch, nodes, edge_index.device), num_nodes=nodes)
+    found = Data(**Eigenpairs().compute(graph.cpu())).to(edge_index.device)
+    return found.eigenvalues, found.eigenvectors
+
+
+def _basis_of(vectors: Tensor, batch: Tensor | None, dtype: torch.dtype) -> Basis:
+    return Basis(vectors.to(dtype), Tiling(_bounds(batch, len(vectors), vectors.device)))
 
 
 def _linear(wanted: object, inputs: int, outputs: int, bias: bool = False) -> nn.Linear | None:

@@ -82,8 +82,10 @@ class GSSC(Method):
         options, depth = self.options, self.options.num_layers
         samples = (options.random_features or 0) * options.global_branch
         d = options.eigenpairs if options.uses_eigenpairs else samples * len(RandomFeatures.times)
-        kept = 4 + 3 * options.global_branch + 3 * (options.layout == "gps")
-        rows = size.nodes * (kept * depth if size.training else 5)
+        kept = 5 + 4 * options.global_branch + 4 * (options.layout == "gps")
+        kept += 2 * (options.local_dropout > 0) + 4 * (options.dropout > 0)
+        inputs, depth = (depth, 1) if self.network.recomputes(size.nodes) else (0, depth)
+        rows = size.nodes * (3 + inputs + kept * depth if size.training else 5)
         if options.selection and options.global_branch:
             rows += size.nodes * d * (6 * depth if size.training else 4)
         if options.local in ("gatedgcn", "pna"):

@@ -6,12 +6,12 @@ from torch_geometric.data import Data
 
 from callbacks import SpectrumTrace
 from datamodules import RandomFeatures, Spec
-from datamodules.graph import edge_bounds
 from zoo.layers.encoders import EdgeEncoder, NodeEncoder
+from zoo.layers.exporting import exporting
 from zoo.layers.memo import Memo
 from zoo.layers.messages import Edges
 from zoo.layers.recompute import recomputed
-from zoo.methods.gssc.basis import Basis, Tiling
+from zoo.methods.gssc.basis import Basis, PlainBasis, Tiling
 from zoo.methods.gssc.block import Block
 from zoo.methods.gssc.convolution import Spectrum
 from zoo.methods.gssc.filters import EigenvalueNetwork, FilterTable, Polynomials
@@ -49,7 +49,7 @@ class GSSCNetwork(nn.Module):
         """Return the embeddings, [N, m]."""
         edges, spectrum = self.prepare(batch)
         x, e, states = self.nodes(batch), self._embed_edges(batch, spectrum), []
-        again = torch.is_grad_enabled() and self.recomputes(len(x))
+        again = self.training and torch.is_grad_enabled() and self.recomputes(len(x))
         for block in self.blocks:
             given = x, e, edges, spectrum
             x, e = recomputed(block, *given) if again else block(*given)
@@ -58,19 +58,22 @@ class GSSCNetwork(nn.Module):
 
     def recomputes(self, nodes: int) -> bool:
         """Whether a training step keeps only each block's input, and runs the block again."""
-        return self.training and nodes * self._entries > _MOST_KEPT
+        return nodes * self._entries > _MOST_KEPT
 
     def prepare(self, batch: Data) -> tuple[Edges, Spectrum | None]:
         """Return what all layers share."""
-        edges, dtype = self._edges(Edges, batch.edge_index, len(batch.x)), batch.x.dtype
+        edges, dtype = self._edges(Edges, batch.edge_index, batch.x.size(0)), batch.x.dtype
         if self.phi is None:
             return edges, None
         exact = not isinstance(self.phi, FilterTable)
         vectors = batch.eigenvectors if exact else batch.random_features
-        basis = self._basis(_basis, vectors, batch.get("ptr"), batch.get("whole_size"), dtype)
-        phi = self.phi(batch.eigenvalues.to(dtype) if exact else basis.tiling.graphs)
-        log_degree = edges.target.counts.to(dtype).log1p()[:, None]
-        return edges, Spectrum(basis, phi, nn.functional.pad(log_degree, (1, 0), value=1.0))
+        if exporting():
+            graphs = batch.ptr.size(0) - 1 if "ptr" in batch else 1
+            basis: Basis = PlainBasis(vectors, batch.batch, graphs)
+        else:
+            basis = self._basis(_basis, vectors, batch.get("ptr"), batch.get("whole_size"), dtype)
+        phi = self.phi(batch.eigenvalues.to(dtype) if exact else basis.graphs)
+        return edges, Spectrum.of(basis, phi, edges.target.counts)
 
     def _embed_edges(self, batch: Data, spectrum: Spectrum | None) -> Tensor:
         """Return e. With `edge_kernel`, e_uv gains Σ_k P[u, k] P[v, k] Φ_k W."""
@@ -79,7 +82,7 @@ class GSSCNetwork(nn.Module):
             return e
         basis, (u, v) = spectrum.basis, batch.edge_index
         pairs = basis.vectors.index_select(0, u) * basis.vectors.index_select(0, v)
-        by_graph = Basis(pairs, Tiling(edge_bounds(batch.edge_index, basis.tiling.ptr)))
+        by_graph = basis.on_edges(pairs, batch.edge_index)
         return e + self.edge_kernel(_EDGE_SCALE * by_graph.expand(spectrum.phi))
 
     @torch.no_grad()

@@ -3,22 +3,26 @@
 `reference.py` is the same computation on one graph, written literally.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import pairwise, zip_longest
+from statistics import fmean
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch_geometric.data import Data
 
+from callbacks import GraphTrace
 from datamodules import Spec
+from datamodules.graph import edge_bounds
 from datamodules.spec import unpack_vectors
 from zoo.layers.adjacency import symmetric_adjacency
 from zoo.layers.dropout import dropout
 from zoo.layers.encoders import embedding
 from zoo.methods.idgl.buckets import Bucket, Nodes, padded
-from zoo.methods.idgl.graph_learner import GraphLearner
-from zoo.methods.idgl.graphs import TINY
+from zoo.methods.idgl.graphs import TINY, Explicit
 from zoo.methods.idgl.options import IDGLOptions
+from zoo.methods.idgl.passes import Passes, Walk
 from zoo.methods.idgl.words import WordEncoder, merge_repeats
 from zoo.tasks.heads import Pooling, pool
 
@@ -73,6 +77,26 @@ class CollectionNetwork(nn.Module):
         assert self.graphs is not None
         return self.graphs(nodes, pooling, refine)
 
+    def trace(self, batch: Data, anchors: Tensor | None, refine: bool, top: int) -> GraphTrace:
+        """Run the graphs one by one. The `changes` are the means of those that got so far."""
+        assert self.graphs is not None
+        traces, bounds = [], edge_bounds(batch.edge_index, batch.ptr).tolist()
+        spans = zip(pairwise(batch.ptr.tolist()), pairwise(bounds), strict=True)
+        for (first, stop), edges in spans:
+            x, own, passes = batch.x[first:stop], slice(*edges), Passes()
+            weight = None if batch.edge_weight is None else batch.edge_weight[own]
+            initial = symmetric_adjacency(batch.edge_index[:, own] - first, weight, len(x), x.dtype)
+            drawn = None if anchors is None else anchors[first:stop]
+            ones, ptr = batch.ptr.new_ones(len(x)), batch.ptr.new_tensor([0, len(x)])
+            nodes = Nodes(x, self.encoder(x), ones, ptr, drawn, initial)
+            passes.hidden = self.graphs(nodes, None, refine, passes).outputs[-1]
+            trace = passes.trace(initial, self.options, top=top)
+            traces.append(replace(trace, edge_index=trace.edge_index + first))
+        steps = zip_longest(*(trace.changes for trace in traces))
+        changes = [fmean(change for change in step if change is not None) for step in steps]
+        tensors = zip(*(list(vars(trace).values())[1:] for trace in traces), strict=True)
+        return GraphTrace(changes, *(torch.cat(parts, dim=-1) for parts in tensors))
+
 
 class BucketNetwork(nn.Module):
     """A GCN of equal widths and IDGL's two similarities, shared by all graphs."""
@@ -83,12 +107,16 @@ class BucketNetwork(nn.Module):
         self.weights = nn.ParameterList(
             nn.init.xavier_uniform_(torch.empty(width, width)) for _ in range(options.num_layers)
         )
-        kind, heads = options.similarity, options.heads
-        self.feature_similarity = GraphLearner(kind, in_channels, heads, width)
-        self.hidden_similarity = GraphLearner(kind, width, heads, width)
+        self.feature_similarity = options.learner(in_channels)
+        self.hidden_similarity = options.learner(width)
 
-    def forward(self, nodes: Nodes, pooling: Pooling | None, refine: bool) -> BatchPasses:
-        """Run each bucket until all its graphs have stopped, and put the results back in order."""
+    def forward(
+        self, nodes: Nodes, pooling: Pooling | None, refine: bool, record: Passes | None = None
+    ) -> BatchPasses:
+        """Run each bucket until all its graphs have stopped, and put the results back in order.
+
+        `record` gets the walks and the changes of a batch of one graph.
+        """
         projected = nodes.signal @ self.weights[0]
         buckets = padded(nodes.ptr, nodes.ptr.diff().square(), _SLACK)
         (graphs, indices, reals), rows, parts = zip(*buckets, strict=True), [], []
@@ -100,7 +128,7 @@ class BucketNetwork(nn.Module):
             x = x.unflatten(0, index.shape)
             bucket = Bucket(nodes, index, real, x, self.options)
             bucket.projected = signal.unflatten(0, index.shape)
-            part = self._passes(bucket, x, pooling, refine)
+            part = self._passes(bucket, x, pooling, refine, record)
             if pooling is None:
                 slots = real.flatten().nonzero()[:, 0]
                 part.outputs = [z.flatten(0, 1).index_select(0, slots) for z in part.outputs]
@@ -119,12 +147,19 @@ class BucketNetwork(nn.Module):
         return BatchPasses(outputs, torch.cat([p.refinements for p in parts])[order], regularisers)
 
     def _passes(
-        self, bucket: Bucket, x: Tensor, pooling: Pooling | None, refine: bool
+        self,
+        bucket: Bucket,
+        x: Tensor,
+        pooling: Pooling | None,
+        refine: bool,
+        record: Passes | None,
     ) -> BatchPasses:
         options = self.options
         lam, eta = options.input_share, options.refined_share
         graph = bucket.learn(self.feature_similarity, x, options.threshold)
         walk = graph.walk(1 - lam)
+        if record is not None:
+            record.first = record.last = Walk(Explicit(graph.a[0]), graph.anchored)
         z = self._gcn(bucket, walk, options.dropout)
         first = graph.regularisers(bucket.distances, options)
         outputs, counts = [_pool(z, bucket.rows, pooling)], torch.zeros_like(bucket.slots)
@@ -146,6 +181,9 @@ class BucketNetwork(nn.Module):
             with torch.no_grad():
                 scale = graph.square_norm() if bucket.scale is None else bucket.scale
                 change = graph.square_norm(bucket.previous) / scale.clamp_min(TINY)
+            if record is not None:
+                record.last = Walk(Explicit(graph.a[0]), graph.anchored)
+                record.changes.append(float(change))
             moving = (change > options.tolerance).nonzero()[:, 0]
             if not len(moving):
                 break

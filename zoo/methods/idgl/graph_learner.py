@@ -1,15 +1,18 @@
 """The learnable similarities, and the choice of how each one's graph is held."""
 
 import math
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
+from datamodules.errors import require_choice
 from zoo.layers import devices
-from zoo.layers.sparse import Matrix, SparseMatrix
+from zoo.layers.edgewise import edge_dots
+from zoo.layers.resetting import Resettable
+from zoo.layers.sparse import Matrix, Pattern, SparseMatrix
 from zoo.methods.idgl.graphs import TINY, Explicit, Factored, Graph, inverse, spans
 from zoo.methods.idgl.tiles import Tiled
 
@@ -19,30 +22,85 @@ Similarity = Literal["cosine", "rbf", "attention"]
 # dear to rebuild and serves every pass, while those of the refinements are cheap and many.
 FEATURE_BUDGET = 2**29
 REFINEMENT_BUDGET = 2**25
+_SCORES_AT_ONCE = 2**22
 
 
-class GraphLearner(nn.Module):
+class GraphLearner(Resettable):
     """Learn a graph from node vectors: S_ij = (1/m) Σ_p s_p(v_i, v_j) over m heads, where s_p is
 
     - cosine: cos(w_p ⊙ v_i, w_p ⊙ v_j);
     - rbf: exp(−‖w_p ⊙ (v_i − v_j)‖² / 2);
     - attention: ⟨ReLU(v_i W_p), ReLU(v_j W_p)⟩ / √k, with W_p of shape [D, k].
+
+    Args:
+        in_channels: D.
+        heads: m.
+        similarity: One of those three.
+        top: How many edges each node receives at most, its own loop among them.
+        threshold: The similarity that an edge has to exceed.
+        key_channels: k.
     """
 
-    def __init__(self, kind: Similarity, in_channels: int, heads: int, key_channels: int) -> None:
+    def __init__(
+        self,
+        in_channels: int,
+        heads: int = 4,
+        similarity: Similarity = "cosine",
+        top: int = 10,
+        threshold: float = 0.0,
+        key_channels: int = 16,
+    ) -> None:
         super().__init__()
-        self.kind, self.heads = kind, heads
-        shape = (in_channels, heads * key_channels) if kind == "attention" else (heads, in_channels)
+        require_choice("similarity", similarity, get_args(Similarity))
+        self.kind, self.heads, self.top, self.threshold = similarity, heads, top, threshold
+        attends = similarity == "attention"
+        shape = (in_channels, heads * key_channels) if attends else (heads, in_channels)
         self.weight = nn.Parameter(nn.init.xavier_uniform_(torch.empty(shape)))
 
     def forward(
-        self, v: Matrix, anchors: Tensor | None, threshold: float, *, hidden: bool
-    ) -> Graph:
-        """Return A with A_ij = S_ij where S_ij > threshold, else 0.
+        self,
+        x: Any,
+        batch: Tensor | None = None,
+        *,
+        whole: bool = False,
+        anchors: Tensor | None = None,
+        hidden: bool = False,
+    ) -> Any:
+        """Return `edge_index` [2, E] and the differentiable `edge_weight` [E], in O(N² D) time.
 
-        Shapes: v [N, D], anchors [S] -> [N, S], or [N, N] without anchors.
-        `hidden` says that v is a hidden layer: dense, narrow and never negative.
+        Args:
+            x: [N, D].
+            batch: [N], each node's graph. No edge joins two graphs.
+            whole: Return every S_ij above the threshold, as IDGL uses them. They come as an [N, N]
+                matrix that is never built: multiply by it with `.matmul(f)`.
+            anchors: With `whole`, [S] nodes that alone make the columns.
+            hidden: With `whole`, says that x is dense, narrow and never negative, which is quicker.
         """
+        if whole:
+            return self._whole(x, anchors, self.threshold, hidden)
+        u = None if self.kind == "rbf" else self.factor(x).to_dense()
+        target, source = self._strongest(x, u, batch)
+        if u is None:
+            gaps = (x[target] - x[source]).square() @ self.weight.square().T
+            return torch.stack([source, target]), (-gaps / 2).exp().mean(1)
+        pattern = Pattern.from_sorted(target, source, len(x), len(x))
+        return torch.stack([source, target]), edge_dots(pattern, u, u)
+
+    @torch.no_grad()
+    def _strongest(self, x: Tensor, u: Tensor | None, batch: Tensor | None) -> Tensor:
+        """Return [2, E] targets and sources, sorted."""
+        nodes, found = torch.arange(len(x), device=x.device), []
+        for rows in nodes.split(max(1, _SCORES_AT_ONCE // max(1, len(x)))):
+            scores = self.rbf(x, rows).T if u is None else u[rows] @ u.T
+            if batch is not None:
+                scores = scores.masked_fill(batch[rows, None] != batch, -torch.inf)
+            values, sources = scores.topk(min(self.top, len(x)))
+            sources, order = sources.sort()
+            pairs = torch.stack([rows[:, None].expand_as(sources), sources])
+            found.append(pairs[:, values.gather(1, order) > self.threshold])
+        return torch.cat(found, dim=1)
+
+    def _whole(self, v: Matrix, anchors: Tensor | None, threshold: float, hidden: bool) -> Graph:
         if self.kind == "rbf":
             return Explicit(F.threshold(self.rbf(v.to_dense(), anchors), threshold, 0.0))
         u = self.factor(v)

@@ -19,6 +19,7 @@ from zoo.layers.memo import Memo
 from zoo.layers.precision import without_float16
 from zoo.layers.sparse import Matrix, square_matrix
 from zoo.methods.idgl.collection import CollectionNetwork, draw_anchor_mask
+from zoo.methods.idgl.graph_learner import FEATURE_BUDGET
 from zoo.methods.idgl.network import IDGLNetwork, draw_anchors
 from zoo.methods.idgl.options import IDGLOptions
 from zoo.methods.idgl.passes import Passes
@@ -55,6 +56,7 @@ class IDGL(Method):
         "refined_share": {"low": 0.1, "high": 0.9, "step": 0.1},
         "smoothness": [0.0, 0.1, 0.2, 0.4],
     }
+    not_exportable = "the data decides how often it refines its graph, and how that is held"
     uses_edge_features = False
     uses_edge_weights = reads_tokens = passes_vary = True
 
@@ -84,18 +86,23 @@ class IDGL(Method):
         options, many = self.options, self.spec["collection"]
         if not options.num_layers:
             return Need()
-        passes = 1 + min(options.max_refinements, size.training)  # it may stop after one refinement
+        passes = 1 + min(options.max_refinements, 2 * size.training)  # the data decides
         # A document's repeated words are one node, which leaves about half.
         nodes, largest = (n // (1 + ("tokens" in self.spec)) for n in (size.nodes, size.largest))
         most = options.pairs(largest)
         pairs = max(most, size.graphs * options.pairs(nodes // size.graphs))
         floats = (
-            nodes * options.hidden_channels * (options.heads + 2) * (passes + options.input_layer)
+            nodes
+            * options.hidden_channels
+            * (3 * options.heads + 7 if size.training else options.heads + 2)
+            * (passes + options.input_layer)
         )
         if many:
             floats += 3 * (pairs * passes if size.training else most)
         elif options.anchors_among(1) and (options.smoothness or options.sparsity):
             floats += pairs  # B′ needs all of R, which tiles would otherwise bound
+        elif not options.factorises and pairs <= FEATURE_BUDGET:
+            floats += pairs / (1 if options.anchors_among(1) else 2)  # the first graph's tiles
         elif options.input_dropout and not options.input_layer and size.training:
             floats += pairs // 4  # the masks
         last = "--data.batch_size" if many else "--model.hidden_channels"
@@ -154,8 +161,12 @@ class IDGL(Method):
 
     @torch.no_grad()
     def trace(self, kind: type, batch: Data, **options: Any) -> Any:
-        if kind is not GraphTrace or self.spec["collection"]:
+        if kind is not GraphTrace or "tokens" in self.spec or not self.options.num_layers:
             return None
+        if isinstance(self.network, CollectionNetwork):  # of all its nodes
+            drawn = draw_anchor_mask(self.options, batch.ptr, self._anchor_seed)
+            top = options.get("top", 20)
+            return self.network.trace(self.inputs(batch), drawn, self._refining, top)
         passes = self._run(self.inputs(batch))
         return passes.trace(self._initial_graph(batch), self.options, **options)
 

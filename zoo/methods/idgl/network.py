@@ -17,7 +17,7 @@ from zoo.layers.input_layer import InputLayer
 from zoo.layers.norm import BatchNorm
 from zoo.layers.sparse import Matrix
 from zoo.methods.idgl import graphs
-from zoo.methods.idgl.graph_learner import GraphLearner, in_one_tile
+from zoo.methods.idgl.graph_learner import in_one_tile
 from zoo.methods.idgl.graphs import Graph, dropped, select, square_distance, square_size
 from zoo.methods.idgl.options import IDGLOptions
 from zoo.methods.idgl.passes import Passes, Walk
@@ -68,8 +68,8 @@ class IDGLNetwork(nn.Module):
         self.norms = nn.ModuleList(
             BatchNorm(width) if options.batch_norm else nn.Identity() for _ in widths[1:-1]
         )
-        self.feature_similarity = GraphLearner(options.similarity, inputs, options.heads, width)
-        self.hidden_similarity = GraphLearner(options.similarity, width, options.heads, width)
+        self.feature_similarity = options.learner(inputs)
+        self.hidden_similarity = options.learner(width)
 
     def forward(
         self,
@@ -96,7 +96,7 @@ class IDGLNetwork(nn.Module):
             x = start = self.input_layer(x)
             p = 0.0  # a mask on the graph would cost N²
 
-        graph = self.feature_similarity(x, anchors, options.threshold, hidden=start is not None)
+        graph = self.feature_similarity(x, whole=True, anchors=anchors, hidden=start is not None)
         regularise = partial(regularisers, features=features, options=options, anchored=anchored)
         passes, first_initial = Passes(), initial
         if anchored:
@@ -141,7 +141,7 @@ class IDGLNetwork(nn.Module):
         scale = square_size(graph) if anchors is None else None
         for _ in range(options.max_refinements):
             previous = graph
-            graph = self.hidden_similarity(passes.hidden, anchors, options.threshold, hidden=True)
+            graph = self.hidden_similarity(passes.hidden, whole=True, anchors=anchors, hidden=True)
             passes.last = Walk(graph, anchors is not None)
             message = shared.fixed + shared.share * passes.last(shared.projected, None)
             rate = options.refinement_dropout
@@ -222,7 +222,7 @@ class IDGLNetwork(nn.Module):
             kept = mask.keep.to(hidden.dtype).mul_(mask.scale)
         projected = _with_ones(shared.projected)
         for t in range(options.max_refinements):
-            graph = self.hidden_similarity(hidden, shared.anchors, options.threshold, hidden=True)
+            graph = self.hidden_similarity(hidden, whole=True, anchors=shared.anchors, hidden=True)
             message, signal, start = shared.fixed, projected, shared.start
             for layer, norm in enumerate(self.norms):
                 if layer:

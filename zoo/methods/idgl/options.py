@@ -9,7 +9,7 @@ from datamodules.errors import require
 from datamodules.options import Option, by_preset, option
 from zoo.core.options import MAX_DEPTH, SAME_TASK, dropout_rate
 from zoo.core.presets import ContextKind, PresetOptions
-from zoo.methods.idgl.graph_learner import Similarity
+from zoo.methods.idgl.graph_learner import GraphLearner, Similarity
 
 log = logging.getLogger(__name__)
 
@@ -178,6 +178,11 @@ class IDGLOptions(PresetOptions):
     def pairs(self, size: int) -> int:
         """Return how many pairs a pass compares in a graph of `size` nodes."""
         return size * (self.anchors_among(size) or size)
+
+    def learner(self, in_channels: int) -> GraphLearner:
+        form = self.heads, self.similarity
+        width = self.hidden_channels
+        return GraphLearner(in_channels, *form, threshold=self.threshold, key_channels=width)
 
     def require_few_pairs(self, sizes: list[int]) -> None:
         """Refuse a step on graphs of these `sizes` that is too slow, or whose RBF is too large."""

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from datamodules.graph import offsets
+from datamodules.segments import offsets
 from zoo.layers.dropout import dropout
 from zoo.layers.precision import recur
 from zoo.methods.idgl.buckets import Nodes, padded, take

@@ -73,6 +73,7 @@ class Trees(Method):
     }
     uses_edge_features = True
     uses_edge_weights = True
+    not_exportable = "it is no network. lightgbm.Booster opens run.model.forest.text"
     reads_extras = True
     prepared_in_fit = "the table that the trees learn from"
 

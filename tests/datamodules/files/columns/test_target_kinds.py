@@ -173,7 +173,7 @@ def test_minus_one_stays_unlabelled_where_that_is_its_reading():
 
 def test_tensors_that_are_not_used_are_named(caplog):
     extra = {"pos": torch.rand(90, 2), "edge_type": torch.zeros(180), "walk_pe": torch.rand(90, 4)}
-    assert "Left out: edge_type, pos, walk_pe" in InMemory(blobs().update(extra)).graph.notes
+    assert "edge_type, pos, walk_pe" in "".join(InMemory(blobs().update(extra)).graph.notes)
     assert "edge_type, pos, walk_pe" in caplog.text
 
 

@@ -1,36 +1,44 @@
-"""What a fit, a search or a comparison returns, and `load`, which opens that again."""
+"""A fitted model, with the files of its fit."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+import logging
+from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import pandas as pd
 from matplotlib.figure import Figure
+from torch import Tensor
 
 from datamodules import GraphDataModule
-from datamodules.errors import require
+from datamodules.cache import read_only
+from datamodules.errors import UsageError, require
+from datamodules.files.tables import typed
 from zoo.core import checkpoint_format
 from zoo.core.method import Method
+from zoo.core.options import predicts_for_molecules
+from zoo.export.program import export
 from zoo.predict import frames
 from zoo.predict.ensemble import configs_of
-from zoo.predict.options import PredictOptions
+from zoo.predict.options import PredictOptions, fitted_files
 from zoo.records.folder import RunFolder, with_moved_inputs
-from zoo.records.ranking import RESULT_COLUMNS, Ranking
 from zoo.report import figures, pages
 from zoo.report.stored_run import StoredRun
-from zoo.runs.building import build
-from zoo.runs.config import Purpose, RunConfig
+from zoo.runs import diagnostics
+from zoo.runs.building import Built, build
+from zoo.runs.config import Checkpoint, Purpose, RunConfig
 from zoo.runs.fitting import evaluate
 from zoo.runs.launching import on_devices
 from zoo.runs.parsing import find_class
-from zoo.runs.process import library_call
+from zoo.runs.process import follow_privacy, library_call
 from zoo.runs.resolving import layers, resolve
 from zoo.runs.settings import Settings, from_keywords, leaves
-from zoo.studies.compare import read_ranking
-from zoo.studies.folder import read_plan
+
+log = logging.getLogger(__name__)
+
+_FEW_MOLECULES = 32
 
 
 class Run:
@@ -41,10 +49,13 @@ class Run:
 
     - a datamodule, such as `GraphFiles(nodes=new_nodes, edges=new_edges)`;
     - a DataFrame or a path, in place of the main table: the nodes, molecules or documents;
-    - a networkx graph, or PyG data.
+    - a networkx graph, or PyG data;
+    - a list of SMILES strings.
 
     They also take the command's other settings, under the names that `zoo.fit` has for them:
     `allow_drift`, `data_options`, `model_options` and `trainer_options`.
+
+    Predictions read the weights and the fitted data once, however many follow, and write no file.
 
     Attributes:
         checkpoint: The file of the weights.
@@ -59,6 +70,7 @@ class Run:
         self.checkpoint = RunFolder(path).best if path.is_dir() else path
         self.folder = self.checkpoint.parent
         self._trust = trust
+        self._ready: Method | None = None
         self._settings: Settings = [("ckpt_path", str(self.checkpoint)), ("trust", trust)]
         if config is not None:  # no file can hold a notebook's classes, or its objects
             self._settings += [("model", config.model.kind), ("data", config.data.kind)]
@@ -88,8 +100,30 @@ class Run:
         return with_moved_inputs(stored or {}, self.folder)
 
     @cached_property
+    def _opened(self) -> Checkpoint:
+        return cast(Checkpoint, layers(self._settings, "predict")[2])
+
+    @cached_property
+    def _predicting(self) -> Built:
+        return self._built(None)
+
+    def _built(self, data: Any) -> Built:
+        """Predictions have a model of their own, since a Trainer changes it."""
+        built = build(resolve(self._with(data, {}), "predict"), ready=self._ready)
+        self._ready = built.model
+        return built
+
+    @cached_property
+    def _classes(self) -> pd.Series | None:
+        spec, files = self.model.spec, fitted_files(self._opened)
+        return typed(spec["classes"], files, spec["targets"][0]) if spec["classes"] else None
+
+    @cached_property
     def model(self) -> Method:
-        """The model with the checkpoint's weights, on the CPU and in evaluation mode."""
+        """The model with the checkpoint's weights, on the CPU and in evaluation mode.
+
+        Call it on PyG's `Data` or `Batch` for a tensor of predictions.
+        """
         with library_call():
             stored, own, _ = layers(self._settings, "predict")  # refuses an untrusted class
             kind: Any = find_class("model", leaves([*stored, *own])["model"])
@@ -129,6 +163,14 @@ class Run:
             that they had, except that objects such as tuples come back as text.
         """
         require(isinstance(ensemble, list | tuple), "ensemble must be a list of runs.")
+        if frames.is_smiles_list(data):
+            plain = not (settings or ensemble) and pairs is coverage is links_top is None
+            if plain and len(data) <= _FEW_MOLECULES and predicts_for_molecules(self.model.spec):
+                with suppress(UsageError):  # the reader reports and skips what does not parse
+                    return frames.of_smiles(self.model, data, self._classes)
+            table = pd.DataFrame({"smiles": data})
+            given = {"pairs": pairs, "coverage": coverage, "links_top": links_top}
+            return self.predict(table, ensemble=ensemble, **given, **settings).assign(id=data)
         options = PredictOptions(pairs=pairs, coverage=coverage, links_top=links_top)
         return self._table("output", data, options, settings, *ensemble)
 
@@ -156,22 +198,51 @@ class Run:
         return self._score("test", data, settings)
 
     def figures(self) -> dict[str, Figure]:
-        """Return the report's charts: `score`, `loss`, `loss_terms` and `residuals/<target>`."""
-        return figures.of_run(self._stored)
+        """Return matplotlib figures by name, each about as wide as a paper's column.
+
+        They are the report's charts, `score`, `loss`, `loss_terms` and `residuals/<target>`, and
+        the method's diagnostics, such as `graph/edges`, which are drawn for these very weights.
+        """
+        found = figures.of_run(self._stored) | diagnostics.courses(self.history)
+        with library_call():
+            if type(self.model).trace is Method.trace:
+                return found
+            try:
+                data = self.data
+            except (UsageError, OSError) as error:
+                log.warning("The diagnostics are left out, as they need the data: %s", error)
+                return found
+            return found | diagnostics.of_model(self.model, data)
+
+    def export(self, path: str | Path) -> dict[str, Tensor]:
+        """Write the network as a `.pt2` program, which plain torch loads by `torch.export.load`.
+
+        Returns:
+            An example of the program's inputs, in their order. The file holds it too.
+
+        Raises:
+            UsageError: With the reason, if this model cannot be exported.
+        """
+        with library_call():
+            follow_privacy([self.checkpoint])
+            return export(self.model, Path(path).expanduser())
 
     def _with(self, data: Any, settings: dict[str, Any]) -> Settings:
-        new = frames.in_place_of_main_table(data, self.checkpoint) if frames.is_bare(data) else []
+        new = frames.in_place_of_main_table(data, self._opened) if frames.is_bare(data) else []
         given = from_keywords(
             data=None if new else data, besides=PredictOptions.declared, **settings
         )
-        return [*self._settings, *new, *given]
+        return [*self._settings, ("ckpt_path", self._opened), *new, *given]
 
     def _table(
         self, name: str, data: Any, options: PredictOptions, settings: Any, *others: Any
     ) -> Any:
-        with library_call():
+        with library_call(), read_only():
+            if not (settings or others):
+                built = self._predicting if data is None else self._built(data)
+                return frames.predict_frame([built.config], name, options, built)
             runs = [self, *(one if isinstance(one, Run) else Run(one) for one in others)]
-            configs = configs_of([(run.checkpoint, run._with(data, settings)) for run in runs])
+            configs = configs_of([(run._opened, run._with(data, settings)) for run in runs])
             return on_devices(configs[0], frames.predict_frame, configs, name, options)
 
     def _score(self, purpose: Purpose, data: Any, settings: dict[str, Any]) -> Any:
@@ -188,88 +259,3 @@ class Run:
 
     def _repr_html_(self) -> str:
         return pages.run_html(self._stored, repr(self))
-
-
-class Comparison:
-    """Models that ran on the same splits, ranked on validation.
-
-    `zoo.compare` returns one, and `zoo.load` opens a stored one. In a notebook, it displays as a
-    table with its figures.
-
-    Attributes:
-        folder: Holds `results.csv`, `report.html` and each run's folder.
-        metric: The score that ranks the models.
-        verdict: Says which model leads, and whether by more than noise.
-        best: The name of the model that ranks first. `runs[best]` are its runs.
-    """
-
-    def __init__(self, ranking: Ranking, trust: bool, configs: Mapping[str, RunConfig]) -> None:
-        self.folder, self.metric = ranking.folder.absolute(), ranking.metric
-        self._ranking = replace(ranking, folder=self.folder)
-        self._trust, self._configs = trust, configs
-        self.verdict, self.best = self._ranking.verdict(), self._ranking.standings[0].model
-
-    @property
-    def table(self) -> pd.DataFrame:
-        """A row for each model, best first.
-
-        `val` and `test` are means, and `val_std` and `test_std` sample deviations. `seconds` is
-        the mean of the runs, and `peak_memory_mb` their largest. `runs` finished and `failed` did
-        not. `p_value` is of the paired difference from the leader, which `note` puts in words.
-        """
-        numbers = ["val", "val_std", "test", "test_std", "seconds", "peak_memory_mb", "p_value"]
-        rows = []
-        for one in self._ranking.standings:
-            scores = (*(one.val or (None, None)), *(one.test or (None, None)))
-            costs = (one.seconds, one.peak_memory_mb, one.p_value)
-            rows.append((one.model, *scores, *costs, len(one.finished), one.failed, one.note))
-        table = pd.DataFrame(rows, columns=["model", *numbers, "runs", "failed", "note"])
-        return table.astype(dict.fromkeys(numbers, float))
-
-    @property
-    def results(self) -> pd.DataFrame:
-        """A row for each run, as in `results.csv`."""
-        table = pd.DataFrame([run.row() for run in self._ranking.runs], columns=RESULT_COLUMNS)
-        numbers = dict.fromkeys(("val", "test", "seconds", "peak_memory_mb"), "float")
-        return table.astype(numbers | {"epochs": "Int64"})
-
-    @cached_property
-    def runs(self) -> dict[str, list[Run]]:
-        """The finished runs of each model, best model first."""
-        runs: dict[str, list[Run]] = {}
-        for one in self._ranking.standings:
-            config, folders = self._configs.get(one.model), (run.folder for run in one.finished)
-            runs[one.model] = [Run(self.folder / f, self._trust, config) for f in folders]
-        return runs
-
-    def figures(self) -> dict[str, Figure]:
-        """Return the report's charts: `score_against_time`, and `curves/MODEL` for each model."""
-        return figures.of_comparison(self._ranking)
-
-    def __repr__(self) -> str:
-        return self._ranking.as_text()
-
-    def _repr_html_(self) -> str:
-        return pages.comparison_html(self._ranking)
-
-
-def load(path: str | Path, *, trust: bool = False) -> Run | Comparison:
-    """Open what a fit, a search or a comparison has stored, from Python or by a command.
-
-    Args:
-        path: A run's folder or checkpoint, the folder of `tune` or of `compare`, or
-            `agentgfm-v2`. A folder may have been moved or copied.
-        trust: Import whichever classes the checkpoint names. That runs their code.
-
-    Returns:
-        A `Run` or, for the folder of `compare`, a `Comparison`.
-
-    Raises:
-        UsageError: If there is no whole checkpoint, or it names a class that needs `trust`.
-    """
-    with library_call():
-        run = Run(path, trust=trust)
-        if read_plan(folder := Path(path).expanduser(), "compare"):
-            return Comparison(read_ranking(folder), trust, {})
-        run.model  # noqa: B018 (what cannot be opened is refused now)
-        return run

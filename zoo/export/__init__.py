@@ -1,0 +1,1 @@
+"""Write a fitted network as a program that plain torch runs."""

@@ -1,0 +1,13 @@
+"""PyG's `reset_parameters`, for a layer whose constructor draws its weights."""
+
+from torch import nn
+
+from datamodules.options import Configurable
+
+
+class Resettable(Configurable, nn.Module):
+    """A layer that remembers what it was built with."""
+
+    def reset_parameters(self) -> None:
+        """Draw new weights, as the constructor does."""
+        self.load_state_dict(type(self)(**self.given_arguments).state_dict())
