@@ -47,8 +47,10 @@ def _draw(trace: HaltingTrace) -> Figure:
     bars, *panels = figure.subplot_mosaic("aa;bc;de", height_ratios=[1.6, 1, 1]).values()
     labels = [f"round {r}, mean {d.float().mean():.2f}" for r, d in enumerate(trace.depth, start=1)]
     bins = torch.arange(trace.fewest - 1, trace.steps + 1) + 0.5
-    bars.hist([_thinned(depth) for depth in trace.depth], bins, density=True, label=labels)
-    bars.set(title="Stopping step", xticks=bins[1:] - 0.5, ylabel="share", ylim=(0, 1.25))
+    bars.hist([_thinned(depth) for depth in trace.depth], bins.tolist(), density=True, label=labels)
+    bars.set(
+        title="Stopping step", xticks=(bins[1:] - 0.5).tolist(), ylabel="share", ylim=(0, 1.25)
+    )
     bars.legend(loc="upper center", ncols=2, frameon=False, fontsize=7, handlelength=1)
     for axes, (name, symbol) in zip(panels, _SYMBOLS.items(), strict=True):
         for values in map(_thinned, getattr(trace, name)):

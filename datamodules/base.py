@@ -528,7 +528,7 @@ class GraphDataModule(Configurable, LightningDataModule, ABC):
             clean_graph(drawn, self.directed)
         data, sharding = attach(drawn, steps, cached=False), self.sharding
         with read_only():
-            cutter = sharding and sharding.cutter(data, steps, drawn.carried)
+            cutter = sharding.cutter(data, steps, drawn.carried) if sharding else None
         return Server(drawn, steps, data, cutter, self.split_seed)
 
     def examples_dataloader(self, every_label: bool) -> Batches:

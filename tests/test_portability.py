@@ -1,6 +1,7 @@
 """What Windows and macOS do otherwise, imitated here."""
 
 import os
+import runpy
 import signal
 import subprocess
 import sys
@@ -13,7 +14,8 @@ import pytest
 import zoo
 from datamodules.atomic import atomic_path
 from tests.support.easy import SMALL, Easy
-from tests.support.helpers import WINE, read_rows, run_python, write_rows
+from tests.support.helpers import WINE, read_rows, write_rows
+from zoo.runs import launching
 
 
 def held_open(monkeypatch, name, times):
@@ -57,10 +59,9 @@ def test_a_console_without_a_letter_ends_no_command():
     assert done.returncode == 0 and rb"run folder: \u540d" in done.stdout
 
 
-def test_launching_needs_no_sigkill():
-    code = "import signal, zoo.runs.fitting as f, importlib, zoo.runs.launching as it\n"
-    code += "del signal.SIGKILL; print(int(importlib.reload(it)._KILL))"
-    assert int(run_python("-c", code).stdout) == signal.SIGTERM
+def test_launching_needs_no_sigkill(monkeypatch):
+    monkeypatch.delattr(signal, "SIGKILL")
+    assert runpy.run_path(launching.__file__)["_KILL"] == signal.SIGTERM
 
 
 class NarrowIntegers(np.random.RandomState):

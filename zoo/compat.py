@@ -4,7 +4,7 @@ Each has a test in tests/test_compat.py, which fails when the library moves that
 """
 
 from collections.abc import Callable, Collection, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -27,6 +27,14 @@ def edit_count(tensor: Tensor) -> int:
 def onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     """`F.linear` by oneDNN, on ordinary CPU tensors. It has no gradient."""
     return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+
+
+def tracing_sizes_of_one() -> AbstractContextManager[object]:
+    """Keep `torch.export` from taking every size to be at least 2. Early releases check none."""
+    from torch.fx.experimental import _config
+
+    known = hasattr(_config, "backed_size_oblivious")
+    return _config.patch(backed_size_oblivious=True) if known else nullcontext()
 
 
 def allow_unused_parameters(strategy: DDPStrategy) -> None:

@@ -111,9 +111,9 @@ class Redrawn(Batches):
 
     def __iter__(self) -> Iterator[Data]:
         loader = self._draw()
-        assert self.sampler is not None and loader.sampler is not None
-        loader.sampler.set_epoch(self.sampler.epoch)
-        self.sampler.epoch += 1
+        if self.sampler is not None and loader.sampler is not None:
+            loader.sampler.set_epoch(self.sampler.epoch)
+            self.sampler.epoch += 1
         yield from loader
 
 

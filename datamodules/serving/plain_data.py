@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from copy import copy
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -63,7 +64,7 @@ def batch_of(graphs: Sequence[Data], spec: Spec, steps: Sequence[Step]) -> Data:
     return batch.update({"target_index": pairs.T.cpu()})
 
 
-def _molecules(texts: Sequence[str], spec: Spec) -> dict[str, Tensor]:
+def _molecules(texts: Sequence[str], spec: Spec) -> dict[str, Any]:
     import_rdkit()
     check_sizes(texts, lambda row: f"Molecule {row}")
     found = strings.encode(texts, spec["encoding"].get("cip", False), keys=False)
@@ -73,7 +74,7 @@ def _molecules(texts: Sequence[str], spec: Spec) -> dict[str, Tensor]:
     return {"x": x, "edge_attr": edge_attr, "edge_index": ends.T.long(), "ptr": offsets(sizes)}
 
 
-def _joined(graphs: Sequence[Data], spec: Spec) -> dict[str, Tensor]:
+def _joined(graphs: Sequence[Data], spec: Spec) -> dict[str, Any]:
     require("tokens" not in spec, "This model reads documents. Give them to Run.predict.")
     sizes = torch.tensor([graph.num_nodes or 0 for graph in graphs])
     require(sizes.all(), f"Graph {int(sizes.argmin())} has no nodes.")

@@ -134,7 +134,7 @@ class InMemory(GraphDataModule):
             return self._transformed()
 
     @cached_property
-    def redraws(self) -> bool:  # type: ignore[override]
+    def redraws(self) -> bool:
         if not self._transforms:
             return False
         with isolate_rng(include_cuda=False):

@@ -43,7 +43,9 @@ def hold_out(graph: NodeGraph, rule: SplitRule, known: Known | None = None) -> L
         elif standard and graph.listed is not None and graph.listed.part is not None:
             held = dealer.as_listed(graph.listed, notes)
         elif found := re.fullmatch(r"fold:(\d+)/(\d+)", text):
-            held = dealer.by_share(partial(_fold, *map(int, found.groups())), graph.listed, known)
+            held = dealer.by_share(
+                partial(_fold, int(found[1]), int(found[2])), graph.listed, known
+            )
         else:
             shares = "80/5/15" if text in ("none", "random") else text
             require(

@@ -47,7 +47,7 @@ def test_graphs_come_back_in_their_order(name):
 
 
 def test_values_gradients_links_and_mistakes():
-    graph = blobs().update({"y": 100.5 + blobs().x[:, 0]})
+    graph = blobs().update({"y": 100.5 + blobs().x[:, :3].sum(1)})
     model, x = fitted("GCN", InMemory(graph)), graph.x.clone().requires_grad_()
     values = model(Data(x, graph.edge_index))
     assert abs(values.mean() - graph.y.mean()) < 2 and torch.autograd.grad(values[0, 0], x)[0].any()

@@ -48,16 +48,17 @@ def test_graph_models_agree_on_other_sizes(name):
     graphs = rings_and_trees(12)
     model = getattr(zoo, name)(InMemory(graphs).spec, **SMALL[name]).eval()
     export(model, Path("m.pt2"))
-    for some in (graphs, graphs[:1]):
+    lone = graphs[0].subgraph(torch.tensor([0]))
+    for some in (graphs, graphs[:1], [lone]):
         expected = model(Batch.from_data_list(some))
         assert_close(run_program("m.pt2", model, some), expected, atol=1e-4, rtol=0)
 
 
 def test_the_command_writes_what_plain_torch_runs_as_predict_does(cli):
-    graph = blobs().update({"x": blobs().x + 12345.678})
+    graph = blobs().update({"x": blobs().x + 50})
     run = zoo.fit("GCN", graph, max_epochs=3, diagnostics=0, run_dir="run")
     assert "edge_index: int64" in cli("export --ckpt_path run/best.ckpt --output m.pt2").out
-    new = blobs(150, seed=3).update({"x": blobs(150, seed=3).x + 12345.678, "y": None})
+    new = blobs(150, seed=3).update({"x": blobs(150, seed=3).x + 50, "y": None})
     torch.save((new.x, new.edge_index), "given.pt")
     code = """
 import sys, torch

@@ -11,7 +11,7 @@ from tests.support.helpers import WINE, read_rows
 
 @pytest.mark.parametrize("terminal", [True, False])
 def test_a_fit_ends_with_one_line_of_its_last_scores(terminal, cli):
-    os.environ["FORCE_COLOR"] = str(int(terminal))
+    os.environ.update({"FORCE_COLOR": "1"} if terminal else {})
     said = cli(f"fit --model MLP {WINE} --trainer.max_epochs 30 --diagnostics 0 --run_dir r").err
     [line] = [line for line in said.split("\n") if re.search(r"epoch \d+/30", line)]
     last = float(read_rows("r/metrics.csv")[-1]["val/accuracy"])

@@ -169,7 +169,7 @@ class Run:
                 with suppress(UsageError):  # the reader reports and skips what does not parse
                     return frames.of_smiles(self.model, data, self._classes)
             table = pd.DataFrame({"smiles": data})
-            given = {"pairs": pairs, "coverage": coverage, "links_top": links_top}
+            given: Any = {"pairs": pairs, "coverage": coverage, "links_top": links_top}
             return self.predict(table, ensemble=ensemble, **given, **settings).assign(id=data)
         options = PredictOptions(pairs=pairs, coverage=coverage, links_top=links_top)
         return self._table("output", data, options, settings, *ensemble)

@@ -231,7 +231,7 @@ class Method(Configurable, LightningModule, ABC):
         graphs = data.to_data_list() if isinstance(data, Batch) else [data]
         batches = [graphs] if self.spec["collection"] else [[graph] for graph in graphs]
         logits = [self._output(self.batch_of(each)).logits for each in batches]
-        return self.task.in_units(torch.cat(logits))
+        return self.task.in_units(torch.cat(logits)).to(self.dtype)
 
     def batch_of(self, graphs: Sequence[Data]) -> Data:
         """Return what `forward` takes for ordinary PyG graphs: cleaned, with the steps' results."""

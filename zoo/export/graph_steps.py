@@ -4,7 +4,6 @@ They are the plain twins of `datamodules.edges.clean_graph` and of `Context.comp
 """
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 from torch_geometric.data import Data
 
@@ -22,7 +21,7 @@ def clean(graph: Data, directed: bool) -> None:
         listed, rows = torch.cat([listed, listed.flip(0)], dim=1), torch.cat([rows, rows])
     keys, order = (listed[0] * size + listed[1]).sort(stable=True)
     listed, rows = listed[:, order], rows[order]
-    new = keys != F.pad(keys, (1, -1), value=-1)
+    new = (keys != keys.roll(1)) | (torch.arange(keys.size(0), device=keys.device) == 0)
     kept = (new & (listed[0] != listed[1])).nonzero()[:, 0]
     graph.edge_index = listed.index_select(1, kept)
     if graph.edge_attr is not None:

@@ -18,6 +18,7 @@ from datamodules import holds_molecules
 from datamodules.atomic import atomic_path
 from datamodules.errors import UsageError, require
 from datamodules.graph import one_hot
+from zoo import compat
 from zoo.core.method import Method
 from zoo.export import graph_steps
 from zoo.layers.exporting import plain_operations
@@ -95,9 +96,11 @@ def export(model: Method, path: Path) -> dict[str, Tensor]:
 
 def _traced(program: _Program, example: dict[str, Tensor]) -> ExportedProgram:
     free: Any = {n: {int(n.endswith("_index")): Dim.AUTO} for n in program.names}
+    free |= {name: {} for name in program.names if len(example[name]) == 1}  # of the one graph
     given = tuple(example[name].clone() for name in program.names)
     try:
-        with plain_operations(), redirect_stderr(StringIO()):  # a failure prints the whole graph
+        # A failure would print the whole graph.
+        with plain_operations(), compat.tracing_sizes_of_one(), redirect_stderr(StringIO()):
             traced = torch.export.export(program, given, dynamic_shapes=free, strict=False)
     except Exception as error:
         reason = f"{type(error).__name__}: {str(error).strip().splitlines()[0]:.200}"
@@ -111,7 +114,7 @@ def _traced(program: _Program, example: dict[str, Tensor]) -> ExportedProgram:
 
 def _needed(model: Method, example: dict[str, Tensor]) -> list[str]:
     """Name the inputs, without the steps' results that the model turns out not to read."""
-    unread = () if model.uses_edges else ("edge_index", "edge_attr", "edge_weight")
+    unread: tuple[str, ...] = () if model.uses_edges else ("edge_index", "edge_attr", "edge_weight")
     unread += ("edge_attr",) * (model.uses_edge_features is False)
     unread += ("edge_weight",) * (model.uses_edge_weights is False)
     names = [name for name in _FIRST if name in example and name not in unread]

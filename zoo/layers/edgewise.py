@@ -15,11 +15,17 @@ from zoo.layers.sparse import Pattern, SparseMatrix
 
 def edge_dots(pattern: Pattern, rows: Tensor, columns: Tensor) -> Tensor:
     """Return rows_i · columns_j for each edge. Shapes: [N, K], [M, K] -> [E]."""
+    if torch.compiler.is_compiling():  # which fuses this, and cannot trace a sparse layout
+        return (precise(rows)[pattern.row] * precise(columns)[pattern.col]).sum(1).to(rows.dtype)
     return _returned(_Dots.apply(precise(rows), precise(columns), pattern), rows)
 
 
 def edge_sums(pattern: Pattern, weight: Tensor, dense: Tensor) -> Tensor:
     """Return Σ_j weight_ij dense_j for each i. Shapes: [E], [M, K] -> [N, K]."""
+    if torch.compiler.is_compiling():
+        terms = precise(weight)[:, None] * precise(dense)[pattern.col]
+        zeros = terms.new_zeros(len(pattern.ptr) - 1, dense.size(1))
+        return _returned(zeros.index_add(0, pattern.row, terms), dense)
     return _returned(_Sums.apply(precise(weight), precise(dense), pattern), dense)
 
 

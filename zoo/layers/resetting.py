@@ -10,4 +10,5 @@ class Resettable(Configurable, nn.Module):
 
     def reset_parameters(self) -> None:
         """Draw new weights, as the constructor does."""
-        self.load_state_dict(type(self)(**self.given_arguments).state_dict())
+        arguments, keywords = self._call
+        self.load_state_dict(type(self)(*arguments, **keywords).state_dict())

@@ -53,7 +53,7 @@ def write_tables(folder: Path, rankings: Mapping[str, Ranking]) -> None:
     settings = {k: v for ranking in rankings.values() for k, v in ranking.settings.items()}
     names = list(dict.fromkeys(run.model for run in every))
     keys = list(dict.fromkeys(["model", *(key for own in settings.values() for key in own)]))
-    labels = [[({"model": n} | settings.get(n, {})).get(key, "") for key in keys] for n in names]
+    labels = [[{"model": n, **settings.get(n, {})}.get(key, "") for key in keys] for n in names]
     columns = [_column(ranking, part, names) for ranking in rankings.values()]
     rows = list(zip(labels, zip(*columns, strict=True), strict=True))
     counts = sorted({len(one.runs) for ranking in rankings.values() for one in ranking.standings})
@@ -125,7 +125,7 @@ def _in_tex(text: str) -> str:
     def one(letter: str) -> str:
         if letter in _TEX or letter.isascii() or not letter.isprintable():
             return _TEX.get(letter, letter if letter.isprintable() else " ")
-        base, *marks = unicodedata.normalize("NFD", letter)
+        base, *marks = list(unicodedata.normalize("NFD", letter))
         if base.isascii() and base.isalpha() and len(marks) == 1 and marks[0] in _ACCENTS:
             return f"\\{_ACCENTS[marks[0]]}{{{base}}}"
         return rf"\ifdefined\Umathcode{{{letter}}}\else{{[U+{ord(letter):04X}]}}\fi{{}}"

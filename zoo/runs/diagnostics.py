@@ -25,7 +25,7 @@ def of_model(model: Method, data: GraphDataModule) -> dict[str, Figure]:
     """Return what the built-in diagnostics draw in a test, or else on the validation items."""
     part = "test" if len(data.split.test) else "val" if len(data.split.val) else "train"
     batch = next(iter(data.dataloader(part, model.precompute_steps())))  # type: ignore[arg-type]
-    batches, figures = without_test_labels(model.cast_batch(batch), data), {}
+    batches, figures = without_test_labels(model.cast_batch(batch), data), dict[str, Figure]()
     for kind in plugins.built_in(Callback).values():
         if issubclass(kind, TraceLogger) and (report := kind().report(model, batches)):
             figures |= report.figures

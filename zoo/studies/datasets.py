@@ -30,7 +30,7 @@ def run_on_each(
 ) -> tuple[Path, dict[str, tuple[Ranking, Study]]]:
     """Return the folder, and each data set's comparison, which lies in a folder within it."""
     require("data" not in dict(settings), "Give --datasets or --data, not both.")
-    given, planned = leaves(expand(s for s in settings if not s[0].startswith("data"))), {}
+    given, planned = leaves(expand([s for s in settings if not s[0].startswith("data")])), {}
     own = [setting for setting in settings if setting[0] != "run_dir"]
     files = [setting for setting in own if setting[0] == "config"]
     for name, data in _named(options.datasets).items():

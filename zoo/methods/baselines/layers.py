@@ -55,12 +55,13 @@ class GATLayer(GATConv):
         h = precise(x @ self.project.weight.T)  # or the sums over edges would run in half precision
         sides = torch.cat([self.att_src, self.att_dst]).to(h.dtype)
         h = h.unflatten(1, (self.heads, -1))
-        with torch.autocast(h.device.type, enabled=False):
-            source, target = torch.einsum("nkc,skc->snk", h, sides)
-        rate = self.dropout if self.training else 0.0
         if isinstance(graph, Tensor):
+            source, target = (h * sides[:, None]).sum(3)
             y = attend_plainly(graph, h, source, target, self.negative_slope)
         else:
+            with torch.autocast(h.device.type, enabled=False):
+                source, target = torch.einsum("nkc,skc->snk", h, sides)
+            rate = self.dropout if self.training else 0.0
             y = attend(graph, h, source, target, self.negative_slope, rate)
         y = y.flatten(1) if self.concat else y.mean(1)
         return y.to(self.bias.dtype) + self.bias

@@ -102,7 +102,7 @@ class IDGL(Method):
         elif options.anchors_among(1) and (options.smoothness or options.sparsity):
             floats += pairs  # B′ needs all of R, which tiles would otherwise bound
         elif not options.factorises and pairs <= FEATURE_BUDGET:
-            floats += pairs / (1 if options.anchors_among(1) else 2)  # the first graph's tiles
+            floats += pairs // (1 if options.anchors_among(1) else 2)  # the first graph's tiles
         elif options.input_dropout and not options.input_layer and size.training:
             floats += pairs // 4  # the masks
         last = "--data.batch_size" if many else "--model.hidden_channels"
