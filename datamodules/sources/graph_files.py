@@ -1,17 +1,20 @@
 """A user's own tables and graph files."""
 
 import logging
+from collections.abc import Sequence
+from copy import copy
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from datamodules.base import GraphDataModule
 from datamodules.data_options import DataOptions
 from datamodules.errors import require
 from datamodules.files.formats.networks import Network, NetworkX, copy_graph
 from datamodules.files.graphs.builder import GraphBuilder
-from datamodules.files.graphs.input_tables import open_tables
+from datamodules.files.graphs.input_tables import InputTables, open_tables
 from datamodules.files.options import GraphOptions, Structure
 from datamodules.files.tables import Frame, TableInput, as_input
+from datamodules.files.tables.table import Cells
 from datamodules.graph import GraphData
 from datamodules.options import option
 from datamodules.spec import Spec
@@ -70,6 +73,10 @@ class GraphFiles(GraphDataModule):
     reads_alike = True
     default_structure: Structure = "positions"
     """The `structure` of one graph whose nodes have no features."""
+    known_ids: Cells | None = None
+    """If new nodes have been joined to a fitted graph, the ids of all the others."""
+    _opened: InputTables | None = None
+    _drift: Sequence[str] = ()
 
     @property
     def tables(self) -> dict[str, Any]:
@@ -86,10 +93,25 @@ class GraphFiles(GraphDataModule):
             stored["path"] = self.store_table(graph._asdict(), folder / "graph")
         return stored
 
+    def reading(
+        self, tables: InputTables, known_ids: Cells | None = None, drift: Sequence[str] = ()
+    ) -> Self:
+        """Return a datamodule for the same model that takes these `tables` in place of its files.
+
+        `drift` is what has been found wrong with them already.
+        """
+        other = copy(self)
+        other.history, other.trainer, other._stage = copy(self.history), None, None
+        other._opened, other.known_ids, other._drift = tables, known_ids, drift
+        other._forget()
+        return other
+
     def read(self, spec: Spec | None) -> GraphData:
         fitted = spec is None or "columns" in spec["encoding"]
         require(fitted, "This model was not fitted on GraphFiles.")
         options = self.options
-        tables = open_tables(self.tables, options.text_encoding)
+        tables = self._opened or open_tables(self.tables, options.text_encoding)
         builder = GraphBuilder(tables, options, spec, "link" if self.for_links else options.task)
-        return builder.build(self.default_structure, not options.attacks, self.directed)
+        graph = builder.build(self.default_structure, not options.attacks, self.directed)
+        graph.drift += self._drift
+        return graph

@@ -32,6 +32,8 @@ def enter(folder, page, cli, monkeypatch):
     write_files()
     shutil.copy("nodes.csv", "later.csv")
     shutil.copy("edges.csv", "later_edges.csv")
+    pd.read_csv("nodes.csv", nrows=2).assign(id=["t1", "t2"]).to_csv("today.csv", index=False)
+    Path("today_edges.csv").write_text("source,target\nt1,n4\nt2,t1\n")
     Path("pairs.csv").write_text("source,target\n007,7\nn4,n7\n")
     Path("new.smi").write_text("CCO ethanol\nc1ccccc1O phenol\n")
     write_folder("old", 60)

@@ -12,7 +12,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 from torch import Tensor
 
-from datamodules import GraphDataModule
+from datamodules import GraphDataModule, GraphFiles
 from datamodules.cache import read_only
 from datamodules.errors import UsageError, require
 from datamodules.files.tables import typed
@@ -20,9 +20,9 @@ from zoo.core import checkpoint_format
 from zoo.core.method import Method
 from zoo.core.options import predicts_for_molecules
 from zoo.export.program import export
-from zoo.predict import frames
+from zoo.predict import extending, frames
 from zoo.predict.ensemble import configs_of
-from zoo.predict.options import PredictOptions, fitted_files
+from zoo.predict.options import PredictOptions, fitted_files, fitted_options
 from zoo.records.folder import RunFolder, with_moved_inputs
 from zoo.report import figures, pages
 from zoo.report.stored_run import StoredRun
@@ -53,7 +53,8 @@ class Run:
     - a list of SMILES strings.
 
     They also take the command's other settings, under the names that `zoo.fit` has for them:
-    `allow_drift`, `data_options`, `model_options` and `trainer_options`.
+    `allow_drift`, `data_options`, `model_options` and `trainer_options`. Those that return a table
+    take `extend` as `predict` does.
 
     Predictions read the weights and the fitted data once, however many follow, and write no file.
 
@@ -105,11 +106,15 @@ class Run:
 
     @cached_property
     def _predicting(self) -> Built:
-        return self._built(None)
+        return self._built([])
 
-    def _built(self, data: Any) -> Built:
+    @cached_property
+    def _fitted_graph(self) -> extending.FittedGraph:
+        return extending.FittedGraph(self._predicting)
+
+    def _built(self, given: Settings) -> Built:
         """Predictions have a model of their own, since a Trainer changes it."""
-        built = build(resolve(self._with(data, {}), "predict"), ready=self._ready)
+        built = build(resolve(self._with(given), "predict"), ready=self._ready)
         self._ready = built.model
         return built
 
@@ -139,6 +144,7 @@ class Run:
         self,
         data: Any = None,
         *,
+        extend: bool = False,
         pairs: str | Path | pd.DataFrame | None = None,
         coverage: float | None = None,
         links_top: int | None = None,
@@ -149,6 +155,8 @@ class Run:
 
         Args:
             data: What to predict for.
+            extend: Join the nodes and edges of `data` to the fitted graph, and predict for the new
+                nodes. If its files have moved, add `fitted_nodes`, `fitted_edges` or `fitted_path`.
             pairs: For a link model, a table of the `source,target` pairs to score.
             coverage: Add intervals or label sets that hold the truth so often, such as 0.9.
             links_top: For a link model without `pairs`, the new links to list per node; 10 by
@@ -164,14 +172,16 @@ class Run:
         """
         require(isinstance(ensemble, list | tuple), "ensemble must be a list of runs.")
         if frames.is_smiles_list(data):
-            plain = not (settings or ensemble) and pairs is coverage is links_top is None
+            plain = not (settings or ensemble or extend) and pairs is coverage is links_top is None
             if plain and len(data) <= _FEW_MOLECULES and predicts_for_molecules(self.model.spec):
                 with suppress(UsageError):  # the reader reports and skips what does not parse
                     return frames.of_smiles(self.model, data, self._classes)
             table = pd.DataFrame({"smiles": data})
             given: Any = {"pairs": pairs, "coverage": coverage, "links_top": links_top}
-            return self.predict(table, ensemble=ensemble, **given, **settings).assign(id=data)
-        options = PredictOptions(pairs=pairs, coverage=coverage, links_top=links_top)
+            return self.predict(
+                table, extend=extend, ensemble=ensemble, **given, **settings
+            ).assign(id=data)
+        options = PredictOptions(extend=extend, pairs=pairs, coverage=coverage, links_top=links_top)
         return self._table("output", data, options, settings, *ensemble)
 
     def embeddings(self, data: Any = None, **settings: Any) -> pd.DataFrame:
@@ -227,27 +237,45 @@ class Run:
             follow_privacy([self.checkpoint])
             return export(self.model, Path(path).expanduser())
 
-    def _with(self, data: Any, settings: dict[str, Any]) -> Settings:
+    def _given(self, data: Any, settings: dict[str, Any]) -> Settings:
         new = frames.in_place_of_main_table(data, self._opened) if frames.is_bare(data) else []
         given = from_keywords(
             data=None if new else data, besides=PredictOptions.declared, **settings
         )
-        return [*self._settings, ("ckpt_path", self._opened), *new, *given]
+        return [*new, *given]
+
+    def _with(self, given: Settings) -> Settings:
+        return [*self._settings, ("ckpt_path", self._opened), *given]
+
+    def _at_hand(self, given: Settings, new: GraphFiles | None) -> Built | None:
+        """Return the model and its data from what has been read before, if the settings allow."""
+        if new is not None:
+            own = {key.removeprefix("data."): value for key, value in given}
+            fitted = own.pop("data", GraphFiles) is GraphFiles and fitted_options(self._opened)
+            if not fitted or own.keys() - {"allow_drift"}:
+                return None
+            return self._fitted_graph.joined(new, bool(own.get("allow_drift")))
+        if any(key.partition(".")[0] not in ("data", "allow_drift") for key, _ in given):
+            return None
+        return self._built(given) if given else self._predicting
 
     def _table(
         self, name: str, data: Any, options: PredictOptions, settings: Any, *others: Any
     ) -> Any:
         with library_call(), read_only():
-            if not (settings or others):
-                built = self._predicting if data is None else self._built(data)
-                return frames.predict_frame([built.config], name, options, built)
+            own = {key: settings.pop(key) for key in extending.OPTIONS if key in settings}
+            options = PredictOptions(**vars(options) | own)
+            given, new = extending.part(self._given(data, settings), options)
+            if not others and (built := self._at_hand(given, new)):
+                return frames.predict_frame([built.config], name, options, built, new)
             runs = [self, *(one if isinstance(one, Run) else Run(one) for one in others)]
-            configs = configs_of([(run._opened, run._with(data, settings)) for run in runs])
-            return on_devices(configs[0], frames.predict_frame, configs, name, options)
+            each = (extending.part(run._given(data, settings), options)[0] for run in runs)
+            configs = configs_of([(r._opened, r._with(g)) for r, g in zip(runs, each, strict=True)])
+            return on_devices(configs[0], frames.predict_frame, configs, name, options, None, new)
 
     def _score(self, purpose: Purpose, data: Any, settings: dict[str, Any]) -> Any:
         with library_call():
-            config = resolve(self._with(data, settings), purpose)
+            config = resolve(self._with(self._given(data, settings)), purpose)
             return on_devices(config, lambda: evaluate(build(config)))
 
     def __repr__(self) -> str:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from datamodules.options import option
 from zoo.cli.arguments import parse
+from zoo.predict import extending
 from zoo.predict.ensemble import configs_of
 from zoo.predict.options import TABLES, PredictOptions
 from zoo.predict.writing import write_predictions
@@ -28,7 +29,8 @@ class PredictFlags(PredictOptions):
 def run(arguments: Sequence[str]) -> None:
     flags, settings = parse("predict", arguments, PredictFlags)
     files = {name: Path(file).expanduser() for name in TABLES if (file := getattr(flags, name))}
+    settings, new = extending.part(settings, flags)
     configs = configs_of([(path, settings) for path in flags.ckpt_path])
     # Without the flag, a config file may name the checkpoint.
-    for path in write_predictions(configs or [resolve(settings, "predict")], files, flags):
+    for path in write_predictions(configs or [resolve(settings, "predict")], files, flags, new):
         print(f"wrote {path}")

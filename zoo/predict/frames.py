@@ -51,10 +51,14 @@ def _is_whole_graph(data: Any) -> bool:
 
 
 def predict_frame(
-    configs: Sequence[RunConfig], name: str, options: PredictOptions, first: Built | None = None
+    configs: Sequence[RunConfig],
+    name: str,
+    options: PredictOptions,
+    first: Built | None = None,
+    new: GraphFiles | None = None,
 ) -> pd.DataFrame | None:
     """Return the table of that name; on other ranks than the first, None."""
-    predictor = Predictor(configs, [name], options, first)
+    predictor = Predictor(configs, [name], options, first, new)
     if not predictor.run():
         return None
     frame = pd.DataFrame({one.name: _series(one, predictor) for one in predictor.table(name)})
@@ -85,7 +89,7 @@ def _index(predictor: Predictor) -> pd.Index | None:
     if predictor.lists_links:
         return pairs.index if isinstance(pairs := predictor.options.pairs, pd.DataFrame) else None
     items = "graphs" if predictor.model.spec["level"] == "graph" else "nodes"
-    return next(map(index_of, _table(predictor.data, items, "path")), None)
+    return next(map(index_of, _table(predictor.new or predictor.data, items, "path")), None)
 
 
 def _table(data: GraphDataModule, *names: str) -> list[Any]:

@@ -17,6 +17,14 @@ TOPS = {"links_top": 10, "learned_graph_top": 20, "patterns_top": 9}
 class PredictOptions(Options):
     """The options that `predict` has both in Python and on the command line."""
 
+    extend: bool = False
+    """Join the given nodes and edges to the graph of the fit, and predict for the new nodes."""
+    fitted_nodes: str | Path | pd.DataFrame | None = option(None, cli_type=str | None)
+    """With `extend`, where the fit's table of nodes is now, if it has moved."""
+    fitted_edges: str | Path | pd.DataFrame | None = option(None, cli_type=str | None)
+    """The same for its table of edges."""
+    fitted_path: str | Path | None = option(None, cli_type=str | None)
+    """The same for its graph file or folder."""
     pairs: str | Path | pd.DataFrame | None = option(None, cli_type=str | None)
     """A table of the `source,target` pairs to score. Without it, a link model lists each node's
     best new links."""

@@ -2,19 +2,25 @@
 
 import logging
 from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 
+import numpy as np
 import torch
 from pytorch_lightning import Trainer
 from torch import Tensor
 
+from datamodules import GraphFiles
 from datamodules.errors import UsageError, require
 from datamodules.files.edges.edge_table import read_pairs
 from datamodules.files.tables import as_input
+from datamodules.files.tables.matching import positions
+from datamodules.files.tables.table import text_cells
 from datamodules.graph import LinkGraph
 from datamodules.splitting.listed import encoding_of
 from zoo import compat
 from zoo.core.ranks import together
 from zoo.predict import collecting, conformal, coverage, ensemble, outputs
+from zoo.predict.extending import FittedGraph
 from zoo.predict.options import PredictOptions
 from zoo.records.tables import Column
 from zoo.runs.building import Built, build
@@ -35,11 +41,15 @@ class Predictor:
         wanted: Collection[str],
         options: PredictOptions,
         first: Built | None = None,
+        new: GraphFiles | None = None,
     ) -> None:
-        """`first` is the first config's model and data, if those have been built."""
-        self.configs, self.wanted, self.options = configs, wanted, options
+        """`first` is the first config's model and data, if those have been built.
+
+        The `new` nodes and edges are joined to each fitted graph, and `first` has them already.
+        """
+        self.configs, self.wanted, self.options, self.new = configs, wanted, options, new
         with ensemble.naming(configs[0].ckpt_path, len(configs) > 1):
-            self._first = first or build(configs[0])
+            self._first = first or self._build(configs[0])
         self.model, self.data = self._first.model, self._first.data
         self.lists_links = self.model.task.links and "output" in wanted
         self._check_options()
@@ -71,16 +81,32 @@ class Predictor:
 
     def table(self, name: str) -> list[Column]:
         """After `run`, return one of the `wanted` tables."""
+        columns = self._whole_table(name)
+        if self._is_new is None or (name == "output" and self._pairs is not None):
+            return columns
+        kept = self._is_new[columns[0].values]  # the id, or a link's source
+        return [replace(column, values=column.values[kept]) for column in columns]
+
+    def embeddings(self) -> np.ndarray:
+        """After `run`, return the table of embeddings as a bare array [R, H]."""
+        values = self._ordered("embedding").numpy()
+        return values if self._is_new is None else values[self._is_new]
+
+    def _build(self, config: RunConfig) -> Built:
+        built = build(config)
+        return built if self.new is None else FittedGraph(built).joined(self.new)
+
+    def _whole_table(self, name: str) -> list[Column]:
         ids = Column("id", self._order.numpy(), self._ids)
         if name == "learned_graph":
             return outputs.learned_graph(self._ids, self._learned)
         if name == "patterns":
             return outputs.patterns(ids, self._patterns, self.data.graph)
         if name == "embeddings":
-            return outputs.embeddings(ids, self.ordered("embedding"))
+            return outputs.embeddings(ids, self._ordered("embedding"))
         return self._links() if self.lists_links else self._predictions(ids)
 
-    def ordered(self, key: str) -> Tensor:
+    def _ordered(self, key: str) -> Tensor:
         """Return the first model's "prediction" [R, C] or "embedding" [R, H], in input order."""
         return self._tensors[key][self._order]
 
@@ -121,13 +147,14 @@ class Predictor:
     def _read(self) -> None:
         data, given = self.data, self.configs[0].explicit
         edges = data.input_files().get("edges")
-        if edges and "data.nodes" in given and "data.edges" not in given:
+        if edges and self.new is None and "data.nodes" in given and "data.edges" not in given:
             log.info("Using the edges in %s; --data.edges names others.", edges)
         data.setup("predict")
         for note in data.graph.notes:
             log.info("%s", note)
         self._ids, self._pairs = data.graph.row_ids, None
         self._order = outputs.input_order(data.graph, len(self._ids))
+        self._is_new = None if self.new is None else self._new_rows()
         if self.options.pairs is not None:
             table = as_input(self.options.pairs, "pairs")
             encoding = encoding_of(table, data.options.text_encoding)
@@ -136,14 +163,23 @@ class Predictor:
         elif self.lists_links:
             links.require_searchable(len(self._ids))
 
+    def _new_rows(self) -> np.ndarray:
+        assert isinstance(self.data, GraphFiles)
+        is_new = positions(text_cells(self._ids), self.data.known_ids) < 0
+        require(
+            is_new.any() or self.options.pairs is not None,
+            "--extend predicts for the new nodes, and there are none. Give them as --data.nodes.",
+        )
+        return is_new
+
     def _most_rows(self, name: str) -> int:
-        items = len(self._ids)
+        items = len(self._ids) if self._is_new is None else int(self._is_new.sum())
         if name == "output" and self._pairs is not None:
             return len(self._pairs)
         if name == "embeddings" or (name == "output" and not self.lists_links):
             return items
         top = self.options.top("links_top" if name == "output" else f"{name}_top")
-        return items * (top if name == "patterns" else min(top, items))
+        return items * (top if name == "patterns" else min(top, len(self._ids)))
 
     def _collect(self, trainer: Trainer) -> None:
         model, wanted = self.model, self.wanted
@@ -167,7 +203,7 @@ class Predictor:
         Each reads the data anew, since its own fit decides how the features are encoded.
         """
         with ensemble.naming(config.ckpt_path, several=True):
-            other = build(config)
+            other = self._build(config)
             model, data = other.model, other.data
             errors = coverage.validation_errors(other, self.options.coverage)
             with together():
@@ -184,7 +220,7 @@ class Predictor:
         return values, coverage.errors_in_effect(other, errors), model.spec["split_fingerprint"]
 
     def _predictions(self, ids: Column) -> list[Column]:
-        spec, level, mean = self.model.spec, self.options.coverage, self.ordered("prediction")
+        spec, level, mean = self.model.spec, self.options.coverage, self._ordered("prediction")
         each, errors, splits = zip(
             (mean, self._errors, spec["split_fingerprint"]), *self._others, strict=True
         )

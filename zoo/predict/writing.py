@@ -20,7 +20,10 @@ from zoo.runs.process import follow_privacy
 
 
 def write_predictions(
-    configs: Sequence[RunConfig], files: Mapping[str, Path], options: PredictOptions
+    configs: Sequence[RunConfig],
+    files: Mapping[str, Path],
+    options: PredictOptions,
+    new: GraphFiles | None = None,
 ) -> Iterator[Path]:
     """Write each of `options.TABLES` that has a file, and yield its path once it is whole."""
     require(
@@ -29,8 +32,8 @@ def write_predictions(
     )
     for name, path in files.items():
         _check_format(name, path)
-    follow_privacy([options.pairs])
-    predictor = Predictor(configs, files, options)
+    follow_privacy([options.pairs, *(new.input_paths() if new else ())])
+    predictor = Predictor(configs, files, options, new=new)
     by_name = isinstance(predictor.data, GraphFiles | DomainShift | FewShot)
     check_places(files, list(_inputs(predictor)), by_name)
     if not predictor.run(lambda name, rows: tables.require_room(files[name], rows)):
@@ -38,7 +41,7 @@ def write_predictions(
     for name, path in files.items():
         if path.suffix.lower() == ".npy":
             with atomic_path(path) as scratch, scratch.open("wb") as file:
-                np.save(file, predictor.ordered("embedding").numpy())
+                np.save(file, predictor.embeddings())
         else:
             tables.write_table(path, predictor.table(name))
         yield path
@@ -57,6 +60,7 @@ def _check_format(name: str, path: Path) -> None:
 def _inputs(predictor: Predictor) -> Iterator[Path]:
     """The files and folders that the prediction reads, and those of each fit and its run."""
     yield from predictor.data.input_paths()
+    yield from predictor.new.input_paths() if predictor.new else ()
     if isinstance(pairs := predictor.options.pairs, str | Path):
         yield Path(pairs).expanduser()
     for config in predictor.configs:

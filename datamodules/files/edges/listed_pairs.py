@@ -110,7 +110,7 @@ def find_link_column(table: Table, free: list[str], for_links: bool, asks: bool)
             return name
         if {_LINKED[value] for value in values} != {True, False}:
             continue
-        lacking = min(value for value in values if _LINKED[value] == _is_inverted(name))
+        lacking = min(value for value in values if _LINKED[value] == is_inverted(name))
         signed = unnamed and not values <= ANSWERS.keys()
         require(
             not asks or signed or not (for_links or own <= _EXISTS | _LABELS),
@@ -125,8 +125,8 @@ def read_links(table: Table, name: str) -> np.ndarray:
     """Return [R]: whether each row is a link."""
     fault = "the label must be 1 for a link or 0 for none, not {!r}.".format
     linked = table.decode(name, lambda cell: _LINKED.get(_plain(cell)), fault)
-    return linked.astype(bool) ^ _is_inverted(name)
+    return linked.astype(bool) ^ is_inverted(name)
 
 
-def _is_inverted(name: str) -> bool:
+def is_inverted(name: str) -> bool:
     return bool(_ABSENT & set(words(name).split()))

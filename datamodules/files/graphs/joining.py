@@ -1,9 +1,10 @@
 """Join the table of edges to that of the nodes: find the nodes' ids, and each edge's two rows."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from shlex import quote
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -26,7 +27,7 @@ from datamodules.spec import Level, Spec
 
 log = logging.getLogger(__name__)
 
-_IDS = ("id", "node_id", "node id", "nodeid", "node", "vertex_id", "vertex")
+IDS = ("id", "node_id", "node id", "nodeid", "node", "vertex_id", "vertex")
 _GRAPH_IDS = ("graph_id", "graph id", "graphid", "graph")
 
 
@@ -51,7 +52,8 @@ class JoinedTables:
         self._taken = [*options.targets, *(fixed["targets"] if fixed else ())]
         self._taken += [column["name"] for column in self._fitted.get("columns", ())]
         self._side_of_table: tuple[int, int] | None = None  # its end, and its number of rows
-        self.edges = edges = None if tables.edges is None else self._edge_table(tables.edges)
+        edges = None if tables.edges is None else edge_table(tables.edges, options, self._fitted)
+        self.edges = edges
         self.edge_index = np.empty((2, 0), dtype=np.int64)
         self.id_column: str | None = None
         self.notes: list[str] = []
@@ -72,13 +74,6 @@ class JoinedTables:
         elif edges is not None:
             edges.settle(self.ids)
             self.edge_index = self._join(edges) if size is None else self._join_matrix(edges, size)
-
-    def _edge_table(self, table: Table) -> EdgeTable:
-        options, fitted = self._options, self._fitted
-        also = ["weight", *_GRAPH_IDS, *filter(None, [options.weight_column, options.graph_column])]
-        others = [*options.named, *filter(None, [options.split_column, options.link_column])]
-        ends = options.source_column, options.target_column
-        return EdgeTable(table, also, ends, fitted.get("ends", []) if fitted else None, others)
 
     def graph_column(self, table: Table | None) -> str | None:
         """Return the column that says which graph a row is in, if the table has one."""
@@ -154,7 +149,7 @@ class JoinedTables:
             given = None
         holding = edges.sample() if edges and by_edges else None
         ends = edges.ends if edges and edges.two_kinds else []
-        name = find_ids(nodes, given, [before, *_IDS, *ends], taken, holding)
+        name = find_ids(nodes, given, [before, *IDS, *ends], taken, holding)
         if name is None and not (edges and edges.table):
             features = [name for name, role in self._options.roles if role != DROPPED]
             if before is not None or not self._fitted:
@@ -213,7 +208,7 @@ class JoinedTables:
             )
             self.notes.append(f"{self.nodes.path} has no ids, so the edges name its rows, from 0")
         if self._kinds(edges)[0] is None and not (self.many or edges.headless):
-            listed = (self.id_column or "id").casefold() in _IDS
+            listed = (self.id_column or "id").casefold() in IDS
             bipartite.require_one_kind(edges, self.ids, index, listed)
         return index
 
@@ -297,6 +292,14 @@ class JoinedTables:
             end, rows = self._side_of_table
             sides[:rows] = -1 if end else 1
         return None if sides is None else torch.from_numpy(sides)
+
+
+def edge_table(table: Table, options: GraphOptions, fitted: Mapping[str, Any]) -> EdgeTable:
+    """Open a table of edges. `fitted` is a fitted model's encoding, or empty."""
+    also = ["weight", *_GRAPH_IDS, *filter(None, [options.weight_column, options.graph_column])]
+    others = [*options.named, *filter(None, [options.split_column, options.link_column])]
+    ends = options.source_column, options.target_column
+    return EdgeTable(table, also, ends, fitted.get("ends", []) if fitted else None, others)
 
 
 def _uses_index(edges: EdgeTable, nodes: Table) -> bool:
