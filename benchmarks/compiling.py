@@ -34,7 +34,8 @@ def measure(name: str) -> str:
         gap = float((compiled(batch).logits - model(batch).logits).abs().max())
         waited, breaks = time.perf_counter() - start, sum(counters["graph_break"].values())
         plain, fast = (timing.seconds(lambda run=run: run(batch), 0.5) for run in (model, compiled))
-    return f"| {name} | {breaks} | {waited:.0f} s | {plain * 1e3:.1f} ms | {plain / fast:.2f}× | {gap:.0e} |"
+    times = f"{waited:.0f} s | {plain * 1e3:.1f} ms | {plain / fast:.2f}×"
+    return f"| {name} | {breaks} | {times} | {gap:.0e} |"
 
 
 if __name__ == "__main__":

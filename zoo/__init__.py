@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from zoo.api.fitting import fit as fit
     from zoo.api.loading import load as load
     from zoo.api.run import Run as Run
+    from zoo.api.studies import auto as auto
     from zoo.api.studies import compare as compare
     from zoo.api.studies import tune as tune
     from zoo.core.memory import Need as Need
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
     from zoo.core.output import Output as Output
     from zoo.core.presets import PresetOptions as PresetOptions
     from zoo.core.soap import SOAP as SOAP
+    from zoo.ensemble.module import Ensemble as Ensemble
     from zoo.methods.agentgfm.module import AgentGFM as AgentGFM
     from zoo.methods.baselines.module import GAT as GAT
     from zoo.methods.baselines.module import GCN as GCN

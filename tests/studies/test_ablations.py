@@ -128,7 +128,8 @@ def test_no_name_adds_a_row_or_a_column(name):
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
 def test_the_table_compiles_alone_and_within_a_paper():
     write_tables(Path(), {ODD: ranking({ODD: [-0.9, 0.8], "[B]": [0.1, 0.2]})})
-    paper = r"\documentclass{article}\usepackage{booktabs}\begin{document}\input{table}End\end{document}"
+    paper = r"\documentclass{article}\usepackage{booktabs}"
+    paper += r"\begin{document}\input{table}End\end{document}"
     Path("paper.tex").write_text(paper)
     for name in ("table", "paper"):
         done = subprocess.run(["pdflatex", "-halt-on-error", name], capture_output=True, input=b"")

@@ -1,18 +1,60 @@
-"""`compare` and `tune`."""
+"""`auto`, `compare` and `tune`."""
 
+import time
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from datamodules.errors import require
 from zoo.api.comparisons import Comparison, Comparisons
 from zoo.api.run import Run
+from zoo.ensemble.module import Ensemble
 from zoo.runs.process import library_call
 from zoo.runs.settings import from_keywords
+from zoo.studies.auto.running import run_auto
 from zoo.studies.compare import run_comparison
 from zoo.studies.datasets import run_on_each
-from zoo.studies.options import CompareOptions, TuneOptions
+from zoo.studies.options import AutoOptions, CompareOptions, TuneOptions
 from zoo.studies.tune import run_search
+
+
+def auto(
+    data: Any = None,
+    *,
+    minutes: float = AutoOptions().minutes,
+    models: Iterable[str | type] | str | type = (),
+    trials: int = AutoOptions().trials,
+    jobs: int | None = None,
+    **options: Any,
+) -> Run:
+    """Fit models from cheap to dear until the time is up, and combine them on validation.
+
+    An interruption keeps the best so far. The same call goes on from there, and so does one with
+    more `minutes`.
+
+    Args:
+        data: As for `fit`.
+        minutes: The time in all.
+        models: Built-in models or plug-ins. By default, all that fit the task.
+        trials: End after so many fits, even if time is left.
+        jobs: Fits at once. The default is one for each core that the memory allows.
+        **options: Those of `fit`, such as `seed` and `run_dir`.
+
+    Returns:
+        The run of an `Ensemble`. Its `result` also has `members`, and `graph` says whether the
+        graph helped.
+
+    Raises:
+        UsageError: For a mistake in the arguments or the data, or if no model could finish.
+    """
+    started = time.time()
+    with library_call():
+        own = AutoOptions(minutes=minutes, models=_listed(models), trials=trials, jobs=jobs)
+        settings = from_keywords(data=data, besides=own.declared, **options)
+        _, study = run_auto(own, settings, started)
+        first = next(iter(study.configs.values()))
+        return Run(study.folder, True, replace(first, model=replace(first.model, kind=Ensemble)))
 
 
 def compare(

@@ -1,6 +1,10 @@
 """The commands. Each parses its arguments, calls the library, and prints."""
 
+started = 0.0
+"""When the running command began, before the libraries were imported."""
+
 COMMANDS = {
+    "auto": "Try models for --minutes, and combine them into the best predictor.",
     "fit": "Train a model, or resume with --ckpt_path; then test the best checkpoint.",
     "validate": "Score a checkpoint on the validation split.",
     "test": "Score a checkpoint on the test split.",

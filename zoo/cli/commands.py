@@ -61,7 +61,7 @@ def _spreading(result: dict[str, Any]) -> str | None:
     spread, metric = result.get("spread_labels") or {}, result["metric"]
     without = spread.get("scores_without", {}).get(f"val/{metric}")
     if spread.get("used"):
-        before = "" if without is None else f"; without them, val {_shown(without)}"
+        before = "" if without is None else f"; without them, val {shown(without)}"
         return f"training labels: spread along the edges{before}"
     return None if without is None else "training labels: not spread, as validation saw no gain"
 
@@ -71,15 +71,15 @@ def _line(result: dict[str, Any], metric: str, epoch: str = "") -> str:
     parts = [part for part in ("val", "test") if f"{part}/{metric}" in scores]
     if not parts:
         return f"{metric}: nothing was held out to score{epoch}"
-    line = ", ".join(f"{part} {_shown(scores[f'{part}/{metric}'])}" for part in parts)
+    line = ", ".join(f"{part} {shown(scores[f'{part}/{metric}'])}" for part in parts)
     if (spread := scores.get(f"test/{metric}_std")) is not None:
         line += f" ± {spread:.4f} over the draws"
     guess = result.get("baselines", {}).get(f"{parts[-1]}/{metric}")
-    guessed = "" if guess is None or math.isnan(guess) else f"; guessing scores {_shown(guess)}"
+    guessed = "" if guess is None or math.isnan(guess) else f"; guessing scores {shown(guess)}"
     return f"{metric}: {line}{epoch}{guessed}"
 
 
-def _shown(score: float | None) -> str:
+def shown(score: float | None) -> str:
     if score is None or math.isnan(score):
         return "undefined"
     return f"{score:{'.3g' if 0 < abs(score) < 0.01 else '.4f'}}"

@@ -2,22 +2,23 @@
 
 import gc
 import sys
+import time
 from collections.abc import Sequence
 from difflib import get_close_matches
 from pkgutil import resolve_name
 
-import zoo
+import zoo.cli
 from zoo.cli import COMMANDS
 from zoo.runs import interrupts
 
 _HANDLERS = {
     **{name: f"commands:{name}" for name in ("fit", "validate", "test", "precompute")},
-    **{name: f"studies:{name}" for name in ("compare", "tune")},
+    **{name: f"studies:{name}" for name in ("auto", "compare", "tune")},
     **{name: f"{name}:run" for name in ("predict", "export", "dashboard")},
     "list": "overview:show_list",
     "cache": "overview:show_cache",
 }
-_RESUMING = ("fit", "compare", "tune", "precompute")
+_RESUMING = ("fit", "auto", "compare", "tune", "precompute")
 
 _HELP = """usage: python -m zoo COMMAND [options]
 
@@ -25,7 +26,7 @@ _HELP = """usage: python -m zoo COMMAND [options]
 
 examples:
   python -m zoo fit --config configs/idgl/wine.yaml
-  python -m zoo fit --model GCN --data GraphFiles --data.nodes nodes.csv --data.target label
+  python -m zoo auto --data GraphFiles --data.nodes nodes.csv --data.target label
   python -m zoo predict --ckpt_path runs/NAME/best.ckpt --output predictions.csv
   python -m zoo compare --models MLP GCN IDGL --data Benchmark --data.name Wine
 
@@ -35,6 +36,7 @@ A model's options:    python -m zoo fit --model.help IDGL"""
 
 def main(arguments: Sequence[str]) -> int:
     """Run one command and return its exit status."""
+    zoo.cli.started = time.time()
     command, *rest = arguments or ["--help"]
     if command in ("-h", "--help"):
         rows = (f"  {name:<12}{text}" for name, text in COMMANDS.items())

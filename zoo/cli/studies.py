@@ -1,18 +1,39 @@
-"""The `compare` and `tune` commands."""
+"""The `auto`, `compare` and `tune` commands."""
 
 import json
 import shlex
 from collections.abc import Sequence
 from dataclasses import replace
 
+from zoo import cli
 from zoo.cli.arguments import parse
-from zoo.cli.commands import show_result
+from zoo.cli.commands import show_result, shown
 from zoo.records.folder import RunFolder
 from zoo.records.paper_table import FILES
+from zoo.studies.auto.running import run_auto
 from zoo.studies.compare import run_comparison
 from zoo.studies.datasets import run_on_each
-from zoo.studies.options import CompareOptions, TuneOptions
+from zoo.studies.options import AutoOptions, CompareOptions, TuneOptions
 from zoo.studies.tune import run_search
+
+
+def auto(arguments: Sequence[str]) -> None:
+    options, settings = parse("auto", arguments, AutoOptions)
+    options = replace(options, models=" ".join(options.models).replace(",", " ").split())
+    line = f"python -m zoo auto {shlex.join(arguments)}"
+    result, study = run_auto(options, settings, cli.started, line)
+    shares: dict[str, float] = {}
+    for member in (chosen := [one for one in result["members"] if one["weight"]]):
+        shares[member["model"]] = shares.get(member["model"], 0) + member["weight"]
+    listed = ", ".join(
+        f"{name} {shares[name]:.0%}" for name in sorted(shares, key=shares.__getitem__)[::-1]
+    )
+    print(f"combined {len(chosen)} of {len(result['members'])} fits: {listed}")
+    if graph := result["graph"]:
+        verdict = "helped" if graph["helped"] else "did not clearly help"
+        scores = f"{shown(graph['val_with'])} with it, {shown(graph['val_without'])} without"
+        print(f"the graph {verdict}: val {scores}")
+    show_result(result, RunFolder(study.folder))
 
 
 def compare(arguments: Sequence[str]) -> None:

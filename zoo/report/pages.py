@@ -53,9 +53,9 @@ def write_comparison(ranking: Ranking) -> None:
     _write(path, "comparison.html", comparison=ranking, stored=finished_runs(ranking))
 
 
-def write_fit(folder: RunFolder, data: Sequence[str]) -> None:
+def write_fit(folder: RunFolder, data: Sequence[str], command: str = "") -> None:
     """Write a finished run's `report.html`; `data` are the lines that summarise its data."""
-    command = f"python -m zoo fit --config {shlex.quote(str(folder.config))}"
+    command = command or f"python -m zoo fit --config {shlex.quote(str(folder.config))}"
     _write(folder.report, "fit.html", run=StoredRun(folder.path), data=data, command=command)
 
 

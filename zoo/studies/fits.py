@@ -3,8 +3,8 @@
 import json
 import logging
 import sys
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager, nullcontext
 from copy import deepcopy
 from dataclasses import dataclass
 from importlib import import_module
@@ -143,21 +143,27 @@ class Fit:
 
     def train(self, config: RunConfig, pruner: Callback | None = None) -> dict[str, Any]:
         """Return the result. With a `pruner` it is a trial: begun afresh, and not tested."""
-        folder, is_trial = self.folder, pruner is not None
+        is_trial = pruner is not None
+        built = self.prepare(config, afresh=is_trial)
+        place = Place(self.study.folder, self.name, "trial" if is_trial else self.entrant)
+        callbacks = [] if pruner is None else [pruner]
+        fit(built, test=not is_trial, report=False, callbacks=callbacks, group=place)
+        return read_result(self.folder, self.study.metric)
+
+    def prepare(self, config: RunConfig, afresh: bool = False) -> Built:
+        """Build the run in its folder, to go on from `last.ckpt` if there is one."""
+        folder = self.folder
         config = config.with_options({"run_dir": folder.path})
         if given := config.trainer.get("callbacks"):  # objects would carry state from run to run
             config = config.with_options({"trainer.callbacks": deepcopy(given)})
-        if folder.last.is_file() and not is_trial:
+        if folder.last.is_file() and not afresh:
             config = config.with_checkpoint(folder.last, "fit")
         else:
             folder.clear()  # of an attempt that cannot go on
         (folder.path / _TRACEBACK).unlink(missing_ok=True)
         built = build(config, self.study.shelf)
         built.model.ranked_by = self.study.metric
-        place = Place(self.study.folder, self.name, "trial" if is_trial else self.entrant)
-        callbacks = [] if pruner is None else [pruner]
-        fit(built, test=not is_trial, report=False, callbacks=callbacks, group=place)
-        return read_result(folder, self.study.metric)
+        return built
 
 
 def read_result(folder: RunFolder, metric: str) -> dict[str, Any]:
@@ -176,8 +182,8 @@ class Runner:
 
     @classmethod
     @contextmanager
-    def open(cls, study: Study, total: int) -> Iterator["Runner"]:
-        """Yield one for `total` fits in all."""
+    def open(cls, study: Study, total: int | None) -> Iterator["Runner"]:
+        """Yield one for `total` fits in all, if that is known."""
         for name in _LATE_IMPORTS:
             import_module(name)
         with progress_bar("run", total, leave=True) if study.one_bar else nullcontext() as bar:
@@ -191,9 +197,22 @@ class Runner:
         elif news:
             log.info("%s", news)
 
-    def run(self, fits: Sequence[Fit]) -> Iterator[tuple[Any, str]]:
-        """Yield each fit as it ends, with the reason if it failed. A traceback goes to a file."""
-        for one, outcome in run_in_workers(fits, self._study.jobs, self.advance):
+    def run(
+        self,
+        fits: Sequence[Fit],
+        more: Callable[[], Any] = tuple,
+        tick: Callable[[], object] = tuple,
+    ) -> Generator[tuple[Any, str], None, None]:
+        """Yield each fit as it ends, with the reason if it failed. A traceback goes to a file.
+
+        `more` and `tick` are those of `run_in_workers`.
+        """
+        ended = run_in_workers(fits, self._study.jobs, lambda: (self.advance(), tick()), more)
+        with closing(ended):
+            yield from self._reported(ended)
+
+    def _reported(self, ended: Iterable[tuple[Any, Any]]) -> Iterator[tuple[Any, str]]:
+        for one, outcome in ended:
             if isinstance(outcome, Failure):
                 file = one.folder.path / _TRACEBACK
                 if outcome.details:

@@ -29,7 +29,7 @@ def of(plan: Built) -> dict[str, Any]:
     """Return the config and the data's content: all that decides a run but its split and code."""
     config = plan.stored_config()
     config["trainer"] = {k: v for k, v in config["trainer"].items() if k not in _FOR_SHOW}
-    usual = plan.model.default_patience(Size.of(plan.data, plan.model, True))
+    usual = patience(plan)
     if config["patience"] in ("auto", usual):  # a run's config.yaml has the number
         config["patience"] = ["auto", usual]
     model = config["model"]["init_args"]
@@ -46,6 +46,11 @@ def of(plan: Built) -> dict[str, Any]:
     if objects := _objects(plan):
         found["objects"] = fingerprint(*map(_settings_of, objects))[:16]
     return json.loads(json.dumps(found))
+
+
+def patience(plan: Built) -> int:
+    """Return the model's own patience on this data."""
+    return plan.model.default_patience(Size.of(plan.data, plan.model, True))
 
 
 def labels(plan: Built) -> str:

@@ -1,4 +1,4 @@
-"""The options of `compare` and `tune`, beside those of `fit`."""
+"""The options of `compare`, `tune` and `auto`, beside those of `fit`."""
 
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,17 @@ class StudyOptions(Options):
 class TuneOptions(StudyOptions):
     trials: int = option(30, **_COUNT)
     """Settings to try in all, pruned and failed ones included."""
+
+
+class AutoOptions(Options):
+    minutes: float = option(5.0, above=0, at_most=100_000)
+    """The time in all, from the start of the command to its report."""
+    models: list[str | type] = option([], cli_type=list[str])
+    """Built-in models or plug-ins, by name. By default, all that fit the task."""
+    trials: int = option(100, **_COUNT)
+    """End after so many fits, even if time is left."""
+    jobs: int | None = option(None, **_COUNT)
+    """Fits at once. The default is one for each core that the memory allows."""
 
 
 class CompareOptions(StudyOptions):

@@ -40,8 +40,7 @@ def space_for(plan: Built, changes: dict[str, Any]) -> Space:
     """Return the method's own space, less what the user has fixed, with the user's `changes`."""
     import_extra("optuna", "tune", "Tuning")
     model, given = plan.model, plan.stored_config()["model"].get("init_args", {})
-    keys = (key.partition(".") for key in plan.config.explicit)
-    fixed = {name for owner, _, name in keys if owner in ("model", "optimizer")}
+    fixed = _fixed(plan)
     changes = {name.removeprefix("model."): values for name, values in changes.items()}
     for name, values in changes.items():
         require(
@@ -52,15 +51,27 @@ def space_for(plan: Built, changes: dict[str, Any]) -> Space:
             require(name not in fixed, f"--model.{name} fixes what --search_space varies.")
             idle = model.idle_options.get(name)
             require(idle is None, f"{name} has no effect {idle}.")
-    closed = fixed | model.idle_options.keys()
-    own = {k: v for k, v in model.search_space.items() if k in given and k not in closed}
-    chosen = {name: values for name, values in (own | changes).items() if values is not None}
+    chosen = {
+        k: values for k, values in (usual_space(plan) | changes).items() if values is not None
+    }
     declared = checked(model.search_space)
-    fractions = {n for n in chosen if type(given[n]) is float or _is_fractional(declared.get(n))}
+    fractions = {n for n in chosen if type(given[n]) is float or is_fractional(declared.get(n))}
     space = checked(chosen, fractions)
     require(space, f"Nothing of {type(model).__name__} is left to search. Give --search_space.")
     kept = (name for name in space if name not in changes or _holds(space[name], given[name]))
     return Space(space, {name: given[name] for name in kept})
+
+
+def usual_space(plan: Built) -> dict[str, Any]:
+    """Return the method's own space, less what the user has fixed and what has no effect."""
+    model, given = plan.model, plan.stored_config()["model"].get("init_args", {})
+    closed = _fixed(plan) | model.idle_options.keys()
+    return checked({k: v for k, v in model.search_space.items() if k in given and k not in closed})
+
+
+def _fixed(plan: Built) -> set[str]:
+    keys = (key.partition(".") for key in plan.config.explicit)
+    return {name for owner, _, name in keys if owner in ("model", "optimizer")}
 
 
 def checked(space: Mapping[str, Any], fractions: Container[str] = ()) -> dict[str, Any]:
@@ -89,7 +100,7 @@ def checked(space: Mapping[str, Any], fractions: Container[str] = ()) -> dict[st
     return found
 
 
-def _is_fractional(values: Any) -> bool:
+def is_fractional(values: Any) -> bool:
     return isinstance(values, dict) and any(isinstance(end, float) for end in values.values())
 
 
@@ -105,7 +116,7 @@ def draw(trial: Any, space: Mapping[str, Any]) -> dict[str, Any]:
     for name, values in space.items():
         if isinstance(values, list):  # by place, since Optuna stores no lists as choices
             setting[name] = values[trial.suggest_categorical(name, range(len(values)))]
-        elif not _is_fractional(values):
+        elif not is_fractional(values):
             setting[name] = trial.suggest_int(name, **values)
         else:
             setting[name] = float(f"{trial.suggest_float(name, **values):.4g}")

@@ -7,7 +7,7 @@ import signal
 import sys
 import threading
 import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextvars import copy_context
 from dataclasses import dataclass
@@ -50,16 +50,21 @@ class Failure:
 
 
 def run_in_workers(
-    jobs: Sequence[Any], size: int, tick: Callable[[], object] = tuple
-) -> Iterator[tuple[Any, Any]]:
+    jobs: Sequence[Any],
+    size: int,
+    tick: Callable[[], object] = tuple,
+    more: Callable[[], Any] = tuple,
+) -> Generator[tuple[Any, Any], None, None]:
     """Call the jobs in order, and yield each with its result or `Failure` as it ends.
 
     Up to `size` run at once, and share out this process's threads. Meanwhile `tick` is called
     once a second. Each worker is a pool of one, which gets only jobs of the same `kind`: they share
-    what it has compiled, and its peak memory is theirs.
+    what it has compiled, and its peak memory is theirs. When a worker is free and no job waits,
+    `more` may give a further one, whose `kind` must be new.
     """
     # Unlike Python's spawn, loky's does not run the user's script, and sends its classes whole.
     context = multiprocessing.get_context("fork") if can_fork() else loky.backend.get_context()
+    jobs = list(jobs)
     start = jobs, max(1, torch.get_num_threads() // size), os.getpid()  # a fork pickles none of it
     waiting, kinds, closing = list(enumerate(jobs)), dict[Any, Any](), ThreadPoolExecutor()
     busy: dict[Future[Any], tuple[Any, Any]] = {}
@@ -70,9 +75,15 @@ def run_in_workers(
             closing.submit(pool.join)  # which takes pebble 0.1 s
             del kinds[pool]
 
+    def has_work() -> bool:
+        if not waiting and (job := more()):
+            waiting.append((len(jobs), job))
+            jobs.append(job)
+        return bool(waiting)
+
     try:
-        while waiting or busy:
-            while waiting and len(busy) < size:
+        while busy or has_work():
+            while len(busy) < size and has_work():
                 number, job = waiting.pop(0)
                 idle = kinds.keys() - {pool for pool, _ in busy.values()}
                 pool = next((one for one in idle if kinds[one] == job.kind and one.active), None)

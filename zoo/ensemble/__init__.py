@@ -1,0 +1,1 @@
+"""Several fitted models that answer as one."""

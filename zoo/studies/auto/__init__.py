@@ -1,0 +1,1 @@
+"""`auto`: fit what the time allows, and combine it."""
