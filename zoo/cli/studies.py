@@ -2,8 +2,10 @@
 
 import json
 import shlex
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from zoo import cli
 from zoo.cli.arguments import parse
@@ -22,12 +24,10 @@ def auto(arguments: Sequence[str]) -> None:
     options = replace(options, models=" ".join(options.models).replace(",", " ").split())
     line = f"python -m zoo auto {shlex.join(arguments)}"
     result, study = run_auto(options, settings, cli.started, line)
-    shares: dict[str, float] = {}
+    shares: Any = Counter()
     for member in (chosen := [one for one in result["members"] if one["weight"]]):
-        shares[member["model"]] = shares.get(member["model"], 0) + member["weight"]
-    listed = ", ".join(
-        f"{name} {shares[name]:.0%}" for name in sorted(shares, key=shares.__getitem__)[::-1]
-    )
+        shares[member["model"]] += member["weight"]
+    listed = ", ".join(f"{name} {share:.0%}" for name, share in shares.most_common())
     print(f"combined {len(chosen)} of {len(result['members'])} fits: {listed}")
     if graph := result["graph"]:
         verdict = "helped" if graph["helped"] else "did not clearly help"

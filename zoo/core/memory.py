@@ -1,7 +1,7 @@
 """Refuse a model that cannot fit in memory, before its weights or its inputs are made.
 
-The estimates err a little low, so that what fits is not refused. `benchmarks/model_memory.py` compares
-them with measured peaks.
+The estimates err a little low, so that what fits is not refused. `benchmarks/model_memory.py`
+compares them with measured peaks.
 """
 
 import math

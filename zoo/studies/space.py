@@ -51,9 +51,7 @@ def space_for(plan: Built, changes: dict[str, Any]) -> Space:
             require(name not in fixed, f"--model.{name} fixes what --search_space varies.")
             idle = model.idle_options.get(name)
             require(idle is None, f"{name} has no effect {idle}.")
-    chosen = {
-        k: values for k, values in (usual_space(plan) | changes).items() if values is not None
-    }
+    chosen = {name: own for name, own in (usual_space(plan) | changes).items() if own is not None}
     declared = checked(model.search_space)
     fractions = {n for n in chosen if type(given[n]) is float or is_fractional(declared.get(n))}
     space = checked(chosen, fractions)

@@ -193,7 +193,7 @@ def test_a_split_files_mistakes_are_named(row, message, cli):
         (from_nx(nx.complete_graph(9)), {}, "too dense"),
         (from_nx(nx.empty_graph(9)), {}, "has none"),
         (from_nx(nx.path_graph(9)), {"directed": True}, "do not apply to link"),
-        (from_nx(nx.path_graph(9)), {"split": "fold:0/3"}, "For links, split"),
+        (from_nx(nx.path_graph(9)), {"split": "3-shot"}, "For links, split"),
         (from_nx(nx.path_graph(9)), {"split": "0/0/100"}, "holds out every edge"),
         (Data(torch.eye(3)), {}, "single graph with edges"),
         (rings_and_trees(3), {}, "single graph with edges"),

@@ -222,7 +222,7 @@ def test_options_that_do_not_apply_are_refused(make, options, message):
 
 @pytest.mark.parametrize("variant", [{}, {"anchors": 40}])
 @pytest.mark.parametrize("count", [1, 12])
-def test_the_memory_estimate_errs_low_but_not_far(count, variant):
+def test_the_memory_estimate_is_near_what_a_step_saves(count, variant):
     data = InMemory(blobs(500) if count == 1 else [blobs(100)] * count, split="100/0/0")
     model, saved = IDGL(data.spec, max_refinements=1, **variant), {}
 
@@ -233,7 +233,8 @@ def test_the_memory_estimate_errs_low_but_not_far(count, variant):
     with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
         model(next(iter(data.train_dataloader())))
     held = sum(tensor.untyped_storage().nbytes() for tensor in saved.values())
-    assert 0.2 < 4 * model.estimate_memory(Size.of(data, model, True)).floats / held < 1
+    # A step's peak also holds gradients.
+    assert 0.8 < 4 * model.estimate_memory(Size.of(data, model, True)).floats / held < 2
 
 
 @pytest.mark.parametrize("variant", VARIANTS, ids=str)

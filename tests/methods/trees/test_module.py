@@ -38,7 +38,7 @@ def test_it_learns_from_the_neighbours_says_so_and_predicts_for_a_new_graph():
     rows = read_rows("run/figures/importance_columns.csv")
     assert rows[0]["column"] == "'=$income$, neighbours' mean" and float(rows[0]["share"]) > 0.5
     assert sum(float(row["share"]) for row in rows) == pytest.approx(1)
-    logged = run.history["importance/of =$income$, neighbours' mean"].dropna().item()
+    logged = run.history["importance/of =$income$, neighbours' mean"].dropna().iloc[-1]
     assert logged == pytest.approx(float(rows[0]["share"]))
     assert "The columns that matter most" in Path("run/report.html").read_text(encoding="utf-8")
     new, truth = households(1)

@@ -1,6 +1,9 @@
 """Make one ordinary run of the finished attempts."""
 
+import logging
 import shutil
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -12,7 +15,6 @@ from zoo.runs.building import Built, build
 from zoo.runs.config import Component, RunConfig
 from zoo.runs.fitting import fit
 from zoo.runs.parsing import defaults
-from zoo.runs.process import silence
 from zoo.runs.scoring import with_headline
 from zoo.runs.tracking import Place
 from zoo.studies.auto.attempts import Attempt
@@ -25,7 +27,7 @@ _ONE_STEP = {"max_epochs": 1, "limit_train_batches": 1, "num_sanity_val_steps": 
 _QUIET = {"enable_progress_bar": False, "enable_model_summary": False, "log_every_n_steps": 1}
 
 
-def seconds_to_combine(members: Any, plan: Built) -> float:
+def seconds_to_combine(members: Collection[Finished], plan: Built) -> float:
     """Estimate it: each member is built, validates twice, and predicts the other two parts."""
     train, val, test = map(len, plan.data.split)
     passes = max(4, 2 + (test + train * (plan.model.spec["level"] == "node")) / val)
@@ -43,10 +45,7 @@ def affordable(standings: Standings, plan: Built, seconds: float) -> dict[Finish
 def combine(
     study: Study, plans: dict[str, Built], weights: dict[Finished, float]
 ) -> dict[str, Any]:
-    """Validate and test the ensemble, move its files up to the study's folder, and return its result.
-
-    The result is not yet written there.
-    """
+    """Validate and test the ensemble, and give the study's folder all its files but the result."""
     stored = [checkpoint_format.load(one.folder.best) for one in weights]
     members = [
         {
@@ -59,14 +58,11 @@ def combine(
     ]
     folder, top = RunFolder(study.folder / _FOLDER), RunFolder(study.folder)
     shutil.rmtree(folder.path, ignore_errors=True)
-    silence(True)  # all has been said of this data
-    try:
+    with _without_notes():
         built = build(_config(study, members, folder), study.shelf)
         assert isinstance(built.model, Ensemble)
         built.model.assemble([checkpoint["state_dict"] for checkpoint in stored])
         done = fit(built, report=False, group=Place(study.folder, _FOLDER, _FOLDER))
-    finally:
-        silence(False)
     assert done is not None
     top.result.unlink(missing_ok=True)  # it must not stand beside another ensemble's weights
     for name in ("best", "config", "split", "test_errors"):
@@ -78,16 +74,26 @@ def combine(
     return with_headline(done[0], study.metric) | {"best_epoch": None}
 
 
+@contextmanager
+def _without_notes() -> Iterator[None]:
+    """All has been said of this data."""
+    level = (logger := logging.getLogger("zoo")).level
+    logger.setLevel(logging.WARNING)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
+
+
 def _options(arguments: dict[str, Any]) -> dict[str, Any]:
     return {name: v for name, v in arguments.items() if name != "spec" and name[0] != "_"}
 
 
 def _config(study: Study, members: list[dict[str, Any]], folder: RunFolder) -> RunConfig:
     first = next(iter(study.configs.values()))
-    spreads = (
-        first.model.options["spread_labels"] if "model.spread_labels" in first.chosen else None
-    )
-    own = {"members": members, "metric": study.metric, "spread_labels": spreads}
+    own = {"members": members, "metric": study.metric}
+    if "model.spread_labels" in first.chosen:
+        own["spread_labels"] = first.model.options["spread_labels"]
     model = Component("model", Ensemble, defaults(Ensemble, "model") | own, frozenset(own))
     trainer = {name: first.trainer[name] for name in _KEPT_OF_TRAINER if name in first.trainer}
     return replace(

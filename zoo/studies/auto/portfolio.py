@@ -41,10 +41,7 @@ class Portfolio:
 
     def _defaults(self) -> list[Attempt]:
         order = _ON_MANY if self._spec["collection"] else _ON_ONE_GRAPH
-        names = [
-            *(n for n in order if n in self._plans),
-            *(n for n in self._plans if n not in order),
-        ]
+        names = [name for name in dict.fromkeys([*order, *self._plans]) if name in self._plans]
         attempts = [Attempt(name, f"{name}/default", "default", self._seed) for name in names]
         for name in _WITHOUT_GRAPH if self._spec["level"] == "node" else ():
             model = self._plans[name].model if name in self._plans else None

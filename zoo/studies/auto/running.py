@@ -123,14 +123,17 @@ class _Search:
         return self._limit - self._spent - min(combining_takes, self._limit / 4)
 
     def run(self) -> None:
-        with Runner.open(self.study, None) as runner, suppress(_TimeIsUp):
-            with closing(runner.run([], self._next, self._check_clock)) as ended:
-                for job, error in ended:
-                    attempt = next(one for one in self.tried if one.folder == job.name)
-                    attempt.error = error
-                    if not error and self.standings.add(attempt) and not self._top.result.exists():
-                        copy(self.standings.best.folder.best, self._top.best)  # in case of a kill
-                    self._note()
+        with (
+            Runner.open(self.study, None) as runner,
+            suppress(_TimeIsUp),
+            closing(runner.run([], self._next, self._check_clock)) as ended,
+        ):
+            for job, error in ended:
+                attempt = next(one for one in self.tried if one.folder == job.name)
+                attempt.error = error
+                if not error and self.standings.add(attempt) and not self._top.result.exists():
+                    copy(self.standings.best.folder.best, self._top.best)  # in case of a kill
+                self._note()
 
     def _next(self) -> Member | None:
         left = self._left

@@ -104,9 +104,5 @@ class Standings:
         if not blind or not any(one.reads_graph for one in self.finished.values()):
             return None
         without, with_it = (self.validation.losses(self._blend(w)) for w in (blind, weights))
-        helped = bool(clearly_above(without, with_it))
-        return {
-            "helped": helped,
-            "val_with": self._score(weights),
-            "val_without": self._score(blind),
-        }
+        scores = {"val_with": self._score(weights), "val_without": self._score(blind)}
+        return {"helped": bool(clearly_above(without, with_it)), **scores}

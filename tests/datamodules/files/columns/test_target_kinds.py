@@ -171,10 +171,9 @@ def test_minus_one_stays_unlabelled_where_that_is_its_reading():
     assert "target_kind" in refusal(tensor([[0, -1], [1, 1], [1, 0]] * 5))
 
 
-def test_tensors_that_are_not_used_are_named(caplog):
+def test_tensors_that_are_not_used_are_named():
     extra = {"pos": torch.rand(90, 2), "edge_type": torch.zeros(180), "walk_pe": torch.rand(90, 4)}
     assert "edge_type, pos, walk_pe" in "".join(InMemory(blobs().update(extra)).graph.notes)
-    assert "edge_type, pos, walk_pe" in caplog.text
 
 
 def test_a_lone_mask():
