@@ -249,6 +249,7 @@ class GraphCollection(GraphData):
         graph_attr: [G, F] features of whole graphs, which a head reads beside the read-out.
         scaffolds: Returns [G] group numbers for the scaffold split.
         node_ids: A name for each node. Defaults to `graph:number`.
+        node_names: Arrow's [N] text: the id that each node has in its table, if there is one.
         input_order: [N], the nodes in the order in which the input listed them, if that differs.
         tokens: Set if `x` [N, 1] holds word numbers; it becomes the spec's `tokens`.
     """
@@ -261,6 +262,7 @@ class GraphCollection(GraphData):
     graph_attr: Tensor | None = None
     scaffolds: Callable[[], Tensor] | None = None
     node_ids: Sequence[str] = ()
+    node_names: Any = None
     input_order: Tensor | None = None
     tokens: dict[str, Any] | None = None
     item_name = "graphs"

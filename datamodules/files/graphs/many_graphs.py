@@ -92,6 +92,7 @@ class ManyGraphs:
         fields |= {"x": fields["x"][order], "edge_index": place[fields["edge_index"][:, by_graph]]}
         for name in ("edge_weight", "edge_attr"):
             fields[name] = None if fields[name] is None else fields[name][by_graph]
+        fields["node_names"] = self._joined.ids.take(order.numpy())
         if level == "node":
             ids = self._joined.ids
             if pc.count_distinct(ids).as_py() < len(ids):

@@ -76,6 +76,7 @@ class FGL(Method):
             self.check_exceptions = {"relabelling_changes_nothing": reason}
         self._trained = ["network"] * chosen.uses_network + ["aggregator"] * bool(chosen.sampling)
         self._fitted: Structure | None = None
+        self._latest: Structure | None = None
         self._prepared: Memo[_Prepared] = Memo()
 
     def estimate_memory(self, size: Size) -> Need:
@@ -189,26 +190,28 @@ class FGL(Method):
         self._keep(state["structure"] and Structure(**state["structure"]))
 
     def _keep(self, structure: Structure | None) -> None:
-        self._fitted, self._prepared = structure, Memo()
+        self._fitted, self._latest, self._prepared = structure, None, Memo()
 
     def _prepare(self, batch: Data) -> _Prepared:
-        return self._prepared(
-            self._build, batch.x, self.inputs(batch).x, batch.edge_index, batch.edge_weight
-        )
+        graph = batch.x, self.inputs(batch).x, batch.edge_index, batch.edge_weight
+        return self._prepared(self._build, *graph, "perturbed" in batch)
 
     @torch.no_grad()
     def _build(
-        self, given: Tensor, x: Tensor, edge_index: Tensor, weight: Tensor | None
+        self, given: Tensor, x: Tensor, edge_index: Tensor, weight: Tensor | None, perturbed: bool
     ) -> _Prepared:
         if self._fitted is None and self.training:
             raise UsageError("FGL's stages are untrained: call fit_stages, or use Trainer.fit.")
         structure, key = self._fitted, fingerprint(given.float(), edge_index, weight)
         with torch.autocast(x.device.type, enabled=False), privacy.like(self.trainer_data):
             inputs = Inputs.of(x, edge_index, weight, self.options.unit_rows)
-            if structure is None or structure.key != key:
+            if perturbed and self._latest is not None:  # new trees would drown a small change
+                structure = self._latest
+            elif structure is None or structure.key != key:
                 structure = self._attend(key, inputs, self.guide.augment(inputs))
             structure = structure.with_trees(len(x), self.options.sampling, int(self.seed))
-        if self._fitted is not None and self._fitted.key == key:
+        self._latest = structure
+        if self._fitted is not None and self._fitted.key == structure.key:
             self._fitted = structure  # its trees may have been drawn again
         edges, alpha = structure.edges(x.device), structure.attention.to(x)
         local = self.network.local_operator(edges, alpha, len(x))
