@@ -81,7 +81,7 @@ def _surroundings(batch: Any, many: bool) -> Tensor:
     if many and batch.ptr[1] <= _DRAWN_NODES:
         return torch.arange(int(batch.ptr[1]), device=batch.x.device)
     if batch.edge_index is None or not batch.edge_index.numel():
-        return torch.zeros(1, dtype=torch.long, device=batch.x.device)
+        return batch.target_index.new_zeros(1)
     source, target = batch.edge_index
     degree = target.bincount(minlength=batch.num_nodes)
     centre = (degree - _DRAWN_DEGREE).abs().argmin()

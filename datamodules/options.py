@@ -165,7 +165,7 @@ class Options:
                 if isinstance(known.default, ByPreset):
                     known = replace(known, default=None, presets=known.default)
                 kind = kind | None if known.default is None else kind
-                text = helps.get(name, known.help)
+                text = helps.get(name) or known.help or inherited.get(name, known).help
                 cls._own[name] = replace(known, name=name, type=kind, help=text)
         # An option keeps the place where it was first declared.
         backwards = {name: None for own in [cls._own, *bases][::-1] for name in reversed(own)}

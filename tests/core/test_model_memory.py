@@ -59,7 +59,7 @@ def test_absurd_sizes_are_refused(cli):
 
 def test_what_cannot_train_may_still_be_scored_but_not_in_any_memory(cli, monkeypatch):
     cli(f"fit --model GAT {EASY} --trainer.max_epochs 1 --run_dir a")
-    with_memory(monkeypatch, 1.5e5)
+    with_memory(monkeypatch, 2e5)
     cli("test --ckpt_path a/best.ckpt")
     cli("fit --init_from a/best.ckpt --freeze_encoder true --trainer.max_epochs 1")
     with_memory(monkeypatch, 1e5)

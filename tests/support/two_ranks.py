@@ -113,11 +113,9 @@ class SlowFGL(zoo.FGL):
 
 
 class AllWalks(zoo.GPM):
-    def _walks(self, batch, rows):
-        self.training = False  # so that it draws nothing
-        walks = super()._walks(batch, rows)
-        self.training = True
-        return walks
+    def forward(self, batch):
+        self.network.training = False  # so that it draws nothing
+        return super().forward(batch)
 
 
 class Gradients(Callback):

@@ -225,7 +225,7 @@ class Method(Configurable, LightningModule, ABC):
         Those are [R, C] probabilities, or values in the target's units, for the nodes or graphs in
         their order. A link model gives the [R] probabilities of the pairs in `edge_label_index`.
         """
-        data = arguments[0] if arguments else None
+        data = arguments[0] if len(arguments) == 1 else None  # ddp passes a step's two this way
         if not isinstance(data, Data) or "target_index" in data:
             return super().__call__(*arguments, **options)
         graphs = data.to_data_list() if isinstance(data, Batch) else [data]

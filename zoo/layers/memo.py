@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from zoo.compat import edit_count
+from zoo.layers.compiling import untraced
 from zoo.layers.exporting import exporting
 
 T = TypeVar("T")
@@ -19,8 +20,11 @@ class Memo(Generic[T]):
         self._entry: tuple[list[Any], tuple[Any, ...], T] | None = None
 
     def __call__(self, build: Callable[..., T], *arguments: Any) -> T:
+        return build(*arguments) if exporting() else untraced(self._recall, build, arguments)
+
+    def _recall(self, build: Callable[..., T], arguments: tuple[Any, ...]) -> T:
         tensors = [a for a in arguments if isinstance(a, Tensor)]
-        if exporting() or any(t.requires_grad or t.is_inference() for t in tensors):
+        if any(t.requires_grad or t.is_inference() for t in tensors):
             return build(*arguments)
         key = [(id(a), edit_count(a)) if isinstance(a, Tensor) else a for a in arguments]
         # Tensors made in inference mode cannot enter a later backward pass.

@@ -10,7 +10,9 @@ import traceback
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextvars import copy_context
+from copy import copy
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import loky.backend
@@ -63,7 +65,7 @@ def run_in_workers(
     `more` may give a further one, whose `kind` must be new.
     """
     # Unlike Python's spawn, loky's does not run the user's script, and sends its classes whole.
-    context = multiprocessing.get_context("fork") if can_fork() else loky.backend.get_context()
+    context = _forks_in_turn() if can_fork() else loky.backend.get_context()
     jobs = list(jobs)
     start = jobs, max(1, torch.get_num_threads() // size), os.getpid()  # a fork pickles none of it
     waiting, kinds, closing = list(enumerate(jobs)), dict[Any, Any](), ThreadPoolExecutor()
@@ -107,6 +109,21 @@ def run_in_workers(
 def can_fork() -> bool:
     """A fork has the imports and the data already. CUDA and macOS's libraries do not survive it."""
     return sys.platform == "linux" and not torch.cuda.is_available()
+
+
+@cache
+def _forks_in_turn() -> Any:
+    """A pool replaces a dead worker from a thread, and filelock refuses two forks at once."""
+    context: Any = copy(multiprocessing.get_context("fork"))
+    turn = threading.Lock()
+
+    class Process(context.Process):
+        def start(self) -> None:
+            with turn:
+                super().start()
+
+    context.Process = Process
+    return context
 
 
 def _schedule(pool: Any, number: int) -> "Future[Any]":

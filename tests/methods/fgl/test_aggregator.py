@@ -146,7 +146,7 @@ def test_the_sweeps_serve_any_pair_of_operators():
 @pytest.mark.parametrize("kind", ["diagonal", "full", "attention"])
 def test_an_overflow_is_refused_and_max_gain_prevents_it(kind, size):
     def run(most):
-        layer = ForestAggregator(WIDTH, kind, max_gain=most)
+        layer = ForestAggregator(WIDTH, kind, 1.0, most)
         layer.offset.data += 0.2 * (torch.eye(WIDTH) if kind == "full" else 1)
         return layer(torch.randn(size, WIDTH), trees)
 

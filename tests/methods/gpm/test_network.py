@@ -123,13 +123,13 @@ def test_an_embedding_depends_on_its_own_patterns_alone(options):
     network = model.network
     expected = network.embed(batch, walks)
     with torch.no_grad():
-        assert_close(network(batch, changed(walks, lambda t: t[2:3])), expected[2:3])
+        assert_close(network.embed(batch, changed(walks, lambda t: t[2:3])), expected[2:3])
     within_scales = torch.arange(12).view(4, 3).flip(1).flatten()
-    assert_close(network(batch, changed(walks, lambda t: t[:, within_scales])), expected)
+    assert_close(network.embed(batch, changed(walks, lambda t: t[:, within_scales])), expected)
     if options["read_out"] == "mean":
         twice = changed(walks, lambda t: t.repeat_interleave(2, 1))
         total = 1 if twice.shares is None else 2
-        assert_close(network(batch, twice) / total, expected)
+        assert_close(network.embed(batch, twice) / total, expected)
 
 
 @pytest.mark.parametrize("scale_mode", ["truncate", "mask"])

@@ -16,6 +16,7 @@ from torch import Tensor
 from torch_geometric.utils import add_self_loops, remove_self_loops
 
 from zoo.layers import devices
+from zoo.layers.compiling import untraced
 from zoo.layers.dropout import draw_mask
 from zoo.layers.sparse import Pattern
 from zoo.methods.baselines import cpu_attention, gpu_attention
@@ -37,7 +38,7 @@ def attend(pairs: Pattern, h: Tensor, s: Tensor, t: Tensor, slope: float, rate: 
     """
     mask = draw_mask((len(pairs.col), h.size(1)), rate, h.device) if rate else None
     path = gpu_attention if devices.is_gpu(h.device) else cpu_attention
-    return path.attend(pairs, h, s, t, slope, mask)
+    return untraced(path.attend, pairs, h, s, t, slope, mask)
 
 
 def attend_plainly(edge_index: Tensor, h: Tensor, s: Tensor, t: Tensor, slope: float) -> Tensor:

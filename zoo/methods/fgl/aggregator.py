@@ -11,6 +11,7 @@ from torch_geometric.utils import to_undirected
 from datamodules import SpanningTrees
 from datamodules.errors import require, require_choice
 from zoo.layers import devices
+from zoo.layers.compiling import untraced
 from zoo.layers.memo import Memo
 from zoo.layers.precision import precise
 from zoo.layers.resetting import Resettable
@@ -161,7 +162,7 @@ class ForestAggregator(Resettable):
             return fuse(gpu_sweeps.sweep(own, w, trees), trees)
         from zoo.methods.fgl import cpu_sweeps  # importing it opens numba's cache
 
-        return cpu_sweeps.aggregate(own, w, trees)
+        return untraced(cpu_sweeps.aggregate, own, w, trees)
 
 
 @torch.no_grad()

@@ -10,6 +10,7 @@ from torch_geometric.data import Data
 from datamodules import CoveringWalks
 from datamodules.errors import require
 from datamodules.precompute.walks import Neighbours
+from zoo.layers.compiling import untraced
 from zoo.layers.memo import Memo
 from zoo.layers.precision import repeat_rows
 from zoo.layers.resetting import Resettable
@@ -110,7 +111,7 @@ class PatternEncoder(Resettable):
     def draw(self, batch: Data, rows: Tensor, covering: bool) -> DrawnWalks:
         neighbours = self._neighbours(Neighbours.of, batch.edge_index, len(batch.x))
         count = self.options.train_patterns if self.training else None
-        return draw_walks(batch, neighbours, rows, count, covering)
+        return untraced(draw_walks, batch, neighbours, rows, count, covering)
 
     def embed(self, batch: Data, walks: DrawnWalks) -> Tensor:
         """Return the embeddings of R items, [R, d]."""

@@ -93,6 +93,9 @@ class GSSC(Method):
         elif self.spec["num_edge_features"] or self.spec["has_edge_weights"]:
             rows += size.edges * (depth + 1 if size.training else 2)
         floats, stored = options.hidden_channels * rows, 4 * size.all_nodes * d
+        if size.training and options.uses_eigenpairs and options.phi == "network":
+            per_eigenvalue = 8 * options.phi_channels + 2 * options.hidden_channels
+            floats += size.graphs * d * depth * per_eigenvalue
         names = "hidden_channels or --model.num_layers"
         if options.selection or stored > 2 * floats:
             names = "random_features" if options.random_features else "eigenpairs"
