@@ -76,7 +76,7 @@ def objections(history: FitHistory, graph: GraphData, served: GraphData) -> Iter
 
 def about_nearest_rows(history: FitHistory, graph: GraphData, steps: Sequence[Step]) -> str:
     """Object to a kNN graph of far fewer rows than were fitted. Empty if there are enough."""
-    nearest = [step.k for step in steps if isinstance(step, KNNGraph)]
+    nearest = [part.k for step in steps for part in step.parts if isinstance(part, KNNGraph)]
     if not nearest or history.own is None or history.resuming:
         return ""
     rows, fitted = len(graph.x), history.own["nodes"]

@@ -47,6 +47,11 @@ class Step(BaseTransform):
     def compute(self, graph: Data) -> dict[str, Tensor]:
         """Return the tensors to attach to every batch, by name."""
 
+    @property
+    def parts(self) -> tuple["Step", ...]:
+        """The steps that it runs in turn: itself, unless it stands for several."""
+        return (self,)
+
     def compute_on(self, graph: Data) -> dict[str, Tensor]:
         """Run `compute` on the tensors that the step `reads`."""
         inputs = {name: graph.get(name) for name in self.reads}

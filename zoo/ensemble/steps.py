@@ -30,6 +30,10 @@ class MemberSteps(Step):
         own["graphwise"] = all(step.graphwise for step in steps)
 
     @property
+    def parts(self) -> tuple[Step, ...]:
+        return self.steps
+
+    @property
     def _prefix(self) -> str:
         return f"{_MARK}{self.number}."
 

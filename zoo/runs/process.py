@@ -95,6 +95,17 @@ def silence(silent: bool) -> None:
         logging.disable(max(_calls[0].logging_disabled, logging.WARNING * silent))
 
 
+@contextmanager
+def raised_level(logger: str, level: int) -> Iterator[None]:
+    """Keep back what one logger says below a `level`."""
+    before = (found := logging.getLogger(logger)).level
+    found.setLevel(level)
+    try:
+        yield
+    finally:
+        found.setLevel(before)
+
+
 def take_back_sigterm() -> None:
     """Undo Lightning's handler, whose broadcast would cut into the ranks' other collectives."""
     if _calls:

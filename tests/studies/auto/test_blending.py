@@ -13,7 +13,7 @@ from zoo.tasks.task import Task
 
 def task_of(kind):
     data = blobs()
-    data.y = {"classes": data.y, "values": data.x[:, 0], "labels": (data.x[:, :3] > 0).float()}[
+    data.y = {"classes": data.y, "values": torch.randn(90), "labels": (data.x[:, :3] > 0).float()}[
         kind
     ]
     return Task(InMemory(data).spec)

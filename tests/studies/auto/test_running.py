@@ -121,10 +121,10 @@ def test_links(everyone_counts):
     best = run.predict(links_top=2)
     pairs, total = best[["source", "target"]], 0
     for member, own in of_members(run):
-        odds = torch.tensor(member.predict(pairs=pairs)["score"].to_numpy()).logit()
+        odds = torch.tensor(member.predict(pairs=pairs)["score"].to_numpy())
         total += own["weight"] * own["sharpness"] * odds
     assert len(best) == 120
-    assert_close(torch.tensor(best["score"].to_numpy()), total.sigmoid(), atol=1e-4, rtol=0)
+    assert_close(torch.tensor(best["score"].to_numpy()), total, atol=1e-4, rtol=0)
 
 
 def test_plug_ins_join_and_those_that_fail_are_reported(cli, monkeypatch):

@@ -108,7 +108,7 @@ class MaskedPerformer(PerformerAttention):
         with without_float16(x.device):  # it sums over all of a graph's nodes
             x = x.to(self.q.weight.dtype)
             if mask is None or x.size(0) == 1:  # no padding
-                return super().forward(x, mask)
+                return super().forward(x, None)
             q, k, v = (
                 layer(x).unflatten(2, (self.heads, -1)).transpose(1, 2)
                 for layer in (self.q, self.k, self.v)

@@ -2,8 +2,7 @@
 
 import logging
 import shutil
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
@@ -15,6 +14,7 @@ from zoo.runs.building import Built, build
 from zoo.runs.config import Component, RunConfig
 from zoo.runs.fitting import fit
 from zoo.runs.parsing import defaults
+from zoo.runs.process import raised_level
 from zoo.runs.scoring import with_headline
 from zoo.runs.tracking import Place
 from zoo.studies.auto.attempts import Attempt
@@ -58,7 +58,7 @@ def combine(
     ]
     folder, top = RunFolder(study.folder / _FOLDER), RunFolder(study.folder)
     shutil.rmtree(folder.path, ignore_errors=True)
-    with _without_notes():
+    with raised_level("zoo", logging.WARNING):  # all has been said of this data
         built = build(_config(study, members, folder), study.shelf)
         assert isinstance(built.model, Ensemble)
         built.model.assemble([checkpoint["state_dict"] for checkpoint in stored])
@@ -72,17 +72,6 @@ def combine(
     if not any(folder.path.iterdir()):  # a logger may have files there
         folder.path.rmdir()
     return with_headline(done[0], study.metric) | {"best_epoch": None}
-
-
-@contextmanager
-def _without_notes() -> Iterator[None]:
-    """All has been said of this data."""
-    level = (logger := logging.getLogger("zoo")).level
-    logger.setLevel(logging.WARNING)
-    try:
-        yield
-    finally:
-        logger.setLevel(level)
 
 
 def _options(arguments: dict[str, Any]) -> dict[str, Any]:

@@ -20,7 +20,8 @@ _ON_MANY = (*_FIRST, "GSSC", "GIN", "GPS", "GCN", "GPM", "MLP", "SAGE", "GAT", "
 _WITHOUT_GRAPH = "Trees", "MLP"
 _HEAD_START = 6  # attempts
 _FOR_NEW_MODELS = 0.6  # of the time, while any is left to try
-_LONGEST_SHARE = 0.35  # of the limit, for one fit
+_FAVOURITES = 3  # attempts
+_SHARES = 0.12, 0.35  # of the limit, for one later fit and for one of those
 _SAME_SETTING = 0.25  # the share of variations that change the seed alone
 
 
@@ -59,8 +60,13 @@ class Portfolio:
         else:
             return None
         self._started[attempt.folder] = time.time()
-        alone = len(self._plans) == 1 or not self._standings.finished
-        return attempt, left if alone else min(left, _LONGEST_SHARE * limit)
+        return attempt, min(left, self._longest(limit))
+
+    def _longest(self, limit: float) -> float:
+        if len(self._plans) == 1 or not self._standings.finished:
+            return limit
+        early = len(self._tried) <= _FAVOURITES
+        return max(_SHARES[early] * limit, 2 * self._standings.best.result["seconds"])
 
     def _choose(self, left: float) -> Attempt | None:
         on_new = sum(self._seconds(one) for one in self._tried if one.kind != "variation")

@@ -9,9 +9,11 @@ from typing import Any
 
 from datamodules.errors import UsageError, require, suggest
 from zoo import plugins
+from zoo.core.method import Method
 from zoo.records.folder import RunFolder, copy
 from zoo.report.pages import write_fit
 from zoo.runs.building import Built
+from zoo.runs.process import raised_level
 from zoo.runs.settings import Settings
 from zoo.runs.summary import describe_data
 from zoo.runs.tracking import log_summary
@@ -36,6 +38,8 @@ class _TimeIsUp(Exception):
     pass
 
 
+# The user has chosen no model, and so need not hear what each one ignores of the data.
+@raised_level(Method.__module__, logging.ERROR)
 def run_auto(
     options: AutoOptions, settings: Settings, started: float, command: str = ""
 ) -> tuple[dict[str, Any], Study]:
@@ -139,7 +143,8 @@ class _Search:
         left = self._left
         if left <= 0 or not (found := self._portfolio.next(left, self._limit, self.options.trials)):
             return None
-        (attempt, seconds), _ = found, self._note()
+        attempt, seconds = found
+        self._note()
         config = self.study.configs[attempt.model]
         own = {f"model.{name}": value for name, value in attempt.setting.items()}
         # Another seed's random split would train on this one's validation and test items.
