@@ -70,6 +70,7 @@ nav:
           - data.md
           - limits.md
       - Train:
+          - auto.md
           - training.md
           - scores.md
           - spreading.md

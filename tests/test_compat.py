@@ -150,6 +150,15 @@ def test_a_loggers_arguments_can_be_changed_before_its_run_starts(wandb):
     assert logger.experiment.name == "new"
 
 
+@pytest.mark.skipif(torch.__version__ < "2.7", reason="it has no such switch")
+def test_an_exported_program_takes_a_size_of_one():
+    from torch.fx.experimental import _config
+
+    with compat.tracing_sizes_of_one():
+        assert _config.backed_size_oblivious
+    assert not _config.backed_size_oblivious
+
+
 def test_a_workspace_gives_its_layout():
     from wandb_workspaces.workspaces import Section, Workspace
 

@@ -25,12 +25,22 @@ from zoo.cli import COMMANDS
 from zoo.cli.main import main
 from zoo.cli.predict import PredictFlags
 from zoo.runs.config import RunOptions
-from zoo.studies.options import CompareOptions, TuneOptions
+from zoo.studies.options import AutoOptions, CompareOptions, TuneOptions
 
 Blocks = Iterator[str]
 Exports = dict[str, Any]  # by dotted name, as a user imports it
 
-FUNCTIONS = ("fit", "load", "compare", "tune", "Run", "Comparison", "Comparisons", "UsageError")
+FUNCTIONS = (
+    "fit",
+    "load",
+    "auto",
+    "compare",
+    "tune",
+    "Run",
+    "Comparison",
+    "Comparisons",
+    "UsageError",
+)
 CONTRACT = ("zoo.Method", "zoo.Output", "datamodules.GraphDataModule", "datamodules.Spec")
 UNEXPORTED = ("datamodules.graph.GraphData", "zoo.plugins")  # the graphs' base class, and a module
 # These also have public members that only the other packages call.
@@ -47,7 +57,12 @@ MEMBERS = {
     "datamodules.Step": "compute",
     "datamodules.graph.GraphData": "",
 }
-OWN_OPTIONS = {"predict": PredictFlags, "compare": CompareOptions, "tune": TuneOptions}
+OWN_OPTIONS = {
+    "auto": AutoOptions,
+    "predict": PredictFlags,
+    "compare": CompareOptions,
+    "tune": TuneOptions,
+}
 SIMPLE = ("export", "dashboard", "list", "cache")  # the commands that describe no run
 
 
