@@ -3,7 +3,7 @@
     python benchmarks/auto.py [--sets NAME ...] [--minutes 5] [--seed 0] [--runs FOLDER]
 
 Each `auto` is the command itself, with an empty cache. It wants the machine to itself. The single
-models are its own fits with defaults, and those that it did not finish are fitted afterwards.
+models are its own fits with defaults, unless the time cut them short.
 The noise is the deviation of the difference over resamples of the test items.
 """
 
@@ -20,7 +20,6 @@ from tempfile import TemporaryDirectory
 import torch
 from whole_fits import SETS as TIMED
 
-import zoo
 from zoo.runs.building import build
 from zoo.runs.fitting import evaluate
 from zoo.runs.resolving import resolve
@@ -35,7 +34,7 @@ SETS = {
     "Twitch DE": f"{TIMED['Twitch DE, table']} --data.metric roc_auc",
     "Cora": TIMED["Cora"],
     "Squirrel": "Benchmark --data.name Squirrel-filtered",
-    "ESOL": f"{TIMED['ESOL']} --data.metric rmse",
+    "ESOL": TIMED["ESOL"],
 }
 
 
@@ -67,8 +66,6 @@ def row(name: str, minutes: float, seed: int, folder: Path) -> str:
     result = command(f"auto {data} --minutes {minutes}", folder / "auto")
     whole = [one for one in result["members"] if one["kind"] == "default" and not one["note"]]
     singles = {one["model"]: (one, folder / "auto" / one["folder"]) for one in whole}
-    for model in set(zoo.MODELS) - singles.keys() - result["left_out"].keys():
-        singles[model] = command(f"fit --model {model} {data}", folder / model), folder / model
     best = min if result["metric"] in LOWER_IS_BETTER else max
     cells = [f"{name}, {result['metric']}", f"{result['test']:.3f}"]
     for part in ("val", "test"):
@@ -77,7 +74,8 @@ def row(name: str, minutes: float, seed: int, folder: Path) -> str:
         lead = (result["test"] - figures["test"]) * (-1 if best is min else 1)
         spread = noise(result["metric"], folder / "auto", place)
         cells.append(f"{model} {figures['test']:.3f} ({lead:+.3f} ± {spread:.3f})")
-    cells += [str(len(result["members"])), f"{result['clock'] / 60 / minutes:.2f}×"]
+    cells += [f"{len(result['members'])} ({len(singles)})"]
+    cells += [f"{result['clock'] / 60 / minutes:.2f}×"]
     return f"| {' | '.join(cells)} |"
 
 
@@ -88,7 +86,7 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--runs", type=Path, default=Path("runs/auto"))
     given = parser.parse_args()
-    print("| Data | `auto` | Best single on validation | Best single on test | Fits | Time |")
+    print("| Data | `auto` | Best single on validation | Best single on test | Fits (singles) | Time |")
     print("|---|--:|--:|--:|--:|--:|")
     for name in given.sets:
         folder = given.runs.absolute() / name / str(given.seed)
