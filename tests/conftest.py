@@ -59,6 +59,9 @@ def sandbox(tmp_path, monkeypatch):
     monkeypatch.setattr("urllib.request.urlopen", refuse)
     monkeypatch.setattr("fsspec.implementations.http.HTTPFileSystem.__init__", refuse)
     monkeypatch.setattr("requests.get", refuse)
+    monkeypatch.setattr(
+        os, "fsync", lambda file: None
+    )  # a short fit would mostly wait for the disk
     # Checkpoints name the tests' own classes.
     monkeypatch.setattr(trust, "PACKAGES", (*trust.PACKAGES, "tests"))
     torch.manual_seed(0)
