@@ -22,6 +22,7 @@ from zoo.core.options import predicts_for_molecules
 from zoo.export.program import export
 from zoo.predict import extending, frames
 from zoo.predict.ensemble import configs_of
+from zoo.predict.explaining.picture import Explanation
 from zoo.predict.options import PredictOptions, fitted_files, fitted_options
 from zoo.records.folder import RunFolder, with_moved_inputs
 from zoo.report import figures, pages
@@ -183,6 +184,29 @@ class Run:
             ).assign(id=data)
         options = PredictOptions(extend=extend, pairs=pairs, coverage=coverage, links_top=links_top)
         return self._table("output", data, options, settings, *ensemble)
+
+    def explain(
+        self, items: Any = None, data: Any = None, *, top: int = 10, **settings: Any
+    ) -> Explanation:
+        """Return what moved some predictions, as `predict --explain` writes it.
+
+        Args:
+            items: An id, or a list of them. For a link model, a pair `(source, target)`, a list or
+                a DataFrame of pairs, or a node for its best new link. By default, ten of the surest
+                predictions are chosen.
+            data: The data that the items are in.
+            top: The reasons of each kind to list for an item.
+            **settings: Such as `extend=True`.
+
+        Returns:
+            A DataFrame with a row for each reason, the strongest first: `id`, `prediction`, `rank`,
+            `kind`, `name`, `value` and `effect`. Its `figure()` draws them.
+        """
+        if frames.is_smiles_list(data):
+            data = pd.DataFrame({"id": data, "smiles": data})
+            settings["data_options"] = {"id_column": "id", **settings.get("data_options", {})}
+        asked = frames.asked_for(items, self._opened.contents["hyper_parameters"]["spec"])
+        return self._table("explain", data, PredictOptions(**asked, explain_top=top), settings)
 
     def embeddings(self, data: Any = None, **settings: Any) -> pd.DataFrame:
         """Return each item's `id` and `embedding_0`, `embedding_1` and so on, in input order."""

@@ -24,6 +24,9 @@ class PredictFlags(PredictOptions):
     """A CSV, Parquet or XLSX file for the weighted edges of IDGL's learned graph."""
     patterns: str | None = None
     """A CSV, Parquet or XLSX file for the walks that GPM attends to most for each item."""
+    explain: str | None = None
+    """A CSV, Parquet or XLSX file for the columns and the neighbours, atoms or edges that moved the
+    predictions. Their picture is written beside it, as a PNG file."""
 
 
 def run(arguments: Sequence[str]) -> None:

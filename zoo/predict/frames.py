@@ -8,13 +8,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
+from pandas.api.types import is_list_like
 from torch_geometric.data import Data
 
-from datamodules import GraphDataModule, GraphFiles
+from datamodules import GraphDataModule, GraphFiles, Spec
+from datamodules.errors import require
 from datamodules.files.formats import networks
 from datamodules.files.tables import index_of, opening, typed
 from zoo.core.method import Method
 from zoo.predict import outputs
+from zoo.predict.explaining.picture import Explanation
 from zoo.predict.options import PredictOptions, fitted_files, fitted_options
 from zoo.predict.predicting import Predictor
 from zoo.records.tables import Column
@@ -62,11 +65,33 @@ def predict_frame(
     if not predictor.run():
         return None
     frame = pd.DataFrame({one.name: _series(one, predictor) for one in predictor.table(name)})
+    if name == "explain":
+        frame = Explanation(frame)
+        frame.panels = predictor.explained.panels
     # With a row for each of the user's, it gets their index, so that a column can be assigned.
     index = _index(predictor) if name in ("output", "embeddings") else None
     if index is not None and len(index) == len(frame):
         frame.index = index.set_names([None if n in frame else n for n in index.names])
     return frame
+
+
+def asked_for(items: Any, spec: Spec) -> dict[str, Any]:
+    """Return what is to be explained as the `items` and the `pairs` of `PredictOptions`."""
+    if items is None:
+        return {}
+    links = spec["level"] == "link"
+    if links and isinstance(items, pd.DataFrame):
+        ends = ["source", "target"] if {"source", "target"} <= {*items} else items.columns[:2]
+        items = list(items[ends].itertuples(index=False))
+    require(not isinstance(items, pd.DataFrame), "Give the ids to explain, and the table as data.")
+    items = items.tolist() if hasattr(items, "tolist") else items
+    several = is_list_like(items) and not isinstance(items, tuple)  # a tuple is a pair, or an id
+    listed = list(items) if several else [items]
+    require(listed, "There are no items to explain.")
+    if not (links and all(isinstance(one, tuple | list) and len(one) == 2 for one in listed)):
+        return {"items": [*map(str, listed)]}
+    pairs = pd.DataFrame([[*map(str, pair)] for pair in listed], columns=["source", "target"])
+    return {"items": pairs["source"].tolist(), "pairs": pairs}
 
 
 def is_smiles_list(data: Any) -> bool:

@@ -9,9 +9,9 @@ from datamodules.options import Options, option
 from zoo.runs import stored_config
 from zoo.runs.config import Checkpoint
 
-TABLES = ("output", "embeddings", "learned_graph", "patterns")
+TABLES = ("output", "embeddings", "learned_graph", "patterns", "explain")
 """The tables that a prediction can give, by the names of their flags."""
-TOPS = {"links_top": 10, "learned_graph_top": 20, "patterns_top": 9}
+TOPS = {"links_top": 10, "learned_graph_top": 20, "patterns_top": 9, "explain_top": 10}
 
 
 class PredictOptions(Options):
@@ -36,6 +36,10 @@ class PredictOptions(Options):
     """Learned edges to list per node; 20 by default."""
     patterns_top: int | None = option(None, at_least=1)
     """Walks to list per item; 9 by default."""
+    items: list[str] | None = option(None)
+    """The ids whose predictions to explain. By default, ten of the surest are chosen."""
+    explain_top: int | None = option(None, at_least=1)
+    """Reasons of each kind to list per item; 10 by default."""
 
     def top(self, name: str) -> int:
         """Return one of the `TOPS`. As an option it stays None, so that an idle one is noticed."""

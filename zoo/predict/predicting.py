@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -20,6 +21,8 @@ from datamodules.splitting.listed import encoding_of
 from zoo import compat
 from zoo.core.ranks import together
 from zoo.predict import collecting, conformal, coverage, ensemble, outputs
+from zoo.predict.explaining import choosing
+from zoo.predict.explaining.table import Explained, explain
 from zoo.predict.extending import FittedGraph
 from zoo.predict.options import PredictOptions
 from zoo.records.tables import Column
@@ -51,7 +54,7 @@ class Predictor:
         with ensemble.naming(configs[0].ckpt_path, len(configs) > 1):
             self._first = first or self._build(configs[0])
         self.model, self.data = self._first.model, self._first.data
-        self.lists_links = self.model.task.links and "output" in wanted
+        self.lists_links = self.model.task.links and not {"output", "explain"}.isdisjoint(wanted)
         self._check_options()
 
     def run(self, check_rows: Callable[[str, int], None] = lambda *_: None) -> bool:
@@ -81,6 +84,8 @@ class Predictor:
 
     def table(self, name: str) -> list[Column]:
         """After `run`, return one of the `wanted` tables."""
+        if name == "explain":
+            return self.explained.columns
         columns = self._whole_table(name)
         if self._is_new is None or (name == "output" and self._pairs is not None):
             return columns
@@ -91,6 +96,28 @@ class Predictor:
         """After `run`, return the table of embeddings as a bare array [R, H]."""
         values = self._ordered("embedding").numpy()
         return values if self._is_new is None else values[self._is_new]
+
+    @cached_property
+    def explained(self) -> Explained:
+        """After `run`, the reasons for the chosen predictions."""
+        model, asked = self.model.to(self._device), self._asked
+        if model.task.links:
+            listed = {column.name: column for column in self.table("output")}
+            pairs = torch.from_numpy(np.stack([listed[e].values for e in ("source", "target")], 1))
+            logits = torch.from_numpy(listed["score"].values)
+            chosen = choosing.links(pairs, logits, asked, self._pairs is not None)
+            items, values = pairs[chosen], torch.stack([-logits, logits], 1)[chosen].sigmoid()
+            shown = (listed[name] for name in ("source", "target", "prediction"))
+            predicted = [replace(one, values=one.values[chosen.numpy()]) for one in shown]
+        else:
+            every, among = self._tensors["prediction"], self._order
+            among = among if self._is_new is None else among[self._is_new]
+            items = choosing.telling(every, among, model.spec) if asked is None else asked
+            values, ids = every[items], Column("id", items.numpy(), self._ids)
+            for row in items[values.isnan().any(1)].tolist():
+                raise UsageError(f"{self._ids[row]!r} could not be read, so it has no prediction.")
+            predicted = outputs.predictions(ids, values, model.spec)
+        return explain(model, self.data, items, values, predicted, self.options.top("explain_top"))
 
     def _build(self, config: RunConfig) -> Built:
         built = build(config)
@@ -127,6 +154,11 @@ class Predictor:
             not self.model.task.links or self.data.split_seed == self.model.spec["split_seed"],
             "--data.seed would hide other edges than the fit did. Leave it out.",
         )
+        require(
+            "explain" not in wanted or "few_shot" not in self.model.spec,
+            "--explain needs a fitted task, and a pretrained encoder predicts from examples. Fit "
+            "it first, with --init_from.",
+        )
         if "learned_graph" in wanted:
             require(
                 not self.model.spec["collection"],
@@ -136,7 +168,9 @@ class Predictor:
                 raise UsageError(f"--learned_graph needs the whole graph. Add {parts.option} null.")
         for name, applies, needs in (
             ("coverage", "output" in wanted, "--output"),
-            ("pairs", "output" in wanted, "--output"),
+            ("pairs", "output" in wanted or "explain" in wanted, "--output"),
+            ("items", "explain" in wanted, "--explain"),
+            ("explain_top", "explain" in wanted, "--explain"),
             ("pairs", self.model.task.links, "a model fitted on links"),
             ("learned_graph_top", "learned_graph" in wanted, "--learned_graph"),
             ("patterns_top", "patterns" in wanted, "--patterns"),
@@ -155,6 +189,8 @@ class Predictor:
         self._ids, self._pairs = data.graph.row_ids, None
         self._order = outputs.input_order(data.graph, len(self._ids))
         self._is_new = None if self.new is None else self._new_rows()
+        items = self.options.items
+        self._asked = None if items is None else choosing.named(items, self._ids)
         if self.options.pairs is not None:
             table = as_input(self.options.pairs, "pairs")
             encoding = encoding_of(table, data.options.text_encoding)
@@ -174,6 +210,9 @@ class Predictor:
 
     def _most_rows(self, name: str) -> int:
         items = len(self._ids) if self._is_new is None else int(self._is_new.sum())
+        if name == "explain":
+            items = choosing.UNASKED if self._asked is None else len(self._asked)
+            return items * self.options.top("explain_top")
         if name == "output" and self._pairs is not None:
             return len(self._pairs)
         if name == "embeddings" or (name == "output" and not self.lists_links):
@@ -184,7 +223,7 @@ class Predictor:
     def _collect(self, trainer: Trainer) -> None:
         model, wanted = self.model, self.wanted
         needs = {"output": "embedding" if model.task.links else "prediction"}
-        needs["embeddings"] = "embedding"
+        needs |= {"embeddings": "embedding", "explain": needs["output"]}
         keys = {key for table, key in needs.items() if table in wanted}
         top = self.options.top("patterns_top") if "patterns" in wanted else 0
         collector = collecting.Collector(len(self._ids), keys, top)

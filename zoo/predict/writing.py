@@ -11,6 +11,7 @@ from datamodules import DomainShift, FewShot, GraphFiles
 from datamodules.atomic import atomic_path
 from datamodules.errors import UsageError, import_extra, require
 from datamodules.folders import role_of
+from zoo.predict.explaining.picture import draw
 from zoo.predict.options import PredictOptions, fitted_files
 from zoo.predict.predicting import Predictor
 from zoo.records import tables
@@ -28,14 +29,18 @@ def write_predictions(
     """Write each of `options.TABLES` that has a file, and yield its path once it is whole."""
     require(
         files,
-        "Say what to write: --output predictions.csv, --embeddings, --learned_graph or --patterns.",
+        "Say what to write: --output predictions.csv, --embeddings, --explain, --learned_graph or "
+        "--patterns.",
     )
     for name, path in files.items():
         _check_format(name, path)
     follow_privacy([options.pairs, *(new.input_paths() if new else ())])
     predictor = Predictor(configs, files, options, new=new)
     by_name = isinstance(predictor.data, GraphFiles | DomainShift | FewShot)
-    check_places(files, list(_inputs(predictor)), by_name)
+    picture = (
+        {"explain's picture": files["explain"].with_suffix(".png")} if "explain" in files else {}
+    )
+    check_places({**files, **picture}, list(_inputs(predictor)), by_name)
     if not predictor.run(lambda name, rows: tables.require_room(files[name], rows)):
         return
     for name, path in files.items():
@@ -44,6 +49,10 @@ def write_predictions(
                 np.save(file, predictor.embeddings())
         else:
             tables.write_table(path, predictor.table(name))
+        yield path
+    for path in picture.values():
+        with atomic_path(path) as scratch:
+            draw(predictor.explained.panels).savefig(scratch, format="png", dpi=150)
         yield path
 
 

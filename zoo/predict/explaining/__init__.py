@@ -1,0 +1,1 @@
+"""Why a model gave a prediction: the columns, neighbours, atoms and edges that moved it."""
