@@ -81,6 +81,7 @@ nav:
       - Predict:
           - predicting.md
           - new-data.md
+          - explaining.md
           - uncertainty.md
           - links.md
           - few-shot.md

@@ -52,7 +52,7 @@ def main() -> None:
     parser.add_argument("--models", nargs="+", default=MODELS)
     parser.add_argument("--tasks", nargs="+", default=list(planted.TASKS), choices=planted.TASKS)
     parser.add_argument("--epochs", type=int, default=60)
-    parser.add_argument("--items", type=int, default=20)
+    parser.add_argument("--items", type=int, default=15)
     given = parser.parse_args()
     logging.disable(logging.WARNING)
     print("Each cell: test accuracy, cause found, found when untrained, time for an item.\n")

@@ -11,24 +11,10 @@ import torch
 
 import zoo
 from datamodules import GraphFiles, UsageError
+from tests.support.growing import OLD, tables
 
-OLD = 60
 EXTEND = "predict --ckpt_path run/best.ckpt --extend true --output out.csv"
 NEW = "--data.nodes new.csv --data.edges new_edges.csv"
-
-
-def tables(size=66):
-    """Return the old nodes and edges, and the new ones."""
-    rng = np.random.default_rng(0)
-    kind = np.arange(size) % 2
-    nodes = pd.DataFrame(
-        {"id": [f"n{i}" for i in range(size)], "size": rng.normal(kind, 2).round(2)}
-    )
-    nodes = nodes.assign(town=rng.choice(["rome", "oslo"], size), label=np.array(["a", "b"])[kind])
-    ends = np.array([(i, j) for i in range(size) for j in (i - 2, i - 6) if j >= 0])
-    edges = pd.DataFrame(nodes["id"].to_numpy()[ends], columns=["source", "target"])
-    edges["weight"], old = rng.integers(2, 9, len(edges)) / 2, ends[:, 0] < OLD
-    return nodes[:OLD], edges[old], nodes[OLD:].drop(columns="label"), edges[~old]
 
 
 def fit(**data):

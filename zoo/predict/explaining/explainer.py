@@ -78,6 +78,7 @@ class Explainer:
         scene, task, target = passes.scene, self._model.task, passes.targets[row : row + 1]
         found, effects = list[Part](), [torch.empty(0, len(answer), dtype=torch.float64)]
         families = list(parts.of_graph(scene, names, target))
+        families.append(parts.of_words(scene, self._columns, target))
         if self._trees is None:
             families.append(parts.of_columns(scene, self._columns, self._stand_ins, target))
         else:
@@ -113,13 +114,14 @@ class _Passes:
 
     def __init__(self, scene: Scene, targets: Tensor) -> None:
         self.scene, self.targets = scene, targets
-        self._kept = {frozenset[int](): scene.logits(targets)}
+        self._kept = {frozenset[tuple[str, int, int]](): scene.logits(targets)}
 
     def __call__(self, row: int, hidden: Sequence[Part]) -> Tensor:
         """Return the logits [S, C] of one of the targets."""
         if any(part.column is None for part in hidden):
             return self.scene.logits(self.targets[row : row + 1], parts.hiding(hidden))[:, 0]
-        key = frozenset(id(part.column) for part in hidden)
+        without = parts.hiding(hidden)
+        key = frozenset((one.tensor, one.places.start, one.places.stop) for one in without.columns)
         if key not in self._kept:
-            self._kept[key] = self.scene.logits(self.targets, parts.hiding(hidden))
+            self._kept[key] = self.scene.logits(self.targets, without)
         return self._kept[key][:, row]

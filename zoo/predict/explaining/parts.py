@@ -64,6 +64,22 @@ def of_columns(
     return [of_column(scene, column, target) for column in columns]
 
 
+def of_words(scene: Scene, columns: Sequence[UserColumn], target: Tensor) -> list[Part]:
+    """The known words of the item's own texts, each with its column as the value."""
+    found = []
+    for column in (c for c in columns if c.encodings and "words" in c.encodings[0]):
+        rows = scene.graph[column.tensor][:, column.places]
+        if column.tensor == "x" and scene.model.spec["level"] != "graph":
+            rows = rows[target.flatten()]
+        elif column.tensor == "edge_attr":
+            continue
+        for place in rows.any(0).nonzero()[:, 0].tolist():
+            word, start = column.encodings[0]["words"][place], column.places.start + place
+            alone = UserColumn(word, column.tensor, slice(start, start + 1))
+            found.append(Part("word", word, f"in {column.name}", alone))
+    return found
+
+
 def of_graph(scene: Scene, names: Sequence[str], target: Tensor) -> Iterator[list[Part]]:
     """Yield each family of nodes or of edges whose members are measured against each other."""
     spec, graph = scene.model.spec, scene.graph

@@ -96,6 +96,7 @@ def _draw_bars(axes: Axes, panel: Panel) -> None:
     axes.barh(range(len(parts)), effects, 0.7, color=[_FOR if e > 0 else _AGAINST for e in effects])
     axes.set_yticks(range(len(parts)), [plain_text(_label(part), 36) for part in parts], **_PLAIN)
     axes.invert_yaxis()
+    axes.locator_params("x", nbins=5)
     axes.axvline(0, color="black", linewidth=0.5)
     axes.spines[["top", "right", "left"]].set_visible(False)
     axes.set_title(plain_text(panel.title, 44), **_PLAIN)
@@ -121,7 +122,8 @@ def _draw_sketch(axes: Axes, sketch: Sketch) -> None:
     x, y = np.array([at[node] for node in sketch.nodes]).T
     rims = [2.0 if node in sketch.own else 0.5 for node in sketch.nodes]
     size = min(110, 2500 / len(x))
-    axes.scatter(x, y, size, _SHADES(0.5 + effects / unit / 2), edgecolors="black", linewidths=rims)
+    shades = _SHADES(0.5 + effects / unit / 2)
+    axes.scatter(x, y, size, shades, edgecolors="black", linewidths=rims, clip_on=False)
     for node, (name, effect) in sketch.nodes.items():
         if len(x) <= _LABELLED or abs(effect) > 0.3 * unit:
             above: Any = {"xytext": (0, 6), "textcoords": "offset points", "ha": "center"}
