@@ -12,6 +12,8 @@ import tempfile
 import time
 from pathlib import Path
 
+import numpy as np
+
 import zoo
 from datamodules import UsageError
 
@@ -32,6 +34,7 @@ MODELS = [
     "AgentGFM",
     "Trees",
 ]
+DRAWS = 5
 
 
 def cell(name: str, task: planted.Planted, epochs: int, items: int) -> str:
@@ -43,7 +46,9 @@ def cell(name: str, task: planted.Planted, epochs: int, items: int) -> str:
         chosen, start = planted.rightly_predicted(run, task)[:items], time.perf_counter()
         found = planted.share_found(run, task, chosen)
         seconds = (time.perf_counter() - start) / max(1, len(chosen))
-        chance = planted.share_found(planted.untrained(run), task, chosen)
+        # One draw of the weights favours the same column or element in every item.
+        draws = [(planted.untrained(run, seed), chosen[seed::DRAWS]) for seed in range(DRAWS)]
+        chance = np.mean([planted.share_found(fresh, task, own) for fresh, own in draws])
         return f"{run.result['test']:.2f}, **{found:.0%}**, {chance:.0%}, {seconds:.1f} s"
 
 

@@ -9,6 +9,8 @@ import torch
 import zoo
 from datamodules import GraphFiles, Molecules
 
+_ELEMENTS = ["C", "N", "O", "P", "B", "[SiH2]", "[Se]", "[GeH2]", "[AsH]", "[Te]"]
+
 
 class Planted(NamedTuple):
     """`causes` has the names that count as the reason for each item's `label`."""
@@ -29,7 +31,7 @@ def _planted(data, ids, yes, causes):
     return Planted(data, dict(zip(ids, np.where(yes, "yes", "no"), strict=True)), causes)
 
 
-def column(size=400, width=16):
+def column(size=1500, width=12):
     """The label is the sign of one of a node's columns. The others and the edges are noise."""
     rng = np.random.default_rng(0)
     ids, _, edges = _graph(rng, size, 4)
@@ -56,18 +58,15 @@ def neighbour(size=500, width=16):
     return _planted(GraphFiles(nodes, edges, target="label", metric="accuracy"), ids, yes, alone)
 
 
-def atom(size=200):
-    """A chain is active if sulphur is among its atoms. Four other elements are as common."""
+def atom(size=300):
+    """A chain is active if sulphur is among its atoms. Most of the others are no carbon either."""
     rng = np.random.default_rng(0)
     ids, rows, causes = [f"m{i}" for i in range(size)], [], {}
     for number, name in enumerate(ids):
-        atoms = ["C"] * int(rng.integers(12, 17))
-        others = rng.choice(["N", "O", "P", "B", "[Si]", "[Se]"], 5 - number % 2, replace=False)
-        places = rng.choice(len(atoms), 5, replace=False)
-        for place, element in zip(places, [*others, "S"], strict=False):
-            atoms[place] = element
+        atoms = rng.choice(_ELEMENTS, rng.integers(12, 17)).tolist()
         if number % 2:
-            causes[name] = {f"S{places[-1]}"}
+            atoms[place := rng.integers(len(atoms))] = "S"
+            causes[name] = {f"S{place}"}
         rows.append("".join(atoms))
     yes = np.arange(size) % 2 == 1
     table = pd.DataFrame({"id": ids, "smiles": rows, "label": np.where(yes, "yes", "no")})
@@ -105,5 +104,5 @@ def untrained(run, seed=1):
     }
     stored["state_dict"] |= weights or fresh.state_dict()
     stored["zoo"].pop("spreading", None)
-    torch.save(stored, path := run.folder / "untrained.ckpt")
+    torch.save(stored, path := run.folder / f"untrained{seed}.ckpt")
     return zoo.load(path)

@@ -12,7 +12,7 @@ MOST_PARTS = 32
 _GROUPS, _KEPT = 16, 4
 
 
-def effects(game: Game, count: int) -> tuple[Tensor, Tensor]:
+def effects(game: Game, count: int, most: int = MOST_PARTS) -> tuple[Tensor, Tensor]:
     """Return the numbers [P] of the parts that were measured, and their effects [P, T].
 
     With f(S) the score when the parts S out of all A are shown, part i has the effect
@@ -20,11 +20,11 @@ def effects(game: Game, count: int) -> tuple[Tensor, Tensor]:
         (f(A) − f(A ∖ {i}) + f({i}) − f(∅)) / 2.
 
     These are the first and the last term of its Shapley value. The first alone would miss a cause
-    that another repeats, and the second one that needs another. Of over 32 parts, groups are
+    that another repeats, and the second one that needs another. Of over `most` parts, groups are
     measured first and the strongest are split again, so the cost grows as log `count`.
     """
     parts = torch.arange(count)
-    while len(parts) > MOST_PARTS:
+    while len(parts) > most:
         # Dealt in turn, since columns that stand together are often alike, and would add up.
         groups = [parts[first::_GROUPS] for first in range(_GROUPS)]
         strength = _measure(game, groups, count).abs().amax(1)

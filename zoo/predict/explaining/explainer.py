@@ -19,6 +19,8 @@ from zoo.predict.explaining.scene import Scene
 from zoo.predict.explaining.trees import Contributions
 from zoo.tasks.task import Task
 
+_MOST_ATOMS = 200
+
 
 class Reasons(NamedTuple):
     """One item's `parts` and their `effects` [P, T], in a graph of `edges` [2, E] and `names`.
@@ -102,7 +104,11 @@ class Explainer:
             return scores(task, logits, answer).mean(0) - whole
 
         for family in filter(None, families):
-            measured, own = ablation.effects(partial(change, family), len(family))
+            atoms = family[0].kind == "atom"
+            most = _MOST_ATOMS if atoms else ablation.MOST_PARTS
+            measured, own = ablation.effects(partial(change, family), len(family), most)
+            if atoms and len(own) > 2:  # no model has seen a dummy atom, so any one shifts it alike
+                own = own - own.quantile(0.5, 0)
             found += [family[number] for number in measured.tolist()]
             effects.append(own)
         ends = [] if self._model.spec["level"] == "graph" else target.flatten().tolist()
