@@ -86,9 +86,7 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--runs", type=Path, default=Path("runs/auto"))
     given = parser.parse_args()
-    print(
-        "| Data | `auto` | Best single on validation | Best single on test | Fits (singles) | Time |"
-    )
+    print("| Data | `auto` | Best single on validation | Best single on test | Fits | Time |")
     print("|---|--:|--:|--:|--:|--:|")
     for name in given.sets:
         folder = given.runs.absolute() / name / str(given.seed)
