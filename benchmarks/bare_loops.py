@@ -19,6 +19,7 @@ import zoo
 from datamodules import Benchmark, Molecules
 
 ASPIRIN = "CC(=O)Oc1ccccc1C(=O)O"
+_AS_THE_RIVAL = {"attention": "performer", "performer_channels": 16, "walk_steps": 0}
 
 
 def _step(trainee: rivals.Trainee) -> float:
@@ -38,7 +39,7 @@ def steps() -> Iterator[str]:
     for name in ("Cora", "Twitch-DE"):
         data = Benchmark(name)
         for kind in (zoo.GCN, zoo.GAT, zoo.GIN, zoo.GPS):
-            own = {"attention": "performer", "walk_steps": 0} if kind is zoo.GPS else {}
+            own = _AS_THE_RIVAL if kind is zoo.GPS else {}
             model = kind(data.spec, preset="classic", **own)
             batch = next(iter(data.dataloader("train", model.precompute_steps())))
             times = (_step(side(model, batch)) for side in (rivals.stock, rivals.ours))
