@@ -47,7 +47,8 @@ def _dots(pattern: Pattern, rows: Tensor, columns: Tensor) -> Tensor:
             pattern.ptr, pattern.col, zeros, shape, check_invariants=False
         )
     with torch.autocast(rows.device.type, enabled=False):
-        return torch.sparse.sampled_addmm(mask, rows.contiguous(), columns.contiguous().T).values()
+        dots = torch.sparse.sampled_addmm(mask, rows.contiguous(), columns.contiguous().T)
+    return dots.values().clone()  # torch.compile fails on a view of a sparse tensor
 
 
 class _Dots(torch.autograd.Function):
