@@ -45,6 +45,7 @@ FITS = {
     "--model.svd_channels 4 --model.rounds 1",
     "trees": f"Trees {NODES} --model.rounds_per_epoch 2 --model.num_leaves 4",
 }
+AUTO = f"auto --models GCN SAGE --trials 2 {NODES} {NARROW} --trainer.max_epochs 4 --diagnostics 0"
 RESUMABLE = f"GCN {NODES} {NARROW} --model.schedule plateau"
 WINE = "--data Benchmark --data.name Wine --trainer.max_epochs 4 --diagnostics 0"
 COMPARE = f"compare --models MLP GCN --seeds 2 {WINE} {NARROW}"
@@ -81,7 +82,11 @@ def run(line):
 
 def fit(options, folder):
     run(f"fit --model {options} --trainer.max_epochs 4 --diagnostics 0 --run_dir {folder}")
-    # `fit` stores absolute paths, which would name this machine's folders.
+    make_portable(folder)
+
+
+def make_portable(folder):
+    """A run stores absolute paths, which would name this machine's folders."""
     for path in Path(folder).glob("*.ckpt"):
         checkpoint = torch.load(path, weights_only=True)
         config = checkpoint["zoo"]["config"]
@@ -118,6 +123,10 @@ def make(target):
                 fit(options, f"../{name}")
                 shutil.copy(f"../{name}/best.ckpt", f"{name}.ckpt")
                 run(f"predict --ckpt_path {name}.ckpt --output {name}.csv")
+            run(f"{AUTO} --run_dir ../auto")
+            make_portable("../auto")
+            shutil.copy("../auto/best.ckpt", "ensemble.ckpt")
+            run("predict --ckpt_path ensemble.ckpt --output ensemble.csv")
             fit(RESUMABLE, "run")
             for name in ("report.html", "result.json", "test_errors.json"):  # as if interrupted
                 Path("run", name).unlink()

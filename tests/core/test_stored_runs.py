@@ -108,6 +108,8 @@ def test_python_opens_it_too(folder):
 
 def test_every_method_is_stored_and_none_is_stored_again():
     stored = [checkpoint(path)["zoo"] for path in FOLDERS[-1].glob("*.ckpt")]
-    assert {entry["model"] for entry in stored} == {f"zoo.{name}" for name in built_in(zoo.Method)}
+    assert {entry["model"] for entry in stored} == {
+        f"zoo.{name}" for name in [*built_in(zoo.Method), "Ensemble"]
+    }
     with pytest.raises(SystemExit, match="exists"):
         make(FOLDERS[-1])

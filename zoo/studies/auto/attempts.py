@@ -13,6 +13,7 @@ from torch import Tensor
 from datamodules.atomic import atomic_path
 from datamodules.errors import require
 from zoo.core import checkpoint_format
+from zoo.core.method import Method
 from zoo.records.ranking import Spread
 from zoo.runs.building import Built
 from zoo.runs.fitting import fit
@@ -75,13 +76,16 @@ class Member(Fit):
         model, result = built.model, read_result(self.folder, self.study.metric)
         require(logits.isfinite().all(), "its predictions are not finite")
         outputs = {"logits": logits, "y": y, "seconds": time.monotonic() - start}
-        graph = model.uses_edges or bool(model.precompute_steps()) or model.spreads_labels
-        outputs |= {"cut_short": timer.rang, "reads_graph": graph}
+        outputs |= {"cut_short": timer.rang, "reads_graph": reads_graph(model)}
         checkpoint_format.save(outputs, self.folder.path / OUTPUTS)
         self.folder.last.unlink(missing_ok=True)
         val = "undefined" if result["val"] is None else Spread(result["val"])
         cut = ", cut short" * timer.rang
         return f"val {self.study.metric} {val}, {result['seconds']:.1f} s{cut}"
+
+
+def reads_graph(model: Method) -> bool:
+    return model.uses_edges or bool(model.precompute_steps()) or model.spreads_labels
 
 
 @torch.no_grad()

@@ -9,7 +9,7 @@ from typing import Any
 from datamodules.options import options_of
 from zoo.core.options import predicts_for_molecules
 from zoo.runs.building import Built
-from zoo.studies.auto.attempts import Attempt
+from zoo.studies.auto.attempts import Attempt, reads_graph
 from zoo.studies.auto.standings import Finished, Standings
 from zoo.studies.space import is_fractional, usual_space
 
@@ -46,7 +46,7 @@ class Portfolio:
         attempts = [Attempt(name, f"{name}/default", "default", self._seed) for name in names]
         for name in _WITHOUT_GRAPH if self._spec["level"] == "node" else ():
             model = self._plans[name].model if name in self._plans else None
-            if model and "context" in options_of(type(model)) and model.precompute_steps():
+            if model and "context" in options_of(type(model)) and reads_graph(model):
                 blind = {"context": "none", "spread_labels": False}
                 attempts.insert(3, Attempt(name, f"{name}/no-graph", "no graph", self._seed, blind))
         return attempts

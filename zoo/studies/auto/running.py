@@ -38,7 +38,8 @@ class _TimeIsUp(Exception):
     pass
 
 
-# The user has chosen no model, and so need not hear what each one ignores of the data.
+# The user has chosen no model, and so need not hear what each one makes of the data.
+@raised_level("zoo.methods", logging.ERROR)
 @raised_level(Method.__module__, logging.ERROR)
 def run_auto(
     options: AutoOptions, settings: Settings, started: float, command: str = ""
