@@ -24,9 +24,10 @@ from datamodules.cache import fingerprint, read_only
 from datamodules.carried import fingerprinted
 from datamodules.compat import NO_INSTANTIATOR
 from datamodules.data_options import DataOptions
-from datamodules.describe import check_fit, check_options, describe, fingerprint_edges
+from datamodules.describe import at_training, check_fit, check_options, describe, fingerprint_edges
 from datamodules.edges import attacked, clean_graph
 from datamodules.errors import require
+from datamodules.events import EventTable
 from datamodules.files.tables import Frame
 from datamodules.fitted import unlike
 from datamodules.fitted.known_rows import KnownRows
@@ -45,6 +46,7 @@ from datamodules.serving.loaders import (
     suits_chunks,
 )
 from datamodules.serving.server import Server, attach
+from datamodules.serving.snapshots import SnapshotServer
 from datamodules.serving.subgraphs import Sharding
 from datamodules.spec import Spec
 from datamodules.splitting.rule import SplitRule, as_choice
@@ -197,6 +199,7 @@ class GraphDataModule(Configurable, LightningDataModule, ABC):
         """Read and precompute once for all who share `shelf` and differ only in split and seed."""
         if self.reads_alike:
             given = {k: v for k, v in self.given_arguments.items() if k not in _PER_RUN}
+            given |= {"split": self._split_choice} if self.split_rule.by_time else {}
             # The shelf keeps the arguments, so that no other object can take their ids.
             key = json.dumps(given, sort_keys=True, default=_identify)
             self._reading = shelf.setdefault((type(self), key), (_Reading(), given))[0]
@@ -210,6 +213,7 @@ class GraphDataModule(Configurable, LightningDataModule, ABC):
         self._trained_on: Tensor | None = None
         self._emptied: Sequence[str] = ()
         self._server: Server | None = None
+        self._earlier: dict[str, SnapshotServer] = {}
 
     @property
     def for_links(self) -> bool:
@@ -232,7 +236,7 @@ class GraphDataModule(Configurable, LightningDataModule, ABC):
                 with ThreadPoolExecutor(1) as beside:
                     if not self.predicting:  # the split needs it next
                         beside.submit(lambda: graph.id_order)
-                    clean_graph(graph, self.directed)
+                    clean_graph(graph, self.directed and not links)
             self._reading.graph = graph
         return self._reading.graph
 
@@ -246,10 +250,12 @@ class GraphDataModule(Configurable, LightningDataModule, ABC):
                 graph = unlike.as_fitted(graph, history.spec)
             if options.attacks:
                 graph = attacked(graph, options.delete_edges, options.add_edges, self.split_seed)
-            if self.for_links:
+            known = KnownRows(history, self.allow_drift, self.predicting)
+            if isinstance(graph, EventTable):
+                graph = known.cut(graph, self.split_rule, self.directed)
+            elif self.for_links:
                 assert isinstance(graph, NodeGraph)
-                known, whole = KnownRows(history, self.allow_drift, self.predicting), graph
-                graph = known.hold_out(whole, self.split_rule)
+                graph = known.hold_out(whole := graph, self.split_rule)
                 # Only now, or features from the edges would give the held-out ones away.
                 graph.x = whole.features_with(graph.edge_index)
             if history.spec is not None:
@@ -320,6 +326,7 @@ class GraphDataModule(Configurable, LightningDataModule, ABC):
         if isinstance(graph, GraphCollection) and graph.graph_attr is not None:
             held.append(graph.graph_attr)
         held += fingerprinted(graph.carried)
+        attack += (graph.digest, self.directed) if isinstance(graph, EventTable) else ()
         return fingerprint(graph.features_with(graph.edge_index), *held, repr(attack))[:16]
 
     # A fitted model's say in how the data is read and split
@@ -397,8 +404,9 @@ class GraphDataModule(Configurable, LightningDataModule, ABC):
 
     def _enter(self, stage: str | None) -> None:
         was_predicting, self._stage = self.predicting, stage
-        if self.for_links and self.history.spec and self.predicting != was_predicting:
-            self._forget()  # other links are held out
+        cut = self.for_links or self.split_rule.by_time
+        if cut and self.history.spec and self.predicting != was_predicting:
+            self._forget()  # other rows are held out
 
     @property
     def predicting(self) -> bool:
@@ -446,6 +454,24 @@ class GraphDataModule(Configurable, LightningDataModule, ABC):
     def precompute(self, steps: Sequence[Step]) -> Data:
         """Return the graph, without labels, with the results of `steps` attached."""
         return self._server_for(tuple(steps)).data
+
+    @property
+    def training_graph(self) -> GraphData:
+        """`graph`, without what came after the training nodes under a split by time."""
+        return at_training(self.graph)
+
+    def training_data(self, steps: Sequence[Step]) -> Data:
+        """`precompute` for the `training_graph`."""
+        return self._server_of("train", tuple(steps)).data
+
+    def _server_of(self, part: str, steps: tuple[Step, ...]) -> Server | SnapshotServer:
+        if (snapshot := getattr(self.graph, "snapshots", {}).get(part)) is None:
+            return self._server_for(steps)
+        require(self.sharding is None, "A split by time needs the whole graph, and no subgraphs.")
+        if part not in self._earlier or self._earlier[part].steps != steps:
+            with privacy.like(self):
+                self._earlier[part] = SnapshotServer(snapshot, steps, self.split_seed)
+        return self._earlier[part]
 
     def _server_for(self, steps: tuple[Step, ...]) -> Server:
         if self._server is None or self._server.steps != steps:
@@ -499,7 +525,8 @@ class GraphDataModule(Configurable, LightningDataModule, ABC):
         size = self.batch_size_for(self._module)
         if part != "predict":
             items, y, training = self._items(part), self._labels(), part == "train"
-            loader = self._server_for(steps).loader(items, y, size, rank, training)
+            hiding = getattr(self._module, "hides_links", True)
+            loader = self._server_of(part, steps).loader(items, y, size, rank, training, hiding)
             if training and self.redraws:
                 loader = Redrawn(
                     loader, lambda: self._drawn(steps).loader(items, y, size, rank, True)
@@ -538,7 +565,8 @@ class GraphDataModule(Configurable, LightningDataModule, ABC):
             held_out = self.split.test if self.graph.splits else items[:0]
             items = self.graph.labelled.index_fill(0, held_out, False).nonzero()[:, 0]
             log.info("Predicting from %d labelled %s.", len(items), self.graph.item_name)
-        server, size = self._server_for(self._steps()), self.batch_size_for(self._module)
+        server = self._server_of("predict" if every_label else "train", self._steps())
+        size = self.batch_size_for(self._module)
         return server.loader(items, self._labels(), size, Rank(), training=False)
 
     def nodes_loader(self, nodes: Tensor) -> Batches:
@@ -569,6 +597,8 @@ class GraphDataModule(Configurable, LightningDataModule, ABC):
     ) -> Any:
         # `to` works in place. All loaders share the graph, so it moves once and is held once.
         whole = self.sharding is None and not isinstance(self._graph, GraphCollection)
+        # A snapshot, and an epoch that hides its rows, are graphs of their own.
+        whole &= not (self._earlier or "hiding" in batch)
         if whole and self._server is not None and batch.x.device != device:
             with torch.inference_mode(False):  # a later fit may use the same tensors
                 batch.update(self._server.data.to(device))

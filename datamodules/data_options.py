@@ -18,7 +18,8 @@ class DataOptions(Options):
     `random` is 60/20/20 of a graph's nodes, 80/10/10 of a collection's graphs, or 80/5/15 of the
     links. `10/20` draws so many training and validation items, and tests on the rest. `fold:3/10`
     tests on fold 3 of 10, counted from 0, and validates on the next. `scaffold` or
-    `scaffold:70/15/15` keeps molecules of one scaffold together. A file or a DataFrame of
+    `scaffold:70/15/15` keeps molecules of one scaffold together. `time` or `time:70/10/20` trains
+    on the earliest rows of `GraphFiles`, and tests on the latest. A file or a DataFrame of
     `id,split` marks each item as `train`, `val`, `test` or blank."""
     metric: str | None = None
     """The score that is printed, stored and ranked by, such as `roc_auc`. It also selects the
@@ -34,8 +35,8 @@ class DataOptions(Options):
     """In each step, take some of a single graph's targets and a sample of their surroundings: so
     many neighbours of a node for each hop, as in `[15,10]`, or -1 for all."""
     directed: bool | None = None
-    """Keep each edge from source to target only. Defaults to what a fitted model had; otherwise
-    edges go both ways."""
+    """Keep each edge from source to target only, or predict a → b apart from b → a. Defaults to
+    what a fitted model had; otherwise edges go both ways."""
     seed: int | None = option(None, at_least=0, below=2**32)
     """Seeds random splits, the order of batches and edge attacks. Defaults to what a fitted model
     had, or else to the run's seed."""

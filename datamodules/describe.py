@@ -8,6 +8,7 @@ from torch import Tensor
 
 from datamodules.cache import fingerprint
 from datamodules.errors import require, some
+from datamodules.events import EventGraph, EventTable
 from datamodules.files.encoders import structure
 from datamodules.graph import GraphCollection, GraphData, LinkGraph, NodeGraph, Split
 from datamodules.precompute.context import table_columns
@@ -29,7 +30,8 @@ def describe(graph: GraphData, split: Split) -> dict[str, Any]:
     many = graph if isinstance(graph, GraphCollection) else None
     optional: dict[str, Any] = {"largest_graph": int(many.ptr.diff().max())} if many else {}
     coded = many and (many.node_categories or many.tokens)
-    optional["table_columns"] = [] if coded else table_columns(_own_features(graph))
+    optional["table_columns"] = [] if coded else table_columns(_own_features(at_training(graph)))
+    optional |= {"num_candidates": len(graph.candidates)} if isinstance(graph, EventGraph) else {}
     optional |= {"tokens": many.tokens} if many and many.tokens else {}
     optional |= {"num_graph_features": width} if (width := graph.num_graph_features) else {}
     return {
@@ -53,6 +55,12 @@ def describe(graph: GraphData, split: Split) -> dict[str, Any]:
         **_target_statistics(graph, split),
         "split_fingerprint": fingerprint_split(graph, split),
     }
+
+
+def at_training(graph: GraphData) -> GraphData:
+    """Return the graph that training sees. Under a split of nodes by time it is an earlier one."""
+    snapshots = graph.snapshots if isinstance(graph, NodeGraph) else {}
+    return snapshots["train"].graph if snapshots else graph
 
 
 def _own_features(graph: GraphData) -> Tensor:
@@ -91,7 +99,8 @@ def _any_rare(counts: Tensor, even: Tensor) -> bool:
 def _target_statistics(graph: GraphData, split: Split) -> dict[str, list[Any]]:
     """Summarise the training labels. Only `target_spread`, a score's unit, also sees validation."""
     y = graph.y[graph.rows_of(split.train)]
-    if isinstance(graph, LinkGraph):  # each edge is paired with a fresh negative
+    values = isinstance(graph, EventGraph) and graph.has_values
+    if isinstance(graph, LinkGraph) and not values:  # each edge is paired with a fresh negative
         return {"class_counts": [len(y), len(y)]}
     _require_something_to_learn(graph, y)
     if graph.has_classes:
@@ -136,6 +145,10 @@ def fingerprint_edges(graph: GraphData) -> str:
 
 def fingerprint_split(graph: GraphData, split: Split) -> str:
     """Hash the training and validation items. Their labels tell a re-sorted file without ids."""
+    if isinstance(graph, EventGraph):  # whose nodes and rows are in the order of their ids
+        rows = torch.cat([split.train, split.val[graph.is_link[split.val]]])
+        held = graph.pairs[rows], graph.y[rows].nan_to_num(-1.5)
+        return fingerprint("\n".join(graph.ids), str(len(split.train)), *held)[:16]
     if isinstance(graph, LinkGraph):
         return fingerprint_pairs(graph, graph.pairs[split.train], graph.pairs[split.val])
     contents: list[str | Tensor] = []
@@ -154,7 +167,11 @@ def check_options(graph: GraphData, task: Level | None, directed: bool, attacked
     changed, changers = directed or attacked, "directed, delete_edges and add_edges"
     if task == "link":
         require(edges and not many, "Link prediction needs a single graph with edges.")
-        require(not changed, f"{changers} do not apply to link prediction.")
+        require(not attacked, "delete_edges and add_edges do not apply to link prediction.")
+        require(
+            not directed or isinstance(graph, EventTable),
+            "directed links are predicted from a table of edges. Give it to GraphFiles.",
+        )
     possible = task in (None, "link", level)
     require(possible, f"task cannot be {task!r}: this data has a label for each {level}.")
     require(edges or not changed, f"{changers} need edges, and this data has none.")

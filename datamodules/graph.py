@@ -184,6 +184,13 @@ class GraphData:
         return self.x
 
 
+class Snapshot(NamedTuple):
+    """The `graph` as it stood at some time, and the ascending numbers of its `nodes` today."""
+
+    nodes: Tensor
+    graph: GraphData
+
+
 @dataclass(kw_only=True)
 class NodeGraph(GraphData):
     """One graph, before it is split. Its items are its nodes, and `y` has a row for each.
@@ -197,6 +204,7 @@ class NodeGraph(GraphData):
         links_only: Whether the data has nothing to predict but its links.
         structure: Makes [N, S] features from edges. A link task joins them to `x` only once edges
             are held out, as they would give those away.
+        snapshots: Under a split by time, the graphs that `train` and `val` are served.
     """
 
     held_out: HeldOut | None = None
@@ -205,6 +213,7 @@ class NodeGraph(GraphData):
     sides: Tensor | None = None
     links_only: bool = False
     structure: Callable[[Tensor], Tensor] | None = None
+    snapshots: dict[str, Snapshot] = field(default_factory=dict)
 
     def features_with(self, edge_index: Tensor | None) -> Tensor:
         if self.structure is None or edge_index is None:
@@ -221,16 +230,23 @@ class LinkGraph(GraphData):
         y: [P], 1 for an edge and 0 for a negative.
         sides: [N] 1 or -1, if every link joins two kinds of node; 0 for a node of unknown kind.
         all_edges: The fingerprint of the edges before any was held out.
+        ordered: Whether a → b and b → a differ.
     """
 
     pairs: Tensor
     sides: Tensor | None = None
     all_edges: str = ""
+    ordered: bool = False
     item_name = "pairs"
 
     @property
     def num_items(self) -> int:
         return len(self.pairs)
+
+    @property
+    def links(self) -> Tensor:
+        """Mask [P] of the pairs that are links between two nodes of the graph."""
+        return self.y == 1
 
 
 @dataclass(kw_only=True)

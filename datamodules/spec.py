@@ -49,6 +49,9 @@ class Spec(TypedDict):
         num_graph_features: Present if a collection has `graph_attr`; its width.
         tokens: Present if `x` holds word numbers, as under `Documents`. Its `words` counts them,
             the unknown word 0 included, and its `vectors` are None or frozen word vectors.
+        num_candidates: Present if links come from a table of events; how many nodes a link may
+            lead to. `encoding["events"]` then says whether it has `two_kinds` of node, `values` to
+            predict, and is `timed`.
         few_shot: Present under `FewShot`, where the other keys describe the target.
         new_target: Present in what `read` is given for fine-tuning. Only the encoding of the
             features then holds.
@@ -82,8 +85,14 @@ class Spec(TypedDict):
     largest_graph: NotRequired[int]
     num_graph_features: NotRequired[int]
     tokens: NotRequired[dict[str, Any]]
+    num_candidates: NotRequired[int]
     few_shot: NotRequired[bool]
     new_target: NotRequired[bool]
+
+
+def events_of(spec: Spec) -> dict[str, bool]:
+    """Return what the spec says of its table of events, or nothing if the data is no such table."""
+    return spec["encoding"].get("events", {})
 
 
 def pack_vectors(vectors: Tensor) -> str:

@@ -43,6 +43,9 @@ if TYPE_CHECKING:
     from zoo.methods.gpm.module import GPM as GPM
     from zoo.methods.gssc.module import GSSC as GSSC
     from zoo.methods.idgl.module import IDGL as IDGL
+    from zoo.methods.recommenders.module import EASE as EASE
+    from zoo.methods.recommenders.module import LightGCN as LightGCN
+    from zoo.methods.recommenders.module import Popularity as Popularity
     from zoo.methods.trees.module import Trees as Trees
 
 __version__ = "0.1.0"

@@ -42,7 +42,8 @@ class TableOptions(Options):
 
     target: Names = option(None)
     """The column or columns to predict. A blank cell is unlabelled. Defaults to a column named
-    `label`, `target`, `class` or `y`. When links are predicted, it is only left out."""
+    `label`, `target`, `class` or `y`. A column of the edges makes each link's value the target.
+    When links are predicted, a column of the nodes is only left out."""
     target_kind: TargetKind | None = None
     """What the target holds. By default its name and its values decide."""
     id_column: str | None = None
@@ -139,7 +140,15 @@ class GraphOptions(ColumnOptions):
     """A column of the edges that is 1 for a link and 0 for a pair that is none."""
     bipartite: bool | None = None
     """Whether an edge's ends are two kinds of node, such as users and items, each with its own ids.
-    By default the columns' names and contents decide."""
+    By default the columns' names and contents decide. If true, links are scored by ranking."""
+    time_column: str | None = None
+    """For a split by time, the column of numbers or dates. Defaults to one named `time`, `date` or
+    the like, or the one that holds dates."""
+    day_first: bool | None = None
+    """Whether 01/02/2024 is the 1st of February. Needed only if no date in the column shows it."""
+    time_cut: Literal["global", "source"] | None = None
+    """Whether a split by time cuts all links at once, or each source's own. Defaults to `source`
+    for links between two kinds of node, and otherwise to `global`."""
     drop: Names = option(None)
     """The columns to leave out."""
     numeric: Names = option(None)

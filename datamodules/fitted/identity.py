@@ -20,10 +20,10 @@ def name_keys(names: Sequence[str]) -> np.ndarray:
     return hash_array(np.array(names, dtype=object), categorize=False)
 
 
-def link_keys(nodes: np.ndarray, pairs: Tensor) -> np.ndarray:
-    """Return a key for each of [P, 2] pairs, from the nodes' keys. Its direction does not count."""
+def link_keys(nodes: np.ndarray, pairs: Tensor, ordered: bool = False) -> np.ndarray:
+    """Return a key for each of [P, 2] pairs, from the nodes' keys, either way unless `ordered`."""
     first, second = pairs.cpu().numpy().T
-    return mix(nodes[first] + nodes[second])
+    return mix((mix(nodes[first]) if ordered else nodes[first]) + nodes[second])
 
 
 def content_keys(graph: GraphData) -> np.ndarray:
@@ -45,7 +45,7 @@ def digest(graph: GraphData, split: Split, ids: np.ndarray) -> dict[str, Any]:
     """Sum up the data, given its `name_keys`. With ids, the order of the rows does not count."""
     nodes = items = rows = ids
     if isinstance(graph, LinkGraph):
-        items = rows = link_keys(ids, graph.pairs)
+        items = rows = link_keys(ids, graph.pairs, graph.ordered)
     elif isinstance(graph, GraphCollection):
         sizes = graph.ptr.diff().numpy()
         places = np.arange(len(graph.x)) - graph.ptr[:-1].numpy().repeat(sizes)

@@ -10,10 +10,12 @@ import numpy as np
 
 from datamodules.describe import fingerprint_edges, fingerprint_split
 from datamodules.errors import UsageError, require
+from datamodules.events import EventGraph, EventTable
 from datamodules.fitted import identity
 from datamodules.fitted.filters import error_rate
 from datamodules.fitted.records import FitHistory, Record, Rows, pair_filters
 from datamodules.graph import UNKNOWN, GraphData, LinkGraph, NodeGraph, Split, first_of
+from datamodules.splitting import events
 from datamodules.splitting import links as link_split
 from datamodules.splitting.rule import SplitRule
 from datamodules.splitting.splits import Dealt, deal
@@ -128,6 +130,26 @@ class KnownRows:
         self._check_links(links, rows)
         return links
 
+    def cut(self, table: EventTable, rule: SplitRule, directed: bool) -> EventGraph:
+        """The same for a table of events. A prediction sees all its rows."""
+        assert table.edge_index is not None
+        edges = link_split.fingerprint_pairs(table, table.edge_index.T)
+        ordered = directed or table.sides is not None
+
+        def under(records: Sequence[Record]) -> EventGraph:
+            known = partial(Rows(table).pair_parts, records, ordered=ordered) if records else None
+            graph = events.cut(table, None if self._predicting else rule, directed, known)
+            graph.all_edges = edges
+            return graph
+
+        if self._own is not None:
+            graph = under(self._before_own)
+            if self._predicting or self._own["split"] == fingerprint_split(graph, graph.splits[0]):
+                return graph
+        graph = under(self._applied)
+        self._check_links(graph, Rows(graph))
+        return graph
+
     def _check_links(self, links: LinkGraph, rows: Rows) -> None:
         split = links.splits[0]
         same = fingerprint_split(links, split) if self._applied else None
@@ -142,8 +164,12 @@ class KnownRows:
                 )
         if not (stored := pair_filters(records)):
             return
-        asked, known = split.parts(links.num_items), rows.pair_parts(records, links.pairs)
-        seen = int(((known != UNKNOWN) & (known < asked) & (links.y == 1).numpy()).sum())
+        asked, pairs = split.parts(links.num_items), links.pairs
+        known = rows.pair_parts(records, pairs, links.ordered)
+        # A pair that has a value at several times counts by its first row.
+        keys = identity.link_keys(rows.ids, pairs, links.ordered)
+        first = np.isin(np.arange(len(keys)), np.unique(keys, return_index=True)[1])
+        seen = int(((known != UNKNOWN) & (known < asked) & links.links.numpy() & first).sum())
         require(
             seen <= 2 * sum(error_rate(each) for _, each in stored) * int((asked > 0).sum()),
             f"The split holds out {seen:,} links that the model was trained or selected on. Mark "

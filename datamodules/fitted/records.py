@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from datamodules.describe import fingerprint_edges, fingerprint_split
+from datamodules.events import EventGraph
 from datamodules.fitted import filters, identity
 from datamodules.graph import UNKNOWN, GraphCollection, GraphData, LinkGraph, Split, first_of
 from datamodules.spec import Spec
@@ -92,13 +93,17 @@ class Rows:
             "digest": identity.digest(graph, split, self.ids),
         }
         if isinstance(graph, LinkGraph):
-            links = graph.y == 1
+            links = graph.links
             ends = {"by_id": self.ids}
-            if self.counted and len(np.unique(self._contents)) > _AGREEING * len(graph.x):
+            if (
+                self.counted
+                and not isinstance(graph, EventGraph)
+                and len(np.unique(self._contents)) > _AGREEING * len(graph.x)
+            ):
                 ends["by_content"] = self._contents
             pairs, parts = graph.pairs[links], parts[links.numpy()]
             return record | {
-                name: filters.build(identity.link_keys(keys, pairs), parts)
+                name: filters.build(identity.link_keys(keys, pairs, graph.ordered), parts)
                 for name, keys in ends.items()
             }
         used = parts != UNKNOWN
@@ -195,11 +200,15 @@ class Rows:
         keys = self._contents + self.ids if "chance" in record else self._contents
         return filters.look_up(record["by_content"], keys)
 
-    def pair_parts(self, records: Sequence[Record], pairs: Tensor) -> np.ndarray:
+    def pair_parts(
+        self, records: Sequence[Record], pairs: Tensor, ordered: bool = False
+    ) -> np.ndarray:
         """Return the part that each of [P, 2] pairs of nodes had as a link in these fits."""
         found = [np.full(len(pairs), UNKNOWN, np.int8)]
         for name, stored in pair_filters(records):
-            keys = identity.link_keys(self.ids if name == "by_id" else self._contents, pairs)
+            keys = identity.link_keys(
+                self.ids if name == "by_id" else self._contents, pairs, ordered
+            )
             found.append(filters.look_up(stored, keys))
         return first_of(found)
 

@@ -79,6 +79,12 @@ class Batches:
         # Lightning looks for these two names, and sets the sampler's epoch.
         self.sampler, self.batch_sampler = sampler, None
 
+    def then(self, change: Callable[[Data], Data]) -> "Batches":
+        """Return the same loader, whose batches now pass through `change`."""
+        collate = self._collate
+        self._collate = lambda items: change(collate(items))
+        return self
+
     def __len__(self) -> int:
         ranks = 1 if self.sampler is None else self.sampler.rank.world_size
         return max(1, -(-len(self._items) // (ranks * self.batch_size)))

@@ -10,8 +10,10 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from datamodules.cache import Cache
+from datamodules.events import EventGraph
 from datamodules.graph import GraphCollection, GraphData, LinkGraph, NodeGraph
 from datamodules.precompute.step import Step
+from datamodules.serving.events import EventBatches
 from datamodules.serving.loaders import GRAPHS_PER_BATCH, Batches, GraphCollator, Rank, Shuffler
 from datamodules.serving.subgraphs import Cutter
 from datamodules.splitting.negatives import FreePairs
@@ -30,6 +32,8 @@ def attach(graph: GraphData, steps: Sequence[Step], cached: bool = True) -> Data
         data.ptr, data.graph_attr = graph.ptr, graph.graph_attr
     elif isinstance(graph, NodeGraph) and graph.domains is not None:
         data.ptr, data.batch = graph.domains, torch.repeat_interleave(graph.domains.diff())
+    elif isinstance(graph, EventGraph):
+        data.update(graph.history)
     carried = {n: own.whole(graph.edge_index, len(graph.x)) for n, own in graph.carried.items()}
     data.update(carried)
     for step in steps:
@@ -62,9 +66,18 @@ class Server:
     seed: int
 
     def loader(
-        self, items: Tensor, y: Tensor | None, size: int | None, rank: Rank, training: bool
+        self,
+        items: Tensor,
+        y: Tensor | None,
+        size: int | None,
+        rank: Rank,
+        training: bool,
+        hiding: bool = True,
     ) -> Batches:
-        """Serve `items` in batches of `size`. `y` holds all the labels, or is None to predict."""
+        """Serve `items` in batches of `size`. `y` holds all the labels, or is None to predict.
+
+        With `hiding`, the training rows of a table of events are taken out of their epoch's graph.
+        """
         graph, sampler = self.graph, Shuffler(self.seed, rank) if training else None
         if self.cutter is not None:
             return self.cutter.loader(items, y, size or 1, Shuffler(self.seed, rank), training)
@@ -78,6 +91,9 @@ class Server:
             # One batch, so each node is embedded once. To predict, a node is paired with itself.
             pairs = items[:, None].expand(-1, 2) if y is None else graph.pairs
             return Batches(own, partial(self._targets, y, pairs), None)
+        if isinstance(graph, EventGraph):
+            assert y is not None
+            return EventBatches(graph, self.data, own, y, size, sampler, hiding)
         taken = distinct_keys(pair_keys(graph.pairs, len(graph.x)))
         free = FreePairs(len(graph.x), taken, graph.sides)
         return Batches(own, partial(self._links, graph.pairs, free, sampler), size, sampler)

@@ -14,7 +14,7 @@ from datamodules.graph import GraphData, HeldOut, LinkGraph, ListedPairs, NodeGr
 from datamodules.splitting.listed import read_pairs
 from datamodules.splitting.negatives import FreePairs, find_sides
 from datamodules.splitting.pairs import among, distinct_keys, key_pairs, pair_keys
-from datamodules.splitting.rule import SHARES, SplitRule, cumulative
+from datamodules.splitting.rule import NO_TIMES, SHARES, SplitRule, cumulative
 
 Known = Callable[[Tensor], np.ndarray]
 """Gives each of [P, 2] pairs the part that it must keep, 0, 1 or 2, or else −1."""
@@ -27,6 +27,7 @@ def hold_out(graph: NodeGraph, rule: SplitRule, known: Known | None = None) -> L
     size, text = len(graph.x), str(rule.choice).lower()
     listed = pair_keys(graph.edge_index.T, size)
     edges, kept = distinct_keys(listed), np.ones(len(listed), dtype=bool)
+    require(not rule.by_time, NO_TIMES)
     require(len(edges), "Link prediction needs edges, and this graph has none.")
     sides = find_sides(graph.edge_index, size) if graph.sides is None else graph.sides
     sides = sides if sides is not None and sides.any() else None
@@ -44,7 +45,7 @@ def hold_out(graph: NodeGraph, rule: SplitRule, known: Known | None = None) -> L
             held = dealer.as_listed(graph.listed, notes)
         elif found := re.fullmatch(r"fold:(\d+)/(\d+)", text):
             held = dealer.by_share(
-                partial(_fold, int(found[1]), int(found[2])), graph.listed, known
+                partial(by_fold, int(found[1]), int(found[2])), graph.listed, known
             )
         else:
             shares = "80/5/15" if text in ("none", "random") else text
@@ -53,7 +54,7 @@ def hold_out(graph: NodeGraph, rule: SplitRule, known: Known | None = None) -> L
                 f"For links, split must be 'random', three shares such as 80/5/15, a fold such as "
                 f"fold:0/10, or a file of source,target,split; not {rule.choice!r}.",
             )
-            held = dealer.by_share(partial(_cut, cumulative(shares)), graph.listed, known)
+            held = dealer.by_share(partial(by_share, cumulative(shares)), graph.listed, known)
         kept = ~among(listed, np.sort(pair_keys(torch.cat([held.val, held.test]), size)))
     require(kept.any(), f"The split {rule.choice} holds out every edge. Keep some, as in 85/0/15.")
     parts = [key_pairs(distinct_keys(listed[kept]), size), *held]
@@ -101,11 +102,11 @@ def fingerprint_pairs(graph: GraphData, *parts: Tensor) -> str:
     return fingerprint("\n".join(sorted(graph.ids)), *keys)[:16]
 
 
-def _cut(ends: np.ndarray, edges: np.ndarray) -> list[np.ndarray]:
+def by_share(ends: np.ndarray, edges: np.ndarray) -> list[np.ndarray]:
     return np.split(edges, np.rint(ends * len(edges)).astype(int))
 
 
-def _fold(number: int, folds: int, edges: np.ndarray) -> list[np.ndarray]:
+def by_fold(number: int, folds: int, edges: np.ndarray) -> list[np.ndarray]:
     require(folds >= 3, f"{folds} folds are too few: one tests, one validates and the rest train.")
     require(number < folds, f"There is no fold {number}: the folds are 0 to {folds - 1}.")
     distance = (np.arange(len(edges)) - number) % folds

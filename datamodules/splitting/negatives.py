@@ -7,10 +7,11 @@ from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
 from datamodules.errors import require
-from datamodules.splitting.pairs import pair_keys
+from datamodules.splitting.pairs import among, link_keys, pair_keys
 
 _DRAWS_AT_ONCE = 2**22
 _FIRST_EDGES = 2**17
+_REDRAWS = 20
 _FEWEST_CYCLES = 20  # all are even by chance in one graph of a million
 
 
@@ -55,6 +56,28 @@ class FreePairs:
         if not self._sides:
             return random.randint(self._size, size=(count, 2), dtype=np.int64)
         return np.stack([random.choice(nodes, count) for nodes in self._sides], axis=1)
+
+
+def other_targets(
+    links: np.ndarray,
+    candidates: np.ndarray,
+    taken: np.ndarray,
+    size: int,
+    ordered: bool,
+    random: np.random.RandomState,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Give the source of each of `links` [P, 2] a candidate outside the sorted keys `taken`.
+
+    Returns the pairs, and whether each is free: a source may have nearly every candidate already.
+    """
+    pairs, left = links.copy(), np.arange(len(links))
+    for _ in range(_REDRAWS):
+        pairs[left, 1] = random.choice(candidates, len(left))
+        drawn = pairs[left]
+        left = left[among(link_keys(drawn, size, ordered), taken) | (drawn[:, 0] == drawn[:, 1])]
+        if not len(left):
+            break
+    return pairs, ~np.isin(np.arange(len(pairs)), left)
 
 
 def find_sides(edge_index: Tensor, size: int) -> Tensor | None:

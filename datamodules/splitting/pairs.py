@@ -10,6 +10,11 @@ def pair_keys(pairs: Tensor, size: int) -> np.ndarray:
     return (torch.minimum(*pairs.T) * size + torch.maximum(*pairs.T)).numpy()
 
 
+def link_keys(pairs: np.ndarray, size: int, ordered: bool) -> np.ndarray:
+    """As `pair_keys` or, if they are `ordered`, with (u, v) apart from (v, u)."""
+    return pairs[:, 0] * size + pairs[:, 1] if ordered else pair_keys(torch.from_numpy(pairs), size)
+
+
 def key_pairs(keys: np.ndarray, size: int) -> Tensor:
     return torch.from_numpy(np.stack(np.divmod(keys, size), axis=1))
 

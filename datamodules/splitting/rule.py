@@ -14,7 +14,8 @@ from datamodules.files.tables import Frame, as_input
 Choice = int | str | Frame | None
 _NUMBER = r"\d*\.?\d+"
 SHARES = "/".join([_NUMBER] * 3)
-_RULE = rf"random|public|scaffold|(scaffold:|fold:)?{_NUMBER}(/{_NUMBER})*"
+_RULE = rf"random|public|scaffold|time|(scaffold:|fold:|time:)?{_NUMBER}(/{_NUMBER})*"
+NO_TIMES = "A split by time needs GraphFiles with a column of times, and a model fitted by time."
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,17 @@ class SplitRule:
         if isinstance(self.choice, str) and not re.fullmatch(_RULE, self.choice, re.IGNORECASE):
             return Path(self.choice).expanduser()
         return self.choice if isinstance(self.choice, Frame) else None
+
+    @property
+    def by_time(self) -> bool:
+        return self.table is None and str(self.choice).lower().startswith("time")
+
+    @property
+    def time_shares(self) -> np.ndarray:
+        """The fractions at which training and validation end, under a split by time."""
+        shares = str(self.choice).partition(":")[2] or "70/10/20"
+        require(re.fullmatch(SHARES, shares), "A split by time takes three shares: time:70/10/20.")
+        return cumulative(shares)
 
     @property
     def table_is_missing(self) -> bool:

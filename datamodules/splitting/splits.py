@@ -12,7 +12,7 @@ from torch import Tensor
 from datamodules.errors import UsageError, require
 from datamodules.graph import UNKNOWN, GraphCollection, GraphData, Split, first_of
 from datamodules.splitting.listed import read_items
-from datamodules.splitting.rule import SHARES, SplitRule, cumulative
+from datamodules.splitting.rule import NO_TIMES, SHARES, SplitRule, cumulative
 
 _VALIDATION = np.array([0.8, 1.0])  # where training and validation end, among listed training items
 
@@ -94,6 +94,9 @@ def _as_asked(graph: GraphData, rule: SplitRule, groups: Groups) -> tuple[Split,
         rule = replace(rule, choice=0 if standard else graph.default_split)
     if rule.table is not None and not rule.table_is_missing:
         return read_items(rule.table, graph, rule.text_encoding), False
+    if rule.by_time:
+        require(getattr(graph, "snapshots", None), NO_TIMES)
+        return graph.splits[0], False
     text, seed = str(rule.choice).lower(), rule.seed
     usual = "80/10/10" if isinstance(graph, GraphCollection) else "60/20/20"
     text = {"random": usual, "public": "0", "scaffold": "scaffold:80/10/10"}.get(text, text)
@@ -112,8 +115,8 @@ def _as_asked(graph: GraphData, rule: SplitRule, groups: Groups) -> tuple[Split,
         return _with_followers(chosen, groups), True
     raise UsageError(
         f"split {str(rule.choice)!r} is not a file, a standard split's number, 'random', "
-        "'scaffold', three shares such as 60/20/20, two counts such as 10/20, or a fold such as "
-        "fold:0/10."
+        "'scaffold', 'time', three shares such as 60/20/20, two counts such as 10/20, or a fold "
+        "such as fold:0/10."
     )
 
 

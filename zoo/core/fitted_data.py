@@ -13,6 +13,7 @@ from datamodules import GraphDataModule, Spec
 from datamodules.compat import replace_loaders
 from datamodules.describe import fingerprint_split
 from datamodules.errors import require
+from datamodules.events import EventGraph
 from datamodules.fitted.records import Record, from_spec, from_split_file
 from datamodules.graph import LinkGraph, NodeGraph
 from datamodules.serving.loaders import Batches
@@ -53,7 +54,7 @@ def had_easy_negatives(data: GraphDataModule) -> bool:
     own, graph, rule = data.history.own, data.graph, data.split_rule
     if not isinstance(graph, LinkGraph) or graph.sides is None:
         return False
-    if own is None or "digest" in own or rule.table is not None:
+    if own is None or "digest" in own or isinstance(graph, EventGraph) or rule.table is not None:
         return False
     assert isinstance(data.cleaned_graph, NodeGraph)
     before = links.hold_out(replace(data.cleaned_graph, sides=0 * graph.sides), rule)

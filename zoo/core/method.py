@@ -23,7 +23,15 @@ from datamodules.fitted.records import Record
 from datamodules.options import Configurable, Option
 from datamodules.serving import plain_data
 from zoo import compat
-from zoo.core import checkpoint_format, fitted_data, hyperparameters, migrations, ranks, strategies
+from zoo.core import (
+    checkpoint_format,
+    fitted_data,
+    hyperparameters,
+    migrations,
+    ranking,
+    ranks,
+    strategies,
+)
 from zoo.core.dry_build import quietly, shapes_of
 from zoo.core.memory import Need, Size, require_step_fits
 from zoo.core.optimisation import Optimisation, apply_new_settings
@@ -43,10 +51,12 @@ from zoo.core.spreading import Spreader
 from zoo.core.tally import Scored, Tally
 from zoo.core.trust import only_own_classes
 from zoo.layers.memo import Memo
+from zoo.tasks.events import RankingHead, ValueHead
 from zoo.tasks.extras import Extras
 from zoo.tasks.heads import Head
 from zoo.tasks.links import LinkHead
 from zoo.tasks.paths import hide_own_edges
+from zoo.tasks.ranking import RANKING_SCORES, Scorer
 from zoo.tasks.scores import LOWER_IS_BETTER
 from zoo.tasks.task import Task
 
@@ -82,6 +92,7 @@ class Method(Configurable, LightningModule, ABC):
         fit_records: What each fit so far remembers of its data, the latest first.
         spreader: Corrects the predictions by the training labels, once a fit has chosen to.
         tallies: The losses and predictions of the current epoch, by stage.
+        rankings: The same for the ranked lists of a validation or a test.
         refusals: Holds a refusal that a step has met, until every rank can raise it.
         test_results: The last test's predictions and targets from all ranks, or nothing.
     """
@@ -98,6 +109,9 @@ class Method(Configurable, LightningModule, ABC):
     """Whether `forward` reads `edge_attr`. If False, data that has it draws a note."""
     uses_edge_weights: ClassVar[bool | None] = None
     """The same for `edge_weight`. None, for a method that does not say, draws no note."""
+    hides_links = True
+    """Whether an epoch on a table of events takes its own rows out of the graph. If False, it gets
+    all the training rows, in the graph that has them."""
     default_batch_size: int | None = None
     """Items per step. A method that sets it also takes a single graph's nodes in mini-batches."""
     search_space: Mapping[str, Any] = RATES
@@ -154,7 +168,7 @@ class Method(Configurable, LightningModule, ABC):
         self.fit_records: list[Record] = []
         self.spreader = Spreader()
         self.tallies = {stage: Tally() for stage in ("train", "val", "test")}
-        self.refusals = ranks.Refusals()
+        self.rankings, self.refusals = Tally(), ranks.Refusals()
         self.test_results: list[Tensor] = []
         self._optimisation = Optimisation(chosen.schedule, chosen.lr_warmup_epochs)
         self._frozen: list[str] = []
@@ -308,7 +322,8 @@ class Method(Configurable, LightningModule, ABC):
     def score_links(self, source: Tensor, target: Tensor) -> Tensor:
         """Return each link's logit. Shapes: two embeddings [..., H], which broadcast -> [...]."""
         require(
-            (head := self._link_head()).paths is None,
+            (head := self._link_head()).paths is None
+            and not (self.task.values or (self.task.ranks and self.task.link_paths)),
             "This model also scores a pair by the paths between its ends, which two embeddings do "
             "not tell. Use score_pairs, or fit with --model.link_paths false.",
         )
@@ -322,7 +337,8 @@ class Method(Configurable, LightningModule, ABC):
     def score_pairs(self, graph: Data, embeddings: Tensor, pairs: Tensor) -> Tensor:
         """Return the logits [P] of `pairs` [P, 2], on the CPU. Any link model has this.
 
-        `graph` is the batch of a prediction, and `embeddings` [N, H] are what that gave.
+        `graph` is the batch of a prediction, and `embeddings` [N, H] are what that gave. A model of
+        the links' values gives [P, C].
         """
         z, pairs = embeddings.to(self.device).type(self.dtype), pairs.to(self.device)
         return self._link_head().score_pairs(graph, z, pairs).cpu().double()
@@ -337,6 +353,16 @@ class Method(Configurable, LightningModule, ABC):
         """
         z, known = embeddings.to(self.device).type(self.dtype), known.to(self.device)
         return self._link_head().best(graph, z, known, top, sides).cpu()
+
+    def node_embeddings(self, batch: Data) -> Tensor:
+        """Return a link model's [N, H], for a batch that pairs each node with itself."""
+        return self._output(batch).embeddings
+
+    def target_scorer(self, graph: Data, embeddings: Tensor) -> Scorer:
+        """For a table of events, return what maps sources [R] to all candidates' scores [R, T]."""
+        head = self._link_head()
+        assert isinstance(head, RankingHead | ValueHead)
+        return head.scorer(graph, embeddings.to(self.device).type(self.dtype))
 
     def use_optimizer(
         self,
@@ -436,7 +462,9 @@ class Method(Configurable, LightningModule, ABC):
                 for part in _SCORED_PARTS.get(stage, ()):
                     self.task.require_enough_negatives(data, part, data.options.metric)
         if stage == "fit" and self.inputs.needs_fit and data is not None:
-            self.inputs.fit(data.precompute(self.precompute_steps()), self.spec["node_categories"])
+            self.inputs.fit(
+                data.training_data(self.precompute_steps()), self.spec["node_categories"]
+            )
         if stage == "fit" and data is not None:
             self._fit_extras(data)
 
@@ -593,11 +621,13 @@ class Method(Configurable, LightningModule, ABC):
             self.hparams["spec"] = twin.hparams["spec"]
         self.fit_records = fitted_data.follow(self.trainer, stage, resuming=stage == "fit")
 
-    def _evaluate(self, stage: str, batch: Data) -> None:
+    def _evaluate(self, stage: Literal["val", "test"], batch: Data) -> None:
         if len(batch.x):
             with self.refusals.held():  # until the epoch's end: ranks differ in their steps
                 self.run_step(stage, batch)
                 self.tallies[stage].correct(lambda values: self._spread(values, batch))
+                if self.task.ranks:
+                    ranking.tally(self, stage, batch)
 
     def _output(self, batch: Data) -> Output:
         output = self(self.cast_batch(batch))
@@ -633,6 +663,7 @@ class Method(Configurable, LightningModule, ABC):
     def _log_epoch(self, stage: str, scores: Iterable[str] = ()) -> None:
         self.refusals.raise_any()
         terms, scored = self.tallies[stage].finish()
+        ranked = self.rankings.finish()[1] if self.task.ranks and stage != "train" else []
         if not terms:
             return
         if stage == "test":
@@ -641,6 +672,8 @@ class Method(Configurable, LightningModule, ABC):
         if len(terms) > 1:
             values |= {f"loss/{name}": value for name, value in terms.items()}
         values |= self.task.score(scores, stage, *scored) if scored else {}
+        listed = [name for name in scores if ranked and name in RANKING_SCORES]
+        values |= {name: float(RANKING_SCORES[name](*ranked)) for name in listed}
         shown = "loss" if stage == "train" else self.spec["metric"]
         # The tally has already joined the ranks; "max" leaves their equal values as they are.
         shared: Any = {"sync_dist": True, "reduce_fx": "max"} if self.trainer.world_size > 1 else {}

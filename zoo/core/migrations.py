@@ -89,7 +89,10 @@ MIGRATIONS = {
             "datamodules.GraphDataModule": dict.fromkeys(
                 ("metric", "text_encoding", "num_parts", "num_neighbors")
             ),
-            "datamodules.GraphFiles": {"link_column": None, "bipartite": None, "missing": None},
+            "datamodules.GraphFiles": dict.fromkeys(
+                ("link_column", "bipartite", "missing", "source_nodes", "target_nodes")
+            )
+            | dict.fromkeys(("time_column", "day_first", "time_cut")),
             "datamodules.InMemory": {"transform": None},
             "datamodules.FewShot": {"generated": 0, "episodes": 0},
             "datamodules.Documents": {"split_column": None, "missing": None},

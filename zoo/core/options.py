@@ -54,10 +54,12 @@ class MethodOptions(Options):
     descriptors: bool = option(False, tied_to=("level", "node_categories", "few_shot"))
     """For molecules, put RDKit's descriptors beside the read-out. Needs the `chem` extra."""
     link_head: LinkHeadKind | None = option(None, tied_to=("level",))
-    """What scores a link's z_u ⊙ z_v: an `mlp` (the default), or `dot`, its scaled sum."""
+    """What scores a link's z_u ⊙ z_v: an `mlp`, or `dot`, its scaled sum. Defaults to `dot` where
+    all candidates are ranked, and otherwise to `mlp`."""
     link_paths: bool | None = option(None, tied_to=("level",))
     """Also score a link by the short paths between its ends, and hide each training step's own
-    links from the model. By default, every network that reads edges does."""
+    links from the model. On an edge table with two kinds of node, time, direction or values, also
+    score it by its ends' history. By default, every network that reads edges does."""
     metric: str | None = option(None, tied_to=SAME_TASK)
     """The validation score that selects the checkpoint: `loss` or one of the task's scores.
     Defaults to the data's `metric`."""
@@ -94,7 +96,11 @@ class MethodOptions(Options):
         flag is refused.
         """
         idle = self.spread_labels and not labels_can_spread(spec)
-        return {"spread_labels": "except on the nodes of a single graph with edges"} if idle else {}
+        return (
+            {"spread_labels": "except on the nodes of a single graph with edges, not split by time"}
+            if idle
+            else {}
+        )
 
 
 class KNNOptions(MethodOptions):
@@ -135,6 +141,7 @@ def predicts_for_molecules(spec: Spec) -> bool:
 def labels_can_spread(spec: Spec) -> bool:
     """Whether edges lead from the training nodes to the others. None joins two domains."""
     apart = spec["collection"] or spec["domains"] or "few_shot" in spec
+    apart = apart or "timed" in spec["encoding"]  # the choice would be made in a later graph
     return spec["level"] == "node" and spec["has_edges"] and not apart
 
 

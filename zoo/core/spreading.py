@@ -67,7 +67,7 @@ class Spreader:
         """Correct the `values` [R, C] of a batch's `nodes` [R]. No rank waits for another."""
         assert self.choice is not None
         if not self._correction:
-            data = _served_by(trainer := model.trainer)
+            data = served_by(trainer := model.trainer)
             labelled = None if data is None else self.labelled_nodes(data, not trainer.predicting)
             if data is None or labelled is None:
                 rank_zero_only(log.info)(
@@ -102,7 +102,7 @@ def sources(model: Any, data: GraphDataModule, nodes: Tensor) -> Sources:
     return Sources(model.task, *edges, len(graph.x), nodes, graph.y[nodes], values)
 
 
-def _served_by(trainer: Any) -> GraphDataModule | None:
+def served_by(trainer: Any) -> GraphDataModule | None:
     """Find the datamodule behind the running stage, also if the trainer has only its loader."""
     stage = "predict" if trainer.predicting else "test" if trainer.testing else "val"
     first = CombinedLoader(getattr(trainer, f"{stage}_dataloaders")).flattened[0]

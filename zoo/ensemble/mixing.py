@@ -9,7 +9,7 @@ from zoo.tasks.task import Task
 
 def is_linear(task: Task) -> bool:
     """Whether the outputs themselves are averaged. Links' probabilities would saturate, and tie."""
-    return task.kind == "regression" or task.links
+    return task.kind == "regression" or (task.links and not task.values)
 
 
 def expected(task: Task, logits: Tensor) -> Tensor:

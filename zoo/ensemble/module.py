@@ -21,6 +21,7 @@ from zoo.core.options import MethodOptions
 from zoo.core.output import Output
 from zoo.ensemble.mixing import mixed
 from zoo.ensemble.steps import MemberSteps
+from zoo.tasks.ranking import Scorer
 
 _ONLY_BY_AUTO = (
     "An Ensemble is made by `python -m zoo auto`, and cannot be trained. To train one of its "
@@ -108,8 +109,22 @@ class Ensemble(Method):
 
     def score_pairs(self, graph: Data, embeddings: Tensor, pairs: Tensor) -> Tensor:
         asked = self._embedded(graph, embeddings)
-        scores = [member.score_pairs(view, z, pairs)[:, None] for member, view, z in asked]
-        return self._mixed(scores)[:, 0]
+        scores = [member.score_pairs(view, z, pairs) for member, view, z in asked]
+        if self.task.values:
+            return self._mixed(scores)
+        return self._mixed([own[:, None] for own in scores])[:, 0]
+
+    def target_scorer(self, graph: Data, embeddings: Tensor) -> Scorer:
+        scorers = [one.target_scorer(view, z) for one, view, z in self._embedded(graph, embeddings)]
+        shares = [one["weight"] * one["sharpness"] for one in self.options.members]
+
+        def score(sources: Tensor) -> Tensor:
+            rows = [scorer(sources).cpu().float() for scorer in scorers]
+            return torch.stack([share * own for share, own in zip(shares, rows, strict=True)]).sum(
+                0
+            )
+
+        return score
 
     def best_links(
         self, graph: Data, embeddings: Tensor, known: Tensor, top: int, sides: Tensor | None

@@ -125,7 +125,11 @@ def _table(data: GraphDataModule, *names: str) -> list[Any]:
 def _series(column: Column, predictor: Predictor) -> pd.Series:
     cells = pd.Series(column.values)
     if column.texts is not None:
-        cells = _typed(column.name, column.texts, predictor).take(column.values.clip(0))
+        texts, places = column.texts, column.values.clip(0)
+        if column.name in ("source", "target"):  # two kinds of node may have ids of two types
+            used, places = np.unique(places, return_inverse=True)
+            texts = [texts[place] for place in used]
+        cells = _typed(column.name, texts, predictor).take(places)
         cells = cells.reset_index(drop=True)
     if column.values.dtype.kind != "f" and (gaps := column.values < 0).any():
         return (cells.convert_dtypes() if cells.dtype.kind in "iub" else cells).mask(gaps)
@@ -139,6 +143,9 @@ def _typed(column: str, texts: Sequence[str], predictor: Predictor) -> pd.Series
         return typed(texts, fitted_files(predictor.configs[0].start), spec["targets"][0])
     if column.partition("_")[0] not in ("id", "source", "target", "node"):
         return pd.Series(texts, dtype="str")
+    if "events" in encoding and column in ("source", "target"):
+        end = encoding["ends"][column == "target"]
+        return typed(texts, _table(predictor.data, "edges", "path"), end)
     if column == "id" and spec["level"] == "graph" and "graph_column" in encoding:
         ids = encoding["graph_column"]
     elif (ids := encoding.get("id_column")) is None:

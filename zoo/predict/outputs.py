@@ -55,8 +55,8 @@ def coverage(splits: Sequence[conformal.Calibrated], mean: Tensor, spec: Spec) -
     blank = mean.isnan().any(1).numpy()
     columns: list[Column] = []
     if spec["target_kind"] == "regression":
-        for name, ends in zip(("lower", "upper"), conformal.intervals(splits, mean), strict=True):
-            numbers = np.where(blank, np.nan, ends.numpy().T)
+        for name, bounds in zip(("lower", "upper"), conformal.intervals(splits, mean), strict=True):
+            numbers = np.where(blank, np.nan, bounds.numpy().T)
             columns += map(Column, _per_target(name, spec), numbers)
         return columns
     labels = spec["classes"] or (0, 1)
@@ -88,7 +88,7 @@ def links(ids: Sequence[str], pairs: Tensor, members: Tensor) -> list[Column]:
         logits = logsigmoid(members).logsumexp(0) - logsigmoid(-members).logsumexp(0)
         deviation = [Column("spread", members.sigmoid().std(0).numpy(), style=".8g")]
     return [
-        *_ends(ids, pairs.T),
+        *ends(ids, pairs.T),
         Column("prediction", (logits > 0).long().numpy()),
         Column("prob_link", logits.sigmoid().numpy(), style=".12g"),
         Column("score", logits.numpy(), style=".9g"),
@@ -99,10 +99,10 @@ def links(ids: Sequence[str], pairs: Tensor, members: Tensor) -> list[Column]:
 def learned_graph(ids: Sequence[str], trace: GraphTrace) -> list[Column]:
     names = ("weight", "input_weight", "learned_weight")
     weights = (Column(n, getattr(trace, n).cpu().double().numpy(), style=".6g") for n in names)
-    return [*_ends(ids, trace.edge_index), *weights]
+    return [*ends(ids, trace.edge_index), *weights]
 
 
-def _ends(ids: Sequence[str], edge_index: Tensor) -> list[Column]:
+def ends(ids: Sequence[str], edge_index: Tensor) -> list[Column]:
     source, target = edge_index.cpu().numpy()
     return [Column("source", source, ids), Column("target", target, ids)]
 

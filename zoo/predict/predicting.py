@@ -12,6 +12,7 @@ from torch import Tensor
 
 from datamodules import GraphFiles
 from datamodules.errors import UsageError, require
+from datamodules.events import EventGraph
 from datamodules.files.edges.edge_table import read_pairs
 from datamodules.files.tables import as_input
 from datamodules.files.tables.matching import positions
@@ -20,7 +21,7 @@ from datamodules.graph import LinkGraph
 from datamodules.splitting.listed import encoding_of
 from zoo import compat
 from zoo.core.ranks import together
-from zoo.predict import collecting, conformal, coverage, ensemble, outputs
+from zoo.predict import collecting, conformal, coverage, ensemble, outputs, suggestions
 from zoo.predict.explaining import choosing
 from zoo.predict.explaining.table import Explained, explain
 from zoo.predict.extending import FittedGraph
@@ -196,6 +197,8 @@ class Predictor:
             encoding = encoding_of(table, data.options.text_encoding)
             self._pairs = read_pairs(table, data.graph, encoding)
             require(len(self._pairs), f"{table} has no rows. List the pairs to score.")
+        elif self.lists_links and isinstance(data.graph, EventGraph):
+            suggestions.require_one_score(self.model.spec)
         elif self.lists_links:
             links.require_searchable(len(self._ids))
 
@@ -276,9 +279,13 @@ class Predictor:
     def _links(self) -> list[Column]:
         model, z = self.model.to(self._device), self._tensors["embedding"]
         batch = next(iter(self.data.predict_dataloader()))
+        graph, top = self.data.graph, self.options.top("links_top")
         if (pairs := self._pairs) is None:
-            graph, top = self.data.graph, self.options.top("links_top")
+            if isinstance(graph, EventGraph):
+                return suggestions.best(model, graph, batch, z, top)
             assert isinstance(graph, LinkGraph)
             pairs = model.best_links(batch, z, graph.pairs[graph.y == 1], top, graph.sides)
         logits = [model.score_pairs(batch, z, pairs), *(values for values, *_ in self._others)]
+        if isinstance(graph, EventGraph):
+            return suggestions.of_pairs(model, graph, pairs, torch.stack(logits))
         return outputs.links(self._ids, pairs, torch.stack(logits))

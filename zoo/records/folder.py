@@ -13,6 +13,7 @@ import yaml
 from datamodules import GraphDataModule
 from datamodules.atomic import atomic_path
 from datamodules.errors import require
+from datamodules.events import EventGraph
 from datamodules.graph import LinkGraph
 from zoo.core.migrations import FORMAT
 from zoo.records.tables import write_csv
@@ -116,7 +117,12 @@ class RunFolder:
 
     def write_split(self, data: GraphDataModule) -> None:
         parts = {row: name for name, rows in data.split._asdict().items() for row in rows.tolist()}
-        if isinstance(graph := data.graph, LinkGraph):
+        if isinstance(graph := data.graph, EventGraph):
+            rows = graph.is_link.nonzero()[:, 0]
+            ends = ([graph.names[node] for node in side] for side in graph.ends[rows].T.tolist())
+            links = zip(*ends, (parts.get(row, "") for row in range(len(rows))), strict=True)
+            return write_csv(self.split, ["source", "target", "split"], links)
+        if isinstance(graph, LinkGraph):
             ends = ([graph.ids[node] for node in side] for side in graph.pairs.T.tolist())
             listed = zip(*ends, map(parts.get, range(len(parts))), graph.y.tolist(), strict=True)
             return write_csv(self.split, ["source", "target", "split", "label"], listed)

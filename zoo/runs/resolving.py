@@ -19,7 +19,6 @@ from zoo.runs.parsing import COMPONENTS, RATES, SECTIONS, Setting
 from zoo.runs.settings import Settings, expand, leaves, read_config
 from zoo.runs.stored_config import TAKEN, Use, class_name
 from zoo.runs.trainers import check_trainer
-from zoo.tasks.task import NO_LINK_REGRESSION
 
 _OF_TRAINING = (
     *("init_from", "freeze_encoder", "patience", "optimizer", "lr_scheduler"),
@@ -225,7 +224,5 @@ def _check(config: RunConfig) -> None:
             config.init_from == own and "init_from" not in config.explicit,
             "Give --init_from to start a new run, or --ckpt_path to resume one, but not both.",
         )
-    target = config.data.options.get("task"), config.data.options.get("target_kind")
-    require(target != ("link", "regression"), NO_LINK_REGRESSION)
     if config.purpose != "precompute":  # which may prepare a fit for another machine
         check_trainer(config)

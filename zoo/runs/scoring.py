@@ -9,7 +9,9 @@ import torch
 from pytorch_lightning import Trainer
 
 from datamodules import GraphDataModule
+from datamodules.events import EventGraph
 from zoo.runs.building import Built
+from zoo.tasks.ranking import RANKING_SCORES, hits
 from zoo.tasks.scores import HITS
 from zoo.tasks.task import Task
 
@@ -52,7 +54,10 @@ def result_of(
 def guessing(
     task: Task, data: GraphDataModule, part: str, names: Iterable[str]
 ) -> dict[str, float]:
-    """Score one answer for all: each target's training mean, or each class's training share."""
+    """Score one answer for all: each target's training mean, or each class's training share.
+
+    A ranking's one answer is the popular targets.
+    """
     graph, spec = data.graph, task.spec
     rows = graph.rows_of(getattr(data.split, part))
     y = graph.y[rows[graph.known[rows]]]
@@ -65,7 +70,13 @@ def guessing(
         shares = counts / counts.sum(-1, keepdim=True).clamp_min(1)
         guess = shares[:, 1] if spec["target_kind"] == "multilabel" else shares
     values, y = guess.expand(len(y), -1), y.double() if y.is_floating_point() else y
-    return {f"{part}/{name}": float(task.scores[name](values, y)) for name in names}
+    scores = {}
+    for name in names:
+        given = values, y
+        if name in RANKING_SCORES and isinstance(graph, EventGraph):
+            given = hits(None, graph.ranking("test" if part == "test" else "val"))
+        scores[f"{part}/{name}"] = float(task.scores[name](*given))
+    return scores
 
 
 def with_headline(result: dict[str, Any], metric: str) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from torch import Tensor
 from datamodules import GraphCollection, GraphDataModule
 from datamodules.errors import some
 from datamodules.graph import GraphData, LinkGraph
+from datamodules.spec import events_of
 from zoo.core.method import Method
 
 _SHOWN = 12
@@ -40,7 +41,8 @@ def describe_data(data: GraphDataModule) -> list[str]:
     edges, target = "no edges", f"a {graph.target_kind} target per {spec['level']}"
     if graph.edge_index is not None:
         edges = f"{graph.edge_index.size(1):,} directed edges"
-    if isinstance(graph, LinkGraph):
+    exists = isinstance(graph, LinkGraph) and not events_of(spec).get("values")
+    if exists:
         target = "held-out links"
     elif graph.has_classes:
         target = f"{len(graph.classes)} classes per {spec['level']}"
@@ -56,7 +58,7 @@ def describe_data(data: GraphDataModule) -> list[str]:
     if unlabelled := int((~graph.labelled).sum()):
         lines[-1] += f", {unlabelled:,} unlabelled"
     for part, items in split._asdict().items():
-        if part == "train" and isinstance(graph, LinkGraph):
+        if part == "train" and exists:
             lines.append(f"  train: {len(items):,} × link, and as many other pairs each epoch")
         elif len(items):
             lines.append(f"  {part}: {_labels(graph, graph.y[graph.rows_of(items)])}")

@@ -12,27 +12,28 @@ from torch_geometric.data import Data
 
 from datamodules import Descriptors, GraphDataModule
 from datamodules.errors import require, require_choice, some
-from datamodules.spec import Spec
+from datamodules.spec import Spec, events_of
 from zoo.layers.precision import precise
+from zoo.tasks.events import RankingHead, ValueHead
 from zoo.tasks.extras import Extras
 from zoo.tasks.heads import Head, HeadKind, Pooling, read_out
 from zoo.tasks.links import LinkHead, LinkHeadKind
+from zoo.tasks.ranking import RANKING_SCORES
 from zoo.tasks.scores import HITS, LINK_SCORES, NEED_VARIETY, SCORES, normalised_mae
 
 log = logging.getLogger(__name__)
 
 ClassWeights = Literal["balanced", "batch"] | list[float] | None
 RegressionLoss = Literal["mse", "mae"]
-NO_LINK_REGRESSION = (
-    "No method has regression on links: a link task predicts whether an edge exists. To predict a "
-    "value for each edge, give the edges as the rows of --data.nodes, and use MLP or GCN."
-)
 
 
 class Task(nn.Module):
     """Cross-entropy for classes, binary cross-entropy for labels, and an error for values.
 
     Attributes:
+        links: Whether the targets are pairs of nodes.
+        values: Whether those are links whose labels are predicted, and not their existence.
+        ranks: Whether all candidates can be ranked. Those `scores` take what `ranking.hits` gives.
         extra_widths: The columns of each tensor of a batch that belongs beside the read-out: the
             data's `graph_attr`, and the `descriptors` if those are asked for.
     """
@@ -53,8 +54,12 @@ class Task(nn.Module):
         self.spec, self.kind = spec, spec["target_kind"]
         self.links, of_graphs = spec["level"] == "link", spec["level"] == "graph"
         regression, self._by_batch = self.kind == "regression", class_weights == "batch"
-        if self.links:
-            require(not regression and not regression_loss, NO_LINK_REGRESSION)
+        self.values = events_of(spec).get("values", False)
+        self.ranks = bool(events_of(spec)) and not self.values
+        self._exists = self.links and not self.values
+        require(not (self.values and link_head), "link_head has no effect on the values of links.")
+        if self._exists:
+            require(not regression_loss, "regression_loss needs an edge column as --data.target.")
             idle = f"class_weights {class_weights} has no effect on links"
             require(not isinstance(class_weights, str), f"{idle}, whose batches are balanced.")
         require(self.links or link_head is None, "link_head needs --data.task link.")
@@ -62,14 +67,15 @@ class Task(nn.Module):
         if not regression:
             require(not regression_loss, f"regression_loss does not apply to a {self.kind} target.")
         require(of_graphs or pooling is None, "pooling applies to graph tasks only.")
-        self.scores = dict(LINK_SCORES if self.links else SCORES[self.kind])
+        self.scores = dict(LINK_SCORES if self._exists else SCORES[self.kind])
+        self.scores |= RANKING_SCORES if self.ranks else {}
         if regression:
             self.scores["normalised_mae"] = partial(normalised_mae, spec["target_spread"])
         self.pooling = (pooling or "mean") if of_graphs else None
         widths = {"graph_attr": spec.get("num_graph_features", 0)}
         widths["descriptors"] = len(Descriptors.names) * descriptors
         self.extra_widths = {name: width for name, width in widths.items() if width}
-        self._link_head: LinkHeadKind = link_head or "mlp"
+        self._link_head: LinkHeadKind = link_head or ("dot" if self.ranks else "mlp")
         self.link_paths = link_paths
         self._absolute = regression_loss == "mae"
         self.register_buffer("weights", _weights(spec, class_weights), persistent=False)
@@ -83,6 +89,10 @@ class Task(nn.Module):
         For links, the method's `link_head` takes the place of `kind`, `layers` and `dropout`.
         """
         require_choice("head", kind, get_args(HeadKind))
+        if self.values:
+            return ValueHead(in_channels, self.link_paths, self.spec)
+        if self.ranks:
+            return RankingHead(in_channels, self._link_head, self.link_paths, self.spec)
         if self.links:
             return LinkHead(in_channels, self._link_head, self.link_paths)
         form = self.pooling, kind, layers, dropout, self.extras(in_channels)
@@ -152,7 +162,8 @@ class Task(nn.Module):
 
     def score(self, names: Iterable[str], part: str, values: Tensor, y: Tensor) -> dict[str, float]:
         """Score a whole part of the split, and name once what a score has to leave out."""
-        if self.links:
+        if self._exists:
+            names = [name for name in names if name not in RANKING_SCORES]
             names = [name for name in names if HITS.get(name, 0) <= (y == 0).sum()]
         scores = {name: float(self.scores[name](values, y)) for name in names}
         if part not in self._warned and (affected := sorted(NEED_VARIETY & scores.keys())):
@@ -182,7 +193,7 @@ class Task(nn.Module):
         Links keep their logits, since they are ranked and probabilities would saturate.
         """
         logits = logits.cpu().double()
-        if self.links:
+        if self._exists:
             return logits
         if self.kind == "regression":
             return self.truth(logits)
@@ -195,7 +206,7 @@ class Task(nn.Module):
             scale, shift = (logits.new_tensor(self.spec[k]) for k in ("target_std", "target_mean"))
             return logits * scale + shift
         shares = logits.sigmoid() if self.kind == "multilabel" else logits.softmax(1)
-        return shares[:, 1] if self.links else shares
+        return shares[:, 1] if self._exists else shares
 
     def truth(self, y: Tensor) -> Tensor:
         """Return a batch's targets in their own units, on the CPU."""

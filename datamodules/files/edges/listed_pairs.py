@@ -1,5 +1,6 @@
 """What a table says of its pairs of nodes: which are links, and which part each is in."""
 
+from collections.abc import Sequence
 from shlex import quote
 from typing import Any
 
@@ -34,11 +35,17 @@ _MOST_SPELLINGS = 20
 class PairColumns:
     """Whether each row is `linked`, its `part`, and the `roles` of the columns that say so.
 
-    The split is read only if `links` are predicted. `fitted` is a fitted model's encoding.
+    The split is read only if `links` are predicted. `fitted` is a fitted model's encoding, and
+    `others` are columns with another role.
     """
 
     def __init__(
-        self, edges: EdgeTable, options: GraphOptions, links: bool, fitted: dict[str, Any] | None
+        self,
+        edges: EdgeTable,
+        options: GraphOptions,
+        links: bool,
+        fitted: dict[str, Any] | None,
+        others: Sequence[str] = (),
     ) -> None:
         self.linked: np.ndarray | None = None
         self.part: np.ndarray | None = None
@@ -47,7 +54,7 @@ class PairColumns:
         if fitted is not None and "ends" not in fitted:  # such a model read neither
             return
         before, table, given = fitted or {}, edges.table, options.link_column
-        taken = keys([*edges.ends, *options.named, options.weight_column or "weight"])
+        taken = keys([*edges.ends, *others, *options.named, options.weight_column or "weight"])
         taken |= keys(column["name"] for column in before.get("edge_columns", ()))
         free = [name for name in table.header if name and key(name) not in taken]
         name = table.find(given or before.get("link_column"))
@@ -57,8 +64,8 @@ class PairColumns:
             self.linked, self.encoding["link_column"] = read_links(table, name), name
             self.roles[name] = "link or none"
         known = None if fitted is None else {"split_columns": before.get("link_split_columns", [])}
-        split, others = options.split_column, [*taken, *self.roles]
-        if links and (names := find_split(table, split, others, known, features=True)):
+        split, used = options.split_column, [*taken, *self.roles]
+        if links and (names := find_split(table, split, used, known, features=True)):
             self.part = read_parts(table, names, features=True)[0]
             self.encoding["link_split_columns"] = names
             self.roles |= dict.fromkeys(names, "split")

@@ -50,6 +50,7 @@ class GraphBuilder:
             self._roles["nodes"][joined.id_column] = "id"
         self._encoding: dict[str, Any] = {"id_column": joined.id_column}
         self._notes: list[str] = []
+        self._fitted_rows: dict[str, np.ndarray] = {}  # by table, if encoders may not see all
         self._link_fields = self._read_pairs(joined.edges) if joined.edges else {}
         graphs = self._many.table if self._many else inputs.graphs
         edges = joined.edges.table if joined.edges else None
@@ -133,7 +134,9 @@ class GraphBuilder:
     def _finish_edges(self, fields: dict[str, Any], size: int, both_ways: bool) -> None:
         index, x = fields["edge_index"], fields["edge_attr"]
         # A model whose encoding lacks the key was fitted on each pair's first row.
-        if x is not None and (self._fitted is None or "every_relation" in self._fitted):
+        # Under a split by time, a later row must not add to an earlier one.
+        shares = not self._fitted_rows if self._fitted is None else "every_relation" in self._fitted
+        if x is not None and shares:
             share_categories(x, self._features.encodings["edges"], index[0] * size + index[1])
             self._encoding["every_relation"] = True
         if both_ways:
@@ -154,10 +157,6 @@ class GraphBuilder:
         require(not kept, f"This model was fitted on {some(kept)}, so it cannot be dropped.")
         require(options.target_kind is None, "target_kind does not apply to link prediction.")
         require(self._many is None, "Link prediction needs a single graph with edges.")
-        require(
-            self._holder(*options.targets) != "edges",
-            "A link task predicts whether there is an edge, not an edge's label or value.",
-        )
         left_out = list(map(nodes.name, options.targets)) if self._spec is None else []
         self._roles["nodes"] |= dict.fromkeys(left_out, "left out, as the nodes' target")
         return "link", no_labels(len(nodes)) | {"targets": left_out}
@@ -169,8 +168,7 @@ class GraphBuilder:
         if role == "edges" and many is None:
             require(
                 fixed or not names,
-                f"{some(names)} is a column of the edges, whose labels and values cannot be "
-                "predicted. --data.task link predicts whether there is an edge.",
+                f"{some(names)} is a column of the edges. To predict it, leave out --data.task.",
             )
             role = None
         role = role or ("graphs" if "graphs" in self._tables else "nodes")
@@ -251,9 +249,13 @@ class GraphBuilder:
     def _choose_features(self, level: Level, labels: dict[str, Any], of_edges: bool) -> None:
         options, choices = self._options, dict[str, FeatureChoice]()
         labelled = "graphs" if level == "graph" else "nodes"
+        if (earlier := self._fitted_rows.get("nodes")) is not None:
+            labels = labels | {"y": labels["y"][earlier]}
         sampled = [] if level == "link" else leaks.sample_targets(labels)
         for role, table in self._tables.items():
             own = self._roles[role]
+            if name := table.find(options.time_column):
+                own.setdefault(name, "left out, as the time")
             free = [n for n in table.header if n and n not in own and not options.role_of(n)]
             own |= {n: "left out, as the ids again" for n in free if self._copies_ids(role, n)}
             self._notes += [f"{table.path}: {len(table):,} {role}"] if table.header else []
@@ -262,6 +264,8 @@ class GraphBuilder:
                 self._notes.append(f"  {what}: {names}")
             if role != "edges" or of_edges:
                 aligned, alone = sampled if role == labelled else [], self._joined.edges is None
+                rows = self._fitted_rows.get(role)
+                table = table if rows is None else table.take(rows)
                 choices[role] = FeatureChoice(table, own, options, aligned, role == "edges", alone)
                 self._notes += choices[role].notes()
         self._features.adopt(choices)

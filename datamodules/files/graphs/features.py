@@ -28,10 +28,14 @@ class TableFeatures:
     """
 
     def __init__(
-        self, tables: dict[str, Table], options: ColumnOptions, fitted: Mapping[str, Any] | None
+        self,
+        tables: dict[str, Table],
+        options: ColumnOptions,
+        fitted: Mapping[str, Any] | None,
+        keys: Mapping[str, str] = KEYS,
     ) -> None:
         self.tables, self._options, self._is_fitted = tables, options, fitted is not None
-        self.encodings = {role: (fitted or {}).get(name, []) for role, name in KEYS.items()}
+        self.encodings = {role: (fitted or {}).get(name, []) for role, name in keys.items()}
         self.fitted = {key(e["name"]): e for own in self.encodings.values() for e in own}
         self._check_roles()
         if self._is_fitted and (model := options.text_model_name):
@@ -64,7 +68,10 @@ class TableFeatures:
         """Take what was chosen for each table, in a first fit."""
         refuse_faults(choices.values(), self._options)
         for role, choice in choices.items():
-            self.tables[role], self.encodings[role] = choice.table, choice.encodings
+            table, self.encodings[role] = choice.table, choice.encodings
+            if len(table) != len(self.tables[role]):  # it was chosen on the earlier rows
+                table = vectors.as_fitted(self.tables[role], (e["name"] for e in choice.encodings))
+            self.tables[role] = table
         require(
             self._uses_text_model or not self._options.text_model_name,
             "text_model has no free text to embed. Name the column with --data.text.",
@@ -75,7 +82,7 @@ class TableFeatures:
         for role, table in self.tables.items() if self._is_fitted else ():
             self.tables[role] = vectors.as_fitted(table, (e["name"] for e in self.encodings[role]))
         blocks = {}
-        for role in filter(self.encodings.get, KEYS):
+        for role in filter(self.encodings.get, self.encodings):
             names = some(encoding["name"] for encoding in self.encodings[role])
             given = role in self.tables and self.tables[role].header
             require(given, f"This model reads the columns {names}. Give them in --data.{role}.")

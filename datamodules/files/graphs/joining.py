@@ -297,7 +297,10 @@ class JoinedTables:
 def edge_table(table: Table, options: GraphOptions, fitted: Mapping[str, Any]) -> EdgeTable:
     """Open a table of edges. `fitted` is a fitted model's encoding, or empty."""
     also = ["weight", *_GRAPH_IDS, *filter(None, [options.weight_column, options.graph_column])]
-    others = [*options.named, *filter(None, [options.split_column, options.link_column])]
+    others = [
+        *options.named,
+        *filter(None, [options.split_column, options.link_column, options.time_column]),
+    ]
     ends = options.source_column, options.target_column
     return EdgeTable(table, also, ends, fitted.get("ends", []) if fitted else None, others)
 

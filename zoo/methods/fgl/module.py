@@ -69,7 +69,7 @@ class FGL(Method):
         self.guide = EarlyStages(self.input_spec, chosen)
         self.network = FGLNetwork(self.input_spec, chosen)
         self.head = self.task.head(chosen.hidden_channels)
-        if chosen.input_layer:
+        if chosen.input_layer and not self.task.links:
             self.task.start_at_guess(cast(Head, self.head).linear)
         if chosen.sampling:
             reason = "its random trees are drawn by node number"
@@ -150,12 +150,13 @@ class FGL(Method):
             )
 
     def on_fit_start(self) -> None:
-        if self._fitted is None:
+        if self._fitted is None and not self.task.links:
             data: Any = getattr(self.trainer, "datamodule", None)
             require(data, "FGL trains its early stages on a datamodule. Or call fit_stages first.")
             train, val = next(iter(data.train_dataloader())), None
             train = self.cast_batch(data.transfer_batch_to_device(train, self.device, 0))
-            if self.trainer.enable_validation:
+            # Under a split by time, the validation nodes are not in the training graph.
+            if self.trainer.enable_validation and "timed" not in self.spec["encoding"]:
                 parts = from_all_ranks([(b.target_index, b.y) for b in data.val_dataloader()])
                 nodes, y = (torch.cat(part).to(self.device) for part in zip(*parts, strict=True))
                 val = Data(target_index=nodes, y=y)
@@ -200,13 +201,15 @@ class FGL(Method):
     def _build(
         self, given: Tensor, x: Tensor, edge_index: Tensor, weight: Tensor | None, perturbed: bool
     ) -> _Prepared:
-        if self._fitted is None and self.training:
+        if self._fitted is None and self.training and not self.task.links:
             raise UsageError("FGL's stages are untrained: call fit_stages, or use Trainer.fit.")
         structure, key = self._fitted, fingerprint(given.float(), edge_index, weight)
         with torch.autocast(x.device.type, enabled=False), privacy.like(self.trainer_data):
             inputs = Inputs.of(x, edge_index, weight, self.options.unit_rows)
             if perturbed and self._latest is not None:  # new trees would drown a small change
                 structure = self._latest
+            elif self.task.links:
+                structure = Structure.unguided(edge_index, len(x))
             elif structure is None or structure.key != key:
                 structure = self._attend(key, inputs, self.guide.augment(inputs))
             structure = structure.with_trees(len(x), self.options.sampling, int(self.seed))

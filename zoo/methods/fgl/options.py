@@ -61,7 +61,8 @@ class FGLOptions(KNNOptions, PresetOptions):
     `one_tree` draws one tree. `uniform_trees` draws the trees with all scores 1, and `unguided`
     also puts 1/degree for α in the sweeps. `label_scores` trains α on the labels.
     `pseudo_labels_only` predicts with stage 1 alone, `attention_only` with stage 2 alone, and
-    `label_attention_only` with stage 2 trained on the labels; these take one epoch."""
+    `label_attention_only` with stage 2 trained on the labels; these take one epoch. On links,
+    `full` is `unguided` with an even α, which is ours."""
     hidden_channels: int = option(64, at_least=1)
     """The network's width, d."""
     input_layer: bool = by_preset(True, classic=False)
@@ -127,7 +128,7 @@ class FGLOptions(KNNOptions, PresetOptions):
 
     def from_preset(self, spec: Spec) -> dict[str, Any]:
         chosen = super().from_preset(spec)
-        off = {} if spec["classes"] else _FOR_CLASSES
+        off = {} if spec["classes"] and spec["level"] != "link" else _FOR_CLASSES
         return chosen | {name: value for name, value in off.items() if name in chosen}
 
     def check(self) -> None:
@@ -139,13 +140,22 @@ class FGLOptions(KNNOptions, PresetOptions):
 
     def for_data(self, spec: Spec) -> Self:
         require(not spec["collection"], "FGL works on one graph. For many graphs, use GSSC or GIN.")
-        require(spec["level"] == "node", "FGL's trees need node labels. For links, use GCN or GPM.")
-        require(not spec["directed"], "FGL's trees are undirected. Leave out --data.directed.")
+        links, variant = spec["level"] == "link", self.variant
+        if links:  # whose messages pass both ways, and which give no node a label
+            known = variant in ("full", "unguided", "no_global")
+            require(known, f"The variant {variant} needs node labels. Leave it out.")
+            require(not self.distillation, "distillation needs one class per node.")
+            variant = "unguided" if variant == "full" else variant
+        require(
+            links or not spec["directed"], "FGL's trees are undirected. Leave out --data.directed."
+        )
         for name in _FOR_CLASSES:
             require(spec["classes"] or not getattr(self, name), f"{name} needs one class per node.")
         # Among few columns, a row's length is too much to lose.
         unit = spec["num_features"] >= 100 if self.unit_rows is None else self.unit_rows
-        return replace(super().for_data(spec), unit_rows=unit, **_OVERRIDES.get(self.variant, {}))
+        return replace(
+            super().for_data(spec), unit_rows=unit, variant=variant, **_OVERRIDES.get(variant, {})
+        )
 
     @property
     def from_labels(self) -> bool:
@@ -172,6 +182,8 @@ class FGLOptions(KNNOptions, PresetOptions):
         if self.variant == "pseudo_labels_only":
             unused += ["neighbours", "estimator_lr", "estimator_decay"]
         idle = super().idle_options(spec) | dict.fromkeys(unused, f"in the variant {self.variant}")
+        if spec["level"] == "link":
+            idle |= dict.fromkeys(set(_OF_THE_STAGES) - {"unit_rows", "from_labels"}, "on links")
         if self.local_share == 1:
             idle |= dict.fromkeys(_OF_THE_FOREST, "without the forest")
         if self.least_squares:

@@ -8,6 +8,7 @@ from torch_geometric.data import Data
 
 from datamodules import Cache, SpanningTrees
 from zoo.layers.sparse import Pattern
+from zoo.methods.fgl.augmentation import Augmentation
 from zoo.methods.fgl.forest import WeightedForest, reverses, weigh
 from zoo.methods.fgl.options import Sampling
 
@@ -34,6 +35,13 @@ class Structure:
         """s(i, j) = (α(i→j) + α(j→i)) / 2."""
         return (self.attention + self.attention[reverses(self.edge_index[1])]) / 2
 
+    @classmethod
+    def unguided(cls, edge_index: Tensor, size: int) -> "Structure":
+        """Join a graph's components to its largest, and attend evenly to each node's neighbours."""
+        graph = Data(torch.zeros(size, 1, device="cpu"), edge_index.cpu())
+        edges = Augmentation(0).compute_on(graph)["edge_index"]
+        return cls("", edges.int(), 1 / edges[0].bincount(minlength=size)[edges[0]])
+
     def with_trees(self, size: int, sampling: Sampling | None, seed: int) -> "Structure":
         """Return this structure with such trees, drawn through the cache unless it has them."""
         if sampling is None or sampling == self.sampling:
@@ -41,7 +49,9 @@ class Structure:
         count, smoothing = sampling
         weight = None if smoothing is None else self.scores()
         weighted = Data(edge_index=self.edge_index.long(), edge_weight=weight, num_nodes=size)
-        drawn = SpanningTrees(count, smoothing or 0.0, seed).run(weighted, Cache())
+        step = SpanningTrees(count, smoothing or 0.0, seed)
+        # Without a key it is the graph of one training step, which will not come again.
+        drawn = step.run(weighted, Cache()) if self.key else step.compute_on(weighted)
         return Structure(self.key, self.edge_index, self.attention, sampling, **drawn)
 
     def trees(self, like: Tensor, path_weights: str) -> WeightedForest:

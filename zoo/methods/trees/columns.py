@@ -39,6 +39,7 @@ class NodeColumns:
     Attributes:
         described: The columns of `x` that read as a table's.
         wide: The others, such as words, but for those that were made from the edges.
+        own_names: The names of `compact`'s columns.
         basis: [W, components], once fitted.
         context: The step that describes the table's columns and then the components, if any.
     """
@@ -55,15 +56,15 @@ class NodeColumns:
         # For links, what was made from the edges would give away the link that is being learned.
         self._raw = self.described if spec["level"] == "link" else list(range(len(names)))
         components = [f"SVD component {n + 1}" for n in range(self.components)]
+        self.own_names = [names[j] for j in self.described] + components
         self.names = [names[j] for j in self._raw] + components
         self.names += [f"{name}, mean over the edges" for name in self._edge_names]
         self._compact: Memo[Tensor] = Memo()
         self.context, self.cached = None, False
         if options.context != "none":
-            compact = [names[j] for j in self.described] + components
-            columns = tuple(range(len(compact) if options.context == "features" else 0))
+            columns = tuple(range(len(self.own_names) if options.context == "features" else 0))
             self.context = Context(columns, spec["has_edge_weights"], spec["directed"])
-            self.names += self.context.names(compact)
+            self.names += self.context.names(self.own_names)
             # A collection's would take gigabytes, and links need that of other graphs.
             whole = spec["level"] == "node" and not spec["collection"]
             self.cached = whole and not (columns and self.wide)

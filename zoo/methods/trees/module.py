@@ -27,15 +27,20 @@ from zoo.layers.memo import Memo
 from zoo.methods.trees import bagging
 from zoo.methods.trees.boosting import Loss, Table
 from zoo.methods.trees.columns import GraphColumns, NodeColumns
+from zoo.methods.trees.events import EventPairs, event_names
 from zoo.methods.trees.forest import Forest, constant_tree, lightgbm
 from zoo.methods.trees.options import TreesOptions
 from zoo.methods.trees.pairs import MAX_LINKS, Pairs, hidden_in_folds, pair_names
+from zoo.tasks.events import one_score
+from zoo.tasks.history import Histories
 from zoo.tasks.links import best_new_links
+from zoo.tasks.ranking import Scorer
 
 EMBEDDING_WIDTH = 32
 CANDIDATES = 20
 """How many partners of a node each quick score puts forward, beyond the number asked for."""
 _ALL_PAIRS = 300  # nodes
+_DRAWS = 4  # epochs of a table of events, each with other rows hidden
 _NODES_AT_ONCE = 2**17
 _GRAPH = ("x", "edge_index", "edge_attr", "edge_weight", "context", "batch", "ptr")
 _BESIDE = ("graph_attr", "descriptors", "fingerprints")
@@ -97,6 +102,7 @@ class Trees(Method):
         if self.options.context == "none" and spec["level"] == "node":
             self.uses_edges = bool(spec["num_edge_features"])
         self._pairs: Memo[Pairs] = Memo()
+        self._shortlists: dict[int, Table] = {}
         self._best: tuple[list[float], int] | None = None
 
     def _describe(self, spec: Spec) -> None:
@@ -104,6 +110,9 @@ class Trees(Method):
         of_graphs = spec["level"] == "graph"
         self._graphs = GraphColumns(spec, self._nodes, self.options) if of_graphs else None
         names = pair_names(self._nodes) if self.task.links else (self._graphs or self._nodes).names
+        self._histories = Histories(spec) if self.task.ranks or self.task.values else None
+        if self._histories is not None:
+            names = event_names(self._histories.form, self._nodes)
         self.column_names: list[str] = names
 
     def precompute_steps(self) -> Sequence[Step]:
@@ -130,8 +139,10 @@ class Trees(Method):
     def condense(self, batches: Batches, training: bool) -> Data:
         """Return one batch for a whole part of the split, with the `table` of its rows."""
         if self.trainer_stage == "fit" and batches.origin and not self._nodes.basis.any():
-            self._nodes.fit(batches.origin[0].graph)
-        if self.spec["collection"]:
+            self._nodes.fit(batches.origin[0].training_graph)
+        if training and self._histories is not None:
+            batch, rows = self._of_several_epochs(batches)
+        elif self.spec["collection"]:
             parts = [(self._rows(b), b.y, b.row_index) for b in batches]
             rows, y, index = map(torch.cat, zip(*parts, strict=True))
             batch = Data(rows[:, :0], y=y, row_index=index, target_index=torch.arange(len(y)))
@@ -149,13 +160,37 @@ class Trees(Method):
         batch.table = Table(rows.numpy(), batch.target_index.cpu())
         return batch
 
+    def _of_several_epochs(self, batches: Batches) -> tuple[Data, Tensor]:
+        """Describe training rows as held-out ones will be: by a history that lacks them."""
+        parts: list[tuple[Tensor, Tensor, Tensor]] = []
+        while (
+            len(parts) < _DRAWS * (1 + 3 * self.task.values)
+            and sum(len(y) for _, y, _ in parts) < 4 * MAX_LINKS
+        ):
+            batch, *others = batches
+            pairs, y = (
+                torch.cat([b[n].cpu() for b in (batch, *others)]) for n in ("target_index", "y")
+            )
+            describe = self._event_pairs(batch)
+            pairs, y = describe.to_learn_from(pairs, y)
+            parts.append((pairs, y, describe(pairs)))
+        batch.target_index, batch.y, rows = map(torch.cat, zip(*parts, strict=True))
+        return batch, rows
+
     def _rows(self, batch: Data) -> Tensor:
         targets = batch.target_index.cpu()
         if not len(targets):
             return torch.empty(0, self.forest.width, dtype=torch.float32)
         if self.task.links:
-            return self._pairs_of(batch)(targets)
+            return self._describer(batch)(targets)
         return (self._graphs or self._nodes)(_on_cpu(batch), targets)
+
+    def _event_pairs(self, batch: Data) -> EventPairs:
+        assert self._histories is not None
+        return EventPairs(self._histories(batch), batch, self._nodes)
+
+    def _describer(self, batch: Data) -> Pairs | EventPairs:
+        return self._pairs_of(batch) if self._histories is None else self._event_pairs(batch)
 
     def _pairs_of(self, batch: Data) -> Pairs:
         def build(*_: object) -> Pairs:
@@ -179,7 +214,7 @@ class Trees(Method):
             scores = torch.nn.functional.pad(scores, (1, 0))
         if table is not batch.get("table"):  # a validation has no use for embeddings
             if self.task.links:
-                z = self._pairs_of(batch).embeddings()[batch.target_index.cpu().unique()]
+                z = self._describer(batch).embeddings()[batch.target_index.cpu().unique()]
             else:
                 z = torch.from_numpy(self.forest.embed(table.rows, EMBEDDING_WIDTH))
         return Output(scores.to(batch.x.device), z.to(batch.x.device), per_target=True)
@@ -195,12 +230,43 @@ class Trees(Method):
         raise UsageError("Trees scores a pair from the graph around it. Use score_pairs.")
 
     def score_pairs(self, graph: Data, embeddings: Tensor, pairs: Tensor) -> Tensor:
-        describe, scores = self._pairs_of(graph), []
+        describe, scores = self._describer(graph), []
         with progress("Scoring pairs", len(pairs)) as advance:
             for part in pairs.cpu().split(2**15):
-                scores.append(self._logits(self.forest.predict(describe(part).numpy()))[:, 0])
+                scores.append(self._logits(self.forest.predict(describe(part).numpy())))
                 advance(len(part))
-        return torch.cat(scores)
+        logits = torch.cat(scores)
+        if not self.task.values:
+            return logits[:, 0]
+        return torch.nn.functional.pad(logits, (1, 0)) if len(self.spec["classes"]) == 2 else logits
+
+    def node_embeddings(self, batch: Data) -> Tensor:
+        return self._describer(batch).embeddings()
+
+    def target_scorer(self, graph: Data, embeddings: Tensor) -> Scorer:
+        """The trees rank a shortlist of each source's candidates, above all the others."""
+        describe, targets = self._event_pairs(graph), graph.link_candidate.cpu().nonzero()[:, 0]
+        fitting = self.trainer_stage == "fit"
+
+        def score(sources: Tensor) -> Tensor:
+            quick, columns = describe.shortlist(sources)
+            pairs = torch.stack([sources[:, None].expand_as(columns), targets[columns]], 2).flatten(
+                0, 1
+            )
+            # A fit validates the same pairs in each epoch, so only its new trees are run on them.
+            table = self._shortlists.get(first := int(sources[0])) if fitting else None
+            if table is None or not table.targets.equal(pairs):
+                table = Table(describe(pairs).numpy(), pairs)
+                if fitting and len(self._shortlists) * len(pairs) < 20 * MAX_LINKS:
+                    self._shortlists[first] = table
+            own = one_score(self._logits(table.scores(self.forest))).view_as(columns).float()
+            below = own.amin(1, keepdim=True) - 1 + quick - quick.amax(1, keepdim=True)
+            return below.scatter(1, columns, own)
+
+        return score
+
+    def on_fit_end(self) -> None:
+        self._shortlists.clear()
 
     def best_links(
         self, graph: Data, embeddings: Tensor, known: Tensor, top: int, sides: Tensor | None
