@@ -1,5 +1,6 @@
 """The options that methods share."""
 
+from dataclasses import replace
 from typing import Any, Self
 
 from datamodules import Descriptors, Fingerprints, KNNGraph, Spec, Step, holds_molecules
@@ -47,7 +48,8 @@ class MethodOptions(Options):
     """`balanced`; `batch`, for 1 − the class's share of each batch; or one weight per class (per
     target, if multi-label)."""
     regression_loss: RegressionLoss | None = option(None, tied_to=SAME_TASK)
-    """Squared (the default) or absolute error, on standardised targets."""
+    """Squared (the default) or absolute error, on standardised targets. For the values of links,
+    the default is the one that the data's `metric` measures."""
     pooling: Pooling | None = option(None, tied_to=("level", "few_shot"))
     """How a graph task gathers its nodes. Defaults to `mean`. `sqrt` is the sum over the square
     root of their number."""
@@ -87,7 +89,15 @@ class MethodOptions(Options):
 
         The result becomes the model's `options`, while its `hparams` keep what was asked for.
         """
+        of_links = spec["level"] == "link" and spec["target_kind"] == "regression"
+        if of_links and self.regression_loss is None and self.predicts_medians:
+            return replace(self, regression_loss="mae" if "mae" in spec["metric"] else "mse")
         return self
+
+    @property
+    def predicts_medians(self) -> bool:
+        """Whether the method can learn by the absolute error."""
+        return True
 
     def idle_options(self, spec: Spec) -> dict[str, str]:
         """Return the options that the data or other options switch off. Add to `super()`'s.

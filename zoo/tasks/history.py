@@ -120,7 +120,7 @@ class History:
         """Return [F, R, T]: `Form.pair_names` as log(1 + ·), for `sources` and all candidates."""
         nodes = sources.cpu().numpy()
         if (found := self._kept.get(nodes.tobytes())) is None:
-            found = torch.from_numpy(np.stack([part(nodes) for part in self._parts])).log1p_()
+            found = torch.from_numpy(np.stack([part(nodes) for part in self._parts])).float().log1p_()
             if sum(kept.numel() for kept in self._kept.values()) + found.numel() <= _KEPT_CELLS:
                 self._kept[nodes.tobytes()] = found
         return found
@@ -168,7 +168,7 @@ class History:
             near = np.flatnonzero(source[gap:] == source[:-gap])
             weights = np.full(len(near), gap**-0.5, np.float32)
             total += sp.csr_array((weights, (target[near], target[near + gap])), total.shape)
-        return total + total.T / 2
+        return total + 0.5 * total.T
 
     def _periods(self) -> np.ndarray:
         """Return [B, N]: each target's links in and around each period."""

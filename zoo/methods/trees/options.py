@@ -58,9 +58,13 @@ class TreesOptions(MethodOptions):
             unset = not getattr(self, name)
             require(unset, f"{name} has no effect on Trees, which has no head. Leave it out.")
         require(
-            self.ensemble == "boosted" or self.regression_loss != "mae",
+            self.predicts_medians or self.regression_loss != "mae",
             "A forest predicts means, so regression_loss mae needs ensemble boosted.",
         )
+
+    @property
+    def predicts_medians(self) -> bool:
+        return self.ensemble == "boosted"
 
     def idle_options(self, spec: Spec) -> dict[str, str]:
         idle = _OF_BOOSTING if self.ensemble == "forest" else ()
