@@ -8,6 +8,8 @@ from datamodules import GraphFiles
 from datamodules.errors import UsageError, require
 from datamodules.files.graphs.extending import FittedTables
 from datamodules.files.graphs.input_tables import open_tables
+from datamodules.files.tables.table import text_cells
+from datamodules.spec import events_of
 from zoo.core import checkpoint_format
 from zoo.core.fitted_data import had_easy_negatives
 from zoo.predict.options import PredictOptions
@@ -79,6 +81,8 @@ class FittedGraph:
             fitted.allow_drift = True  # a change is reported as one, below
             changed = [] if had_easy_negatives(fitted) else fitted.changes_since_fit()
             self._tables = FittedTables(tables, data.options, spec)
+            # Only the graph knows the nodes of each kind's own table.
+            self._known = text_cells(fitted.cleaned_graph.ids) if events_of(spec) else None
         except UsageError as error:
             raise UsageError(f"The graph of the fit can no longer be read. {error}") from None
         files = " and ".join(str(table) for table in data.input_files().values())
@@ -90,7 +94,8 @@ class FittedGraph:
     def joined(self, new: GraphFiles, allow_drift: bool = False) -> Built:
         """Return the model with the data in which the `new` rows follow the fitted ones."""
         tables = open_tables(new.tables, new.options.text_encoding)
-        data = self._data.reading(*self._tables.join(tables, new.options))
+        joined, known, drift = self._tables.join(tables, new.options)
+        data = self._data.reading(joined, known if self._known is None else self._known, drift)
         data.allow_drift = data.allow_drift or allow_drift
         data.refuse_drift(self._change or "")
         return replace(self._built, data=data)

@@ -37,7 +37,7 @@ class FittedTables:
     """The tables of one fitted graph, to which new rows can be joined any number of times.
 
     Each file's numbers are read on their own, so the two may differ in format and decimal mark.
-    Of the new rows, only what the model reads is taken, and never a label.
+    Of the new rows, only what the model reads is taken, and never a node's label.
     """
 
     def __init__(self, tables: InputTables, options: GraphOptions, spec: Spec) -> None:
@@ -152,6 +152,11 @@ class FittedTables:
                 "--data.weight_column.",
             )
             cells |= _weights(new, own, self._weight)
+        if "events" in self._encoding:  # whose rows' times and values are history
+            if name := old.find(self._encoding.get("time_column")):
+                cells[name] = new.cells(name)
+            for name in filter(None, map(old.find, self._targets)):
+                cells |= {name: new.cells(name)} if new.find(name) else {}
         if name := old.find(self._encoding.get("link_column")):
             linked = text_cells(["0" if is_inverted(name) else "1"] * len(new))
             cells[name] = new.cells(name) if new.find(name) else linked

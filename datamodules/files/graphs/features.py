@@ -79,8 +79,9 @@ class TableFeatures:
 
     def encode(self) -> dict[str, Tensor]:
         """Return [R, D] for each table that has features."""
-        for role, table in self.tables.items() if self._is_fitted else ():
-            self.tables[role] = vectors.as_fitted(table, (e["name"] for e in self.encodings[role]))
+        for role in self.tables.keys() & self.encodings.keys() if self._is_fitted else ():
+            read = (encoding["name"] for encoding in self.encodings[role])
+            self.tables[role] = vectors.as_fitted(self.tables[role], read)
         blocks = {}
         for role in filter(self.encodings.get, self.encodings):
             names = some(encoding["name"] for encoding in self.encodings[role])

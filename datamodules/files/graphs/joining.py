@@ -131,7 +131,10 @@ class JoinedTables:
         else:
             self.ids = in_natural_order(pc.unique(edges.cells))
             spellings.refuse_strays(table, edges.ends, self.ids)
-            spellings.refuse_twins(table, edges.ends, self.ids)
+            for end in edges.ends if self._options.bipartite else ():  # user 1 is not film 001
+                spellings.refuse_twins(table, [end], in_natural_order(pc.unique(table.cells(end))))
+            if not self._options.bipartite:
+                spellings.refuse_twins(table, edges.ends, self.ids)
         self.edge_index = index = self._match(edges)
         said, prefixes = self._kinds(edges)
         if not self.many and (any(prefixes) or bipartite.must_part(edges, self.ids, index, said)):
