@@ -84,6 +84,7 @@ nav:
           - explaining.md
           - uncertainty.md
           - links.md
+          - edge-tables.md
           - few-shot.md
           - export.md
           - safety.md

@@ -24,6 +24,7 @@ from zoo.records.folder import RunFolder
 NODES = "--data GraphFiles --data.nodes nodes.csv --data.edges edges.csv --data.target label"
 TEXTS = "--data Documents --data.path texts.csv --data.target topic"
 MOLECULES = "--data Molecules --data.path molecules.csv --data.target carbons"
+RATINGS = "--data GraphFiles --data.edges ratings.csv --data.bipartite true --data.split time"
 NARROW = "--model.hidden_channels 8"
 SHALLOW = f"{NARROW} --model.num_layers 1"
 GPM = f"{SHALLOW} --model.heads 2 --model.train_patterns 4 --model.eval_patterns 8"
@@ -44,6 +45,10 @@ FITS = {
     "agentgfm": f"AgentGFM {NODES} --model.hidden_channels 4 --model.key_channels 2 "
     "--model.svd_channels 4 --model.rounds 1",
     "trees": f"Trees {NODES} --model.rounds_per_epoch 2 --model.num_leaves 4",
+    "popularity": f"Popularity {RATINGS}",
+    "ease": f"EASE {RATINGS} --model.half_life 2",
+    "lightgcn": f"LightGCN {RATINGS} --model.hidden_channels 4",
+    "gcn-ratings": f"GCN {RATINGS} {NARROW}",
 }
 AUTO = f"auto --models GCN SAGE --trials 2 {NODES} {NARROW} --trainer.max_epochs 4 --diagnostics 0"
 RESUMABLE = f"GCN {NODES} {NARROW} --model.schedule plateau"
@@ -62,7 +67,10 @@ def write_inputs():
     words = {"sea": ["wave", "salt", "boat", "the", "a"], "sky": ["star", "wind", "bird", "the"]}
     texts = [[" ".join(random.choice(words[topic], 6)), topic] for topic in [*words] * 12]
     molecules = [["C" * n + end, n] for n in range(2, 8) for end in ("", "O", "N", "(=O)Cl")]
+    films = [(n, film) for n in range(8) for film in np.random.RandomState(n).permutation(20)[:9]]
+    ratings = [[user, film, 9 * (place % 9) + user] for place, (user, film) in enumerate(films)]
     for name, header, rows in (
+        ("ratings", ["user", "film", "time"], ratings),
         ("nodes", ["id", "a", "b", "c", "d", "label"], nodes),
         ("edges", ["source", "target"], edges),
         ("texts", ["text", "topic"], texts),

@@ -10,7 +10,7 @@ import zoo
 from datamodules import Benchmark, Step, memory
 from tests.support.easy import small_flags
 from tests.support.helpers import ROOT, WINE, read_rows
-from zoo import plugins
+from tests.support.models import general_models
 
 EASY = "--data tests.support.easy.Easy --diagnostics 0 --trainer.max_epochs 1"
 STORED = ROOT / "tests/checkpoints/format1"
@@ -39,7 +39,7 @@ def refusal(cli, line):
     return error
 
 
-@pytest.mark.parametrize("name", plugins.built_in(zoo.Method))
+@pytest.mark.parametrize("name", general_models())
 def test_every_method_names_its_own_options(name, cli, monkeypatch):
     monkeypatch.setattr(Step, "run", in_torch)
     monkeypatch.setattr(getattr(zoo, name), "on_fit_start", in_torch)

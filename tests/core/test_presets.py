@@ -11,10 +11,10 @@ from torch_geometric.data import Data
 import zoo
 from datamodules import Context, InMemory, UsageError
 from tests.support.helpers import FILES, blobs, write_files
-from zoo.plugins import built_in
+from tests.support.models import general_models
 
 QUIET = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
-PRESETS = {n: kind for n, kind in built_in(zoo.Method).items() if n != "Trees"}
+PRESETS = {n: kind for n, kind in general_models().items() if n != "Trees"}
 
 
 def table(size=90, **options):

@@ -10,6 +10,7 @@ import pytest
 import yaml
 
 from tests.support import miniatures
+from tests.support.events import write_tables
 from tests.support.helpers import FILES, ROOT, read_rows, write_files, write_folder
 from tests.support.pages import blocks, commands, execute, follow
 
@@ -30,6 +31,7 @@ def enter(folder, page, cli, monkeypatch):
     folder.mkdir()
     monkeypatch.chdir(folder)
     write_files()
+    write_tables()
     shutil.copy("nodes.csv", "later.csv")
     shutil.copy("edges.csv", "later_edges.csv")
     pd.read_csv("nodes.csv", nrows=2).assign(id=["t1", "t2"]).to_csv("today.csv", index=False)

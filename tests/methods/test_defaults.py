@@ -6,7 +6,7 @@ import pytest
 
 import zoo
 from datamodules import GraphFiles
-from zoo.plugins import built_in
+from tests.support.models import general_models
 
 
 def untuned(name, nodes, ends, epochs, **options):
@@ -17,7 +17,7 @@ def untuned(name, nodes, ends, epochs, **options):
     return zoo.fit(name, data, max_epochs=epochs, diagnostics=0).result["test"]
 
 
-@pytest.mark.parametrize("name", built_in(zoo.Method))
+@pytest.mark.parametrize("name", general_models())
 def test_a_method_scores_80_percent_on_150_nodes(name):
     """Two numbers in unlike units, a useless category, and edges mostly within a class."""
     random, y = np.random.RandomState(0), np.arange(150) % 3
@@ -28,7 +28,7 @@ def test_a_method_scores_80_percent_on_150_nodes(name):
     assert untuned(name, nodes, np.argwhere(np.triu(random.rand(150, 150) < chance, 1)), 30) >= 0.8
 
 
-@pytest.mark.parametrize("name", built_in(zoo.Method))
+@pytest.mark.parametrize("name", general_models())
 def test_a_label_that_follows_from_the_neighbours_alone_is_learned(name):
     random = np.random.RandomState(0)
     x, ends = random.randn(500, 2), random.randint(500, size=(1200, 2))

@@ -7,8 +7,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch_geometric.data import Data
 
 import zoo
-from datamodules import Documents, DomainShift, FewShot
+from datamodules import Documents, DomainShift, FewShot, GraphFiles
 from tests.support.easy import SMALL, Easy
+from tests.support.events import ratings
 from tests.support.helpers import trainer
 from tests.support.two_ranks import write_data
 from zoo.tasks.heads import read_out
@@ -22,11 +23,15 @@ DATA = {
     "texts": lambda: Documents("texts.csv"),
     "sources": lambda: FewShot(["a", "b"], "c", draws=2),
     "shift": lambda: DomainShift("a", "b"),
+    "ratings": lambda: GraphFiles(edges=ratings(), bipartite=True, split="time"),
+    "values": lambda: GraphFiles(edges=ratings(), bipartite=True, target="rating"),
 }
 CASES = [
     *((name, "nodes", {}) for name in SMALL),
     *((name, task, {}) for name in SMALL if name != "FGL" for task in ("links", "graphs")),
     *(("IDGL", task, {"anchors": 2, "smoothness": 0.1}) for task in ("nodes", "graphs", "texts")),
+    *((name, "ratings", {}) for name in ("GCN", "LightGCN", "EASE")),
+    *((name, "values", {}) for name in ("GCN", "Popularity")),
     ("IDGL", "texts", {}),
     ("GSSC", "parts", {}),
     ("AgentGFM", "sources", {}),
@@ -53,7 +58,7 @@ class HalfSums(TorchDispatchMode):
 def run(name, task, options, **settings):
     write_data()
     data = DATA[task]()
-    model = getattr(zoo, name)(data.spec, **SMALL[name], **options)
+    model = getattr(zoo, name)(data.spec, **SMALL.get(name, {}), **options)
     fitting = trainer(max_epochs=1, num_sanity_val_steps=0, **settings)
     fitting.fit(model, data)
     assert fitting.callback_metrics["val/loss"].isfinite()

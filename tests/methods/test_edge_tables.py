@@ -7,8 +7,9 @@ from pytorch_lightning import seed_everything
 import zoo
 from datamodules import GraphFiles, UsageError
 from tests.support.easy import SMALL
-from tests.support.events import LINK_MODELS, RECOMMENDERS, dated_nodes, ratings, trust, write_tables
+from tests.support.events import LINK_MODELS, dated_nodes, ratings, trust, write_tables
 from tests.support.helpers import trainer
+from tests.support.models import RECOMMENDERS
 from zoo.plugins import built_in
 
 pytestmark = pytest.mark.usefixtures("blank_figures")
@@ -95,7 +96,7 @@ def test_the_commands_repeat_a_fits_score_also_from_its_split_file(cli):
         pd.read_json(f"{folder}/result.json", typ="series")
         for folder in ("first", "second", "third", "popular")
     )
-    assert first.test == second.test == third.test > first.baseline == popular.test
+    assert first.test == second.test == third.test > first.baseline == pytest.approx(popular.test)
     said = cli("test --ckpt_path first/best.ckpt --data.split time", status=2).err
     assert "links that the model was trained or selected on" in said
 

@@ -8,8 +8,7 @@ from torch_geometric.data import Data
 import zoo
 from datamodules import InMemory, UsageError
 from tests.support.helpers import blobs, trainer
-from tests.support.models import MODELS, make
-from zoo.plugins import built_in
+from tests.support.models import MODELS, general_models, make
 from zoo.testing import check_method
 
 
@@ -34,14 +33,14 @@ def test_it_keeps_the_contract(name):
     rate = "feature_fraction" if name == "Trees" else "dropout"
     numbers = {"lr": np.float64(0.02), rate: np.float32(0.25)}
     outcomes = check_method(getattr(zoo, name.partition("-")[0]), **MODELS[name], **numbers)
-    tasks = "nodes" if "FGL" in name else "nodes, links, graphs"
+    tasks = "nodes, links" if "FGL" in name else "nodes, links, graphs"
     if name.startswith(("FGL", "IDGL-ANCH")):
         assert outcomes.pop("relabelling_changes_nothing").startswith("excepted (its ")
     assert set(outcomes.values()) == {f"passed on {tasks}"}
 
 
 def test_no_built_in_method_is_left_out():
-    assert MODELS.keys() >= built_in(zoo.Method).keys()
+    assert MODELS.keys() >= general_models().keys()
 
 
 @pytest.mark.parametrize("kind", ["binary", "multilabel", "regression"])

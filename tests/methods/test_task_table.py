@@ -8,8 +8,8 @@ from pytorch_lightning import seed_everything
 import zoo
 from datamodules import UsageError
 from tests.support.easy import SMALL, Easy
-from tests.support.helpers import FILES, ROOT, trainer
-from zoo.plugins import built_in
+from tests.support.helpers import ROOT, trainer
+from tests.support.models import general_models
 
 TASKS = {
     "Node classes": {},
@@ -34,7 +34,7 @@ TABLE = read_table("docs/tasks.md")
 
 
 def test_the_table_has_every_method_and_no_unchecked_column():
-    assert TABLE.keys() == built_in(zoo.Method).keys()
+    assert TABLE.keys() == general_models().keys()
     assert TABLE["GCN"].keys() == {*TASKS, "Link values", "Edge weights", "Edge features"}
 
 
@@ -62,15 +62,6 @@ def test_a_cell_learns_or_names_a_method_that_does(name, task):
 @pytest.mark.parametrize("name", TABLE)
 def test_link_values_and_the_edge_columns(name):
     kind, row = getattr(zoo, name), TABLE[name]
-    assert row["Link values"] == "no"
-    with pytest.raises(
-        UsageError, match="regression on links" if row["Links"] == "yes" else "links"
-    ):
-        kind(Easy(task="link").spec, regression_loss="mae")
+    assert row["Link values"] == "yes"  # test_edge_tables.py trains these
     assert row["Edge weights"] == ("yes" if kind.uses_edge_weights else "no")
     assert row["Edge features"] == ("yes" if kind.uses_edge_features else "no")
-
-
-def test_link_values_are_refused_before_the_files_are_read(cli):
-    line = f"fit --model GCN {FILES} --data.task link --data.target_kind regression"
-    assert "No method has regression on links" in cli(line, status=2).err

@@ -178,11 +178,11 @@ def test_killed_and_started_again(cli, faulty):
 
 
 def test_by_default_every_model_that_fits(cli, monkeypatch):
-    monkeypatch.setattr("zoo.plugins.models", lambda: {"FGL": zoo.FGL, "GCN": zoo.GCN})
+    monkeypatch.setattr("zoo.plugins.models", lambda: {"EASE": zoo.EASE, "GCN": zoo.GCN})
     write_files()
     said = cli(f"compare --seeds 1 {FILES} --data.task link {QUICK} --run_dir c").err
     assert [row[0] for row in scores("c")] == ["GCN"]
-    assert "FGL is left out: FGL's trees need node labels" in said
+    assert "EASE is left out: EASE predicts links between two kinds of node" in said
 
 
 def test_recipes_and_splits(cli):

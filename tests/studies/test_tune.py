@@ -7,7 +7,9 @@ import pytest
 import yaml
 
 from datamodules import GraphFiles, UsageError
+from tests.support.events import ratings
 from tests.support.helpers import FILES, read_rows, result, write_files
+from tests.support.models import RECOMMENDERS
 from zoo import plugins
 from zoo.studies.space import checked, draw
 
@@ -117,6 +119,8 @@ def test_a_comparison_reports_failed_trials_and_a_failed_search(cli):
 def test_every_declared_space_builds(name):
     write_files()
     kind, spec = plugins.models()[name], GraphFiles("nodes.csv", "edges.csv").spec
+    if name in RECOMMENDERS:
+        spec = GraphFiles(edges=ratings(), bipartite=True, split="time").spec
     study = optuna.create_study(sampler=optuna.samplers.RandomSampler(0))
     for _ in range(15):
         setting = draw(study.ask(), checked(kind.search_space))

@@ -5,8 +5,8 @@ import pandas as pd
 
 from tests.support.easy import SMALL
 from tests.support.helpers import blobs
+from tests.support.models import RECOMMENDERS
 
-RECOMMENDERS = ("Popularity", "EASE", "LightGCN")
 LINK_MODELS = SMALL | {name: {} for name in RECOMMENDERS}
 
 

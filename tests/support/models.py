@@ -1,6 +1,9 @@
 """Every built-in method and its main variants, with options that make a fit quick."""
 
 import zoo
+from zoo.plugins import built_in
+
+RECOMMENDERS = ("Popularity", "EASE", "LightGCN")
 
 MODELS = {
     "MLP": {},
@@ -20,6 +23,11 @@ MODELS = {
     "IDGL-ANCH": {"anchors": 20},
     "Trees": {"rounds_per_epoch": 5},
 }
+
+
+def general_models():
+    """The built-in methods that take more than edge tables."""
+    return {name: kind for name, kind in built_in(zoo.Method).items() if name not in RECOMMENDERS}
 
 
 def make(name, data, **options):

@@ -58,7 +58,11 @@ def test_a_row_of_scores_holds_those_of_its_pairs(table, options, kind):
     head, batch = RankingHead(4, kind, True, data.spec), data.precompute(())
     for weight in head.parameters():
         weight.normal_()
-    z, sources, targets = torch.randn(len(batch.x), 4), torch.arange(len(batch.x)), data.graph.candidates
+    z, sources, targets = (
+        torch.randn(len(batch.x), 4),
+        torch.arange(len(batch.x)),
+        data.graph.candidates,
+    )
     each = head.score_pairs(batch, z, torch.cartesian_prod(sources, targets)).view(len(z), -1)
     torch.testing.assert_close(head.scorer(batch, z)(sources), each, atol=1e-4, rtol=1e-4)
     square = each[targets]

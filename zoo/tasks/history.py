@@ -117,10 +117,12 @@ class History:
     # Whether there will be a link
 
     def rows(self, sources: Tensor) -> Tensor:
-        """Return [F, R, T]: `Form.pair_names` as log(1 + ·), for `sources` and all candidates."""
+        """Return [F, R, T]: log(1 + `Form.pair_names`), for `sources` and all candidates."""
         nodes = sources.cpu().numpy()
         if (found := self._kept.get(nodes.tobytes())) is None:
-            found = torch.from_numpy(np.stack([part(nodes) for part in self._parts])).float().log1p_()
+            found = (
+                torch.from_numpy(np.stack([part(nodes) for part in self._parts])).float().log1p_()
+            )
             if sum(kept.numel() for kept in self._kept.values()) + found.numel() <= _KEPT_CELLS:
                 self._kept[nodes.tobytes()] = found
         return found

@@ -30,7 +30,9 @@ def seconds(*parts):
     st.sampled_from(STYLES),
 )
 def test_dates_are_read_as_they_were_written(dates, style):
-    dates = [d.replace(second=0, microsecond=0, tzinfo=UTC) for d in [*dates, datetime(2020, 3, 25)]]
+    dates = [
+        d.replace(second=0, microsecond=0, tzinfo=UTC) for d in [*dates, datetime(2020, 3, 25)]
+    ]
     assert read([date.strftime(style) for date in dates]) == [date.timestamp() for date in dates]
 
 

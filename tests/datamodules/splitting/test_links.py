@@ -56,7 +56,7 @@ def test_the_split_keeps_every_pair_in_one_place(size, density, seed):
     assert not torch.equal(first.target_index[first.y == 0], second.target_index[second.y == 0])
 
 
-@pytest.mark.parametrize("name", [name for name in MODELS if "FGL" not in name])
+@pytest.mark.parametrize("name", [name for name in MODELS if "FGL-" not in name])
 def test_every_method_learns_links_and_sees_no_held_out_edge(name, monkeypatch):
     data, seen = InMemory(communities(), task="link"), []
 
@@ -192,8 +192,8 @@ def test_a_split_files_mistakes_are_named(row, message, cli):
     [
         (from_nx(nx.complete_graph(9)), {}, "too dense"),
         (from_nx(nx.empty_graph(9)), {}, "has none"),
-        (from_nx(nx.path_graph(9)), {"directed": True}, "do not apply to link"),
-        (from_nx(nx.path_graph(9)), {"split": "3-shot"}, "For links, split"),
+        (from_nx(nx.path_graph(9)), {"directed": True}, "from a table of edges"),
+        (from_nx(nx.path_graph(9)), {"split": "10/20"}, "For links, split"),
         (from_nx(nx.path_graph(9)), {"split": "0/0/100"}, "holds out every edge"),
         (Data(torch.eye(3)), {}, "single graph with edges"),
         (rings_and_trees(3), {}, "single graph with edges"),

@@ -14,7 +14,9 @@ from zoo.methods.recommenders import ease, options, reference
 
 
 def timed(table=None, **more):
-    return GraphFiles(edges=ratings() if table is None else table, bipartite=True, split="time", **more)
+    return GraphFiles(
+        edges=ratings() if table is None else table, bipartite=True, split="time", **more
+    )
 
 
 @given(st.integers(1, 12), st.integers(2, 12), st.sampled_from([0.5, 20.0]))
@@ -57,8 +59,10 @@ def test_ease_refuses_too_many_items_when_it_is_built(monkeypatch):
 
 def test_light_gcn_is_its_equation_in_outputs_and_gradients():
     data = timed()
-    model, batch = zoo.LightGCN(data.spec, hidden_channels=4), data.precompute(())
-    dense = torch.zeros(len(batch.x), len(batch.x)).index_put_(tuple(batch.edge_index), torch.ones(1))
+    model, batch = zoo.LightGCN(data.spec, hidden_channels=4, num_layers=3), data.precompute(())
+    dense = torch.zeros(len(batch.x), len(batch.x)).index_put_(
+        tuple(batch.edge_index), torch.ones(1)
+    )
     both = model.node_embeddings(batch), reference.light_gcn(dense, model.embedding, 3)
     torch.testing.assert_close(*both)
     torch.testing.assert_close(*(torch.autograd.grad(z.sin().sum(), model.embedding) for z in both))

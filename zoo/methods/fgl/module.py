@@ -44,7 +44,8 @@ class FGL(Method):
     `fit` first trains a linear classifier, links nodes whose pseudo-labels are close, trains an
     attention α on that graph and draws trees that favour its heavy edges. Those are then frozen,
     and the network learns H″ = (1 − γ) H′ + γ H, where H = (β₁ Â + β₂ α + (1 − β₁ − β₂) I)^K X W
-    and H′ is the mean over the trees of what each node hears of H.
+    and H′ is the mean over the trees of what each node hears of H. Links give no node a label, so
+    there the trees are uniform and α is even, which is ours.
     """
 
     options: FGLOptions

@@ -67,8 +67,8 @@ class LightGCNOptions(_TwoKinds):
 
     hidden_channels: int = option(64, at_least=1)
     """The width of each node's embedding."""
-    num_layers: int = option(3, at_least=0, at_most=MAX_DEPTH)
-    """The rounds of propagation, K. At 0 it is matrix factorisation."""
+    num_layers: int = option(2, at_least=0, at_most=MAX_DEPTH)
+    """The rounds of propagation, K. The paper has 3. At 0 it is matrix factorisation."""
     l2: float = option(1e-3, at_least=0)
     """The penalty on the squared length of the embeddings that a step's pairs start from."""
     lr: float = 0.02

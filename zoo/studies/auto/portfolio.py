@@ -88,7 +88,7 @@ class Portfolio:
 
     def _variation(self, left: float) -> Attempt | None:
         standings, parents, merit = self._standings, dict[str, Finished](), dict[str, float]()
-        for one in sorted(standings.finished.values(), key=lambda one: one.loss):
+        for one in sorted(standings.finished.values(), key=standings.error):
             parents.setdefault(name := one.attempt.model, one)
             own = standings.weights.get(one, 0) + 0.2 * (one is standings.best)
             merit[name] = merit.get(name, 0.01) + own

@@ -12,6 +12,7 @@ from zoo.records.folder import RunFolder
 from zoo.studies.auto.attempts import OUTPUTS, Attempt
 from zoo.studies.auto.blending import Validation, blend, choose_weights, clearly_above
 from zoo.studies.fits import read_result
+from zoo.tasks.ranking import RANKING_SCORES
 from zoo.tasks.scores import LOWER_IS_BETTER
 from zoo.tasks.task import Task
 
@@ -72,6 +73,10 @@ class Standings:
 
         return max(self.finished.values(), key=rank)
 
+    def error(self, one: Finished) -> float:
+        """What orders the attempts of one model, the best first."""
+        return -(one.result["val"] or 0) if self._metric in RANKING_SCORES else one.loss
+
     @cached_property
     def weights(self) -> dict[Finished, float]:
         """The ensemble's members, the heaviest first."""
@@ -80,6 +85,8 @@ class Standings:
     def _weights_among(self, members: list[Finished]) -> dict[Finished, float]:
         if not members:
             return {}
+        if self._metric in RANKING_SCORES:  # a blend that suits random pairs may well rank worse
+            return {min(members, key=self.error): 1.0}
         found = choose_weights(self.validation, [one.logits for one in members]).tolist()
         pairs = sorted(zip(members, found, strict=True), key=lambda pair: -pair[1])
         return {one: weight for one, weight in pairs if weight}
@@ -89,6 +96,8 @@ class Standings:
         return blend(self.validation, [one.logits for one in weights], shares)
 
     def _score(self, weights: dict[Finished, float]) -> float:
+        if self._metric in RANKING_SCORES:
+            return next(iter(weights)).result["val"] or 0.0
         return self.validation.score(self._metric, self._blend(weights))
 
     def adds(self, weights: dict[Finished, float], member: Finished) -> float | None:
