@@ -326,8 +326,8 @@ class GraphDataModule(Configurable, LightningDataModule, ABC):
         if isinstance(graph, GraphCollection) and graph.graph_attr is not None:
             held.append(graph.graph_attr)
         held += fingerprinted(graph.carried)
-        attack += (graph.digest, self.directed) if isinstance(graph, EventTable) else ()
-        return fingerprint(graph.features_with(graph.edge_index), *held, repr(attack))[:16]
+        rows = f"{graph.digest} {self.directed}" if isinstance(graph, EventTable) else ""
+        return fingerprint(graph.features_with(graph.edge_index), *held, repr(attack) + rows)[:16]
 
     # A fitted model's say in how the data is read and split
 

@@ -1,7 +1,7 @@
 """A user's own tables and graph files."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from copy import copy
 from functools import partial
 from pathlib import Path
@@ -132,7 +132,7 @@ class GraphFiles(GraphDataModule):
             sides = {n: read_table(table, n, options.text_encoding) for n, table in given.items()}
             graph = EventReader(tables, sides, options, spec, rule.by_time).read(self.directed)
         else:
-            builder = partial(GraphBuilder)
+            builder: Callable[..., GraphBuilder] = GraphBuilder
             if rule.by_time and task != "link" and not self.predicting:
                 builder = partial(SnapshotBuilder, ends=rule.time_shares)
             form = self.default_structure, not options.attacks, self.directed
@@ -149,7 +149,7 @@ class GraphFiles(GraphDataModule):
         values = options.task in (None, "link") and names_edge_column(tables, options)
         asked = options.bipartite or self.directed or self.split_rule.by_time
         asked = asked or (options.metric or "").startswith(("ndcg@", "recall@", "mrr@"))
-        labelled = options.targets or tables.graphs or options.graph_column
+        labelled = bool(options.targets or tables.graphs or options.graph_column)
         labelled = labelled or (tables.nodes is not None and len(tables.nodes.header) > 1)
         found = sided or values or (asked and (self.for_links or not (labelled or options.task)))
         require(

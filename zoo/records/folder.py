@@ -118,9 +118,9 @@ class RunFolder:
     def write_split(self, data: GraphDataModule) -> None:
         parts = {row: name for name, rows in data.split._asdict().items() for row in rows.tolist()}
         if isinstance(graph := data.graph, EventGraph):
-            rows = graph.is_link.nonzero()[:, 0]
-            ends = ([graph.names[node] for node in side] for side in graph.ends[rows].T.tolist())
-            links = zip(*ends, (parts.get(row, "") for row in range(len(rows))), strict=True)
+            own = graph.ends[graph.is_link]
+            ends = ([graph.names[node] for node in side] for side in own.T.tolist())
+            links = zip(*ends, (parts.get(row, "") for row in range(len(own))), strict=True)
             return write_csv(self.split, ["source", "target", "split"], links)
         if isinstance(graph, LinkGraph):
             ends = ([graph.ids[node] for node in side] for side in graph.pairs.T.tolist())

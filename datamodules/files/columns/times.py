@@ -25,7 +25,7 @@ _DATED = re.compile(
 _UNIX_TIMES = 1e8
 
 
-def find_times(table: Table, given: str | None, taken: Container[str]) -> str | None:
+def find_times(table: Table, given: str | None, taken: Container[str | None]) -> str | None:
     """Return the column of times, going by its name or else by its cells. Several are refused."""
     if given is not None:
         return table.find(given)
