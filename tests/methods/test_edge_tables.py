@@ -82,6 +82,8 @@ def test_signs_are_predicted_for_pairs_and_follow_the_direction():
     run = zoo.fit("Trees", data, **QUICK)
     table = run.predict(pairs=pd.DataFrame({"source": [30, 31], "target": [31, 30]}))
     assert table.prediction.tolist() == [-1, 1] and run.result["test"] > 0.9
+    with pytest.raises(UsageError, match="cannot yet hide the history"):
+        run.explain("30")
     assert (run.predict(links_top=2).query("basis == 'model'").target % 2 == 0).all()
 
 

@@ -160,6 +160,11 @@ class Predictor:
             "--explain needs a fitted task, and a pretrained encoder predicts from examples. Fit "
             "it first, with --init_from.",
         )
+        require(
+            "explain" not in wanted or not (self.model.task.ranks or self.model.task.values),
+            "--explain cannot yet hide the history of links with two kinds of node, a time, a "
+            "direction or values. The report of a Trees fit lists the columns that matter most.",
+        )
         if "learned_graph" in wanted:
             require(
                 not self.model.spec["collection"],

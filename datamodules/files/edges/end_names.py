@@ -150,6 +150,11 @@ def are_actor_and_thing(*ends: str) -> bool:
     return bool(kinds & _ACTORS and kinds & _THINGS)
 
 
+def thing_comes_first(first: str, second: str) -> bool:
+    """Whether the ends are named as in `film,user`."""
+    return kind_of(first) in _THINGS - _ACTORS and kind_of(second) in _ACTORS - _THINGS
+
+
 def is_kin(name: str) -> bool:
     return bool(_KIN & set(kind_of(name).split()))
 

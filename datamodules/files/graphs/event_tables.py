@@ -17,14 +17,15 @@ from datamodules.files.columns.id_column import find_ids
 from datamodules.files.columns.split_columns import spare_splits
 from datamodules.files.edges import bipartite, spellings
 from datamodules.files.edges.edge_table import read_weights
+from datamodules.files.edges.end_names import thing_comes_first
 from datamodules.files.edges.listed_pairs import PairColumns
 from datamodules.files.encoders.feature_choice import FeatureChoice, refuse_faults
 from datamodules.files.graphs.features import TableFeatures
 from datamodules.files.graphs.input_tables import InputTables
-from datamodules.files.graphs.joining import JoinedTables
+from datamodules.files.graphs.joining import GRAPH_IDS, JoinedTables
 from datamodules.files.options import GraphOptions
 from datamodules.files.tables import Table, matching
-from datamodules.files.tables.table import key, text_cells
+from datamodules.files.tables.table import key, keys, text_cells
 from datamodules.graph import no_labels
 from datamodules.spec import Spec
 
@@ -41,8 +42,11 @@ def names_edge_column(tables: InputTables, options: GraphOptions) -> bool:
     if tables.nodes is not None and tables.nodes.find(name):
         return False
     top = edges.row(0) if edges.header_line is None and len(edges) else []
-    there = bool(edges.find(name)) or key(name) in map(key, top)
-    return there and not JoinedTables(tables, options, None, None).many
+    header = keys([*edges.header, *top])
+    of_many = not header.isdisjoint(GRAPH_IDS) and (
+        tables.nodes is None or tables.nodes.find(*GRAPH_IDS)
+    )
+    return key(name) in header and not of_many
 
 
 class EventReader:
@@ -65,7 +69,13 @@ class EventReader:
         # Joining adds prefixes only where ids clash, and later rows must not decide on them.
         before = spec and spec | {"encoding": spec["encoding"] | {"id_prefixes": ["", ""]}}
         joining = replace(options, bipartite=two_kinds)
-        self._joined = joined = JoinedTables(inputs, joining, before, "link")
+        joined = JoinedTables(inputs, joining, before, "link")
+        settled = fitted or options.source_column or options.target_column
+        if joined.edges and not settled and thing_comes_first(*(ends := joined.edges.ends)):
+            # Films are suggested to users, in any order of the columns.
+            joining = replace(joining, source_column=ends[1], target_column=ends[0])
+            joined = JoinedTables(inputs, joining, before, "link")
+        self._joined = joined
         require(
             joined.edges and not joined.many, "Link prediction needs a single graph with edges."
         )

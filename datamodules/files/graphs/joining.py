@@ -28,7 +28,7 @@ from datamodules.spec import Level, Spec
 log = logging.getLogger(__name__)
 
 IDS = ("id", "node_id", "node id", "nodeid", "node", "vertex_id", "vertex")
-_GRAPH_IDS = ("graph_id", "graph id", "graphid", "graph")
+GRAPH_IDS = ("graph_id", "graph id", "graphid", "graph")
 
 
 class JoinedTables:
@@ -78,7 +78,7 @@ class JoinedTables:
     def graph_column(self, table: Table | None) -> str | None:
         """Return the column that says which graph a row is in, if the table has one."""
         given = self._options.graph_column
-        usual = () if given and not self._fitted else _GRAPH_IDS
+        usual = () if given and not self._fitted else GRAPH_IDS
         given = given or self._fitted.get("graph_column")
         return None if table is None else table.find(given, *usual)
 
@@ -299,7 +299,7 @@ class JoinedTables:
 
 def edge_table(table: Table, options: GraphOptions, fitted: Mapping[str, Any]) -> EdgeTable:
     """Open a table of edges. `fitted` is a fitted model's encoding, or empty."""
-    also = ["weight", *_GRAPH_IDS, *filter(None, [options.weight_column, options.graph_column])]
+    also = ["weight", *GRAPH_IDS, *filter(None, [options.weight_column, options.graph_column])]
     others = [
         *options.named,
         *filter(None, [options.split_column, options.link_column, options.time_column]),

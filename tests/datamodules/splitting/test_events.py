@@ -127,6 +127,13 @@ def test_a_value_is_hidden_with_its_reverse_unless_links_are_directed(directed):
         assert any(pair[::-1] in shown for pair in asked) == directed
 
 
+def test_the_user_is_the_source_in_any_order_of_the_columns():
+    rows, options = ratings().iloc[:, ::-1], {"bipartite": True, "split": "time"}
+    assert GraphFiles(edges=rows, **options).graph.encoding["ends"] == ["user", "film"]
+    named = GraphFiles(edges=rows, source_column="film", **options)
+    assert named.graph.encoding["ends"] == ["film", "user"]
+
+
 def test_a_repeated_link_is_not_predicted_again():
     rows = ratings()
     again = rows.assign(time=rows.time + 10**5).iloc[::4]

@@ -109,6 +109,8 @@ class Standings:
 
     def about_the_graph(self, weights: dict[Finished, float]) -> dict[str, Any] | None:
         """Set the ensemble against one of the models that see no edges, if any has finished."""
+        if self._metric in RANKING_SCORES:  # which has no error for each item
+            return None
         blind = self._weights_among([one for one in self.finished.values() if not one.reads_graph])
         if not blind or not any(one.reads_graph for one in self.finished.values()):
             return None
