@@ -97,7 +97,7 @@ class History:
         counts.append(self._sum(self._target, self._lately) * form.timed)
         idle = (1 - np.maximum(active, self._last)) * form.timed
         self.ends = torch.from_numpy(np.column_stack([*np.log1p(counts), idle])).float()
-        self._kept: dict[bytes, Tensor] = {}
+        self._kept: dict[tuple[int, bytes], Tensor] = {}
 
     def describe(self, pairs: Tensor) -> Tensor:
         """Shapes: [P, 2] -> [P, F], as `Form.names` lists."""
@@ -118,21 +118,32 @@ class History:
 
     def rows(self, sources: Tensor) -> Tensor:
         """Return [F, R, T]: log(1 + `Form.pair_names`), for `sources` and all candidates."""
-        nodes = sources.cpu().numpy()
-        if (found := self._kept.get(nodes.tobytes())) is None:
-            found = (
-                torch.from_numpy(np.stack([part(nodes) for part in self._parts])).float().log1p_()
-            )
-            if sum(kept.numel() for kept in self._kept.values()) + found.numel() <= _KEPT_CELLS:
-                self._kept[nodes.tobytes()] = found
-        return found
+        return self._keep(self._rows, sources)
 
     def of_pairs(self, pairs: Tensor) -> Tensor:
-        """Pick `pairs` [P, 2] from their `rows`: [P, F]. A target that is no candidate gets 0."""
-        found = torch.zeros(len(pairs), len(self.form.pair_names), device="cpu")
-        for sources, own, rows, columns in in_blocks(pairs, self.candidates, self.size):
-            found[own] = self.rows(sources)[:, rows, columns].T
+        """Pick `pairs` [P, 2] from their `rows`: [P, F]. A pair that is no possible link gets 0."""
+        return self._keep(self._picked, pairs)
+
+    def _keep(self, build: Callable[[Tensor], Tensor], nodes: Tensor) -> Tensor:
+        name = nodes.dim(), nodes.cpu().numpy().tobytes()
+        if (found := self._kept.get(name)) is None:
+            found = build(nodes.cpu())
+            if sum(kept.numel() for kept in self._kept.values()) + found.numel() <= _KEPT_CELLS:
+                self._kept[name] = found
         return found
+
+    def _rows(self, sources: Tensor) -> Tensor:
+        found = np.empty((len(self._parts), len(sources), len(self.candidates)), np.float32)
+        for own, part in zip(found, self._parts, strict=True):
+            own[:] = part(sources.numpy())
+        return torch.from_numpy(np.log1p(found, out=found))
+
+    def _picked(self, pairs: Tensor) -> Tensor:
+        found = np.zeros((len(pairs), len(self.form.pair_names)), np.float32)
+        for sources, *places in in_blocks(pairs, self.candidates, self.size):
+            own, rows, columns = (each.numpy() for each in places)
+            found[own] = np.column_stack([p(sources.numpy())[rows, columns] for p in self._parts])
+        return torch.from_numpy(np.log1p(found))
 
     @cached_property
     def _parts(self) -> list[Callable[[np.ndarray], np.ndarray]]:
@@ -283,9 +294,10 @@ def in_blocks(pairs: Tensor, targets: Tensor, width: int) -> Iterator[tuple[Tens
     """Group `pairs` [P, 2] by source, for scores that come as rows over the sorted `targets`.
 
     Yields some sources [R], the places of their pairs, and each of those pairs' row and column.
+    A pair of a node with itself, or with no candidate, is left out.
     """
     columns = torch.searchsorted(targets, pairs[:, 1].contiguous()).clamp_max(len(targets) - 1)
-    places = (targets[columns] == pairs[:, 1]).nonzero()[:, 0]
+    places = ((targets[columns] == pairs[:, 1]) & (pairs[:, 0] != pairs[:, 1])).nonzero()[:, 0]
     places = places[pairs[places, 0].argsort(stable=True)]
     sources, rows = pairs[places, 0].unique_consecutive(return_inverse=True)
     step = block_size(width)
