@@ -195,7 +195,7 @@ def _steps_from(found: object, name: object) -> list[Migration]:
 
 
 def _upgraded(value: Any, steps: list[Migration], trusted: Trusted) -> Any:
-    """Follow every class to its path, and upgrade the `init_args` beside it."""
+    """Follow every class to its path, and upgrade the arguments beside it, an ensemble's too."""
     if isinstance(value, str):
         return current_path(value)
     if type(value) is list:
@@ -203,9 +203,10 @@ def _upgraded(value: Any, steps: list[Migration], trusted: Trusted) -> Any:
     if not isinstance(value, dict):
         return value
     value = {key: _upgraded(item, steps, trusted) for key, item in value.items()}
-    path, arguments = value.get("class_path"), value.get("init_args")
-    if steps and isinstance(path, str) and isinstance(arguments, dict):
-        value["init_args"] = _arguments(_class_at(path, trusted), arguments, steps)
+    for kind, given in (("class_path", "init_args"), ("model", "options")):  # or a member's
+        path, arguments = value.get(kind), value.get(given)
+        if steps and isinstance(path, str) and isinstance(arguments, dict):
+            value[given] = _arguments(_class_at(path, trusted), arguments, steps)
     return value
 
 

@@ -15,6 +15,7 @@ from datamodules import GraphFiles, InMemory, Molecules
 from tests.support.graphs import rings_and_trees
 from tests.support.helpers import FILES, blobs, checkpoint, read_rows, result, write_files
 from zoo import plugins
+from zoo.core import migrations
 from zoo.studies.auto import running
 from zoo.studies.auto.standings import Standings
 
@@ -163,6 +164,14 @@ def test_ctrl_c_keeps_the_best_so_far_and_the_same_command_goes_on(cli, monkeypa
     cli(line)
     assert Path("run/best.ckpt").stat().st_mtime_ns == written
     assert len(json.loads(Path("run/tried.json").read_text())["attempts"]) == 2
+
+
+def test_a_later_release_migrates_the_members(monkeypatch):
+    later = migrations.Migration(added={"zoo.GCN": {"dropout": 0.25}})
+    monkeypatch.setitem(migrations.MIGRATIONS, migrations.FORMAT, later)
+    stored = {"format": migrations.FORMAT, "members": [{"model": "zoo.GCN", "options": {}}]}
+    monkeypatch.setattr(migrations, "FORMAT", migrations.FORMAT + 1)
+    assert migrations.upgrade_config(stored)["members"][0]["options"] == {"dropout": 0.25}
 
 
 def test_too_little_time_is_said_with_what_is_needed(cli):

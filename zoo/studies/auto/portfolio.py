@@ -4,8 +4,10 @@ import math
 import random
 import time
 from collections import Counter
+from dataclasses import replace
 from typing import Any
 
+from datamodules import UsageError
 from datamodules.options import options_of
 from zoo.core.options import predicts_for_molecules
 from zoo.runs.building import Built
@@ -112,7 +114,13 @@ class Portfolio:
         if predicts_for_molecules(self._spec) and "model.descriptors" not in plan.config.chosen:
             space["descriptors"] = [True]
         count = 0 if dice.random() < _SAME_SETTING else min(len(space), dice.randint(1, 3))
-        return parent.setting | {n: _draw(space[n], dice) for n in dice.sample(list(space), count)}
+        drawn = {name: _draw(space[name], dice) for name in dice.sample(list(space), count)}
+        setting, options = parent.setting | drawn, plan.model.options
+        try:
+            replace(options, **{name: setting[name] for name in setting.keys() & options.declared})
+        except UsageError:  # values that do not go together
+            return parent.setting
+        return setting
 
 
 def _draw(values: Any, dice: random.Random) -> Any:
