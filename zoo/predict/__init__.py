@@ -1,1 +1,1 @@
-"""Prediction tables, ensembles and coverage."""
+"""Prediction tables, new nodes, ensembles, coverage and explanations."""

@@ -64,7 +64,7 @@ class FittedTables:
     def join(self, new: InputTables, options: GraphOptions) -> Extended:
         """Return the tables with the `new` rows, whose own `options` name their columns."""
         require(new.matrix_size is None, "New edges need ids. Give them as source,target rows.")
-        nodes, edges = self._nodes, self._edges and self._edges.table
+        nodes, edges = self._nodes, None if self._edges is None else self._edges.table
         ids, known, drift = self._ids, self._ids, list[str]()
         if new.nodes is not None and new.nodes.header:
             nodes, own = self._join_nodes(new.nodes, options, drift)

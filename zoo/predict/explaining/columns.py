@@ -64,7 +64,7 @@ def user_columns(spec: Spec) -> list[UserColumn]:
         ),
         "graph_attr": (spec.get("num_graph_features", 0), ("extra_columns",)),
     }
-    found = []
+    found: list[UserColumn] = []
     for tensor, (count, keys) in tensors.items():
         named = list(_of_tables(tensor, [(key, e) for key in keys for e in encoding.get(key, ())]))
         bare = (UserColumn(f"{tensor}[{j}]", tensor, slice(j, j + 1)) for j in range(count))

@@ -123,7 +123,7 @@ class _Results(Cache):
         contents, turn = key["contents"], self._turn
         self._turn += 1
         if turn == len(self._first):
-            found = build() if self._small else super().fetch(name, build, **key | {"keep": False})
+            found = build() if self._small else super().fetch(name, build, **key)
             self._first.append((contents, found))
         before, first = self._first[turn]
         same = all(now is then for now, then in zip(contents, before, strict=True))
