@@ -12,8 +12,6 @@ import tempfile
 import time
 from pathlib import Path
 
-import numpy as np
-
 import zoo
 from datamodules import UsageError
 
@@ -46,9 +44,7 @@ def cell(name: str, task: planted.Planted, epochs: int, items: int) -> str:
         chosen, start = planted.rightly_predicted(run, task)[:items], time.perf_counter()
         found = planted.share_found(run, task, chosen)
         seconds = (time.perf_counter() - start) / max(1, len(chosen))
-        # One draw of the weights favours the same column or element in every item.
-        draws = [(planted.untrained(run, seed), chosen[seed::DRAWS]) for seed in range(DRAWS)]
-        chance = np.mean([planted.share_found(fresh, task, own) for fresh, own in draws])
+        chance = planted.share_by_chance(run, task, chosen, DRAWS)
         return f"{run.result['test']:.2f}, **{found:.0%}**, {chance:.0%}, {seconds:.1f} s"
 
 

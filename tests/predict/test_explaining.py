@@ -36,7 +36,7 @@ def test_a_planted_cause_is_found_but_not_by_untrained_weights(model, task, epoc
     items = planted.rightly_predicted(run, task)[:6]
     assert run.result["test"] > 0.85 and len(items) == 6
     assert planted.share_found(run, task, items) >= 0.8
-    assert planted.share_found(planted.untrained(run), task, items) <= 0.5
+    assert planted.share_by_chance(run, task, items, draws=3) <= 0.5
 
 
 def test_effects_are_exact_and_find_a_few_among_many():

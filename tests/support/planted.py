@@ -93,7 +93,13 @@ def share_found(run, task, items):
     return np.mean([bool(first.get(item, set()) & task.causes[item]) for item in items])
 
 
-def untrained(run, seed=1):
+def share_by_chance(run, task, items, draws):
+    """The same with untrained weights. One draw of them favours the same cause in every item."""
+    each = (share_found(untrained(run, seed), task, items[seed::draws]) for seed in range(draws))
+    return np.nanmean(list(each))
+
+
+def untrained(run, seed):
     """The same model with fresh weights. What they leave at zero is drawn too, or all would tie."""
     stored, model = torch.load(run.checkpoint, weights_only=True), run.model
     torch.manual_seed(seed)
