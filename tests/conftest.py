@@ -78,14 +78,15 @@ def real_data():
     return Path(REAL_DATA)
 
 
-@pytest.fixture
-def blank_figures(monkeypatch):
-    """For tests that look at no figure: rendering one takes longer than a short fit."""
+@pytest.fixture(autouse=True)
+def blank_figures(request, monkeypatch):
+    """Rendering a figure takes longer than a short fit, so only the tests that `draw` do it."""
 
     def save(figure, target, **options):
         Image.new("L", (8, 8)).save(target, "png")
 
-    monkeypatch.setattr("matplotlib.figure.Figure.savefig", save)
+    if not request.node.get_closest_marker("draws"):
+        monkeypatch.setattr("matplotlib.figure.Figure.savefig", save)
 
 
 @dataclass

@@ -33,8 +33,8 @@ def tracing_sizes_of_one() -> AbstractContextManager[object]:
     """Keep `torch.export` from taking every size to be at least 2. Early releases check none."""
     from torch.fx.experimental import _config
 
-    known = hasattr(_config, "backed_size_oblivious")
-    return _config.patch(backed_size_oblivious=True) if known else nullcontext()
+    known, patch = hasattr(_config, "backed_size_oblivious"), _config.patch  # type: ignore[attr-defined]
+    return patch(backed_size_oblivious=True) if known else nullcontext()
 
 
 def allow_unused_parameters(strategy: DDPStrategy) -> None:

@@ -32,8 +32,6 @@ class Net(zoo.MLP):
         return output
 """
 
-pytestmark = pytest.mark.usefixtures("blank_figures")
-
 
 @pytest.fixture
 def files():

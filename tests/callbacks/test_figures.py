@@ -28,9 +28,7 @@ def texts(figure):
         ("AgentGFM", "graphs", "halting/steps", "halting/depth"),
     ],
 )
-def test_a_short_fit_shows_a_course_and_its_best_checkpoint(
-    name, many, drawn, logged, cli, blank_figures
-):
+def test_a_short_fit_shows_a_course_and_its_best_checkpoint(name, many, drawn, logged, cli):
     run = zoo.fit(name, Easy(many=many), max_epochs=7, model_options=SMALL[name], run_dir="run")
     assert run.history.dropna(subset=logged).epoch.tolist() == [0, 1, 2, 4, 6]
     cli("test --ckpt_path run/best.ckpt --run_dir again")
@@ -42,6 +40,7 @@ def test_a_short_fit_shows_a_course_and_its_best_checkpoint(
     assert name != "IDGL" or {"gained", "lost"} <= {t.split()[0] for t in texts(figures[drawn])}
 
 
+@pytest.mark.draws
 def test_a_pattern_on_a_molecule_shows_its_atoms_in_a_legible_pdf():
     table = pd.read_csv(ROOT / "examples/molecules/compounds.csv").head(20)[["smiles"]]
     data = Molecules(table.assign(smiles="BrC" + table.smiles, y=table.index * 0.5), "y")

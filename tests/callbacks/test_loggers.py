@@ -123,6 +123,7 @@ def test_the_attention_logger_by_hand(monkeypatch):
     )
 
 
+@pytest.mark.draws
 def test_diagnostics_change_no_weight_and_stay_on_beside_a_users_callbacks(cli):
     line = (
         f"fit --model IDGL --model.anchors 30 --model.batch_norm true {WINE} --trainer.max_epochs 4"
@@ -170,6 +171,7 @@ def test_a_logger_is_idle_without_its_trace_and_a_failing_one_ends_nothing(caplo
 
 
 @pytest.mark.parametrize("name", ["IDGL", "GSSC", "GPM", "FGL", "AgentGFM"])
+@pytest.mark.draws
 def test_no_label_or_id_breaks_a_figure_a_log_line_or_a_bar(name, cli, monkeypatch):
     monkeypatch.setenv("FORCE_COLOR", "1")  # so that the bars are drawn
     odd = ["$\\frac{_$ <b>", "[/x] %s {0}", "名前\nимя"]

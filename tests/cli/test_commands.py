@@ -119,7 +119,7 @@ def test_no_run_is_overwritten(cli):
     assert len(list(Path("runs").iterdir())) == 2
 
 
-def test_patience_and_warm_up(blank_figures, cli):
+def test_patience_and_warm_up(cli):
     # A rate this small changes no weight, so the first epoch after the warm-up stays the best.
     cli(
         f"fit --model IDGL {WINE} --model.lr 1e-30 --model.warmup_epochs 5 --patience 3",
@@ -143,7 +143,7 @@ def test_configs_stack_and_flags_win(cli):
     assert not Path("runs").exists()
 
 
-def test_a_flag_beats_the_checkpoint_unless_it_changes_shapes(blank_figures, cli):
+def test_a_flag_beats_the_checkpoint_unless_it_changes_shapes(cli):
     cli(f"fit --model IDGL {WINE} --trainer.max_epochs 3 --run_dir run")
     cli("test --ckpt_path run/best.ckpt --model.input_share 0.1 --run_dir other")
     assert result("other")["scores"]["test/loss"] != result("run")["scores"]["test/loss"]
@@ -260,7 +260,7 @@ def test_a_plain_trainers_checkpoint_works_with_the_commands(cli):
     assert f"test {expected:.4f}" in cli(f"test --ckpt_path plain.ckpt {WINE}").out
 
 
-def test_predict(blank_figures, cli, monkeypatch, tmp_path):
+def test_predict(cli, monkeypatch, tmp_path):
     ids = write_files()
     cli(f"fit --model IDGL {FILES} --model.lr 0.05 --trainer.max_epochs 20 --run_dir run")
     Path("elsewhere").mkdir()

@@ -15,8 +15,6 @@ from tests.support.graphs import rings_and_trees
 from tests.support.helpers import WINE, blobs, trainer
 from zoo.core.memory import Size, require_step_fits
 
-pytestmark = pytest.mark.usefixtures("blank_figures")
-
 EASY = "--data tests.support.easy.Easy"
 CLASSIC = "--model.preset classic"
 

@@ -32,7 +32,7 @@ def modes(*places):
     return {stat.S_IMODE(path.lstat().st_mode) for path in paths}
 
 
-def test_a_run_with_its_figures_wandb_files_and_cache(cli, wandb, blank_figures):
+def test_a_run_with_its_figures_wandb_files_and_cache(cli, wandb):
     Path("edges.csv").chmod(0o600)
     line = f"fit --model GSSC {small_flags('GSSC')} {FILES} {WANDB} --trainer.max_epochs 1"
     cli(line, "--trainer.logger.log_model=true")

@@ -24,14 +24,14 @@ SOURCES = {
 
 
 @pytest.mark.parametrize("kind", SOURCES)
-def test_it_repeats_from_its_config(kind, blank_figures, cli):
+def test_it_repeats_from_its_config(kind, cli):
     run = zoo.fit("GCN", SOURCES[kind](), max_epochs=2, seed=3, run_dir="first")
     cli("fit --config first/config.yaml --run_dir second")
     assert result("second")["scores"] == run.result["scores"]
 
 
 @pytest.mark.parametrize("moved", [False, True])
-def test_other_nodes_may_not_inherit_the_stored_edges(moved, blank_figures):
+def test_other_nodes_may_not_inherit_the_stored_edges(moved):
     graph = blobs()
     nodes = pd.DataFrame(graph.x.numpy(), columns=list("abcdef")).assign(label=graph.y.numpy())
     edges = pd.DataFrame(graph.edge_index.T.numpy(), columns=["source", "target"])

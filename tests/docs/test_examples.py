@@ -9,8 +9,6 @@ import pytest
 from tests.support.helpers import ROOT, read_rows, result
 from tests.support.pages import execute, follow
 
-pytestmark = pytest.mark.usefixtures("blank_figures")
-
 EXAMPLES = sorted(path.parent.name for path in ROOT.glob("examples/*/generate.py"))
 
 

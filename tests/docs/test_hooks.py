@@ -35,7 +35,7 @@ def test_a_model_lists_what_it_adds_to_the_shared_options_or_changes(reference):
 
 
 def test_the_commands_list_their_flags(reference):
-    for flag in ("`--patience` | `auto`", "`--seeds` | `5`", "--coverage", "--print_layout"):
+    for flag in ("`--patience` | `auto`", "`--minutes` | `5.0`", "--coverage", "--print_layout"):
         assert flag in reference["commands"]
 
 

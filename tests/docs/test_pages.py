@@ -14,8 +14,6 @@ from tests.support.events import write_tables
 from tests.support.helpers import FILES, ROOT, read_rows, write_files, write_folder
 from tests.support.pages import blocks, commands, execute, follow
 
-pytestmark = pytest.mark.usefixtures("blank_figures")
-
 DOCS = ROOT / "docs"
 # The last two have tests of their own below.
 APART = {"architecture", "scaling", "tutorial"}

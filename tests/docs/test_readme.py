@@ -10,7 +10,6 @@ from tests.support.helpers import ROOT
 from tests.support.pages import execute, follow
 
 
-@pytest.mark.usefixtures("blank_figures")
 def test_python_and_the_commands_predict_the_same(cli):
     shutil.copytree(ROOT / "examples/customers", "examples/customers")
     names = execute(ROOT / "README.md")

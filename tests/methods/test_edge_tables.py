@@ -12,7 +12,6 @@ from tests.support.helpers import trainer
 from tests.support.models import RECOMMENDERS
 from zoo.plugins import built_in
 
-pytestmark = pytest.mark.usefixtures("blank_figures")
 QUICK = {"max_epochs": 1, "diagnostics": 0}
 
 

@@ -69,6 +69,7 @@ def test_trees_contributions_add_up_and_keep_a_users_degree_apart():
     assert "statistic" in why["kind"].to_numpy()
 
 
+@pytest.mark.draws
 def test_the_command_writes_the_table_and_its_picture(cli):
     nodes, edges, new, links = (t.replace("n58", "=$\\x$") for t in tables())
     run = fit("GCN", GraphFiles(nodes.rename(columns={"town": "$\\y$"}), edges, target="label"))

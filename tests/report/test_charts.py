@@ -18,6 +18,8 @@ from zoo.report import charts, figures
 from zoo.report.charts import Axis
 from zoo.report.stored_run import StoredRun
 
+pytestmark = pytest.mark.draws
+
 
 def texts_of(chart):
     svg = ElementTree.fromstring(chart._repr_svg_())

@@ -20,6 +20,7 @@ from zoo.report import charts
 from zoo.report.pages import comparison_html, write_comparison
 
 QUICK = "fit --model GCN --trainer.max_epochs 3 --run_dir run"
+pytestmark = pytest.mark.draws
 
 
 def stored_errors(folder="run"):

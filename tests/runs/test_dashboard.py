@@ -37,7 +37,7 @@ def sections(spec):
     return {s["name"]: s["panels"] for s in spec["section"]["panelBankConfig"]["sections"]}
 
 
-def test_every_panel_shows_what_a_run_logs(blank_figures, cli, wandb):
+def test_every_panel_shows_what_a_run_logs(cli, wandb):
     write_folder("old", 60), write_folder("new", 30)
     for name, flags in FITS.items():
         cli(f"fit --model {name} {small_flags(name)} {flags} {WANDB} --trainer.max_epochs 1 "

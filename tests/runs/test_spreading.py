@@ -250,7 +250,7 @@ def test_who_spreads_by_default():
             zoo.fit(Linear, data, model_options={"spread_labels": True})
 
 
-def test_the_command_says_whether_it_helped(cli, monkeypatch, blank_figures):
+def test_the_command_says_whether_it_helped(cli, monkeypatch):
     EDGES.to_csv("edges.csv", index=False)
     line = f"fit --model {__name__}.Linear {FILES} --trainer.max_epochs 3 --diagnostics 0"
     NODES[["id", "a", "b", "plain"]].to_csv("nodes.csv", index=False)

@@ -119,10 +119,9 @@ class Ensemble(Method):
         shares = [one["weight"] * one["sharpness"] for one in self.options.members]
 
         def score(sources: Tensor) -> Tensor:
-            rows = [scorer(sources).cpu().float() for scorer in scorers]
-            return torch.stack([share * own for share, own in zip(shares, rows, strict=True)]).sum(
-                0
-            )
+            rows = (scorer(sources).cpu().float() for scorer in scorers)
+            weighted = [share * own for share, own in zip(shares, rows, strict=True)]
+            return torch.stack(weighted).sum(0)
 
         return score
 

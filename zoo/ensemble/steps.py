@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass
+from typing import Any
 
 from torch import Tensor
 from torch_geometric.data import Data
@@ -23,7 +24,8 @@ class MemberSteps(Step):
     steps: tuple[Step, ...]
 
     def __post_init__(self) -> None:
-        steps, own = self.steps, vars(self)
+        steps = self.steps
+        own: Any = vars(self)  # it is frozen
         own["reads"] = tuple(dict.fromkeys(name for step in steps for name in step.reads))
         own["per_graph"] = tuple(self._prefix + name for step in steps for name in step.per_graph)
         own["shared"] = tuple(self._prefix + name for step in steps for name in step.shared)

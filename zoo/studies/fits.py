@@ -207,8 +207,12 @@ class Runner:
 
         `more` and `tick` are those of `run_in_workers`.
         """
-        ended = run_in_workers(fits, self._study.jobs, lambda: (self.advance(), tick()), more)
-        with closing(ended):
+
+        def each_second() -> None:
+            self.advance()
+            tick()
+
+        with closing(run_in_workers(fits, self._study.jobs, each_second, more)) as ended:
             yield from self._reported(ended)
 
     def _reported(self, ended: Iterable[tuple[Any, Any]]) -> Iterator[tuple[Any, str]]:

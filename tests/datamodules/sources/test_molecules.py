@@ -14,8 +14,6 @@ from tests.support.crashes import crash
 from tests.support.helpers import checkpoint, read_rows, result, write_rows
 from tests.support.molecules import BAD, COMMON, RARE
 
-pytestmark = pytest.mark.usefixtures("blank_figures")
-
 FIT = "fit --model GSSC --model.num_layers 1 --data Molecules --data.path m.csv --data.target logS"
 
 

@@ -46,6 +46,7 @@ def share_right(file):
     return np.mean([row["prediction"] == "xyz"[i % 3] for i, row in enumerate(rows)])
 
 
+@pytest.mark.draws
 def test_pretraining_logs_each_loss_and_its_checkpoint_scores_any_target(folders, cli):
     outcome = cli(f"{PRETRAIN} --model.lr 0.01 --trainer.max_epochs 12 --run_dir run")
     assert "over the draws" in outcome.out and "failed" not in outcome.err
@@ -68,7 +69,6 @@ def test_pretraining_logs_each_loss_and_its_checkpoint_scores_any_target(folders
     assert len(read_rows("d.csv")) == 90 and share_right("d.csv") > 0.6
 
 
-@pytest.mark.usefixtures("blank_figures")
 def test_neither_the_target_nor_a_resume_changes_the_weights(folders, cli):
     cli(f"{PRETRAIN} --data.piece_nodes 20 --trainer.max_epochs 4 --run_dir whole")
     other = PRETRAIN.replace("target c", "target d")
@@ -84,7 +84,6 @@ def test_neither_the_target_nor_a_resume_changes_the_weights(folders, cli):
     assert "--data.sources cannot change" in refusal.err
 
 
-@pytest.mark.usefixtures("blank_figures")
 def test_how_it_was_pretrained_does_not_bind_other_data(folders, cli):
     flags = "--data.batch_size 2 --model.metric accuracy --trainer.max_epochs 1"
     cli(f"{PRETRAIN} {flags} --run_dir run")
@@ -126,7 +125,6 @@ def test_signs_are_flipped_in_training_only(flip, folders):
     assert torch.equal(seen[1], batch.x)
 
 
-@pytest.mark.usefixtures("blank_figures")
 def test_sources_need_no_labels(cli):
     for name, size in (("a", 30), ("b", 33), ("c", 36)):
         write_folder(name, size, labelled=name == "c")
@@ -191,7 +189,6 @@ def test_the_shipped_weights_beat_an_untrained_encoder_on_cora(real_data):
     assert ours >= max(0.46, untrained + 0.02)
 
 
-@pytest.mark.usefixtures("blank_figures")
 def test_a_fitted_model_puts_new_files_on_its_own_axes(cli):
     write_files()
     flags = "--model.preset classic --data.target label --trainer.max_epochs 2"

@@ -57,7 +57,6 @@ def test_only_classes_get_our_stage_and_distillation():
         FGL(spec, least_squares=True)
 
 
-@pytest.mark.usefixtures("blank_figures")
 @pytest.mark.parametrize("stopped_in", ["_fit_estimator", "_attend"])
 def test_a_stopped_fit_repeats_no_finished_stage_and_ends_alike(stopped_in, cli, monkeypatch):
     def stop(*_):

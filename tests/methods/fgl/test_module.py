@@ -245,7 +245,6 @@ def test_the_estimator_variants_use_the_stage_and_the_targets_that_they_name():
         assert_close(models[name](batch).embeddings, logits)
 
 
-@pytest.mark.usefixtures("blank_figures")
 def test_a_checkpoint_refuses_a_variant_that_needs_an_untrained_part(cli):
     write_files()
     cli(f"{QUICK} --trainer.max_epochs 2 --model.variant no_global --run_dir run")
@@ -262,7 +261,6 @@ def test_constant_pseudo_labels_add_no_neighbours_and_untrained_stages_are_refus
         FGL(InMemory(blobs()).spec)(batch)
 
 
-@pytest.mark.usefixtures("blank_figures")
 def test_a_checkpoint_needs_no_rebuilding_and_a_changed_graph_no_training(cli, monkeypatch):
     write_files()
     cli(f"{QUICK} --trainer.max_epochs 10 --run_dir run")
@@ -291,7 +289,6 @@ def test_a_checkpoint_needs_no_rebuilding_and_a_changed_graph_no_training(cli, m
     assert "--model.homophilous (it was None)" in refusal.err
 
 
-@pytest.mark.usefixtures("blank_figures")
 def test_a_resumed_run_ends_as_an_unbroken_one(cli):
     write_files()
     cli(f"{QUICK} --trainer.max_epochs 6 --run_dir whole")

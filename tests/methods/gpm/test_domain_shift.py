@@ -54,7 +54,7 @@ def test_edge_features_draw_a_warning(caplog):
     assert "DomainShift does not use the edges' features" in caplog.text
 
 
-def test_no_target_label_reaches_the_checkpoint_and_each_loss_is_logged(blank_figures, cli):
+def test_no_target_label_reaches_the_checkpoint_and_each_loss_is_logged(cli):
     for run in ("run", "relabelled"):
         cli(f"fit {SHIFT} {ADAPTED} --trainer.max_epochs 3 --run_dir {run}")
         relabel("cat")
@@ -79,7 +79,7 @@ def test_adaptation_leaves_alone_a_feature_that_only_the_target_has(loss):
     assert (weight != before).any(0).tolist() == [False] + [True] * (weight.size(1) - 1)
 
 
-def test_an_adapted_run_resumes_exactly(blank_figures, cli):
+def test_an_adapted_run_resumes_exactly(cli):
     cli(f"fit {SHIFT} {ADAPTED} --trainer.max_epochs 4 --run_dir whole")
     cli(f"fit {SHIFT} {ADAPTED} --trainer.max_epochs 2 --run_dir cut")
     assert "cannot change" in cli("fit --ckpt_path cut/last.ckpt --model.dann 5", status=2).err

@@ -252,7 +252,7 @@ def test_refusals(options, message):
         GPM(collection(rings_and_trees(4)).spec, **options)
 
 
-def test_predict_lists_patterns_in_the_users_ids(blank_figures, cli):
+def test_predict_lists_patterns_in_the_users_ids(cli):
     ids = write_files()
     flags = "--model.hidden_channels 8 --model.scales [2,4,6,8] --trainer.max_epochs 1"
     cli(f"fit --model GPM {FILES} {flags} --run_dir run")
@@ -269,7 +269,7 @@ def test_predict_lists_patterns_in_the_users_ids(blank_figures, cli):
         assert len(row["anonymous"].split()) == len(walk)
 
 
-def test_a_molecule_predicts_the_same_alone_and_among_others(blank_figures, cli):
+def test_a_molecule_predicts_the_same_alone_and_among_others(cli):
     write_rows("m.csv", [["smiles", "y"], *([s, i + 0.5] for i, s in enumerate(["bad(", *COMMON]))])
     write_rows("one.csv", [["smiles"], [COMMON[9]]])
     cli("fit --model GPM --data Molecules --data.path m.csv --trainer.max_epochs 1 --run_dir run")

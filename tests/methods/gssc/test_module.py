@@ -235,6 +235,7 @@ def test_the_logger_reports_on_every_variant_with_a_global_branch(name):
             assert (shares == [0, 0]) == (len(chosen) == 1)  # a lone node has no spread
 
 
+@pytest.mark.draws
 def test_the_logger_writes_to_the_run_folder_and_changes_no_score(cli, tmp_path):
     line = f"fit --model GSSC --model.dropout 0.2 {WINE} --trainer.max_epochs 3"
     cli(line, "--run_dir=on", "--diagnostics=1")

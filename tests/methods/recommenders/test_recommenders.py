@@ -77,7 +77,7 @@ def test_popularity_gives_the_targets_mean_value():
     assert scores["test/mae"] == pytest.approx((test.trust - means).abs().mean(), rel=1e-5)
 
 
-def test_light_gcn_resumes_exactly(blank_figures):
+def test_light_gcn_resumes_exactly():
     whole = zoo.fit("LightGCN", timed(), max_epochs=2, run_dir="whole")
     zoo.fit("LightGCN", timed(), max_epochs=1, run_dir="halves")
     zoo.fit(ckpt_path="halves/last.ckpt", max_epochs=2)

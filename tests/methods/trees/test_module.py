@@ -33,6 +33,7 @@ def households(seed, size=400):
     return GraphFiles(nodes=pd.DataFrame(nodes), edges=edges, target="value"), value
 
 
+@pytest.mark.draws
 def test_it_learns_from_the_neighbours_says_so_and_predicts_for_a_new_graph():
     run = zoo.fit("Trees", households(0)[0], max_epochs=5, run_dir="run")
     rows = read_rows("run/figures/importance_columns.csv")
@@ -47,7 +48,7 @@ def test_it_learns_from_the_neighbours_says_so_and_predicts_for_a_new_graph():
     assert 0.8 < ((table.lower <= truth) & (truth <= table.upper)).mean() < 0.97
 
 
-def test_only_the_selected_trees_count_as_important(blank_figures):
+def test_only_the_selected_trees_count_as_important():
     graph = blobs()
     graph.y = graph.y[torch.randperm(90)]
     run = zoo.fit("Trees", InMemory(graph), patience=3, run_dir="run")
