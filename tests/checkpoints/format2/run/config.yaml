@@ -43,12 +43,17 @@ data:
     graphs: null
     path: null
     target: label
+    source_nodes: null
+    target_nodes: null
     graph_column: null
     source_column: null
     target_column: null
     weight_column: null
     link_column: null
     bipartite: null
+    time_column: null
+    day_first: null
+    time_cut: null
     drop: null
     text: null
     text_model: null
