@@ -73,6 +73,8 @@ def test_light_gcn_knows_its_nodes_by_id_and_serves_new_ones():
     table = run.predict(GraphFiles(edges=new), extend=True)
     assert (table.source == 0).all() and (table.target % 3 == 1).mean() >= 0.8
     assert table.target.tolist() == whole[whole.source == 0].target.tolist()
+    with pytest.raises(UsageError, match="joins no rows to source_nodes"):
+        run.predict(GraphFiles(edges=new, source_nodes=pd.DataFrame({"id": [0]})), extend=True)
 
 
 def test_signs_are_predicted_for_pairs_and_follow_the_direction():

@@ -31,7 +31,8 @@ _ONLY_BY_AUTO = (
 
 class EnsembleOptions(MethodOptions):
     members: list[dict[str, Any]] = option([])
-    """Each one's `model` (its class path), `options`, `weight` and `sharpness`."""
+    """Each one's `model` (its class path), `options`, `weight`, `sharpness` and, for the
+    logit of a link, `offset`."""
 
 
 class Ensemble(Method):
@@ -58,6 +59,7 @@ class Ensemble(Method):
         self.uses_edges = any(member.uses_edges for member in built)
         asked = [tuple(member.precompute_steps()) for member in built]
         self._steps = [MemberSteps(asked.index(own), own) for own in asked]
+        self._offset = sum(one["weight"] * one["offset"] for one in listed)
         self._widths: list[int] = []
         self._assembled = False
 
@@ -100,7 +102,8 @@ class Ensemble(Method):
     def _mixed(self, logits: Sequence[Tensor]) -> Tensor:
         joined = torch.stack([own.double() for own in logits])
         numbers = [[one["weight"], one["sharpness"]] for one in self.options.members]
-        return mixed(self.task, joined, *joined.new_tensor(numbers).T)
+        found = mixed(self.task, joined, *joined.new_tensor(numbers).T)
+        return torch.cat([found[:, :-1], found[:, -1:] + self._offset], dim=1)
 
     # Links
 
@@ -121,7 +124,7 @@ class Ensemble(Method):
         def score(sources: Tensor) -> Tensor:
             rows = (scorer(sources).cpu().float() for scorer in scorers)
             weighted = [share * own for share, own in zip(shares, rows, strict=True)]
-            return torch.stack(weighted).sum(0)
+            return torch.stack(weighted).sum(0) + self._offset
 
         return score
 

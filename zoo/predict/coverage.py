@@ -26,6 +26,7 @@ _SERVING = ("num_parts", "num_neighbors", "batch_size")
 
 def check(built: Built, coverage: float) -> None:
     require(0 < coverage < 1, f"--coverage must lie between 0 and 1, as 0.9 does; not {coverage}.")
+    require(not built.model.task.values, "--coverage is not available for the values of links.")
     require(
         not built.model.task.links,
         "--coverage does not apply to links: they are validated against as many random pairs, "

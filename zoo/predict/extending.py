@@ -17,6 +17,7 @@ from zoo.runs.building import Built
 from zoo.runs.settings import Settings
 
 _TABLES = ("nodes", "edges", "path")
+_SIDES = ("source_nodes", "target_nodes")
 OPTIONS = ("extend", *(f"fitted_{name}" for name in _TABLES))
 _READING = ("text_encoding", "id_column", "source_column", "target_column", "weight_column")
 
@@ -28,6 +29,16 @@ def part(settings: Settings, options: PredictOptions) -> tuple[Settings, GraphFi
         for name in moved:
             raise UsageError(f"--fitted_{name} needs --extend true.")
         return settings, None
+    for key, value in settings:
+        given = (
+            value.given_arguments
+            if isinstance(value, GraphFiles)
+            else {key.removeprefix("data."): value}
+        )
+        for name in (name for name in _SIDES if given.get(name) is not None):
+            raise UsageError(
+                f"--extend joins no rows to {name}. Leave it out, and give the whole grown tables."
+            )
     rest: Settings = []
     new: dict[str, Any] = {}
     for key, value in settings:

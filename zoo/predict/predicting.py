@@ -212,7 +212,8 @@ class Predictor:
         is_new = positions(text_cells(self._ids), self.data.known_ids) < 0
         require(
             is_new.any() or self.options.pairs is not None,
-            "--extend predicts for the new nodes, and there are none. Give them as --data.nodes.",
+            "--extend predicts for the new nodes, and there are none. Add some, or leave it out "
+            "and give the whole grown graph.",
         )
         return is_new
 

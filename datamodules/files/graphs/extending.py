@@ -79,7 +79,7 @@ class FittedTables:
         old, name = self._nodes, self._id_column
         require(
             old is not None,
-            "This model was fitted on edges alone, so a new node is one that a new edge names. "
+            "This model was fitted without --data.nodes, so a new node is one that an edge names. "
             "Give only --data.edges.",
         )
         assert old is not None

@@ -49,7 +49,17 @@ def test_a_rare_class_counts_as_few_labels():
 def test_an_overconfident_member_is_softened():
     logits = 2 * torch.randn(5000, 3, dtype=torch.float64)
     y = torch.distributions.Categorical(logits=logits).sample()
-    assert Validation(task_of("classes"), y).sharpness(4 * logits) == pytest.approx(0.25, rel=0.1)
+    found = Validation(task_of("classes"), y).calibration(4 * logits)
+    assert found == pytest.approx((0.25, 0), rel=0.1)
+
+
+def test_scores_of_links_on_any_scale_become_logits():
+    odds = 2 * torch.randn(5000, dtype=torch.float64)
+    validation = Validation(
+        Task(InMemory(blobs(), task="link").spec), odds.sigmoid().bernoulli().long()
+    )
+    found = validation.calibration(torch.stack([0 * odds, (odds + 3) / 100], dim=1))
+    assert found == pytest.approx((100, -3), rel=0.1)
 
 
 @given(st.integers(1, 30), st.integers(1, 40), st.sampled_from([0.0, 1.0]), st.integers(0, 99))

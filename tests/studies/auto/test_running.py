@@ -123,7 +123,7 @@ def test_links(everyone_counts):
     pairs, total = best[["source", "target"]], 0
     for member, own in of_members(run):
         odds = torch.tensor(member.predict(pairs=pairs)["score"].to_numpy())
-        total += own["weight"] * own["sharpness"] * odds
+        total += own["weight"] * (own["sharpness"] * odds + own["offset"])
     assert len(best) == 120
     assert_close(torch.tensor(best["score"].to_numpy()), total, atol=1e-4, rtol=0)
 
@@ -164,6 +164,19 @@ def test_ctrl_c_keeps_the_best_so_far_and_the_same_command_goes_on(cli, monkeypa
     cli(line)
     assert Path("run/best.ckpt").stat().st_mtime_ns == written
     assert len(json.loads(Path("run/tried.json").read_text())["attempts"]) == 2
+
+
+def test_going_on_with_other_models_or_other_code_loses_and_repeats_nothing(cli):
+    write_files()
+    cli(f"{LINE} --models GCN SAGE --trials 4")
+    before = json.loads(Path("run/tried.json").read_text())["attempts"]
+    cli(f"{LINE} --models GCN --trials 4")
+    after = json.loads(Path("run/tried.json").read_text())["attempts"]
+    assert all(one in after for one in before) and len({a["folder"] for a in after}) == len(after)
+    shutil.rmtree("run/GCN")  # as a change of its code would move it away
+    written = Path("run/best.ckpt").stat().st_mtime_ns
+    cli(f"{LINE} --models GCN --trials 1")
+    assert Path("run/best.ckpt").stat().st_mtime_ns > written
 
 
 def test_a_later_release_migrates_the_members(monkeypatch):

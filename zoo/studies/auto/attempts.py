@@ -14,6 +14,7 @@ from datamodules.atomic import atomic_path
 from datamodules.errors import require
 from zoo.core import checkpoint_format
 from zoo.core.method import Method
+from zoo.records.folder import RunFolder
 from zoo.records.ranking import Spread
 from zoo.runs.building import Built
 from zoo.runs.fitting import fit
@@ -45,11 +46,19 @@ class Attempt:
 
 
 def read_tried(folder: Path) -> tuple[list[Attempt], float]:
-    """Return the attempts that earlier commands started, and the seconds that those used."""
+    """Return the attempts that earlier commands started, and the seconds that those used.
+
+    Fits that are gone, as after a change to a plug-in's code, give back their time and the result.
+    """
     if not (folder / _TRIED).is_file():
         return [], 0.0
     stored = json.loads((folder / _TRIED).read_bytes())
-    return [Attempt(**one) for one in stored["attempts"]], stored["seconds"]
+    listed = [Attempt(**one) for one in stored["attempts"]]
+    kept = [one for one in listed if one.error or (folder / one.folder).exists()]
+    if len(kept) == len(listed):
+        return kept, stored["seconds"]
+    RunFolder(folder).result.unlink(missing_ok=True)
+    return kept, stored["seconds"] * len(kept) / len(listed)
 
 
 def write_tried(folder: Path, attempts: list[Attempt], seconds: float) -> None:

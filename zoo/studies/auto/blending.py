@@ -9,9 +9,10 @@ import torch
 import torch.nn.functional as F
 from scipy.linalg import cholesky, solve_triangular
 from scipy.optimize import minimize_scalar, nnls
+from sklearn.linear_model import LogisticRegression
 from torch import Tensor
 
-from zoo.ensemble.mixing import expected, mixed
+from zoo.ensemble.mixing import expected, is_linear, mixed
 from zoo.tasks.task import Task
 
 MOST_MEMBERS = 12
@@ -57,16 +58,24 @@ class Validation:
         """The share that what is fitted to these items gets, beside what needs no fitting."""
         return self.worth / (self.worth + _PRIOR_LABELS)
 
-    def sharpness(self, logits: Tensor) -> float:
-        """Return the s that makes softmax(s · logits) likeliest, drawn towards 1."""
+    def calibration(self, logits: Tensor) -> tuple[float, float]:
+        """Return the s that makes softmax(s · logits) likeliest, drawn towards 1, and an offset.
+
+        Only links get an offset, since a recommender's scores are on no scale of probabilities.
+        """
         if self.task.kind == "regression":
-            return 1.0
+            return 1.0, 0.0
+        if is_linear(self.task):
+            scores = logits[:, 1:].numpy()
+            scale = scores.std() or 1.0
+            line = LogisticRegression().fit(scores / scale, self.y.numpy())
+            return max(float(line.coef_[0, 0]), 1e-3) / float(scale), float(line.intercept_[0])
 
         def loss(log_s: float) -> float:
             return float(self.task.loss(logits * math.exp(log_s), self.y))
 
         best = minimize_scalar(loss, bounds=(-3, 3), method="bounded", options={"xatol": 0.02})
-        return math.exp(self.trust * best.x)
+        return math.exp(self.trust * best.x), 0.0
 
 
 def clearly_above(losses: Tensor, others: Tensor) -> Tensor:

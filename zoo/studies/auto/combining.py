@@ -53,6 +53,7 @@ def combine(
             "options": _options(checkpoint["hyper_parameters"]),
             "weight": weight,
             "sharpness": one.sharpness,
+            "offset": one.offset,
         }
         for (one, weight), checkpoint in zip(weights.items(), stored, strict=True)
     ]

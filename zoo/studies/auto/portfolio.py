@@ -104,6 +104,8 @@ class Portfolio:
         if not in_time:
             return None
         name, number = min(in_time, key=cost), len(self._tried)
+        while any(one.folder == f"{name}/variation{number}" for one in self._tried):
+            number += 1
         setting = self._changed(parents[name].attempt, random.Random(self._seed * 7919 + number))
         seed = (self._seed + number) % 2**32
         return Attempt(name, f"{name}/variation{number}", "variation", seed, setting)

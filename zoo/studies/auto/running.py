@@ -58,9 +58,8 @@ def run_auto(
     parts["the task"] = {"labels": identity.labels(first), "split": identity.items(first)}
     jobs = options.jobs or fits.room_for(plans.values())
     with claimed("auto", plans, parts, shelf, jobs, not command) as study:
-        tried, spent = read_tried(study.folder)
-        tried = [attempt for attempt in tried if attempt.model in plans]
-        search = _Search(study, plans, options, tried, started - spent, time.time() - started)
+        earlier, spent = read_tried(study.folder)
+        search = _Search(study, plans, options, earlier, started - spent, time.time() - started)
         try:
             search.run()
         except KeyboardInterrupt as interrupt:
@@ -97,6 +96,7 @@ class _Search:
     """One command's work.
 
     Attributes:
+        earlier: The attempts of earlier commands, which may have named other models.
         origin: When the clock would have begun, had the earlier commands run just before this one.
         setting_up: The seconds that this one took to start and to read the data.
     """
@@ -104,14 +104,15 @@ class _Search:
     study: Study
     plans: dict[str, Built]
     options: AutoOptions
-    tried: list[Attempt]
+    earlier: list[Attempt]
     origin: float
     setting_up: float
     standings: Standings = field(init=False)
 
     def __post_init__(self) -> None:
         self._first, self._limit = next(iter(self.plans.values())), 60 * self.options.minutes
-        self._top = RunFolder(self.study.folder)
+        self._top, self._began = RunFolder(self.study.folder), time.time()
+        self.tried = [attempt for attempt in self.earlier if attempt.model in self.plans]
         self.standings = Standings(self.study.folder, self._first.model.task, self.study.metric)
         for attempt in self.tried:
             self.standings.add(attempt)
@@ -160,7 +161,8 @@ class _Search:
             raise _TimeIsUp
 
     def _note(self) -> None:
-        write_tried(self.study.folder, self.tried, self._spent)
+        others = [attempt for attempt in self.earlier if attempt.model not in self.plans]
+        write_tried(self.study.folder, [*others, *self.tried], self._spent)
 
     def finish(self, left_out: dict[str, str], data: list[str], command: str) -> dict[str, Any]:
         standings, study = self.standings, self.study
@@ -193,7 +195,7 @@ class _Search:
         """Estimate the cheapest fit: from the pace of its epochs, or else from the data's size."""
         graph = self._first.data.graph
         seconds = 5 + (len(graph.x) * (graph.num_features + 50) + graph.num_edges) / _CELLS_A_SECOND
-        seconds = max(seconds, 2 * (self._spent - self.setting_up))
+        seconds = max(seconds, 2 * (time.time() - self._began))
         paces = []
         for one in self.standings.finished.values():
             plan, epochs = self.plans[one.attempt.model], max(1, one.result["epochs"])

@@ -22,7 +22,7 @@ class Finished:
     """An attempt with a result.
 
     Attributes:
-        logits: [R, C] for the validation items, times `sharpness`.
+        logits: [R, C] for the validation items, times `sharpness`, and with a link's `offset`.
         loss: Their mean squared error.
         scoring: The seconds that they took.
     """
@@ -32,6 +32,7 @@ class Finished:
     result: dict[str, Any]
     logits: Tensor
     sharpness: float
+    offset: float
     loss: float
     scoring: float
     cut_short: bool
@@ -56,8 +57,16 @@ class Standings:
             return False
         stored = torch.load(file, weights_only=True)
         self.validation = validation = Validation(self._task, stored["y"])
-        logits = stored["logits"] * (sharpness := validation.sharpness(stored["logits"]))
-        figures = logits, sharpness, float(validation.losses(logits).mean()), stored["seconds"]
+        sharpness, offset = validation.calibration(stored["logits"])
+        logits = stored["logits"] * sharpness
+        logits[:, -1] += offset
+        figures = (
+            logits,
+            sharpness,
+            offset,
+            float(validation.losses(logits).mean()),
+            stored["seconds"],
+        )
         flags = stored["cut_short"], stored["reads_graph"]
         self.finished[attempt.folder] = Finished(attempt, folder, result, *figures, *flags)
         vars(self).pop("weights", None)
