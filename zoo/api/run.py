@@ -261,7 +261,7 @@ class Run:
             follow_privacy([self.checkpoint])
             return export(self.model, Path(path).expanduser())
 
-    def _given(self, data: Any, settings: dict[str, Any]) -> Settings:
+    def _settings_for(self, data: Any, settings: dict[str, Any]) -> Settings:
         new = frames.in_place_of_main_table(data, self._opened) if frames.is_bare(data) else []
         given = from_keywords(
             data=None if new else data, besides=PredictOptions.declared, **settings
@@ -289,17 +289,17 @@ class Run:
         with library_call(), read_only():
             own = {key: settings.pop(key) for key in extending.OPTIONS if key in settings}
             options = PredictOptions(**vars(options) | own)
-            given, new = extending.part(self._given(data, settings), options)
+            given, new = extending.part(self._settings_for(data, settings), options)
             if not others and (built := self._at_hand(given, new)):
                 return frames.predict_frame([built.config], name, options, built, new)
             runs = [self, *(one if isinstance(one, Run) else Run(one) for one in others)]
-            each = (extending.part(run._given(data, settings), options)[0] for run in runs)
+            each = (extending.part(run._settings_for(data, settings), options)[0] for run in runs)
             configs = configs_of([(r._opened, r._with(g)) for r, g in zip(runs, each, strict=True)])
             return on_devices(configs[0], frames.predict_frame, configs, name, options, None, new)
 
     def _score(self, purpose: Purpose, data: Any, settings: dict[str, Any]) -> Any:
         with library_call():
-            config = resolve(self._with(self._given(data, settings)), purpose)
+            config = resolve(self._with(self._settings_for(data, settings)), purpose)
             return on_devices(config, lambda: evaluate(build(config)))
 
     def __repr__(self) -> str:
