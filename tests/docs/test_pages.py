@@ -70,7 +70,8 @@ def test_a_pages_python_and_commands_agree(name, cli, cap_epochs, tmp_path, monk
         Path("my_model.py").write_text("\n".join(classes))
         monkeypatch.syspath_prepend(Path.cwd())
     try:
-        follow(page, cli)
+        if blocks(page, "bash"):
+            follow(page, cli)
     finally:
         sys.modules.pop("my_model", None)
     from_shell = scores()

@@ -126,7 +126,8 @@ def test_ratings_without_a_header_are_asked_about():
     rows = np.stack([RANDOM.randint(1, top, 200) for top in (40, 300, 6)], axis=1)
     rows = rows[rows[:, 0] != rows[:, 1]]
     two, one = offers(refusal(edges(rows)))
-    assert len(edges(rows, **two).graph.ids) == len({*rows[:, 0]}) + len({*rows[:, 1]})
+    (data := edges(rows, **two)).setup("predict")  # a fit has only the nodes of its training rows
+    assert len(data.graph.ids) == len({*rows[:, 0]}) + len({*rows[:, 1]})
     assert len(edges(rows, **one).graph.ids) == len({*rows[:, :2].flat})
 
 

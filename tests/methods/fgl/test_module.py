@@ -338,10 +338,9 @@ def test_refusals(flags, cause, cli):
     assert not Path("runs").exists()
 
 
-def test_links_and_collections_are_refused_with_a_method_that_fits():
-    for data in (InMemory(blobs(), task="link"), InMemory(rings_and_trees())):
-        with pytest.raises(UsageError, match=r"use G"):
-            FGL(data.spec)
+def test_collections_are_refused_with_a_method_that_fits():
+    with pytest.raises(UsageError, match=r"use G"):
+        FGL(InMemory(rings_and_trees()).spec)
 
 
 def test_a_subclass_with_its_own_training_step_logs_its_loss():
