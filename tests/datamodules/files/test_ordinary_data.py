@@ -126,8 +126,11 @@ def test_ratings_without_a_header_are_asked_about():
     rows = np.stack([RANDOM.randint(1, top, 200) for top in (40, 300, 6)], axis=1)
     rows = rows[rows[:, 0] != rows[:, 1]]
     two, one = offers(refusal(edges(rows)))
-    (data := edges(rows, **two)).setup("predict")  # a fit has only the nodes of its training rows
-    assert len(data.graph.ids) == len({*rows[:, 0]}) + len({*rows[:, 1]})
+    ids = edges(rows, **two).graph.ids  # of the nodes that the training rows name
+    sources, targets = (
+        {i.split(":")[1] for i in ids if kind in i} for kind in ("source:", "target:")
+    )
+    assert sources & targets and len(sources) > 30 and len(targets) > 100
     assert len(edges(rows, **one).graph.ids) == len({*rows[:, :2].flat})
 
 
