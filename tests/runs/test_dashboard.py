@@ -83,8 +83,10 @@ def test_every_panel_shows_what_a_run_logs(cli, wandb):
         assert {"train/loss", "val/loss", "val/accuracy", "test/accuracy"} <= run.latest.keys()
         figures = {k.removesuffix("._type") for k, v in run.latest.items() if v == "image-file"}
         curves = {key for key in run.latest if "/" in key and "." not in key}
-        assert all(k.startswith(("test/", "trainer/", "val/loss/")) for k in curves - drawn)
-        assert figures and figures <= drawn
+        assert all(
+            k.startswith(("test/", "best/", "trainer/", "val/loss/")) for k in curves - drawn
+        )
+        assert figures and {key.removeprefix("best/") for key in figures} <= drawn
 
 
 @pytest.fixture
