@@ -43,6 +43,7 @@ class WithNaN(TraceLogger):
         return Report(histograms={"odd": torch.tensor([1.0, torch.nan]), "none": torch.empty(0)})
 
 
+@pytest.mark.draws
 def test_a_run_holds_everything_by_epoch(cli):
     line = (
         f"fit --config configs/idgl/wine.yaml {WANDB} --run_dir run --model.warmup_epochs 0 "
