@@ -17,7 +17,13 @@ KINDS = ("regression", "multilabel", "multiclass")
 
 
 def task_of(kind, width=2, weights=None):
-    spec = {"level": "node", "target_kind": kind, "num_outputs": width, "classes": []}
+    spec = {
+        "level": "node",
+        "target_kind": kind,
+        "num_outputs": width,
+        "classes": [],
+        "encoding": {},
+    }
     spec |= dict.fromkeys(("target_std", "target_spread"), [2.0] * width)
     spec |= {"target_mean": [5.0] * width, "class_counts": [1] * width}
     return Task(spec, weights)

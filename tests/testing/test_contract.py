@@ -201,7 +201,7 @@ def test_each_built_in_exception_is_needed(name, options):
 
 def test_fgl_without_its_trees_needs_no_exception():
     outcomes = check_method(zoo.FGL, RELABELLING, local_share=1.0, **SMALL["FGL"])
-    assert outcomes == {RELABELLING: "passed on nodes"}
+    assert outcomes == {RELABELLING: "passed on nodes, links"}
 
 
 def test_performer_attention_ignores_the_padding():
