@@ -104,7 +104,8 @@ def _graph_of(
     number[nodes], number[later] = np.arange(len(nodes)), len(nodes) + extra + np.arange(len(later))
     ids = [*(table.ids[node] for node in nodes), *placeholders]
     names = [*(table.names[n] for n in nodes), *placeholders, *(table.names[n] for n in later)]
-    x, edges = torch.nn.functional.pad(table.x[nodes], (0, 0, 0, extra)), table.edges_of(train)
+    x = torch.cat([table.x[nodes], table.x.new_zeros(extra, table.x.size(1))])
+    edges = table.edges_of(train)
     index = torch.from_numpy(number[table.rows[train].T])
     edges |= {"encoding": table.encoding | edges["encoding"]}
     edges |= {"notes": [*table.notes, *edges["notes"]]}

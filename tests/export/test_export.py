@@ -43,7 +43,12 @@ def test_the_programs_cleaning_and_context_equal_the_datamodules(seed, directed,
     assert_close(graph_steps.context(step, ours), step(ours).context, atol=1e-5, rtol=1e-4)
 
 
-@pytest.mark.parametrize("name", ["GCN", "SAGE", "GAT", "GIN", "GSSC"])
+RECENT = pytest.mark.skipif(torch.__version__ < "2.7", reason="see the limits in docs/export.md")
+
+
+@pytest.mark.parametrize(
+    "name", ["SAGE", "GAT", "GIN", *(pytest.param(n, marks=RECENT) for n in ("GCN", "GSSC"))]
+)
 def test_graph_models_agree_on_other_sizes(name):
     graphs = rings_and_trees(12)
     model = getattr(zoo, name)(InMemory(graphs).spec, **SMALL[name]).eval()
@@ -54,6 +59,7 @@ def test_graph_models_agree_on_other_sizes(name):
         assert_close(run_program("m.pt2", model, some), expected, atol=1e-4, rtol=0)
 
 
+@RECENT
 def test_the_command_writes_what_plain_torch_runs_as_predict_does(cli):
     graph = blobs().update({"x": blobs().x + 50})
     run = zoo.fit("GCN", graph, max_epochs=3, diagnostics=0, run_dir="run")
@@ -96,6 +102,7 @@ def test_a_refusal_gives_its_reason_and_writes_nothing(kind, data, reason):
     assert not Path("m.pt2").exists()
 
 
+@RECENT
 @pytest.mark.parametrize("name", ["AgentGFM", "GAT"])
 def test_compiling_changes_no_output(name):
     model = getattr(zoo, name)(Easy().spec).eval()

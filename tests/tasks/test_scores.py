@@ -221,9 +221,9 @@ def test_scores_equal_scikit_learns():
     assert float(SCORES["binary"]["ap"](pair, (y == 0).long())) == pytest.approx(expected)
     truth = probs + torch.randn(60, 3)
     assert float(SCORES["regression"]["r2"](probs, truth)) == pytest.approx(
-        metrics.r2_score(truth, probs)
+        metrics.r2_score(truth.numpy(), probs.numpy())
     )
-    expected = metrics.root_mean_squared_error(truth, probs)
+    expected = metrics.root_mean_squared_error(truth.numpy(), probs.numpy())
     assert float(SCORES["regression"]["rmse"](probs, truth)) == pytest.approx(expected)
 
 

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 def precise(x: Tensor) -> Tensor:
     """Return `x` in float32, unless it has more precision already."""
-    return x.to(torch.promote_types(x.dtype, torch.float32))
+    return x if x.dtype == torch.float64 else x.float()
 
 
 def without_float16(device: torch.device) -> AbstractContextManager[object]:
