@@ -59,6 +59,7 @@ def test_every_recipe(recipe, cli, monkeypatch):
     if "agentgfm" in recipe:
         flags = ["--model.hidden_channels=8", "--model.steps=2", "--data.draws=5"]
         flags += ["--trainer.check_val_every_n_epoch=1"]
+        flags += ["--data.generated=4"] if data.get("generated") else []
     # Figures take longer than these fits, so a recipe on each kind of data draws them.
     drawn = Path(recipe).stem in DRAWN
     flags += [] if drawn else ["--diagnostics=0"]
