@@ -26,6 +26,8 @@ settings.register_profile(
 )
 settings.load_profile("quick")
 torch.set_num_threads(1)
+# A first backward pass that follows a trace starts threads, after which no test could fork.
+torch.ones((), requires_grad=True).exp().backward()
 # Every Trainer searches all installed packages for callbacks, and the tests build thousands.
 registry.entry_points = cache(registry.entry_points)
 

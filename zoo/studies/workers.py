@@ -9,10 +9,12 @@ import threading
 import traceback
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from contextlib import suppress
 from contextvars import copy_context
 from copy import copy
 from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import loky.backend
@@ -107,8 +109,17 @@ def run_in_workers(
 
 
 def can_fork() -> bool:
-    """A fork has the imports and the data already. CUDA and macOS's libraries do not survive it."""
-    return sys.platform == "linux" and not torch.cuda.is_available()
+    """A fork has the imports and the data already. CUDA and macOS's libraries do not survive it.
+
+    Nor do autograd's own threads, which tracing a model can start even without a GPU.
+    """
+    if sys.platform != "linux" or torch.cuda.is_available():
+        return False
+    for name in Path("/proc/self/task").glob("*/comm"):
+        with suppress(OSError):  # the thread has ended
+            if name.read_bytes().startswith(b"pt_autograd"):
+                return False
+    return True
 
 
 @cache
