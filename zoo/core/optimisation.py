@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal
 
+import torch
 from pytorch_lightning import Trainer
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import CyclicLR, LambdaLR, LRScheduler, OneCycleLR, ReduceLROnPlateau
@@ -110,3 +111,12 @@ def apply_new_settings(checkpoint: dict[str, Any], lr: float, weight_decay: floa
     for state in checkpoint.get("lr_schedulers", ()):
         for key in state.keys() & {"base_lrs", "_last_lr"}:
             state[key] = [rate * ratio for rate in state[key]]
+
+
+def idle_optimizer(device: torch.device, lr: float) -> tuple[torch.Tensor, torch.optim.Optimizer]:
+    """For a model that learns no weights: a zero for its loss to depend on, and its optimiser.
+
+    Lightning counts steps, and so writes checkpoints, only if an optimiser takes them.
+    """
+    anchor = torch.zeros((), dtype=torch.float32, device=device, requires_grad=True)
+    return anchor, torch.optim.SGD([anchor], lr)

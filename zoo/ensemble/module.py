@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from copy import copy
+from functools import partial
 from typing import Any, cast
 
 import torch
@@ -17,10 +18,12 @@ from zoo.core.dry_build import quietly
 from zoo.core.memory import Need, Size
 from zoo.core.method import Method
 from zoo.core.migrations import path_of
+from zoo.core.optimisation import idle_optimizer
 from zoo.core.options import MethodOptions
 from zoo.core.output import Output
 from zoo.ensemble.mixing import mixed
 from zoo.ensemble.steps import MemberSteps
+from zoo.tasks.links import best_among
 from zoo.tasks.ranking import Scorer
 
 _ONLY_BY_AUTO = (
@@ -134,12 +137,7 @@ class Ensemble(Method):
         """Rank the partners that any member has among its own best."""
         size, asked = len(graph.x), self._embedded(graph, embeddings)
         found = torch.cat([one.best_links(view, z, known, top, sides) for one, view, z in asked])
-        keys = (found[:, 0] * size + found[:, 1]).unique()
-        pairs = torch.stack([keys // size, keys % size], dim=1)
-        scores = self.score_pairs(graph, embeddings, pairs)
-        pairs = pairs[scores.argsort(descending=True, stable=True)]
-        sources, order = pairs[:, 0].sort(stable=True)
-        return pairs[order][torch.arange(len(order)) - torch.searchsorted(sources, sources) < top]
+        return best_among(found, size, partial(self.score_pairs, graph, embeddings), top)
 
     def _embedded(self, graph: Data, embeddings: Tensor) -> Iterator[tuple[Method, Data, Tensor]]:
         require(self._widths, "An Ensemble scores pairs from the embeddings that it has just made.")
@@ -152,8 +150,8 @@ class Ensemble(Method):
         require(self._assembled, _ONLY_BY_AUTO)
 
     def configure_optimizers(self) -> Any:
-        self._anchor = torch.zeros((), device=self.device, requires_grad=True)
-        return torch.optim.SGD([self._anchor], self.lr)
+        self._anchor, optimizer = idle_optimizer(self.device, self.lr)
+        return optimizer
 
     def training_step(self, batch: Data, batch_idx: int) -> Tensor:
         return 0 * self._anchor

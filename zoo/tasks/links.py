@@ -122,3 +122,16 @@ def best_new_links(
             advance(len(logits))
     values, partners = map(torch.cat, zip(*best, strict=True))
     return torch.stack([nodes[:, None].expand_as(partners), partners], dim=2)[values > -torch.inf]
+
+
+def best_among(found: Tensor, size: int, score: Callable[[Tensor], Tensor], top: int) -> Tensor:
+    """Return [P, 2]: for each of `size` nodes in turn, its `top` best of the pairs `found` [F, 2].
+
+    `score` maps pairs to their logits, and gets each pair once.
+    """
+    keys = (found[:, 0] * size + found[:, 1]).unique()
+    pairs = torch.stack([keys // size, keys % size], dim=1)
+    pairs = pairs[score(pairs).argsort(descending=True, stable=True)]
+    sources, order = pairs[:, 0].sort(stable=True)
+    places = torch.arange(len(order), device=order.device) - torch.searchsorted(sources, sources)
+    return pairs[order][places < top]

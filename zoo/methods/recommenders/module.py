@@ -19,6 +19,7 @@ from datamodules.errors import require
 from zoo.core import ranking
 from zoo.core.memory import Need, Size
 from zoo.core.method import Method
+from zoo.core.optimisation import idle_optimizer
 from zoo.core.output import Output
 from zoo.core.ranks import on_first_rank
 from zoo.layers.memo import Memo
@@ -84,9 +85,8 @@ class _Solved(_Recommender):
         require(optimizer is None and lr_scheduler is None, problem)
 
     def configure_optimizers(self) -> Any:
-        # Lightning counts steps, and so writes checkpoints, only if an optimiser takes them.
-        self._anchor = torch.zeros((), dtype=torch.float32, device=self.device, requires_grad=True)
-        return torch.optim.SGD([self._anchor], self.lr)
+        self._anchor, optimizer = idle_optimizer(self.device, self.lr)
+        return optimizer
 
     def run_step(self, stage: str, batch: Data) -> Tensor:
         if stage != "train":

@@ -21,6 +21,7 @@ from datamodules.progress import progress
 from datamodules.serving.loaders import Batches
 from zoo.core.memory import Need, Size
 from zoo.core.method import Method
+from zoo.core.optimisation import idle_optimizer
 from zoo.core.options import molecular_steps
 from zoo.core.output import Output
 from zoo.layers.memo import Memo
@@ -33,7 +34,7 @@ from zoo.methods.trees.options import TreesOptions
 from zoo.methods.trees.pairs import MAX_LINKS, Pairs, hidden_in_folds, pair_names
 from zoo.tasks.events import one_score
 from zoo.tasks.history import Histories
-from zoo.tasks.links import best_new_links
+from zoo.tasks.links import best_among, best_new_links
 from zoo.tasks.ranking import Scorer
 
 EMBEDDING_WIDTH = 32
@@ -279,12 +280,7 @@ class Trees(Method):
             return best_new_links(quick, (size,), known.cpu(), count, sides)
 
         found = torch.cat([*map(search, self._pairs_of(graph).quick_scores())])
-        keys = (found[:, 0] * size + found[:, 1]).unique()
-        pairs = torch.stack([keys // size, keys % size], dim=1)
-        scores = self.score_pairs(graph, embeddings, pairs)
-        pairs = pairs[scores.argsort(descending=True, stable=True)]
-        sources, order = pairs[:, 0].sort(stable=True)
-        return pairs[order][torch.arange(len(order)) - torch.searchsorted(sources, sources) < top]
+        return best_among(found, size, partial(self.score_pairs, graph, embeddings), top)
 
     def trace(self, kind: type, batch: Data, **options: Any) -> Any:
         if kind is not ImportanceTrace:
@@ -317,9 +313,8 @@ class Trees(Method):
         )
 
     def configure_optimizers(self) -> Any:
-        # Lightning counts steps, and so writes checkpoints, only if an optimiser takes them.
-        self._anchor = torch.zeros((), dtype=torch.float32, device=self.device, requires_grad=True)
-        return torch.optim.SGD([self._anchor], self.lr)
+        self._anchor, optimizer = idle_optimizer(self.device, self.lr)
+        return optimizer
 
     def run_step(self, stage: str, batch: Data) -> Tensor:
         if stage != "train":

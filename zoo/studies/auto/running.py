@@ -166,7 +166,8 @@ class _Search:
 
     def finish(self, left_out: dict[str, str], data: list[str], command: str) -> dict[str, Any]:
         standings, study = self.standings, self.study
-        require(standings.finished, self._why_nothing())
+        if not standings.finished:
+            raise UsageError(self._why_nothing())
         before = fits.read_result(self._top, study.metric)
         known = {row["folder"] for row in before.get("members", ()) if row["seconds"] is not None}
         if known == standings.finished.keys() and self._top.best.exists():
